@@ -1,0 +1,3 @@
+//! The `ckptsync` binary.
+
+fn main() {}

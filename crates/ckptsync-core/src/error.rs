@@ -1,0 +1,151 @@
+use std::fmt;
+use std::io;
+use std::path::Path;
+
+/// The result of everything in ckptsync that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What a caller can conclude from an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The store answered that this object is not there. A missing bucket is [`Self::Invalid`]:
+    /// ckptsync takes this kind as proof of absence.
+    NotFound,
+    /// A create-if-absent found the object already there.
+    AlreadyExists,
+    /// Credentials are missing or wrong, or do not allow this.
+    Denied,
+    /// An argument, a URI or a setting is wrong.
+    Invalid,
+    /// The backend cannot do this.
+    Unsupported,
+    /// A passing fault, such as a time-out, a lost connection or a busy server.
+    Unavailable,
+    /// Stored bytes are missing, or differ from those that were saved.
+    Damaged,
+    /// A later version of ckptsync wrote this.
+    TooNew,
+    /// A local file changed while it was being read.
+    SourceChanged,
+    /// Another writer has taken over the store.
+    Replaced,
+    /// A file system refused, for example because it is full.
+    Io,
+    /// Anything else.
+    Other,
+}
+
+/// What was being done to which path, why it failed, and the way out if there is one.
+///
+/// `Display` gives the action and the cause on one line. The [hint](Self::hint) is separate.
+#[derive(Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    cause: Option<anyhow::Error>,
+    hint: Option<String>,
+}
+
+impl Error {
+    /// An error whose message names the action and the path, such as `cannot list s3://ml/run-7`.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            message: message.into(),
+            cause: None,
+            hint: None,
+        }))
+    }
+
+    /// A failure to `action` (such as `read`) a local path. Its kind is always [`ErrorKind::Io`],
+    /// so that a missing local file is never taken for a missing object.
+    pub fn io(action: &str, path: &Path, cause: impl Into<io::Error>) -> Self {
+        Self::new(ErrorKind::Io, format!("cannot {action} {}", path.display()))
+            .with_cause(cause.into())
+    }
+
+    /// Attaches the underlying error. It is printed, so it must hold no secret.
+    #[must_use]
+    pub fn with_cause(mut self, cause: impl Into<anyhow::Error>) -> Self {
+        self.0.cause = Some(cause.into());
+        self
+    }
+
+    /// Attaches what the user can do next, in place of any earlier hint.
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    /// Puts the wider action, such as `cannot restore checkpoint-500`, before the message.
+    #[must_use]
+    pub fn context(mut self, action: impl fmt::Display) -> Self {
+        self.0.message = format!("{action}: {}", self.0.message);
+        self
+    }
+
+    /// What a caller can conclude.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether the same request may succeed if it is simply sent again.
+    pub fn is_retryable(&self) -> bool {
+        self.0.kind == ErrorKind::Unavailable
+    }
+
+    /// What the user can do next.
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
+    /// The underlying error, for downcasting. `Display` already includes its text.
+    pub fn underlying(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+        self.0.cause.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut line = self.0.message.clone();
+        for cause in self.0.cause.iter().flat_map(anyhow::Error::chain) {
+            // Many errors repeat their source's text in their own.
+            let text = cause.to_string();
+            if !line.contains(&text) {
+                line = format!("{line}: {text}");
+            }
+        }
+        formatter.write_str(&line)
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_line_gives_the_action_then_each_cause_once() {
+        let cause = anyhow::anyhow!("refused").context("connect: refused");
+        let error = Error::new(ErrorKind::Unavailable, "cannot list s3://b")
+            .with_cause(cause)
+            .context("cannot start");
+        assert_eq!(
+            error.to_string(),
+            "cannot start: cannot list s3://b: connect: refused"
+        );
+        assert!(error.is_retryable());
+    }
+
+    #[test]
+    fn a_missing_local_file_is_not_a_missing_object() {
+        let error = Error::io("read", Path::new("/a"), io::ErrorKind::NotFound);
+        assert_eq!(error.kind(), ErrorKind::Io);
+    }
+}

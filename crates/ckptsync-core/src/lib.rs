@@ -1,0 +1,29 @@
+//! The contract between ckptsync and its backends.
+//!
+//! A backend implements one of two traits:
+//!
+//! - [`Storage`] moves single objects. ckptsync adds parallel transfers, retries and time-outs.
+//! - [`SyncClient`] moves whole folders, for tools such as rsync that can do nothing finer.
+//!
+//! A [`BackendConfig`] opens either for a [`Location`], and a [`Registry`] picks the config by the
+//! location's scheme. This crate knows nothing of checkpoints or of any one service.
+
+mod config;
+mod error;
+mod key;
+mod location;
+mod payload;
+mod registry;
+mod storage;
+mod sync_client;
+
+pub use config::Config;
+pub use error::{Error, ErrorKind, Result};
+pub use key::Key;
+pub use location::Location;
+pub use payload::Payload;
+pub use registry::{Backend, BackendConfig, Registry};
+pub use storage::{
+    ByteStream, Capabilities, MultipartLimits, ObjectInfo, ObjectStream, Part, Storage,
+};
+pub use sync_client::{SyncCapabilities, SyncClient, SyncOptions};

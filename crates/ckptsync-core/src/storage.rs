@@ -1,0 +1,225 @@
+use std::fmt::Debug;
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+
+use crate::{Error, ErrorKind, Key, Payload, Result};
+
+/// The bytes of an object, in order.
+pub type ByteStream = BoxStream<'static, Result<Bytes>>;
+
+/// The objects below a folder, in any order.
+pub type ObjectStream<'a> = BoxStream<'a, Result<ObjectInfo>>;
+
+/// A backend that moves single objects.
+///
+/// Each method makes one attempt. ckptsync retries whatever fails with [`ErrorKind::Unavailable`],
+/// and drops a call that makes no progress, so a backend needs neither retries nor time-outs.
+/// A write that has returned must be durable, and visible to every later read and listing.
+#[async_trait]
+pub trait Storage: Debug + Send + Sync {
+    /// Which optional methods work, and within what limits.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
+
+    /// Writes an object or replaces it. Readers see the old object or the new one, never a part.
+    async fn put(&self, key: &Key, body: Payload) -> Result<()>;
+
+    /// Writes an object unless it exists, and then fails with [`ErrorKind::AlreadyExists`]. Of
+    /// several racing calls exactly one succeeds.
+    async fn put_if_absent(&self, key: &Key, _body: Payload) -> Result<()> {
+        Err(unsupported("create-if-absent", key))
+    }
+
+    /// Reads the part of `range` that the object has, which is nothing if the range starts at or
+    /// past its end. The range is never empty. A missing object is [`ErrorKind::NotFound`], from
+    /// the call or as the stream's first item.
+    async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream>;
+
+    /// Describes an object, or fails with [`ErrorKind::NotFound`]. A folder is no object.
+    async fn stat(&self, key: &Key) -> Result<ObjectInfo>;
+
+    /// Lists the objects at any depth below `folder`, by their full keys. A folder that does not
+    /// exist is empty. A listing that cannot be completed must yield an error: ckptsync believes
+    /// one that ends without.
+    fn list(&self, folder: &Key) -> ObjectStream<'_>;
+
+    /// Copies an object within the backend, replacing `to` as [`put`](Self::put) does.
+    async fn copy(&self, from: &Key, _to: &Key) -> Result<()> {
+        Err(unsupported("copying", from))
+    }
+
+    /// Deletes an object. A missing one is no error.
+    async fn delete(&self, key: &Key) -> Result<()>;
+
+    /// Deletes objects in any order. Override it where one request can delete many.
+    async fn delete_many(&self, keys: &[Key]) -> Result<()> {
+        let deletions: Vec<_> = keys.iter().map(|key| self.delete(key)).collect();
+        stream::iter(deletions)
+            .buffer_unordered(16)
+            .try_collect()
+            .await
+    }
+
+    /// Begins an object that is sent in parts, and returns the upload's id. Nothing is visible at
+    /// `key`, or in a listing, until the upload is completed.
+    async fn start_multipart(&self, key: &Key) -> Result<String> {
+        Err(unsupported("multipart upload", key))
+    }
+
+    /// Sends one part and returns its receipt. Parts may be sent at once, in any order and more
+    /// than once. All but the last have one size.
+    async fn put_part(
+        &self,
+        key: &Key,
+        _upload: &str,
+        _part: Part,
+        _body: Payload,
+    ) -> Result<String> {
+        Err(unsupported("multipart upload", key))
+    }
+
+    /// Makes the parts the object, as [`put`](Self::put) would. `receipts` are in part order. An
+    /// upload that is unknown, or was completed before, may be [`ErrorKind::NotFound`].
+    async fn complete_multipart(
+        &self,
+        key: &Key,
+        _upload: &str,
+        _receipts: &[String],
+    ) -> Result<()> {
+        Err(unsupported("multipart upload", key))
+    }
+
+    /// Frees the parts of an upload, which another process may have started. An upload that is
+    /// unknown or completed is no error, and a completed object stays.
+    async fn abort_multipart(&self, key: &Key, _upload: &str) -> Result<()> {
+        Err(unsupported("multipart upload", key))
+    }
+}
+
+fn unsupported(what: &str, key: &Key) -> Error {
+    let message = format!("cannot write {key}: this backend has no {what}");
+    Error::new(ErrorKind::Unsupported, message)
+}
+
+/// What a listing or [`Storage::stat`] says of an object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ObjectInfo {
+    /// The full key.
+    pub key: Key,
+    /// The length in bytes.
+    pub size: u64,
+    /// Text, such as an ETag, that differs whenever the bytes do, and is the same in a listing as
+    /// from `stat`. `None` where the backend has nothing that reliable.
+    pub version: Option<String>,
+}
+
+impl ObjectInfo {
+    /// Describes an object.
+    pub fn new(key: Key, size: u64, version: Option<String>) -> Self {
+        Self { key, size, version }
+    }
+}
+
+/// Where a part belongs in its object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Part {
+    /// The number of parts before it.
+    pub index: usize,
+    /// The number of bytes before it.
+    pub offset: u64,
+}
+
+impl Part {
+    /// The part that follows `index` parts, which hold `offset` bytes in all.
+    pub fn new(index: usize, offset: u64) -> Self {
+        Self { index, offset }
+    }
+}
+
+/// The optional abilities of a [`Storage`]. The default has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// [`Storage::put_if_absent`] works.
+    pub put_if_absent: bool,
+    /// [`Storage::copy`] works.
+    pub copy: bool,
+    /// The multipart methods work, within these limits. Without them, each file is held in memory
+    /// whole while it is sent.
+    pub multipart: Option<MultipartLimits>,
+}
+
+impl Capabilities {
+    /// Declares [`Storage::put_if_absent`].
+    #[must_use]
+    pub fn with_put_if_absent(mut self) -> Self {
+        self.put_if_absent = true;
+        self
+    }
+
+    /// Declares [`Storage::copy`].
+    #[must_use]
+    pub fn with_copy(mut self) -> Self {
+        self.copy = true;
+        self
+    }
+
+    /// Declares the multipart methods.
+    #[must_use]
+    pub fn with_multipart(mut self, limits: MultipartLimits) -> Self {
+        self.multipart = Some(limits);
+        self
+    }
+}
+
+/// The parts that a backend accepts. The default has no limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MultipartLimits {
+    /// The smallest and the largest part, in bytes. The last part may be smaller.
+    pub part_size: (u64, u64),
+    /// The most parts in one object.
+    pub max_parts: u64,
+    /// Parts must be sent one after another, first to last. One that failed is sent again before
+    /// the next.
+    pub in_order: bool,
+}
+
+impl Default for MultipartLimits {
+    fn default() -> Self {
+        Self {
+            part_size: (1, u64::MAX),
+            max_parts: u64::MAX,
+            in_order: false,
+        }
+    }
+}
+
+impl MultipartLimits {
+    /// Sets the smallest and the largest part.
+    #[must_use]
+    pub fn with_part_size(mut self, min: u64, max: u64) -> Self {
+        self.part_size = (min, max);
+        self
+    }
+
+    /// Sets the most parts in one object.
+    #[must_use]
+    pub fn with_max_parts(mut self, max_parts: u64) -> Self {
+        self.max_parts = max_parts;
+        self
+    }
+
+    /// Asks for parts one after another, for a service that can only append.
+    #[must_use]
+    pub fn in_order(mut self) -> Self {
+        self.in_order = true;
+        self
+    }
+}

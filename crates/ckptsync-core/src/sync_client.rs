@@ -1,0 +1,115 @@
+use std::fmt::Debug;
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use crate::{Error, ErrorKind, Key, Result};
+
+/// A backend that moves whole folders.
+///
+/// Transfers need not be atomic, and a missing remote folder may fail as an unreachable host does:
+/// ckptsync copes with both. Success must mean that every file was transferred. Each method makes
+/// one attempt, and ckptsync retries whatever fails with [`ErrorKind::Unavailable`]. Dropping a
+/// call must stop its work.
+#[async_trait]
+pub trait SyncClient: Debug + Send + Sync {
+    /// Which optional methods and options work.
+    fn capabilities(&self) -> SyncCapabilities {
+        SyncCapabilities::default()
+    }
+
+    /// Makes each file below `local` appear at the same path below `remote`, creating folders as
+    /// needed. A file that differs is replaced, whatever its size and mtime.
+    async fn sync_up(&self, local: &Path, remote: &Key, options: &SyncOptions) -> Result<()>;
+
+    /// Makes each file below `remote` appear at the same path below `local`, which exists.
+    async fn sync_down(&self, remote: &Key, local: &Path, options: &SyncOptions) -> Result<()>;
+
+    /// Deletes a folder with all that it holds. One that is not there may be an error.
+    async fn delete(&self, remote: &Key, _options: &SyncOptions) -> Result<()> {
+        let message = format!("cannot delete {remote}: this backend cannot delete");
+        Err(Error::new(ErrorKind::Unsupported, message))
+    }
+}
+
+/// The optional abilities of a [`SyncClient`]. The default has none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SyncCapabilities {
+    /// [`SyncClient::delete`] works. Without it, no checkpoint is ever removed.
+    pub delete: bool,
+    /// [`SyncOptions::delete_extra`] is honoured.
+    pub delete_extra: bool,
+    /// [`SyncOptions::bwlimit`] is honoured.
+    pub bwlimit: bool,
+}
+
+impl SyncCapabilities {
+    /// Declares [`SyncClient::delete`].
+    #[must_use]
+    pub fn with_delete(mut self) -> Self {
+        self.delete = true;
+        self
+    }
+
+    /// Declares [`SyncOptions::delete_extra`].
+    #[must_use]
+    pub fn with_delete_extra(mut self) -> Self {
+        self.delete_extra = true;
+        self
+    }
+
+    /// Declares [`SyncOptions::bwlimit`].
+    #[must_use]
+    pub fn with_bwlimit(mut self) -> Self {
+        self.bwlimit = true;
+        self
+    }
+}
+
+/// How one call of a [`SyncClient`] is to run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SyncOptions {
+    /// Also delete the target's files that the source lacks.
+    pub delete_extra: bool,
+    /// The most bytes a second.
+    pub bwlimit: Option<u64>,
+    /// Fail with [`ErrorKind::Unavailable`] after this long without progress. Only the client can
+    /// see its progress, so it keeps this time itself.
+    pub timeout: Duration,
+}
+
+impl Default for SyncOptions {
+    fn default() -> Self {
+        Self {
+            delete_extra: false,
+            bwlimit: None,
+            timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+impl SyncOptions {
+    /// Sets [`Self::delete_extra`].
+    #[must_use]
+    pub fn with_delete_extra(mut self, delete_extra: bool) -> Self {
+        self.delete_extra = delete_extra;
+        self
+    }
+
+    /// Sets [`Self::bwlimit`].
+    #[must_use]
+    pub fn with_bwlimit(mut self, bytes_per_second: Option<u64>) -> Self {
+        self.bwlimit = bytes_per_second;
+        self
+    }
+
+    /// Sets [`Self::timeout`].
+    #[must_use]
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+}

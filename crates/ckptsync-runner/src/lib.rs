@@ -1,0 +1,1 @@
+//! Internal to ckptsync: the supervised training job

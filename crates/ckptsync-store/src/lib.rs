@@ -1,0 +1,1 @@
+//! Internal to ckptsync: manifests, commits, restores and retention

@@ -1,0 +1,16 @@
+//! Local file trees, as the other crates of ckptsync see them: what is in a folder, whether a file
+//! has changed, and the work folder beside it. Everything here blocks, and knows nothing of stores.
+//!
+//! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
+
+mod entry;
+mod exclude;
+mod place;
+mod walk;
+mod work_dir;
+
+pub use entry::{Entry, EntryKind, Stamp};
+pub use exclude::Excludes;
+pub use place::{create_parents, link_or_copy, remove_tree, set_mtime};
+pub use walk::{Walk, walk};
+pub use work_dir::{WorkDir, is_work_dir_name};

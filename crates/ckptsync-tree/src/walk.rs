@@ -1,0 +1,83 @@
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use ckptsync_core::{Error, Key, Result};
+
+use crate::entry::not_utf8;
+use crate::{Entry, EntryKind, is_work_dir_name};
+
+/// What a [`walk`] found.
+#[derive(Debug, Default)]
+pub struct Walk {
+    /// Sorted by path, so each folder comes before what it holds.
+    pub entries: Vec<Entry>,
+    /// What could not be read, or has a name that no store can hold.
+    pub failures: Vec<Error>,
+}
+
+impl Walk {
+    /// The entries, if nothing failed.
+    pub fn complete(self) -> Result<Vec<Entry>> {
+        match self.failures.into_iter().next() {
+            Some(failure) => Err(failure),
+            None => Ok(self.entries),
+        }
+    }
+}
+
+/// Lists `root/start` and all below it, with paths relative to `root`, which itself is no entry.
+///
+/// Links are not followed. Left out are work folders, what vanishes meanwhile, and whatever `skip`
+/// names, with all below it. A missing `root` is a failure when `start` is the root.
+pub fn walk(root: &Path, start: &Key, skip: impl Fn(&Key) -> bool) -> Walk {
+    let mut found = Walk::default();
+    let mut unvisited = vec![start.clone()];
+    while let Some(path) = unvisited.pop() {
+        if !path.is_root() {
+            match Entry::read(root, &path) {
+                Ok(Some(entry)) => {
+                    let is_folder = entry.kind == EntryKind::Folder;
+                    found.entries.push(entry);
+                    if !is_folder {
+                        continue;
+                    }
+                }
+                Ok(None) => continue,
+                Err(failure) => {
+                    found.failures.push(failure);
+                    continue;
+                }
+            }
+        }
+        for child in children(root, &path) {
+            match child {
+                Ok(child) if is_work_dir_name(child.name()) || skip(&child) => {}
+                Ok(child) => unvisited.push(child),
+                Err(failure) => found.failures.push(failure),
+            }
+        }
+    }
+    found.entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    found
+}
+
+fn children(root: &Path, folder: &Key) -> Vec<Result<Key>> {
+    let full = root.join(folder);
+    let unreadable = |cause: io::Error| Error::io("list", &full, cause);
+    let child = |item: io::Result<fs::DirEntry>| {
+        let item = item.map_err(unreadable)?;
+        let name = item.file_name().into_string();
+        let name = Key::new(name.map_err(|_| not_utf8("the name", &item.path()))?);
+        let name = name.map_err(|error| {
+            let action = format!("cannot store a file in {}", full.display());
+            error.context(action).with_hint("rename it")
+        })?;
+        Ok(folder.join(&name))
+    };
+    match fs::read_dir(&full) {
+        Ok(items) => items.map(child).collect(),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound && !folder.is_root() => Vec::new(),
+        Err(cause) => vec![Err(unreadable(cause))],
+    }
+}

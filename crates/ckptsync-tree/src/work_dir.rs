@@ -1,0 +1,156 @@
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+
+use crate::{create_parents, remove_tree};
+
+const SUFFIX: &str = ".ckptsync";
+const SCRATCH: &str = "scratch";
+const SET_ASIDE: &str = "set-aside";
+
+/// Whether `name` is that of a work folder, which is never stored or mirrored.
+pub fn is_work_dir_name(name: &str) -> bool {
+    name.starts_with('.') && name.ends_with(SUFFIX)
+}
+
+/// A folder DIR, locked against other ckptsync processes, and our work folder for it.
+///
+/// A stray name in DIR breaks some frameworks, so the work folder is `.<DIR's name>.ckptsync`
+/// beside it. Renames between the two must work, so it is `DIR/.ckptsync` where DIR is a mount
+/// point or its parent is read-only. Losing it costs time, never correctness.
+#[derive(Debug)]
+pub struct WorkDir {
+    dir: PathBuf,
+    path: PathBuf,
+    _lock: File,
+}
+
+impl WorkDir {
+    /// Creates `dir` and its work folder, or `chosen` in its place, and takes the lock.
+    pub fn open(dir: &Path, chosen: Option<&Path>) -> Result<Self> {
+        let dir = create_canonical(dir)?;
+        let lock = lock(&dir)?;
+        let path = match chosen {
+            Some(chosen) => inside_chosen(&dir, chosen)?,
+            None => beside(&dir).map_or_else(|| create_canonical(&dir.join(SUFFIX)), Ok)?,
+        };
+        let work = Self {
+            dir,
+            path,
+            _lock: lock,
+        };
+        // Left by a process that was killed.
+        remove_tree(&work.path.join(SCRATCH))?;
+        Ok(work)
+    }
+
+    /// DIR, absolute and with links resolved.
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The work folder. Its name satisfies [`is_work_dir_name`].
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A folder for temporary files on DIR's file system. It is emptied at each start and end.
+    pub fn scratch(&self) -> Result<PathBuf> {
+        let scratch = self.path.join(SCRATCH);
+        fs::create_dir_all(&scratch).map_err(|cause| Error::io("create", &scratch, cause))?;
+        Ok(scratch)
+    }
+
+    /// Moves `DIR/path` to `set-aside/<number>/path` in the work folder, and returns where it is
+    /// now. Nothing there is ever overwritten or deleted.
+    pub fn set_aside(&self, path: &Key) -> Result<PathBuf> {
+        let shelves = self.path.join(SET_ASIDE);
+        let numbers = fs::read_dir(&shelves).into_iter().flatten().flatten();
+        let numbers = numbers.filter_map(|shelf| shelf.file_name().to_str()?.parse::<u32>().ok());
+        let shelf = shelves.join((u64::from(numbers.max().unwrap_or(0)) + 1).to_string());
+        fs::create_dir_all(&shelf).map_err(|cause| Error::io("create", &shelf, cause))?;
+        create_parents(&shelf, path)?;
+        let (from, to) = (self.dir.join(path), shelf.join(path));
+        fs::rename(&from, &to).map_err(|cause| Error::io("set aside", &from, cause))?;
+        Ok(to)
+    }
+}
+
+impl Drop for WorkDir {
+    fn drop(&mut self) {
+        let _ = remove_tree(&self.path.join(SCRATCH));
+        // Fails, as it should, if anything was set aside or is kept for the next run.
+        let _ = fs::remove_dir(&self.path);
+    }
+}
+
+fn create_canonical(path: &Path) -> Result<PathBuf> {
+    fs::create_dir_all(path)
+        .and_then(|()| path.canonicalize())
+        .map_err(|cause| Error::io("create the folder", path, cause))
+}
+
+/// Locks DIR itself, which holds whichever work folder each process has chosen.
+fn lock(dir: &Path) -> Result<File> {
+    let handle = File::open(dir).map_err(|cause| Error::io("open", dir, cause))?;
+    match handle.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            let message = format!("another ckptsync is using {}", dir.display());
+            Err(Error::new(ErrorKind::Invalid, message)
+                .with_hint("wait for it to end, or use another folder"))
+        }
+        // NFS and some FUSE file systems cannot lock a folder. The store's epochs still leave
+        // only one writer.
+        Ok(()) | Err(TryLockError::Error(_)) => Ok(handle),
+    }
+}
+
+fn name_for(dir: &Path) -> String {
+    let name = dir.file_name().unwrap_or_default().to_string_lossy();
+    format!(".{name}{SUFFIX}")
+}
+
+fn beside(dir: &Path) -> Option<PathBuf> {
+    let parent = dir.parent().filter(|parent| same_mount(parent, dir))?;
+    let path = parent.join(name_for(dir));
+    // One that an earlier run made inside DIR may hold its notes.
+    (!dir.join(SUFFIX).is_dir() && fs::create_dir_all(&path).is_ok()).then_some(path)
+}
+
+/// The chosen folder may hold the user's own files, so we work in a folder of ours inside it.
+fn inside_chosen(dir: &Path, chosen: &Path) -> Result<PathBuf> {
+    let chosen = create_canonical(chosen)?;
+    if !same_mount(&chosen, dir) {
+        let message = format!(
+            "cannot work in {}: it is not on the same file system as {}",
+            chosen.display(),
+            dir.display()
+        );
+        return Err(Error::new(ErrorKind::Invalid, message)
+            .with_hint("checkpoints are renamed between the two; choose another --work-dir"));
+    }
+    // Several jobs may share it, each with a DIR of the same name.
+    let inode = fs::metadata(dir).map_or(0, |metadata| metadata.ino());
+    create_canonical(&chosen.join(format!(".{inode}{}", name_for(dir))))
+}
+
+fn same_mount(a: &Path, b: &Path) -> bool {
+    matches!((mount_of(a), mount_of(b)), (Ok(a), Ok(b)) if a == b)
+}
+
+/// A bind mount has its parent's device number, and yet renames cannot cross it.
+#[cfg(target_os = "linux")]
+fn mount_of(path: &Path) -> io::Result<(u64, u64)> {
+    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+    let mount =
+        statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).map_or(0, |stat| stat.stx_mnt_id);
+    Ok((fs::metadata(path)?.dev(), mount))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn mount_of(path: &Path) -> io::Result<(u64, u64)> {
+    Ok((fs::metadata(path)?.dev(), 0))
+}

@@ -1,0 +1,1 @@
+//! Internal to ckptsync: finds finished checkpoints in a local folder

@@ -1,0 +1,1 @@
+//! Keeps training checkpoints safe off the machine

@@ -1,0 +1,1 @@
+//! Real servers, real frameworks, faults and the benchmark

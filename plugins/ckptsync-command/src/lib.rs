@@ -1,0 +1,1 @@
+//! The ckptsync backend that runs shell command templates

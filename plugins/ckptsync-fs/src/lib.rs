@@ -1,0 +1,1 @@
+//! The ckptsync backend for local and mounted paths

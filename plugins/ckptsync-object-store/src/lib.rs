@@ -1,0 +1,1 @@
+//! The ckptsync backends for s3://, gs:// and memory://

@@ -1,0 +1,1 @@
+//! The ckptsync backend for the services of OpenDAL

@@ -1,0 +1,1 @@
+//! The ckptsync backend for rsync, over ssh or to a daemon
