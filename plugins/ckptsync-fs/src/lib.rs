@@ -1,1 +1,21 @@
-//! The ckptsync backend for local and mounted paths
+//! The ckptsync backend for local and mounted paths. It knows nothing of checkpoints.
+//!
+//! An object is a plain file. It is written in the hidden folder `.ckptsync-partial`, synced to
+//! disk and renamed into place, so neither a kill nor a power cut leaves half of one.
+
+mod config;
+mod failure;
+mod folders;
+mod list;
+mod multipart;
+mod publish;
+mod staging;
+mod storage;
+
+pub use config::FsConfig;
+pub use storage::FsStorage;
+
+/// Serves plain paths and `file://`.
+pub fn register(registry: &mut ckptsync_core::Registry) {
+    registry.register("file", FsConfig::default());
+}

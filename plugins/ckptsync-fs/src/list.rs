@@ -1,0 +1,108 @@
+//! Listings. Links are followed, as they are by reads.
+
+use std::fs::Metadata;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use ckptsync_core::{Error, ErrorKind, Key, ObjectInfo, ObjectStream, Result};
+use futures::stream::{self, StreamExt, TryStreamExt};
+use walkdir::WalkDir;
+
+use crate::failure::{blocking, failure, is_absent};
+use crate::{folders, staging};
+
+const BATCH: usize = 256;
+
+/// The ctime shows a change whose mtime was put back, and the inode shows a replaced file.
+pub(crate) fn describe(key: Key, file: &Metadata) -> ObjectInfo {
+    let version = format!(
+        "{:x}-{:x}-{:x}.{:x}-{:x}.{:x}",
+        file.ino(),
+        file.len(),
+        file.mtime(),
+        file.mtime_nsec(),
+        file.ctime(),
+        file.ctime_nsec()
+    );
+    ObjectInfo::new(key, file.len(), Some(version))
+}
+
+pub(crate) fn list(root: PathBuf, folder: &Key) -> ObjectStream<'static> {
+    let start = root.join(folder);
+    let walk = async move {
+        let checked = blocking(move || folders::check_root(&root).map(|()| root));
+        Ok(batches(objects(checked.await?, start)))
+    };
+    stream::once(walk).try_flatten().boxed()
+}
+
+fn batches(
+    objects: impl Iterator<Item = Result<ObjectInfo>> + Send + 'static,
+) -> ObjectStream<'static> {
+    let batches = stream::try_unfold(Some(objects), |objects| async move {
+        let Some(mut objects) = objects else {
+            return Ok(None);
+        };
+        blocking(move || {
+            let batch: Vec<_> = objects.by_ref().take(BATCH).collect();
+            let rest = (batch.len() == BATCH).then_some(objects);
+            Ok(Some((stream::iter(batch), rest)))
+        })
+        .await
+    });
+    batches.try_flatten().boxed()
+}
+
+fn objects(root: PathBuf, start: PathBuf) -> impl Iterator<Item = Result<ObjectInfo>> {
+    let entries = WalkDir::new(&start).follow_links(true).min_depth(1);
+    let visible = entries
+        .into_iter()
+        .filter_entry(|entry| entry.file_name() != staging::FOLDER_NAME);
+    visible.filter_map(move |entry| {
+        let found = entry.and_then(|entry| Ok((entry.metadata()?, entry)));
+        match found {
+            Ok((file, entry)) if file.is_file() => {
+                Some(key_of(entry.path(), &root).map(|key| describe(key, &file)))
+            }
+            Ok(_) => None,
+            Err(error) => {
+                let path = error.path().unwrap_or(&start).to_owned();
+                let cause = error
+                    .into_io_error()
+                    .unwrap_or_else(|| io::Error::other("it is a link to a folder above it"));
+                (!hides_nothing(&path, &cause)).then(|| Err(failure("list", &path, cause)))
+            }
+        }
+    })
+}
+
+fn hides_nothing(path: &Path, cause: &io::Error) -> bool {
+    // A link to nothing may stand for a disk that is not mounted.
+    let deleted = is_absent(cause) && !path.is_symlink();
+    // Every ext4 volume has this folder, and only root may read it.
+    let reserved = cause.kind() == io::ErrorKind::PermissionDenied && path.ends_with("lost+found");
+    deleted || reserved
+}
+
+fn key_of(path: &Path, root: &Path) -> Result<Key> {
+    let text = path.strip_prefix(root).ok().and_then(Path::to_str);
+    text.and_then(|text| Key::new(text).ok()).ok_or_else(|| {
+        let message =
+            format!("cannot list {path:?}: its name is not UTF-8 or holds a control character");
+        Error::new(ErrorKind::Invalid, message).with_hint("rename it or move it away")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    // Tests may run as root, whom no mode keeps out.
+    #[test]
+    fn of_unreadable_folders_only_lost_and_found_is_skipped() {
+        let denied = io::ErrorKind::PermissionDenied.into();
+        assert!(hides_nothing(Path::new("/mnt/lost+found"), &denied));
+        assert!(!hides_nothing(Path::new("/mnt/commits"), &denied));
+    }
+}

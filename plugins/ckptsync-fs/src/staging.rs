@@ -1,0 +1,135 @@
+//! The hidden folder where files are written before they get their names.
+//!
+//! One folder serves a whole root, so what a killed process left is found without a walk. A file
+//! in it is named `<hash of the key>-<upload id>`. The folder exists only while it holds something.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ckptsync_core::Key;
+
+use crate::failure::is_absent;
+use crate::folders;
+
+pub(crate) const FOLDER_NAME: &str = ".ckptsync-partial";
+
+/// A file that has not been written to for this long has lost its writer.
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+const ID_DIGITS: usize = 16;
+
+pub(crate) struct Staging(PathBuf);
+
+impl Staging {
+    pub(crate) fn of(folder: &Path) -> Self {
+        Self(folder.join(FOLDER_NAME))
+    }
+
+    /// Creates an empty file for `key`, and returns it with its id.
+    pub(crate) fn create(&self, key: &Key) -> io::Result<(Staged, String)> {
+        let id = format!(
+            "{:0ID_DIGITS$x}",
+            getrandom::u64().map_err(io::Error::other)?
+        );
+        Ok((self.create_at(self.path(key, &id))?, id))
+    }
+
+    /// Creates the file that only one caller at a time can hold for `key`.
+    pub(crate) fn try_lock(&self, key: &Key) -> io::Result<Staged> {
+        self.create_at(self.lock_path(key))
+    }
+
+    pub(crate) fn lock_path(&self, key: &Key) -> PathBuf {
+        self.0.join(format!("lock-{}", tag(key)))
+    }
+
+    /// Where the upload `id` is. Ids come back from the store, so one that this module could not
+    /// have made names nothing.
+    pub(crate) fn upload(&self, key: &Key, id: &str) -> Option<PathBuf> {
+        let is_ours = id.len() == ID_DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_ours.then(|| self.path(key, id))
+    }
+
+    /// Removes the files of `keys`, and abandoned ones. What stays is tried again next time.
+    pub(crate) fn sweep(&self, keys: &[Key]) {
+        let Ok(entries) = fs::read_dir(&self.0) else {
+            return;
+        };
+        let tags: HashSet<String> = keys.iter().map(tag).collect();
+        for entry in entries.flatten() {
+            let name = entry.file_name();
+            let owner = name.to_str().and_then(|name| name.split_once('-'));
+            if owner.is_some_and(|(tag, _)| tags.contains(tag))
+                || entry
+                    .metadata()
+                    .is_ok_and(|file| idle_for(&file, ABANDONED_AFTER))
+            {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+        let _ = fs::remove_dir(&self.0);
+    }
+
+    fn path(&self, key: &Key, id: &str) -> PathBuf {
+        self.0.join(format!("{}-{id}", tag(key)))
+    }
+
+    fn create_at(&self, path: PathBuf) -> io::Result<Staged> {
+        let file = folders::inside(&self.0, || File::create_new(&path))?;
+        Ok(Staged {
+            file,
+            path: Cleanup(Some(path)),
+        })
+    }
+}
+
+/// A key's own name could be too long to take a suffix.
+fn tag(key: &Key) -> String {
+    blake3::hash(key.as_str().as_bytes()).to_hex()[..24].to_owned()
+}
+
+pub(crate) fn idle_for(file: &Metadata, time: Duration) -> bool {
+    let age = file.modified().ok().and_then(|then| then.elapsed().ok());
+    age.is_some_and(|age| age > time)
+}
+
+/// Removes a staged file, and the staging folder if that was its last.
+pub(crate) fn discard(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(cause) if !is_absent(&cause) => return Err(cause),
+        _ => {}
+    }
+    if let Some(folder) = path.parent() {
+        let _ = fs::remove_dir(folder);
+    }
+    Ok(())
+}
+
+/// An open file in a staging folder.
+pub(crate) struct Staged {
+    pub(crate) file: File,
+    pub(crate) path: Cleanup,
+}
+
+/// A staged file's path, which is discarded when this is dropped.
+pub(crate) struct Cleanup(Option<PathBuf>);
+
+impl Cleanup {
+    pub(crate) fn as_path(&self) -> &Path {
+        self.0.as_deref().unwrap_or(Path::new(""))
+    }
+
+    pub(crate) fn cancel(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Cleanup {
+    fn drop(&mut self) {
+        if let Some(path) = &self.0 {
+            let _ = discard(path);
+        }
+    }
+}

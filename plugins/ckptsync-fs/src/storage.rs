@@ -1,0 +1,288 @@
+use std::collections::BTreeSet;
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use ckptsync_core::{
+    ByteStream, Capabilities, Error, ErrorKind, Key, MultipartLimits, ObjectInfo, ObjectStream,
+    Part, Payload, Result, Storage,
+};
+use futures::stream::{self, StreamExt, TryStreamExt};
+
+use crate::failure::{blocking, failure, is_absent};
+use crate::publish::{Mode, publish};
+use crate::staging::{self, Staged, Staging};
+use crate::{folders, list, multipart};
+
+/// Each trip to a blocking thread moves about this much.
+const READ_SIZE: u64 = 1 << 20;
+const CHUNKS_PER_WRITE: usize = 8;
+const KEYS_PER_DELETE: usize = 64;
+const PARALLEL_DELETES: usize = 8;
+
+/// A [`Storage`] whose objects are the files below a folder.
+#[derive(Clone, Debug)]
+pub struct FsStorage(Arc<Root>);
+
+#[derive(Debug)]
+struct Root {
+    path: PathBuf,
+    swept: AtomicBool,
+}
+
+impl FsStorage {
+    /// Keeps objects below `root`, which the first write creates.
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        let root = root.into();
+        Self(Arc::new(Root {
+            path: std::path::absolute(&root).unwrap_or(root),
+            swept: AtomicBool::new(false),
+        }))
+    }
+
+    async fn with_key<T: Send + 'static>(
+        &self,
+        key: &Key,
+        work: impl FnOnce(&Root, &Key) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (root, key) = (Arc::clone(&self.0), key.clone());
+        blocking(move || work(&root, &key)).await
+    }
+
+    async fn write(&self, key: &Key, body: Payload, mode: Mode) -> Result<()> {
+        let (staged, _) = self.with_key(key, Root::stage).await?;
+        let Staged { file, path } = self.fill(key, staged, |it| &it.file, 0, &body).await?;
+        self.with_key(key, move |root, key| {
+            publish(&root.path, key, file, path.as_path(), mode)
+        })
+        .await
+    }
+
+    /// `holder` travels with each write, so that a dropped call cleans up after the last one.
+    async fn fill<T: Send + 'static>(
+        &self,
+        key: &Key,
+        mut holder: T,
+        file: fn(&T) -> &File,
+        mut offset: u64,
+        body: &Payload,
+    ) -> Result<T> {
+        let mut batches = body.chunks().ready_chunks(CHUNKS_PER_WRITE);
+        while let Some(batch) = batches.next().await {
+            let write = move |root: &Root, key: &Key| {
+                for chunk in batch {
+                    file(&holder)
+                        .write_all_at(&chunk, offset)
+                        .map_err(|cause| root.failure("write", key, cause))?;
+                    offset += chunk.len() as u64;
+                }
+                Ok((holder, offset))
+            };
+            (holder, offset) = self.with_key(key, write).await?;
+        }
+        Ok(holder)
+    }
+}
+
+impl Root {
+    fn failure(&self, action: &str, key: &Key, cause: io::Error) -> Error {
+        failure(action, &self.path.join(key), cause)
+    }
+
+    fn stage(&self, key: &Key) -> Result<(Staged, String)> {
+        if !is_object_name(key) {
+            let path = self.path.join(key);
+            let message = format!("cannot write {}: the name is reserved", path.display());
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        folders::create_root(&self.path)?;
+        let staging = Staging::of(&self.path);
+        if !self.swept.swap(true, Ordering::Relaxed) {
+            staging.sweep(&[]);
+        }
+        let staged = staging.create(key);
+        staged.map_err(|cause| self.failure("write", key, cause))
+    }
+
+    fn metadata(&self, key: &Key) -> Result<Metadata> {
+        match fs::metadata(self.path.join(key)) {
+            Ok(file) if file.is_file() && is_object_name(key) => Ok(file),
+            Err(cause) if !is_absent(&cause) => Err(self.failure("read", key, cause)),
+            _ => Err(self.missing(key)),
+        }
+    }
+
+    fn open(&self, key: &Key) -> Result<File> {
+        // Opening a named pipe would wait for ever.
+        self.metadata(key)?;
+        File::open(self.path.join(key)).map_err(|cause| match is_absent(&cause) {
+            true => self.missing(key),
+            false => self.failure("read", key, cause),
+        })
+    }
+
+    fn missing(&self, key: &Key) -> Error {
+        folders::check_root(&self.path).err().unwrap_or_else(|| {
+            let path = self.path.join(key);
+            let message = format!("cannot read {}: no such file", path.display());
+            Error::new(ErrorKind::NotFound, message)
+        })
+    }
+
+    fn delete(&self, keys: &[Key]) -> Result<()> {
+        let mut parents = BTreeSet::new();
+        for key in keys.iter().filter(|key| is_object_name(key)) {
+            let path = self.path.join(key);
+            match fs::remove_file(&path) {
+                Err(cause) if !is_absent(&cause) && !path.is_dir() => {
+                    return Err(failure("delete", &path, cause));
+                }
+                _ => parents.extend(path.parent().map(Path::to_owned)),
+            }
+        }
+        Staging::of(&self.path).sweep(keys);
+        for folder in parents.iter().rev() {
+            // Callers order their deletes so that a crash between two does no harm.
+            folders::sync(folder).map_err(|cause| failure("sync", folder, cause))?;
+            // A folder on another mount stages files of its own.
+            Staging::of(folder).sweep(keys);
+            folders::remove_empty(folder, &self.path);
+        }
+        Ok(())
+    }
+}
+
+fn is_object_name(key: &Key) -> bool {
+    let mut names = key.as_str().split('/');
+    !key.is_root() && names.all(|name| name != staging::FOLDER_NAME)
+}
+
+/// Limits `file` to the part of `range` that it has.
+fn select(mut file: File, range: Range<u64>) -> io::Result<io::Take<File>> {
+    let end = range.end.min(file.metadata()?.len());
+    let start = range.start.min(end);
+    file.seek(SeekFrom::Start(start))?;
+    Ok(file.take(end - start))
+}
+
+fn read_some(rest: &mut io::Take<File>) -> io::Result<Bytes> {
+    let size = rest.limit().min(READ_SIZE);
+    let mut buffer = Vec::with_capacity(size as usize);
+    rest.take(size).read_to_end(&mut buffer)?;
+    Ok(buffer.into())
+}
+
+#[async_trait]
+impl Storage for FsStorage {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+            .with_put_if_absent()
+            .with_copy()
+            .with_multipart(MultipartLimits::default())
+    }
+
+    async fn put(&self, key: &Key, body: Payload) -> Result<()> {
+        self.write(key, body, Mode::Replace).await
+    }
+
+    async fn put_if_absent(&self, key: &Key, body: Payload) -> Result<()> {
+        self.write(key, body, Mode::IfAbsent).await
+    }
+
+    async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
+        let open = |root: &Root, key: &Key| {
+            select(root.open(key)?, range).map_err(|cause| root.failure("read", key, cause))
+        };
+        let rest = self.with_key(key, open).await?;
+        let path = self.0.path.join(key);
+        let pieces = stream::try_unfold((rest, path), |(mut rest, path)| async move {
+            if rest.limit() == 0 {
+                return Ok(None);
+            }
+            blocking(move || {
+                let piece = read_some(&mut rest).map_err(|cause| failure("read", &path, cause))?;
+                Ok((!piece.is_empty()).then_some((piece, (rest, path))))
+            })
+            .await
+        });
+        Ok(pieces.boxed())
+    }
+
+    async fn stat(&self, key: &Key) -> Result<ObjectInfo> {
+        let file = self.with_key(key, Root::metadata).await?;
+        Ok(list::describe(key.clone(), &file))
+    }
+
+    fn list(&self, folder: &Key) -> ObjectStream<'_> {
+        list::list(self.0.path.clone(), folder)
+    }
+
+    async fn copy(&self, from: &Key, to: &Key) -> Result<()> {
+        let mut source = self.with_key(from, Root::open).await?;
+        self.with_key(to, move |root, to| {
+            let (Staged { mut file, path }, _) = root.stage(to)?;
+            // This shares blocks, or copies on the server, where the file system can.
+            io::copy(&mut source, &mut file).map_err(|cause| root.failure("write", to, cause))?;
+            publish(&root.path, to, file, path.as_path(), Mode::Replace)
+        })
+        .await
+    }
+
+    async fn delete(&self, key: &Key) -> Result<()> {
+        self.delete_many(std::slice::from_ref(key)).await
+    }
+
+    async fn delete_many(&self, keys: &[Key]) -> Result<()> {
+        let batches: Vec<Vec<Key>> = keys.chunks(KEYS_PER_DELETE).map(<[_]>::to_vec).collect();
+        let deletions = stream::iter(batches).map(|keys| {
+            let root = Arc::clone(&self.0);
+            blocking(move || root.delete(&keys))
+        });
+        deletions
+            .buffer_unordered(PARALLEL_DELETES)
+            .try_collect()
+            .await
+    }
+
+    async fn start_multipart(&self, key: &Key) -> Result<String> {
+        let (staged, id) = self.with_key(key, Root::stage).await?;
+        staged.path.cancel();
+        Ok(id)
+    }
+
+    async fn put_part(&self, key: &Key, upload: &str, part: Part, body: Payload) -> Result<String> {
+        let upload = upload.to_owned();
+        let open = move |root: &Root, key: &Key| multipart::open(&root.path, key, &upload);
+        let (file, _) = self.with_key(key, open).await?;
+        let file = self.fill(key, file, |it| it, part.offset, &body).await?;
+        // Left to the end, one sync of a huge file would look like a stall.
+        let sync = move |root: &Root, key: &Key| {
+            file.sync_data()
+                .map_err(|cause| root.failure("write", key, cause))
+        };
+        self.with_key(key, sync).await?;
+        Ok(multipart::receipt(part.offset, body.bytes().len()))
+    }
+
+    async fn complete_multipart(&self, key: &Key, upload: &str, receipts: &[String]) -> Result<()> {
+        let (upload, receipts) = (upload.to_owned(), receipts.to_vec());
+        self.with_key(key, move |root, key| {
+            multipart::complete(&root.path, key, &upload, &receipts)
+        })
+        .await
+    }
+
+    async fn abort_multipart(&self, key: &Key, upload: &str) -> Result<()> {
+        let upload = upload.to_owned();
+        self.with_key(key, move |root, key| {
+            multipart::abort(&root.path, key, &upload)
+        })
+        .await
+    }
+}
