@@ -1,1 +1,45 @@
-//! Real servers, real frameworks, faults and the benchmark
+//! Real servers and pretend machines, for the integration tests and the benchmark.
+//!
+//! Every server listens on loopback, has its own keys and data, and ends when it is dropped or
+//! when the test process dies. A [`Machine`] runs programs with an environment that knows only the
+//! servers it was connected to. Everything here blocks, may be called from an async test, and
+//! panics on failure. It knows ckptsync only as a program.
+//!
+//! ```no_run
+//! use integration_tests::{Machine, Minio, Run};
+//!
+//! let minio = Minio::start();
+//! let machine = Machine::new().connected_to(&minio);
+//! machine.write("model.pt", b"weights");
+//! machine.ckptsync(["save", "model.pt", &minio.uri("run")]).succeeds();
+//! assert_eq!(machine.checkpoints(&minio.uri("run"))[0].name, "model.pt");
+//! ```
+
+mod fake_gcs;
+mod files;
+mod http;
+mod job;
+mod machine;
+mod minio;
+mod port;
+mod proxy;
+mod reaper;
+mod rsync_daemon;
+mod run;
+mod server;
+mod sshd;
+pub mod tools;
+mod wait;
+mod webdav;
+
+pub use fake_gcs::FakeGcs;
+pub use files::{digests, random_bytes};
+pub use job::Job;
+pub use machine::{Listed, Machine, Reachable};
+pub use minio::Minio;
+pub use proxy::Proxy;
+pub use rsync_daemon::RsyncDaemon;
+pub use run::{Finished, Run};
+pub use sshd::Sshd;
+pub use wait::wait_until;
+pub use webdav::WebDav;

@@ -1,0 +1,216 @@
+//! A command in the background, and ways to kill it.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid,
+};
+
+use crate::Finished;
+use crate::reaper::Reaper;
+use crate::wait::eventually;
+
+/// Kills process `$1`, its group and its descendants, which may have groups of their own.
+const KILL_TREE: &str = r#"
+    end() { kill -STOP "$1"; for child in $(pgrep -P "$1"); do end "$child"; done; kill -KILL "$1"; }
+    end "$1"; kill -KILL "-$1""#;
+
+/// A running command. It and all that it started are killed on drop.
+pub struct Job {
+    description: String,
+    child: Child,
+    stdout: File,
+    stderr: File,
+    _reaper: Reaper,
+}
+
+impl Job {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let words = std::iter::once(command.get_program()).chain(command.get_args());
+        let description = format!("{:?}", words.collect::<Vec<_>>());
+        // Files, unlike pipes, never fill up and can be read while orphans still hold them.
+        let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().expect("a temporary file"));
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(stdout.try_clone().expect("a second descriptor"))
+            .stderr(stderr.try_clone().expect("a second descriptor"))
+            .process_group(0)
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {description}: {error}"));
+        let reaper = Reaper::new(KILL_TREE, child.id().to_string());
+        Self {
+            description,
+            child,
+            stdout,
+            stderr,
+            _reaper: reaper,
+        }
+    }
+
+    /// Its process id.
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    /// Its standard output so far.
+    pub fn stdout(&self) -> String {
+        contents(&self.stdout)
+    }
+
+    /// Its standard error so far.
+    pub fn stderr(&self) -> String {
+        contents(&self.stderr)
+    }
+
+    /// Whether it has not ended yet.
+    pub fn is_running(&self) -> bool {
+        self.status().is_none()
+    }
+
+    /// Waits until `condition` holds. Panics with the output if the job ends or hangs first.
+    #[track_caller]
+    pub fn wait_until(&self, what: &str, mut condition: impl FnMut(&Self) -> bool) {
+        let mut held = false;
+        eventually(|| {
+            let ended = !self.is_running();
+            held = condition(self);
+            held || ended
+        });
+        assert!(
+            held,
+            "waited in vain until {what}: {}\n{}",
+            self.description,
+            self.kill()
+        );
+    }
+
+    /// Waits until `text` is in its standard output or error.
+    #[track_caller]
+    pub fn wait_for_output(&self, text: &str) {
+        self.wait_until(&format!("{text:?} is printed"), |job| {
+            job.stderr().contains(text) || job.stdout().contains(text)
+        });
+    }
+
+    /// Waits for its end.
+    #[track_caller]
+    pub fn wait(&self) -> Finished {
+        let ended = eventually(|| !self.is_running());
+        assert!(ended, "{} hangs: {}", self.description, self.kill());
+        self.outcome()
+    }
+
+    /// Signals the command itself, and nothing that it started.
+    pub fn signal(&self, signal: Signal) {
+        assert!(
+            self.is_running(),
+            "{} has ended: {}",
+            self.description,
+            self.outcome()
+        );
+        kill_process(self.pid(), signal).expect("our own child");
+    }
+
+    /// The living processes that descend from it.
+    pub fn descendants(&self) -> Vec<Pid> {
+        let mut family = vec![self.pid()];
+        let processes = living_processes();
+        let mut next = 0;
+        while let Some(&ancestor) = family.get(next) {
+            let children = processes.iter().filter(|(_, parent)| *parent == ancestor);
+            family.extend(children.map(|(pid, _)| *pid));
+            next += 1;
+        }
+        family.split_off(1)
+    }
+
+    /// Ends it and all that it started as a power cut would: none sees another go.
+    pub fn kill(&self) -> Finished {
+        let _ = kill_process_group(self.pid(), Signal::STOP);
+        let frozen = if self.is_running() {
+            self.freeze_descendants()
+        } else {
+            Vec::new()
+        };
+        let _ = kill_process_group(self.pid(), Signal::KILL);
+        for &pid in &frozen {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+        eventually(|| {
+            !self.is_running() && frozen.iter().all(|&pid| living_parent_of(pid).is_none())
+        });
+        self.outcome()
+    }
+
+    fn freeze_descendants(&self) -> Vec<Pid> {
+        let mut seen = BTreeSet::new();
+        let mut frozen = Vec::new();
+        loop {
+            let mut found = self.descendants();
+            found.retain(|pid| seen.insert(pid.as_raw_nonzero()));
+            if found.is_empty() {
+                return frozen;
+            }
+            for pid in found {
+                let _ = kill_process(pid, Signal::STOP);
+                frozen.push(pid);
+            }
+        }
+    }
+
+    /// Leaves the child unreaped until drop, so that its id is never another process's.
+    fn status(&self) -> Option<ExitStatus> {
+        let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let ended = waitid(WaitId::Pid(self.pid()), peek).expect("our own child")?;
+        let raw = ended
+            .exit_status()
+            .map(|code| code << 8)
+            .or(ended.terminating_signal());
+        raw.map(ExitStatus::from_raw)
+    }
+
+    fn outcome(&self) -> Finished {
+        let status = self.status().expect("a job that has ended");
+        Finished {
+            status,
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.kill();
+        let _ = self.child.wait();
+    }
+}
+
+// Reads by position, because the writer shares the file's cursor.
+fn contents(file: &File) -> String {
+    let mut bytes = vec![0; file.metadata().expect("an open file").len() as usize];
+    file.read_exact_at(&mut bytes, 0)
+        .expect("a file that only grows");
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// Each process with its parent.
+fn living_processes() -> Vec<(Pid, Pid)> {
+    fs::read_dir("/proc")
+        .expect("the tests need Linux's /proc")
+        .filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?))
+        .filter_map(|pid| Some((pid, living_parent_of(pid)?)))
+        .collect()
+}
+
+/// `None` once `pid` is gone or a zombie.
+fn living_parent_of(pid: Pid) -> Option<Pid> {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|state| *state != "Z")?;
+    Pid::from_raw(fields.next()?.parse().ok()?)
+}

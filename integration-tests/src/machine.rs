@@ -1,0 +1,142 @@
+//! A pretend machine: an empty disk and an environment that knows nothing of the real one.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::Deserialize;
+
+use crate::reaper::Scratch;
+use crate::{Run, tools};
+
+/// A loopback port where nothing listens, for clients that were given no server.
+const NOWHERE: &str = "http://127.0.0.1:1";
+
+/// A server that a [`Machine`] can be connected to.
+pub trait Reachable {
+    /// The variables that lead a client to this server and let it in.
+    fn client_env(&self) -> Vec<(&'static str, OsString)>;
+}
+
+/// One entry of `ckptsync ls --json`.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Listed {
+    /// The commit's id.
+    pub id: String,
+    /// The checkpoint's name, such as `checkpoint-500`.
+    pub name: String,
+    /// Its step, if it has one.
+    pub step: Option<u64>,
+    /// Its metrics by name.
+    pub metrics: BTreeMap<String, serde_json::Value>,
+    /// The size of its files.
+    pub bytes: u64,
+    /// Where its files are stored.
+    pub uri: String,
+}
+
+/// A working folder, a home folder and an environment of its own. To lose it, make another.
+///
+/// Its cloud clients have keys and a loopback endpoint from the start, so that none of them goes
+/// looking for a cloud or a metadata service.
+pub struct Machine {
+    scratch: Scratch,
+    env: BTreeMap<OsString, OsString>,
+}
+
+impl Machine {
+    /// An empty machine that is connected to no server.
+    pub fn new() -> Self {
+        let scratch = Scratch::new("machine");
+        scratch.folder("work");
+        let home = scratch.folder("home");
+        let tmp = scratch.folder("tmp");
+        let path = env::join_paths(tools::search_path()).expect("folders without a colon");
+        Self {
+            scratch,
+            env: BTreeMap::new(),
+        }
+        .with_env("HOME", home)
+        .with_env("TMPDIR", tmp)
+        .with_env("PATH", path)
+        .with_env("LANG", "C.UTF-8")
+        .with_env("AWS_ACCESS_KEY_ID", "no-server")
+        .with_env("AWS_SECRET_ACCESS_KEY", "no-server")
+        .with_env("AWS_REGION", "us-east-1")
+        .with_env("AWS_ENDPOINT_URL", NOWHERE)
+        .with_env("S3_ENDPOINT_URL", NOWHERE)
+        .with_env("AWS_EC2_METADATA_DISABLED", "true")
+        .with_env("STORAGE_EMULATOR_HOST", NOWHERE)
+        .with_env("HF_HUB_OFFLINE", "1")
+        .with_env("HF_HUB_DISABLE_TELEMETRY", "1")
+        .with_env("PYTHONUNBUFFERED", "1")
+    }
+
+    /// Gives its programs the address and keys of `server`.
+    pub fn connected_to(self, server: &(impl Reachable + ?Sized)) -> Self {
+        let variables = server.client_env().into_iter();
+        variables.fold(self, |machine, (name, value)| machine.with_env(name, value))
+    }
+
+    /// Sets a variable for all its programs.
+    pub fn with_env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.insert(name.into(), value.as_ref().into());
+        self
+    }
+
+    /// Gives ckptsync this config file.
+    pub fn with_config(self, toml: &str) -> Self {
+        let file = self.scratch.file("ckptsync.toml", toml);
+        self.with_env("CKPTSYNC_CONFIG", file)
+    }
+
+    /// Its `$HOME`.
+    pub fn home(&self) -> PathBuf {
+        self.scratch.path().join("home")
+    }
+
+    /// The absolute form of a path in the folder where its commands run.
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.scratch.path().join("work").join(relative)
+    }
+
+    /// Writes a file, and the folders above it.
+    pub fn write(&self, relative: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().expect("a path in a folder")).expect("a new folder");
+        fs::write(path, contents).expect("a new file");
+    }
+
+    /// Any program, by path or by name: `python3`, `rclone`, `s5cmd`, `aws`, `rsync`.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .envs(&self.env)
+            .current_dir(self.path(""));
+        command
+    }
+
+    /// The ckptsync binary with these arguments.
+    pub fn ckptsync(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+        let mut command = self.command(tools::ckptsync());
+        command.args(args);
+        command
+    }
+
+    /// What `ckptsync ls` finds at `uri`, oldest first.
+    #[track_caller]
+    pub fn checkpoints(&self, uri: &str) -> Vec<Listed> {
+        let listing = self.ckptsync(["ls", uri, "--json"]).succeeds();
+        serde_json::from_str(&listing.stdout).unwrap_or_else(|error| panic!("{error}: {listing}"))
+    }
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self::new()
+    }
+}

@@ -1,0 +1,202 @@
+//! MinIO, a real S3 server.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+
+use crate::port::Port;
+use crate::reaper::Scratch;
+use crate::server::{Server, new_secret};
+use crate::{Machine, Proxy, Reachable, Run, http, tools};
+
+/// A MinIO with one empty bucket, [`Minio::BUCKET`].
+///
+/// A machine that is connected to it has it as the endpoint of ckptsync, aws and s5cmd, and as
+/// rclone's remote `minio:`.
+pub struct Minio {
+    server: Server,
+    port: Port,
+    access_key: String,
+    secret_key: String,
+    _scratch: Scratch,
+}
+
+impl Minio {
+    /// The bucket that exists from the start.
+    pub const BUCKET: &str = "checkpoints";
+
+    /// Starts it the way `scripts/choose-images` chose.
+    pub fn start() -> Self {
+        Self::start_in(tools::image("MINIO_IMAGE").as_deref())
+    }
+
+    /// Starts it as a child process, with nothing of Docker's between it and its clients.
+    pub fn start_as_process() -> Self {
+        Self::start_in(None)
+    }
+
+    fn start_in(image: Option<&str>) -> Self {
+        let (port, scratch) = (Port::reserve(), Scratch::new("minio"));
+        let (access_key, secret_key) = (new_secret(), new_secret());
+        let env = [
+            ("MINIO_ROOT_USER", access_key.as_str()),
+            ("MINIO_ROOT_PASSWORD", &secret_key),
+            ("MINIO_UPDATE", "off"),
+            ("MINIO_CALLHOME_ENABLE", "off"),
+            ("MINIO_BROWSER", "off"),
+        ];
+        let server = if let Some(image) = image {
+            let address = format!(":{}", port.number);
+            let args = [
+                "server",
+                "/data",
+                "--address",
+                &address,
+                "--certs-dir",
+                "/tmp/certs",
+            ];
+            Server::container(image, &args, &env, port.number)
+        } else {
+            let mut command = std::process::Command::new(tools::program("minio"));
+            command.env_clear().envs(env).env("HOME", scratch.path());
+            command.arg("server").arg(scratch.folder("data"));
+            command.arg(format!("--address=127.0.0.1:{}", port.number));
+            Server::process(command)
+        };
+        let minio = Self {
+            server,
+            port,
+            access_key,
+            secret_key,
+            _scratch: scratch,
+        };
+        minio.wait_until_ready();
+        minio.create_bucket(Self::BUCKET);
+        minio
+    }
+
+    fn wait_until_ready(&self) {
+        let port = self.port.number;
+        self.server
+            .wait_until_ready(|| http::request(port, "GET", "/minio/health/cluster", "").is_ok());
+    }
+
+    /// Kills it without warning. Its port stays reserved and its data stays.
+    pub fn kill(&mut self) {
+        self.server.kill();
+    }
+
+    /// Brings it back after [`Minio::kill`].
+    pub fn start_again(&mut self) {
+        self.server.start_again();
+        self.wait_until_ready();
+    }
+
+    /// Its port on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.port.number
+    }
+
+    /// `http://127.0.0.1:PORT`.
+    pub fn endpoint(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port())
+    }
+
+    /// The root user's access key id.
+    pub fn access_key(&self) -> &str {
+        &self.access_key
+    }
+
+    /// The root user's secret key.
+    pub fn secret_key(&self) -> &str {
+        &self.secret_key
+    }
+
+    /// `s3://checkpoints/PREFIX`.
+    pub fn uri(&self, prefix: &str) -> String {
+        format!("s3://{}/{prefix}", Self::BUCKET)
+    }
+
+    /// This server as reached through `proxy`, to connect a machine to.
+    pub fn through(&self, proxy: &Proxy) -> impl Reachable + use<> {
+        S3Access(self.env_for(&proxy.endpoint()))
+    }
+
+    /// Adds a bucket.
+    pub fn create_bucket(&self, name: &str) {
+        let client = Machine::new().connected_to(self);
+        client
+            .command("s5cmd")
+            .args(["mb", &format!("s3://{name}")])
+            .succeeds();
+    }
+
+    /// Runs `aws s3api` with these arguments, and returns its answer, or null if it has none.
+    #[track_caller]
+    pub fn s3api(&self, args: &[&str]) -> serde_json::Value {
+        let client = Machine::new().connected_to(self);
+        let answer = client
+            .command("aws")
+            .args(["s3api", "--output=json"])
+            .args(args)
+            .succeeds();
+        if answer.stdout.trim().is_empty() {
+            return serde_json::Value::Null;
+        }
+        serde_json::from_str(&answer.stdout).unwrap_or_else(|error| panic!("{error}: {answer}"))
+    }
+
+    /// The whole keys in [`Minio::BUCKET`] that begin with `prefix`, as the AWS CLI sees them.
+    pub fn keys(&self, prefix: &str) -> BTreeSet<String> {
+        let prefix = format!("--prefix={prefix}");
+        let listing = self.s3api(&["list-objects-v2", "--bucket", Self::BUCKET, &prefix]);
+        keys_of(&listing["Contents"]).collect()
+    }
+
+    /// The key of each multipart upload to [`Minio::BUCKET`] that is neither complete nor aborted.
+    ///
+    /// MinIO forgets this list when it restarts.
+    pub fn unfinished_uploads(&self) -> Vec<String> {
+        let listing = self.s3api(&["list-multipart-uploads", "--bucket", Self::BUCKET]);
+        keys_of(&listing["Uploads"]).collect()
+    }
+
+    fn env_for(&self, endpoint: &str) -> Vec<(&'static str, OsString)> {
+        [
+            ("AWS_ACCESS_KEY_ID", self.access_key()),
+            ("AWS_SECRET_ACCESS_KEY", self.secret_key()),
+            ("AWS_ENDPOINT_URL", endpoint),
+            ("S3_ENDPOINT_URL", endpoint),
+            ("RCLONE_CONFIG_MINIO_TYPE", "s3"),
+            ("RCLONE_CONFIG_MINIO_PROVIDER", "Minio"),
+            ("RCLONE_CONFIG_MINIO_ENDPOINT", endpoint),
+            ("RCLONE_CONFIG_MINIO_ACCESS_KEY_ID", self.access_key()),
+            ("RCLONE_CONFIG_MINIO_SECRET_ACCESS_KEY", self.secret_key()),
+        ]
+        .map(|(name, value)| (name, value.into()))
+        .into()
+    }
+}
+
+impl Reachable for Minio {
+    fn client_env(&self) -> Vec<(&'static str, OsString)> {
+        self.env_for(&self.endpoint())
+    }
+}
+
+struct S3Access(Vec<(&'static str, OsString)>);
+
+impl Reachable for S3Access {
+    fn client_env(&self) -> Vec<(&'static str, OsString)> {
+        self.0.clone()
+    }
+}
+
+fn keys_of(entries: &serde_json::Value) -> impl Iterator<Item = String> {
+    let entries = entries.as_array().into_iter().flatten();
+    entries.map(|entry| {
+        entry["Key"]
+            .as_str()
+            .expect("an entry with a key")
+            .to_owned()
+    })
+}

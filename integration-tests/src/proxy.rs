@@ -1,0 +1,226 @@
+//! A bad network between a client and a loopback server.
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{ReadHalf, WriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep, sleep_until};
+
+/// A TCP proxy that passes everything on until it is told to stall, throttle or reset.
+pub struct Proxy {
+    port: u16,
+    link: Arc<Link>,
+    running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+#[derive(Default)]
+struct Link {
+    state: Mutex<State>,
+    reset: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    stalled: bool,
+    stall_at: Option<u64>,
+    bytes_per_second: Option<u64>,
+    busy_until: Option<Instant>,
+    uploaded: u64,
+    downloaded: u64,
+    connections: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Direction {
+    Up,
+    Down,
+}
+
+impl Proxy {
+    /// Starts a proxy to a port on 127.0.0.1.
+    pub fn start(server_port: u16) -> Self {
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a port");
+        listener.set_nonblocking(true).expect("an open socket");
+        let port = listener.local_addr().expect("a bound socket").port();
+        let link = Arc::new(Link::default());
+        let (stop, stopped) = oneshot::channel();
+        let serving = Arc::clone(&link).serve(listener, server_port);
+        let thread = thread::spawn(move || {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build();
+            runtime.expect("a runtime").block_on(async {
+                tokio::spawn(serving);
+                let _ = stopped.await;
+            });
+        });
+        Self {
+            port,
+            link,
+            running: Some((stop, thread)),
+        }
+    }
+
+    /// Its port on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// `http://127.0.0.1:PORT`.
+    pub fn endpoint(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+
+    /// Goes on accepting connections, but passes no byte either way until [`Proxy::heal`].
+    pub fn stall(&self) {
+        self.link.state().stalled = true;
+    }
+
+    /// Stalls once this many more bytes have passed, which catches a transfer halfway.
+    pub fn stall_after(&self, bytes: u64) {
+        let mut state = self.link.state();
+        state.stall_at = Some(state.uploaded + state.downloaded + bytes);
+    }
+
+    /// Whether bytes are being held up.
+    pub fn is_stalled(&self) -> bool {
+        self.link.state().stalled
+    }
+
+    /// Limits all connections and both directions together.
+    pub fn throttle(&self, bytes_per_second: u64) {
+        self.link.state().bytes_per_second = Some(bytes_per_second);
+    }
+
+    /// Ends any stall and any throttling.
+    pub fn heal(&self) {
+        let mut state = self.link.state();
+        (state.stalled, state.stall_at, state.bytes_per_second) = (false, None, None);
+    }
+
+    /// Resets every open connection, towards both client and server. New ones are served.
+    pub fn reset_connections(&self) {
+        self.link.reset.notify_waiters();
+    }
+
+    /// The bytes passed to the server so far.
+    pub fn uploaded(&self) -> u64 {
+        self.link.state().uploaded
+    }
+
+    /// The bytes passed to clients so far.
+    pub fn downloaded(&self) -> u64 {
+        self.link.state().downloaded
+    }
+
+    /// The connections accepted so far.
+    pub fn connections(&self) -> u64 {
+        self.link.state().connections
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Link {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("no holder panics")
+    }
+
+    async fn serve(self: Arc<Self>, listener: std::net::TcpListener, server_port: u16) {
+        let listener = TcpListener::from_std(listener).expect("a non-blocking socket");
+        loop {
+            if let Ok((client, _)) = listener.accept().await {
+                self.state().connections += 1;
+                tokio::spawn(Arc::clone(&self).relay(client, server_port));
+            }
+        }
+    }
+
+    async fn relay(self: Arc<Self>, mut client: TcpStream, server_port: u16) -> io::Result<()> {
+        let reset = self.reset.notified();
+        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, server_port)).await?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
+        let (from_client, to_client) = client.split();
+        let (from_server, to_server) = server.split();
+        let both_ways = async {
+            tokio::try_join!(
+                self.pump(from_client, to_server, Direction::Up),
+                self.pump(from_server, to_client, Direction::Down),
+            )
+        };
+        let closed_in_order = tokio::select! {
+            biased;
+            () = reset => false,
+            result = both_ways => result.is_ok(),
+        };
+        if !closed_in_order {
+            // Closing without lingering sends RST.
+            client.set_zero_linger()?;
+            server.set_zero_linger()?;
+        }
+        Ok(())
+    }
+
+    async fn pump(
+        &self,
+        mut from: ReadHalf<'_>,
+        mut to: WriteHalf<'_>,
+        direction: Direction,
+    ) -> io::Result<()> {
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            // Small pieces keep a throttled link flowing evenly for every connection.
+            let rate = self.state().bytes_per_second;
+            let piece = rate.map_or(buffer.len(), |rate| {
+                (rate as usize / 50).clamp(1, buffer.len())
+            });
+            let len = from.read(&mut buffer[..piece]).await?;
+            if len == 0 {
+                return to.shutdown().await;
+            }
+            self.admit(len as u64, direction).await;
+            to.write_all(&buffer[..len]).await?;
+        }
+    }
+
+    /// Waits until the link lets `len` bytes through, and counts them.
+    async fn admit(&self, len: u64, direction: Direction) {
+        while self.state().stalled {
+            sleep(Duration::from_millis(10)).await;
+        }
+        let turn = self.state().book(len, direction);
+        if let Some(turn) = turn {
+            sleep_until(turn).await;
+        }
+    }
+}
+
+impl State {
+    /// Counts `len` bytes, and returns when a throttled link is done with them.
+    fn book(&mut self, len: u64, direction: Direction) -> Option<Instant> {
+        match direction {
+            Direction::Up => self.uploaded += len,
+            Direction::Down => self.downloaded += len,
+        }
+        let passed = self.uploaded + self.downloaded;
+        self.stalled |= self.stall_at.take_if(|limit| passed >= *limit).is_some();
+        let takes = Duration::from_secs_f64(len as f64 / self.bytes_per_second? as f64);
+        let now = Instant::now();
+        self.busy_until = Some(self.busy_until.map_or(now, |busy| busy.max(now)) + takes);
+        self.busy_until
+    }
+}

@@ -1,0 +1,73 @@
+//! Cleans up after a test process that dies before its destructors run.
+
+use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+/// A shell that waits for our end of a pipe to close, which the kernel sees to however we die, and
+/// then runs a script. Dropping it calls the script off.
+pub(crate) struct Reaper(Child);
+
+impl Reaper {
+    /// `script` gets `argument` as `$1`.
+    pub(crate) fn new(script: &str, argument: impl AsRef<OsStr>) -> Self {
+        let shell = Command::new("sh")
+            .args(["-c", &format!("read -r _; {script}"), "reaper"])
+            .arg(argument)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            // Out of reach of the Ctrl-C that ends the tests.
+            .process_group(0)
+            .spawn();
+        Self(shell.expect("sh starts"))
+    }
+}
+
+impl Drop for Reaper {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// A temporary folder that goes even if the test process dies.
+pub(crate) struct Scratch {
+    dir: TempDir,
+    _reaper: Reaper,
+}
+
+impl Scratch {
+    pub(crate) fn new(purpose: &str) -> Self {
+        let dir = TempDir::with_prefix(format!("ckptsync-{purpose}-")).expect("a temporary folder");
+        // The pause lets other reapers end whatever still writes here.
+        let reaper = Reaper::new(r#"sleep 2; rm -rf "$1""#, dir.path());
+        Self {
+            dir,
+            _reaper: reaper,
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Creates a subfolder.
+    pub(crate) fn folder(&self, name: &str) -> PathBuf {
+        let path = self.path().join(name);
+        std::fs::create_dir_all(&path).expect("a folder in the scratch folder");
+        path
+    }
+
+    /// Creates a file that only we can read, as ssh and rsync demand of secrets.
+    pub(crate) fn file(&self, name: &str, text: &str) -> PathBuf {
+        use std::os::unix::fs::PermissionsExt;
+        let path = self.path().join(name);
+        std::fs::write(&path, text).expect("a file in the scratch folder");
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).expect("a file of ours");
+        path
+    }
+}

@@ -1,0 +1,24 @@
+//! Waiting for a condition.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+/// Long enough that only a hang reaches it, even on a loaded machine.
+const PATIENCE: Duration = Duration::from_secs(240);
+
+/// Polls `condition` until it holds, and panics with `what` if it does not within minutes.
+#[track_caller]
+pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    assert!(eventually(condition), "gave up waiting until {what}");
+}
+
+pub(crate) fn eventually(mut condition: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !condition() {
+        if start.elapsed() > PATIENCE {
+            return false;
+        }
+        sleep((start.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(50)));
+    }
+    true
+}

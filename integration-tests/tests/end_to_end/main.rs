@@ -1,0 +1,3 @@
+//! The ckptsync binary against real servers, in good weather and bad.
+
+mod harness;
