@@ -1,1 +1,26 @@
-//! Internal to ckptsync: child processes
+//! The child processes of ckptsync, which are of two kinds:
+//!
+//! - A [`Tool`] works for a backend. It is cut off from the terminal, and never outlives its call.
+//! - The [`Trainer`] is the user's. It keeps the terminal, and gets our [`Signals`] once each.
+//!   [`Descendants`] are the processes that it leaves behind.
+//!
+//! This crate knows nothing of checkpoints or stores, and does not decide when to stop anything.
+//! It is internal, and its API may change in any release; use the `ckptsync` crate.
+
+mod child;
+mod descendants;
+mod output;
+mod program;
+mod signal;
+mod signals;
+mod table;
+mod tool;
+mod trainer;
+mod witness;
+
+pub use descendants::{Descendant, Descendants};
+pub use program::find_program;
+pub use signal::Signal;
+pub use signals::{Received, Signals};
+pub use tool::{Finished, Tool};
+pub use trainer::Trainer;

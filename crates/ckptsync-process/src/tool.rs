@@ -1,0 +1,225 @@
+use std::ffi::OsStr;
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Result};
+use rustix::process::{Pid, kill_process_group, setsid};
+use tokio::process::Command;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{sleep, timeout};
+
+use crate::child::{ClaimedChild, companion, shell_status};
+use crate::output::Output;
+use crate::table::{self, Process};
+use crate::{Signal, find_program};
+
+/// Holds our process id in a tool's environment, which tells a daemon that a tool has left behind
+/// from one of the trainer's.
+pub(crate) const STARTED_BY: &str = "CKPTSYNC_TOOL_OF";
+
+const CHECKS_PER_TIMEOUT: u32 = 8;
+
+/// Keep-alives and a runtime's own wake-ups move a few bytes while nothing is being done.
+const IDLE_BYTES: u64 = 1024;
+
+/// How long to read on after the tool has ended. A daemon that it started may hold its pipes open.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
+
+/// A program that is run for a backend.
+///
+/// It gets a session of its own and no stdin, so Ctrl-C does not reach it and it cannot prompt.
+/// All its processes are killed when it ends, stalls or is dropped, and when we are killed.
+pub struct Tool {
+    command: Command,
+    name: String,
+    timeout: Duration,
+    log: Option<PathBuf>,
+}
+
+/// How a [`Tool`] ended.
+#[derive(Debug)]
+pub struct Finished {
+    name: String,
+    status: u8,
+    stderr: String,
+}
+
+impl Tool {
+    /// A tool that is given up after `timeout` without progress. Progress is output, or on Linux
+    /// reading and writing by any of its processes.
+    pub fn new(program: impl AsRef<OsStr>, timeout: Duration) -> Self {
+        Self {
+            name: program.as_ref().to_string_lossy().into_owned(),
+            command: Command::new(program),
+            timeout,
+            log: None,
+        }
+    }
+
+    /// Appends arguments. They are never printed.
+    #[must_use]
+    pub fn args(mut self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    /// Sets an environment variable. It is never printed.
+    #[must_use]
+    pub fn env(mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// What errors call the tool, in place of the program's name.
+    #[must_use]
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    /// Appends stdout and stderr to a file.
+    #[must_use]
+    pub fn log(mut self, path: Option<&Path>) -> Self {
+        self.log = path.map(Path::to_owned);
+        self
+    }
+
+    /// Runs it to its end, whatever its status. The error is [`ErrorKind::Invalid`] if the program
+    /// is missing, and [`ErrorKind::Unavailable`] if it stalls.
+    pub async fn run(mut self) -> Result<Finished> {
+        let output = Arc::new(Output::new(self.log.as_deref().map(open_log).transpose()?));
+        let mut session =
+            Session::start(&mut self.command).map_err(|cause| self.unstarted(cause))?;
+        let (stdout, stderr) = (session.leader.stdout.take(), session.leader.stderr.take());
+        let mut draining = JoinSet::new();
+        draining.spawn({
+            let output = Arc::clone(&output);
+            async move { output.drain(stdout, stderr).await }
+        });
+
+        let id = session.leader.pid();
+        let status = tokio::select! {
+            status = session.leader.wait() => Some(status),
+            () = stall(id, &output, self.timeout) => None,
+        };
+        drop(session);
+        let _ = timeout(LAST_OUTPUT, draining.join_next()).await;
+
+        let (name, stderr) = (self.name, output.stderr());
+        let Some(status) = status else {
+            let seconds = self.timeout.as_secs_f64();
+            let message = format!("{name} made no progress for {seconds} s");
+            return Err(failure(ErrorKind::Unavailable, message, &stderr));
+        };
+        let status = status.map_err(|cause| Error::io("wait for", Path::new(&name), cause))?;
+        Ok(Finished {
+            name,
+            status: shell_status(status),
+            stderr,
+        })
+    }
+
+    fn unstarted(&self, cause: io::Error) -> Error {
+        let kind = match cause.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => ErrorKind::Unavailable,
+            _ => ErrorKind::Invalid,
+        };
+        let missing = find_program(self.command.as_std().get_program()).err();
+        missing.unwrap_or_else(|| {
+            Error::new(kind, format!("cannot run {}", self.name)).with_cause(cause)
+        })
+    }
+}
+
+impl Finished {
+    /// The exit status, or 128 plus the signal that killed it.
+    pub fn status(&self) -> u8 {
+        self.status
+    }
+
+    /// The last 2 KiB of stderr, on one line.
+    pub fn stderr(&self) -> &str {
+        &self.stderr
+    }
+
+    /// An error that gives the tool, its status and the end of its stderr.
+    pub fn error(&self, kind: ErrorKind) -> Error {
+        let message = format!("{} ended with status {}", self.name, self.status);
+        failure(kind, message, &self.stderr)
+    }
+}
+
+fn failure(kind: ErrorKind, message: String, stderr: &str) -> Error {
+    match stderr {
+        "" => Error::new(kind, message),
+        _ => Error::new(kind, stderr).context(message),
+    }
+}
+
+fn open_log(path: &Path) -> Result<File> {
+    let log = OpenOptions::new()
+        .create(true)
+        .append(true)
+        .mode(0o600)
+        .open(path);
+    log.map_err(|cause| Error::io("open the log", path, cause))
+}
+
+/// A tool's processes. Dropping it kills them.
+struct Session {
+    leader: ClaimedChild,
+    /// Kills them if we are killed first. There is none on a system without a shell.
+    _guard: Option<ClaimedChild>,
+}
+
+impl Session {
+    #[allow(unsafe_code)]
+    fn start(command: &mut Command) -> io::Result<Self> {
+        command.env(STARTED_BY, std::process::id().to_string());
+        command.stdin(Stdio::null());
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        // SAFETY: `setsid` is one system call, which neither allocates nor locks.
+        unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
+        let leader = ClaimedChild::spawn(command)?;
+        let script = format!("read _; kill -s KILL -- -{}", leader.pid().as_raw_pid());
+        let _guard = ClaimedChild::spawn(companion(&script).process_group(0)).ok();
+        Ok(Self { leader, _guard })
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let id = self.leader.pid();
+        let _ = kill_process_group(id, Signal::Kill.raw());
+        // Programs such as `timeout` move to a process group of their own.
+        members(id).for_each(|process| process.signal(Signal::Kill));
+    }
+}
+
+fn members(session: Pid) -> impl Iterator<Item = Process> {
+    let processes = table::all().into_iter();
+    processes.filter(move |process| process.session == Some(session))
+}
+
+/// Returns once the session has made no progress for `limit`. It counts checks and reads no clock,
+/// so time for which we were suspended is not held against the tool.
+async fn stall(session: Pid, output: &Output, limit: Duration) {
+    let bytes_moved =
+        move || members(session).fold(0, |sum, next| next.bytes_moved().wrapping_add(sum));
+    let (mut printed, mut moved) = (0, 0_u64);
+    let mut idle_checks = 0;
+    while idle_checks < CHECKS_PER_TIMEOUT {
+        sleep(limit / CHECKS_PER_TIMEOUT).await;
+        let moved_now = spawn_blocking(bytes_moved).await.unwrap_or(moved);
+        if output.bytes() == printed && moved_now.abs_diff(moved) < IDLE_BYTES {
+            idle_checks += 1;
+        } else {
+            (printed, moved, idle_checks) = (output.bytes(), moved_now, 0);
+        }
+    }
+}
