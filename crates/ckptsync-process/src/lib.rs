@@ -9,6 +9,7 @@
 
 mod child;
 mod descendants;
+mod group;
 mod output;
 mod program;
 mod signal;

@@ -3,14 +3,12 @@ use std::task::Poll;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use rustix::process::getpgrp;
-use rustix::termios::tcgetpgrp;
 use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use crate::Signal;
 use crate::witness::Witness;
+use crate::{Signal, group};
 
 /// The time that a sender has to get from us to the other processes of the job.
 const SPREAD: Duration = Duration::from_millis(50);
@@ -75,7 +73,7 @@ async fn report(
             Some(witness) => witness.saw(signal, time).await,
             None => None,
         };
-        let shared = seen.unwrap_or_else(|| signal == Signal::Int && in_foreground());
+        let shared = seen.unwrap_or_else(|| signal == Signal::Int && group::has_terminal());
         if shared {
             // `timeout` signals its child and then the whole group. That is one request, not two.
             handlers.forget(signal).await;
@@ -89,10 +87,6 @@ async fn report(
             witness = Witness::start().await;
         }
     }
-}
-
-fn in_foreground() -> bool {
-    std::fs::File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()))
 }
 
 struct Handlers(Vec<(Signal, unix::Signal)>);

@@ -1,12 +1,12 @@
 use std::path::Path;
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use rustix::process::{Pid, getpgid, getpgrp, kill_process};
+use rustix::process::{Pid, kill_process};
 use tokio::process::{ChildStderr, ChildStdout, Command};
 use tokio::time::Instant;
 
 use crate::child::{ClaimedChild, shell_status};
-use crate::{Received, Signal, find_program, table};
+use crate::{Received, Signal, find_program, group, table};
 
 /// The user's command.
 ///
@@ -44,7 +44,7 @@ impl Trainer {
 
     /// Passes on a signal of ours, unless its sender has already reached the trainer.
     pub fn forward(&self, received: Received) {
-        let in_our_group = getpgid(Some(self.child.pid())) == Ok(getpgrp());
+        let in_our_group = group::has_member(self.child.pid());
         if !(received.shared && in_our_group && self.started <= received.time) {
             self.signal(received.signal);
         }
