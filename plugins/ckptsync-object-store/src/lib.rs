@@ -1,1 +1,25 @@
-//! The ckptsync backends for s3://, gs:// and memory://
+//! The ckptsync backends for `s3://` (feature `s3`), `gs://` (feature `gcs`) and `memory://`.
+//!
+//! object_store words the requests. This crate sends them, so that it can sign them with
+//! credentials from wherever users keep them, show ckptsync their progress, and say exactly why one
+//! failed. It knows nothing of checkpoints, and leaves retries and time-outs to its caller.
+
+#[cfg(any(feature = "s3", feature = "gcs"))]
+mod cloud;
+mod memory;
+#[cfg(feature = "s3")]
+mod s3;
+mod storage;
+
+use ckptsync_core::Registry;
+
+pub use memory::MemoryConfig;
+#[cfg(feature = "s3")]
+pub use s3::{S3Checksum, S3Config};
+
+/// Serves `memory://`, and `s3://` and `gs://` where they are compiled in.
+pub fn register(registry: &mut Registry) {
+    registry.register("memory", MemoryConfig::default());
+    #[cfg(feature = "s3")]
+    registry.register("s3", S3Config::default());
+}

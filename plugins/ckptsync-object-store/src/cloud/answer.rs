@@ -1,0 +1,139 @@
+//! Checks the body of an answer whose status says success, before object_store reads it.
+//!
+//! object_store takes any XML, or a web page, for an empty listing, and a copy's `<Error>` for a
+//! success. It lists the folder marker `x/` as the object `x`. And it fails a request whose answer
+//! merely holds a name with `SlowDown` in it.
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use http::Method;
+use quick_xml::events::Event;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Refusal, Request};
+
+/// The requests that are answered with a document.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Expected {
+    Listing,
+    Copy,
+    Completion,
+    Deletions,
+}
+
+/// Why an answer is no success after all.
+pub(super) enum Rejection {
+    Refused(Box<Refusal>),
+    Unusable(Error),
+}
+
+impl Expected {
+    pub(super) fn of(request: &Request) -> Option<Self> {
+        let has = |name| request.parameter(name).is_some();
+        match request.method {
+            Method::GET if has("list-type") => Some(Self::Listing),
+            Method::PUT if request.is_copy() => Some(Self::Copy),
+            Method::POST if has("uploadId") => Some(Self::Completion),
+            Method::POST if has("delete") => Some(Self::Deletions),
+            _ => None,
+        }
+    }
+
+    /// The document to pass on in place of `body`.
+    pub(super) fn check(self, body: &[u8]) -> Result<String, Rejection> {
+        let passed_on = match (self, root_name(body).as_deref()) {
+            (_, Some("Error")) => return Err(Rejection::Refused(parse(body)?)),
+            (Self::Listing, Some("ListBucketResult")) => {
+                return parse::<Page>(body)?.checked().map_err(Rejection::Unusable);
+            }
+            (Self::Copy, Some("CopyObjectResult")) => "",
+            (Self::Completion, Some("CompleteMultipartUploadResult")) => "<R><ETag/></R>",
+            (Self::Deletions, Some("DeleteResult")) => {
+                let mut failures = parse::<Deletions>(body)?.error.into_iter();
+                if let Some(mut failure) = failures.find(|failure| failure.code != "NoSuchKey") {
+                    failure.message = format!("{}: {}", failure.key, failure.message);
+                    return Err(Rejection::Refused(Box::new(failure)));
+                }
+                "<R><Deleted><Key/></Deleted></R>"
+            }
+            // S3 sends blanks while it works on these, and may then drop the connection.
+            (Self::Copy | Self::Completion, None) => {
+                let error = Error::new(ErrorKind::Unavailable, "the answer was cut short");
+                return Err(Rejection::Unusable(error));
+            }
+            _ => return Err(Rejection::Unusable(not_understood())),
+        };
+        Ok(passed_on.to_owned())
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Deletions {
+    #[serde(default)]
+    error: Vec<Refusal>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Page {
+    #[serde(default)]
+    contents: Vec<Listed>,
+    #[serde(default)]
+    is_truncated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_continuation_token: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Listed {
+    key: String,
+    size: u64,
+    last_modified: String,
+    #[serde(default)]
+    e_tag: String,
+}
+
+impl Page {
+    fn checked(mut self) -> Result<String> {
+        self.next_continuation_token
+            .take_if(|token| token.is_empty());
+        if self.is_truncated && self.next_continuation_token.is_none() {
+            let message = "the server cut the listing short and gave no way to go on";
+            return Err(Error::new(ErrorKind::Unsupported, message)
+                .with_hint("use a server that has ListObjectsV2"));
+        }
+        self.contents
+            .retain(|object| object.size > 0 || !object.key.ends_with('/'));
+        for object in &self.contents {
+            Key::new(object.key.as_str()).map_err(|error| {
+                error.with_hint("another tool wrote that object; move it, or use another prefix")
+            })?;
+        }
+        quick_xml::se::to_string(&self).map_err(|_| not_understood())
+    }
+}
+
+fn root_name(body: &[u8]) -> Option<String> {
+    let mut reader = quick_xml::Reader::from_reader(body);
+    loop {
+        match reader.read_event().ok()? {
+            Event::Start(tag) | Event::Empty(tag) => {
+                return String::from_utf8(tag.local_name().as_ref().to_vec()).ok();
+            }
+            Event::Eof => return None,
+            _ => {}
+        }
+    }
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Rejection> {
+    quick_xml::de::from_reader(body)
+        .map_err(|cause| Rejection::Unusable(not_understood().with_cause(cause)))
+}
+
+fn not_understood() -> Error {
+    Error::new(ErrorKind::Invalid, "the answer is not an object store's")
+        .with_hint("check that the endpoint is the store's API, not a console or a web page")
+}

@@ -1,0 +1,122 @@
+//! Stands where object_store expects its HTTP client.
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ckptsync_core::{Error, ErrorKind, Result};
+use http::header::RANGE;
+use http::{HeaderValue, Method};
+use http_body_util::BodyExt;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse,
+    HttpResponseBody, HttpService,
+};
+use object_store::{ClientOptions, RetryConfig};
+
+use super::answer::{Expected, Rejection};
+use super::transport::{cut_short, read_answer};
+use super::{Request, Response};
+use crate::storage::UPLOAD;
+
+/// One bucket of one service.
+#[async_trait]
+pub(crate) trait Service: Debug + Send + Sync {
+    /// Addresses, signs and sends a request. Any status but a success is an error.
+    async fn send(&self, request: Request) -> Result<Response>;
+}
+
+/// Passes object_store's requests to a [`Service`], and its errors back through object_store.
+#[derive(Clone, Debug)]
+pub(crate) struct Bridge {
+    service: Arc<dyn Service>,
+    bucket: String,
+}
+
+impl Bridge {
+    /// The endpoint to give object_store. Nothing is sent there: the service has the real one.
+    pub(crate) const ENDPOINT: &str = "http://bridge.invalid";
+
+    pub(crate) fn new(service: impl Service + 'static, bucket: &str) -> Self {
+        Self {
+            service: Arc::new(service),
+            bucket: bucket.to_owned(),
+        }
+    }
+
+    pub(crate) fn no_retries() -> RetryConfig {
+        RetryConfig {
+            max_retries: 0,
+            ..RetryConfig::default()
+        }
+    }
+
+    async fn exchange(&self, request: Request) -> Result<HttpResponse> {
+        let expected = Expected::of(&request);
+        let response = match request.method {
+            Method::HEAD => self.head(request).await?,
+            _ => self.service.send(request).await?,
+        };
+        let (head, body) = response.into_parts();
+        let body = match expected {
+            Some(expected) => match expected.check(&read_answer(body).await?) {
+                Ok(document) => document.into(),
+                Err(Rejection::Unusable(error)) => return Err(error),
+                Err(Rejection::Refused(refusal)) => {
+                    return Err(refusal.into_error(&self.bucket, "these credentials"));
+                }
+            },
+            None => HttpResponseBody::new(body.map_err(|error| wrap(cut_short(&error)))),
+        };
+        Ok(HttpResponse::from_parts(head, body))
+    }
+
+    /// A failed HEAD has no body to tell a missing object from a missing bucket, so a GET asks.
+    async fn head(&self, request: Request) -> Result<Response> {
+        match self.service.send(request.clone()).await {
+            Err(error) if !error.is_retryable() => {}
+            outcome => return outcome,
+        }
+        let mut get = request.clone();
+        get.method = Method::GET;
+        let first_byte = HeaderValue::from_static("bytes=0-0");
+        get.headers.insert(RANGE, first_byte);
+        match self.service.send(get).await {
+            Err(error) if error.kind() != ErrorKind::Other => Err(error),
+            // It has been written since, perhaps with no first byte.
+            _ => self.service.send(request).await,
+        }
+    }
+}
+
+#[async_trait]
+impl HttpService for Bridge {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let (head, body) = request.into_parts();
+        // The path starts with the bucket, which the service may put in the host name instead.
+        let path = head.uri.path_and_query().map_or("", |path| path.as_str());
+        let path = path.trim_start_matches('/');
+        let target = path.find(['/', '?']).map_or("", |start| &path[start..]);
+        let body = match UPLOAD.try_with(Clone::clone) {
+            Ok(upload) => upload,
+            Err(_) => body.collect().await?.to_bytes().into(),
+        };
+        let request = Request {
+            method: head.method,
+            target: target.to_owned(),
+            headers: head.headers,
+            body,
+        };
+        self.exchange(request).await.map_err(wrap)
+    }
+}
+
+impl HttpConnector for Bridge {
+    fn connect(&self, _options: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(self.clone()))
+    }
+}
+
+fn wrap(error: Error) -> HttpError {
+    HttpError::new(HttpErrorKind::Unknown, error)
+}

@@ -1,0 +1,128 @@
+//! Keeps credentials fresh for as long as a job runs.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use ckptsync_core::{Error, ErrorKind, Result};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+/// Clouds hand out the next credentials about this long before the last expire.
+const RENEWAL_MARGIN: Duration = Duration::from_secs(225);
+/// How long credentials with no known end are used before their source is read again.
+const REREAD_INTERVAL: Duration = Duration::from_secs(300);
+/// The pause after a renewal that failed, while the old credentials still work.
+const RENEWAL_PAUSE: Duration = Duration::from_secs(15);
+
+/// A secret, for a time.
+pub(crate) struct Lease<T> {
+    pub secret: T,
+    /// Where it came from, such as `AWS_ACCESS_KEY_ID`.
+    pub origin: String,
+    pub expires: Option<SystemTime>,
+}
+
+impl<T> Lease<T> {
+    fn time_left(&self) -> Option<Duration> {
+        let left = self.expires?.duration_since(SystemTime::now());
+        Some(left.unwrap_or_default())
+    }
+}
+
+/// Where a service's users keep credentials.
+#[async_trait]
+pub(crate) trait Source: Send + Sync {
+    type Secret: PartialEq + Send + Sync;
+
+    /// Reads or fetches them anew.
+    async fn lease(&self) -> Result<Lease<Self::Secret>>;
+}
+
+pub(crate) struct Credentials<S: Source> {
+    source: S,
+    /// Locked during a renewal, so that many requests cause one.
+    held: Mutex<Option<Held<S::Secret>>>,
+}
+
+struct Held<T> {
+    lease: Arc<Lease<T>>,
+    renew_at: Instant,
+}
+
+impl<S: Source> Credentials<S> {
+    pub(crate) fn new(source: S) -> Self {
+        Self {
+            source,
+            held: Mutex::new(None),
+        }
+    }
+
+    pub(crate) async fn current(&self) -> Result<Arc<Lease<S::Secret>>> {
+        let mut held = self.held.lock().await;
+        let Some(held) = held.as_mut() else {
+            let first = Held::new(self.source.lease().await?);
+            return Ok(held.insert(first).lease.clone());
+        };
+        // The clock of `Instant` stands still while a machine is suspended.
+        let expired = held.lease.time_left().is_some_and(|left| left.is_zero());
+        if expired || Instant::now() >= held.renew_at {
+            match self.renew(held).await {
+                Ok(()) => {}
+                Err(error) if expired => return Err(error),
+                Err(error) => {
+                    tracing::warn!("{error}; going on with the earlier credentials");
+                    held.renew_at = Instant::now() + RENEWAL_PAUSE;
+                }
+            }
+        }
+        Ok(held.lease.clone())
+    }
+
+    /// Asks the source again after the server refused `used`, and tells whether it gave others.
+    pub(crate) async fn replace(&self, used: &Arc<Lease<S::Secret>>) -> Result<bool> {
+        let mut held = self.held.lock().await;
+        let Some(held) = held.as_mut() else {
+            return Ok(true);
+        };
+        if Arc::ptr_eq(&held.lease, used) {
+            self.renew(held).await?;
+        }
+        Ok(held.lease.secret != used.secret)
+    }
+
+    /// A source that has worked may work again, so its failure is a passing one.
+    async fn renew(&self, held: &mut Held<S::Secret>) -> Result<()> {
+        let error = match self.source.lease().await {
+            Ok(lease) if lease.origin == held.lease.origin => {
+                *held = Held::new(lease);
+                return Ok(());
+            }
+            // A key file that is being rewritten must not turn the job into someone else.
+            Ok(_) => Error::new(ErrorKind::Denied, format!("{} is gone", held.lease.origin)),
+            Err(error) => error,
+        };
+        let message = format!("cannot renew the credentials: {error}");
+        let passing = Error::new(ErrorKind::Unavailable, message);
+        Err(error.hint().into_iter().fold(passing, Error::with_hint))
+    }
+}
+
+impl<T> Held<T> {
+    fn new(lease: Lease<T>) -> Self {
+        Self {
+            renew_at: Instant::now() + time_to_renewal(lease.time_left()),
+            lease: Arc::new(lease),
+        }
+    }
+}
+
+fn time_to_renewal(time_left: Option<Duration>) -> Duration {
+    time_left.map_or(REREAD_INTERVAL, |left| left - RENEWAL_MARGIN.min(left / 2))
+}
+
+impl<S: Source> std::fmt::Debug for Credentials<S> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("Credentials")
+    }
+}

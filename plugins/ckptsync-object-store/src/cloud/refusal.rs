@@ -1,0 +1,154 @@
+//! Turns a server's error into one line, and a kind that the caller can act on.
+
+use ckptsync_core::{Error, ErrorKind};
+use http::{HeaderMap, StatusCode};
+use serde::Deserialize;
+
+use super::Response;
+use super::transport::read_answer;
+
+const MAX_QUOTED_CHARS: usize = 200;
+
+/// An `<Error>` element, with the status and headers that came with it.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct Refusal {
+    #[serde(skip)]
+    pub status: StatusCode,
+    #[serde(skip)]
+    pub headers: HeaderMap,
+    pub code: String,
+    pub message: String,
+    /// Cloud Storage says here which permission is missing.
+    pub details: String,
+    pub region: String,
+    pub key: String,
+}
+
+impl Refusal {
+    pub(crate) async fn read(response: Response) -> Result<Self, Error> {
+        let (head, body) = response.into_parts();
+        let body = read_answer(body).await?;
+        Ok(Self {
+            status: head.status,
+            headers: head.headers,
+            ..quick_xml::de::from_reader(body.as_ref()).unwrap_or_default()
+        })
+    }
+
+    /// Whether other credentials from the same source might be accepted.
+    pub(crate) fn blames_credentials(&self) -> bool {
+        let wrong = [
+            "InvalidAccessKeyId",
+            "InvalidToken",
+            "InvalidTokenId",
+            "SignatureDoesNotMatch",
+        ];
+        self.status == StatusCode::UNAUTHORIZED
+            || self.is_expiry()
+            || wrong.contains(&self.code.as_str())
+    }
+
+    fn is_expiry(&self) -> bool {
+        matches!(self.code.as_str(), "ExpiredToken" | "TokenRefreshRequired")
+    }
+
+    /// `who` names the credentials that were used, without their secret.
+    pub(crate) fn into_error(self, bucket: &str, who: &str) -> Error {
+        use ErrorKind::{
+            AlreadyExists, Denied, Invalid, NotFound, Other, Unavailable, Unsupported,
+        };
+        let said = self.summary();
+        let (kind, message, hint) = match (self.status.as_u16(), self.code.as_str()) {
+            (_, "NoSuchKey") => (NotFound, "no such object".into(), None),
+            (_, "NoSuchUpload") => (NotFound, "no such upload".into(), None),
+            (_, "NoSuchBucket") => (
+                Invalid,
+                format!("the bucket {bucket} does not exist"),
+                Some("check its name and the endpoint, or create it; ckptsync creates no buckets"),
+            ),
+            _ if self.is_expiry() => (
+                Unavailable,
+                format!("{who} has expired"),
+                Some("renew it; files and roles are read again, variables only at the start"),
+            ),
+            // These messages can quote the credentials.
+            (_, code) if self.blames_credentials() => (
+                Denied,
+                format!("access denied for {who}: {}", wrong_credentials(code)),
+                Some("check the credentials, and that they are meant for this endpoint"),
+            ),
+            (_, "RequestTimeTooSkewed") => (
+                Denied,
+                "this machine's clock is too far from the server's".into(),
+                Some("set the clock"),
+            ),
+            (_, "InvalidObjectState") => (
+                Denied,
+                "the object is archived".into(),
+                Some("restore it from its storage class first"),
+            ),
+            (_, "BadDigest" | "XAmzContentChecksumMismatch" | "XAmzContentSHA256Mismatch") => {
+                (Unavailable, "the bytes changed on their way".into(), None)
+            }
+            (501, _) | (_, "NotImplemented") => (Unsupported, said, None),
+            (408 | 429 | 500.., _)
+            | (
+                _,
+                "ConditionalRequestConflict"
+                | "IncompleteBody"
+                | "InternalError"
+                | "OperationAborted"
+                | "RequestTimeout"
+                | "ServiceUnavailable"
+                | "SlowDown",
+            ) => (Unavailable, said, None),
+            (403, _) | (_, "AccessDenied") => (
+                Denied,
+                format!("access denied for {who}: {said}"),
+                Some("ckptsync needs to list the bucket, and to read, write and delete objects"),
+            ),
+            (304 | 412, _) => (AlreadyExists, "it already exists".into(), None),
+            (416, _) | (200..300, _) => (Other, said, None),
+            (_, "") => (
+                Invalid,
+                said,
+                Some("check that the endpoint is the store's API, not a console or a web page"),
+            ),
+            _ => (Invalid, said, None),
+        };
+        hint.into_iter()
+            .fold(Error::new(kind, message), Error::with_hint)
+    }
+
+    fn summary(&self) -> String {
+        let text = match self.details.as_str() {
+            "" => &self.message,
+            details => details,
+        };
+        match (self.code.as_str(), text) {
+            ("", _) => format!("the server answered {}", self.status),
+            (code, "") => format!("the server answered {}", one_line(code)),
+            (code, text) => format!("{} ({})", one_line(text), one_line(code)),
+        }
+    }
+}
+
+fn wrong_credentials(code: &str) -> &'static str {
+    match code {
+        "InvalidAccessKeyId" => "the server does not know this key",
+        "SignatureDoesNotMatch" => "the secret key is wrong",
+        _ => "the server does not accept it",
+    }
+}
+
+/// Makes another program's text fit to print inside a line.
+pub(super) fn one_line(text: &str) -> String {
+    let words = text.split(|next: char| next.is_whitespace() || next.is_control());
+    let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>();
+    let line = line.join(" ");
+    match line.char_indices().nth(MAX_QUOTED_CHARS) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => line.trim_end_matches('.').to_owned(),
+    }
+}

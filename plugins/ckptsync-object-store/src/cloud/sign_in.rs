@@ -1,0 +1,170 @@
+//! Runs reqsign's credential providers on our files, variables and HTTP connections.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use ckptsync_core::{Error, ErrorKind, Result};
+use http::StatusCode;
+use reqsign_core::{CommandExecute, CommandOutput, Context, FileRead, HttpSend, ProvideCredential};
+
+use super::refusal::one_line;
+use super::transport::read_answer;
+use super::{Endpoint, Environment, Request, Transport, read_small_file};
+
+/// Under the transfer engine's time-out, so that the error names the credentials.
+const TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Debug)]
+pub(crate) struct SignIn {
+    environment: Environment,
+    transport: Arc<Transport>,
+    /// Hosts that start with this text are reached at that endpoint instead.
+    reroutes: Vec<(&'static str, Endpoint)>,
+}
+
+/// One run of a provider.
+#[derive(Clone, Debug)]
+struct Attempt {
+    sign_in: SignIn,
+    /// reqsign often drops the cause of a failed request, and whether a retry can help.
+    failed_request: Arc<Mutex<Option<Error>>>,
+}
+
+impl SignIn {
+    pub(crate) fn new(
+        environment: Environment,
+        transport: Arc<Transport>,
+        reroutes: Vec<(&'static str, Endpoint)>,
+    ) -> Self {
+        Self {
+            environment,
+            transport,
+            reroutes,
+        }
+    }
+
+    pub(crate) async fn run<P: ProvideCredential>(&self, provider: &P) -> Result<P::Credential> {
+        let attempt = Attempt {
+            sign_in: self.clone(),
+            failed_request: Arc::default(),
+        };
+        let context = Context::new()
+            .with_env(self.environment.clone())
+            .with_file_read(attempt.clone())
+            .with_command_execute(attempt.clone())
+            .with_http_send(attempt.clone());
+        let outcome = tokio::time::timeout(TIMEOUT, provider.provide_credential(&context)).await;
+        let error = match outcome {
+            Ok(Ok(Some(credential))) => return Ok(credential),
+            Ok(Ok(None)) => Error::new(ErrorKind::Denied, "it gave none"),
+            Ok(Err(error)) => explain(&error),
+            Err(_) => Error::new(ErrorKind::Unavailable, "no answer in 20 s"),
+        };
+        Err(attempt.swap_fault(None).unwrap_or(error))
+    }
+
+    /// Off its cloud, a metadata address usually swallows packets. One that is there answers at
+    /// once.
+    pub(crate) async fn ask_metadata<P: ProvideCredential>(
+        &self,
+        provider: &P,
+    ) -> Result<P::Credential> {
+        let outcome = tokio::time::timeout(Duration::from_secs(3), self.run(provider)).await;
+        outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, "no answer in 3 s")))
+    }
+}
+
+/// A parser's complaint can quote a secret, so only the message and a file's error are kept.
+fn explain(error: &reqsign_core::Error) -> Error {
+    let kind = match error.is_retryable() {
+        true => ErrorKind::Unavailable,
+        false => ErrorKind::Denied,
+    };
+    let message = error.to_string();
+    let message = match message.split_once(": invalid ") {
+        Some((start, _quote)) if start.contains("parse") => start,
+        _ => &message,
+    };
+    let cause = std::error::Error::source(error);
+    match cause.and_then(|cause| cause.downcast_ref::<reqsign_core::Error>()) {
+        Some(cause) => explain(cause).context(one_line(message)),
+        None => Error::new(kind, one_line(message)),
+    }
+}
+
+impl Attempt {
+    fn swap_fault(&self, fault: Option<Error>) -> Option<Error> {
+        let held = self.failed_request.lock();
+        std::mem::replace(&mut held.unwrap_or_else(PoisonError::into_inner), fault)
+    }
+
+    async fn exchange(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>> {
+        let (head, body) = request.into_parts();
+        let host = head.uri.authority().map_or("", |host| host.as_str());
+        let mut reroutes = self.sign_in.reroutes.iter();
+        let base = match reroutes.find(|(start, _)| host.starts_with(start)) {
+            Some((_, endpoint)) => endpoint.as_str().to_owned(),
+            None => format!("{}://{host}", head.uri.scheme_str().unwrap_or("")),
+        };
+        let target = head.uri.path_and_query().map_or("", |path| path.as_str());
+        let request = Request {
+            method: head.method,
+            target: target.to_owned(),
+            headers: head.headers,
+            body: body.into(),
+        };
+        let response = self.sign_in.transport.send(&base, request).await?;
+        let (head, body) = response.into_parts();
+        if head.status.is_server_error() || head.status == StatusCode::TOO_MANY_REQUESTS {
+            let message = format!("the server answered {}", head.status);
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        Ok(http::Response::from_parts(head, read_answer(body).await?))
+    }
+}
+
+impl HttpSend for Attempt {
+    async fn http_send(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> reqsign_core::Result<http::Response<Bytes>> {
+        self.swap_fault(None);
+        self.exchange(request).await.map_err(|error| {
+            let told = reqsign_core::Error::unexpected(error.to_string());
+            let told = told.set_retryable(error.is_retryable());
+            self.swap_fault(Some(error));
+            told
+        })
+    }
+}
+
+impl FileRead for Attempt {
+    async fn file_read(&self, path: &str) -> reqsign_core::Result<Vec<u8>> {
+        read_small_file(Path::new(path)).await.map_err(|cause| {
+            reqsign_core::Error::config_invalid(format!("cannot read {path}: {cause}"))
+        })
+    }
+}
+
+impl CommandExecute for Attempt {
+    async fn command_execute(
+        &self,
+        program: &str,
+        arguments: &[&str],
+    ) -> reqsign_core::Result<CommandOutput> {
+        let mut command = tokio::process::Command::new(self.sign_in.environment.expand(program));
+        // Standard input belongs to the trainer.
+        let command = command.args(arguments).stdin(Stdio::null());
+        let output = command.kill_on_drop(true).output().await.map_err(|cause| {
+            reqsign_core::Error::config_invalid(format!("cannot run {program}: {cause}"))
+        })?;
+        Ok(CommandOutput {
+            status: output.status.code().unwrap_or(-1),
+            stdout: output.stdout,
+            stderr: output.stderr,
+        })
+    }
+}

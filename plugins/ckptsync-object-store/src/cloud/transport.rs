@@ -1,0 +1,221 @@
+//! Sends one HTTP request, once.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ckptsync_core::{Error, ErrorKind, Payload, Result};
+use futures::StreamExt;
+use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, Method};
+use http_body_util::{BodyExt, Limited};
+use reqwest::{Body, Client, Url};
+use rustls::RootCertStore;
+use tokio::sync::OnceCell;
+
+use super::{Environment, tls};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// S3 closes a connection that has been idle for about 20 s.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+/// A listing's page of 1000 of the longest names, all escaped, is a tenth of this.
+const MAX_ANSWER_BYTES: usize = 64 << 20;
+
+pub(crate) type Response = http::Response<Body>;
+
+/// A request that can be sent more than once, and to any address of its bucket.
+#[derive(Clone)]
+pub(crate) struct Request {
+    pub method: Method,
+    /// What follows the bucket's address: `/key?query`, or `?query` for the bucket itself.
+    pub target: String,
+    pub headers: HeaderMap,
+    pub body: Payload,
+}
+
+impl Request {
+    /// The value of a query parameter, still encoded.
+    pub(crate) fn parameter(&self, name: &str) -> Option<&str> {
+        let pairs = self.target.split_once('?')?.1.split('&');
+        let mut pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        pairs.find_map(|(key, value)| (key == name).then_some(value))
+    }
+
+    pub(crate) fn is_copy(&self) -> bool {
+        let names = ["x-amz-copy-source", "x-goog-copy-source"];
+        names.iter().any(|&name| self.headers.contains_key(name))
+    }
+
+    /// Whether the body is an object or a part of one.
+    pub(crate) fn is_upload(&self) -> bool {
+        self.method == Method::PUT && !self.is_copy()
+    }
+}
+
+/// Pools of HTTP/1.1 connections. HTTP/2 would put all parts on one TCP stream.
+#[derive(Debug)]
+pub(crate) struct Transport {
+    /// Trusted in place of the system's roots.
+    bundle: Option<Arc<RootCertStore>>,
+    use_proxies: bool,
+    /// By whether they speak TLS, then by whether they may use a proxy.
+    clients: [[OnceCell<Client>; 2]; 2],
+}
+
+impl Transport {
+    pub(crate) async fn new(environment: &Environment, ca_bundle: Option<&Path>) -> Result<Self> {
+        let bundle = match ca_bundle {
+            Some(path) => Some(tls::read_bundle(&environment.expand(path)).await?),
+            None => None,
+        };
+        Ok(Self {
+            bundle,
+            use_proxies: environment.is_the_machines(),
+            clients: Default::default(),
+        })
+    }
+
+    /// Sends `request` to `base`. Any answer is a success here.
+    pub(crate) async fn send(&self, base: &str, request: Request) -> Result<Response> {
+        let url = Url::parse(&format!("{base}{}", request.target)).map_err(|cause| {
+            Error::new(ErrorKind::Invalid, "the server's address is no URL").with_cause(cause)
+        })?;
+        let server = url.origin().ascii_serialization();
+        let client = self.client(&url).await?;
+        let mut headers = request.headers;
+        let length = request.body.bytes().len();
+        if length > 0 || request.method == Method::PUT || request.method == Method::POST {
+            headers.insert(CONTENT_LENGTH, length.into());
+        }
+        let mut builder = client.request(request.method, url).headers(headers);
+        if length > 0 {
+            let chunks = request.body.chunks().map(Ok::<_, Infallible>);
+            builder = builder.body(Body::wrap_stream(chunks));
+        }
+        match builder.send().await {
+            Ok(response) => Ok(response.into()),
+            Err(error) => Err(no_answer(&server, &error)),
+        }
+    }
+
+    async fn client(&self, url: &Url) -> Result<&Client> {
+        let secure = url.scheme() == "https";
+        let proxied = self.use_proxies && !is_on_this_link(url);
+        let cell = &self.clients[usize::from(secure)][usize::from(proxied)];
+        cell.get_or_try_init(|| async {
+            let roots = match &self.bundle {
+                Some(bundle) => bundle.clone(),
+                None if secure => tls::SYSTEM_ROOTS.clone(),
+                None => Arc::new(RootCertStore::empty()),
+            };
+            let builder = Client::builder()
+                .user_agent(concat!("ckptsync/", env!("CARGO_PKG_VERSION")))
+                .tls_backend_preconfigured(tls::client_config(roots)?)
+                .http1_only()
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(CONNECT_TIMEOUT)
+                .pool_idle_timeout(IDLE_TIMEOUT)
+                // Another crate may turn these on, and they would change an object's bytes.
+                .no_gzip()
+                .no_brotli()
+                .no_zstd()
+                .no_deflate();
+            let builder = if proxied { builder } else { builder.no_proxy() };
+            builder.build().map_err(|cause| {
+                Error::new(ErrorKind::Other, "cannot set up HTTP").with_cause(cause)
+            })
+        })
+        .await
+    }
+}
+
+/// A proxy cannot reach these, and must not see the credentials that they give out.
+fn is_on_this_link(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or("");
+    match host.trim_matches(['[', ']']).parse() {
+        Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_link_local(),
+        Ok(IpAddr::V6(address)) => {
+            address.is_loopback() || address.segments().starts_with(&[0xfd00, 0xec2])
+        }
+        Err(_) => matches!(host, "localhost" | "metadata.google.internal"),
+    }
+}
+
+/// Reads a body that is no object, and so is small.
+pub(crate) async fn read_answer(body: Body) -> Result<Bytes> {
+    match Limited::new(body, MAX_ANSWER_BYTES).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<http_body_util::LengthLimitError>() => {
+            Err(Error::new(ErrorKind::Other, "the answer is over 64 MiB"))
+        }
+        Err(error) => Err(cut_short(error.as_ref())),
+    }
+}
+
+pub(super) fn cut_short(error: &(dyn std::error::Error + 'static)) -> Error {
+    let message = format!("the answer was cut short: {}", root_cause(error));
+    Error::new(ErrorKind::Unavailable, message)
+}
+
+fn no_answer(server: &str, error: &reqwest::Error) -> Error {
+    let cause = root_cause(error);
+    let (kind, message, hint) = match cause.downcast_ref::<rustls::Error>() {
+        Some(rustls::Error::InvalidCertificate(reason)) => (
+            ErrorKind::Invalid,
+            format!("the certificate of {server} is not trusted: {reason}"),
+            "if a private authority signed it, give its PEM file as ca_bundle or AWS_CA_BUNDLE",
+        ),
+        Some(rustls::Error::InvalidMessage(_)) if error.is_connect() => (
+            ErrorKind::Invalid,
+            format!("{server} does not speak TLS"),
+            "if it serves plain HTTP, start the endpoint with http://",
+        ),
+        _ if error.is_builder() => (
+            ErrorKind::Invalid,
+            format!("cannot word a request to {server}: {cause}"),
+            "check the endpoint, and the length of the name",
+        ),
+        _ if error.is_connect() => (
+            ErrorKind::Unavailable,
+            match error.is_timeout() {
+                true => format!("cannot connect to {server}: timed out"),
+                false => format!("cannot connect to {server}: {cause}"),
+            },
+            "check the endpoint, and that this machine can reach it",
+        ),
+        _ => {
+            let message = format!("lost the connection to {server}: {cause}");
+            return Error::new(ErrorKind::Unavailable, message);
+        }
+    };
+    Error::new(kind, message).with_hint(hint)
+}
+
+fn root_cause<'a>(
+    mut error: &'a (dyn std::error::Error + 'static),
+) -> &'a (dyn std::error::Error + 'static) {
+    loop {
+        // An I/O error's `source` skips the error that it wraps.
+        let wrapped = error.downcast_ref().and_then(std::io::Error::get_ref);
+        match wrapped.map(|inner| inner as _).or_else(|| error.source()) {
+            Some(cause) => error = cause,
+            None => return error,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_addresses_beyond_this_link_may_go_through_a_proxy() {
+        let is_local = |host: &str| is_on_this_link(&format!("http://{host}").parse().unwrap());
+        let local = ["127.0.0.1:9", "[::1]", "169.254.0.7", "[fd00:ec2::7]"];
+        assert!(local.into_iter().all(is_local));
+        assert!(!["10.0.0.1", "s3.example"].into_iter().any(is_local));
+    }
+}

@@ -1,0 +1,123 @@
+//! Makes sure that the server checks every upload, as cheaply as it can.
+//!
+//! Bodies are not signed, since SHA-256 would cost more than all the rest of an upload. A CRC costs
+//! almost nothing, but a server that does not know it may ignore it. So MD5, which all know, goes
+//! along until the server has echoed the CRC.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ckptsync_core::{Error, ErrorKind, Result};
+use http::{HeaderMap, HeaderValue};
+use md5::{Digest, Md5};
+use serde::{Deserialize, Serialize};
+
+use crate::cloud::{Refusal, Request};
+
+const CRC: &str = "x-amz-checksum-crc64nvme";
+const ALGORITHM: &str = "x-amz-checksum-algorithm";
+const MD5: &str = "content-md5";
+
+/// How an S3 server is to check the bytes of an upload.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum S3Checksum {
+    /// CRC64NVME where the server shows that it knows it, and MD5 otherwise.
+    #[default]
+    Auto,
+    /// MD5 alone, which costs more CPU.
+    Md5,
+}
+
+/// What the server has shown of CRC64NVME.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Support {
+    Unknown,
+    Echoed,
+    /// The CRC still goes along, since an upload that was begun with it may need it.
+    Ignored,
+    Refused,
+}
+
+#[derive(Debug)]
+pub(super) struct Checksums(Mutex<Support>);
+
+impl Checksums {
+    pub(super) fn new(choice: S3Checksum) -> Self {
+        Self(Mutex::new(match choice {
+            S3Checksum::Auto => Support::Unknown,
+            S3Checksum::Md5 => Support::Refused,
+        }))
+    }
+
+    /// Adjusts a request on which object_store has put the CRC.
+    pub(super) async fn prepare(&self, request: &mut Request) -> Result<()> {
+        // A bulk delete has this beside its MD5, and some servers refuse to take two.
+        request.headers.remove("x-amz-checksum-sha256");
+        let support = *self.support();
+        if support == Support::Refused {
+            request.headers.remove(CRC);
+            request.headers.remove(ALGORITHM);
+        }
+        if request.is_upload() && support != Support::Echoed {
+            let bytes = request.body.bytes().clone();
+            let digest = tokio::task::spawn_blocking(move || Md5::digest(&bytes)).await;
+            let digest = digest.map_err(|cause| Error::new(ErrorKind::Other, cause.to_string()))?;
+            let digest = HeaderValue::try_from(BASE64_STANDARD.encode(digest));
+            request
+                .headers
+                .insert(MD5, digest.expect("base64 is ASCII"));
+        }
+        Ok(())
+    }
+
+    /// Learns from a success, and fails it if nothing shows that the bytes were checked.
+    pub(super) fn confirm(&self, sent: &HeaderMap, answer: &HeaderMap) -> Result<()> {
+        let mut support = self.support();
+        let is_echoed = |name| sent.contains_key(name) && sent.get(name) == answer.get(name);
+        if is_echoed(CRC) || is_echoed(ALGORITHM) {
+            if *support == Support::Unknown {
+                *support = Support::Echoed;
+            }
+        } else if sent.contains_key(CRC) {
+            if matches!(*support, Support::Unknown | Support::Echoed) {
+                tracing::info!("the server ignores CRC64NVME, so uploads carry MD5");
+                *support = Support::Ignored;
+            }
+            if !sent.contains_key(MD5) {
+                let message = "the server did not confirm the checksum";
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `refusal` may be about the CRC itself, so that the request is worth sending without.
+    pub(super) fn give_up_crc(&self, sent: &HeaderMap, refusal: &Refusal) -> bool {
+        let text = format!("{} {}", refusal.code, refusal.message).to_ascii_lowercase();
+        let mentions = |words: &[&str]| words.iter().any(|word| text.contains(word));
+        let unknown_to_server = match refusal.status.as_u16() {
+            501 => true,
+            400 => mentions(&["checksum", "crc64", "header"]) && !mentions(&["match", "authoriz"]),
+            _ => false,
+        };
+        if !unknown_to_server || !(sent.contains_key(CRC) || sent.contains_key(ALGORITHM)) {
+            return false;
+        }
+        let mut support = self.support();
+        // Uploads in flight need the CRC, and a server that has taken it is refusing something else.
+        if *support == Support::Echoed && sent.contains_key("if-none-match") {
+            return false;
+        }
+        if std::mem::replace(&mut *support, Support::Refused) != Support::Refused {
+            tracing::info!("the server refuses CRC64NVME, so uploads carry MD5");
+        }
+        true
+    }
+
+    fn support(&self) -> MutexGuard<'_, Support> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,179 @@
+//! Finds AWS credentials in the order of the `aws` command.
+//!
+//! reqsign's own chain passes over a source that fails, and would end on another identity or on a
+//! misleading error. So [`Plan::choose`] picks one source, and reqsign only fetches from it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ckptsync_core::{Error, ErrorKind, Result};
+use object_store::aws::AwsCredential;
+use reqsign_aws_v4::{
+    AssumeRoleCredentialProvider, AssumeRoleWithWebIdentityCredentialProvider, Credential,
+    ECSCredentialProvider, IMDSv2CredentialProvider, ProcessCredentialProvider, RequestSigner,
+    SSOCredentialProvider, StaticCredentialProvider,
+};
+use reqsign_core::{Context, Signer};
+
+use super::S3Config;
+use super::plan::{Plan, Role, Start};
+use super::profile::Profiles;
+use crate::cloud::{Environment, Lease, SignIn, Source, Transport};
+
+const SESSION_NAME: &str = "ckptsync";
+
+pub(super) struct AwsSource {
+    environment: Environment,
+    profile: Option<String>,
+    region: String,
+    sign_in: SignIn,
+    /// Kept, because it holds the refreshed token of an SSO session.
+    sso: SSOCredentialProvider,
+}
+
+impl AwsSource {
+    pub(super) fn new(
+        config: &S3Config,
+        profiles: &Profiles,
+        region: String,
+        transport: Arc<Transport>,
+    ) -> Result<Self> {
+        let services = [
+            ("sts.", "sts"),
+            ("portal.sso.", "sso"),
+            ("oidc.", "sso_oidc"),
+        ];
+        let mut reroutes = Vec::new();
+        for (host, service) in services {
+            reroutes.extend(profiles.endpoint(service)?.map(|url| (host, url)));
+        }
+        Ok(Self {
+            environment: config.environment.clone(),
+            profile: config.profile.clone(),
+            region,
+            sign_in: SignIn::new(config.environment.clone(), transport, reroutes),
+            sso: SSOCredentialProvider::new(),
+        })
+    }
+
+    async fn fetch(&self, plan: &Plan) -> Result<Credential> {
+        let mut credential = self.start(&plan.start).await?;
+        for role in &plan.roles {
+            credential = self.assume(role, credential).await?;
+        }
+        Ok(credential)
+    }
+
+    async fn start(&self, start: &Start) -> Result<Credential> {
+        let sign_in = &self.sign_in;
+        match start {
+            Start::Keys(keys) => Ok(keys.clone()),
+            Start::Process(command) => {
+                let provider = ProcessCredentialProvider::new().with_command(command);
+                sign_in.run(&provider).await
+            }
+            Start::Sso { profile } => {
+                let outcome = sign_in.run(&self.sso.clone().with_profile(profile)).await;
+                outcome.map_err(|error| match error.is_retryable() {
+                    true => error,
+                    false => error.with_hint(format!("run `aws sso login --profile {profile}`")),
+                })
+            }
+            Start::WebIdentity { role, token_file } => {
+                let session = role.session.as_deref().unwrap_or(SESSION_NAME);
+                let provider = AssumeRoleWithWebIdentityCredentialProvider::new()
+                    .with_role_arn(&role.arn)
+                    .with_role_session_name(session.to_owned())
+                    .with_web_identity_token_file(self.environment.expand(token_file))
+                    .with_region(self.region.clone())
+                    .with_regional_sts_endpoint();
+                sign_in.run(&provider).await
+            }
+            Start::Container => sign_in.run(&ECSCredentialProvider::new()).await,
+            Start::Instance => sign_in.ask_metadata(&IMDSv2CredentialProvider::new()).await,
+        }
+    }
+
+    async fn assume(&self, role: &Role, with: Credential) -> Result<Credential> {
+        let mut keys = StaticCredentialProvider::new(&with.access_key_id, &with.secret_access_key);
+        if let Some(token) = &with.session_token {
+            keys = keys.with_session_token(token);
+        }
+        let signer = RequestSigner::new("sts", &self.region);
+        let signer = Signer::new(Context::new(), keys, signer);
+        let session = role.session.as_deref().unwrap_or(SESSION_NAME);
+        let mut provider = AssumeRoleCredentialProvider::new(role.arn.clone(), signer)
+            .with_role_session_name(session.to_owned())
+            .with_region(self.region.clone())
+            .with_regional_sts_endpoint();
+        if let Some(id) = &role.external_id {
+            provider = provider.with_external_id(id.clone());
+        }
+        if let Some(seconds) = role.seconds {
+            provider = provider.with_duration_seconds(seconds);
+        }
+        let outcome = self.sign_in.run(&provider).await;
+        outcome.map_err(|error| error.context(format!("cannot assume {}", role.arn)))
+    }
+}
+
+#[async_trait]
+impl Source for AwsSource {
+    type Secret = AwsCredential;
+
+    async fn lease(&self) -> Result<Lease<AwsCredential>> {
+        let profiles = Profiles::load(&self.environment, self.profile.as_deref()).await?;
+        let plan = Plan::choose(&self.environment, &profiles, self.profile.is_some())?;
+        let Some(plan) = plan else {
+            return Err(none_found("no AWS credentials found"));
+        };
+        match self.fetch(&plan).await.and_then(usable) {
+            Ok(credential) => Ok(Lease {
+                origin: plan.origin,
+                expires: credential.expires_in.map(|time| time.as_system_time()),
+                secret: AwsCredential {
+                    key_id: credential.access_key_id,
+                    secret_key: credential.secret_access_key,
+                    token: credential.session_token.filter(|token| !token.is_empty()),
+                },
+            }),
+            Err(error) if plan.is_last_resort() => Err(none_found(&format!(
+                "no AWS credentials found, and no instance role ({error})"
+            ))),
+            Err(error) => {
+                Err(error.context(format!("cannot get credentials from {}", plan.origin)))
+            }
+        }
+    }
+}
+
+fn none_found(message: &str) -> Error {
+    Error::new(ErrorKind::Denied, message).with_hint(
+        "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or run `aws configure`",
+    )
+}
+
+/// The key's id and the token go into headers.
+fn usable(credential: Credential) -> Result<Credential> {
+    let fits = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic());
+    let id = &credential.access_key_id;
+    let fault = if id.is_empty() || credential.secret_access_key.is_empty() {
+        "the key is empty"
+    } else if !fits(id) || !credential.session_token.as_deref().is_none_or(fits) {
+        "the key or the token holds a space, a line break or a character that is not ASCII"
+    } else {
+        return Ok(credential);
+    };
+    Err(Error::new(ErrorKind::Denied, fault))
+}
+
+/// Enough for a user to tell which key it was: `key AKIA…Q7 (from AWS_ACCESS_KEY_ID)`.
+pub(super) fn describe(lease: &Lease<AwsCredential>) -> String {
+    let id = &lease.secret.key_id;
+    let (head, tail) = match id.len() {
+        16.. => (4, 2),
+        length => (length / 4, length / 8),
+    };
+    let (head, tail) = (&id[..head], &id[id.len() - tail..]);
+    format!("key {head}…{tail} (from {})", lease.origin)
+}

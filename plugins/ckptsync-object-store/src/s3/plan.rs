@@ -1,0 +1,216 @@
+//! Decides where AWS credentials are to come from, without asking anyone.
+
+use ckptsync_core::{Error, ErrorKind, Result};
+use reqsign_aws_v4::Credential;
+
+use super::profile::Profiles;
+use crate::cloud::Environment;
+
+const INSTANCE_ROLE: &str = "the instance role";
+
+pub(super) struct Plan {
+    /// The source's name, for messages.
+    pub origin: String,
+    pub start: Start,
+    /// Each is assumed with the credentials that the step before gave.
+    pub roles: Vec<Role>,
+}
+
+pub(super) enum Start {
+    Keys(Credential),
+    Process(String),
+    Sso { profile: String },
+    WebIdentity { role: Role, token_file: String },
+    Container,
+    Instance,
+}
+
+#[derive(Default)]
+pub(super) struct Role {
+    pub arn: String,
+    pub session: Option<String>,
+    pub external_id: Option<String>,
+    pub seconds: Option<u32>,
+}
+
+impl Plan {
+    /// `profile_only` is for a profile that the backend's own config names.
+    pub(super) fn choose(
+        environment: &Environment,
+        profiles: &Profiles,
+        profile_only: bool,
+    ) -> Result<Option<Self>> {
+        let plan = |origin: &str, start| {
+            Ok(Some(Self {
+                origin: origin.to_owned(),
+                start,
+                roles: Vec::new(),
+            }))
+        };
+        if !profile_only {
+            if let Some(keys) = keys_in_variables(environment)? {
+                return plan("AWS_ACCESS_KEY_ID", keys);
+            }
+            if let Some(identity) = web_identity_in_variables(environment)? {
+                return plan("AWS_WEB_IDENTITY_TOKEN_FILE", identity);
+            }
+        }
+        let origin = format!("the AWS profile {}", profiles.chosen);
+        let found = follow_profiles(environment, profiles)
+            .map_err(|error| error.context(format!("cannot use {origin}")))?;
+        if let Some((start, roles)) = found {
+            return Ok(Some(Self {
+                origin,
+                start,
+                roles,
+            }));
+        }
+        let is_set = |name| environment.get(name).is_some();
+        if is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
+            || is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI")
+        {
+            return plan("the container's role", Start::Container);
+        }
+        if may_ask_instance(environment) {
+            return plan(INSTANCE_ROLE, Start::Instance);
+        }
+        Ok(None)
+    }
+
+    /// Whether nothing was configured, so that a failure means that there are no credentials.
+    pub(super) fn is_last_resort(&self) -> bool {
+        self.origin == INSTANCE_ROLE
+    }
+}
+
+fn may_ask_instance(environment: &Environment) -> bool {
+    let named = environment.get("AWS_EC2_METADATA_SERVICE_ENDPOINT");
+    !environment.is_true("AWS_EC2_METADATA_DISABLED")
+        && (environment.is_the_machines() || named.is_some())
+}
+
+fn keys_in_variables(environment: &Environment) -> Result<Option<Start>> {
+    let names = [
+        "AWS_ACCESS_KEY_ID",
+        "AWS_SECRET_ACCESS_KEY",
+        "AWS_SESSION_TOKEN",
+    ];
+    keys(names, |name| environment.get(name))
+}
+
+fn keys(names: [&str; 3], get: impl Fn(&str) -> Option<String>) -> Result<Option<Start>> {
+    let [id, secret, token] = names;
+    match (get(id), get(secret)) {
+        (None, None) => Ok(None),
+        (Some(_), None) => Err(half_set(id, secret)),
+        (None, Some(_)) => Err(half_set(secret, id)),
+        (Some(access_key_id), Some(secret_access_key)) => Ok(Some(Start::Keys(Credential {
+            access_key_id,
+            secret_access_key,
+            session_token: get(token),
+            expires_in: None,
+        }))),
+    }
+}
+
+fn web_identity_in_variables(environment: &Environment) -> Result<Option<Start>> {
+    let Some(token_file) = environment.get("AWS_WEB_IDENTITY_TOKEN_FILE") else {
+        return Ok(None);
+    };
+    let arn = environment.get("AWS_ROLE_ARN");
+    let role = Role {
+        arn: arn.ok_or_else(|| half_set("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"))?,
+        session: environment.get("AWS_ROLE_SESSION_NAME"),
+        ..Role::default()
+    };
+    Ok(Some(Start::WebIdentity { role, token_file }))
+}
+
+/// Follows `source_profile` from the chosen profile to one that has credentials of its own.
+fn follow_profiles(
+    environment: &Environment,
+    profiles: &Profiles,
+) -> Result<Option<(Start, Vec<Role>)>> {
+    let mut name = profiles.chosen.as_str();
+    let (mut roles, mut visited) = (Vec::new(), Vec::new());
+    let start = loop {
+        let get = |key| profiles.get(name, key);
+        // A source's own keys come before its role, so a profile can be its own source.
+        let has_keys = !roles.is_empty() && get("aws_access_key_id").is_some();
+        let Some(arn) = get("role_arn").filter(|_| !has_keys) else {
+            break own_credentials(profiles, name)?;
+        };
+        if visited.contains(&name) {
+            return Err(wrong(format!("source_profile leads back to {name}")));
+        }
+        visited.push(name);
+        let role = role(profiles, name, arn)?;
+        if let Some(token_file) = get("web_identity_token_file").map(str::to_owned) {
+            break Some(Start::WebIdentity { role, token_file });
+        }
+        roles.insert(0, role);
+        match (get("source_profile"), get("credential_source")) {
+            (Some(source), None) => {
+                profiles.require(source)?;
+                name = source;
+            }
+            (None, Some("Environment")) => break keys_in_variables(environment)?,
+            (None, Some("EcsContainer")) => break Some(Start::Container),
+            (None, Some("Ec2InstanceMetadata")) => {
+                break may_ask_instance(environment).then_some(Start::Instance);
+            }
+            _ => {
+                let message = "role_arn needs either source_profile or a known credential_source";
+                return Err(wrong(message.to_owned()));
+            }
+        }
+    };
+    match (start, roles.first()) {
+        (None, Some(role)) => Err(wrong(format!("no credentials to assume {}", role.arn))),
+        (start, _) => Ok(start.map(|start| (start, roles))),
+    }
+}
+
+fn own_credentials(profiles: &Profiles, name: &str) -> Result<Option<Start>> {
+    let get = |key: &str| profiles.get(name, key).map(str::to_owned);
+    if get("sso_account_id").or(get("sso_role_name")).is_some() {
+        let profile = name.to_owned();
+        return Ok(Some(Start::Sso { profile }));
+    }
+    let names = [
+        "aws_access_key_id",
+        "aws_secret_access_key",
+        "aws_session_token",
+    ];
+    let found = keys(names, get)?.or(get("credential_process").map(Start::Process));
+    if found.is_none() && get("login_session").is_some() {
+        return Err(wrong("`aws login` sessions are not supported".to_owned()).with_hint(format!(
+            "use a profile with `credential_process = aws configure export-credentials --profile {name}`"
+        )));
+    }
+    Ok(found)
+}
+
+fn role(profiles: &Profiles, name: &str, arn: &str) -> Result<Role> {
+    let get = |key| profiles.get(name, key).map(str::to_owned);
+    if get("mfa_serial").is_some() {
+        let message = "its role needs an MFA code, which a job cannot type";
+        return Err(wrong(message.to_owned())
+            .with_hint("get the role's keys with `aws configure export-credentials`"));
+    }
+    let seconds = get("duration_seconds").map(|text| text.parse()).transpose();
+    Ok(Role {
+        arn: arn.to_owned(),
+        session: get("role_session_name"),
+        external_id: get("external_id"),
+        seconds: seconds.map_err(|_| wrong("duration_seconds is no number".to_owned()))?,
+    })
+}
+
+fn half_set(set: &str, missing: &str) -> Error {
+    wrong(format!("{set} is set, but {missing} is not")).with_hint("set both, or neither")
+}
+
+fn wrong(message: String) -> Error {
+    Error::new(ErrorKind::Denied, message)
+}

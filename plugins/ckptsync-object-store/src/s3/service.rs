@@ -1,0 +1,130 @@
+//! Signs requests for S3, and follows what the server says of region, keys and checksums.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ckptsync_core::{Error, ErrorKind, Result};
+use object_store::aws::{AwsAuthorizer, AwsCredential};
+use object_store::client::{HttpRequest, HttpRequestBody};
+
+use super::S3Checksum;
+use super::address::{Address, check_region};
+use super::checksum::Checksums;
+use super::credentials::{AwsSource, describe};
+use crate::cloud::{Credentials, Refusal, Request, Response, Service, Transport};
+
+#[derive(Debug)]
+pub(super) struct S3Service {
+    address: Address,
+    transport: Arc<Transport>,
+    credentials: Credentials<AwsSource>,
+    checksums: Checksums,
+}
+
+impl S3Service {
+    pub(super) fn new(
+        address: Address,
+        transport: Arc<Transport>,
+        source: AwsSource,
+        checksum: S3Checksum,
+    ) -> Self {
+        Self {
+            address,
+            transport,
+            credentials: Credentials::new(source),
+            checksums: Checksums::new(checksum),
+        }
+    }
+
+    fn explain(&self, refusal: Refusal, region: &str, who: &str) -> Error {
+        let bucket = &self.address.bucket;
+        if let Some(named) = right_region(&refusal, region) {
+            let message = format!("the server says that the bucket {bucket} is in {named}");
+            return Error::new(ErrorKind::Invalid, message).with_hint(format!(
+                "set AWS_REGION={named}, and any endpoint to that region's"
+            ));
+        }
+        // S3 copies at most 5 GiB in one request.
+        if refusal.message.contains("copy source is larger") {
+            return Error::new(ErrorKind::Unsupported, "it is too large to copy");
+        }
+        // A new bucket's name takes a while to reach every one of Amazon's servers.
+        if refusal.code == "TemporaryRedirect" {
+            return Error::new(ErrorKind::Unavailable, "the bucket is not ready");
+        }
+        refusal.into_error(bucket, who)
+    }
+}
+
+#[async_trait]
+impl Service for S3Service {
+    /// A request is sent again only when something about it has changed, and once for each thing.
+    async fn send(&self, unsigned: Request) -> Result<Response> {
+        let (mut moved, mut renewed) = (false, false);
+        loop {
+            let lease = self.credentials.current().await?;
+            let region = self.address.region();
+            let base = self.address.base(&region);
+            let mut request = unsigned.clone();
+            self.checksums.prepare(&mut request).await?;
+            sign(&mut request, &base, &region, &lease.secret)?;
+            let sent = request.headers.clone();
+            let response = self.transport.send(&base, request).await?;
+            if response.status().is_success() {
+                self.checksums.confirm(&sent, response.headers())?;
+                return Ok(response);
+            }
+
+            let refusal = Refusal::read(response).await?;
+            let named = right_region(&refusal, &region).filter(|&named| named != region);
+            if let Some(named) = named.filter(|_| !moved) {
+                self.address.move_to(named);
+                moved = true;
+            } else if refusal.blames_credentials()
+                && !renewed
+                && self.credentials.replace(&lease).await?
+            {
+                renewed = true;
+            } else if !self.checksums.give_up_crc(&sent, &refusal) {
+                return Err(self.explain(refusal, &region, &describe(&lease)));
+            }
+        }
+    }
+}
+
+/// The bucket's region, if the request was refused for going elsewhere. Amazon sends the header
+/// with other errors too.
+fn right_region<'a>(refusal: &'a Refusal, tried: &str) -> Option<&'a str> {
+    let header = refusal.headers.get("x-amz-bucket-region");
+    let named = header.and_then(|value| value.to_str().ok());
+    let named = named.unwrap_or(&refusal.region);
+    let misdirected = match refusal.status.as_u16() {
+        301 => true,
+        302..=400 => named != tried,
+        _ => false,
+    };
+    (misdirected && check_region(named, "").is_ok()).then_some(named)
+}
+
+fn sign(request: &mut Request, base: &str, region: &str, key: &AwsCredential) -> Result<()> {
+    // The authorizer panics on what is no URL.
+    let url = reqwest::Url::parse(&format!("{base}{}", request.target)).ok();
+    let Some(uri) = url.and_then(|url| url.as_str().parse().ok()) else {
+        let message = format!("{base} and this name make no URL");
+        return Err(Error::new(ErrorKind::Invalid, message));
+    };
+    // Only an upload is large, and it has a checksum among its signed headers.
+    let mut signed = HttpRequest::new(match request.is_upload() {
+        true => HttpRequestBody::empty(),
+        false => request.body.bytes().clone().into(),
+    });
+    *signed.method_mut() = request.method.clone();
+    *signed.uri_mut() = uri;
+    *signed.headers_mut() = std::mem::take(&mut request.headers);
+    AwsAuthorizer::new(key, "s3", region)
+        .with_sign_payload(!request.is_upload())
+        .try_authorize(&mut signed, None)
+        .map_err(|cause| Error::new(ErrorKind::Other, "cannot sign").with_cause(cause))?;
+    request.headers = signed.into_parts().0.headers;
+    Ok(())
+}

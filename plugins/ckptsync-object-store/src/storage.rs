@@ -1,0 +1,271 @@
+//! [`Storage`] over any client of object_store.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use ckptsync_core::{
+    ByteStream, Capabilities, Error, ErrorKind, Key, Location, MultipartLimits, ObjectInfo,
+    ObjectStream, Part, Payload, Result, Storage,
+};
+use futures::stream::{self, StreamExt, TryStreamExt};
+use object_store::multipart::{MultipartStore, PartId};
+use object_store::path::Path;
+use object_store::{
+    GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload,
+};
+
+tokio::task_local! {
+    /// The body of the write that this task is making. object_store carries only its bytes, and the
+    /// HTTP layer needs the [`Payload`] to report progress.
+    pub(crate) static UPLOAD: Payload;
+}
+
+pub(crate) trait Client: ObjectStore + MultipartStore {}
+
+impl<T: ObjectStore + MultipartStore> Client for T {}
+
+pub(crate) struct ObjectStorage {
+    client: Arc<dyn Client>,
+    /// A client of the same bucket that deletes many objects in one request.
+    bulk_deleter: Option<Arc<dyn ObjectStore>>,
+    location: Location,
+    prefix: Key,
+    limits: MultipartLimits,
+    /// The client holds on to the bytes that it is given, whose buffer the caller wants back.
+    keeps_bodies: bool,
+}
+
+impl ObjectStorage {
+    pub(crate) fn in_memory(client: Arc<dyn Client>, location: &Location) -> Result<Self> {
+        let prefix = match location.path() {
+            "" => Key::root(),
+            path => Key::new(path)?,
+        };
+        Ok(Self {
+            client,
+            bulk_deleter: None,
+            location: location.clone(),
+            prefix,
+            limits: MultipartLimits::default(),
+            keeps_bodies: true,
+        })
+    }
+
+    /// S3 and Cloud Storage set the same limits on parts.
+    #[cfg(any(feature = "s3", feature = "gcs"))]
+    pub(crate) fn in_bucket(
+        client: Arc<dyn Client>,
+        bulk_deleter: Option<Arc<dyn ObjectStore>>,
+        location: &Location,
+    ) -> Result<Self> {
+        Ok(Self {
+            bulk_deleter,
+            limits: MultipartLimits::default()
+                .with_part_size(5 << 20, 5 << 30)
+                .with_max_parts(10_000),
+            keeps_bodies: false,
+            ..Self::in_memory(client, location)?
+        })
+    }
+
+    /// `Path::from` would percent-encode the name, and other tools would see it so.
+    fn path(&self, key: &Key) -> Result<Path> {
+        Path::parse(self.prefix.join(key).as_str()).map_err(|cause| {
+            let message = format!("cannot use the name {}", self.location.join(key));
+            Error::new(ErrorKind::Invalid, message).with_cause(cause)
+        })
+    }
+
+    fn failure(&self, action: &str, key: &Key, error: object_store::Error) -> Error {
+        explain(error).context(format!("cannot {action} {}", self.location.join(key)))
+    }
+
+    async fn hand_over(&self, body: &Payload) -> PutPayload {
+        if !self.keeps_bodies {
+            return body.bytes().clone().into();
+        }
+        let chunks: Vec<Bytes> = body.chunks().collect().await;
+        chunks.concat().into()
+    }
+
+    async fn write(&self, key: &Key, body: Payload, mode: PutMode) -> Result<()> {
+        let (path, bytes) = (self.path(key)?, self.hand_over(&body).await);
+        let request = self.client.put_opts(&path, bytes, mode.into());
+        let outcome = UPLOAD.scope(body, request).await;
+        outcome.map_err(|error| self.failure("write", key, error))?;
+        Ok(())
+    }
+
+    fn describe(&self, object: ObjectMeta) -> Result<ObjectInfo> {
+        let key = Key::new(object.location.as_ref())?;
+        let key = key.strip_prefix(&self.prefix).ok_or_else(|| {
+            let message = format!("the server listed {key}, which is not in {}", self.location);
+            Error::new(ErrorKind::Other, message)
+        })?;
+        // Some servers quote an ETag in a header and not in a listing.
+        let version = object.e_tag.map(|tag| tag.trim_matches('"').to_owned());
+        let version = version.filter(|tag| !tag.is_empty());
+        Ok(ObjectInfo::new(key, object.size, version))
+    }
+
+    async fn delete_in_bulk(&self, deleter: &dyn ObjectStore, keys: &[Key]) -> Result<()> {
+        let paths = keys.iter().map(|key| self.path(key));
+        let paths = stream::iter(paths.collect::<Result<Vec<_>>>()?);
+        let deleted = deleter.delete_stream(paths.map(Ok).boxed());
+        let outcome = deleted.try_for_each(|_| async { Ok(()) }).await;
+        outcome.map_err(|error| self.failure("delete from", &Key::root(), error))
+    }
+}
+
+#[async_trait]
+impl Storage for ObjectStorage {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+            .with_put_if_absent()
+            .with_copy()
+            .with_multipart(self.limits)
+    }
+
+    async fn put(&self, key: &Key, body: Payload) -> Result<()> {
+        self.write(key, body, PutMode::Overwrite).await
+    }
+
+    async fn put_if_absent(&self, key: &Key, body: Payload) -> Result<()> {
+        self.write(key, body, PutMode::Create).await
+    }
+
+    async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
+        // Servers read the bounds as signed numbers, and ignore a range that overflows.
+        let largest = i64::MAX as u64;
+        let start = range.start.min(largest - 1);
+        let bounds = GetRange::Bounded(start..range.end.min(largest));
+        let options = GetOptions::new().with_range(Some(bounds));
+        let error = match self.client.get_opts(&self.path(key)?, options).await {
+            Ok(object) => {
+                let action = format!("cannot read {}", self.location.join(key));
+                let bytes = object.into_stream();
+                return Ok(bytes.map_err(move |e| explain(e).context(&action)).boxed());
+            }
+            Err(error) => self.failure("read", key, error),
+        };
+        // A range past the end gets a 416 from most servers, and a 200 from some.
+        if error.kind() == ErrorKind::Other && range.start >= self.stat(key).await?.size {
+            return Ok(stream::empty().boxed());
+        }
+        Err(error)
+    }
+
+    async fn stat(&self, key: &Key) -> Result<ObjectInfo> {
+        if key.is_root() {
+            let message = format!("cannot find {}: it is a folder", self.location);
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
+        let object = self.client.head(&self.path(key)?).await;
+        self.describe(object.map_err(|error| self.failure("look up", key, error))?)
+    }
+
+    fn list(&self, folder: &Key) -> ObjectStream<'_> {
+        let objects = match self.path(folder) {
+            Ok(path) => self.client.list(Some(&path)),
+            Err(error) => return stream::iter([Err(error)]).boxed(),
+        };
+        let folder = folder.clone();
+        let described = objects.map(move |object| match object {
+            Ok(object) => self.describe(object),
+            Err(error) => Err(self.failure("list", &folder, error)),
+        });
+        described.boxed()
+    }
+
+    async fn copy(&self, from: &Key, to: &Key) -> Result<()> {
+        let outcome = self.client.copy(&self.path(from)?, &self.path(to)?).await;
+        outcome.map_err(|error| self.failure("copy", from, error))
+    }
+
+    async fn delete(&self, key: &Key) -> Result<()> {
+        let outcome = self.client.delete(&self.path(key)?).await;
+        unless_missing(outcome.map_err(|error| self.failure("delete", key, error)))
+    }
+
+    async fn delete_many(&self, keys: &[Key]) -> Result<()> {
+        if let Some(deleter) = self.bulk_deleter.as_deref().filter(|_| keys.len() > 1) {
+            match self.delete_in_bulk(deleter, keys).await {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {}
+                outcome => return outcome,
+            }
+        }
+        let deletions: Vec<_> = keys.iter().map(|key| self.delete(key)).collect();
+        let deletions = stream::iter(deletions).buffer_unordered(16);
+        deletions.try_collect().await
+    }
+
+    async fn start_multipart(&self, key: &Key) -> Result<String> {
+        let upload = self.client.create_multipart(&self.path(key)?).await;
+        upload.map_err(|error| self.failure("write", key, error))
+    }
+
+    async fn put_part(&self, key: &Key, upload: &str, part: Part, body: Payload) -> Result<String> {
+        let (path, upload) = (self.path(key)?, upload.to_owned());
+        let bytes = self.hand_over(&body).await;
+        let request = self.client.put_part(&path, &upload, part.index, bytes);
+        match UPLOAD.scope(body, request).await {
+            Ok(receipt) => Ok(receipt.content_id),
+            Err(error) => Err(self.failure("write", key, error)),
+        }
+    }
+
+    async fn complete_multipart(&self, key: &Key, upload: &str, receipts: &[String]) -> Result<()> {
+        let (path, upload) = (self.path(key)?, upload.to_owned());
+        let parts = receipts.iter().cloned();
+        let parts = parts.map(|content_id| PartId { content_id }).collect();
+        let outcome = self.client.complete_multipart(&path, &upload, parts).await;
+        outcome.map_err(|error| self.failure("write", key, error))?;
+        Ok(())
+    }
+
+    async fn abort_multipart(&self, key: &Key, upload: &str) -> Result<()> {
+        let (path, upload) = (self.path(key)?, upload.to_owned());
+        let outcome = self.client.abort_multipart(&path, &upload).await;
+        unless_missing(outcome.map_err(|error| self.failure("abort the upload of", key, error)))
+    }
+}
+
+fn unless_missing(outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Takes back the error that the HTTP layer made, which object_store has wrapped in its own.
+fn explain(error: object_store::Error) -> Error {
+    let outermost: &dyn std::error::Error = &error;
+    let mut causes = std::iter::successors(Some(outermost), |cause| cause.source());
+    if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
+        let copy = Error::new(ours.kind(), ours.to_string());
+        return ours.hint().into_iter().fold(copy, Error::with_hint);
+    }
+    let (kind, reason) = match error {
+        object_store::Error::NotFound { .. } => (ErrorKind::NotFound, "no such object".into()),
+        object_store::Error::AlreadyExists { .. } => {
+            (ErrorKind::AlreadyExists, "it already exists".into())
+        }
+        object_store::Error::Generic { source, .. } => match source.to_string() {
+            // The in-memory store's error type is private.
+            text if text.starts_with("MultipartUpload not found") => {
+                (ErrorKind::NotFound, "no such upload".into())
+            }
+            text => (ErrorKind::Other, text),
+        },
+        other => (ErrorKind::Other, other.to_string()),
+    };
+    Error::new(kind, reason)
+}
+
+impl std::fmt::Debug for ObjectStorage {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "ObjectStorage({})", self.location)
+    }
+}
