@@ -1,11 +1,13 @@
-//! What the file system backend promises beyond the common contract.
+//! The common contract, and what the file system backend promises beyond it.
 
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::symlink;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use ckptsync_conformance::StorageSuite;
 use ckptsync_core::{
     Backend, Config, ErrorKind, Key, Location, Part, Payload, Registry, Result, Storage,
 };
@@ -38,6 +40,16 @@ async fn open(config: &str, uri: &str) -> Result<Backend> {
     ckptsync_fs::register(&mut registry);
     registry.configure(&Config::parse(config)?)?;
     registry.open(&Location::parse(uri)?).await
+}
+
+#[tokio::test]
+async fn it_keeps_the_contract() {
+    let (folder, storage) = storage();
+    let root = folder.path().to_owned();
+    StorageSuite::new(Arc::new(storage))
+        .with_independent_reader(move |key| tokio::fs::read(root.join(key)))
+        .run()
+        .await;
 }
 
 #[tokio::test]

@@ -1,0 +1,151 @@
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ckptsync_conformance::{Failure, SyncClientSuite};
+use ckptsync_core::{Error, Key, Result, SyncCapabilities, SyncClient, SyncOptions};
+use walkdir::WalkDir;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Flaw {
+    TrustsTheSize,
+    SkipsHiddenFiles,
+    AlwaysDeletesExtra,
+    NeverDeletesExtra,
+    EscapesFolderNames,
+    HidesErrors,
+    DeletesTheParent,
+    IgnoresTheLimit,
+    OutlivesItsCall,
+}
+
+#[derive(Clone, Debug)]
+struct Copier {
+    flaw: Option<Flaw>,
+    root: PathBuf,
+}
+
+impl Copier {
+    fn has(&self, flaw: Flaw) -> bool {
+        self.flaw == Some(flaw)
+    }
+
+    fn path(&self, remote: &Key) -> PathBuf {
+        match self.has(Flaw::EscapesFolderNames) {
+            true => self.root.join(remote.as_str().replace(' ', "%20")),
+            false => self.root.join(remote),
+        }
+    }
+
+    async fn copy(&self, from: &Path, to: &Path, options: &SyncOptions) -> io::Result<()> {
+        let delete_extra = options.delete_extra || self.has(Flaw::AlwaysDeletesExtra);
+        if delete_extra && !self.has(Flaw::NeverDeletesExtra) && to.exists() {
+            fs::remove_dir_all(to)?;
+        }
+        for entry in WalkDir::new(from) {
+            let entry = entry?;
+            let target = to.join(entry.path().strip_prefix(from).unwrap());
+            if entry.file_type().is_dir() {
+                fs::create_dir_all(target)?;
+                continue;
+            }
+            let size = entry.metadata()?.len();
+            let same_size = target.metadata().is_ok_and(|old| old.len() == size);
+            let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+            if same_size && self.has(Flaw::TrustsTheSize)
+                || hidden && self.has(Flaw::SkipsHiddenFiles)
+            {
+                continue;
+            }
+            if let Some(rate) = options.bwlimit.filter(|_| !self.has(Flaw::IgnoresTheLimit)) {
+                tokio::time::sleep(Duration::from_secs(size / rate)).await;
+            }
+            fs::copy(entry.path(), target)?;
+        }
+        Ok(())
+    }
+
+    async fn sync(&self, from: &Path, to: &Path, options: &SyncOptions) -> Result<()> {
+        match self.copy(from, to, options).await {
+            Err(cause) if !self.has(Flaw::HidesErrors) => Err(Error::io("copy", from, cause)),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl SyncClient for Copier {
+    fn capabilities(&self) -> SyncCapabilities {
+        let deleting = SyncCapabilities::default().with_delete();
+        deleting.with_delete_extra().with_bwlimit()
+    }
+
+    async fn sync_up(&self, local: &Path, remote: &Key, options: &SyncOptions) -> Result<()> {
+        let (copier, options) = (self.clone(), options.clone());
+        let (from, to) = (local.to_owned(), self.path(remote));
+        let work = async move { copier.sync(&from, &to, &options).await };
+        match self.has(Flaw::OutlivesItsCall) {
+            true => tokio::spawn(work).await.unwrap(),
+            false => work.await,
+        }
+    }
+
+    async fn sync_down(&self, remote: &Key, local: &Path, options: &SyncOptions) -> Result<()> {
+        self.sync(&self.path(remote), local, options).await
+    }
+
+    async fn delete(&self, remote: &Key, _: &SyncOptions) -> Result<()> {
+        let mut path = self.path(remote);
+        if self.has(Flaw::DeletesTheParent) {
+            path.pop();
+        }
+        fs::remove_dir_all(&path).map_err(|cause| Error::io("delete", &path, cause))
+    }
+}
+
+async fn check(flaw: Option<Flaw>) -> Vec<Failure> {
+    let folder = tempfile::tempdir().unwrap();
+    let root = folder.path().to_owned();
+    let copier = Copier {
+        flaw,
+        root: root.clone(),
+    };
+    let suite = SyncClientSuite::new(Arc::new(copier));
+    let suite =
+        suite.with_independent_reader(move |key| std::future::ready(fs::read(root.join(key))));
+    suite.check().await
+}
+
+// The copier waits only on tokio's clock, so here it can be paused.
+#[tokio::test(start_paused = true)]
+async fn a_sound_client_passes() {
+    assert_eq!(check(None).await, []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_flaw_of_a_client_is_caught() {
+    use Flaw::*;
+    let flaws = [
+        (
+            TrustsTheSize,
+            "a_change_is_carried_whatever_the_size_and_mtime",
+        ),
+        (SkipsHiddenFiles, "a_tree_comes_back_and_its_source_stays"),
+        (AlwaysDeletesExtra, "files_that_the_source_lacks_stay"),
+        (
+            NeverDeletesExtra,
+            "delete_extra_makes_the_target_equal_to_the_source",
+        ),
+        (EscapesFolderNames, "odd_names_are_stored_unchanged"),
+        (HidesErrors, "sending_a_missing_folder_fails"),
+        (DeletesTheParent, "a_delete_removes_only_its_own_folder"),
+        (IgnoresTheLimit, "a_limit_slows_the_transfer"),
+        (OutlivesItsCall, "a_dropped_call_stops_its_work"),
+    ];
+    for (flaw, case) in flaws {
+        crate::assert_caught(flaw, case, &check(Some(flaw)).await);
+    }
+}
