@@ -1,1 +1,21 @@
-//! Internal to ckptsync: the transfer engine
+//! Moves bytes between the local disk and a backend.
+//!
+//! - A [`Link`] decides how long to wait, how often to retry and how fast to go.
+//! - The [`Engine`] moves files to and from a `Storage`, in parallel and hashed in passing.
+//! - A [`Remote`] is the little that a checkpoint store needs, over either kind of backend.
+//!
+//! It knows nothing of checkpoints or of any one service.
+//!
+//! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
+
+mod engine;
+mod hash;
+mod link;
+mod remote;
+mod task;
+
+pub use engine::{Engine, Source, UploadLog};
+pub use hash::{Hash, hash_file};
+pub use link::{Link, Trouble};
+pub use remote::{Incoming, Outgoing, Remote, remote};
+pub use task::blocking;

@@ -1,0 +1,147 @@
+//! Transfers between local files and a `Storage`.
+
+mod buffers;
+mod download;
+mod parts;
+mod upload;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Payload, Result, Storage};
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::Semaphore;
+
+use crate::link::{Link, Pulse};
+use buffers::Buffers;
+pub use upload::{Source, UploadLog};
+
+/// Small files cost a round trip each, so many go at once.
+pub(crate) const FILES_AT_ONCE: usize = 32;
+/// The parts of large files that are in flight at once, over all files.
+const PARTS_AT_ONCE: usize = 8;
+/// The rate below which we give up on a backend that does not show its progress.
+const SLOWEST_UNSEEN_UPLOAD: u64 = 64 << 10;
+/// S3's bulk delete takes this many keys.
+const DELETE_BATCH: usize = 1000;
+
+/// Moves files to and from one `Storage`: in parts, in parallel, under one memory budget, hashed in
+/// passing, and with every request timed out and retried as its [`Link`] says. Clones share all.
+#[derive(Clone, Debug)]
+pub struct Engine {
+    storage: Arc<dyn Storage>,
+    location: Arc<Location>,
+    link: Link,
+    buffers: Arc<Buffers>,
+    download_lanes: Arc<Semaphore>,
+}
+
+impl Engine {
+    /// An engine for `storage`, which was opened at `location`.
+    pub fn new(storage: Arc<dyn Storage>, location: Location, link: Link) -> Self {
+        Self {
+            storage,
+            location: Arc::new(location),
+            link,
+            buffers: Arc::new(Buffers::new(PARTS_AT_ONCE as u64 * parts::USUAL_SIZE)),
+            download_lanes: Arc::new(Semaphore::new(PARTS_AT_ONCE)),
+        }
+    }
+
+    /// Where the storage was opened.
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// The objects below `folder`, in any order: all of them, or the first `limit`.
+    pub async fn list(&self, folder: &Key, limit: Option<usize>) -> Result<Vec<ObjectInfo>> {
+        let listing = |pulse: Pulse| {
+            let objects = self.storage.list(folder).take(limit.unwrap_or(usize::MAX));
+            objects
+                .inspect(move |_| pulse.beat(0, Duration::ZERO))
+                .try_collect()
+        };
+        let action = self.action("list", folder);
+        self.link
+            .slow_request(action, Duration::ZERO, listing)
+            .await
+    }
+
+    /// Describes an object.
+    pub async fn stat(&self, key: &Key) -> Result<ObjectInfo> {
+        let action = self.action("look at", key);
+        self.link.request(action, || self.storage.stat(key)).await
+    }
+
+    /// Writes an object from memory, in one request.
+    pub async fn put(&self, key: &Key, bytes: &Bytes) -> Result<()> {
+        self.send(key, bytes, |body| self.storage.put(key, body))
+            .await
+    }
+
+    /// Deletes objects. Missing ones are no error.
+    pub async fn delete(&self, keys: &[Key]) -> Result<()> {
+        for batch in keys.chunks(DELETE_BATCH) {
+            // The backend may need a request for each.
+            let allowance = Duration::from_millis(100) * (batch.len() as u32 - 1);
+            let request = |_| match batch {
+                [key] => self.storage.delete(key),
+                _ => self.storage.delete_many(batch),
+            };
+            let action = self.action("delete", &batch[0]);
+            self.link.slow_request(action, allowance, request).await?;
+        }
+        Ok(())
+    }
+
+    /// Frees the parts of an unfinished upload.
+    pub async fn abort(&self, key: &Key, upload: &str) -> Result<()> {
+        let action = self.action("abort the upload of", key);
+        let request = || self.storage.abort_multipart(key, upload);
+        self.link.request(action, request).await
+    }
+
+    /// Gives idle buffers back to the system. Call it after a batch of uploads.
+    pub fn release_buffers(&self) {
+        self.buffers.release_idle();
+    }
+
+    /// Makes a request that carries `bytes`, throttled, and timed by their progress.
+    async fn send<T, Request>(
+        &self,
+        key: &Key,
+        bytes: &Bytes,
+        request: impl Fn(Payload) -> Request,
+    ) -> Result<T>
+    where
+        Request: Future<Output = Result<T>>,
+    {
+        let length = bytes.len() as u64;
+        let attempt = |pulse: Pulse| {
+            let (link, observed) = (self.link.clone(), pulse.clone());
+            let sent = request(Payload::observed(bytes.clone(), move |chunk| {
+                let delay = link.throttle().book(chunk);
+                observed.beat(chunk, delay);
+                delay
+            }));
+            async move { Ok((sent.await?, pulse.bytes())) }
+        };
+        let allowance = Duration::from_secs(length / SLOWEST_UNSEEN_UPLOAD);
+        let action = self.action("write", key);
+        let (answer, seen) = self.link.slow_request(action, allowance, attempt).await?;
+        self.link.throttle().pay(length.saturating_sub(seen)).await;
+        Ok(answer)
+    }
+
+    fn action(&self, verb: &str, key: &Key) -> String {
+        format!("{verb} {}", self.location.join(key))
+    }
+
+    fn damaged(&self, key: &Key, fault: &str) -> Error {
+        Error::new(
+            ErrorKind::Damaged,
+            format!("{} {fault}", self.location.join(key)),
+        )
+    }
+}

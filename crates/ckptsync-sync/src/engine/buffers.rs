@@ -1,0 +1,110 @@
+//! Upload buffers under one memory budget.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::{Bytes, BytesMut};
+use ckptsync_core::{Error, ErrorKind, Result};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// The semaphore counts in these, since it takes at most 2³² permits at once.
+const UNIT: usize = 1024;
+
+/// Hands out buffers, and reuses them: fresh memory costs a page fault for every 4 KiB.
+#[derive(Debug)]
+pub(super) struct Buffers {
+    budget: usize,
+    free: Arc<Semaphore>,
+    idle: Mutex<Vec<BytesMut>>,
+}
+
+/// A share of the budget. It is free again when this is dropped.
+pub(super) struct Lease {
+    _share: OwnedSemaphorePermit,
+}
+
+impl Buffers {
+    pub(super) fn new(budget: u64) -> Self {
+        let budget = budget as usize;
+        Self {
+            budget,
+            free: Arc::new(Semaphore::new(budget / UNIT)),
+            idle: Mutex::default(),
+        }
+    }
+
+    /// Waits for room, and gives a buffer of at least `length` bytes. One that is larger than the
+    /// budget waits until it is the only one.
+    pub(super) async fn take(&self, length: usize) -> Result<(BytesMut, Lease)> {
+        // Rounding up lets a file's last part use the buffer of an earlier one.
+        let size = if length < self.budget {
+            length.next_power_of_two()
+        } else {
+            length
+        };
+        let units = size.min(self.budget).div_ceil(UNIT) as u32;
+        let share = self
+            .free
+            .clone()
+            .acquire_many_owned(units)
+            .await
+            .map_err(|cause| {
+                Error::new(ErrorKind::Other, "cannot reserve memory").with_cause(cause)
+            })?;
+        let mut idle = self.idle();
+        let reused = idle.iter().rposition(|buffer| buffer.len() == size);
+        let reused = reused.map(|index| idle.remove(index));
+        // Idle buffers count against the budget too.
+        let room = self.free.available_permits() * UNIT;
+        while idle.iter().map(BytesMut::len).sum::<usize>() > room {
+            idle.remove(0);
+        }
+        let buffer = reused.unwrap_or_else(|| BytesMut::zeroed(size));
+        Ok((buffer, Lease { _share: share }))
+    }
+
+    /// Keeps a buffer for reuse, unless the backend still holds on to it. Small ones are left to
+    /// the allocator.
+    pub(super) fn give_back(&self, buffer: Bytes, _lease: Lease) {
+        if buffer.len() >= self.budget / 256 {
+            self.idle().extend(buffer.try_into_mut());
+        }
+    }
+
+    pub(super) fn release_idle(&self) {
+        self.idle().clear();
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<BytesMut>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_buffer_waits_for_room_and_is_then_reused() {
+        let buffers = Buffers::new(8192);
+        let (first, lease) = buffers.take(4096).await.unwrap();
+        let _second = buffers.take(4096).await.unwrap();
+        assert!(buffers.take(1).now_or_never().is_none());
+
+        let address = first.as_ptr();
+        buffers.give_back(first.freeze(), lease);
+        assert_eq!(buffers.take(4000).await.unwrap().0.as_ptr(), address);
+    }
+
+    #[tokio::test]
+    async fn a_buffer_past_the_budget_goes_alone_and_evicts_idle_ones() {
+        let buffers = Buffers::new(8192);
+        let (small, lease) = buffers.take(4096).await.unwrap();
+        assert!(buffers.take(20_000).now_or_never().is_none());
+
+        buffers.give_back(small.freeze(), lease);
+        assert_eq!(buffers.take(20_000).await.unwrap().0.len(), 20_000);
+        assert!(buffers.idle().is_empty());
+    }
+}

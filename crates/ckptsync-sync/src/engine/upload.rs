@@ -1,0 +1,227 @@
+//! A local file becomes an object.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::{Bytes, BytesMut};
+use ckptsync_core::{Error, ErrorKind, Key, Part, Payload, Result};
+use ckptsync_tree::Stamp;
+
+use super::{Engine, PARTS_AT_ONCE, parts};
+use crate::hash::{self, Hash, PartHash};
+use crate::task::{blocking, in_parallel};
+
+/// Read and hashed in steps of this size, so that the hash finds the bytes in the CPU's cache.
+const STEP: usize = 256 << 10;
+/// A server may copy the parts to join them, at no more than this rate.
+const SLOWEST_JOIN: u64 = 16 << 20;
+
+/// A local file to upload.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// Where it is.
+    pub path: PathBuf,
+    /// How it looked when it was chosen. Exactly `stamp.size` bytes are sent.
+    pub stamp: Stamp,
+    /// It is a log, which may change while it is read. Any other file that does fails with
+    /// [`ErrorKind::SourceChanged`], and no object appears.
+    pub may_change: bool,
+}
+
+/// Is told of each multipart upload before any part is sent. No backend can list those, so this is
+/// the only way to free the parts after a crash.
+#[async_trait]
+pub trait UploadLog: Send + Sync {
+    /// `upload` has been started for `key`.
+    async fn started(&self, key: &Key, upload: &str) -> Result<()>;
+}
+
+impl Engine {
+    /// Writes `source` to `key`, and returns the hash of the bytes that were sent.
+    pub async fn upload(
+        &self,
+        source: &Source,
+        key: &Key,
+        log: Option<&dyn UploadLog>,
+    ) -> Result<Hash> {
+        let size = source.stamp.size;
+        let limits = self.storage.capabilities().multipart;
+        let part_size = parts::upload_size(size, limits).ok_or_else(|| {
+            let action = self.action("write", key);
+            let message = format!("cannot {action}: {size} bytes are too many for this backend");
+            Error::new(ErrorKind::Unsupported, message).with_hint("save it in several files")
+        })?;
+        let source = source.clone();
+        let file = Arc::new(blocking(move || OpenSource::new(source)).await?);
+        if size <= part_size {
+            let put = |body| self.storage.put(key, body);
+            let (hash, ()) = self.send_range(&file, 0..size, key, put).await?;
+            return Ok(hash::join([hash]));
+        }
+
+        let start = || self.storage.start_multipart(key);
+        let upload = self.link.request(self.action("write", key), start).await?;
+        let at_once = if limits.is_some_and(|limits| limits.in_order) {
+            1
+        } else {
+            PARTS_AT_ONCE
+        };
+        let sent = async {
+            if let Some(log) = log {
+                log.started(key, &upload).await?;
+            }
+            let jobs = parts::ranges(size, part_size)
+                .enumerate()
+                .map(|(index, range)| {
+                    self.clone()
+                        .send_part(file.clone(), index, range, key.clone(), upload.clone())
+                });
+            let (hashes, receipts): (Vec<_>, Vec<_>) =
+                in_parallel(jobs, at_once).await?.into_iter().unzip();
+            self.complete(key, &upload, &receipts, size).await?;
+            Ok(hash::join(hashes))
+        };
+        let result: Result<Hash> = sent.await;
+        if result.as_ref().is_err_and(|error| !error.is_retryable())
+            && let Err(error) = self.abort(key, &upload).await
+        {
+            tracing::debug!("{error}");
+        }
+        result
+    }
+
+    async fn send_part(
+        self,
+        file: Arc<OpenSource>,
+        index: usize,
+        range: Range<u64>,
+        key: Key,
+        upload: String,
+    ) -> Result<(PartHash, String)> {
+        let part = Part::new(index, range.start);
+        let put = |body| self.storage.put_part(&key, &upload, part, body);
+        self.send_range(&file, range, &key, put).await
+    }
+
+    async fn send_range<T, Request>(
+        &self,
+        file: &Arc<OpenSource>,
+        range: Range<u64>,
+        key: &Key,
+        request: impl Fn(Payload) -> Request,
+    ) -> Result<(PartHash, T)>
+    where
+        Request: Future<Output = Result<T>>,
+    {
+        let length = (range.end - range.start) as usize;
+        let _turn = self.link.throttle().lane().await;
+        let (buffer, lease) = self.buffers.take(length).await?;
+        let file = file.clone();
+        let (buffer, hash) = blocking(move || file.read(range, buffer)).await?;
+        let answer = self.send(key, &buffer.slice(..length), request).await?;
+        self.buffers.give_back(buffer, lease);
+        Ok((hash, answer))
+    }
+
+    async fn complete(
+        &self,
+        key: &Key,
+        upload: &str,
+        receipts: &[String],
+        size: u64,
+    ) -> Result<()> {
+        let tried = AtomicBool::new(false);
+        let attempt = |_| async {
+            let is_retry = tried.swap(true, Ordering::Relaxed);
+            match self.storage.complete_multipart(key, upload, receipts).await {
+                // The attempt before may have worked and only lost its answer.
+                Err(error) if is_retry && error.kind() == ErrorKind::NotFound => {
+                    let whole = self.storage.stat(key).await?.size == size;
+                    if whole { Ok(()) } else { Err(error) }
+                }
+                result => result,
+            }
+        };
+        let allowance = Duration::from_secs(size / SLOWEST_JOIN);
+        self.link
+            .slow_request(self.action("write", key), allowance, attempt)
+            .await
+    }
+}
+
+struct OpenSource {
+    source: Source,
+    file: File,
+    when_opened: Stamp,
+}
+
+impl OpenSource {
+    fn new(source: Source) -> Result<Self> {
+        let file = File::open(&source.path).map_err(|cause| source.unreadable(cause))?;
+        let when_opened = source.stamp_of(&file)?;
+        if !source.may_change && !when_opened.same_write(&source.stamp) {
+            return Err(source.changed());
+        }
+        Ok(Self {
+            source,
+            file,
+            when_opened,
+        })
+    }
+
+    fn read(&self, range: Range<u64>, mut buffer: BytesMut) -> Result<(Bytes, PartHash)> {
+        let source = &self.source;
+        let mut hasher = hash::part_hasher(range.start);
+        for step in buffer[..(range.end - range.start) as usize].chunks_mut(STEP) {
+            self.file
+                .read_exact_at(step, range.start + hasher.count())
+                .map_err(|cause| source.unreadable(cause))?;
+            hasher.update(step);
+        }
+        if !source.may_change && !source.stamp_of(&self.file)?.same_content(&self.when_opened) {
+            return Err(source.changed());
+        }
+        Ok((buffer.freeze(), PartHash::of(&hasher, source.stamp.size)))
+    }
+}
+
+impl Source {
+    /// Fails with [`ErrorKind::SourceChanged`] if the file is no longer as its stamp says. Blocks.
+    pub fn check(&self) -> Result<()> {
+        let metadata = self
+            .path
+            .metadata()
+            .map_err(|cause| self.unreadable(cause))?;
+        let unchanged = Stamp::of(&metadata).same_write(&self.stamp);
+        if unchanged {
+            Ok(())
+        } else {
+            Err(self.changed())
+        }
+    }
+
+    pub(crate) fn changed(&self) -> Error {
+        let message = format!("{} changed while it was being read", self.path.display());
+        Error::new(ErrorKind::SourceChanged, message).with_hint("try again when it is finished")
+    }
+
+    fn stamp_of(&self, file: &File) -> Result<Stamp> {
+        let metadata = file.metadata().map_err(|cause| self.unreadable(cause))?;
+        Ok(Stamp::of(&metadata))
+    }
+
+    pub(crate) fn unreadable(&self, cause: io::Error) -> Error {
+        use io::ErrorKind::{NotFound, StaleNetworkFileHandle, UnexpectedEof};
+        match cause.kind() {
+            NotFound | UnexpectedEof | StaleNetworkFileHandle => self.changed(),
+            _ => Error::io("read", &self.path, cause),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! BLAKE3 of a file whose parts pass by in any order.
+
+use std::fs::File;
+use std::path::Path;
+
+use blake3::Hasher;
+use blake3::hazmat::{self, ChainingValue, HasherExt, Mode};
+use ckptsync_core::{Error, Result};
+
+/// The ordinary BLAKE3 hash of a file, as `b3sum` prints it.
+pub type Hash = blake3::Hash;
+
+/// The size and hash of a local file. Blocks.
+pub fn hash_file(path: &Path) -> Result<(u64, Hash)> {
+    let mut hasher = Hasher::new();
+    File::open(path)
+        .and_then(|file| hasher.update_reader(file).map(drop))
+        .map_err(|cause| Error::io("read", path, cause))?;
+    Ok((hasher.count(), hasher.finalize()))
+}
+
+/// The hasher for the part at `offset`. All parts but the last must have one size, a power of two
+/// of at least 1 KiB: only then is each a subtree of the file's hash tree.
+pub(crate) fn part_hasher(offset: u64) -> Hasher {
+    let mut hasher = Hasher::new();
+    hasher.set_input_offset(offset);
+    hasher
+}
+
+/// What a part adds to its file's hash.
+pub(crate) enum PartHash {
+    /// The part was the whole file.
+    Whole(Hash),
+    Subtree(ChainingValue),
+}
+
+impl PartHash {
+    pub(crate) fn of(hasher: &Hasher, file_size: u64) -> Self {
+        if hasher.count() == file_size {
+            Self::Whole(hasher.finalize())
+        } else {
+            Self::Subtree(hasher.finalize_non_root())
+        }
+    }
+}
+
+/// The file's hash, from those of all its parts in order.
+pub(crate) fn join(parts: impl IntoIterator<Item = PartHash>) -> Hash {
+    let mut subtrees = Vec::new();
+    for part in parts {
+        match part {
+            PartHash::Whole(hash) => return hash,
+            PartHash::Subtree(value) => subtrees.push(value),
+        }
+    }
+    let (left, right) = children(&subtrees);
+    hazmat::merge_subtrees_root(&left, &right, Mode::Hash)
+}
+
+/// The left child takes the largest power of two that leaves something for the right.
+fn children(subtrees: &[ChainingValue]) -> (ChainingValue, ChainingValue) {
+    let node = |subtrees: &[ChainingValue]| match subtrees {
+        [only] => *only,
+        _ => {
+            let (left, right) = children(subtrees);
+            hazmat::merge_subtrees_non_root(&left, &right, Mode::Hash)
+        }
+    };
+    let (left, right) = subtrees.split_at(subtrees.len().next_power_of_two() / 2);
+    (node(left), node(right))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_join_to_the_ordinary_hash() {
+        let bytes: Vec<u8> = (0..20_000u32).map(|n| (n % 251) as u8).collect();
+        for size in [1, 2047, 2048, 2049, 4096, 6144, 8193, 14_336, 20_000] {
+            let parts = bytes[..size].chunks(2048).zip(0..).map(|(part, index)| {
+                PartHash::of(part_hasher(index * 2048).update(part), size as u64)
+            });
+            assert_eq!(join(parts), blake3::hash(&bytes[..size]), "{size} bytes");
+        }
+    }
+}

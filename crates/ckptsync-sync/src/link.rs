@@ -1,0 +1,190 @@
+//! The state that all requests to one backend share.
+
+mod attempts;
+mod throttle;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ckptsync_core::{Result, SyncOptions};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+pub(crate) use attempts::{Attempts, Pulse};
+pub(crate) use throttle::Throttle;
+
+/// How long to wait for a backend, how long to retry, and how fast to go. Clones share all of it.
+///
+/// Until the backend has answered once, a link gives up within seconds: the likely cause is a wrong
+/// address. After that it retries for twice its time-out, or for ever if told to
+/// [`persist`](Self::persist).
+#[derive(Clone, Debug)]
+pub struct Link(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    timeout: Duration,
+    throttle: Throttle,
+    patience: watch::Sender<Patience>,
+    answered: AtomicBool,
+    outage: Mutex<Option<Outage>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Patience {
+    Endless,
+    BoundedSince(Instant),
+}
+
+/// A run of failed requests with no success among them.
+#[derive(Clone, Debug)]
+struct Outage {
+    first_failure: Instant,
+    last_failure: Instant,
+    cause: String,
+}
+
+/// How long requests have been failing, and why the last one did.
+#[derive(Clone, Debug)]
+pub struct Trouble {
+    /// The time since the first failure.
+    pub duration: Duration,
+    /// The last error's text.
+    pub cause: String,
+}
+
+impl Default for Link {
+    fn default() -> Self {
+        Self::new(SyncOptions::default().timeout)
+    }
+}
+
+impl Link {
+    /// A link that drops a request after `timeout` without progress.
+    pub fn new(timeout: Duration) -> Self {
+        Self(Arc::new(Shared {
+            // Longer is as good as none, and could overflow the clock.
+            timeout: timeout.min(Duration::from_hours(24 * 365)),
+            throttle: Throttle::default(),
+            patience: watch::Sender::new(Patience::BoundedSince(Instant::now())),
+            answered: AtomicBool::new(false),
+            outage: Mutex::new(None),
+        }))
+    }
+
+    /// How long a request may go without progress.
+    pub fn timeout(&self) -> Duration {
+        self.0.timeout
+    }
+
+    /// Sets or lifts the limit on bytes a second, for transfers under way too.
+    pub fn set_bwlimit(&self, bytes_per_second: Option<u64>) {
+        self.0.throttle.set_rate(bytes_per_second);
+    }
+
+    /// Retries passing faults for ever.
+    pub fn persist(&self) {
+        self.0.patience.send_replace(Patience::Endless);
+    }
+
+    /// Ends [`Self::persist`]: waiting requests are retried at once, and then for a bounded time.
+    pub fn wind_down(&self) {
+        self.0.patience.send_if_modified(|patience| {
+            let was_endless = *patience == Patience::Endless;
+            if was_endless {
+                *patience = Patience::BoundedSince(Instant::now());
+            }
+            was_endless
+        });
+    }
+
+    /// `Some` while every request since the last success has failed.
+    pub fn trouble(&self) -> Option<Trouble> {
+        self.outage().as_ref().map(|outage| Trouble {
+            duration: outage.first_failure.elapsed(),
+            cause: outage.cause.clone(),
+        })
+    }
+
+    /// Makes a small request, timed out and retried. `action` reads as in `cannot {action}`.
+    pub(crate) async fn request<T, Request>(
+        &self,
+        action: String,
+        request: impl Fn() -> Request,
+    ) -> Result<T>
+    where
+        Request: Future<Output = Result<T>>,
+    {
+        self.slow_request(action, Duration::ZERO, |_| request())
+            .await
+    }
+
+    /// Makes a request that may take `allowance` longer to show its first progress on the pulse.
+    pub(crate) async fn slow_request<T, Request>(
+        &self,
+        action: String,
+        allowance: Duration,
+        request: impl Fn(Pulse) -> Request,
+    ) -> Result<T>
+    where
+        Request: Future<Output = Result<T>>,
+    {
+        let mut attempts = Attempts::new(self, action);
+        loop {
+            let pulse = Pulse::new(allowance);
+            match attempts.watch(&pulse, request(pulse.clone())).await {
+                Ok(value) => return Ok(value),
+                Err(error) => attempts.pause_after(error).await?,
+            }
+        }
+    }
+
+    /// Calls a `SyncClient`, retried. It keeps the time-out in its options itself.
+    pub(crate) async fn call_client<T, Call>(&self, call: impl Fn(SyncOptions) -> Call) -> Result<T>
+    where
+        Call: Future<Output = Result<T>>,
+    {
+        let mut attempts = Attempts::new(self, String::new());
+        loop {
+            let options = self.client_options(&attempts);
+            match attempts.unwatched(call(options)).await {
+                Ok(value) => return Ok(value),
+                Err(error) => attempts.pause_after(error).await?,
+            }
+        }
+    }
+
+    fn client_options(&self, attempts: &Attempts) -> SyncOptions {
+        SyncOptions::default()
+            .with_timeout(attempts.stall_limit())
+            .with_bwlimit(self.0.throttle.rate())
+    }
+
+    pub(crate) fn throttle(&self) -> &Throttle {
+        &self.0.throttle
+    }
+
+    fn has_answered(&self) -> bool {
+        self.0.answered.load(Ordering::Relaxed)
+    }
+
+    fn note_success(&self) {
+        self.0.answered.store(true, Ordering::Relaxed);
+        *self.outage() = None;
+    }
+
+    fn note_failure(&self, cause: String) {
+        let now = Instant::now();
+        let mut outage = self.outage();
+        *outage = Some(Outage {
+            first_failure: outage.as_ref().map_or(now, |outage| outage.first_failure),
+            last_failure: now,
+            cause,
+        });
+    }
+
+    fn outage(&self) -> MutexGuard<'_, Option<Outage>> {
+        self.0.outage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

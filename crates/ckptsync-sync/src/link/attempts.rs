@@ -1,0 +1,254 @@
+//! Time-outs and retries of one request.
+
+use std::pin::pin;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Result};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{Link, Patience};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// When an attempt last made progress, and how many bytes it has moved.
+#[derive(Clone, Debug)]
+pub(crate) struct Pulse(Arc<Mutex<(Instant, u64)>>);
+
+impl Pulse {
+    /// The time-out starts after `allowance`, or with the first beat.
+    pub(crate) fn new(allowance: Duration) -> Self {
+        Self(Arc::new(Mutex::new((Instant::now() + allowance, 0))))
+    }
+
+    /// `bytes` have moved, and we will now hold the transfer back for `delay` ourselves.
+    pub(crate) fn beat(&self, bytes: usize, delay: Duration) {
+        let mut state = self.state();
+        *state = (Instant::now() + delay, state.1 + bytes as u64);
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.state().1
+    }
+
+    fn state(&self) -> MutexGuard<'_, (Instant, u64)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The attempts at one request.
+pub(crate) struct Attempts<'a> {
+    link: &'a Link,
+    action: String,
+    patience: watch::Receiver<Patience>,
+    started: Instant,
+    failing_since: Option<Instant>,
+    failures: u32,
+    stalls: u32,
+}
+
+impl<'a> Attempts<'a> {
+    pub(crate) fn new(link: &'a Link, action: String) -> Self {
+        // A request made in the middle of an outage does not wait it out a second time.
+        let outage = link.outage().clone();
+        let ongoing = outage.filter(|outage| outage.last_failure.elapsed() < link.timeout());
+        Self {
+            link,
+            action,
+            patience: link.0.patience.subscribe(),
+            started: Instant::now(),
+            failing_since: ongoing.map(|outage| outage.first_failure),
+            failures: 0,
+            stalls: 0,
+        }
+    }
+
+    /// How long an attempt may go without progress. It grows after each stall, because buffers on
+    /// the way can hide the progress of a very slow link.
+    pub(super) fn stall_limit(&self) -> Duration {
+        let timeout = self.link.timeout();
+        match *self.patience.borrow() {
+            Patience::Endless => timeout * (1 << self.stalls.min(3)),
+            _ if self.link.has_answered() => timeout * (1 << self.stalls.min(1)),
+            _ => timeout.min(Duration::from_secs(10)).max(timeout / 3),
+        }
+    }
+
+    /// Runs one attempt, and drops it when `pulse` has been still for too long.
+    pub(crate) async fn watch<T>(
+        &mut self,
+        pulse: &Pulse,
+        attempt: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let mut attempt = pin!(attempt);
+        loop {
+            let limit = self.stall_limit();
+            let deadline = pulse.state().0 + limit;
+            if deadline <= Instant::now() {
+                self.stalls += 1;
+                let message = format!("cannot {}: no progress for {limit:.0?}", self.action);
+                return Err(Error::new(ErrorKind::Unavailable, message)
+                    .with_hint("check the address and the network, or raise --timeout"));
+            }
+            // A first beat ends the allowance, and so can bring the deadline forward.
+            let next_look = deadline.min(Instant::now() + limit);
+            tokio::select! {
+                biased;
+                result = &mut attempt => return self.noted(result),
+                _ = self.patience.changed() => {}
+                () = sleep_until(next_look) => {}
+            }
+        }
+    }
+
+    /// Runs one attempt that keeps its own time-out.
+    pub(super) async fn unwatched<T>(&self, attempt: impl Future<Output = Result<T>>) -> Result<T> {
+        self.noted(attempt.await)
+    }
+
+    fn noted<T>(&self, result: Result<T>) -> Result<T> {
+        match &result {
+            Err(error) if error.kind() != ErrorKind::NotFound => {}
+            _ => self.link.note_success(),
+        }
+        result
+    }
+
+    /// The failed attempt still moved the work forward, so patience starts anew.
+    pub(crate) fn made_headway(&mut self) {
+        self.link.note_success();
+        self.failing_since = None;
+        self.failures = 0;
+    }
+
+    /// Waits until the next attempt is due, or gives `error` back if there is to be none.
+    pub(crate) async fn pause_after(&mut self, error: Error) -> Result<()> {
+        if !error.is_retryable() {
+            return Err(error);
+        }
+        self.link.note_failure(error.to_string());
+        let failing_since = *self.failing_since.get_or_insert_with(Instant::now);
+        let timeout = self.link.timeout();
+        let give_up_at = match *self.patience.borrow_and_update() {
+            Patience::Endless => None,
+            Patience::BoundedSince(since) if self.link.has_answered() => {
+                Some(failing_since.max(since) + timeout * 2)
+            }
+            Patience::BoundedSince(_) => Some(self.started + timeout / 10),
+        };
+        let now = Instant::now();
+        let left = give_up_at.map_or(Duration::MAX, |end| end.saturating_duration_since(now));
+        if left.is_zero() {
+            return Err(error);
+        }
+        tracing::debug!("retrying: {error}");
+        let pause = (FIRST_PAUSE * (1 << self.failures.min(8))).min(LONGEST_PAUSE);
+        self.failures = self.failures.saturating_add(1);
+        // Jitter keeps the parts of one upload from coming back together.
+        let pause = pause.mul_f64(0.5 + fastrand::f64() / 2.0).min(left);
+        tokio::select! {
+            biased;
+            _ = self.patience.changed() => {}
+            () = sleep(pause) => {}
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    async fn failing(link: &Link, kind: ErrorKind) -> Duration {
+        let start = Instant::now();
+        let request = || async { Err::<(), _>(Error::new(kind, "no")) };
+        let error = link.request("list".into(), request).await.unwrap_err();
+        assert_eq!(error.kind(), kind);
+        start.elapsed()
+    }
+
+    async fn answered_link() -> Link {
+        let link = Link::default();
+        link.request("list".into(), || async { Ok(()) })
+            .await
+            .unwrap();
+        link
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_address_that_never_answered_is_given_up_within_seconds() {
+        assert_eq!(
+            failing(&Link::default(), ErrorKind::Unavailable)
+                .await
+                .as_secs(),
+            3
+        );
+
+        let start = Instant::now();
+        let link = Link::default();
+        let hung = link
+            .request("list s3://b".into(), pending::<Result<()>>)
+            .await;
+        assert_eq!(
+            hung.unwrap_err().to_string(),
+            "cannot list s3://b: no progress for 10s"
+        );
+        assert_eq!(start.elapsed().as_secs(), 10);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lasting_fault_is_not_retried() {
+        assert!(
+            failing(&answered_link().await, ErrorKind::Denied)
+                .await
+                .is_zero()
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_outage_is_waited_out_once() {
+        let link = answered_link().await;
+        assert_eq!(failing(&link, ErrorKind::Unavailable).await.as_secs(), 60);
+        assert!(failing(&link, ErrorKind::Unavailable).await.is_zero());
+        assert_eq!(link.trouble().unwrap().duration.as_secs(), 60);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_persisting_link_retries_until_a_minute_after_it_winds_down() {
+        let link = answered_link().await;
+        link.persist();
+        let wind_down = async {
+            sleep(MINUTE * 60).await;
+            link.wind_down();
+        };
+        let (elapsed, ()) = tokio::join!(failing(&link, ErrorKind::Unavailable), wind_down);
+        assert_eq!(elapsed.as_secs(), 61 * 60);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_request_lives_for_as_long_as_it_makes_progress() {
+        let link = answered_link().await;
+        let calls = AtomicU32::new(0);
+        let crawl = |pulse: Pulse| {
+            calls.fetch_add(1, Ordering::Relaxed);
+            async move {
+                for _ in 0..100 {
+                    sleep(MINUTE / 3).await;
+                    pulse.beat(1, Duration::ZERO);
+                }
+                Ok(())
+            }
+        };
+        link.slow_request("write".into(), Duration::ZERO, crawl)
+            .await
+            .unwrap();
+        assert_eq!(calls.into_inner(), 1);
+    }
+}

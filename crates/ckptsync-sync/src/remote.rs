@@ -1,0 +1,112 @@
+//! What a checkpoint store needs of a backend, whichever trait that implements.
+
+mod folders;
+mod objects;
+
+use std::fmt::Debug;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, ObjectInfo, Result};
+
+use crate::{Engine, Hash, Link, Source, UploadLog};
+
+/// The [`Remote`] for a backend that was opened at `location`.
+pub fn remote(backend: Backend, location: Location, link: Link) -> Arc<dyn Remote> {
+    match backend {
+        Backend::Storage(storage) => {
+            Arc::new(objects::Objects(Engine::new(storage, location, link)))
+        }
+        Backend::SyncClient(client) => Arc::new(folders::Folders::new(client, location, link)),
+    }
+}
+
+/// A file to send.
+#[derive(Clone, Debug)]
+pub struct Outgoing {
+    /// Where it goes, relative to the remote folder.
+    pub path: Key,
+    /// Where it comes from.
+    pub source: Source,
+}
+
+/// A file to fetch and check.
+#[derive(Clone, Debug)]
+pub struct Incoming {
+    /// Where it is, relative to the remote folder.
+    pub path: Key,
+    /// The size that it must have.
+    pub size: u64,
+    /// The hash that it must have.
+    pub hash: Hash,
+    /// The file to create, in a folder that exists. `None` only checks it.
+    pub target: Option<PathBuf>,
+}
+
+/// Sends, fetches and deletes folders, with retries.
+///
+/// A *record* is a small file alone in a folder of its own, because a `SyncClient` can delete
+/// nothing less than a folder. `scratch` is a local folder for staging, best on the file system of
+/// the files concerned.
+#[async_trait]
+pub trait Remote: Debug + Send + Sync {
+    /// Where the backend was opened.
+    fn location(&self) -> &Location;
+
+    /// Whether [`Self::remove`] works.
+    fn can_remove(&self) -> bool;
+
+    /// Whether `scratch` is used.
+    fn needs_scratch(&self) -> bool;
+
+    /// Up to `limit` objects from anywhere. None where only a fetch of everything could tell.
+    async fn sample(&self, limit: usize) -> Result<Vec<Key>>;
+
+    /// The files below a top-level folder of records. An empty answer is certain.
+    async fn list_records(&self, folder: &Key) -> Result<Vec<ObjectInfo>>;
+
+    /// Reads a record of at most `limit` bytes, or fails with [`ErrorKind::NotFound`].
+    async fn read_record(&self, key: &Key, limit: u64) -> Result<Bytes>;
+
+    /// Writes a record. If this fails, a `SyncClient` may have left a part of it.
+    async fn write_record(&self, key: &Key, bytes: Bytes) -> Result<()>;
+
+    /// Sends `files` into `folder`, and returns their hashes in order.
+    async fn send(
+        &self,
+        folder: &Key,
+        files: &[Outgoing],
+        log: Arc<dyn UploadLog>,
+        scratch: &Path,
+    ) -> Result<Vec<Hash>>;
+
+    /// Fetches `files` from `folder`. One that is missing or wrong is [`ErrorKind::Damaged`].
+    async fn fetch(&self, folder: &Key, files: &[Incoming], scratch: &Path) -> Result<()>;
+
+    /// Fetches the files of `folder` into the empty folder `into`, unchecked. Those that are not
+    /// `wanted` may be left out.
+    async fn fetch_unlisted(
+        &self,
+        folder: &Key,
+        wanted: Arc<dyn for<'a> Fn(&'a Key) -> bool + Send + Sync>,
+        into: &Path,
+    ) -> Result<()>;
+
+    /// Deletes `files` from `folder`. A `SyncClient` deletes the whole folder instead.
+    async fn remove(&self, folder: &Key, files: &[Key]) -> Result<()>;
+
+    /// Frees the parts of an upload that an [`UploadLog`] was told of.
+    async fn abort(&self, key: &Key, upload: &str) -> Result<()>;
+}
+
+fn damaged(location: &Location, key: &Key, fault: &str) -> Error {
+    Error::new(
+        ErrorKind::Damaged,
+        format!("{} {fault}", location.join(key)),
+    )
+}
+
+const MISSING: &str = "is missing";
+const DIFFERS: &str = "does not match its hash";

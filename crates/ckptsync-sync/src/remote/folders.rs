@@ -1,0 +1,325 @@
+//! A [`Remote`] over a `SyncClient`.
+//!
+//! Such a backend fails alike for a folder that is absent and a host that is unreachable. So where
+//! a fetch fails, we send a sentinel into the folder, and believe only a fetch that holds it.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Result, SyncClient, SyncOptions};
+use ckptsync_tree::{Entry, create_parents, link_or_copy, remove_tree, walk};
+use tempfile::TempDir;
+
+use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, damaged};
+use crate::task::blocking;
+use crate::{Hash, Link, UploadLog, hash_file};
+
+/// A folder of its own, so that a template that mirrors cannot wipe the sentinel's neighbours.
+const SENTINEL_FOLDER: &str = "ckptsync-sentinel";
+const SENTINEL_FILE: &str = "sentinel.txt";
+const SENTINEL_TEXT: &[u8] =
+    b"ckptsync believes a fetch of this folder only if it holds this file.\n";
+
+#[derive(Debug)]
+pub(super) struct Folders {
+    client: Arc<dyn SyncClient>,
+    location: Location,
+    link: Link,
+    /// The last fetch of each top-level folder of records.
+    fetched: Mutex<HashMap<Key, Arc<TempDir>>>,
+}
+
+impl Folders {
+    pub(super) fn new(client: Arc<dyn SyncClient>, location: Location, link: Link) -> Self {
+        Self {
+            client,
+            location,
+            link,
+            fetched: Mutex::default(),
+        }
+    }
+
+    /// Fetches `folder` into a new folder in `scratch`. What the result lacks, the backend lacks.
+    async fn fetch_believably(&self, folder: &Key, scratch: &Path) -> Result<TempDir> {
+        let sentinel = &Key::new(format!("{SENTINEL_FOLDER}/{SENTINEL_FILE}"))?;
+        let holds_sentinel = |copy: &TempDir| copy.path().join(sentinel).is_file();
+        let attempt = |options: SyncOptions| async move {
+            let copy = match self.fetch_once(folder, scratch, &options).await {
+                Ok(copy) if holds_sentinel(&copy) => copy,
+                Err(error) if error.kind() == ErrorKind::Io => return Err(error),
+                _ => {
+                    let text = Bytes::from_static(SENTINEL_TEXT);
+                    self.write_once(&folder.join(sentinel), text, &options)
+                        .await?;
+                    self.fetch_once(folder, scratch, &options).await?
+                }
+            };
+            if !holds_sentinel(&copy) {
+                let place = self.location.join(folder);
+                let message =
+                    format!("cannot read {place}: a file just sent there did not come back");
+                return Err(Error::new(ErrorKind::Invalid, message).with_hint(
+                    "the backend must copy what the source folder holds into the target folder, at any depth",
+                ));
+            }
+            remove_tree(&copy.path().join(SENTINEL_FOLDER))?;
+            Ok(copy)
+        };
+        self.link.call_client(attempt).await
+    }
+
+    async fn fetch_once(
+        &self,
+        folder: &Key,
+        scratch: &Path,
+        options: &SyncOptions,
+    ) -> Result<TempDir> {
+        let copy = temporary_folder(scratch)?;
+        self.client.sync_down(folder, copy.path(), options).await?;
+        Ok(copy)
+    }
+
+    async fn write_once(&self, key: &Key, bytes: Bytes, options: &SyncOptions) -> Result<()> {
+        let stage = temporary_folder(&std::env::temp_dir())?;
+        let path = stage.path().join(key.name());
+        blocking(move || fs::write(&path, bytes).map_err(|cause| Error::io("write", &path, cause)))
+            .await?;
+        let folder = key.parent().unwrap_or_default();
+        self.client.sync_up(stage.path(), &folder, options).await
+    }
+
+    async fn fetch_records(&self, top: &Key) -> Result<Arc<TempDir>> {
+        let copy = Arc::new(self.fetch_believably(top, &std::env::temp_dir()).await?);
+        let mut fetched = self.fetched.lock().unwrap_or_else(PoisonError::into_inner);
+        fetched.insert(top.clone(), copy.clone());
+        Ok(copy)
+    }
+
+    /// Moves each file that is right from `copy` to its target, and returns the first fault.
+    async fn take_from(&self, copy: TempDir, folder: &Key, files: &[Incoming]) -> Result<()> {
+        let (location, folder, files) = (self.location.clone(), folder.clone(), files.to_vec());
+        blocking(move || {
+            let present = regular_files(copy.path())?;
+            for file in &files {
+                let fault = |fault| damaged(&location, &folder.join(&file.path), fault);
+                // A link must not stand in for a file, or for a folder above it.
+                if present
+                    .binary_search_by(|entry| entry.path.cmp(&file.path))
+                    .is_err()
+                {
+                    return Err(fault(MISSING));
+                }
+                let path = copy.path().join(&file.path);
+                if hash_file(&path)? != (file.size, file.hash) {
+                    return Err(fault(DIFFERS));
+                }
+                if let Some(target) = &file.target {
+                    fs::rename(&path, target)
+                        .map_err(|cause| Error::io("create", target, cause))?;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Remote for Folders {
+    fn location(&self) -> &Location {
+        &self.location
+    }
+
+    fn can_remove(&self) -> bool {
+        self.client.capabilities().delete
+    }
+
+    fn needs_scratch(&self) -> bool {
+        true
+    }
+
+    async fn sample(&self, _limit: usize) -> Result<Vec<Key>> {
+        Ok(Vec::new())
+    }
+
+    async fn list_records(&self, folder: &Key) -> Result<Vec<ObjectInfo>> {
+        let copy = self.fetch_records(folder).await?;
+        let files = blocking(move || regular_files(copy.path())).await?;
+        let info = |file: Entry| ObjectInfo::new(folder.join(&file.path), file.stamp.size, None);
+        Ok(files.into_iter().map(info).collect())
+    }
+
+    async fn read_record(&self, key: &Key, limit: u64) -> Result<Bytes> {
+        let (top, rest) = key.as_str().split_once('/').unwrap_or_default();
+        let (top, rest) = (Key::new(top)?, Key::new(rest)?);
+        let last = self
+            .fetched
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(&top)
+            .cloned();
+        let copy = match last.filter(|copy| copy.path().join(&rest).is_file()) {
+            Some(copy) => copy,
+            None => self.fetch_records(&top).await?,
+        };
+        let (location, key) = (self.location.clone(), key.clone());
+        blocking(
+            move || match Entry::read(copy.path(), &rest)?.filter(Entry::is_file) {
+                None => Err(Error::new(
+                    ErrorKind::NotFound,
+                    format!("{} {MISSING}", location.join(&key)),
+                )),
+                Some(file) if file.stamp.size > limit => Err(damaged(
+                    &location,
+                    &key,
+                    &format!("has more than {limit} bytes"),
+                )),
+                Some(_) => {
+                    let path = copy.path().join(&rest);
+                    fs::read(&path)
+                        .map(Bytes::from)
+                        .map_err(|cause| Error::io("read", &path, cause))
+                }
+            },
+        )
+        .await
+    }
+
+    async fn write_record(&self, key: &Key, bytes: Bytes) -> Result<()> {
+        let bytes = &bytes;
+        let attempt = |options| async move { self.write_once(key, bytes.clone(), &options).await };
+        self.link.call_client(attempt).await
+    }
+
+    async fn send(
+        &self,
+        folder: &Key,
+        files: &[Outgoing],
+        _log: Arc<dyn UploadLog>,
+        scratch: &Path,
+    ) -> Result<Vec<Hash>> {
+        if files.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (files, scratch) = (files.to_vec(), scratch.to_owned());
+        let stage = blocking(move || Stage::new(files, &scratch)).await?;
+        let root = stage.folder.path();
+        let attempt = |options| async move { self.client.sync_up(root, folder, &options).await };
+        self.link.call_client(attempt).await?;
+        blocking(move || stage.hashes_if_unchanged()).await
+    }
+
+    async fn fetch(&self, folder: &Key, files: &[Incoming], scratch: &Path) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        // Files that match their hashes need no sentinel to be believed.
+        let first = |options| async move {
+            match self.fetch_once(folder, scratch, &options).await {
+                Err(error) if error.kind() == ErrorKind::Io => Err(error),
+                other => Ok(other.ok()),
+            }
+        };
+        if let Some(copy) = self.link.call_client(first).await? {
+            match self.take_from(copy, folder, files).await {
+                Err(error) if error.kind() == ErrorKind::Damaged => {}
+                result => return result,
+            }
+        }
+        let copy = self.fetch_believably(folder, scratch).await?;
+        self.take_from(copy, folder, files).await
+    }
+
+    async fn fetch_unlisted(
+        &self,
+        folder: &Key,
+        _wanted: Arc<dyn for<'a> Fn(&'a Key) -> bool + Send + Sync>,
+        into: &Path,
+    ) -> Result<()> {
+        let copy = self
+            .fetch_believably(folder, into.parent().unwrap_or(into))
+            .await?;
+        fs::rename(copy.path(), into).map_err(|cause| Error::io("create", into, cause))
+    }
+
+    async fn remove(&self, folder: &Key, _files: &[Key]) -> Result<()> {
+        let attempt = |options: SyncOptions| async move {
+            if self.client.delete(folder, &options).await.is_ok() {
+                return Ok(());
+            }
+            // It may only have been absent. Once it surely exists, a failure is a real one.
+            let sentinel = folder.join(&Key::new(format!("{SENTINEL_FOLDER}/{SENTINEL_FILE}"))?);
+            self.write_once(&sentinel, Bytes::from_static(SENTINEL_TEXT), &options)
+                .await?;
+            self.client.delete(folder, &options).await
+        };
+        self.link.call_client(attempt).await
+    }
+
+    async fn abort(&self, _key: &Key, _upload: &str) -> Result<()> {
+        // The upload was another backend's, which only that one can reach.
+        Ok(())
+    }
+}
+
+/// A folder that holds exactly the files to send, as hard links where that works.
+struct Stage {
+    folder: TempDir,
+    /// Each file, its hash, and how its staged name looked before it was hashed.
+    files: Vec<(Outgoing, Hash, Option<Entry>)>,
+}
+
+impl Stage {
+    fn new(outgoing: Vec<Outgoing>, scratch: &Path) -> Result<Self> {
+        let folder = temporary_folder(scratch)?;
+        let mut files = Vec::new();
+        for file in outgoing {
+            let (source, staged) = (&file.source, folder.path().join(&file.path));
+            create_parents(folder.path(), &file.path)?;
+            if source.may_change {
+                // Some tools fail on a file that grows under them.
+                let copied = fs::copy(&source.path, &staged);
+                copied.map_err(|cause| source.unreadable(cause))?;
+            } else {
+                let linked = link_or_copy(&source.path, &staged);
+                source.check()?;
+                linked?;
+            }
+            let before = Entry::read(folder.path(), &file.path)?;
+            files.push((file, hash_file(&staged)?.1, before));
+        }
+        Ok(Self { folder, files })
+    }
+
+    /// The tool read the files after we hashed them, so the hashes hold only if none has changed.
+    fn hashes_if_unchanged(self) -> Result<Vec<Hash>> {
+        let hash = |(file, hash, before): &(Outgoing, Hash, Option<Entry>)| match (
+            before,
+            Entry::read(self.folder.path(), &file.path)?,
+        ) {
+            (Some(before), Some(after)) if after.stamp.same_content(&before.stamp) => Ok(*hash),
+            _ => Err(file.source.changed()),
+        };
+        self.files.iter().map(hash).collect()
+    }
+}
+
+fn regular_files(root: &Path) -> Result<Vec<Entry>> {
+    let mut entries = walk(root, &Key::root(), |_| false).complete()?;
+    entries.retain(Entry::is_file);
+    Ok(entries)
+}
+
+fn temporary_folder(parent: &Path) -> Result<TempDir> {
+    use std::os::unix::fs::PermissionsExt;
+    // Tools copy the folder's mode to the remote side, where others may need to read it.
+    tempfile::Builder::new()
+        .prefix("ckptsync-")
+        .permissions(fs::Permissions::from_mode(0o777))
+        .tempdir_in(parent)
+        .map_err(|cause| Error::io("create a folder in", parent, cause))
+}

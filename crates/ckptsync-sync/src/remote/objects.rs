@@ -1,0 +1,135 @@
+//! A [`Remote`] over a `Storage`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use ckptsync_core::{ErrorKind, Key, Location, ObjectInfo, Result};
+use ckptsync_tree::{create_parents, remove_tree};
+
+use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, damaged};
+use crate::engine::FILES_AT_ONCE;
+use crate::task::{blocking, in_parallel};
+use crate::{Engine, Hash, UploadLog};
+
+#[derive(Debug)]
+pub(super) struct Objects(pub(super) Engine);
+
+#[async_trait]
+impl Remote for Objects {
+    fn location(&self) -> &Location {
+        self.0.location()
+    }
+
+    fn can_remove(&self) -> bool {
+        true
+    }
+
+    fn needs_scratch(&self) -> bool {
+        false
+    }
+
+    async fn sample(&self, limit: usize) -> Result<Vec<Key>> {
+        let objects = self.0.list(&Key::root(), Some(limit)).await?;
+        Ok(objects.into_iter().map(|object| object.key).collect())
+    }
+
+    async fn list_records(&self, folder: &Key) -> Result<Vec<ObjectInfo>> {
+        self.0.list(folder, None).await
+    }
+
+    async fn read_record(&self, key: &Key, limit: u64) -> Result<Bytes> {
+        self.0.read(key, limit).await
+    }
+
+    async fn write_record(&self, key: &Key, bytes: Bytes) -> Result<()> {
+        self.0.put(key, &bytes).await
+    }
+
+    async fn send(
+        &self,
+        folder: &Key,
+        files: &[Outgoing],
+        log: Arc<dyn UploadLog>,
+        _scratch: &Path,
+    ) -> Result<Vec<Hash>> {
+        let jobs = (0..files.len()).map(|index| {
+            let Outgoing { path, source } = files[index].clone();
+            let (engine, key, log) = (self.0.clone(), folder.join(&path), log.clone());
+            async move { engine.upload(&source, &key, Some(log.as_ref())).await }
+        });
+        let hashes = in_parallel(jobs, FILES_AT_ONCE).await;
+        self.0.release_buffers();
+        hashes
+    }
+
+    async fn fetch(&self, folder: &Key, files: &[Incoming], _scratch: &Path) -> Result<()> {
+        let jobs = (0..files.len()).map(|index| {
+            let file = files[index].clone();
+            fetch_checked(self.0.clone(), folder.join(&file.path), file)
+        });
+        in_parallel(jobs, FILES_AT_ONCE).await.map(drop)
+    }
+
+    async fn fetch_unlisted(
+        &self,
+        folder: &Key,
+        wanted: Arc<dyn for<'a> Fn(&'a Key) -> bool + Send + Sync>,
+        into: &Path,
+    ) -> Result<()> {
+        let objects = self.0.list(folder, None).await?;
+        let (folder, root) = (folder.clone(), into.to_owned());
+        let objects = blocking(move || {
+            let mut chosen = Vec::new();
+            for object in objects {
+                let path = object.key.strip_prefix(&folder).filter(|path| wanted(path));
+                if let Some(path) = path {
+                    create_parents(&root, &path)?;
+                    chosen.push((root.join(&path), object));
+                }
+            }
+            Ok(chosen)
+        })
+        .await?;
+        let jobs = (0..objects.len()).map(|index| {
+            let (engine, (target, object)) = (self.0.clone(), objects[index].clone());
+            async move {
+                engine
+                    .download(&object.key, object.size, Some(&target))
+                    .await
+            }
+        });
+        in_parallel(jobs, FILES_AT_ONCE).await.map(drop)
+    }
+
+    async fn remove(&self, folder: &Key, files: &[Key]) -> Result<()> {
+        let keys: Vec<Key> = files.iter().map(|file| folder.join(file)).collect();
+        self.0.delete(&keys).await
+    }
+
+    async fn abort(&self, key: &Key, upload: &str) -> Result<()> {
+        self.0.abort(key, upload).await
+    }
+}
+
+/// A wrong hash is read a second time: a byte flipped on the way must not cost a checkpoint.
+async fn fetch_checked(engine: Engine, key: Key, file: Incoming) -> Result<()> {
+    for _ in 0..2 {
+        match engine
+            .download(&key, file.size, file.target.as_deref())
+            .await
+        {
+            Ok(hash) if hash == file.hash => return Ok(()),
+            Ok(_) => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Err(damaged(engine.location(), &key, MISSING));
+            }
+            Err(error) => return Err(error),
+        }
+        if let Some(target) = file.target.clone() {
+            blocking(move || remove_tree(&target)).await?;
+        }
+    }
+    Err(damaged(engine.location(), &key, DIFFERS))
+}
