@@ -1,1 +1,35 @@
-//! Internal to ckptsync: manifests, commits, restores and retention
+//! A store of checkpoints on any backend: commit, list, restore, verify and prune.
+//!
+//! `docs/store-format.md` specifies what is written, and why it survives a kill at any instant.
+//! This crate does not know how a checkpoint is found in a trainer's folder, or what S3 is.
+//!
+//! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
+
+mod catalog;
+mod collect;
+mod commit;
+mod draft;
+mod envelope;
+mod files;
+mod id;
+mod layout;
+mod manifest;
+mod metrics;
+mod prune;
+mod records;
+mod restore;
+pub mod retention;
+mod save;
+mod store;
+mod verify;
+mod writer;
+
+pub use catalog::{Catalog, Checkpoint};
+pub use draft::Draft;
+pub use id::CheckpointId;
+pub use metrics::{Metrics, MetricsJson};
+pub use prune::Decision;
+pub use restore::{Restored, Selection};
+pub use store::Store;
+pub use verify::Verdict;
+pub use writer::{Slot, Writer};

@@ -13,4 +13,4 @@ pub use entry::{Entry, EntryKind, Stamp};
 pub use exclude::Excludes;
 pub use place::{create_parents, link_or_copy, remove_tree, set_mtime};
 pub use walk::{Walk, walk};
-pub use work_dir::{WorkDir, is_work_dir_name};
+pub use work_dir::{Scratch, WorkDir, is_work_dir_name};

@@ -154,3 +154,26 @@ fn mount_of(path: &Path) -> io::Result<(u64, u64)> {
 fn mount_of(path: &Path) -> io::Result<(u64, u64)> {
     Ok((fs::metadata(path)?.dev(), 0))
 }
+
+/// A temporary folder for a process that only reads a folder, and so takes no lock on it.
+#[derive(Debug)]
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    /// One beside `dir`, where hard links to its files work, or else in the system's folder.
+    pub fn near(dir: &Path) -> Result<Self> {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".scratch-").suffix(SUFFIX);
+        let parent = dir.parent().filter(|parent| same_mount(parent, dir));
+        builder
+            .tempdir_in(parent.unwrap_or(dir))
+            .or_else(|_| builder.tempdir())
+            .map(Self)
+            .map_err(|cause| Error::io("create a folder in", &std::env::temp_dir(), cause))
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+}

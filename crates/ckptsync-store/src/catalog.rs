@@ -1,0 +1,156 @@
+//! What a store holds.
+
+mod load;
+mod view;
+
+use std::collections::BTreeSet;
+
+use ckptsync_core::{Error, ErrorKind, Key, Location, Result};
+use jiff::Timestamp;
+
+use crate::id::{CheckpointId, Version};
+use crate::manifest::{Author, Manifest};
+use crate::retention::Candidate;
+use crate::{Metrics, layout};
+pub(crate) use view::{Standing, View};
+
+/// One listing of a store.
+#[derive(Debug)]
+pub struct Catalog {
+    /// Oldest first.
+    pub checkpoints: Vec<Checkpoint>,
+    /// One error for each manifest that is damaged or too new.
+    pub unreadable: Vec<Error>,
+    pub(crate) view: View,
+}
+
+/// A committed checkpoint, as of its last revision.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    /// Its name and place in the store.
+    pub id: CheckpointId,
+    /// Its path in DIR.
+    pub name: Key,
+    /// The training step, if it is known.
+    pub step: Option<u64>,
+    /// The metrics of that step.
+    pub metrics: Metrics,
+    /// The name of the checkpoint that it calls its best.
+    pub best: Option<Key>,
+    /// The token of the disk that it came from.
+    pub origin: Option<String>,
+    /// The size of its files, companions included.
+    pub bytes: u64,
+    /// When it was committed, by the clock of the machine that did so.
+    pub created: Timestamp,
+    /// Where any other tool finds its file or folder.
+    pub uri: Location,
+    /// A restore or `verify` has found it damaged.
+    pub damaged: bool,
+    pub(crate) version: Version,
+}
+
+/// A manifest without its entries, which may be millions.
+#[derive(Clone, Debug)]
+pub(crate) struct Summary {
+    head: Manifest,
+    bytes: u64,
+    /// The version whose data folder holds the checkpoint under its name.
+    home: Version,
+    /// The other versions that must stand for this one to count.
+    pub(crate) needs: BTreeSet<Version>,
+}
+
+impl Summary {
+    pub(crate) fn of(manifest: &Manifest) -> Self {
+        let first = Version::first(manifest.version.id);
+        let named_file = manifest
+            .entry(manifest.name.as_str())
+            .and_then(|entry| entry.file());
+        let shared = manifest.files().map(|(_, file)| file.data).chain([first]);
+        Self {
+            head: Manifest {
+                entries: Vec::new(),
+                name: manifest.name.clone(),
+                metrics: manifest.metrics.clone(),
+                best: manifest.best.clone(),
+                origin: manifest.origin.clone(),
+                ..*manifest
+            },
+            bytes: manifest
+                .files()
+                .fold(0, |sum, (_, file)| file.size.saturating_add(sum)),
+            home: named_file.map_or(first, |file| file.data),
+            needs: shared
+                .filter(|&version| version != manifest.version)
+                .collect(),
+        }
+    }
+
+    pub(crate) fn by(&self) -> Author {
+        self.head.by
+    }
+}
+
+impl Checkpoint {
+    pub(crate) fn new(store: &Location, summary: &Summary) -> Self {
+        let head = summary.head.clone();
+        Self {
+            id: head.version.id,
+            uri: store.join(&layout::data(summary.home).join(&head.name)),
+            name: head.name,
+            step: head.step,
+            metrics: head.metrics.0,
+            best: head.best,
+            origin: head.origin,
+            bytes: summary.bytes,
+            created: head.created,
+            damaged: false,
+            version: head.version,
+        }
+    }
+
+    /// What retention needs to know of it.
+    pub fn candidate(&self) -> Candidate<'_> {
+        Candidate {
+            name: self.name.as_str(),
+            step: self.step,
+            metrics: &self.metrics,
+            best: self.best.as_ref().map(Key::as_str),
+            damaged: self.damaged,
+        }
+    }
+}
+
+impl Catalog {
+    /// Refuses a store that a later version has written to: its newest checkpoint may be one that
+    /// we cannot see.
+    pub(crate) fn unless_too_new(mut self) -> Result<Self> {
+        match self
+            .unreadable
+            .iter()
+            .rposition(|error| error.kind() == ErrorKind::TooNew)
+        {
+            Some(index) => Err(self.unreadable.swap_remove(index)),
+            None => Ok(self),
+        }
+    }
+
+    /// Steps that go backwards often mean a script that ignored the restore.
+    pub(crate) fn warn_if_behind(&self, new: &Checkpoint) {
+        let previous = self
+            .checkpoints
+            .iter()
+            .rfind(|old| old.id < new.id && !old.damaged);
+        if let Some(previous) = previous
+            && let (Some(before), Some(step)) = (previous.step, new.step)
+            && step < before
+        {
+            tracing::warn!(
+                "steps went backwards, from {before} to {step}: did the trainer resume? {} is now \
+                 the newest checkpoint, and the furthest one is kept too",
+                new.name
+            );
+        }
+    }
+}

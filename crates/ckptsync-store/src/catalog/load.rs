@@ -1,0 +1,201 @@
+//! Reads a catalog from the backend.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_sync::blocking;
+
+use super::{Catalog, Checkpoint, Standing, Summary, View};
+use crate::id::Version;
+use crate::layout::{self, Record};
+use crate::manifest::Manifest;
+use crate::store::each;
+use crate::{Store, envelope};
+
+/// How often to list again while others keep changing the store under us.
+const PASSES: usize = 20;
+/// Larger manifests are read one at a time, to bound memory.
+const SMALL_MANIFEST: u64 = 4 << 20;
+/// What file managers and people leave in a folder that is otherwise empty.
+const LITTER: [&str; 4] = [".DS_Store", "Thumbs.db", ".keep", ".gitkeep"];
+
+impl Store {
+    /// Lists the store. A prefix that holds other objects and no store is refused.
+    pub async fn catalog(&self) -> Result<Catalog> {
+        let mut previous = None;
+        let mut foreign = None;
+        for _ in 0..PASSES {
+            let catalog = match self.list_once().await {
+                // It was listed and then removed.
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                catalog => catalog?,
+            };
+            let View {
+                manifests, records, ..
+            } = &catalog.view;
+            if manifests.is_empty() && records.is_empty() {
+                // What we saw may be the first object of a store that began since, so look again.
+                if let Some(object) = foreign {
+                    return Err(self.foreign_prefix(&object));
+                }
+                foreign = self.any_object().await?;
+                if foreign.is_some() {
+                    continue;
+                }
+                return Ok(catalog);
+            }
+            // Two listings are no snapshot. Bad news is believed only when it comes twice.
+            let names: Option<Vec<Version>> = Some(manifests.keys().copied().collect());
+            if (!catalog.checkpoints.is_empty() && catalog.unreadable.is_empty())
+                || names == previous
+            {
+                return Ok(catalog);
+            }
+            previous = names;
+        }
+        let message = format!("cannot list {}: it keeps changing", self.location());
+        Err(Error::new(ErrorKind::Unavailable, message))
+    }
+
+    /// The order matters: a manifest that was listed before a listing without a later claim will
+    /// be found by whoever makes that claim.
+    async fn list_once(&self) -> Result<Catalog> {
+        let objects = self.remote().list_records(&layout::commits()).await?;
+        let sizes = objects
+            .iter()
+            .filter_map(|object| Some((layout::parse_manifest(&object.key)?, object.size)));
+        let (summaries, mut view) =
+            futures::try_join!(self.summaries(sizes.collect()), self.epochs())?;
+
+        let mut checkpoints: Vec<Checkpoint> = Vec::new();
+        let mut unreadable = Vec::new();
+        for (version, summary) in summaries {
+            let standing = view.add(version, summary.as_ref().ok().cloned());
+            if let Err(error) = summary
+                && (matches!(standing, Standing::Unreadable) || error.kind() == ErrorKind::TooNew)
+            {
+                unreadable.push(error);
+            }
+            if let Some(checkpoint) = view.checkpoint(self.location(), version) {
+                checkpoints.pop_if(|revised| revised.id == version.id);
+                checkpoints.push(checkpoint);
+            }
+        }
+        Ok(Catalog {
+            checkpoints,
+            unreadable,
+            view,
+        })
+    }
+
+    pub(crate) async fn list_records(&self) -> Result<BTreeSet<Record>> {
+        let objects = self.remote().list_records(&layout::writers()).await?;
+        Ok(objects
+            .iter()
+            .filter_map(|object| Record::parse(&object.key))
+            .collect())
+    }
+
+    /// A view that knows the records and the epochs, and no manifest yet.
+    async fn epochs(&self) -> Result<View> {
+        let records = self.list_records().await?;
+        let mut view = View::default();
+        for &record in records.iter().rev() {
+            if let Record::Found { epoch } = record
+                && let Some(found) = self.read_record(record).await?
+            {
+                view.found = Some((epoch, found));
+                break;
+            }
+        }
+        let settled = view.found.as_ref().map_or(0, |(epoch, _)| *epoch);
+        for &record in &records {
+            if let Some(epoch) = record.claimed_epoch().filter(|&epoch| epoch > settled) {
+                view.starting
+                    .push((epoch, self.read_record(record).await?.unwrap_or_default()));
+            }
+        }
+        Ok(View { records, ..view })
+    }
+
+    /// Each manifest's summary, or why it is unreadable. Any other failure fails the whole.
+    async fn summaries(
+        &self,
+        sizes: BTreeMap<Version, u64>,
+    ) -> Result<BTreeMap<Version, Result<Arc<Summary>>>> {
+        let known = self.memory().summaries.clone();
+        let one_large = tokio::sync::Mutex::new(());
+        let read = |(version, size): (Version, u64)| {
+            let (known, one_large) = (known.get(&version).cloned(), &one_large);
+            async move {
+                if let Some(summary) = known {
+                    return Ok((version, Ok(summary)));
+                }
+                if size > envelope::MAX_BYTES {
+                    let error = Error::new(ErrorKind::Damaged, envelope::too_large());
+                    return Ok((version, Err(self.unreadable(version, error))));
+                }
+                let _turn = if size > SMALL_MANIFEST {
+                    Some(one_large.lock().await)
+                } else {
+                    None
+                };
+                match self.read_manifest(version).await {
+                    Ok(manifest) => Ok((version, Ok(Arc::new(Summary::of(&manifest))))),
+                    Err(error)
+                        if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::TooNew) =>
+                    {
+                        Ok((version, Err(error)))
+                    }
+                    Err(error) => Err(error),
+                }
+            }
+        };
+        let summaries = each(sizes.into_iter().collect(), read).await?;
+        let readable = summaries
+            .iter()
+            .filter_map(|(version, summary)| Some((*version, summary.as_ref().ok()?.clone())));
+        self.memory().summaries = readable.collect();
+        Ok(summaries.into_iter().collect())
+    }
+
+    pub(crate) async fn read_manifest(&self, version: Version) -> Result<Manifest> {
+        let bytes = self
+            .remote()
+            .read_record(&layout::manifest(version), envelope::MAX_BYTES)
+            .await?;
+        let manifest = blocking(move || Manifest::decode(&bytes, version)).await;
+        manifest.map_err(|error| self.unreadable(version, error))
+    }
+
+    fn unreadable(&self, version: Version, error: Error) -> Error {
+        let manifest = self.location().join(&layout::manifest(version));
+        let error = error.context(format!("cannot read {manifest}"));
+        if error.kind() == ErrorKind::TooNew {
+            return error;
+        }
+        let data = self.location().join(&layout::data(version));
+        error.with_hint(format!(
+            "put a good copy of it back, or delete it to give that checkpoint up; the files are in {data}"
+        ))
+    }
+
+    async fn any_object(&self) -> Result<Option<Key>> {
+        let sample = self.remote().sample(LITTER.len() + 1).await?;
+        Ok(sample
+            .into_iter()
+            .find(|key| !LITTER.contains(&key.as_str())))
+    }
+
+    fn foreign_prefix(&self, object: &Key) -> Error {
+        let location = self.location();
+        let message = format!(
+            "cannot use {location}: it is no ckptsync store, and holds other files, such as {object}"
+        );
+        Error::new(ErrorKind::Invalid, message).with_hint(format!(
+            "choose an empty prefix; to import a checkpoint from here, fetch it with \
+             `ckptsync sync {location} old` and commit it with `ckptsync save old/NAME NEW_URI`"
+        ))
+    }
+}

@@ -1,0 +1,176 @@
+//! Which manifests count. These rules are pure, and `docs/store-format.md` states them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ckptsync_core::Location;
+
+use super::{Checkpoint, Summary};
+use crate::id::{CheckpointId, Version};
+use crate::layout::Record;
+use crate::manifest::Author;
+use crate::records::Seen;
+
+/// What a manifest amounts to.
+#[derive(Clone, Debug)]
+pub(crate) enum Standing {
+    Valid(Arc<Summary>),
+    /// It came from a replaced writer, is being removed, or builds on one that does not count.
+    Void,
+    /// Its upload never finished, and it cannot be read.
+    Torn,
+    /// It is damaged or too new.
+    Unreadable,
+}
+
+/// `commits/` as it was listed, and `writers/` as it was listed after that.
+#[derive(Debug, Default)]
+pub(crate) struct View {
+    pub(crate) manifests: BTreeMap<Version, Standing>,
+    pub(crate) records: BTreeSet<Record>,
+    /// The last epoch whose writer has said what it found, and what that was.
+    pub(crate) found: Option<(u64, Seen)>,
+    /// What each later claimant had seen before it claimed.
+    pub(crate) starting: Vec<(u64, Seen)>,
+}
+
+impl View {
+    /// Judges a manifest, which is `None` if it cannot be read. Add them in ascending order.
+    pub(crate) fn add(&mut self, version: Version, summary: Option<Arc<Summary>>) -> &Standing {
+        let stands = |needed| {
+            matches!(
+                self.manifests.get(needed),
+                Some(Standing::Valid(_) | Standing::Unreadable)
+            )
+        };
+        let standing = match summary {
+            _ if self.has(Record::Removal(version)) => Standing::Void,
+            None if self.is_announced(version) && !self.was_found(version) => Standing::Torn,
+            None => Standing::Unreadable,
+            Some(summary) if summary.by() == Author::Writer && self.came_too_late(version) => {
+                Standing::Void
+            }
+            Some(summary) if summary.needs.iter().all(stands) => Standing::Valid(summary),
+            Some(_) => Standing::Void,
+        };
+        self.manifests.entry(version).or_insert(standing)
+    }
+
+    pub(crate) fn has(&self, record: Record) -> bool {
+        self.records.contains(&record)
+    }
+
+    fn is_announced(&self, version: Version) -> bool {
+        self.has(Record::Upload(version)) || self.has(Record::Save(version))
+    }
+
+    fn was_found(&self, version: Version) -> bool {
+        self.found
+            .as_ref()
+            .is_some_and(|(_, found)| found.versions.contains(&version))
+    }
+
+    /// Whether a later writer has started without finding this.
+    pub(crate) fn came_too_late(&self, version: Version) -> bool {
+        let superseded = self
+            .found
+            .as_ref()
+            .is_some_and(|(epoch, _)| version.epoch() < *epoch);
+        superseded && !self.was_found(version)
+    }
+
+    /// Whether no writer is between its claim and its found record. Until then, what is valid may
+    /// become void, and the reverse.
+    pub(crate) fn is_settled(&self) -> bool {
+        self.starting.is_empty()
+    }
+
+    /// Whether a valid version stays valid whatever the starting writers find.
+    pub(crate) fn is_certain(&self, version: Version) -> bool {
+        let finds = |(epoch, seen): &(u64, Seen)| {
+            version.epoch() >= *epoch || seen.versions.contains(&version)
+        };
+        self.summary(version)
+            .is_some_and(|summary| summary.by() == Author::Save)
+            || self.starting.iter().all(finds)
+    }
+
+    pub(crate) fn is_damaged(&self, version: Version) -> bool {
+        self.has(Record::Damaged(version))
+    }
+
+    pub(crate) fn summary(&self, version: Version) -> Option<&Summary> {
+        match self.manifests.get(&version) {
+            Some(Standing::Valid(summary)) => Some(summary),
+            _ => None,
+        }
+    }
+
+    /// The checkpoint as of `version`, if that is valid.
+    pub(crate) fn checkpoint(&self, store: &Location, version: Version) -> Option<Checkpoint> {
+        let mut checkpoint = Checkpoint::new(store, self.summary(version)?);
+        checkpoint.damaged = self.is_damaged(version);
+        if let Some(first) = self.summary(Version::first(version.id)) {
+            checkpoint.created = first.head.created;
+        }
+        Some(checkpoint)
+    }
+
+    /// The valid versions of one checkpoint, oldest first.
+    pub(crate) fn versions_of(
+        &self,
+        id: CheckpointId,
+    ) -> impl DoubleEndedIterator<Item = Version> + use<> {
+        let all = self
+            .manifests
+            .range(Version::first(id)..)
+            .take_while(|(version, _)| version.id == id);
+        let valid = all.filter(|(_, standing)| matches!(standing, Standing::Valid(_)));
+        valid
+            .map(|(version, _)| *version)
+            .collect::<Vec<_>>()
+            .into_iter()
+    }
+
+    /// What a writer records as found. An unreadable manifest is among them, so that it counts
+    /// again if it is repaired.
+    pub(crate) fn seen(&self) -> Seen {
+        let counts =
+            |standing: &Standing| matches!(standing, Standing::Valid(_) | Standing::Unreadable);
+        let counting = self
+            .manifests
+            .iter()
+            .filter(|(_, standing)| counts(standing));
+        Seen {
+            versions: counting.map(|(version, _)| *version).collect(),
+        }
+    }
+
+    /// The highest epoch in any name, or 0.
+    pub(crate) fn last_epoch(&self) -> u64 {
+        let claimed = self
+            .records
+            .iter()
+            .filter_map(|record| record.claimed_epoch());
+        let found = self.found.iter().map(|(epoch, _)| *epoch);
+        claimed
+            .chain(found)
+            .chain(self.named().map(|version| version.epoch()))
+            .max()
+            .unwrap_or(0)
+    }
+
+    /// The highest sequence of `epoch` in any name, uploads under way included, or 0.
+    pub(crate) fn last_sequence(&self, epoch: u64) -> u64 {
+        let ids = self
+            .named()
+            .map(|version| version.id)
+            .filter(|id| id.epoch == epoch);
+        ids.map(|id| id.sequence).max().unwrap_or(0)
+    }
+
+    fn named(&self) -> impl Iterator<Item = Version> {
+        let recorded = self.records.iter().filter_map(|record| record.version());
+        self.manifests.keys().copied().chain(recorded)
+    }
+}

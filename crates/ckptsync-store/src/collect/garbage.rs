@@ -1,0 +1,117 @@
+//! What may be deleted, as a pure function of one listing.
+
+use std::collections::BTreeSet;
+
+use crate::catalog::{Standing, View};
+use crate::id::{CheckpointId, Version};
+use crate::layout::Record;
+
+/// A checkpoint keeps this many of its last versions, so that a restore has one to fall back on.
+const VERSIONS_KEPT: usize = 2;
+
+#[derive(Debug, Default)]
+pub(super) struct Garbage {
+    /// Manifests and data folders to delete.
+    pub(super) versions: BTreeSet<Version>,
+    /// Multipart uploads to abort.
+    pub(super) multiparts: Vec<Record>,
+    /// Records to delete once the rest is done.
+    pub(super) records: BTreeSet<Record>,
+}
+
+impl Garbage {
+    /// `removed` are the checkpoints that retention lets go. `dead` are uploads that are known
+    /// never to be committed.
+    pub(super) fn find(
+        view: &View,
+        removed: &BTreeSet<CheckpointId>,
+        dead: &BTreeSet<Version>,
+    ) -> Self {
+        let is_dead = |version: Version| {
+            let replaced = view.is_settled() && view.came_too_late(version);
+            dead.contains(&version) || (replaced && !view.has(Record::Save(version)))
+        };
+        let mut garbage = Self::default();
+        for (&version, standing) in &view.manifests {
+            let goes = match standing {
+                _ if removed.contains(&version.id) => true,
+                Standing::Valid(_) => view.is_settled() && is_outdated(view, version),
+                Standing::Void => view.is_settled(),
+                Standing::Torn => is_dead(version),
+                Standing::Unreadable => false,
+            };
+            if goes {
+                garbage.versions.insert(version);
+            }
+        }
+        for &record in &view.records {
+            match record {
+                Record::Removal(version) => garbage.versions.extend([version]),
+                Record::Upload(version) | Record::Save(version)
+                    if !view.manifests.contains_key(&version) && is_dead(version) =>
+                {
+                    garbage.versions.insert(version);
+                }
+                _ => {}
+            }
+        }
+        for &record in &view.records {
+            let goes = record
+                .version()
+                .is_some_and(|version| garbage.versions.contains(&version));
+            let committed = record
+                .version()
+                .is_some_and(|version| view.summary(version).is_some());
+            let served = match record {
+                Record::Claim { epoch, .. } | Record::Found { epoch } => {
+                    epoch < oldest_epoch_needed(view)
+                }
+                Record::Upload(_) | Record::Save(_) | Record::Removal(_) => goes || committed,
+                Record::Multipart(version, _) => goes || committed || is_dead(version),
+                Record::Damaged(version) => goes || !view.manifests.contains_key(&version),
+            };
+            if served {
+                garbage.records.insert(record);
+                garbage
+                    .multiparts
+                    .extend(matches!(record, Record::Multipart(..)).then_some(record));
+            }
+        }
+        garbage
+    }
+}
+
+/// Whether a revision is neither among its checkpoint's last, nor needed by one that stays.
+fn is_outdated(view: &View, version: Version) -> bool {
+    let mut needed = BTreeSet::new();
+    let mut whole = 0;
+    for later in view.versions_of(version.id).rev() {
+        if whole < VERSIONS_KEPT || needed.contains(&later) {
+            if later == version {
+                return false;
+            }
+            whole += usize::from(!view.is_damaged(later));
+            needed.extend(
+                view.summary(later)
+                    .into_iter()
+                    .flat_map(|summary| summary.needs.clone()),
+            );
+        }
+    }
+    true
+}
+
+/// The last two found records stay, so that a listing made during a change of writer has one.
+fn oldest_epoch_needed(view: &View) -> u64 {
+    let Some((settled, _)) = view.found else {
+        return 0;
+    };
+    match view
+        .records
+        .range(..Record::Found { epoch: settled })
+        .next_back()
+    {
+        Some(Record::Found { epoch }) => *epoch,
+        _ => settled,
+    }
+}

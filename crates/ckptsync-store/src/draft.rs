@@ -1,0 +1,89 @@
+//! A checkpoint on the local disk, ready to be committed.
+
+use std::path::{Path, PathBuf};
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_sync::{Outgoing, Source};
+use ckptsync_tree::{Entry, walk};
+
+use crate::Metrics;
+
+/// What to commit, and where its bytes are.
+#[derive(Clone, Debug, Default)]
+pub struct Draft {
+    /// The path, relative to DIR, that a trainer resumes from. Usually one of the entries.
+    pub name: Key,
+    /// The training step, if it is known.
+    pub step: Option<u64>,
+    /// The metrics of that step.
+    pub metrics: Metrics,
+    /// The name of the checkpoint that this one calls its best, and needs in order to resume.
+    pub best: Option<Key>,
+    /// A token of the disk that this comes from.
+    pub origin: Option<String>,
+    /// The folder in which the entries' paths resolve.
+    pub root: PathBuf,
+    /// The checkpoint's files, folders and links, with their stamps as they are below `root`. An
+    /// entry's folder must be an entry too, unless no folder above it is one.
+    pub entries: Vec<Entry>,
+    /// What lies beside the checkpoint and is restored with it: pointers and fixed-name weights.
+    pub companions: Vec<Entry>,
+}
+
+impl Draft {
+    /// The file or folder at `path`, under its own name. A link at `path` is followed. Blocks.
+    pub fn of_path(path: &Path) -> Result<Self> {
+        let path = path
+            .canonicalize()
+            .map_err(|cause| Error::io("read", path, cause))?;
+        let refuse = |fault: &str| {
+            Error::new(
+                ErrorKind::Invalid,
+                format!("cannot save {}: {fault}", path.display()),
+            )
+        };
+        let name = path.file_name().and_then(|name| name.to_str());
+        let (root, name) = path
+            .parent()
+            .zip(name)
+            .ok_or_else(|| refuse("it has no UTF-8 name"))?;
+        let name = Key::new(name)?;
+        let entries = walk(root, &name, |_| false).complete()?;
+        // With `--keep`, an empty checkpoint would push out a real one.
+        if !entries.iter().any(Entry::is_file) {
+            return Err(refuse("it holds no file"));
+        }
+        Ok(Self {
+            name,
+            root: root.to_owned(),
+            entries,
+            ..Self::default()
+        })
+    }
+
+    /// Every entry, with whether it is a companion.
+    pub(crate) fn all_entries(&self) -> impl Iterator<Item = (&Entry, bool)> {
+        let own = self.entries.iter().map(|entry| (entry, false));
+        own.chain(self.companions.iter().map(|entry| (entry, true)))
+    }
+}
+
+/// The files among `entries`, to be sent from below `root`.
+pub(crate) fn outgoing<'a>(
+    root: &Path,
+    entries: impl Iterator<Item = &'a Entry>,
+    may_change: bool,
+) -> Vec<Outgoing> {
+    let outgoing = |entry: &Entry| Outgoing {
+        path: entry.path.clone(),
+        source: Source {
+            path: root.join(&entry.path),
+            stamp: entry.stamp,
+            may_change,
+        },
+    };
+    entries
+        .filter(|entry| entry.is_file())
+        .map(outgoing)
+        .collect()
+}

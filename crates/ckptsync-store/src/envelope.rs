@@ -1,0 +1,85 @@
+//! What manifests and records have in common: a checksum, a format version and required features.
+
+use bytes::Bytes;
+use ckptsync_core::{Error, ErrorKind, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The newest format that this version reads, and the one that it writes.
+const FORMAT: u64 = 1;
+/// The largest manifest or record.
+pub(crate) const MAX_BYTES: u64 = 512 << 20;
+
+/// The part that every later format keeps, so that it is refused rather than misread.
+#[derive(Deserialize)]
+struct Header {
+    format: u64,
+    #[serde(default)]
+    requires: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Stamped<'a, T> {
+    format: u64,
+    requires: [&'a str; 0],
+    #[serde(flatten)]
+    body: &'a T,
+}
+
+fn first_line(rest: &[u8]) -> String {
+    format!("{{\"checksum\":\"{}\",\n", blake3::hash(rest))
+}
+
+/// One JSON object, whose first line holds the hash of all that follows that line.
+pub(crate) fn seal(body: &impl Serialize) -> Result<Bytes> {
+    let stamped = Stamped {
+        format: FORMAT,
+        requires: [],
+        body,
+    };
+    let mut json = serde_json::to_vec(&stamped)
+        .map_err(|cause| Error::new(ErrorKind::Other, "cannot write JSON").with_cause(cause))?;
+    json.push(b'\n');
+    // The first line brings the opening brace.
+    let line = first_line(&json[1..]);
+    json.splice(..1, line.into_bytes());
+    if json.len() as u64 > MAX_BYTES {
+        return Err(Error::new(ErrorKind::Invalid, too_large()));
+    }
+    Ok(json.into())
+}
+
+/// Fails with [`ErrorKind::TooNew`] or [`ErrorKind::Damaged`] unless `bytes` can be trusted to be
+/// what a version that we understand has written.
+pub(crate) fn check(bytes: &[u8]) -> Result<()> {
+    let header: Header = parse(bytes)?;
+    let needed = match header.requires.first() {
+        _ if header.format > FORMAT => Some(format!("format {}", header.format)),
+        Some(feature) => Some(format!("the feature {feature:.40?}")),
+        None => None,
+    };
+    if let Some(needed) = needed {
+        let message = format!("it is too new: it needs {needed}, which this version does not know");
+        return Err(Error::new(ErrorKind::TooNew, message).with_hint("upgrade ckptsync"));
+    }
+    let line_length = first_line(b"").len();
+    match bytes.split_at_checked(line_length) {
+        Some((line, rest)) if header.format > 0 && line == first_line(rest).as_bytes() => Ok(()),
+        _ => Err(damaged("its checksum does not match")),
+    }
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|cause| damaged(&format!("{:.300}", cause.to_string())))
+}
+
+pub(crate) fn damaged(fault: &str) -> Error {
+    Error::new(ErrorKind::Damaged, format!("it is damaged: {fault}"))
+}
+
+pub(crate) fn too_large() -> String {
+    format!(
+        "its list of files is larger than the limit of {} MiB",
+        MAX_BYTES >> 20
+    )
+}

@@ -1,0 +1,166 @@
+//! Where everything is in a store. A key that does not parse here is not ours, and is left alone.
+
+use std::fmt;
+
+use ckptsync_core::Key;
+
+use crate::id::{Version, padded, random_part};
+
+const MANIFEST: &str = "manifest.json";
+const RECORD: &str = "record.json";
+
+fn key(text: impl Into<String>) -> Key {
+    Key::new(text).expect("the layout's names are letters, digits, dots and dashes")
+}
+
+pub(crate) fn commits() -> Key {
+    key("commits")
+}
+
+pub(crate) fn writers() -> Key {
+    key("writers")
+}
+
+pub(crate) fn files() -> Key {
+    key("files")
+}
+
+pub(crate) fn data(version: Version) -> Key {
+    key(format!("data/{version}"))
+}
+
+pub(crate) fn manifest(version: Version) -> Key {
+    key(format!("commits/{version}/{MANIFEST}"))
+}
+
+pub(crate) fn parse_manifest(key: &Key) -> Option<Version> {
+    middle(key, "commits", MANIFEST)?.parse().ok()
+}
+
+fn middle<'a>(key: &'a Key, top: &str, file: &str) -> Option<&'a str> {
+    let (first, rest) = key.as_str().split_once('/')?;
+    let (middle, last) = rest.split_once('/')?;
+    (first == top && last == file).then_some(middle)
+}
+
+/// The name of a record in `writers/`. Its body is in [`crate::records`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Record {
+    /// A writer asks for this epoch.
+    Claim { epoch: u64, nonce: u32 },
+    /// The holder of this epoch says which manifests it found.
+    Found { epoch: u64 },
+    /// A writer is uploading this version.
+    Upload(Version),
+    /// `save` is uploading this version.
+    Save(Version),
+    /// One of a version's multipart uploads.
+    Multipart(Version, u64),
+    /// This version is being removed, and no longer counts.
+    Removal(Version),
+    /// This version failed a check.
+    Damaged(Version),
+}
+
+impl Record {
+    pub(crate) fn key(self) -> Key {
+        key(format!("writers/{self}/{RECORD}"))
+    }
+
+    pub(crate) fn parse(key: &Key) -> Option<Self> {
+        let (kind, rest) = middle(key, "writers", RECORD)?.split_once('-')?;
+        Some(match kind {
+            "claim" => {
+                let (epoch, nonce) = rest.split_once('-')?;
+                let (epoch, nonce) = (padded(epoch, 6)?, random_part(nonce)?);
+                Self::Claim { epoch, nonce }
+            }
+            "found" => Self::Found {
+                epoch: padded(rest, 6)?,
+            },
+            "upload" => Self::Upload(rest.parse().ok()?),
+            "save" => Self::Save(rest.parse().ok()?),
+            "multipart" => {
+                let (version, number) = rest.rsplit_once('-')?;
+                Self::Multipart(version.parse().ok()?, padded(number, 1)?)
+            }
+            "removal" => Self::Removal(rest.parse().ok()?),
+            "damaged" => Self::Damaged(rest.parse().ok()?),
+            _ => return None,
+        })
+    }
+
+    /// The version that this is about.
+    pub(crate) fn version(self) -> Option<Version> {
+        match self {
+            Self::Claim { .. } | Self::Found { .. } => None,
+            Self::Upload(version)
+            | Self::Save(version)
+            | Self::Multipart(version, _)
+            | Self::Removal(version)
+            | Self::Damaged(version) => Some(version),
+        }
+    }
+
+    /// The epoch, if this is a claim.
+    pub(crate) fn claimed_epoch(self) -> Option<u64> {
+        match self {
+            Self::Claim { epoch, .. } => Some(epoch),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Claim { epoch, nonce } => write!(formatter, "claim-{epoch:06}-{nonce:08x}"),
+            Self::Found { epoch } => write!(formatter, "found-{epoch:06}"),
+            Self::Upload(version) => write!(formatter, "upload-{version}"),
+            Self::Save(version) => write!(formatter, "save-{version}"),
+            Self::Multipart(version, number) => write!(formatter, "multipart-{version}-{number}"),
+            Self::Removal(version) => write!(formatter, "removal-{version}"),
+            Self::Damaged(version) => write!(formatter, "damaged-{version}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_reads_back() {
+        let version = "000001-0000001000-0000000a.000002-000001".parse().unwrap();
+        assert_eq!(parse_manifest(&manifest(version)), Some(version));
+        for record in [
+            Record::Claim {
+                epoch: 3,
+                nonce: 255,
+            },
+            Record::Found { epoch: 3 },
+            Record::Upload(version),
+            Record::Save(version),
+            Record::Multipart(version, 12),
+            Record::Removal(version),
+            Record::Damaged(version),
+        ] {
+            assert_eq!(Record::parse(&record.key()), Some(record));
+        }
+    }
+
+    #[test]
+    fn other_names_are_not_ours() {
+        for text in [
+            "commits/notes.txt",
+            "commits/000001-0000001000-0000000a/manifest.json.bak",
+            "commits/000001-0000001000-0000000a/old/manifest.json",
+            "writers/found-3/record.json",
+        ] {
+            assert_eq!(
+                (parse_manifest(&key(text)), Record::parse(&key(text))),
+                (None, None)
+            );
+        }
+    }
+}

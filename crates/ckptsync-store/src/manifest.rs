@@ -1,0 +1,263 @@
+//! The manifest: the commit of one version of a checkpoint. It comes from a store, so it is checked
+//! before anything is done by it.
+
+use bytes::Bytes;
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_sync::Hash;
+use ckptsync_tree::is_work_dir_name;
+use jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+
+use crate::envelope::{self, damaged};
+use crate::id::Version;
+use crate::metrics::MetricsJson;
+
+/// The most files, folders and links in one checkpoint.
+pub(crate) const MAX_ENTRIES: usize = 2_000_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub(crate) version: Version,
+    pub(crate) by: Author,
+    pub(crate) created: Timestamp,
+    pub(crate) name: Key,
+    pub(crate) step: Option<u64>,
+    pub(crate) metrics: MetricsJson,
+    pub(crate) best: Option<Key>,
+    pub(crate) origin: Option<String>,
+    /// In the byte order of their paths.
+    pub(crate) entries: Vec<StoredEntry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Author {
+    /// The holder of the version's epoch. A later epoch can make this void.
+    Writer,
+    /// `save`, which holds no epoch.
+    Save,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(into = "EntryJson", try_from = "EntryJson")]
+pub(crate) struct StoredEntry {
+    pub(crate) path: Key,
+    pub(crate) content: Content,
+    pub(crate) mode: u32,
+    pub(crate) mtime_ns: i64,
+    /// It lies beside the checkpoint, as a `latest` pointer does.
+    pub(crate) companion: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Content {
+    File(StoredFile),
+    Folder,
+    Symlink(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct StoredFile {
+    pub(crate) size: u64,
+    pub(crate) hash: Hash,
+    /// The version whose data folder holds the bytes.
+    pub(crate) data: Version,
+}
+
+impl Manifest {
+    pub(crate) fn encode(&self) -> Result<Bytes> {
+        envelope::seal(self)
+    }
+
+    /// Reads the manifest that was found under the name `version`.
+    pub(crate) fn decode(bytes: &[u8], version: Version) -> Result<Self> {
+        /// Counts the entries without keeping them.
+        #[derive(Deserialize)]
+        struct Counted {
+            entries: Vec<IgnoredAny>,
+        }
+
+        envelope::check(bytes)?;
+        let count = envelope::parse::<Counted>(bytes)?.entries.len();
+        check_count(count).map_err(|error| damaged(&error.to_string()))?;
+        let manifest: Self = envelope::parse(bytes)?;
+        if manifest.version != version {
+            return Err(damaged(&format!("it belongs to {}", manifest.version)));
+        }
+        manifest
+            .check()
+            .map_err(|error| damaged(&error.to_string()))?;
+        Ok(manifest)
+    }
+
+    /// Refuses what no folder could have held. [`Key`] has already refused `..` and the like.
+    pub(crate) fn check(&self) -> Result<()> {
+        check_count(self.entries.len())?;
+        let refuse = |entry: &StoredEntry, fault: &str| {
+            Err(Error::new(
+                ErrorKind::Invalid,
+                format!("the entry {:?} {fault}", entry.path.as_str()),
+            ))
+        };
+        if let Some(pair) = self
+            .entries
+            .windows(2)
+            .find(|pair| pair[0].path >= pair[1].path)
+        {
+            return refuse(&pair[1], "is repeated or out of order");
+        }
+        for entry in &self.entries {
+            if entry.path.as_str().split('/').any(is_work_dir_name) {
+                return refuse(entry, "is in a work folder");
+            }
+            let parent = entry
+                .path
+                .as_str()
+                .rsplit_once('/')
+                .and_then(|(parent, _)| self.entry(parent));
+            let in_folder = parent.is_some_and(|parent| parent.content == Content::Folder);
+            if !in_folder && self.top_of(entry).path != entry.path {
+                return refuse(
+                    entry,
+                    "is below a link or a file, or its folder is not listed",
+                );
+            }
+            match &entry.content {
+                Content::File(file)
+                    if file.data.id != self.version.id || file.data > self.version =>
+                {
+                    return refuse(entry, "has its bytes in another checkpoint");
+                }
+                Content::Symlink(target) if target.is_empty() || target.contains('\0') => {
+                    return refuse(entry, "is a link to nowhere");
+                }
+                _ => {}
+            }
+        }
+        if self.entries.is_empty() {
+            return Err(Error::new(ErrorKind::Invalid, "it has no entries"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn entry(&self, path: &str) -> Option<&StoredEntry> {
+        let index = self
+            .entries
+            .binary_search_by(|entry| entry.path.as_str().cmp(path));
+        index.ok().map(|index| &self.entries[index])
+    }
+
+    /// The outermost entry that is `entry` or holds it. A restore renames these into place.
+    pub(crate) fn top_of<'a>(&'a self, entry: &'a StoredEntry) -> &'a StoredEntry {
+        let path = entry.path.as_str();
+        let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
+        folders
+            .find_map(|folder| self.entry(folder))
+            .unwrap_or(entry)
+    }
+
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&Key, &StoredFile)> {
+        self.entries
+            .iter()
+            .filter_map(|entry| Some((&entry.path, entry.file()?)))
+    }
+
+    /// The paths in this version's own data folder.
+    pub(crate) fn own_files(&self) -> Vec<Key> {
+        let own = self.files().filter(|(_, file)| file.data == self.version);
+        own.map(|(path, _)| path.clone()).collect()
+    }
+}
+
+pub(crate) fn check_count(entries: usize) -> Result<()> {
+    if entries > MAX_ENTRIES {
+        let message = format!("it has {entries} entries, and the limit is {MAX_ENTRIES}");
+        return Err(
+            Error::new(ErrorKind::Invalid, message).with_hint("put small files in an archive")
+        );
+    }
+    Ok(())
+}
+
+impl StoredEntry {
+    pub(crate) fn file(&self) -> Option<&StoredFile> {
+        match &self.content {
+            Content::File(file) => Some(file),
+            _ => None,
+        }
+    }
+}
+
+/// An entry as it is written. Flat, since serde buffers a tagged enum, which a million make slow.
+#[derive(Serialize, Deserialize)]
+struct EntryJson {
+    path: Key,
+    kind: Kind,
+    mode: u32,
+    mtime_ns: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    size: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blake3: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data: Option<Version>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    target: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    companion: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    File,
+    Folder,
+    Symlink,
+}
+
+impl From<StoredEntry> for EntryJson {
+    fn from(entry: StoredEntry) -> Self {
+        let (kind, file, target) = match entry.content {
+            Content::File(file) => (Kind::File, Some(file), None),
+            Content::Folder => (Kind::Folder, None, None),
+            Content::Symlink(target) => (Kind::Symlink, None, Some(target)),
+        };
+        Self {
+            path: entry.path,
+            kind,
+            mode: entry.mode,
+            mtime_ns: entry.mtime_ns,
+            size: file.map(|file| file.size),
+            blake3: file.map(|file| file.hash.to_string()),
+            data: file.map(|file| file.data),
+            target,
+            companion: entry.companion,
+        }
+    }
+}
+
+impl TryFrom<EntryJson> for StoredEntry {
+    type Error = String;
+
+    fn try_from(json: EntryJson) -> Result<Self, String> {
+        let content = || {
+            Some(match json.kind {
+                Kind::File => Content::File(StoredFile {
+                    size: json.size?,
+                    hash: Hash::from_hex(json.blake3?).ok()?,
+                    data: json.data?,
+                }),
+                Kind::Folder => Content::Folder,
+                Kind::Symlink => Content::Symlink(json.target?),
+            })
+        };
+        Ok(Self {
+            content: content().ok_or_else(|| format!("the entry {} is incomplete", json.path))?,
+            path: json.path,
+            mode: json.mode & 0o777,
+            mtime_ns: json.mtime_ns,
+            companion: json.companion,
+        })
+    }
+}

@@ -1,0 +1,110 @@
+//! Applies a retention policy to a store.
+
+use std::collections::BTreeSet;
+
+use ckptsync_core::{Error, ErrorKind, Result};
+
+use crate::catalog::View;
+use crate::retention::{self, Policy, Reason, Score};
+use crate::{Catalog, Checkpoint, Store};
+
+/// What a prune does with one checkpoint.
+#[derive(Clone, Debug)]
+pub struct Decision {
+    /// The checkpoint.
+    pub checkpoint: Checkpoint,
+    /// Why it is kept, or `None` if it is removed.
+    pub kept: Option<Reason>,
+}
+
+/// The decisions, oldest first, and the listing that they were made on.
+pub(crate) struct Decisions {
+    pub(crate) list: Vec<Decision>,
+    pub(crate) view: View,
+}
+
+impl Store {
+    /// What [`Self::prune`] would do, oldest first.
+    pub async fn plan_prune(&self, policy: &Policy) -> Result<Vec<Decision>> {
+        Ok(self.decide(self.catalog().await?, policy)?.list)
+    }
+
+    /// Removes what `policy` does not keep, and collects leftovers. It may run beside a writer.
+    pub async fn prune(&self, policy: &Policy) -> Result<Vec<Decision>> {
+        if !self.can_remove() {
+            let message = format!(
+                "cannot prune {}: its backend cannot delete",
+                self.location()
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message)
+                .with_hint("give it a `delete` template"));
+        }
+        let decisions = self.decide(self.catalog().await?, policy)?;
+        self.collect(&decisions, &BTreeSet::new(), None).await?;
+        Ok(decisions.list)
+    }
+
+    pub(crate) fn decide(&self, mut catalog: Catalog, policy: &Policy) -> Result<Decisions> {
+        // We cannot tell what an unreadable manifest needs, or how it ranks.
+        if let Some(error) = catalog.unreadable.pop() {
+            return Err(error.context("nothing is removed"));
+        }
+        let Catalog {
+            checkpoints, view, ..
+        } = catalog;
+        if let Some(score) = &policy.best {
+            self.warn_of_missing(score, &checkpoints);
+        }
+        // One that may yet become void must not stand in for an older one.
+        let is_certain = |checkpoint: &Checkpoint| view.is_certain(checkpoint.version);
+        let certain = checkpoints
+            .iter()
+            .filter(|checkpoint| is_certain(checkpoint));
+        let candidates: Vec<_> = certain.map(Checkpoint::candidate).collect();
+        let mut reasons = retention::plan(policy, &candidates).into_iter();
+        let decide = |checkpoint: Checkpoint| Decision {
+            kept: if is_certain(&checkpoint) {
+                reasons.next().flatten()
+            } else {
+                Some(Reason::Unsettled)
+            },
+            checkpoint,
+        };
+        let list = checkpoints.into_iter().map(decide).collect();
+        Ok(Decisions { list, view })
+    }
+
+    fn warn_of_missing(&self, score: &Score, checkpoints: &[Checkpoint]) {
+        let lacking: Vec<&Checkpoint> = checkpoints
+            .iter()
+            .filter(|checkpoint| score.value(&checkpoint.metrics).is_none())
+            .filter(|checkpoint| self.first_mention(format!("score of {}", checkpoint.id)))
+            .collect();
+        let subject = match lacking.as_slice() {
+            [] => return,
+            [only] => format!("{} ranks", only.name),
+            [others @ .., last] => format!("{} and {} more rank", last.name, others.len()),
+        };
+        tracing::warn!(
+            "{subject} last for --best: {} is missing or NaN ({})",
+            score.metric(),
+            metrics_found(checkpoints)
+        );
+    }
+}
+
+pub(crate) fn metrics_found(checkpoints: &[Checkpoint]) -> String {
+    let names = checkpoints
+        .iter()
+        .flat_map(|checkpoint| checkpoint.metrics.keys());
+    let names: Vec<&str> = names
+        .map(String::as_str)
+        .collect::<BTreeSet<_>>()
+        .into_iter()
+        .collect();
+    if names.is_empty() {
+        "no metrics found".to_owned()
+    } else {
+        format!("metrics found: {}", names.join(", "))
+    }
+}

@@ -1,0 +1,95 @@
+//! The bodies of the records in `writers/`, and how records are written, read and deleted.
+
+use std::collections::BTreeSet;
+
+use ckptsync_core::{ErrorKind, Key, Result};
+use ckptsync_sync::blocking;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::envelope;
+use crate::id::Version;
+use crate::layout::Record;
+use crate::store::{Store, each};
+
+/// The body of a claim and of a found record: the manifests that counted when it was written.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Seen {
+    pub(crate) versions: BTreeSet<Version>,
+}
+
+/// The body of an upload, save or removal record: what its version's data folder may hold.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Contents {
+    pub(crate) time: Timestamp,
+    pub(crate) files: Vec<Key>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Multipart {
+    pub(crate) key: Key,
+    pub(crate) upload: String,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Damage {
+    pub(crate) time: Timestamp,
+    pub(crate) fault: String,
+}
+
+impl Store {
+    pub(crate) async fn write_record(
+        &self,
+        record: Record,
+        body: &(impl Serialize + Sync),
+    ) -> Result<()> {
+        self.remote()
+            .write_record(&record.key(), envelope::seal(body)?)
+            .await
+    }
+
+    /// `None` for a record that cannot be read, as one that a kill has torn.
+    pub(crate) async fn read_record<T>(&self, record: Record) -> Result<Option<T>>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
+        let key = record.key();
+        let body = async {
+            let bytes = self.remote().read_record(&key, envelope::MAX_BYTES).await?;
+            blocking(move || envelope::check(&bytes).and_then(|()| envelope::parse(&bytes))).await
+        };
+        match body.await {
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+            Err(error) if error.kind() == ErrorKind::TooNew => {
+                Err(error.context(format!("cannot read {}", self.location().join(&key))))
+            }
+            body => body.map(Some),
+        }
+    }
+
+    /// [`Self::read_record`], where another process may have finished with the record meanwhile.
+    pub(crate) async fn read_record_if_there<T>(&self, record: Record) -> Result<Option<T>>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
+        match self.read_record(record).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            body => body,
+        }
+    }
+
+    pub(crate) async fn delete_records(&self, records: Vec<Record>) -> Result<()> {
+        each(records, |record| self.delete_with_folder(record.key()))
+            .await
+            .map(drop)
+    }
+
+    /// Deletes a record or a manifest, each of which is alone in its folder.
+    pub(crate) async fn delete_with_folder(&self, key: Key) -> Result<()> {
+        let folder = key.parent().unwrap_or_default();
+        self.remote()
+            .remove(&folder, &[Key::new(key.name())?])
+            .await
+    }
+}

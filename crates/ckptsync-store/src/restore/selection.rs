@@ -1,0 +1,69 @@
+//! Which checkpoint to restore, and which to fall back on.
+
+use ckptsync_core::{Error, ErrorKind, Location, Result};
+
+use crate::prune::metrics_found;
+use crate::retention::Score;
+use crate::{Catalog, Checkpoint, CheckpointId};
+
+/// Which checkpoint to restore.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selection {
+    /// The newest, and also the one that it names as its best, as a trainer needs them.
+    Resume,
+    /// The newest.
+    Newest,
+    /// The newest with this step.
+    Step(u64),
+    /// The best by this score.
+    Best(Score),
+    /// This one.
+    Id(CheckpointId),
+}
+
+impl Selection {
+    /// The versions to try, in order: each checkpoint's last revision, then its earlier ones.
+    pub(super) fn choices(&self, store: &Location, catalog: &Catalog) -> Result<Vec<Checkpoint>> {
+        let mut ranked: Vec<&Checkpoint> = catalog.checkpoints.iter().collect();
+        match self {
+            Self::Resume | Self::Newest => {}
+            Self::Step(step) => ranked.retain(|checkpoint| checkpoint.step == Some(*step)),
+            Self::Id(id) => ranked.retain(|checkpoint| checkpoint.id == *id),
+            Self::Best(score) => {
+                let has_score =
+                    |checkpoint: &&Checkpoint| score.value(&checkpoint.metrics).is_some();
+                if !ranked.is_empty() && !ranked.iter().any(has_score) {
+                    let found = metrics_found(&catalog.checkpoints);
+                    let message = format!(
+                        "no checkpoint in {store} has a value for {} ({found})",
+                        score.metric()
+                    );
+                    return Err(Error::new(ErrorKind::NotFound, message));
+                }
+                ranked.sort_by(|a, b| score.compare(&a.metrics, &b.metrics));
+            }
+        }
+        let view = &catalog.view;
+        let versions = ranked
+            .iter()
+            .rev()
+            .flat_map(|checkpoint| view.versions_of(checkpoint.id).rev());
+        Ok(versions
+            .filter_map(|version| view.checkpoint(store, version))
+            .collect())
+    }
+
+    /// Whether a manifest that is too new could change the choice.
+    pub(super) fn needs_every_manifest(&self) -> bool {
+        !matches!(self, Self::Id(_))
+    }
+
+    /// What follows "no checkpoint" in a message.
+    pub(super) fn qualifier(&self) -> String {
+        match self {
+            Self::Step(step) => format!(" of step {step}"),
+            Self::Id(id) => format!(" with the id {id}"),
+            _ => String::new(),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Which checkpoints to keep. This is the one rule, and it is a pure function.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::str::FromStr;
+
+use ckptsync_core::{Error, ErrorKind, Result};
+
+use crate::Metrics;
+
+/// What to keep. The default keeps everything.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    /// Keep this many: the newest, or with `best` the best and also the newest one.
+    pub keep: Option<NonZeroUsize>,
+    /// The score that ranks checkpoints.
+    pub best: Option<Score>,
+    /// Also keep each checkpoint whose step is a multiple of this.
+    pub keep_every: Option<NonZeroU64>,
+}
+
+/// A metric and its direction: `accuracy` (higher wins) or `min-eval_loss` (lower wins).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Score {
+    metric: String,
+    lower_wins: bool,
+}
+
+impl Score {
+    /// The metric's name.
+    pub fn metric(&self) -> &str {
+        &self.metric
+    }
+
+    /// The metric's value, unless it is missing or NaN.
+    pub fn value(&self, metrics: &Metrics) -> Option<f64> {
+        metrics
+            .get(&self.metric)
+            .copied()
+            .filter(|value| !value.is_nan())
+    }
+
+    /// `Greater` if `a` is better. Having no value is worst.
+    pub fn compare(&self, a: &Metrics, b: &Metrics) -> Ordering {
+        let merit = |metrics| {
+            self.value(metrics)
+                .map(|value| if self.lower_wins { -value } else { value })
+        };
+        merit(a).partial_cmp(&merit(b)).unwrap_or(Ordering::Equal)
+    }
+}
+
+impl FromStr for Score {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let lower = text.strip_prefix("min-");
+        let metric = lower.or_else(|| text.strip_prefix("max-")).unwrap_or(text);
+        if metric.is_empty() {
+            let message = "a score names a metric, as in `accuracy` or `min-eval_loss`";
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        Ok(Self {
+            metric: metric.to_owned(),
+            lower_wins: lower.is_some(),
+        })
+    }
+}
+
+/// What retention knows of a checkpoint.
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'a> {
+    /// Its path in DIR.
+    pub name: &'a str,
+    /// Its step.
+    pub step: Option<u64>,
+    /// Its metrics.
+    pub metrics: &'a Metrics,
+    /// The name of the checkpoint that it calls its best.
+    pub best: Option<&'a str>,
+    /// It is known to be damaged.
+    pub damaged: bool,
+}
+
+/// Why a checkpoint is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// It is the newest.
+    Newest,
+    /// It is among the best.
+    Best,
+    /// It is among the newest.
+    Recent,
+    /// The newest calls it its best.
+    NamedBest,
+    /// Its step is a multiple of `keep_every`.
+    Milestone,
+    /// Steps went backwards after it.
+    Furthest,
+    /// The policy keeps everything.
+    NoLimit,
+    /// It is damaged, and would be kept if it were whole.
+    Damaged,
+    /// A writer is starting, and may not find it.
+    Unsettled,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Newest => "the newest",
+            Self::Best => "among the best",
+            Self::Recent => "among the newest",
+            Self::NamedBest => "the newest names it as its best",
+            Self::Milestone => "its step is a multiple of --keep-every",
+            Self::Furthest => "it has the highest step",
+            Self::NoLimit => "there is no limit",
+            Self::Damaged => "damaged, and not counted",
+            Self::Unsettled => "a new writer is starting",
+        })
+    }
+}
+
+/// For each candidate, oldest first, why it is kept, or `None` if it is to go.
+pub fn plan(policy: &Policy, candidates: &[Candidate<'_>]) -> Vec<Option<Reason>> {
+    let mut kept = vec![None; candidates.len()];
+    let all: Vec<usize> = (0..candidates.len()).collect();
+    let whole: Vec<usize> = all
+        .iter()
+        .copied()
+        .filter(|&index| !candidates[index].damaged)
+        .collect();
+    for (index, reason) in choose(policy, candidates, &whole) {
+        kept[index].get_or_insert(reason);
+    }
+    // A damaged one takes no place from the others. It stays for its time: most of it may be good.
+    for (index, _) in choose(policy, candidates, &all) {
+        if candidates[index].damaged {
+            kept[index] = Some(Reason::Damaged);
+        }
+    }
+    kept
+}
+
+/// The reasons for keeping some of `among`, the weightiest first.
+fn choose(policy: &Policy, candidates: &[Candidate<'_>], among: &[usize]) -> Vec<(usize, Reason)> {
+    let Some(&newest) = among.last() else {
+        return Vec::new();
+    };
+    let mut chosen = vec![(newest, Reason::Newest)];
+    let mut keep = |indices: &mut dyn Iterator<Item = &usize>, reason| {
+        chosen.extend(indices.map(|&index| (index, reason)));
+    };
+    let Some(count) = policy.keep else {
+        keep(&mut among.iter(), Reason::NoLimit);
+        return chosen;
+    };
+
+    let mut ranked = among.to_vec();
+    if let Some(score) = &policy.best {
+        // The sort is stable, so ties go to the newer.
+        ranked.sort_by(|&a, &b| score.compare(candidates[a].metrics, candidates[b].metrics));
+    }
+    let reason = if policy.best.is_some() {
+        Reason::Best
+    } else {
+        Reason::Recent
+    };
+    keep(&mut ranked.iter().rev().take(count.get()), reason);
+
+    let named = among
+        .iter()
+        .rfind(|&&index| Some(candidates[index].name) == candidates[newest].best);
+    keep(&mut named.into_iter(), Reason::NamedBest);
+
+    let step = |index: &&usize| candidates[**index].step;
+    let is_milestone = |index: &&usize| {
+        step(index)
+            .zip(policy.keep_every)
+            .is_some_and(|(step, every)| step % every == 0)
+    };
+    keep(&mut among.iter().filter(is_milestone), Reason::Milestone);
+
+    // A checkpoint without a step says nothing of which way steps went.
+    let last_step = among.iter().rev().find_map(|index| step(&index));
+    let furthest = among
+        .iter()
+        .max_by_key(step)
+        .filter(|index| step(index) > last_step);
+    keep(&mut furthest.into_iter(), Reason::Furthest);
+    chosen
+}

@@ -1,0 +1,106 @@
+//! Commits one checkpoint without claiming an epoch, so it may run beside a writer.
+
+use std::path::{Component, Path};
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_sync::blocking;
+use ckptsync_tree::{Entry, EntryKind, Scratch, walk};
+use jiff::SignedDuration;
+
+use crate::collect::SAVE_SPARED_FOR;
+use crate::commit::Commit;
+use crate::id::Version;
+use crate::manifest::Author;
+use crate::{Checkpoint, Draft, Store};
+
+/// How often a long save renews its record, so that it is not taken for a dead one.
+const RENEW_EVERY: Duration = Duration::from_hours(1);
+
+impl Store {
+    /// Commits `draft`, as [`Draft::of_path`] gives it, as the newest checkpoint.
+    pub async fn save(&self, draft: &Draft) -> Result<Checkpoint> {
+        self.refuse_inside(&draft.root.join(&draft.name))?;
+        let catalog = self.catalog().await?.unless_too_new()?;
+        let epoch = catalog.view.last_epoch();
+        let version = Version::first(self.new_id(epoch, catalog.view.last_sequence(epoch) + 1));
+        let commit = Commit::new(self, version, Author::Save, draft, Vec::new())?;
+        warn_of_outside_links(draft);
+        let scratch = self
+            .remote()
+            .needs_scratch()
+            .then(|| Scratch::near(&draft.root))
+            .transpose()?;
+        let scratch = scratch.as_ref().map_or(Path::new(""), Scratch::path);
+
+        let mut renewed = self.now();
+        commit.announce().await?;
+        let hashes = {
+            let mut upload = std::pin::pin!(commit.upload(scratch));
+            loop {
+                let done = tokio::time::timeout(RENEW_EVERY, &mut upload).await;
+                let before = std::mem::replace(&mut renewed, self.now());
+                if done.is_err() {
+                    commit.announce().await?;
+                }
+                // Half the time is left as a margin for the clock of whoever collects.
+                check_alive(self.now().duration_since(before), draft)?;
+                if let Ok(hashes) = done {
+                    break hashes?;
+                }
+            }
+        };
+        check_no_entry_came_or_went(draft).await?;
+        let summary = commit.publish(hashes).await?;
+        let checkpoint = Checkpoint::new(self.location(), &summary);
+        catalog.warn_if_behind(&checkpoint);
+        Ok(checkpoint)
+    }
+}
+
+fn check_alive(silence: SignedDuration, draft: &Draft) -> Result<()> {
+    if silence > SAVE_SPARED_FOR / 2 {
+        let message = format!(
+            "cannot save {}: the upload stood still for so long that it may have been collected",
+            draft.name
+        );
+        return Err(Error::new(ErrorKind::Other, message).with_hint("save it again"));
+    }
+    Ok(())
+}
+
+async fn check_no_entry_came_or_went(draft: &Draft) -> Result<()> {
+    let (root, name) = (draft.root.clone(), draft.name.clone());
+    let now = blocking(move || walk(&root, &name, |_| false).complete()).await?;
+    let same = |(a, b): (&Entry, &Entry)| a.path == b.path && a.kind == b.kind;
+    if now.len() == draft.entries.len() && now.iter().zip(&draft.entries).all(same) {
+        return Ok(());
+    }
+    let path = draft.root.join(&draft.name);
+    let message = format!("{} changed while it was being read", path.display());
+    Err(Error::new(ErrorKind::SourceChanged, message).with_hint("try again when it is finished"))
+}
+
+fn warn_of_outside_links(draft: &Draft) {
+    for entry in &draft.entries {
+        let EntryKind::Symlink(target) = &entry.kind else {
+            continue;
+        };
+        // The number of folders between the checkpoint and the link.
+        let depth = entry.path.as_str().matches('/').count().saturating_sub(1);
+        let end = Path::new(target)
+            .components()
+            .try_fold(depth, |depth, part| match part {
+                Component::Normal(_) => Some(depth + 1),
+                Component::CurDir => Some(depth),
+                Component::ParentDir => depth.checked_sub(1),
+                Component::RootDir | Component::Prefix(_) => None,
+            });
+        if end.is_none() {
+            tracing::warn!(
+                "{} is saved as a link; what it points to, {target}, is not saved",
+                entry.path
+            );
+        }
+    }
+}

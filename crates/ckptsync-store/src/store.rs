@@ -1,0 +1,149 @@
+//! The handle on one store.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ckptsync_core::{Backend, Error, ErrorKind, Location, Result};
+use ckptsync_sync::{Link, Remote};
+use futures::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+
+use crate::catalog::Summary;
+use crate::id::{CheckpointId, Version};
+
+/// Small requests that are in flight at once.
+const REQUESTS_AT_ONCE: usize = 16;
+
+type Clock = dyn Fn() -> Timestamp + Send + Sync;
+
+/// The checkpoints at one location. Clones share their connections and what they have read.
+#[derive(Clone)]
+pub struct Store {
+    remote: Arc<dyn Remote>,
+    clock: Arc<Clock>,
+    memory: Arc<Mutex<Memory>>,
+}
+
+/// What a handle remembers between calls.
+pub(crate) struct Memory {
+    random: fastrand::Rng,
+    /// A manifest never changes, so each is read once.
+    pub(crate) summaries: BTreeMap<Version, Arc<Summary>>,
+    warned: BTreeSet<String>,
+}
+
+impl Store {
+    /// A store on `backend`, which was opened at `location`. Nothing is read or written yet.
+    pub fn new(location: Location, backend: Backend, link: Link) -> Self {
+        // Machines cloned from one image can share a clock and a process id, so ask the kernel.
+        let seed = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
+        Self {
+            remote: ckptsync_sync::remote(backend, location, link),
+            clock: Arc::new(Timestamp::now),
+            memory: Arc::new(Mutex::new(Memory {
+                random: fastrand::Rng::with_seed(seed),
+                summaries: BTreeMap::new(),
+                warned: BTreeSet::new(),
+            })),
+        }
+    }
+
+    /// Replaces chance and the wall clock, so that a simulation can be run again.
+    #[must_use]
+    pub fn repeatable(
+        mut self,
+        seed: u64,
+        clock: impl Fn() -> Timestamp + Send + Sync + 'static,
+    ) -> Self {
+        self.memory().random.seed(seed);
+        self.clock = Arc::new(clock);
+        self
+    }
+
+    /// Where the store is.
+    pub fn location(&self) -> &Location {
+        self.remote.location()
+    }
+
+    /// Whether the backend can delete. If not, nothing is ever pruned.
+    pub fn can_remove(&self) -> bool {
+        self.remote.can_remove()
+    }
+
+    /// Refuses a local store inside `folder`, which would go on to store itself.
+    pub fn refuse_inside(&self, folder: &Path) -> Result<()> {
+        // The store may not exist yet, so resolve the part of its path that does.
+        let resolve = |path: &Path| {
+            let mut above = path.ancestors();
+            above.find_map(|top| Some(top.canonicalize().ok()?.join(path.strip_prefix(top).ok()?)))
+        };
+        let store = self.location().as_local().and_then(resolve);
+        let folder = std::path::absolute(folder)
+            .ok()
+            .and_then(|folder| resolve(&folder));
+        match (store, folder) {
+            (Some(store), Some(folder)) if store.starts_with(&folder) => {
+                let message = format!(
+                    "cannot use {} as the store: it is inside {}",
+                    self.location(),
+                    folder.display()
+                );
+                Err(Error::new(ErrorKind::Invalid, message)
+                    .with_hint("choose a place that outlives that folder"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn remote(&self) -> &dyn Remote {
+        self.remote.as_ref()
+    }
+
+    pub(crate) fn now(&self) -> Timestamp {
+        (self.clock)()
+    }
+
+    pub(crate) fn random(&self) -> u32 {
+        self.memory().random.u32(..)
+    }
+
+    /// Every attempt at a commit gets a new id, so no late request of one can touch another's bytes.
+    pub(crate) fn new_id(&self, epoch: u64, sequence: u64) -> CheckpointId {
+        CheckpointId {
+            epoch,
+            sequence,
+            suffix: self.random(),
+        }
+    }
+
+    /// Whether this is the first time that `topic` comes up, for warnings that are given once.
+    pub(crate) fn first_mention(&self, topic: String) -> bool {
+        self.memory().warned.insert(topic)
+    }
+
+    pub(crate) fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Store({})", self.location())
+    }
+}
+
+/// Makes a small request for each item, several at once, and gives the answers in order.
+pub(crate) async fn each<Item, T, Request>(
+    items: Vec<Item>,
+    request: impl Fn(Item) -> Request + Send,
+) -> Result<Vec<T>>
+where
+    Item: Send,
+    T: Send,
+    Request: Future<Output = Result<T>> + Send,
+{
+    let answers = stream::iter(items).map(request).buffered(REQUESTS_AT_ONCE);
+    answers.boxed().try_collect().await
+}

@@ -1,0 +1,113 @@
+//! Reads a checkpoint back, and remembers in the store whether it was whole.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_sync::Incoming;
+
+use crate::id::Version;
+use crate::layout::{self, Record};
+use crate::manifest::StoredFile;
+use crate::records::Damage;
+use crate::{Checkpoint, Store};
+
+/// What reading a checkpoint back has shown.
+#[derive(Debug)]
+pub enum Verdict<T = ()> {
+    /// Every byte matched its hash.
+    Whole(T),
+    /// It is listed, and this is wrong with it.
+    Damaged(Error),
+    /// It was pruned meanwhile.
+    Removed,
+}
+
+/// Files to fetch, by the version whose data folder holds them.
+#[derive(Debug, Default)]
+pub(crate) struct Fetches(BTreeMap<Version, Vec<Incoming>>);
+
+impl Fetches {
+    /// Adds a file that is to be created below `root`, or only checked.
+    pub(crate) fn add(&mut self, path: &Key, file: &StoredFile, root: Option<&Path>) {
+        self.0.entry(file.data).or_default().push(Incoming {
+            path: path.clone(),
+            size: file.size,
+            hash: file.hash,
+            target: root.map(|root| root.join(path)),
+        });
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.0
+            .values()
+            .flatten()
+            .fold(0, |sum, file| file.size.saturating_add(sum))
+    }
+}
+
+impl Store {
+    /// Reads every byte of `checkpoint`. An error is a passing fault, and says nothing about it.
+    pub async fn verify(&self, checkpoint: &Checkpoint) -> Result<Verdict> {
+        let read = async {
+            let mut fetches = Fetches::default();
+            for (path, file) in self.read_manifest(checkpoint.version).await?.files() {
+                fetches.add(path, file, None);
+            }
+            self.fetch(&fetches, &std::env::temp_dir()).await
+        };
+        self.judge(checkpoint, read.await).await
+    }
+
+    pub(crate) async fn fetch(&self, fetches: &Fetches, scratch: &Path) -> Result<()> {
+        for (&version, files) in &fetches.0 {
+            self.remote()
+                .fetch(&layout::data(version), files, scratch)
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Draws the conclusion from reading `checkpoint`. Only a new listing can tell bytes that were
+    /// lost from bytes that were pruned.
+    pub(crate) async fn judge<T>(
+        &self,
+        checkpoint: &Checkpoint,
+        read: Result<T>,
+    ) -> Result<Verdict<T>> {
+        let note = Record::Damaged(checkpoint.version);
+        let error = match read {
+            Ok(value) => {
+                // It has been repaired.
+                if checkpoint.damaged {
+                    self.tidy(vec![note]).await;
+                }
+                return Ok(Verdict::Whole(value));
+            }
+            Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::NotFound) => error,
+            Err(error) => return Err(error),
+        };
+        if self
+            .catalog()
+            .await?
+            .view
+            .summary(checkpoint.version)
+            .is_none()
+        {
+            return Ok(Verdict::Removed);
+        }
+        let damage = Damage {
+            time: self.now(),
+            fault: error.to_string(),
+        };
+        // A reader may have no right to write.
+        if let Err(error) = self.write_record(note, &damage).await {
+            tracing::warn!("{} still counts towards --keep: {error}", checkpoint.name);
+        }
+        let message = format!(
+            "{} ({}) is damaged: {error}",
+            checkpoint.name, checkpoint.id
+        );
+        Ok(Verdict::Damaged(Error::new(ErrorKind::Damaged, message)))
+    }
+}

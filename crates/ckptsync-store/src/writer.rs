@@ -1,0 +1,294 @@
+//! The one process that commits a training run's checkpoints, for as long as it holds the epoch.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+
+use crate::catalog::Summary;
+use crate::commit::Commit;
+use crate::id::{Revision, Version};
+use crate::layout::Record;
+use crate::manifest::Author;
+use crate::records::Seen;
+use crate::retention::Policy;
+use crate::{Catalog, Checkpoint, CheckpointId, Draft, Store};
+
+/// A writer's sequences are multiples of this, which leaves room between them for `save`.
+const STRIDE: u64 = 1000;
+/// How often to ask again when another writer asks for the same epoch.
+const CLAIM_ATTEMPTS: u32 = 5;
+
+/// Holds an epoch of a store. Once a later one is claimed, every method fails with
+/// [`ErrorKind::Replaced`]. Dropping any call leaves the store whole.
+#[derive(Debug)]
+pub struct Writer {
+    pub(crate) store: Store,
+    pub(crate) epoch: u64,
+    pub(crate) scratch: PathBuf,
+    claim: Record,
+    state: Mutex<State>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    last_sequence: u64,
+    revisions: u64,
+    /// Our own attempts that ended before their manifest was sent.
+    abandoned: BTreeSet<Version>,
+    replaced: bool,
+}
+
+/// A checkpoint's place in the order. Use it for one draft, however many attempts that takes.
+#[derive(Debug)]
+pub struct Slot {
+    sequence: u64,
+    /// Attempts that failed after their manifest was sent, and so may have worked.
+    in_doubt: Vec<CheckpointId>,
+}
+
+impl Store {
+    /// Takes the next epoch, which also shows that the store can be written to. A writer that
+    /// still runs elsewhere is replaced. `scratch` is a folder on the checkpoints' file system.
+    pub async fn claim(&self, scratch: PathBuf) -> Result<Writer> {
+        // A store that we could not use is refused before its writer is disturbed.
+        let mut catalog = self.catalog().await?.unless_too_new()?;
+        for attempt in 1..=CLAIM_ATTEMPTS {
+            let epoch = catalog.view.last_epoch() + 1;
+            let claim = Record::Claim {
+                epoch,
+                nonce: self.random(),
+            };
+            self.write_record(claim, &catalog.view.seen()).await?;
+            catalog = self.catalog().await?.unless_too_new()?;
+            let rivals = catalog
+                .view
+                .records
+                .iter()
+                .filter(|&&record| record != claim);
+            match rivals.filter_map(|record| record.claimed_epoch()).max() {
+                Some(rival) if rival > epoch => break,
+                // Whoever sees a rival gives the number up, so at most one keeps it.
+                Some(rival) if rival == epoch => {
+                    let pause = u64::from(self.random() % (200 * attempt));
+                    tokio::time::sleep(Duration::from_millis(pause)).await;
+                }
+                _ => {
+                    let found: Seen = catalog.view.seen();
+                    self.write_record(Record::Found { epoch }, &found).await?;
+                    let last_sequence = catalog.view.last_sequence(epoch);
+                    return Ok(Writer {
+                        store: self.clone(),
+                        epoch,
+                        scratch,
+                        claim,
+                        state: Mutex::new(State {
+                            last_sequence,
+                            ..State::default()
+                        }),
+                    });
+                }
+            }
+        }
+        Err(self.replaced())
+    }
+
+    fn replaced(&self) -> Error {
+        let message = format!("another ckptsync has taken over {}", self.location());
+        Error::new(ErrorKind::Replaced, message)
+            .with_hint("a store has one writer, the last to start; give each job its own URI")
+    }
+}
+
+impl Writer {
+    /// The store that this writes to.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// Takes the next place in the order. Slots may be committed in any order, or never.
+    pub fn reserve(&self) -> Slot {
+        let mut state = self.state();
+        state.last_sequence = (state.last_sequence / STRIDE + 1) * STRIDE;
+        Slot {
+            sequence: state.last_sequence,
+            in_doubt: Vec::new(),
+        }
+    }
+
+    /// Commits `draft`. When this returns, the checkpoint is safe and the next writer will find it.
+    pub async fn commit(&self, slot: &mut Slot, draft: &Draft) -> Result<Checkpoint> {
+        if !slot.in_doubt.is_empty() {
+            let mut listed = self.catalog().await?.checkpoints.into_iter();
+            if let Some(checkpoint) = listed.find(|listed| slot.in_doubt.contains(&listed.id)) {
+                return Ok(checkpoint);
+            }
+        }
+        let version = Version::first(self.store.new_id(self.epoch, slot.sequence));
+        let commit = Commit::new(&self.store, version, Author::Writer, draft, Vec::new())?;
+        let summary = self
+            .carry_out(commit, version, || slot.in_doubt.push(version.id))
+            .await?;
+        let checkpoint = Checkpoint::new(self.store.location(), &summary);
+        self.catalog().await?.warn_if_behind(&checkpoint);
+        Ok(checkpoint)
+    }
+
+    /// Revises a checkpoint, which keeps its place. `dropped` paths go with all below them, the
+    /// draft's entries and metrics are laid over the rest, and its name and step are not used.
+    /// Fails with [`ErrorKind::NotFound`] if the checkpoint has been removed or is damaged.
+    pub async fn revise(
+        &self,
+        id: CheckpointId,
+        draft: &Draft,
+        dropped: &[Key],
+    ) -> Result<Checkpoint> {
+        let gone = || {
+            let message = format!(
+                "cannot revise {id}: it is no longer whole in {}",
+                self.store.location()
+            );
+            Error::new(ErrorKind::NotFound, message)
+        };
+        let catalog = self.catalog().await?;
+        let whole = catalog
+            .view
+            .versions_of(id)
+            .rfind(|&version| !catalog.view.is_damaged(version));
+        let mut base = self.store.read_manifest(whole.ok_or_else(gone)?).await?;
+        base.entries.retain(|entry| {
+            dropped
+                .iter()
+                .all(|path| entry.path.strip_prefix(path).is_none())
+        });
+        base.metrics.0.extend(draft.metrics.clone());
+        let overlay = Draft {
+            name: base.name,
+            step: base.step,
+            metrics: base.metrics.0,
+            best: draft.best.clone().or(base.best),
+            ..draft.clone()
+        };
+        let revision = Some(self.next_revision());
+        let version = Version { id, revision };
+        let commit = Commit::new(&self.store, version, Author::Writer, &overlay, base.entries)?;
+        self.carry_out(commit, version, || ()).await?;
+        // A `prune` may have removed what the revision builds on.
+        let mut listed = self.catalog().await?.checkpoints.into_iter();
+        listed
+            .find(|listed| listed.version == version)
+            .ok_or_else(gone)
+    }
+
+    /// Removes the checkpoints that `policy` does not keep and returns them, and collects leftovers.
+    pub async fn prune(&self, policy: &Policy) -> Result<Vec<Checkpoint>> {
+        if !self.store.can_remove() {
+            return Ok(Vec::new());
+        }
+        let abandoned = self.state().abandoned.clone();
+        let catalog = self.catalog().await?;
+        let decisions = self.store.decide(catalog, policy)?;
+        self.store
+            .collect(&decisions, &abandoned, Some(self))
+            .await?;
+        self.state()
+            .abandoned
+            .retain(|version| !abandoned.contains(version));
+        let removed = decisions
+            .list
+            .into_iter()
+            .filter(|decision| decision.kept.is_none());
+        Ok(removed.map(|decision| decision.checkpoint).collect())
+    }
+
+    /// Fails with [`ErrorKind::Replaced`] if a later epoch has been claimed.
+    pub async fn check_epoch(&self) -> Result<()> {
+        self.check_claims(&self.store.list_records().await?)
+    }
+
+    async fn carry_out(
+        &self,
+        commit: Commit,
+        version: Version,
+        before_manifest: impl FnOnce(),
+    ) -> Result<Arc<Summary>> {
+        if self.state().replaced {
+            return Err(self.store.replaced());
+        }
+        let mut attempt = self.attempt(version);
+        commit.announce().await?;
+        let hashes = commit.upload(&self.scratch).await?;
+        // From here the manifest may land at any time, so only a later epoch may collect the bytes.
+        attempt.keep();
+        before_manifest();
+        commit.publish(hashes).await
+    }
+
+    /// A listing that also shows that the epoch is still ours. Any later writer will therefore find
+    /// everything in it.
+    async fn catalog(&self) -> Result<Catalog> {
+        let catalog = self.store.catalog().await?;
+        self.check_claims(&catalog.view.records)?;
+        let mut state = self.state();
+        state.last_sequence = state
+            .last_sequence
+            .max(catalog.view.last_sequence(self.epoch));
+        Ok(catalog)
+    }
+
+    fn check_claims(&self, records: &BTreeSet<Record>) -> Result<()> {
+        let last = records
+            .iter()
+            .filter_map(|record| record.claimed_epoch())
+            .max();
+        // Without our claim the store was wiped, and any claim in it is a later one.
+        let replaced = last.is_some_and(|last| last > self.epoch || !records.contains(&self.claim));
+        let mut state = self.state();
+        state.replaced |= replaced;
+        if state.replaced {
+            Err(self.store.replaced())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn next_revision(&self) -> Revision {
+        let mut state = self.state();
+        state.revisions += 1;
+        Revision {
+            epoch: self.epoch,
+            number: state.revisions,
+        }
+    }
+
+    pub(crate) fn attempt(&self, version: Version) -> Attempt<'_> {
+        Attempt {
+            writer: self,
+            version: Some(version),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Leaves a version to the next prune if its upload fails or is dropped.
+pub(crate) struct Attempt<'a> {
+    writer: &'a Writer,
+    version: Option<Version>,
+}
+
+impl Attempt<'_> {
+    pub(crate) fn keep(&mut self) {
+        self.version = None;
+    }
+}
+
+impl Drop for Attempt<'_> {
+    fn drop(&mut self) {
+        self.writer.state().abandoned.extend(self.version);
+    }
+}
