@@ -6,6 +6,8 @@
 
 #[cfg(any(feature = "s3", feature = "gcs"))]
 mod cloud;
+#[cfg(feature = "gcs")]
+mod gcs;
 mod memory;
 #[cfg(feature = "s3")]
 mod s3;
@@ -13,6 +15,8 @@ mod storage;
 
 use ckptsync_core::Registry;
 
+#[cfg(feature = "gcs")]
+pub use gcs::GcsConfig;
 pub use memory::MemoryConfig;
 #[cfg(feature = "s3")]
 pub use s3::{S3Checksum, S3Config};
@@ -22,4 +26,6 @@ pub fn register(registry: &mut Registry) {
     registry.register("memory", MemoryConfig::default());
     #[cfg(feature = "s3")]
     registry.register("s3", S3Config::default());
+    #[cfg(feature = "gcs")]
+    registry.register("gs", GcsConfig::default());
 }

@@ -16,4 +16,6 @@ pub(crate) use credentials::{Credentials, Lease, Source};
 pub(crate) use environment::{Environment, read_small_file};
 pub(crate) use refusal::Refusal;
 pub(crate) use sign_in::SignIn;
+#[cfg(feature = "gcs")]
+pub(crate) use transport::read_answer;
 pub(crate) use transport::{Request, Response, Transport};

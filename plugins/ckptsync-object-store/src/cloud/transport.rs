@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -59,23 +59,19 @@ impl Request {
 #[derive(Debug)]
 pub(crate) struct Transport {
     /// Trusted in place of the system's roots.
-    bundle: Option<Arc<RootCertStore>>,
+    ca_bundle: Option<PathBuf>,
     use_proxies: bool,
     /// By whether they speak TLS, then by whether they may use a proxy.
     clients: [[OnceCell<Client>; 2]; 2],
 }
 
 impl Transport {
-    pub(crate) async fn new(environment: &Environment, ca_bundle: Option<&Path>) -> Result<Self> {
-        let bundle = match ca_bundle {
-            Some(path) => Some(tls::read_bundle(&environment.expand(path)).await?),
-            None => None,
-        };
-        Ok(Self {
-            bundle,
+    pub(crate) fn new(environment: &Environment, ca_bundle: Option<&Path>) -> Self {
+        Self {
+            ca_bundle: ca_bundle.map(|path| environment.expand(path)),
             use_proxies: environment.is_the_machines(),
             clients: Default::default(),
-        })
+        }
     }
 
     /// Sends `request` to `base`. Any answer is a success here.
@@ -106,10 +102,10 @@ impl Transport {
         let proxied = self.use_proxies && !is_on_this_link(url);
         let cell = &self.clients[usize::from(secure)][usize::from(proxied)];
         cell.get_or_try_init(|| async {
-            let roots = match &self.bundle {
-                Some(bundle) => bundle.clone(),
-                None if secure => tls::SYSTEM_ROOTS.clone(),
-                None => Arc::new(RootCertStore::empty()),
+            let roots = match &self.ca_bundle {
+                _ if !secure => Arc::new(RootCertStore::empty()),
+                Some(path) => tls::read_bundle(path).await?,
+                None => tls::SYSTEM_ROOTS.clone(),
             };
             let builder = Client::builder()
                 .user_agent(concat!("ckptsync/", env!("CARGO_PKG_VERSION")))

@@ -101,7 +101,7 @@ impl S3Config {
             let setting = profiles.setting(&["AWS_CA_BUNDLE"], "ca_bundle");
             setting.map(|setting| setting.value.into())
         });
-        let transport = Arc::new(Transport::new(&self.environment, ca_bundle.as_deref()).await?);
+        let transport = Arc::new(Transport::new(&self.environment, ca_bundle.as_deref()));
         let source = AwsSource::new(self, &profiles, address.region(), transport.clone())?;
         let service = S3Service::new(address, transport, source, self.checksum);
 

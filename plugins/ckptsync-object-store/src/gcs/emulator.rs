@@ -1,0 +1,316 @@
+//! Translates the XML API's requests for fake-gcs-server, which takes writes only by the JSON API.
+//!
+//! It has no multipart upload either. Parts become objects in a hidden folder, and are composed.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use ckptsync_core::{Error, ErrorKind, Payload, Result};
+use futures::StreamExt;
+use http::header::{CONTENT_TYPE, ETAG, RANGE};
+use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use quick_xml::escape::escape;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::service::crc32c;
+use crate::cloud::{Endpoint, Refusal, Request, Response, Service, Transport, read_answer};
+
+const UPLOADS: &str = ".ckptsync-uploads/";
+const MAX_COMPOSED: usize = 32;
+
+#[derive(Debug)]
+pub(super) struct Emulator {
+    endpoint: Endpoint,
+    bucket: String,
+    transport: Arc<Transport>,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    name: String,
+    #[serde(default)]
+    size: String,
+    #[serde(default)]
+    etag: String,
+    #[serde(default)]
+    crc32c: String,
+    updated: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    /// Required, so that some other server's `{}` is not taken for an empty bucket.
+    #[serde(rename = "kind")]
+    _kind: String,
+    items: Option<Vec<Object>>,
+    next_page_token: Option<String>,
+}
+
+#[async_trait]
+impl Service for Emulator {
+    async fn send(&self, request: Request) -> Result<Response> {
+        let path = request.target.split('?').next().unwrap_or("");
+        let name = decode(path.trim_start_matches('/'));
+        let parts = request.parameter("uploadId");
+        let parts = parts.map(|id| format!("{UPLOADS}{}/", decode(id)));
+        match (request.method.as_str(), parts) {
+            ("GET", _) if name.is_empty() => self.list(&request).await,
+            ("GET" | "HEAD", _) => self.download(&name, request).await,
+            ("PUT", None) if request.is_copy() => self.copy(&request.headers, &name).await,
+            ("PUT", None) if request.headers.contains_key("x-goog-if-generation-match") => {
+                self.create(&name, request.body).await
+            }
+            ("PUT", None) => self.upload(&name, request.body).await,
+            ("PUT", Some(parts)) => {
+                self.require_open(&parts).await?;
+                let number = request.parameter("partNumber").unwrap_or("");
+                let part = format!("{parts}{number}");
+                self.upload(&part, request.body).await
+            }
+            ("POST", None) => self.start().await,
+            ("POST", Some(parts)) => self.complete(&name, &parts, request.body.bytes()).await,
+            (_, None) => self.delete(&name).await,
+            (_, Some(parts)) => self.discard(&parts).await.map(|()| document(String::new())),
+        }
+    }
+}
+
+impl Emulator {
+    pub(super) fn new(endpoint: Endpoint, bucket: &str, transport: Arc<Transport>) -> Self {
+        Self {
+            endpoint,
+            bucket: bucket.to_owned(),
+            transport,
+        }
+    }
+
+    async fn list(&self, request: &Request) -> Result<Response> {
+        let parameter = |name| request.parameter(name).unwrap_or("");
+        let page = self.page(parameter("prefix"), parameter("continuation-token"));
+        let page = page.await?;
+        let mut xml = String::new();
+        for object in page.items.iter().flatten() {
+            if !object.name.starts_with(UPLOADS) {
+                xml += "<Contents>";
+                push_element(&mut xml, "Key", &object.name);
+                // The emulator leaves out a size of 0.
+                push_element(&mut xml, "Size", &format!("0{}", object.size));
+                push_element(&mut xml, "LastModified", &object.updated);
+                push_element(&mut xml, "ETag", &object.etag);
+                xml += "</Contents>";
+            }
+        }
+        if let Some(token) = &page.next_page_token {
+            push_element(&mut xml, "NextContinuationToken", token);
+        }
+        let xml = format!("<ListBucketResult>{xml}</ListBucketResult>");
+        Ok(document(xml))
+    }
+
+    /// Both arguments are already encoded for a query.
+    async fn page(&self, prefix: &str, token: &str) -> Result<Page> {
+        let target = format!("{}/o?prefix={prefix}&pageToken={token}", self.bucket_path());
+        parse(self.call(bare(Method::GET, target)).await?).await
+    }
+
+    async fn download(&self, name: &str, original: Request) -> Result<Response> {
+        let target = format!("/download{}?alt=media", self.object_path(name));
+        let mut request = bare(original.method, target);
+        if let Some(range) = original.headers.get(RANGE) {
+            request.headers.insert(RANGE, range.clone());
+        }
+        self.call(request).await
+    }
+
+    async fn upload(&self, name: &str, body: Payload) -> Result<Response> {
+        let query = format!("uploadType=media&name={}", encode(name));
+        let crc = crc32c(body.bytes());
+        self.insert(&query, "application/octet-stream", body, &crc)
+            .await
+    }
+
+    /// Only this form of upload honours the condition.
+    async fn create(&self, name: &str, body: Payload) -> Result<Response> {
+        let boundary = random_id()?;
+        let head = format!(
+            "--{boundary}\r\nContent-Type: application/json\r\n\r\n{}\r\n\
+             --{boundary}\r\nContent-Type: application/octet-stream\r\n\r\n",
+            json!({ "name": name })
+        );
+        let mut pieces = vec![Bytes::from(head)];
+        pieces.extend(body.chunks().collect::<Vec<_>>().await);
+        pieces.push(format!("\r\n--{boundary}--\r\n").into());
+        let query = "uploadType=multipart&ifGenerationMatch=0";
+        let content_type = format!("multipart/related; boundary={boundary}");
+        let crc = crc32c(body.bytes());
+        self.insert(query, &content_type, pieces.concat().into(), &crc)
+            .await
+    }
+
+    async fn insert(&self, query: &str, kind: &str, body: Payload, crc: &str) -> Result<Response> {
+        let target = format!("/upload{}/o?{query}", self.bucket_path());
+        let stored: Object = parse(self.call(post(target, kind, body)).await?).await?;
+        // The emulator checks no checksum, but does report one.
+        if stored.crc32c != crc {
+            let message = "the bytes changed on their way";
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        let mut response = document(String::new());
+        let receipt = HeaderValue::from_static("stored");
+        response.headers_mut().insert(ETAG, receipt);
+        Ok(response)
+    }
+
+    async fn copy(&self, headers: &HeaderMap, to: &str) -> Result<Response> {
+        let source = headers.get("x-goog-copy-source");
+        let source = source.and_then(|source| source.to_str().ok()?.split_once('/'));
+        let from = self.object_path(&decode(source.map_or("", |(_bucket, name)| name)));
+        let target = format!("{from}/copyTo/b/{}/o/{}", self.bucket, encode(to));
+        self.call(bare(Method::POST, target)).await?;
+        Ok(document("<CopyObjectResult/>".to_owned()))
+    }
+
+    async fn delete(&self, name: &str) -> Result<Response> {
+        let request = bare(Method::DELETE, self.object_path(name));
+        match self.call(request).await {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Ok(document(String::new())),
+        }
+    }
+
+    async fn start(&self) -> Result<Response> {
+        let id = random_id()?;
+        let marker = format!("{UPLOADS}{id}/open");
+        self.upload(&marker, "".into()).await?;
+        Ok(document(format!("<R><UploadId>{id}</UploadId></R>")))
+    }
+
+    async fn require_open(&self, parts: &str) -> Result<()> {
+        let marker = self.object_path(&format!("{parts}open"));
+        match self.call(bare(Method::GET, marker)).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Err(Error::new(ErrorKind::NotFound, "no such upload"))
+            }
+            outcome => outcome.map(drop),
+        }
+    }
+
+    async fn complete(&self, name: &str, parts: &str, receipts: &[u8]) -> Result<Response> {
+        self.require_open(parts).await?;
+        let count = String::from_utf8_lossy(receipts).matches("<Part>").count();
+        let mut pieces: Vec<String> = (1..=count).map(|part| format!("{parts}{part}")).collect();
+        while pieces.len() > MAX_COMPOSED {
+            let mut joined = Vec::new();
+            for group in pieces.chunks(MAX_COMPOSED) {
+                let piece = format!("{}+", group[0]);
+                self.compose(group, &piece).await?;
+                joined.push(piece);
+            }
+            pieces = joined;
+        }
+        self.compose(&pieces, name).await?;
+        // A repeated completion must not find the upload open and its parts half gone.
+        self.delete(&format!("{parts}open")).await?;
+        self.discard(parts).await?;
+        Ok(document("<CompleteMultipartUploadResult/>".to_owned()))
+    }
+
+    async fn compose(&self, pieces: &[String], name: &str) -> Result<()> {
+        let sources: Vec<_> = pieces.iter().map(|name| json!({ "name": name })).collect();
+        let body = json!({ "sourceObjects": sources, "destination": {} }).to_string();
+        let target = format!("{}/compose", self.object_path(name));
+        let request = post(target, "application/json", body.into());
+        self.call(request).await.map(drop)
+    }
+
+    async fn discard(&self, parts: &str) -> Result<()> {
+        loop {
+            let page = self.page(&encode(parts), "").await?;
+            for part in page.items.iter().flatten() {
+                self.delete(&part.name).await?;
+            }
+            if page.next_page_token.is_none_or(|token| token.is_empty()) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The emulator answers alike for a missing object and a missing bucket, so this asks which.
+    async fn call(&self, request: Request) -> Result<Response> {
+        let base = self.endpoint.as_str();
+        let response = self.transport.send(base, request).await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let mut refusal = Refusal::read(response).await?;
+        if matches!(refusal.status.as_u16(), 404 | 500) {
+            let bucket = bare(Method::GET, self.bucket_path());
+            let bucket = self.transport.send(base, bucket).await?.status();
+            match (bucket, refusal.status) {
+                (StatusCode::NOT_FOUND, _) => refusal.code = "NoSuchBucket".to_owned(),
+                (StatusCode::OK, StatusCode::NOT_FOUND) => refusal.code = "NoSuchKey".to_owned(),
+                (StatusCode::OK, _) => {}
+                (status, _) => refusal.status = status,
+            }
+        }
+        Err(refusal.into_error(&self.bucket, "the emulator's users"))
+    }
+
+    fn bucket_path(&self) -> String {
+        format!("/storage/v1/b/{}", self.bucket)
+    }
+
+    fn object_path(&self, name: &str) -> String {
+        format!("{}/o/{}", self.bucket_path(), encode(name))
+    }
+}
+
+fn bare(method: Method, target: String) -> Request {
+    Request {
+        method,
+        target,
+        headers: HeaderMap::new(),
+        body: "".into(),
+    }
+}
+
+fn post(target: String, content_type: &str, body: Payload) -> Request {
+    let mut request = bare(Method::POST, target);
+    let content_type = HeaderValue::from_str(content_type).expect("our types are ASCII");
+    request.headers.insert(CONTENT_TYPE, content_type);
+    Request { body, ..request }
+}
+
+fn document(xml: String) -> Response {
+    Response::new(xml.into())
+}
+
+fn push_element(xml: &mut String, name: &str, text: &str) {
+    let _ = write!(xml, "<{name}>{}</{name}>", escape(text));
+}
+
+async fn parse<T: DeserializeOwned>(response: Response) -> Result<T> {
+    serde_json::from_slice(&read_answer(response.into_body()).await?).map_err(|_| {
+        Error::new(ErrorKind::Invalid, "the answer is not an emulator's")
+            .with_hint("check STORAGE_EMULATOR_HOST, or unset it")
+    })
+}
+
+fn encode(name: &str) -> String {
+    utf8_percent_encode(name, NON_ALPHANUMERIC).to_string()
+}
+
+fn decode(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+fn random_id() -> Result<String> {
+    let random = getrandom::u64().map_err(|cause| Error::new(ErrorKind::Other, cause.to_string()));
+    Ok(format!("{:016x}", random?))
+}

@@ -1,0 +1,83 @@
+//! Authorizes requests to Cloud Storage's XML API.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use ckptsync_core::Result;
+use crc_fast::CrcAlgorithm;
+use http::HeaderValue;
+use http::header::AUTHORIZATION;
+
+use super::credentials::GoogleSource;
+use crate::cloud::{Credentials, Endpoint, Refusal, Request, Response, Service, Transport};
+
+#[derive(Debug)]
+pub(super) struct GcsService {
+    base: String,
+    bucket: String,
+    transport: Arc<Transport>,
+    credentials: Option<Credentials<GoogleSource>>,
+}
+
+impl GcsService {
+    pub(super) fn new(
+        endpoint: &Endpoint,
+        bucket: &str,
+        transport: Arc<Transport>,
+        source: Option<GoogleSource>,
+    ) -> Self {
+        Self {
+            base: format!("{}/{bucket}", endpoint.as_str()),
+            bucket: bucket.to_owned(),
+            transport,
+            credentials: source.map(Credentials::new),
+        }
+    }
+
+    async fn attempt(&self, request: Request) -> Result<Result<Response, Refusal>> {
+        let response = self.transport.send(&self.base, request).await?;
+        match response.status().is_success() {
+            true => Ok(Ok(response)),
+            false => Ok(Err(Refusal::read(response).await?)),
+        }
+    }
+}
+
+#[async_trait]
+impl Service for GcsService {
+    async fn send(&self, mut request: Request) -> Result<Response> {
+        request.headers.remove(AUTHORIZATION);
+        if request.is_upload() {
+            let hash = HeaderValue::try_from(format!("crc32c={}", crc32c(request.body.bytes())));
+            let hash = hash.expect("base64 is ASCII");
+            request.headers.insert("x-goog-hash", hash);
+        }
+        let Some(credentials) = &self.credentials else {
+            let outcome = self.attempt(request).await?;
+            return outcome.map_err(|refusal| refusal.into_error(&self.bucket, "anonymous users"));
+        };
+        let mut renewed = false;
+        loop {
+            let lease = credentials.current().await?;
+            let bearer = lease.secret.bearer.clone();
+            request.headers.insert(AUTHORIZATION, bearer);
+            let refusal = match self.attempt(request.clone()).await? {
+                Ok(response) => return Ok(response),
+                Err(refusal) => refusal,
+            };
+            if renewed || !refusal.blames_credentials() || !credentials.replace(&lease).await? {
+                let who = format!("{} (from {})", lease.secret.account, lease.origin);
+                return Err(refusal.into_error(&self.bucket, &who));
+            }
+            renewed = true;
+        }
+    }
+}
+
+/// In the form that Cloud Storage uses.
+pub(super) fn crc32c(bytes: &[u8]) -> String {
+    let crc = crc_fast::checksum(CrcAlgorithm::Crc32Iscsi, bytes) as u32;
+    BASE64_STANDARD.encode(crc.to_be_bytes())
+}
