@@ -14,3 +14,13 @@ fail() {
     echo "error: $*" >&2
     exit 1
 }
+
+# Prints a Python expression over `metadata`, which is what `cargo metadata` says of the workspace.
+from_cargo_metadata() {
+    cargo metadata --no-deps --format-version 1 |
+        python3 -c "import json, sys; metadata = json.load(sys.stdin); print($1)"
+}
+
+target_folder() {
+    from_cargo_metadata 'metadata["target_directory"]'
+}
