@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fs;
 
 use crate::port::Port;
 use crate::reaper::Scratch;
@@ -17,7 +18,7 @@ pub struct Minio {
     port: Port,
     access_key: String,
     secret_key: String,
-    _scratch: Scratch,
+    scratch: Scratch,
 }
 
 impl Minio {
@@ -67,7 +68,7 @@ impl Minio {
             port,
             access_key,
             secret_key,
-            _scratch: scratch,
+            scratch,
         };
         minio.wait_until_ready();
         minio.create_bucket(Self::BUCKET);
@@ -128,6 +129,17 @@ impl Minio {
             .command("s5cmd")
             .args(["mb", &format!("s3://{name}")])
             .succeeds();
+    }
+
+    /// Frees the disk space of deleted objects now; MinIO would keep them for minutes.
+    ///
+    /// Only for a server from [`Minio::start_as_process`].
+    pub fn empty_trash(&self) {
+        let trash = self.scratch.path().join("data/.minio.sys/tmp/.trash");
+        for entry in fs::read_dir(trash).expect("MinIO's trash folder").flatten() {
+            // MinIO may be removing the same entry.
+            let _ = fs::remove_dir_all(entry.path());
+        }
     }
 
     /// Runs `aws s3api` with these arguments, and returns its answer, or null if it has none.

@@ -1,0 +1,168 @@
+//! Losing the machine at a random instant, and resuming on another.
+
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use integration_tests::{Job, Machine, Minio, Run, SteadyTrainer, first_step};
+
+use crate::contender::{Tool, empty_store};
+use crate::measure::Series;
+use crate::report::print_table;
+
+const TRAINER: SteadyTrainer = SteadyTrainer {
+    interval: 0.8,
+    keep: Some(2),
+    ..SteadyTrainer::new(16 << 20, u64::MAX)
+};
+const URI: &str = "s3://checkpoints/loss";
+
+/// How a peer keeps the store like `out`, and how it brings `out` back.
+fn mirror_and_fetch(tool: Tool) -> Option<[&'static str; 2]> {
+    match tool {
+        Tool::Ckptsync => None,
+        Tool::S5cmd => Some([
+            "s5cmd sync --delete out/ s3://checkpoints/loss/",
+            "s5cmd sync 's3://checkpoints/loss/*' out/",
+        ]),
+        Tool::Rclone => Some([
+            "rclone sync out minio:checkpoints/loss",
+            "rclone copy minio:checkpoints/loss out",
+        ]),
+        Tool::Aws => Some([
+            "aws s3 sync --delete out s3://checkpoints/loss",
+            "aws s3 sync s3://checkpoints/loss out",
+        ]),
+    }
+}
+
+/// What came back after one loss.
+struct Outcome {
+    newest_is_unusable: bool,
+    /// How many saves the newest whole checkpoint is behind the trainer, if there is one.
+    saves_lost: Option<u64>,
+}
+
+pub fn compare(minio: &Minio, tools: &[Tool], losses: u32, seed: u64) {
+    let rows = tools.iter().map(|&tool| {
+        // Every tool meets the same instants, late enough for the slowest to have stored something.
+        let mut instants = fastrand::Rng::with_seed(seed);
+        let outcomes: Vec<_> = (1..=losses)
+            .map(|loss| {
+                eprintln!("{}: loss {loss} of {losses}", tool.name());
+                let last_step =
+                    train_and_die(minio, tool, Duration::from_millis(instants.u64(2400..4000)));
+                let outcome = resume(minio, tool, last_step);
+                empty_store(minio);
+                outcome
+            })
+            .collect();
+        summarize(tool, &outcomes)
+    });
+    let rows: Vec<_> = rows.collect();
+
+    println!("\n## Losing the machine\n\n{losses} losses for each tool, seed {seed}.");
+    print_table(
+        [
+            "Tool",
+            "Newest unusable",
+            "Nothing whole",
+            "Saves lost, median",
+            "At worst",
+        ],
+        rows,
+    );
+    println!("\n```sh\nckptsync run out {URI} --keep 2 -- TRAINER");
+    for [mirror, _] in tools.iter().copied().filter_map(mirror_and_fetch) {
+        println!("{}", beside("TRAINER", mirror));
+    }
+    println!("```");
+}
+
+fn beside(trainer: &str, mirror: &str) -> String {
+    format!("mkdir out; {trainer} & while true; do {mirror}; sleep 0.1; done")
+}
+
+fn start_training(machine: &Machine, tool: Tool) -> Job {
+    match mirror_and_fetch(tool) {
+        None => machine
+            .ckptsync(TRAINER.under_ckptsync(URI, &["--keep", "2"]))
+            .start(),
+        Some([mirror, _]) => {
+            let mut shell = machine.command("sh");
+            shell
+                .args(["-c", &beside(r#""$@""#, mirror), "sh"])
+                .args(TRAINER.command_line());
+            shell.start()
+        }
+    }
+}
+
+/// Returns the last step that the trainer saved.
+fn train_and_die(minio: &Minio, tool: Tool, lifetime: Duration) -> u64 {
+    let machine = Machine::new().connected_to(minio);
+    let job = start_training(&machine, tool);
+    job.wait_for_output("wrote step 1");
+    sleep(lifetime);
+    assert!(
+        job.is_running(),
+        "{} ended by itself: {}",
+        tool.name(),
+        job.kill()
+    );
+    job.kill().stdout.matches("wrote step ").count() as u64
+}
+
+fn resume(minio: &Minio, tool: Tool, last_step: u64) -> Outcome {
+    let machine = Machine::new().connected_to(minio);
+    // A fetch that fails, as some do on an empty store, shows in what the trainer finds.
+    match mirror_and_fetch(tool) {
+        None => machine.ckptsync(["restore", URI, "out"]).finishes(),
+        Some([_, fetch]) => machine.command("sh").args(["-c", fetch]).finishes(),
+    };
+    let check = SteadyTrainer {
+        steps: 0,
+        ..TRAINER
+    }
+    .command_line();
+    let mut newest_is_unusable = false;
+    loop {
+        let trainer = machine.command(&check[0]).args(&check[1..]).finishes();
+        if let Some(step) = first_step(&trainer.stdout) {
+            let saves_lost = (step > 0).then(|| last_step.saturating_sub(step));
+            return Outcome {
+                newest_is_unusable,
+                saves_lost,
+            };
+        }
+        // As a user would, delete the damaged checkpoint and try the one before.
+        let damaged = trainer.stderr.trim().strip_suffix(" is damaged");
+        let damaged = damaged.unwrap_or_else(|| panic!("the trainer failed: {trainer}"));
+        fs::remove_dir_all(machine.path("out").join(damaged)).expect("the damaged checkpoint");
+        newest_is_unusable = true;
+    }
+}
+
+fn summarize(tool: Tool, outcomes: &[Outcome]) -> [String; 5] {
+    let unusable = outcomes
+        .iter()
+        .filter(|outcome| outcome.newest_is_unusable)
+        .count();
+    let lost: Vec<_> = outcomes
+        .iter()
+        .filter_map(|outcome| Some(outcome.saves_lost? as f64))
+        .collect();
+    let nothing_whole = outcomes.len() - lost.len();
+    let lost = (!lost.is_empty()).then(|| Series::from_iter(lost));
+    let show = |figure: fn(&Series) -> f64| {
+        lost.as_ref()
+            .map_or("all".to_owned(), |lost| figure(lost).to_string())
+    };
+    [
+        tool.name().to_owned(),
+        unusable.to_string(),
+        nothing_whole.to_string(),
+        show(Series::median),
+        show(Series::max),
+    ]
+}
