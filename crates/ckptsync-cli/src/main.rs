@@ -1,3 +1,7 @@
-//! The `ckptsync` binary.
+//! The `ckptsync` binary, with the built-in backends.
 
-fn main() {}
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    ckptsync_cli::main(ckptsync::default_registry())
+}

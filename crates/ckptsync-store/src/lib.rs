@@ -22,6 +22,7 @@ pub mod retention;
 mod save;
 mod store;
 mod verify;
+pub mod words;
 mod writer;
 
 pub use catalog::{Catalog, Checkpoint};

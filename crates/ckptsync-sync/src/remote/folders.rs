@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
@@ -90,6 +91,16 @@ impl Folders {
             .await?;
         let folder = key.parent().unwrap_or_default();
         self.client.sync_up(stage.path(), &folder, options).await
+    }
+
+    async fn holds(&self, key: &Key, bytes: &[u8], options: &SyncOptions) -> bool {
+        let folder = key.parent().unwrap_or_default();
+        let copy = self
+            .fetch_once(&folder, &std::env::temp_dir(), options)
+            .await;
+        copy.is_ok_and(|copy| {
+            fs::read(copy.path().join(key.name())).is_ok_and(|found| found == bytes)
+        })
     }
 
     async fn fetch_records(&self, top: &Key) -> Result<Arc<TempDir>> {
@@ -190,8 +201,14 @@ impl Remote for Folders {
     }
 
     async fn write_record(&self, key: &Key, bytes: Bytes) -> Result<()> {
-        let bytes = &bytes;
-        let attempt = |options| async move { self.write_once(key, bytes.clone(), &options).await };
+        let (bytes, tried) = (&bytes, &AtomicBool::new(false));
+        let attempt = |options| async move {
+            // Writing again what has arrived could tear a record that others already rely on.
+            if tried.swap(true, Ordering::Relaxed) && self.holds(key, bytes, &options).await {
+                return Ok(());
+            }
+            self.write_once(key, bytes.clone(), &options).await
+        };
         self.link.call_client(attempt).await
     }
 

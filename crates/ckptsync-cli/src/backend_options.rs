@@ -1,0 +1,100 @@
+//! The flags that say how to reach a backend.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ckptsync::{Backend, Config, Location, Registry, Result};
+use ckptsync_store::Store;
+use ckptsync_sync::Link;
+use clap::Args;
+
+use crate::values;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Backend options")]
+pub(crate) struct BackendOptions {
+    /// A TOML file that describes further backends
+    #[arg(long, global = true, value_name = "FILE", env = "CKPTSYNC_CONFIG")]
+    config: Option<std::ffi::OsString>,
+
+    /// Reach the URI with this shell command, which copies the folder {source} to {target}
+    #[arg(long, global = true, value_name = "TEMPLATE")]
+    sync_template: Option<String>,
+
+    /// The shell command that deletes the folder {target}
+    #[arg(
+        long,
+        global = true,
+        value_name = "TEMPLATE",
+        requires = "sync_template"
+    )]
+    delete_template: Option<String>,
+
+    /// The most bytes a second, such as 100M or 1.5GiB
+    #[arg(long, global = true, value_name = "RATE", value_parser = values::rate)]
+    bwlimit: Option<u64>,
+
+    /// Retry a request that makes no progress for this long
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "30", value_parser = values::positive_duration)]
+    timeout: Duration,
+}
+
+/// Opens backends as the flags say.
+pub(crate) struct Backends {
+    pub(crate) registry: Registry,
+    /// Shared by all that is opened, so that `--bwlimit` holds for the whole process.
+    pub(crate) link: Link,
+    template: Option<Box<dyn ckptsync::BackendConfig>>,
+}
+
+impl BackendOptions {
+    pub(crate) fn resolve(self, mut registry: Registry) -> Result<Backends> {
+        // `CKPTSYNC_CONFIG=` is how a script turns the variable off.
+        if let Some(path) = self.config.filter(|path| !path.is_empty()) {
+            registry.configure(&Config::load(&PathBuf::from(path))?)?;
+        }
+        let template = self
+            .sync_template
+            .map(|sync| template(sync, self.delete_template));
+        let link = Link::new(self.timeout);
+        link.set_bwlimit(self.bwlimit);
+        Ok(Backends {
+            registry,
+            link,
+            template: template.transpose()?,
+        })
+    }
+}
+
+impl Backends {
+    /// Opens `location` through `--sync-template` if there is one, and otherwise by its scheme.
+    pub(crate) async fn open(&self, location: &Location) -> Result<Backend> {
+        match &self.template {
+            Some(template) => template.open(location).await,
+            None => self.registry.open(location).await,
+        }
+    }
+
+    pub(crate) async fn store(&self, location: &Location) -> Result<Store> {
+        let backend = self.open(location).await?;
+        Ok(Store::new(location.clone(), backend, self.link.clone()))
+    }
+}
+
+#[cfg(feature = "command")]
+fn template(sync: String, delete: Option<String>) -> Result<Box<dyn ckptsync::BackendConfig>> {
+    use ckptsync::{BackendConfig, CommandConfig};
+    let config = CommandConfig::new(&sync, &sync);
+    let config = delete.into_iter().fold(config, CommandConfig::with_delete);
+    config
+        .check()
+        .map_err(|error| error.context("cannot use --sync-template"))?;
+    Ok(Box::new(config))
+}
+
+#[cfg(not(feature = "command"))]
+fn template(_sync: String, _delete: Option<String>) -> Result<Box<dyn ckptsync::BackendConfig>> {
+    use ckptsync::{Error, ErrorKind};
+    let message = "cannot use --sync-template: command templates are not compiled in";
+    Err(Error::new(ErrorKind::Unsupported, message).with_hint("build with `--features command`"))
+}

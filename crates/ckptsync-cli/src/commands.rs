@@ -1,0 +1,65 @@
+//! One module for each command. Each returns the exit status.
+
+mod backends;
+mod ls;
+mod prune;
+mod restore;
+mod save;
+mod verify;
+
+use ckptsync::{Error, ErrorKind, Result};
+use clap::Subcommand;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::backend_options::Backends;
+
+pub(crate) const SUCCESS: u8 = 0;
+pub(crate) const FAILURE: u8 = 1;
+/// `restore` found a store that certainly has no checkpoint.
+pub(crate) const EMPTY_STORE: u8 = 3;
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Commit one file or folder as a checkpoint
+    Save(save::Save),
+    /// Fetch a checkpoint, the newest by default, as `DIR/<its name>`
+    Restore(restore::Restore),
+    /// List a store's checkpoints, oldest first
+    Ls(ls::Ls),
+    /// Read every checkpoint back, and check it against its hashes
+    Verify(verify::Verify),
+    /// Remove the checkpoints that are not to be kept, and leftovers of killed uploads
+    Prune(prune::Prune),
+    /// List the URI schemes that this build and its config file serve
+    Backends,
+}
+
+impl Command {
+    pub(crate) async fn execute(self, backends: &Backends) -> Result<u8> {
+        match self {
+            Self::Save(command) => interruptible(command.execute(backends)).await,
+            Self::Restore(command) => interruptible(command.execute(backends)).await,
+            Self::Ls(command) => interruptible(command.execute(backends)).await,
+            Self::Verify(command) => interruptible(command.execute(backends)).await,
+            Self::Prune(command) => interruptible(command.execute(backends)).await,
+            Self::Backends => backends::execute(&backends.registry),
+        }
+    }
+}
+
+/// Drops `command` at SIGINT or SIGTERM, which ends a backend's tools and removes temporary files.
+async fn interruptible(command: impl Future<Output = Result<u8>>) -> Result<u8> {
+    let listen = |kind| {
+        signal(kind).map_err(|cause| {
+            Error::new(ErrorKind::Other, "cannot listen for signals").with_cause(cause)
+        })
+    };
+    let (interrupt, terminate) = (SignalKind::interrupt(), SignalKind::terminate());
+    let (mut interrupts, mut terminations) = (listen(interrupt)?, listen(terminate)?);
+    let received = tokio::select! {
+        status = command => return status,
+        _ = interrupts.recv() => interrupt,
+        _ = terminations.recv() => terminate,
+    };
+    Ok(128 + received.as_raw_value() as u8)
+}

@@ -1,0 +1,16 @@
+//! `ckptsync backends`
+
+use ckptsync::{Registry, Result};
+
+use super::SUCCESS;
+use crate::output;
+
+pub(super) fn execute(registry: &Registry) -> Result<u8> {
+    let row = |(scheme, config): (&str, &dyn ckptsync::BackendConfig)| {
+        [format!("{scheme}://"), config.description()]
+    };
+    output::print(output::table(
+        &registry.backends().map(row).collect::<Vec<_>>(),
+    ))?;
+    Ok(SUCCESS)
+}

@@ -1,0 +1,57 @@
+//! `ckptsync prune`
+
+use ckptsync::{Location, Result};
+use ckptsync_store::Decision;
+use clap::Args;
+
+use super::SUCCESS;
+use crate::backend_options::Backends;
+use crate::retention_options::RetentionOptions;
+use crate::{output, values};
+
+#[derive(Debug, Args)]
+#[command(mut_arg("keep", |keep| keep.required(true).help("Keep the newest N checkpoints; with --best, the best N and the newest")))]
+pub(crate) struct Prune {
+    /// The store
+    #[arg(value_parser = values::Uri)]
+    uri: Location,
+
+    #[command(flatten)]
+    retention: RetentionOptions,
+
+    /// Print the plan and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Prune {
+    pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
+        let (store, policy) = (backends.store(&self.uri).await?, self.retention.policy());
+        let (decisions, [keep, remove]) = if self.dry_run {
+            (
+                store.plan_prune(&policy).await?,
+                ["would keep", "would remove"],
+            )
+        } else {
+            (store.prune(&policy).await?, ["kept", "removed"])
+        };
+        let row = |Decision { checkpoint, kept }| {
+            let (verb, reason) =
+                kept.map_or((remove, String::new()), |reason| (keep, reason.to_string()));
+            [
+                verb.to_owned(),
+                checkpoint.id.to_string(),
+                checkpoint.name.to_string(),
+                reason,
+            ]
+        };
+        if decisions.is_empty() {
+            tracing::info!("{} has no checkpoints", self.uri);
+        } else {
+            output::print(output::table(
+                &decisions.into_iter().map(row).collect::<Vec<_>>(),
+            ))?;
+        }
+        Ok(SUCCESS)
+    }
+}

@@ -1,0 +1,52 @@
+//! `ckptsync verify`
+
+use ckptsync::{Error, ErrorKind, Location, Result};
+use ckptsync_store::{Verdict, words};
+use clap::Args;
+
+use super::SUCCESS;
+use crate::backend_options::Backends;
+use crate::{output, values};
+
+#[derive(Debug, Args)]
+pub(crate) struct Verify {
+    /// The store
+    #[arg(value_parser = values::Uri)]
+    uri: Location,
+}
+
+impl Verify {
+    pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
+        let store = backends.store(&self.uri).await?;
+        let catalog = store.catalog().await?;
+        let total = catalog.checkpoints.len() + catalog.unreadable.len();
+        let mut faults = catalog.unreadable.len();
+        catalog.unreadable.iter().for_each(output::report);
+        for checkpoint in &catalog.checkpoints {
+            let (id, name) = (checkpoint.id, &checkpoint.name);
+            match store.verify(checkpoint).await? {
+                Verdict::Whole(()) => output::print(format!(
+                    "ok       {id}  {name}  {}",
+                    words::size(checkpoint.bytes)
+                ))?,
+                Verdict::Removed => output::print(format!("pruned   {id}  {name}"))?,
+                Verdict::Damaged(fault) => {
+                    faults += 1;
+                    output::print(format!("damaged  {id}  {name}"))?;
+                    output::report(&fault);
+                }
+            }
+        }
+        if faults > 0 {
+            let message = format!(
+                "{faults} of {total} checkpoints in {} cannot be restored",
+                self.uri
+            );
+            return Err(Error::new(ErrorKind::Damaged, message));
+        }
+        if total == 0 {
+            tracing::info!("{} has no checkpoints", self.uri);
+        }
+        Ok(SUCCESS)
+    }
+}
