@@ -1,5 +1,5 @@
-//! Our process group. Its id is 0 where its leader is outside our PID namespace, which rustix's
-//! calls take for impossible.
+//! Process groups and sessions. The id of one is 0 where its leader is outside our PID namespace,
+//! which rustix's calls take for impossible.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -7,15 +7,21 @@ use std::os::fd::AsRawFd;
 
 use rustix::process::Pid;
 
+/// Whether `pid` is in our group.
 pub(crate) fn has_member(pid: Pid) -> bool {
     // SAFETY: both calls take and return plain numbers.
     unsafe { libc::getpgid(pid.as_raw_pid()) == libc::getpgrp() }
 }
 
-/// Whether Ctrl-C comes to this group.
+/// Whether Ctrl-C comes to our group.
 pub(crate) fn has_terminal() -> bool {
     // SAFETY: as above.
     let in_front =
         |terminal: File| unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) == libc::getpgrp() };
     File::open("/dev/tty").is_ok_and(in_front)
+}
+
+pub(crate) fn is_in_session(pid: Pid, leader: Pid) -> bool {
+    // SAFETY: as above.
+    unsafe { libc::getsid(pid.as_raw_pid()) == leader.as_raw_pid() }
 }

@@ -5,14 +5,13 @@ use std::fs;
 
 use rustix::process::{Pid, getpid, kill_process};
 
-use crate::Signal;
+use crate::{Signal, group};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Process {
     pub(crate) pid: Pid,
     pub(crate) name: String,
     pub(crate) parent: Option<Pid>,
-    pub(crate) session: Option<Pid>,
     pub(crate) ended: bool,
     started: u64,
 }
@@ -26,12 +25,10 @@ impl Process {
         // The name may hold spaces and brackets.
         let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<&str> = rest.split_whitespace().collect();
-        let id = |index: usize| Pid::from_raw(fields.get(index)?.parse::<i32>().ok()?.max(0));
         Some(Self {
             pid,
             name: name.to_owned(),
-            parent: id(1),
-            session: id(3),
+            parent: Pid::from_raw(fields.get(1)?.parse::<i32>().ok()?.max(0)),
             // A process whose first thread has ended shows as a zombie while the others run.
             ended: matches!(*fields.first()?, "Z" | "X") && matches!(*fields.get(17)?, "0" | "1"),
             started: fields.get(19)?.parse().ok()?,
@@ -73,6 +70,18 @@ fn file_of(pid: Pid, name: &str) -> Option<Vec<u8>> {
 }
 
 pub(crate) fn all() -> Vec<Process> {
+    ids().into_iter().filter_map(Process::read).collect()
+}
+
+/// Far cheaper than [`all`] on a busy machine.
+pub(crate) fn in_session(leader: Pid) -> impl Iterator<Item = Process> {
+    let members = ids()
+        .into_iter()
+        .filter(move |&pid| group::is_in_session(pid, leader));
+    members.filter_map(Process::read)
+}
+
+fn ids() -> Vec<Pid> {
     // The `/proc` of another PID namespace would give ids that mean other processes to us.
     let us = getpid().as_raw_pid().to_string();
     if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == us.as_str()) {
@@ -81,7 +90,6 @@ pub(crate) fn all() -> Vec<Process> {
     let names = fs::read_dir("/proc").into_iter().flatten().flatten();
     names
         .filter_map(|item| Pid::from_raw(item.file_name().to_str()?.parse().ok()?))
-        .filter_map(Process::read)
         .collect()
 }
 
@@ -118,7 +126,6 @@ mod tests {
         let process = Process::parse(Pid::from_raw(7).unwrap(), stat).unwrap();
         assert_eq!(process.name, "a) Z (b");
         assert_eq!(process.parent, Pid::from_raw(3));
-        assert_eq!(process.session, Pid::from_raw(5));
         assert_eq!((process.ended, process.started), (false, 4242));
     }
 }

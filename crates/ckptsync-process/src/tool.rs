@@ -15,8 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::child::{ClaimedChild, companion, shell_status};
 use crate::output::Output;
-use crate::table::{self, Process};
-use crate::{Signal, find_program};
+use crate::{Signal, find_program, table};
 
 /// Holds our process id in a tool's environment, which tells a daemon that a tool has left behind
 /// from one of the trainer's.
@@ -197,20 +196,16 @@ impl Drop for Session {
         let id = self.leader.pid();
         let _ = kill_process_group(id, Signal::Kill.raw());
         // Programs such as `timeout` move to a process group of their own.
-        members(id).for_each(|process| process.signal(Signal::Kill));
+        table::in_session(id).for_each(|process| process.signal(Signal::Kill));
     }
-}
-
-fn members(session: Pid) -> impl Iterator<Item = Process> {
-    let processes = table::all().into_iter();
-    processes.filter(move |process| process.session == Some(session))
 }
 
 /// Returns once the session has made no progress for `limit`. It counts checks and reads no clock,
 /// so time for which we were suspended is not held against the tool.
 async fn stall(session: Pid, output: &Output, limit: Duration) {
-    let bytes_moved =
-        move || members(session).fold(0, |sum, next| next.bytes_moved().wrapping_add(sum));
+    let bytes_moved = move || {
+        table::in_session(session).fold(0, |sum, next| next.bytes_moved().wrapping_add(sum))
+    };
     let (mut printed, mut moved) = (0, 0_u64);
     let mut idle_checks = 0;
     while idle_checks < CHECKS_PER_TIMEOUT {

@@ -1,1 +1,28 @@
-//! The ckptsync backend that runs shell command templates
+//! The ckptsync backend that runs shell command templates, for any store that has a command-line
+//! tool. It knows nothing of checkpoints, or of any one tool.
+//!
+//! ```toml
+//! [backends.vault]       # serves vault://some/path
+//! type = "command"
+//! root = "/mnt/vault"    # the remote side becomes /mnt/vault/some/path
+//! up = "mkdir -p {target} && cp -a {source}/. {target}"
+//! down = "cp -a {source}/. {target}"
+//! delete = "rm -rf {target}"
+//! ```
+
+mod client;
+mod config;
+mod programs;
+mod redact;
+mod shell;
+mod template;
+
+pub use config::CommandConfig;
+
+use ckptsync_core::Registry;
+
+/// Makes `type = "command"` known to config files. No scheme is served until one names it.
+pub fn register(_registry: &mut Registry) {
+    // The linker drops a crate that nothing uses, and its config type with it.
+    std::hint::black_box(&CommandConfig::new("", "") as &dyn ckptsync_core::BackendConfig);
+}

@@ -1,1 +1,17 @@
-//! The ckptsync backend for rsync, over ssh or to a daemon
+//! The ckptsync backend for rsync: `user@host:dir` and `ssh://` over ssh, and `rsync://` to a
+//! daemon. It runs the system's `rsync`, and knows nothing of checkpoints.
+
+mod address;
+mod client;
+mod config;
+mod failure;
+
+pub use config::RsyncConfig;
+
+use ckptsync_core::Registry;
+
+/// Serves `user@host:dir`, `ssh://` and `rsync://`, and makes `type = "rsync"` known to config files.
+pub fn register(registry: &mut Registry) {
+    registry.register("ssh", RsyncConfig::default());
+    registry.register("rsync", RsyncConfig::default());
+}

@@ -1,0 +1,166 @@
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Once;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ckptsync_core::{
+    Error, ErrorKind, Key, Location, Result, SyncCapabilities, SyncClient, SyncOptions,
+};
+use ckptsync_process::Finished;
+
+use crate::template::Template;
+
+/// What common tools print, in lower case, when a retry would fail alike.
+const LASTING_FAULTS: [(&str, ErrorKind); 10] = [
+    ("accessdenied", ErrorKind::Denied),
+    ("access denied", ErrorKind::Denied),
+    ("permission denied", ErrorKind::Denied),
+    ("forbidden", ErrorKind::Denied),
+    ("invalidaccesskeyid", ErrorKind::Denied),
+    ("signaturedoesnotmatch", ErrorKind::Denied),
+    ("unable to locate credentials", ErrorKind::Denied),
+    ("host key verification failed", ErrorKind::Denied),
+    ("nosuchbucket", ErrorKind::Invalid),
+    ("no space left on device", ErrorKind::Io),
+];
+
+#[derive(Debug)]
+pub(crate) struct Templates {
+    pub(crate) up: Template,
+    pub(crate) down: Template,
+    pub(crate) delete: Option<Template>,
+}
+
+/// Where the backend was opened, as the tool is told.
+pub(crate) enum Place {
+    Uri(Location),
+    Below(String, Key),
+}
+
+impl Place {
+    fn of(&self, folder: &Key) -> String {
+        let text = match self {
+            Self::Uri(location) => location.join(folder).to_string(),
+            Self::Below(root, below) => {
+                let joins_as_it_is = root.is_empty() || root.ends_with(['/', ':']);
+                let separator = if joins_as_it_is { "" } else { "/" };
+                format!("{root}{separator}{}", below.join(folder))
+            }
+        };
+        // A tool would take it for an option.
+        if text.starts_with('-') {
+            format!("./{text}")
+        } else {
+            text
+        }
+    }
+}
+
+pub(crate) struct CommandClient {
+    pub(crate) templates: Templates,
+    pub(crate) location: Location,
+    pub(crate) place: Place,
+    pub(crate) log: Option<PathBuf>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) bwlimit_warning: Once,
+}
+
+impl CommandClient {
+    async fn run(
+        &self,
+        template: &Template,
+        source: &str,
+        target: &str,
+        options: &SyncOptions,
+    ) -> Result<()> {
+        if options.bwlimit.is_some() {
+            self.bwlimit_warning.call_once(|| {
+                tracing::warn!("--bwlimit does not apply to a template; use the tool's own option");
+            });
+        }
+        let tool = template.tool(source, target, self.timeout.unwrap_or(options.timeout));
+        let finished = tool.log(self.log.as_deref()).run().await?;
+        match finished.status() {
+            0 => Ok(()),
+            126 | 127 => Err(finished
+                .error(ErrorKind::Invalid)
+                .with_hint("install the program, or give its full path")),
+            _ => Err(finished.error(kind_of(&finished, [source, target]))),
+        }
+    }
+
+    fn failed(&self, action: &str, folder: &Key) -> impl FnOnce(Error) -> Error {
+        let action = format!("cannot {action} {}", self.location.join(folder));
+        move |error| error.context(action)
+    }
+}
+
+/// A status says nothing of its cause, so a failure is worth a retry unless stderr shows otherwise.
+fn kind_of(finished: &Finished, paths: [&str; 2]) -> ErrorKind {
+    let paths = paths.into_iter().filter(|path| !path.is_empty());
+    let stderr = paths.fold(finished.stderr().to_owned(), |text, path| {
+        text.replace(path, "")
+    });
+    let stderr = stderr.to_lowercase();
+    let lasting = LASTING_FAULTS
+        .iter()
+        .find(|(text, _)| stderr.contains(text));
+    lasting.map_or(ErrorKind::Unavailable, |&(_, kind)| kind)
+}
+
+/// Absolute, so that it neither starts with a dash nor looks like `host:path`.
+fn local_side(folder: &Path) -> Result<String> {
+    Location::local(folder).map(|location| location.to_string())
+}
+
+#[async_trait]
+impl SyncClient for CommandClient {
+    fn capabilities(&self) -> SyncCapabilities {
+        match self.templates.delete {
+            Some(_) => SyncCapabilities::default().with_delete(),
+            None => SyncCapabilities::default(),
+        }
+    }
+
+    async fn sync_up(&self, local: &Path, remote: &Key, options: &SyncOptions) -> Result<()> {
+        let (source, target) = (local_side(local)?, self.place.of(remote));
+        let sent = self
+            .run(&self.templates.up, &source, &target, options)
+            .await;
+        sent.map_err(self.failed("write", remote))
+    }
+
+    async fn sync_down(&self, remote: &Key, local: &Path, options: &SyncOptions) -> Result<()> {
+        let (source, target) = (self.place.of(remote), local_side(local)?);
+        let fetched = self
+            .run(&self.templates.down, &source, &target, options)
+            .await;
+        fetched.map_err(self.failed("read", remote))
+    }
+
+    async fn delete(&self, remote: &Key, options: &SyncOptions) -> Result<()> {
+        let deleted = match &self.templates.delete {
+            Some(template) => {
+                self.run(template, "", &self.place.of(remote), options)
+                    .await
+            }
+            None => Err(
+                Error::new(ErrorKind::Unsupported, "there is no delete template")
+                    .with_hint("add `delete` to the backend's config, or pass --delete-template"),
+            ),
+        };
+        deleted.map_err(self.failed("delete", remote))
+    }
+}
+
+/// Leaves out the root, which may hold a password.
+impl fmt::Debug for CommandClient {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("CommandClient")
+            .field("location", &self.location)
+            .field("templates", &self.templates)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,263 @@
+use std::ffi::OsString;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{fmt, fs};
+
+use async_trait::async_trait;
+use ckptsync_core::{
+    Error, ErrorKind, Key, Location, Result, SyncCapabilities, SyncClient, SyncOptions,
+};
+use ckptsync_process::Tool;
+use tempfile::TempDir;
+
+use crate::address::Address;
+use crate::failure::explain;
+
+/// Owners mean nothing on another machine, and failing to set one would fail the transfer.
+const ARCHIVE: [&str; 5] = [
+    "--archive",
+    "--recursive",
+    "--no-owner",
+    "--no-group",
+    "--no-D",
+];
+
+/// The path after `/./` in the source is repeated below the target, whose folders stay as they are.
+const RELATIVE: [&str; 2] = ["--relative", "--no-implied-dirs"];
+
+pub(crate) struct RsyncClient {
+    pub(crate) program: PathBuf,
+    /// From the config. They go into every call.
+    pub(crate) options: Vec<OsString>,
+    pub(crate) location: Location,
+    pub(crate) address: Address,
+    pub(crate) log: Option<PathBuf>,
+    pub(crate) timeout: Option<Duration>,
+    /// The last call made no progress.
+    pub(crate) has_stalled: AtomicBool,
+}
+
+impl RsyncClient {
+    async fn run(
+        &self,
+        flags: &[OsString],
+        source: OsString,
+        target: OsString,
+        options: &SyncOptions,
+    ) -> Result<()> {
+        // rsync counts in KiB, and takes 0 for no limit.
+        let bwlimit = options
+            .bwlimit
+            .map(|rate| format!("--bwlimit={}", (rate / 1024).clamp(1, 1 << 30)));
+        let tool = Tool::new(&self.program, self.timeout.unwrap_or(options.timeout))
+            .named("rsync")
+            .log(self.log.as_deref())
+            // The spelling of `--secluded-args` that every version knows.
+            .args(["-s"])
+            .args(flags)
+            .args(bwlimit)
+            .args(&self.options)
+            .args(["--".into(), source, target]);
+        let finished = tool.run().await.inspect_err(|error| {
+            self.has_stalled
+                .fetch_or(error.is_retryable(), Ordering::Relaxed);
+        })?;
+        match finished.status() {
+            0 => Ok(()),
+            _ => Err(explain(&finished)),
+        }
+    }
+
+    /// The flags for a copy that replaces each file that differs, whatever its size and mtime.
+    fn copying(&self, options: &SyncOptions) -> Vec<OsString> {
+        // The remote side is silent while it computes checksums, which for large files looks like a
+        // stall. Comparing block by block also sends only what differs, and shows progress.
+        let stalled = self.has_stalled.swap(false, Ordering::Relaxed);
+        let comparison = if stalled {
+            "--ignore-times"
+        } else {
+            "--checksum"
+        };
+        let deletion = options.delete_extra.then_some("--delete-delay");
+        ARCHIVE
+            .into_iter()
+            .chain([comparison])
+            .chain(deletion)
+            .map(OsString::from)
+            .collect()
+    }
+
+    /// Sends what `local` holds to `folder`.
+    async fn push(
+        &self,
+        mut flags: Vec<OsString>,
+        local: &Path,
+        folder: &Address,
+        options: &SyncOptions,
+    ) -> Result<()> {
+        let target = folder.argument().into();
+        if folder.rest.is_root() {
+            return self.run(&flags, contents_of(local)?, target, options).await;
+        }
+        // A link gives `local` the path that it is to have below the target.
+        let scaffold = temporary_folder()?;
+        let link = scaffold.path().join(&folder.rest);
+        let local = contents_of(local)?;
+        fs::create_dir_all(link.parent().unwrap_or(&link))
+            .and_then(|()| symlink(local, &link))
+            .map_err(|cause| Error::io("create", &link, cause))?;
+        let mut source = contents_of(scaffold.path())?;
+        source.push(format!("./{}/", folder.rest));
+        flags.extend(RELATIVE.map(OsString::from));
+        self.run(&flags, source, target, options).await
+    }
+
+    async fn pull(&self, folder: &Address, local: &Path, options: &SyncOptions) -> Result<()> {
+        let mut flags = self.copying(options);
+        let scratch = temporary_folder()?;
+        if !folder.rest.is_root() {
+            let list = scratch.path().join("list");
+            let written = fs::write(&list, format!("./{}/./\0", folder.rest));
+            written.map_err(|cause| Error::io("write", &list, cause))?;
+            flags.extend(["--from0".into(), "--files-from".into(), list.into()]);
+        }
+        self.run(
+            &flags,
+            folder.argument().into(),
+            contents_of(local)?,
+            options,
+        )
+        .await
+    }
+
+    /// rsync creates only the last folder of its target. `--mkpath` needs 3.2.3 on both sides, which
+    /// many clusters lack.
+    async fn create_parents(&self, folder: &Address, options: &SyncOptions) -> Result<()> {
+        let empty = temporary_folder()?;
+        let above = |folder: &Address| folder.split_last().map(|(parent, _)| parent);
+        let mut missing = Vec::from_iter(above(&folder.plain_part()));
+        let mut climbing = true;
+        while let Some(next) = missing.last() {
+            match self
+                .push(vec!["--dirs".into()], empty.path(), next, options)
+                .await
+            {
+                Ok(()) => {
+                    missing.pop();
+                    climbing = false;
+                }
+                Err(error) if climbing && error.kind() == ErrorKind::NotFound => {
+                    missing.push(above(next).ok_or(error)?)
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&self, local: &Path, folder: &Address, options: &SyncOptions) -> Result<()> {
+        fs::read_dir(local).map_err(|cause| Error::io("read", local, cause))?;
+        let flags = self.copying(options);
+        match self.push(flags.clone(), local, folder, options).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.create_parents(folder, options).await?;
+                self.push(flags, local, folder, options).await
+            }
+            result => result,
+        }
+    }
+
+    /// rsync has no command to delete, so we mirror an empty folder onto the parent, and spare
+    /// every other name in it.
+    async fn remove(&self, folder: &Address, options: &SyncOptions) -> Result<()> {
+        let (parent, name) = folder
+            .split_last()
+            .ok_or_else(|| Error::new(ErrorKind::Invalid, "it is a home folder or a module"))?;
+        let mut pattern = String::new();
+        for name in parent
+            .rest
+            .as_str()
+            .split_terminator('/')
+            .chain([name.as_str()])
+        {
+            pattern = format!("{pattern}/{}", escape_wildcards(name));
+        }
+        let (risk, empty) = (format!("--filter=R {pattern}/***"), temporary_folder()?);
+        let flags = ["--recursive", "--delete", &risk, "--filter=P *"].map(OsString::from);
+        match self
+            .push(flags.into(), empty.path(), &parent, options)
+            .await
+        {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            result => result,
+        }
+    }
+
+    fn failed(&self, action: &str, folder: &Key) -> impl FnOnce(Error) -> Error {
+        let action = format!("cannot {action} {}", self.location.join(folder));
+        move |error| error.context(action)
+    }
+}
+
+#[async_trait]
+impl SyncClient for RsyncClient {
+    fn capabilities(&self) -> SyncCapabilities {
+        SyncCapabilities::default()
+            .with_delete()
+            .with_delete_extra()
+            .with_bwlimit()
+    }
+
+    async fn sync_up(&self, local: &Path, remote: &Key, options: &SyncOptions) -> Result<()> {
+        let sent = self.send(local, &self.address.join(remote), options).await;
+        sent.map_err(self.failed("write", remote))
+    }
+
+    async fn sync_down(&self, remote: &Key, local: &Path, options: &SyncOptions) -> Result<()> {
+        let fetched = self.pull(&self.address.join(remote), local, options).await;
+        fetched.map_err(self.failed("read", remote))
+    }
+
+    async fn delete(&self, remote: &Key, options: &SyncOptions) -> Result<()> {
+        let deleted = self.remove(&self.address.join(remote), options).await;
+        deleted.map_err(self.failed("delete", remote))
+    }
+}
+
+impl fmt::Debug for RsyncClient {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("RsyncClient")
+            .field("address", &self.address)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Absolute, so that a colon in it names no host, and with the `/` that means "what it holds".
+fn contents_of(folder: &Path) -> Result<OsString> {
+    let absolute =
+        std::path::absolute(folder).map_err(|cause| Error::io("resolve", folder, cause))?;
+    Ok(absolute.join("").into())
+}
+
+fn escape_wildcards(name: &str) -> String {
+    ['\\', '*', '?', '[']
+        .iter()
+        .fold(name.to_owned(), |name, special| {
+            name.replace(*special, &format!("\\{special}"))
+        })
+}
+
+fn temporary_folder() -> Result<TempDir> {
+    use std::os::unix::fs::PermissionsExt;
+    // A remote folder that is made from it gets its mode.
+    let mut builder = tempfile::Builder::new();
+    builder
+        .prefix("ckptsync-rsync-")
+        .permissions(fs::Permissions::from_mode(0o755));
+    builder
+        .tempdir()
+        .map_err(|cause| Error::io("create a folder in", &std::env::temp_dir(), cause))
+}
