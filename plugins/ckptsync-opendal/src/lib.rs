@@ -1,1 +1,30 @@
-//! The ckptsync backend for the services of OpenDAL
+//! The ckptsync backend for the services of OpenDAL: WebDAV, SFTP, WebHDFS, Azure Blob, and any
+//! other that is compiled in. It knows nothing of checkpoints.
+//!
+//! OpenDAL gives every service the same calls but not the same promises. This crate adds what the
+//! `Storage` contract needs: whole or absent writes, uploads in bounded memory, and deletes that
+//! take no folder with them.
+
+mod config;
+mod failure;
+mod folders;
+mod kind;
+mod list;
+mod options;
+mod outflow;
+mod service;
+mod staging;
+mod storage;
+mod target;
+mod transport;
+mod uploads;
+mod webhdfs;
+
+pub use config::OpendalConfig;
+
+/// Serves `sftp://`, `webdav://`, `webdavs://`, `webhdfs://`, `swebhdfs://`, `az://` and `azblob://`.
+pub fn register(registry: &mut ckptsync_core::Registry) {
+    for (scheme, service) in kind::SCHEMES {
+        registry.register(scheme, OpendalConfig::new(service));
+    }
+}

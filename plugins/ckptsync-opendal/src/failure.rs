@@ -1,0 +1,103 @@
+//! What OpenDAL's errors mean to a caller.
+
+use ckptsync_core::{Error, ErrorKind};
+
+/// Servers answer with whole web pages.
+const LONGEST_REASON: usize = 300;
+const SSH_ERROR: &str = "ssh error";
+
+/// OpenDAL's own text has the URL and every header, so only its message and causes are kept.
+pub(crate) fn failure(action: String, error: &opendal::Error, secrets: &[String]) -> Error {
+    let mut texts = vec![error.message().to_owned()];
+    let causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
+    texts.extend(causes.map(ToString::to_string));
+    let mut reason = String::new();
+    for text in texts {
+        let text = secrets
+            .iter()
+            .fold(text, |text, secret| text.replace(secret, "…"));
+        let words = text.split(|next: char| next.is_whitespace() || next.is_control());
+        let text = words
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join(" ");
+        if !reason.contains(&text) {
+            reason = format!("{reason}: {text}");
+        }
+    }
+    if reason.is_empty() {
+        reason = format!(": the server's answer was {}", error.kind());
+    }
+    let (kind, hint) = classify(error, &reason);
+    reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
+    let error = Error::new(kind, action + &reason);
+    match hint {
+        Some(hint) => error.with_hint(hint),
+        None => error,
+    }
+}
+
+fn classify(error: &opendal::Error, reason: &str) -> (ErrorKind, Option<&'static str>) {
+    use opendal::ErrorKind as Theirs;
+    let kind = match error.kind() {
+        _ if error.message() == SSH_ERROR => return classify_ssh(reason),
+        Theirs::PermissionDenied => {
+            let hint = "check the credentials, and that they allow this path";
+            return (ErrorKind::Denied, Some(hint));
+        }
+        Theirs::NotFound => ErrorKind::NotFound,
+        Theirs::ConfigInvalid => ErrorKind::Invalid,
+        Theirs::Unsupported => ErrorKind::Unsupported,
+        Theirs::AlreadyExists | Theirs::ConditionNotMatch => ErrorKind::AlreadyExists,
+        // Ranges are cut to the size first, so the object has been replaced since.
+        Theirs::RangeNotSatisfied | Theirs::RateLimited => ErrorKind::Unavailable,
+        _ if reason.contains("invalid peer certificate") => {
+            let hint = "to trust a private CA, name its PEM file in SSL_CERT_FILE";
+            return (ErrorKind::Denied, Some(hint));
+        }
+        _ if error.is_temporary() => ErrorKind::Unavailable,
+        _ => ErrorKind::Other,
+    };
+    (kind, None)
+}
+
+/// ssh tells its failures apart only in words.
+fn classify_ssh(reason: &str) -> (ErrorKind, Option<&'static str>) {
+    if reason.contains("Permission denied") {
+        let hint =
+            "ssh must get in without a password: use ssh-agent, ~/.ssh/config or the option `key`";
+        (ErrorKind::Denied, Some(hint))
+    } else if reason.contains("Host key verification failed") {
+        (
+            ErrorKind::Denied,
+            Some("check the host's entry in ~/.ssh/known_hosts"),
+        )
+    } else if reason.contains("(os error 2)") {
+        (
+            ErrorKind::Invalid,
+            Some("SFTP needs OpenSSH's `ssh` on the PATH"),
+        )
+    } else {
+        (ErrorKind::Unavailable, None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_servers_page_becomes_one_short_line_without_secrets() {
+        let page = format!("no\r\n  entry for hunter2 {}", "é".repeat(1000));
+        let error = opendal::Error::new(opendal::ErrorKind::PermissionDenied, page)
+            .with_context("url", "http://host/?sig=abc");
+        let error = failure("cannot list x".into(), &error, &["hunter2".into()]);
+        assert_eq!(error.kind(), ErrorKind::Denied);
+        let line = format!("{error} {error:?}");
+        assert!(
+            line.starts_with("cannot list x: no entry for … é"),
+            "{line}"
+        );
+        assert!(!line.contains("sig=") && error.to_string().len() < 2 * LONGEST_REASON);
+    }
+}

@@ -1,0 +1,94 @@
+//! Deleting objects, and the folders that this leaves empty.
+
+use std::collections::BTreeSet;
+
+use ckptsync_core::{Key, Result};
+use futures::stream::{self, StreamExt, TryStreamExt};
+
+use crate::kind::Kind;
+use crate::service::Service;
+use crate::staging;
+
+const DELETES_AT_ONCE: usize = 16;
+
+impl Service {
+    pub(crate) async fn delete(&self, keys: &[Key]) -> Result<()> {
+        let deletions: Vec<_> = keys.iter().map(|key| self.delete_object(key)).collect();
+        let deletions = stream::iter(deletions).buffer_unordered(DELETES_AT_ONCE);
+        let left: Vec<Option<Key>> = deletions.try_collect().await?;
+        if !self.is_file_system() || keys.is_empty() {
+            return Ok(());
+        }
+        self.sweep(&Vec::from_iter(keys.iter().map(staging::tag)))
+            .await?;
+        // A folder sorts after those that hold it.
+        let mut folders: BTreeSet<Key> = left.into_iter().flatten().collect();
+        while let Some(folder) = folders.pop_last().filter(|folder| !folder.is_root()) {
+            if self.remove_if_empty(&folder).await? {
+                folders.extend(folder.parent());
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the folder that this may have emptied.
+    async fn delete_object(&self, key: &Key) -> Result<Option<Key>> {
+        // WebDAV would delete a folder with all that it holds.
+        let is_object = !self.is_file_system()
+            || self
+                .find("delete", key)
+                .await?
+                .is_some_and(|found| found.is_file());
+        if !is_object {
+            return Ok(None);
+        }
+        self.remove(key).await.map(|()| key.parent())
+    }
+
+    pub(crate) async fn remove(&self, key: &Key) -> Result<()> {
+        self.call("delete", key, self.operator.delete(&self.path(key)?))
+            .await
+    }
+
+    /// A folder that stays does no harm, so most failures here count as "not removed".
+    async fn remove_if_empty(&self, folder: &Key) -> Result<bool> {
+        match self.kind {
+            // These refuse to remove a folder that holds something.
+            Kind::Sftp | Kind::Webhdfs => {
+                let (path, _alone) = (self.folder_path(folder)?, self.folders.write().await);
+                Ok(self
+                    .call("delete", folder, self.operator.delete(&path))
+                    .await
+                    .is_ok())
+            }
+            Kind::Webdav => self.remove_collection(folder).await,
+            // Nothing says what deleting a folder would take with it.
+            Kind::Azblob | Kind::Other => Ok(false),
+        }
+    }
+
+    /// WebDAV cannot delete a folder only if it is empty, and another process may put an object
+    /// there after we have looked. So the folder is moved aside, and such objects are moved back.
+    async fn remove_collection(&self, folder: &Key) -> Result<bool> {
+        let is_empty = || async {
+            self.children(folder)
+                .await
+                .is_ok_and(|found| found.is_empty())
+        };
+        if !is_empty().await {
+            return Ok(false);
+        }
+        let _alone = self.folders.write().await;
+        let aside = staging::new_name(folder, "folder")?;
+        if !is_empty().await || self.rename(folder, &aside).await.is_err() {
+            return Ok(false);
+        }
+        let late: Vec<_> = self.list(&aside).try_collect().await?;
+        for object in &late {
+            let below = object.key.strip_prefix(&aside).unwrap_or_default();
+            self.rename(&object.key, &folder.join(&below)).await?;
+        }
+        let _ = self.remove(&aside).await;
+        Ok(late.is_empty())
+    }
+}

@@ -1,0 +1,49 @@
+//! The services whose ways this crate knows.
+
+/// Each customary URI scheme with OpenDAL's name for its service.
+pub(crate) const SCHEMES: [(&str, &str); 7] = [
+    ("az", "azblob"),
+    ("azblob", "azblob"),
+    ("sftp", "sftp"),
+    ("swebhdfs", "webhdfs"),
+    ("webdav", "webdav"),
+    ("webdavs", "webdav"),
+    ("webhdfs", "webhdfs"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Azblob,
+    Sftp,
+    Webdav,
+    Webhdfs,
+    /// Known only by the capabilities that it declares.
+    Other,
+}
+
+impl Kind {
+    pub(crate) fn of(service: &str) -> Self {
+        match service {
+            "azblob" => Self::Azblob,
+            "sftp" => Self::Sftp,
+            "webdav" => Self::Webdav,
+            "webhdfs" => Self::Webhdfs,
+            _ => Self::Other,
+        }
+    }
+
+    pub(crate) fn title(self) -> Option<&'static str> {
+        match self {
+            Self::Azblob => Some("Azure Blob Storage"),
+            Self::Sftp => Some("SFTP"),
+            Self::Webdav => Some("WebDAV"),
+            Self::Webhdfs => Some("WebHDFS"),
+            Self::Other => None,
+        }
+    }
+
+    /// Whether a file is the body of a single request.
+    pub(crate) fn takes_one_body(self) -> bool {
+        matches!(self, Self::Webdav | Self::Webhdfs)
+    }
+}

@@ -1,0 +1,216 @@
+//! One file on its way to the service.
+//!
+//! OpenDAL takes a file as one stream, and a writer that is interrupted cannot go on. So a task of
+//! its own does the writing, and the calls that feed it may be dropped and made again.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ckptsync_core::{Error, ErrorKind, Key, Payload, Result};
+use futures::stream::{self, StreamExt};
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+use crate::kind::Kind;
+use crate::service::{Service, recast};
+use crate::staging;
+use crate::transport::Chunks;
+
+/// What an object store gets in one request.
+pub(crate) const BLOCK_SIZE: usize = 8 << 20;
+const CHUNKS_IN_QUEUE: usize = 2;
+/// A caller that has sent nothing for this long has given up without saying so.
+const LONGEST_SILENCE: Duration = Duration::from_secs(30 * 60);
+const CLEANUP_TIME: Duration = Duration::from_secs(30);
+
+/// `None` ends the file. A channel that closes without it abandons the file.
+type Piece = Option<Bytes>;
+
+pub(crate) struct Outflow {
+    service: Arc<Service>,
+    key: Key,
+    staged: Option<Key>,
+    pieces: mpsc::Sender<Piece>,
+    /// The task, until it has been waited for.
+    writing: Option<JoinHandle<Result<()>>>,
+    sent: u64,
+    is_waiting_for_service: bool,
+    _stops_the_task_when_dropped: oneshot::Sender<()>,
+}
+
+impl Outflow {
+    pub(crate) async fn start(
+        service: &Arc<Service>,
+        key: &Key,
+        upload: &str,
+        length: Option<u64>,
+    ) -> Result<Self> {
+        let mut staged = None;
+        if service.is_file_system() {
+            service.prepare_staging(key).await?;
+            staged = Some(staging::new_name(key, upload)?);
+        }
+        let (pieces, queue) = mpsc::channel(CHUNKS_IN_QUEUE);
+        let (stop, stopped) = oneshot::channel();
+        let task = Task {
+            service: Arc::clone(service),
+            key: key.clone(),
+            staged: staged.clone(),
+            length,
+        };
+        Ok(Self {
+            service: Arc::clone(service),
+            key: key.clone(),
+            staged,
+            pieces,
+            writing: Some(tokio::spawn(task.run(chunks(queue), stopped))),
+            sent: 0,
+            is_waiting_for_service: false,
+            _stops_the_task_when_dropped: stop,
+        })
+    }
+
+    /// How many bytes it has taken.
+    pub(crate) fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// Whether the last call was dropped because the service took nothing more.
+    pub(crate) fn has_stalled(&self) -> bool {
+        self.is_waiting_for_service
+    }
+
+    /// Sends what it has not yet taken of `body`, which starts at `offset` in the file.
+    pub(crate) async fn send(&mut self, mut offset: u64, body: &Payload) -> Result<()> {
+        // A block shows no progress while it travels, so chunks would look like a stall.
+        let mut chunks = match self.staged {
+            Some(_) => body.chunks(),
+            None => {
+                let (bytes, starts) = (
+                    body.bytes().clone(),
+                    (0..body.bytes().len()).step_by(1 << 20),
+                );
+                stream::iter(starts.map(move |at| bytes.slice(at..bytes.len().min(at + (1 << 20)))))
+                    .boxed()
+            }
+        };
+        while let Some(chunk) = chunks.next().await {
+            let taken = self.sent.saturating_sub(offset).min(chunk.len() as u64);
+            offset += chunk.len() as u64;
+            // A slice would keep the caller's whole buffer from being reused.
+            let rest = Bytes::copy_from_slice(&chunk[taken as usize..]);
+            if !rest.is_empty() {
+                self.push(Some(rest)).await?;
+                self.sent = offset;
+            }
+        }
+        Ok(())
+    }
+
+    async fn push(&mut self, piece: Piece) -> Result<()> {
+        self.is_waiting_for_service = true;
+        let pushed = self.pieces.send(piece).await;
+        self.is_waiting_for_service = false;
+        if pushed.is_ok() {
+            return Ok(());
+        }
+        self.wait().await?;
+        let action = self.service.action("write", &self.key);
+        let message = format!("{action}: the server stopped reading");
+        Err(Error::new(ErrorKind::Unavailable, message))
+    }
+
+    /// Ends the file and waits until the service has it all. After an error the file is lost.
+    pub(crate) async fn close(&mut self) -> Result<()> {
+        // The task may have ended already, and then its outcome tells.
+        let _ = self.pieces.send(None).await;
+        self.wait().await
+    }
+
+    /// Makes the closed file the object. This may be tried again.
+    pub(crate) async fn publish(&self) -> Result<()> {
+        match &self.staged {
+            Some(staged) => self.service.publish(staged, &self.key, self.sent).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Removes the closed file instead. What stays is swept later.
+    pub(crate) async fn discard(self) {
+        if let Some(staged) = &self.staged {
+            let _ = self.service.remove(staged).await;
+        }
+    }
+
+    async fn wait(&mut self) -> Result<()> {
+        let Some(writing) = &mut self.writing else {
+            return Ok(());
+        };
+        let outcome = writing.await;
+        self.writing = None;
+        outcome.map_err(|cause| {
+            Error::new(ErrorKind::Other, self.service.action("write", &self.key)).with_cause(cause)
+        })?
+    }
+}
+
+fn chunks(queue: mpsc::Receiver<Piece>) -> Chunks {
+    let chunks = stream::try_unfold(queue, |mut queue| async move {
+        match timeout(LONGEST_SILENCE, queue.recv()).await {
+            Ok(Some(piece)) => Ok(piece.map(|chunk| (chunk, queue))),
+            _ => Err(io::Error::other("the upload was abandoned")),
+        }
+    });
+    chunks.fuse().boxed()
+}
+
+struct Task {
+    service: Arc<Service>,
+    key: Key,
+    staged: Option<Key>,
+    length: Option<u64>,
+}
+
+impl Task {
+    async fn run(self, chunks: Chunks, stopped: oneshot::Receiver<()>) -> Result<()> {
+        let outcome = tokio::select! {
+            outcome = self.write(chunks) => outcome,
+            _ = stopped => Err(Error::new(ErrorKind::Other, "the upload was abandoned")),
+        };
+        if let (Err(_), Some(staged)) = (&outcome, self.staged) {
+            // The caller should not wait for this on a link that has just failed.
+            tokio::spawn(async move { timeout(CLEANUP_TIME, self.service.remove(&staged)).await });
+        }
+        outcome.map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Unavailable))
+    }
+
+    async fn write(&self, mut chunks: Chunks) -> Result<()> {
+        let (service, key) = (&self.service, &self.key);
+        let path = service.path(self.staged.as_ref().unwrap_or(key))?;
+        let operator = service.operator.clone();
+        if service.kind.takes_one_body() {
+            let operator = service
+                .transport
+                .streaming(chunks, self.length)
+                .under(operator);
+            let write = operator.write(&path, "the transport replaces this");
+            return service.call("write", key, write).await.map(drop);
+        }
+        let operator = service.transport.retrying().under(operator);
+        let writer = match service.kind {
+            Kind::Sftp => operator.writer_with(&path),
+            _ => operator.writer_with(&path).chunk(BLOCK_SIZE),
+        };
+        let mut writer = service.call("write", key, writer.into_future()).await?;
+        while let Some(chunk) = chunks.next().await {
+            let chunk = chunk.map_err(|cause| {
+                Error::new(ErrorKind::Unavailable, service.action("write", key)).with_cause(cause)
+            })?;
+            service.call("write", key, writer.write(chunk)).await?;
+        }
+        service.call("write", key, writer.close()).await.map(drop)
+    }
+}

@@ -1,0 +1,170 @@
+//! An opened service, and how keys become its paths.
+
+use std::panic::AssertUnwindSafe;
+
+use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Result};
+use futures::FutureExt;
+use opendal::{Metadata, Operator};
+use tokio::sync::{OnceCell, RwLock, Semaphore};
+
+use crate::failure::failure;
+use crate::kind::Kind;
+use crate::options::Options;
+use crate::staging;
+use crate::target::Target;
+use crate::transport::Transport;
+
+/// Each SFTP call in flight has an ssh connection, and sshd turns a crowd of new ones away.
+const SFTP_CALLS_AT_ONCE: usize = 8;
+
+pub(crate) struct Service {
+    pub(crate) kind: Kind,
+    pub(crate) operator: Operator,
+    pub(crate) transport: Transport,
+    pub(crate) options: Options,
+    pub(crate) location: Location,
+    /// Held for reading to put a name into a folder, and for writing to remove or contest one.
+    pub(crate) folders: RwLock<()>,
+    pub(crate) staging_ready: OnceCell<()>,
+    folder: Key,
+    turns: Semaphore,
+}
+
+impl Service {
+    pub(crate) fn new(target: Target, location: Location) -> Result<Self> {
+        let Target {
+            service,
+            options,
+            folder,
+        } = target;
+        let kind = Kind::of(&service);
+        let transport = Transport::new()
+            .map_err(|cause| Error::new(ErrorKind::Other, "cannot set up TLS").with_cause(cause))?;
+        let operator = Operator::via_iter(&service, options.pairs()).map_err(|error| {
+            failure(
+                format!("{service} refuses its options"),
+                &error,
+                &options.secrets(),
+            )
+        })?;
+        let can = operator.info().capability();
+        if !(can.stat && can.read && can.write && can.list && can.delete) {
+            let message = format!("{service} cannot do all of read, write, list and delete");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        if folder.as_str().starts_with(char::is_whitespace) {
+            return Err(would_be_trimmed(&folder));
+        }
+        let at_once = match kind {
+            Kind::Sftp => SFTP_CALLS_AT_ONCE,
+            _ => Semaphore::MAX_PERMITS,
+        };
+        Ok(Self {
+            kind,
+            operator: transport.clone().under(operator),
+            transport,
+            options,
+            location,
+            folders: RwLock::new(()),
+            staging_ready: OnceCell::new(),
+            folder,
+            turns: Semaphore::new(at_once),
+        })
+    }
+
+    /// Whether this is a tree of folders whose files are written in place. Object stores, whose
+    /// writes are atomic, have no rename.
+    pub(crate) fn is_file_system(&self) -> bool {
+        self.kind == Kind::Webhdfs || self.operator.info().capability().rename
+    }
+
+    /// The path of an object. OpenDAL would trim white space from its ends.
+    pub(crate) fn path(&self, key: &Key) -> Result<String> {
+        let path = self.folder.join(key).to_string();
+        if key.is_root() || path.trim() != path {
+            return Err(would_be_trimmed(key).context(self.action("use", key)));
+        }
+        Ok(path)
+    }
+
+    /// The path of a folder, which ends in `/`.
+    pub(crate) fn folder_path(&self, folder: &Key) -> Result<String> {
+        let path = format!("{}/", self.folder.join(folder));
+        if path.trim() != path {
+            return Err(would_be_trimmed(folder).context(self.action("use", folder)));
+        }
+        Ok(path)
+    }
+
+    pub(crate) fn action(&self, verb: &str, key: &Key) -> String {
+        format!("cannot {verb} {}", self.location.join(key))
+    }
+
+    pub(crate) fn failure(&self, verb: &str, key: &Key, error: &opendal::Error) -> Error {
+        failure(self.action(verb, key), error, &self.options.secrets())
+    }
+
+    /// Makes one call of OpenDAL on behalf of `key`.
+    pub(crate) async fn call<T>(
+        &self,
+        verb: &str,
+        key: &Key,
+        call: impl Future<Output = opendal::Result<T>>,
+    ) -> Result<T> {
+        let _turn = self.turns.acquire().await;
+        // Some services panic on an answer they did not foresee, such as a name that is not UTF-8.
+        match AssertUnwindSafe(call).catch_unwind().await {
+            Ok(outcome) => outcome.map_err(|error| self.failure(verb, key, &error)),
+            Err(_) => {
+                let message = format!("{}: OpenDAL cannot read the answer", self.action(verb, key));
+                Err(Error::new(ErrorKind::Other, message))
+            }
+        }
+    }
+
+    /// What has the name `key`, if anything. It may be a folder.
+    pub(crate) async fn find(&self, verb: &str, key: &Key) -> Result<Option<Metadata>> {
+        match self
+            .call(verb, key, self.operator.stat(&self.path(key)?))
+            .await
+        {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    pub(crate) async fn stat(&self, key: &Key) -> Result<ObjectInfo> {
+        match self.find("read", key).await? {
+            Some(found) if found.is_file() && !staging::is_reserved(key) => {
+                Ok(self.describe(key.clone(), &found))
+            }
+            _ => {
+                let message = format!("{}: no such object", self.action("read", key));
+                Err(Error::new(ErrorKind::NotFound, message))
+            }
+        }
+    }
+
+    /// A file server's ETag is made of the size and the mtime, which a change can keep.
+    pub(crate) fn describe(&self, key: Key, file: &Metadata) -> ObjectInfo {
+        let etag = file.etag().filter(|_| self.kind == Kind::Azblob);
+        let version = etag.map(|etag| etag.trim_matches('"').to_owned());
+        ObjectInfo::new(key, file.content_length(), version)
+    }
+}
+
+fn would_be_trimmed(key: &Key) -> Error {
+    let message = format!(
+        "OpenDAL cannot keep white space at an end of {:?}",
+        key.as_str()
+    );
+    Error::new(ErrorKind::Invalid, message).with_hint("rename it")
+}
+
+/// Gives an error of one kind another, and leaves other errors as they are.
+pub(crate) fn recast(error: Error, from: ErrorKind, to: ErrorKind) -> Error {
+    match error.kind() == from {
+        true => Error::new(to, error.to_string()),
+        false => error,
+    }
+}

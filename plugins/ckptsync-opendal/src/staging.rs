@@ -1,0 +1,151 @@
+//! File servers write in place, so a file is written in a hidden folder and then renamed.
+//!
+//! A staged file is named `<hash of its key>-<upload id>-<attempt>`. One folder serves the whole
+//! location, so what a killed process left is found without a walk.
+
+use std::time::{Duration, SystemTime};
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use opendal::Metadata;
+
+use crate::kind::Kind;
+use crate::service::{Service, recast};
+use crate::webhdfs;
+
+pub(crate) const FOLDER_NAME: &str = ".ckptsync-partial";
+
+/// A file that has not been written to for this long has lost its writer.
+const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(crate) fn is_reserved(key: &Key) -> bool {
+    key.as_str().split('/').any(|name| name == FOLDER_NAME)
+}
+
+pub(crate) fn new_id() -> Result<String> {
+    let number = getrandom::u64()
+        .map_err(std::io::Error::other)
+        .map_err(|cause| {
+            Error::new(ErrorKind::Other, "cannot draw a random number").with_cause(cause)
+        })?;
+    Ok(format!("{number:016x}"))
+}
+
+/// How the names of the staged files of `key` start.
+pub(crate) fn tag(key: &Key) -> String {
+    format!("{}-", &blake3::hash(key.as_str().as_bytes()).to_hex()[..24])
+}
+
+/// How the names of the staged files of one upload start.
+pub(crate) fn upload_tag(key: &Key, upload: &str) -> String {
+    format!("{}{upload}-", tag(key))
+}
+
+/// A fresh name in the hidden folder. Each attempt has its own, so that cleaning up after one
+/// cannot hit the next.
+pub(crate) fn new_name(key: &Key, upload: &str) -> Result<Key> {
+    Key::new(format!(
+        "{FOLDER_NAME}/{}{}",
+        upload_tag(key, upload),
+        new_id()?
+    ))
+}
+
+impl Service {
+    /// Creates the hidden folder and clears what was abandoned there, once.
+    pub(crate) async fn prepare_staging(&self, key: &Key) -> Result<()> {
+        let prepare = || async {
+            let folder = Key::new(FOLDER_NAME)?;
+            let path = self.folder_path(&folder)?;
+            let created = self
+                .call("write", key, self.operator.create_dir(&path))
+                .await;
+            created.map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Invalid))?;
+            // SFTP reports success for a folder that it could not create.
+            if self.find("write", &folder).await?.is_none() {
+                let message = format!(
+                    "{}: the folder cannot be created",
+                    self.action("write", key)
+                );
+                return Err(Error::new(ErrorKind::Denied, message)
+                    .with_hint("check the path, and that this user may write there"));
+            }
+            self.sweep(&[]).await
+        };
+        self.staging_ready.get_or_try_init(prepare).await.copied()
+    }
+
+    /// Deletes the staged files whose names start with one of `tags`, and abandoned ones.
+    pub(crate) async fn sweep(&self, tags: &[String]) -> Result<()> {
+        for (staged, found) in self.children(&Key::new(FOLDER_NAME)?).await? {
+            if tags.iter().any(|tag| staged.name().starts_with(tag)) || is_abandoned(&found) {
+                // It may be locked, or someone else's. Then the next sweep tries again.
+                let _ = self.remove(&staged).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the staged file of `size` bytes the name `key`.
+    pub(crate) async fn publish(&self, staged: &Key, key: &Key, size: u64) -> Result<()> {
+        let refuse = |kind, reason: &str| {
+            Err(Error::new(
+                kind,
+                format!("{}: {reason}", self.action("write", key)),
+            ))
+        };
+        match self
+            .find("write", staged)
+            .await?
+            .map(|found| found.content_length())
+        {
+            None => return refuse(ErrorKind::NotFound, "its upload is gone"),
+            // Some WebDAV servers store nothing of a body whose length they were not told.
+            Some(kept) if kept != size => {
+                return refuse(
+                    ErrorKind::Other,
+                    &format!("the server kept {kept} of {size} bytes"),
+                );
+            }
+            Some(_) => {}
+        }
+        // WebDAV would replace a folder with all that it holds.
+        if self
+            .find("write", key)
+            .await?
+            .is_some_and(|found| found.is_dir())
+        {
+            return refuse(ErrorKind::Invalid, "it is a folder");
+        }
+        let shared = self.folders.read().await;
+        let mut renamed = self.rename(staged, key).await;
+        drop(shared);
+        if renamed.is_err() {
+            // Calls that create the same folder get in each other's way, so try it alone.
+            let _alone = self.folders.write().await;
+            renamed = self.rename(staged, key).await;
+        }
+        renamed.map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Unavailable))
+    }
+
+    /// Renames, creating folders as needed and replacing what is there.
+    pub(crate) async fn rename(&self, from: &Key, to: &Key) -> Result<()> {
+        let (source, target) = (self.path(from)?, self.path(to)?);
+        match self.kind {
+            Kind::Webhdfs => {
+                let rename = webhdfs::rename(&self.operator, &self.options, &source, &target);
+                self.call("write", to, rename).await
+            }
+            _ => {
+                self.call("write", to, self.operator.rename(&source, &target))
+                    .await
+            }
+        }
+    }
+}
+
+fn is_abandoned(file: &Metadata) -> bool {
+    let age = file
+        .last_modified()
+        .map(|then| SystemTime::from(then).elapsed());
+    matches!(age, Some(Ok(age)) if age > ABANDONED_AFTER)
+}

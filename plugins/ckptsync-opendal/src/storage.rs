@@ -1,0 +1,176 @@
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ckptsync_core::{
+    ByteStream, Capabilities, Error, ErrorKind, Key, MultipartLimits, ObjectInfo, ObjectStream,
+    Part, Payload, Result, Storage,
+};
+use futures::stream::{self, StreamExt, TryStreamExt};
+use opendal::BytesRange;
+
+use crate::kind::Kind;
+use crate::outflow::{BLOCK_SIZE, Outflow};
+use crate::service::{Service, recast};
+use crate::staging;
+use crate::uploads::Uploads;
+
+/// The most blocks in an Azure blob.
+const MAX_AZURE_BLOCKS: u64 = 50_000;
+
+pub(crate) struct OpendalStorage {
+    service: Arc<Service>,
+    uploads: Uploads,
+}
+
+impl OpendalStorage {
+    pub(crate) fn new(service: Service) -> Self {
+        let service = Arc::new(service);
+        let uploads = Uploads::new(Arc::clone(&service));
+        Self { service, uploads }
+    }
+
+    fn writable_path(&self, key: &Key) -> Result<String> {
+        if staging::is_reserved(key) {
+            let message = format!(
+                "{}: the name is reserved",
+                self.service.action("write", key)
+            );
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        self.service.path(key)
+    }
+
+    /// Writes to an object store, in one request.
+    async fn write(&self, key: &Key, body: &Payload, if_absent: bool) -> Result<()> {
+        let (service, path) = (&self.service, self.writable_path(key)?);
+        let write = service.operator.write_with(&path, body.bytes().clone());
+        let written = service.call("write", key, write.if_not_exists(if_absent).into_future());
+        // What is missing is the bucket.
+        written
+            .await
+            .map(drop)
+            .map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Invalid))
+    }
+}
+
+#[async_trait]
+impl Storage for OpendalStorage {
+    fn capabilities(&self) -> Capabilities {
+        let (service, can) = (&self.service, self.service.operator.info().capability());
+        let mut limits = MultipartLimits::default().in_order();
+        if service.kind == Kind::Azblob {
+            let size = BLOCK_SIZE as u64;
+            limits = limits
+                .with_part_size(1, size)
+                .with_max_parts(MAX_AZURE_BLOCKS);
+        }
+        let mut declared = Capabilities::default();
+        declared.put_if_absent = can.write_with_if_not_exists && !service.is_file_system();
+        declared.multipart =
+            (can.write_can_multi || service.kind.takes_one_body()).then_some(limits);
+        declared
+    }
+
+    async fn put(&self, key: &Key, body: Payload) -> Result<()> {
+        if !self.service.is_file_system() {
+            return self.write(key, &body, false).await;
+        }
+        self.writable_path(key)?;
+        let length = body.bytes().len() as u64;
+        let mut outflow = Outflow::start(&self.service, key, "put", Some(length)).await?;
+        outflow.send(0, &body).await?;
+        outflow.close().await?;
+        let published = outflow.publish().await;
+        if published.is_err() {
+            outflow.discard().await;
+        }
+        published.map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Unavailable))
+    }
+
+    async fn put_if_absent(&self, key: &Key, body: Payload) -> Result<()> {
+        if !self.capabilities().put_if_absent {
+            let action = self.service.action("write", key);
+            let message = format!("{action}: this service has no create-if-absent");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        self.write(key, &body, true).await
+    }
+
+    async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
+        // Services disagree on a range past the end, and WebDAV serves a folder as a web page.
+        let size = self.service.stat(key).await?.size;
+        if range.start >= size {
+            return Ok(stream::empty().boxed());
+        }
+        // With an open end, an object that was replaced just now still comes whole.
+        let mut wanted = range.end - range.start;
+        let asked = BytesRange::new(range.start, (range.end < size).then_some(wanted));
+        let (service, key, path) = (
+            Arc::clone(&self.service),
+            key.clone(),
+            self.service.path(key)?,
+        );
+        let open = async {
+            let mut buffers = service
+                .operator
+                .reader(&path)
+                .await?
+                .into_stream(asked)
+                .await?;
+            // The request is made for the first buffer.
+            Ok(stream::iter(buffers.try_next().await?.map(Ok)).chain(buffers))
+        };
+        let buffers = service.call("read", &key, open).await?;
+        let pieces = buffers
+            .map_err(move |error| service.failure("read", &key, &error))
+            .map_ok(|buffer| stream::iter(Iterator::map(buffer, Ok)))
+            .try_flatten()
+            .map_ok(move |mut piece| {
+                piece.truncate(wanted.try_into().unwrap_or(usize::MAX));
+                wanted -= piece.len() as u64;
+                piece
+            });
+        Ok(pieces.boxed())
+    }
+
+    async fn stat(&self, key: &Key) -> Result<ObjectInfo> {
+        self.service.stat(key).await
+    }
+
+    fn list(&self, folder: &Key) -> ObjectStream<'_> {
+        self.service.list(folder)
+    }
+
+    async fn delete(&self, key: &Key) -> Result<()> {
+        self.service.delete(std::slice::from_ref(key)).await
+    }
+
+    async fn delete_many(&self, keys: &[Key]) -> Result<()> {
+        self.service.delete(keys).await
+    }
+
+    async fn start_multipart(&self, key: &Key) -> Result<String> {
+        self.writable_path(key)?;
+        self.uploads.start(key)
+    }
+
+    async fn put_part(&self, key: &Key, upload: &str, part: Part, body: Payload) -> Result<String> {
+        self.uploads.put_part(key, upload, part, &body).await
+    }
+
+    async fn complete_multipart(&self, key: &Key, upload: &str, receipts: &[String]) -> Result<()> {
+        self.uploads.complete(key, upload, receipts).await
+    }
+
+    async fn abort_multipart(&self, key: &Key, upload: &str) -> Result<()> {
+        self.uploads.abort(key, upload).await
+    }
+}
+
+impl fmt::Debug for OpendalStorage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "OpendalStorage({})", self.service.location)
+    }
+}

@@ -1,0 +1,171 @@
+//! The HTTP client under OpenDAL.
+//!
+//! OpenDAL's own takes only bodies that are whole in memory, and its services lose the status of
+//! answers such as 401 and 429.
+
+use std::io;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use futures::{TryStreamExt, future};
+use http::header::{CONTENT_LENGTH, RANGE};
+use http::{Method, Request, Response, StatusCode};
+use opendal::{
+    Buffer, Error, ErrorKind, HttpBody, HttpTransport, HttpTransporter, Operator, Result,
+};
+use reqwest::{Body, Certificate, Client};
+
+/// With pauses that double from this one, a block is tried for about half a minute.
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const BLOCK_RETRIES: u32 = 7;
+
+pub(crate) type Chunks = BoxStream<'static, io::Result<Bytes>>;
+
+#[derive(Clone)]
+pub(crate) struct Transport {
+    client: Client,
+    puts: Puts,
+}
+
+/// What becomes of a PUT that has a body.
+#[derive(Clone)]
+enum Puts {
+    SentOnce,
+    Retried,
+    Replaced(Arc<Mutex<Option<Chunks>>>, Option<u64>),
+}
+
+impl Transport {
+    pub(crate) fn new() -> reqwest::Result<Self> {
+        // Slim container images have no roots of their own.
+        let client = Client::builder().build().or_else(|_| {
+            let bundled = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
+            let bundled = bundled.filter_map(|root| Certificate::from_der(root).ok());
+            Client::builder().tls_certs_only(bundled).build()
+        })?;
+        Ok(Self {
+            client,
+            puts: Puts::SentOnce,
+        })
+    }
+
+    /// Tries each PUT again after a passing fault, since a writer does not survive one.
+    pub(crate) fn retrying(&self) -> Self {
+        self.with(Puts::Retried)
+    }
+
+    /// Sends `chunks` in place of the body of the next PUT that has one.
+    pub(crate) fn streaming(&self, chunks: Chunks, length: Option<u64>) -> Self {
+        self.with(Puts::Replaced(Arc::new(Mutex::new(Some(chunks))), length))
+    }
+
+    pub(crate) fn under(self, operator: Operator) -> Operator {
+        let context = operator
+            .base_context()
+            .with_http_transport(HttpTransporter::new(self));
+        operator.with_context(context)
+    }
+
+    fn with(&self, puts: Puts) -> Self {
+        let client = self.client.clone();
+        Self { client, puts }
+    }
+
+    async fn send(
+        &self,
+        head: &http::request::Parts,
+        body: Option<Body>,
+    ) -> Result<Response<HttpBody>> {
+        let mut request = self
+            .client
+            .request(head.method.clone(), head.uri.to_string());
+        if let Some(body) = body {
+            request = request.body(body);
+        }
+        let mut answer = request
+            .headers(head.headers.clone())
+            .send()
+            .await
+            .map_err(lost)?;
+        check_answer(head, &answer)?;
+        let (status, headers) = (answer.status(), std::mem::take(answer.headers_mut()));
+        let pieces = answer
+            .bytes_stream()
+            .try_filter(|piece| future::ready(!piece.is_empty()));
+        let mut response = Response::new(HttpBody::new(
+            pieces.map_ok(Buffer::from).map_err(lost),
+            None,
+        ));
+        *response.status_mut() = status;
+        *response.headers_mut() = headers;
+        Ok(response)
+    }
+}
+
+impl HttpTransport for Transport {
+    async fn fetch(&self, request: Request<Buffer>) -> Result<Response<HttpBody>> {
+        let (mut head, body) = request.into_parts();
+        if body.is_empty() {
+            return self.send(&head, None).await;
+        }
+        let bytes = body.to_bytes();
+        match (&self.puts, &head.method) {
+            (Puts::Replaced(chunks, length), &Method::PUT) => {
+                let chunks = chunks.lock().unwrap_or_else(PoisonError::into_inner).take();
+                let chunks = chunks.ok_or_else(|| unexpected("the body was asked for twice"))?;
+                head.headers.remove(CONTENT_LENGTH);
+                head.headers
+                    .extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+                return self.send(&head, Some(Body::wrap_stream(chunks))).await;
+            }
+            (Puts::Retried, &Method::PUT) => {
+                for failures in 0..BLOCK_RETRIES {
+                    match self.send(&head, Some(bytes.clone().into())).await {
+                        Err(error) if error.is_temporary() => {}
+                        outcome => return outcome,
+                    }
+                    tokio::time::sleep(FIRST_PAUSE * (1 << failures)).await;
+                }
+            }
+            _ => {}
+        }
+        self.send(&head, Some(bytes.into())).await
+    }
+}
+
+/// Fails on the answers that a service would misread. The rest are the service's to judge.
+fn check_answer(request: &http::request::Parts, answer: &reqwest::Response) -> Result<()> {
+    let status = answer.status();
+    let answered = || format!("the server answered {status}");
+    let azure_code = answer.headers().get("x-ms-error-code");
+    let wants_an_offset = request
+        .headers
+        .get(RANGE)
+        .is_some_and(|range| !range.as_bytes().starts_with(b"bytes=0-"));
+    Err(match status.as_u16() {
+        401 => Error::new(ErrorKind::PermissionDenied, answered()),
+        404 if azure_code.is_some_and(|code| code == "ContainerNotFound") => {
+            Error::new(ErrorKind::ConfigInvalid, "the container does not exist")
+        }
+        411 | 413 | 501 | 507 => unexpected(answered()),
+        408 | 423 | 429 | 500.. => unexpected(answered()).set_temporary(),
+        _ if status == StatusCode::OK && wants_an_offset => {
+            Error::new(ErrorKind::Unsupported, "the server ignores byte ranges")
+        }
+        _ => return Ok(()),
+    })
+}
+
+fn unexpected(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unexpected, message)
+}
+
+/// The URL is left out, since it may hold a token.
+fn lost(cause: reqwest::Error) -> Error {
+    let is_passing = !cause.is_builder() && !cause.is_redirect();
+    unexpected("")
+        .with_temporary(is_passing)
+        .set_source(cause.without_url())
+}

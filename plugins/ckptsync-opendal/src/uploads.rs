@@ -1,0 +1,112 @@
+//! Multipart uploads. The parts, in order, feed one [`Outflow`].
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ckptsync_core::{Error, ErrorKind, Key, Part, Payload, Result};
+
+use crate::outflow::Outflow;
+use crate::service::{Service, recast};
+use crate::staging;
+
+/// Empty before the first part, and after a failure.
+type Upload = Arc<tokio::sync::Mutex<Option<Outflow>>>;
+type Open = HashMap<(Key, String), Upload>;
+
+pub(crate) struct Uploads {
+    service: Arc<Service>,
+    open: Mutex<Open>,
+}
+
+impl Uploads {
+    pub(crate) fn new(service: Arc<Service>) -> Self {
+        let open = Mutex::default();
+        Self { service, open }
+    }
+
+    pub(crate) fn start(&self, key: &Key) -> Result<String> {
+        let id = staging::new_id()?;
+        self.open()
+            .insert((key.clone(), id.clone()), Upload::default());
+        Ok(id)
+    }
+
+    pub(crate) async fn put_part(
+        &self,
+        key: &Key,
+        id: &str,
+        part: Part,
+        body: &Payload,
+    ) -> Result<String> {
+        let upload = self.find(key, id)?;
+        let mut upload = upload.lock().await;
+        upload.take_if(|outflow| outflow.has_stalled());
+        let outflow = match &mut *upload {
+            Some(outflow) => outflow,
+            None if part.offset > 0 => return Err(self.gone(key)),
+            None => upload.insert(Outflow::start(&self.service, key, id, None).await?),
+        };
+        if part.offset > outflow.sent() {
+            return Err(self.incomplete(key));
+        }
+        if let Err(error) = outflow.send(part.offset, body).await {
+            *upload = None;
+            // Sending this part again helps only if no earlier one was lost with it.
+            return Err(if part.offset > 0 { lost(error) } else { error });
+        }
+        Ok((part.offset + body.bytes().len() as u64).to_string())
+    }
+
+    pub(crate) async fn complete(&self, key: &Key, id: &str, receipts: &[String]) -> Result<()> {
+        let upload = self.find(key, id)?;
+        let mut upload = upload.lock().await;
+        let outflow = upload.as_mut().ok_or_else(|| self.gone(key))?;
+        if receipts.last() != Some(&outflow.sent().to_string()) {
+            return Err(self.incomplete(key));
+        }
+        if let Err(error) = outflow.close().await {
+            *upload = None;
+            return Err(lost(error));
+        }
+        outflow.publish().await?;
+        self.forget(key, id);
+        Ok(())
+    }
+
+    /// The id is only ever compared with names, so one from a hostile store can do no harm.
+    pub(crate) async fn abort(&self, key: &Key, id: &str) -> Result<()> {
+        self.forget(key, id);
+        match self.service.is_file_system() {
+            true => self.service.sweep(&[staging::upload_tag(key, id)]).await,
+            false => Ok(()),
+        }
+    }
+
+    fn open(&self) -> MutexGuard<'_, Open> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn find(&self, key: &Key, id: &str) -> Result<Upload> {
+        let upload = self.open().get(&(key.clone(), id.to_owned())).cloned();
+        upload.ok_or_else(|| self.gone(key))
+    }
+
+    fn forget(&self, key: &Key, id: &str) {
+        self.open().remove(&(key.clone(), id.to_owned()));
+    }
+
+    fn gone(&self, key: &Key) -> Error {
+        let message = format!("{}: its upload is gone", self.service.action("write", key));
+        Error::new(ErrorKind::NotFound, message)
+    }
+
+    fn incomplete(&self, key: &Key) -> Error {
+        let message = format!("{}: a part is missing", self.service.action("write", key));
+        Error::new(ErrorKind::Invalid, message)
+    }
+}
+
+/// Tells the caller to start the file again, rather than to repeat the call.
+fn lost(error: Error) -> Error {
+    recast(error, ErrorKind::Unavailable, ErrorKind::NotFound)
+}
