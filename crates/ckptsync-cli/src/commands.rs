@@ -4,8 +4,11 @@ mod backends;
 mod ls;
 mod prune;
 mod restore;
+mod run;
 mod save;
+mod scan;
 mod verify;
+mod watch;
 
 use ckptsync::{Error, ErrorKind, Result};
 use clap::Subcommand;
@@ -20,6 +23,10 @@ pub(crate) const EMPTY_STORE: u8 = 3;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
+    /// Restore the newest checkpoint, run a trainer, and store its checkpoints as they finish
+    Run(run::Run),
+    /// Store the checkpoints of a trainer that runs elsewhere, until SIGTERM
+    Watch(watch::Watch),
     /// Commit one file or folder as a checkpoint
     Save(save::Save),
     /// Fetch a checkpoint, the newest by default, as `DIR/<its name>`
@@ -30,6 +37,8 @@ pub(crate) enum Command {
     Verify(verify::Verify),
     /// Remove the checkpoints that are not to be kept, and leftovers of killed uploads
     Prune(prune::Prune),
+    /// Show what a folder holds, and why each checkpoint there is finished or not
+    Scan(scan::Scan),
     /// List the URI schemes that this build and its config file serve
     Backends,
 }
@@ -37,11 +46,14 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) async fn execute(self, backends: &Backends) -> Result<u8> {
         match self {
+            Self::Run(command) => command.execute(backends).await,
+            Self::Watch(command) => command.execute(backends).await,
             Self::Save(command) => interruptible(command.execute(backends)).await,
             Self::Restore(command) => interruptible(command.execute(backends)).await,
             Self::Ls(command) => interruptible(command.execute(backends)).await,
             Self::Verify(command) => interruptible(command.execute(backends)).await,
             Self::Prune(command) => interruptible(command.execute(backends)).await,
+            Self::Scan(command) => command.execute(),
             Self::Backends => backends::execute(&backends.registry),
         }
     }

@@ -1,1 +1,31 @@
-//! Internal to ckptsync: the supervised training job
+//! The supervised training job: joins the trainer's process, the watcher and the store.
+//!
+//! [`run`] is the wrapper's whole life, and [`watch`] its uploading half alone. This crate does not
+//! know what any framework writes, how a store is laid out, or what S3 is.
+//!
+//! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
+
+mod ending;
+mod job;
+mod keep_local;
+mod keeper;
+mod logs;
+mod notes;
+mod outage;
+mod queue;
+mod run;
+mod schedule;
+mod session;
+mod sidecar;
+mod startup;
+mod stop;
+mod uploader;
+
+pub use job::Job;
+pub use run::run;
+pub use session::Options;
+pub use sidecar::watch;
+
+/// The exit status when all else went well, but the last checkpoint is not in the store.
+/// It is `EX_IOERR` of `sysexits.h`.
+pub const NOT_STORED: u8 = 74;

@@ -9,6 +9,7 @@ mod catalog;
 mod collect;
 mod commit;
 mod draft;
+mod entries;
 mod envelope;
 mod files;
 mod id;

@@ -1,0 +1,153 @@
+//! `ckptsync scan`, and the flags that say what is a checkpoint.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ckptsync::{Error, Key, Result};
+use ckptsync_store::words;
+use ckptsync_tree::Excludes;
+use ckptsync_watch::{Local, Rules, Stored, Trainer, Verdict, scan};
+use clap::Args;
+
+use super::SUCCESS;
+use crate::{output, values};
+
+/// More logs than this are counted, not listed.
+const MOST_OTHERS: usize = 20;
+
+#[derive(Debug, Args)]
+pub(crate) struct Scan {
+    /// The folder that the trainer saves into
+    #[arg(value_parser = values::local_path)]
+    dir: PathBuf,
+
+    #[command(flatten)]
+    finding: FindingOptions,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct FindingOptions {
+    /// Files or folders that match are checkpoints too
+    #[arg(long = "pattern", value_name = "GLOB")]
+    patterns: Vec<String>,
+
+    /// A checkpoint folder is finished once it holds this file, and not before
+    #[arg(long, value_name = "NAME")]
+    marker: Option<String>,
+
+    /// Where nothing better shows that a checkpoint is finished, wait until it is quiet this long
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = values::duration)]
+    settle: Duration,
+
+    /// Leave out the files and folders that match, outside checkpoints
+    #[arg(long = "exclude", value_name = "GLOB")]
+    excludes: Vec<String>,
+}
+
+impl FindingOptions {
+    pub(super) fn rules(&self) -> Result<Rules> {
+        let rules = Rules::default()
+            .with_settle(self.settle)
+            .with_excludes(Excludes::new(&self.excludes)?)
+            .with_patterns(&self.patterns)?;
+        match &self.marker {
+            Some(marker) => rules.with_marker(marker),
+            None => Ok(rules),
+        }
+    }
+}
+
+impl Scan {
+    pub(super) fn execute(self) -> Result<u8> {
+        let rules = self.finding.rules()?;
+        std::fs::read_dir(&self.dir).map_err(|cause| Error::io("list", &self.dir, cause))?;
+        let dir = self
+            .dir
+            .canonicalize()
+            .map_err(|cause| Error::io("list", &self.dir, cause))?;
+        let found = scan(&dir, &rules, Trainer::Running, &Stored::default());
+
+        let mut rows = vec![["PATH", "STATE", "KIND", "STEP", "SIZE", "WHY"].map(String::from)];
+        rows.extend(found.checkpoints.iter().map(checkpoint_row));
+        for (pointer, target) in &found.pointers {
+            rows.push(match target {
+                Some(target) => row(
+                    pointer,
+                    "finished",
+                    "pointer",
+                    &format!("it names {target}"),
+                ),
+                None => row(
+                    pointer,
+                    "waiting",
+                    "pointer",
+                    "it names no checkpoint that is here",
+                ),
+            });
+        }
+        let staging = found.staging.iter();
+        rows.extend(staging.map(|path| {
+            row(
+                path,
+                "ignored",
+                "staging",
+                "such a name is about to be renamed",
+            )
+        }));
+        let excluded = found.excluded.iter();
+        rows.extend(excluded.map(|path| row(path, "ignored", "excluded", "it matches --exclude")));
+        let others = found.others.iter().take(MOST_OTHERS);
+        rows.extend(others.map(|path| {
+            row(
+                path,
+                "mirrored",
+                "other",
+                "it is not named like a checkpoint",
+            )
+        }));
+        output::print(output::table(&rows))?;
+
+        if found.others.len() > MOST_OTHERS {
+            output::print(format!(
+                "and {} more that are mirrored",
+                found.others.len() - MOST_OTHERS
+            ))?;
+        }
+        if found.checkpoints.is_empty() {
+            tracing::info!(
+                "no checkpoint is recognised here; --pattern and --marker can name them"
+            );
+        }
+        Ok(SUCCESS)
+    }
+}
+
+fn checkpoint_row(local: &Local) -> [String; 6] {
+    let (state, why) = match &local.verdict {
+        Verdict::Finished(evidence) => ("finished", evidence.to_string()),
+        Verdict::Waiting(obstacle) => ("waiting", obstacle.to_string()),
+    };
+    let path = match local.members.len() {
+        0 | 1 => local.name.to_string(),
+        count => format!("{} ({count} files)", local.name),
+    };
+    let kind = match local.is_companion {
+        true => format!("{}, fixed name", local.framework),
+        false => local.framework.to_owned(),
+    };
+    let step = local
+        .step
+        .map_or_else(|| "-".to_owned(), |step| step.to_string());
+    [
+        path,
+        state.to_owned(),
+        kind,
+        step,
+        words::size(local.bytes),
+        why,
+    ]
+}
+
+fn row(path: &Key, state: &str, kind: &str, why: &str) -> [String; 6] {
+    [path.as_str(), state, kind, "-", "-", why].map(String::from)
+}

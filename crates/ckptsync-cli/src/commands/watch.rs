@@ -1,0 +1,74 @@
+//! `ckptsync watch`, and the arguments that it shares with `run`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ckptsync::{Location, Result};
+use ckptsync_runner::Options;
+use clap::Args;
+
+use super::scan::FindingOptions;
+use crate::backend_options::Backends;
+use crate::retention_options::RetentionOptions;
+use crate::values;
+
+#[derive(Debug, Args)]
+pub(crate) struct Watch {
+    #[command(flatten)]
+    upload: UploadOptions,
+
+    /// Go on watching this long after SIGTERM, for the trainer's last save
+    #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = values::duration)]
+    linger: Duration,
+}
+
+#[derive(Debug, Args)]
+pub(super) struct UploadOptions {
+    /// The folder that the trainer saves into
+    #[arg(value_parser = values::local_path)]
+    dir: PathBuf,
+
+    /// The store
+    #[arg(value_parser = values::Uri)]
+    pub(super) uri: Location,
+
+    #[command(flatten)]
+    retention: RetentionOptions,
+
+    /// Delete committed local checkpoints beyond the newest N [default: never]
+    #[arg(long, value_name = "N", value_parser = values::count::<NonZeroUsize>, allow_negative_numbers = true)]
+    keep_local: Option<NonZeroUsize>,
+
+    #[command(flatten)]
+    finding: FindingOptions,
+
+    /// How often the other files, such as logs, are mirrored
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = values::positive_duration)]
+    every: Duration,
+
+    /// Keep the work folder in this one, on DIR's file system [default: beside DIR]
+    #[arg(long, value_name = "FOLDER", value_parser = values::local_path)]
+    work_dir: Option<PathBuf>,
+}
+
+impl UploadOptions {
+    pub(super) fn resolve(&self) -> Result<Options> {
+        Ok(Options {
+            dir: self.dir.clone(),
+            work_dir: self.work_dir.clone(),
+            rules: self.finding.rules()?,
+            policy: self.retention.policy(),
+            every: self.every,
+            keep_local: self.keep_local,
+        })
+    }
+}
+
+impl Watch {
+    pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
+        let options = self.upload.resolve()?;
+        let store = backends.store(&self.upload.uri).await?;
+        ckptsync_runner::watch(options, self.linger, &store, &backends.link).await
+    }
+}

@@ -1,0 +1,68 @@
+//! `--keep-local`: which local checkpoints are safe in the store, and deleting the old ones.
+
+use std::fs;
+use std::num::NonZeroUsize;
+
+use ckptsync_core::{Error, Key, Result};
+use ckptsync_tree::{WorkDir, remove_tree};
+use ckptsync_watch::{Event, Serial};
+
+/// The finished checkpoints in DIR, oldest first.
+pub(crate) struct Ledger(Vec<Line>);
+
+struct Line {
+    name: Key,
+    serial: Option<Serial>,
+    is_committed: bool,
+}
+
+impl Ledger {
+    pub fn new(committed: Vec<Key>) -> Self {
+        let line = |name| Line {
+            name,
+            serial: None,
+            is_committed: true,
+        };
+        Self(committed.into_iter().map(line).collect())
+    }
+
+    pub fn note(&mut self, event: &Event) {
+        match event {
+            Event::Finished(serial, snapshot) => {
+                let (name, serial) = (snapshot.name.clone(), Some(*serial));
+                self.0.retain(|line| line.name != name);
+                self.0.push(Line {
+                    name,
+                    serial,
+                    is_committed: false,
+                });
+            }
+            Event::Gone(serial) => self.0.retain(|line| line.serial != Some(*serial)),
+            Event::Revised(..) => {}
+        }
+    }
+
+    pub fn committed(&mut self, serial: Serial) {
+        let lines = self.0.iter_mut().filter(|line| line.serial == Some(serial));
+        lines.for_each(|line| line.is_committed = true);
+    }
+
+    /// Takes out the committed ones beyond the newest `count`. The trainer may still need `best`.
+    pub fn take_surplus(&mut self, count: NonZeroUsize, best: Option<&Key>) -> Vec<Key> {
+        let older = ..self.0.len().saturating_sub(count.get());
+        let surplus = self
+            .0
+            .extract_if(older, |line| line.is_committed && Some(&line.name) != best);
+        surplus.map(|line| line.name).collect()
+    }
+}
+
+/// Each path leaves DIR in one step, so that a kill leaves no half of a checkpoint there.
+pub(crate) fn delete(work: &WorkDir, paths: &[Key]) -> Result<()> {
+    let bin = work.scratch()?.join("deleted");
+    for path in paths.iter().map(|path| work.dir().join(path)) {
+        remove_tree(&bin)?;
+        fs::rename(&path, &bin).map_err(|cause| Error::io("delete", &path, cause))?;
+    }
+    remove_tree(&bin)
+}

@@ -1,0 +1,305 @@
+//! The background work: polling DIR, uploading checkpoints and mirroring the other files.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_sync::blocking;
+use ckptsync_watch::{Event, Local, Obstacle, Trainer, Verdict, Watcher};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::keep_local::Ledger;
+use crate::logs::{self, Logs};
+use crate::outage::{self, Outage};
+use crate::queue::Queue;
+use crate::session::Session;
+use crate::startup::{self, Outset};
+use crate::uploader;
+
+const POLL_EVERY: Duration = Duration::from_millis(100);
+
+/// Keeps the store up with DIR until it is [flushed](Self::flush) or dropped.
+pub(crate) struct Keeper {
+    shared: Arc<Shared>,
+    logs: Arc<tokio::sync::Mutex<Logs>>,
+    uploader: Option<AbortOnDropHandle<()>>,
+    chores: Vec<AbortOnDropHandle<()>>,
+    _reporter: AbortOnDropHandle<()>,
+    are_logs_sent: bool,
+}
+
+/// `local` is locked before `queue`, and only on a thread that may block.
+pub(crate) struct Shared {
+    pub local: Mutex<LocalSide>,
+    pub queue: Mutex<Queue>,
+    pace: Mutex<Pace>,
+    /// Tells the uploader that the queue or the pace has changed.
+    pub wake: Notify,
+    pub session: Arc<Session>,
+}
+
+pub(crate) struct LocalSide {
+    pub watcher: Watcher,
+    pub ledger: Ledger,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    trainer: Trainer,
+    /// The machine is about to go.
+    pub is_hurried: bool,
+    /// No more checkpoints will come.
+    pub is_ending: bool,
+    pub is_replaced: bool,
+    /// The last retries are spent.
+    pub is_store_down: bool,
+    pub has_named_unrecognised: bool,
+}
+
+/// A panic while the lock was held has been reported by then, and the state is still usable.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Keeper {
+    /// Returns once it holds the checkpoints that are in DIR already and are to be uploaded.
+    pub async fn start(session: &Arc<Session>, outset: Outset) -> Result<Self> {
+        let (session, now) = (session.clone(), Instant::now().into_std());
+        let (shared, logs) = blocking(move || {
+            let (options, holds) = (&session.options, session.work.scratch()?);
+            let watcher = Watcher::new(
+                session.work.dir(),
+                &holds,
+                options.rules.clone(),
+                &outset.stored,
+                now,
+            );
+            let logs = Logs::new(&session, &outset.restored_files);
+            let ledger = Ledger::new(outset.committed_here);
+            let shared = Shared {
+                local: Mutex::new(LocalSide { watcher, ledger }),
+                queue: Mutex::new(Queue::new(options.policy.clone(), &outset.checkpoints)),
+                pace: Mutex::new(Pace {
+                    trainer: outset.trainer,
+                    is_hurried: false,
+                    is_ending: false,
+                    is_replaced: false,
+                    is_store_down: false,
+                    has_named_unrecognised: false,
+                }),
+                wake: Notify::new(),
+                session,
+            };
+            shared.poll(true, now);
+            shared.update_pace(|pace| pace.trainer = Trainer::Running);
+            if outset.trainer != Trainer::Running {
+                shared.session.notes.begin_doubt();
+            }
+            Ok((Arc::new(shared), Arc::new(tokio::sync::Mutex::new(logs))))
+        })
+        .await?;
+        let for_uploader = shared.clone();
+        Ok(Self {
+            uploader: Some(spawn(
+                async move { uploader::send_all(&for_uploader).await },
+            )),
+            _reporter: spawn(keep_reporting_outages(shared.clone())),
+            chores: vec![
+                spawn(keep_polling(shared.clone())),
+                spawn(keep_mirroring(shared.clone(), logs.clone())),
+                spawn(logs::keep_looking_for_unrecognised(shared.clone())),
+            ],
+            shared,
+            logs,
+            are_logs_sent: false,
+        })
+    }
+
+    pub fn set_trainer(&self, trainer: Trainer) {
+        self.shared.update_pace(|pace| pace.trainer = trainer);
+    }
+
+    /// Makes a handle that a signal can use while the keeper is being flushed.
+    pub fn hurry(&self) -> impl Fn() + use<> {
+        let shared = Arc::downgrade(&self.shared);
+        move || {
+            if let Some(shared) = shared.upgrade() {
+                shared.session.link.set_bwlimit(None);
+                shared.update_pace(|pace| pace.is_hurried = true);
+            }
+        }
+    }
+
+    /// The name of the checkpoint that finished last.
+    pub async fn newest(&self) -> Result<Option<Key>> {
+        self.ask(|watcher| watcher.newest().cloned()).await
+    }
+
+    pub async fn unfinished(&self) -> Result<Vec<Local>> {
+        self.ask(Watcher::unfinished).await
+    }
+
+    async fn ask<T: Send + 'static>(&self, question: fn(&Watcher) -> T) -> Result<T> {
+        let shared = self.shared.clone();
+        blocking(move || Ok(question(&lock(&shared.local).watcher))).await
+    }
+
+    /// Looks at every file now.
+    pub async fn poll(&self) -> Result<()> {
+        self.shared.poll_off_thread(true).await
+    }
+
+    /// Sets aside what a failed trainer has left half written. Returns whether DIR then holds all
+    /// that the next one needs.
+    pub async fn clear_for_restart(&self) -> Result<bool> {
+        self.poll().await?;
+        if !self.ask(Watcher::can_resume).await? {
+            return Ok(false);
+        }
+        for local in self.ask(Watcher::partial).await? {
+            match &local.verdict {
+                Verdict::Waiting(Obstacle::Empty) if local.is_companion => {}
+                Verdict::Waiting(obstacle) => {
+                    let reason = format!("is not finished ({obstacle})");
+                    startup::set_aside(
+                        &self.shared.session.work,
+                        &local.members,
+                        &local.name,
+                        &reason,
+                    )?;
+                }
+                Verdict::Finished(_) => {}
+            }
+        }
+        self.poll().await?;
+        Ok(true)
+    }
+
+    /// Takes a last look, and sends all that is left: checkpoints first, then the other files.
+    pub async fn flush(&mut self) -> Result<()> {
+        self.chores.clear();
+
+        self.poll().await?;
+        self.shared.update_pace(|pace| pace.is_ending = true);
+        if let Some(uploader) = self.uploader.take() {
+            uploader.await.map_err(|cause| {
+                Error::new(ErrorKind::Other, "the uploader ended early").with_cause(cause)
+            })?;
+        }
+        // The companions of a checkpoint that was lost go with the one before it.
+        while self.shared.can_send() && !lock(&self.shared.queue).lost.is_empty() {
+            self.poll().await?;
+            uploader::send_all(&self.shared).await;
+        }
+        logs::is_unrecognised_settled(&self.shared).await;
+        self.are_logs_sent =
+            self.shared.can_send() && self.logs.lock().await.mirror(&self.shared).await;
+
+        Ok(())
+    }
+
+    /// Says what is not in the store, and returns whether all that finished is.
+    pub fn report(&self) -> bool {
+        let queue = lock(&self.shared.queue);
+        if !queue.is_all_stored() {
+            let last_safe = outage::safe_so_far(queue.last_safe());
+            tracing::error!("not every checkpoint reached the store; {last_safe}");
+            return false;
+        }
+        // With no checkpoint at all, the other files are all that there is to keep.
+        self.are_logs_sent || queue.last_safe().is_some()
+    }
+}
+
+impl Shared {
+    pub fn pace(&self) -> Pace {
+        *lock(&self.pace)
+    }
+
+    pub fn update_pace(&self, update: impl FnOnce(&mut Pace)) {
+        update(&mut lock(&self.pace));
+        self.wake.notify_one();
+    }
+
+    fn can_send(&self) -> bool {
+        let pace = self.pace();
+        !pace.is_replaced && !pace.is_store_down
+    }
+
+    /// Stops all writing if `error` says that another writer has taken over, and returns whether it does.
+    pub fn note_if_replaced(&self, error: &Error) -> bool {
+        let is_replaced = error.kind() == ErrorKind::Replaced;
+        if is_replaced && !self.pace().is_replaced {
+            self.update_pace(|pace| pace.is_replaced = true);
+            tracing::error!("{error}: this one stores nothing more, and lets the trainer go on");
+        }
+        is_replaced
+    }
+
+    async fn poll_off_thread(self: &Arc<Self>, thorough: bool) -> Result<()> {
+        let (shared, now) = (self.clone(), Instant::now().into_std());
+        blocking(move || {
+            shared.poll(thorough, now);
+            Ok(())
+        })
+        .await
+    }
+
+    fn poll(&self, thorough: bool, now: std::time::Instant) {
+        let mut local = lock(&self.local);
+        let lost = std::mem::take(&mut lock(&self.queue).lost);
+        lost.into_iter()
+            .for_each(|serial| local.watcher.disown(serial));
+        let events = match thorough {
+            true => local.watcher.poll_all(self.pace().trainer, now),
+            false => local.watcher.poll(self.pace().trainer, now),
+        };
+        for event in &events {
+            local.ledger.note(event);
+            if let Event::Finished(_, snapshot) | Event::Revised(_, snapshot) = event {
+                self.session
+                    .notes
+                    .vouch_until(snapshot.mtime_ns().unwrap_or(i64::MIN));
+            }
+        }
+        let mut queue = lock(&self.queue);
+        if !events.is_empty() {
+            queue.apply(events, &self.session.writer);
+            self.wake.notify_one();
+        }
+        let discarded = std::mem::take(&mut queue.discarded);
+        drop((queue, local));
+        drop(discarded);
+    }
+}
+
+fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(task))
+}
+
+async fn keep_polling(shared: Arc<Shared>) {
+    loop {
+        sleep(POLL_EVERY).await;
+        if let Err(error) = shared.poll_off_thread(false).await {
+            tracing::warn!("cannot look for checkpoints: {error}");
+        }
+    }
+}
+
+async fn keep_reporting_outages(shared: Arc<Shared>) {
+    let mut outage = Outage::default();
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        let last_safe = || outage::safe_so_far(lock(&shared.queue).last_safe());
+        outage.report(shared.session.link.trouble(), last_safe);
+    }
+}
+
+async fn keep_mirroring(shared: Arc<Shared>, logs: Arc<tokio::sync::Mutex<Logs>>) {
+    while shared.can_send() {
+        sleep(shared.session.options.every).await;
+        logs.lock().await.mirror(&shared).await;
+    }
+}

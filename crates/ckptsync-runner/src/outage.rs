@@ -1,0 +1,38 @@
+//! Tells the user when the store stops answering, and when it is back.
+
+use std::time::Duration;
+
+use ckptsync_core::Key;
+use ckptsync_sync::Trouble;
+
+const FIRST_WARNING: Duration = Duration::from_secs(3);
+const REMINDER: Duration = Duration::from_secs(300);
+
+#[derive(Default)]
+pub(crate) struct Outage {
+    /// How far into the outage the last warning came.
+    warned_at: Option<Duration>,
+}
+
+impl Outage {
+    pub fn report(&mut self, trouble: Option<Trouble>, last_safe: impl FnOnce() -> String) {
+        let Some(Trouble { duration, cause }) = trouble else {
+            if self.warned_at.take().is_some() {
+                tracing::info!("the store answers again");
+            }
+            return;
+        };
+        if duration >= self.warned_at.map_or(FIRST_WARNING, |at| at + REMINDER) {
+            self.warned_at = Some(duration);
+            let (seconds, last_safe) = (duration.as_secs(), last_safe());
+            tracing::warn!("the store has been failing for {seconds} s ({cause}); {last_safe}");
+        }
+    }
+}
+
+pub(crate) fn safe_so_far(last_safe: Option<&Key>) -> String {
+    match last_safe {
+        Some(name) => format!("the last safe checkpoint is {name}"),
+        None => "no checkpoint is safe yet".to_owned(),
+    }
+}

@@ -1,0 +1,206 @@
+//! `ckptsync run`: restore, start, forward signals, wait, flush.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ckptsync_core::{Error, Result};
+use ckptsync_process::{Descendants, Signal, Trainer};
+use ckptsync_store::Store;
+use ckptsync_sync::Link;
+use ckptsync_watch::Trainer as State;
+use tokio::time::{sleep, timeout};
+
+use crate::ending::{Outcome, finish, until_no_save_moves};
+use crate::keeper::Keeper;
+use crate::session::Session;
+use crate::stop::{Awaited, Stop};
+use crate::{Job, NOT_STORED, Options, startup};
+
+/// The pause before a restart, so that a command that fails at once does not spin.
+const RESTART_PAUSE: Duration = Duration::from_millis(500);
+/// How long a failed trainer's workers have to end before a restart. They may hold the GPUs.
+const WORKERS_END_WITHIN: Duration = Duration::from_secs(10);
+const HELPERS_END_WITHIN: Duration = Duration::from_millis(250);
+const FAILURE: u8 = 1;
+/// A process that is stuck in the kernel does not die.
+const KILL_WITHIN: Duration = Duration::from_secs(1);
+
+/// Runs `job` to its end, and returns the exit status. An error means that it was not started.
+///
+/// This takes over the process's signals and orphans. `link` is the one that `store` uses.
+pub async fn run(job: &Job, options: Options, store: &Store, link: &Link) -> Result<u8> {
+    let mut stop = Stop::listen(job.grace).await?;
+    let descendants = Descendants::adopt()?;
+    let start = async {
+        let session = Session::open(options, store, link.clone()).await?;
+        Ok((resume(&session).await?, session))
+    };
+    let (mut keeper, session) = match stop.unless_requested(start).await {
+        Ok(started) => started.map_err(not_started)?,
+        Err(signal) => return Ok(signal.exit_status()),
+    };
+
+    link.persist();
+    let mut restarts = 0;
+    let status = loop {
+        stop.on_request(keeper.hurry());
+        let status = match attend(job, &session, &keeper, &descendants, &mut stop).await {
+            Ok(status) => status,
+            Err(error) => {
+                tracing::error!("{error}");
+                break FAILURE;
+            }
+        };
+        if status == 0 || stop.request.is_some() || restarts == job.restarts {
+            break status;
+        }
+        restarts += 1;
+        tracing::warn!(
+            "the command failed with status {status}: restart {restarts} of {}",
+            job.restarts
+        );
+        match stop
+            .unless_requested(rewind(&session, &mut keeper, &descendants))
+            .await
+        {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => {
+                tracing::error!("cannot restart: {error}");
+                break status;
+            }
+            Err(_) => break status,
+        }
+    };
+
+    Ok(
+        match (status, finish(&mut keeper, &session, &mut stop).await) {
+            (0, Outcome::Lost | Outcome::Unfinished) => NOT_STORED,
+            _ => status,
+        },
+    )
+}
+
+/// One life of the trainer and of the processes that outlive it. Returns its status.
+async fn attend(
+    job: &Job,
+    session: &Session,
+    keeper: &Keeper,
+    descendants: &Descendants,
+    stop: &mut Stop,
+) -> Result<u8> {
+    let mut trainer = start_trainer(job, session, keeper).await?;
+    keeper.set_trainer(State::Running);
+    let status = supervise(&mut trainer, stop).await;
+    keeper.set_trainer(State::Stopped);
+    let status = status?;
+    stop.note_exit(status);
+    let were_interrupted = see_off(descendants, session, keeper, stop).await?;
+    if status == 0 && !were_interrupted {
+        keeper.set_trainer(State::Succeeded);
+    }
+    Ok(status)
+}
+
+fn not_started(error: Error) -> Error {
+    match error.hint() {
+        Some(_) => error,
+        None => error
+            .with_hint("the command was not started, because it might have trained from step 0"),
+    }
+}
+
+async fn resume(session: &Arc<Session>) -> Result<Keeper> {
+    Keeper::start(session, startup::prepare(session).await?).await
+}
+
+async fn start_trainer(job: &Job, session: &Session, keeper: &Keeper) -> Result<Trainer> {
+    let dir = session.work.dir();
+    let newest = keeper.newest().await?;
+    match &newest {
+        Some(name) => tracing::info!("resuming from {name}"),
+        None => tracing::info!(
+            "no checkpoint in {} yet: starting afresh",
+            session.store().location()
+        ),
+    }
+    Trainer::spawn(&mut job.command(dir, newest.map(|name| dir.join(name)).as_deref()))
+}
+
+/// Passes signals on until the trainer ends, and returns its status.
+async fn supervise(trainer: &mut Trainer, stop: &mut Stop) -> Result<u8> {
+    loop {
+        tokio::select! {
+            status = trainer.wait() => return status,
+            received = stop.next(Awaited::Processes) => match received {
+                Some(received) => trainer.forward(received),
+                None => break,
+            },
+        }
+    }
+    tracing::warn!("the command has not ended in time: killing it");
+    trainer.kill_tree();
+    let status = timeout(KILL_WITHIN, trainer.wait()).await;
+    status.unwrap_or(Ok(Signal::Kill.exit_status()))
+}
+
+/// Waits for the processes that outlive the trainer, which may be the ones that save. Returns
+/// whether any was signalled, and so may have left a save half done.
+async fn see_off(
+    descendants: &Descendants,
+    session: &Session,
+    keeper: &Keeper,
+    stop: &mut Stop,
+) -> Result<bool> {
+    if descendants.list().is_empty() {
+        return Ok(false);
+    }
+    // Unasked, we leave them be. They may be a server that is meant to stay.
+    let saving = async {
+        tokio::select! {
+            () = descendants.wait() => Ok(()),
+            done = until_no_save_moves(session, keeper) => done,
+        }
+    };
+    let signal = match stop.unless_requested(saving).await {
+        Ok(done) => return done.map(|()| false),
+        Err(signal) => signal,
+    };
+    // Helpers such as Python's resource tracker end by themselves a moment after their parent.
+    if timeout(HELPERS_END_WITHIN, descendants.wait())
+        .await
+        .is_ok()
+    {
+        return Ok(false);
+    }
+    let left = descendants
+        .list()
+        .into_iter()
+        .map(|left| format!("{} ({})", left.name, left.id));
+    tracing::info!(
+        "sending {signal} to {}, and waiting",
+        left.collect::<Vec<_>>().join(", ")
+    );
+    descendants.signal(signal);
+    if stop
+        .within(Awaited::Processes, descendants.wait())
+        .await
+        .is_none()
+    {
+        descendants.signal(Signal::Kill);
+    }
+    Ok(true)
+}
+
+/// Takes DIR back to the last whole checkpoint, through the store only if DIR no longer has it.
+async fn rewind(session: &Arc<Session>, keeper: &mut Keeper, workers: &Descendants) -> Result<()> {
+    workers.signal(Signal::Term);
+    if timeout(WORKERS_END_WITHIN, workers.wait()).await.is_err() {
+        let _ = timeout(KILL_WITHIN, workers.kill()).await;
+    }
+    sleep(RESTART_PAUSE).await;
+    if !keeper.clear_for_restart().await? {
+        keeper.flush().await?;
+        *keeper = resume(session).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,256 @@
+//! Brings DIR to where the trainer should resume from.
+
+mod plan;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use ckptsync_core::{Key, Result};
+use ckptsync_store::{Checkpoint, Restored, Selection, words};
+use ckptsync_sync::blocking;
+use ckptsync_tree::{Entry, WorkDir};
+use ckptsync_watch::{Evidence, Local, Scan, Stored, Trainer, Verdict, scan};
+use tokio::time::Instant;
+
+use crate::session::Session;
+use plan::{History, Mark};
+
+/// How things stand when watching begins.
+pub(crate) struct Outset {
+    /// What the store holds, oldest first.
+    pub checkpoints: Vec<Checkpoint>,
+    /// What in DIR is not to be uploaded.
+    pub stored: Stored,
+    /// The local checkpoints that are certainly those in the store, oldest first.
+    pub committed_here: Vec<Key>,
+    /// The other files that were just restored, and so need not be sent back.
+    pub restored_files: Vec<Key>,
+    /// What is known of the process that wrote the rest.
+    pub trainer: Trainer,
+}
+
+/// For `run`: restores, and moves out of the trainer's sight whatever it should not resume from.
+pub(crate) async fn prepare(session: &Arc<Session>) -> Result<Outset> {
+    let (mut outset, mut history) = read_store(session).await?;
+    let doubt_after_ns = session.notes.doubt_after_ns();
+    let mut found = look(session, &outset).await?;
+    let mut restored_names = HashSet::new();
+    let mut resumed = match &history {
+        History::Ours(newest) => Some(newest.clone()),
+        History::Empty | History::Foreign => None,
+    };
+    if !plan::leads_the_store(&found.checkpoints, &history, doubt_after_ns)
+        && let Some(restored) = restore(session).await?
+    {
+        let checkpoint = &restored.checkpoint;
+        let names = [checkpoint]
+            .into_iter()
+            .chain(&restored.best)
+            .map(|it| it.name.clone());
+        restored_names.extend(names.chain(restored.paths.iter().cloned()));
+        // A fall-back has shown the later ones to be damaged.
+        for later in outset
+            .checkpoints
+            .iter_mut()
+            .filter(|it| it.id > checkpoint.id)
+        {
+            later.damaged = true;
+            outset.stored.names.remove(&later.name);
+        }
+        outset.stored.names.extend(restored_names.iter().cloned());
+        outset.stored.newest = Some(checkpoint.name.clone());
+        found = look(session, &outset).await?;
+        let local = found
+            .checkpoints
+            .iter()
+            .find(|local| local.name == checkpoint.name);
+        let mark = mark(checkpoint, local.map_or(i64::MIN, |local| local.mtime_ns));
+        if let History::Ours(newest) = &mut history {
+            *newest = mark.clone();
+        }
+        resumed = Some(mark);
+    }
+
+    let mut kept = Vec::new();
+    for local in found.checkpoints {
+        let is_spared = restored_names.contains(&local.name) || plan::is_ahead(&local, &history);
+        let rival = resumed
+            .as_ref()
+            .filter(|resumed| !is_spared && plan::outranks(&local, resumed, &history));
+        let reason = match (plan::flaw(&local, doubt_after_ns), rival) {
+            (Some(flaw), _) => format!("is not finished ({flaw})"),
+            (None, Some(resumed)) => format!("does not follow from the store's {}", resumed.name),
+            (None, None) => {
+                kept.push(local);
+                continue;
+            }
+        };
+        set_aside(&session.work, &local.members, &local.name, &reason)?;
+        let pointers = found
+            .pointers
+            .iter()
+            .filter(|(_, target)| target.as_ref() == Some(&local.name));
+        for (pointer, _) in pointers.filter(|(pointer, _)| !restored_names.contains(pointer)) {
+            set_aside(
+                &session.work,
+                std::slice::from_ref(pointer),
+                pointer,
+                &format!("names {}", local.name),
+            )?;
+        }
+    }
+    outset.settle(session, &kept, &history, &restored_names);
+    outset.restored_files = session.store().restore_files(&session.work).await?;
+    Ok(outset)
+}
+
+/// For `watch`: the trainer is at work in DIR already, so nothing there is touched.
+pub(crate) async fn join(session: &Arc<Session>) -> Result<Outset> {
+    let (mut outset, mut history) = read_store(session).await?;
+    outset.trainer = Trainer::Running;
+    if let Some(newest) = newest(&outset.checkpoints) {
+        history = History::Ours(mark(newest, own_mtime(newest, &outset.stored.files)));
+    }
+    let mut found = look(session, &outset).await?.checkpoints;
+    found.retain(|local| matches!(local.verdict, Verdict::Finished(_)));
+    outset.settle(session, &found, &history, &HashSet::new());
+    Ok(outset)
+}
+
+impl Outset {
+    /// Takes each of `locals` that is not to be uploaded for stored.
+    fn settle(
+        &mut self,
+        session: &Session,
+        locals: &[Local],
+        history: &History,
+        restored: &HashSet<Key>,
+    ) {
+        let ours = self
+            .checkpoints
+            .iter()
+            .filter(|it| !it.damaged && it.origin.as_ref() == Some(&session.notes.origin));
+        let ours: HashSet<_> = ours.map(|checkpoint| &checkpoint.name).collect();
+        let is_whole = |local: &&Local| matches!(local.verdict, Verdict::Finished(_));
+        for local in locals
+            .iter()
+            .filter(is_whole)
+            .filter(|local| !plan::is_ahead(local, history))
+        {
+            self.stored.names.insert(local.name.clone());
+            let is_committed = local.verdict == Verdict::Finished(Evidence::Stored)
+                && (ours.contains(&local.name) || restored.contains(&local.name));
+            self.committed_here
+                .extend(is_committed.then(|| local.name.clone()));
+        }
+    }
+}
+
+async fn read_store(session: &Session) -> Result<(Outset, History)> {
+    let checkpoints = session.store().catalog().await?.checkpoints;
+    let mut stored = Stored::default();
+    let mut history = History::Empty;
+    if let Some(newest) = newest(&checkpoints) {
+        // A numbered name stands for one checkpoint, so the old ones need not be read again.
+        let numbered = checkpoints
+            .iter()
+            .filter(|it| !it.damaged && it.step.is_some() && it.name != newest.name);
+        stored.names = numbered.map(|checkpoint| checkpoint.name.clone()).collect();
+        stored.newest = Some(newest.name.clone());
+        stored.files = session.store().entries(newest).await?;
+        history = match newest.origin.as_ref() == Some(&session.notes.origin) {
+            true => History::Ours(mark(newest, own_mtime(newest, &stored.files))),
+            false => History::Foreign,
+        };
+    }
+    let outset = Outset {
+        checkpoints,
+        stored,
+        committed_here: Vec::new(),
+        restored_files: Vec::new(),
+        trainer: Trainer::Unwatched,
+    };
+    Ok((outset, history))
+}
+
+pub(crate) fn newest(checkpoints: &[Checkpoint]) -> Option<&Checkpoint> {
+    checkpoints.iter().rfind(|checkpoint| !checkpoint.damaged)
+}
+
+fn mark(checkpoint: &Checkpoint, mtime_ns: i64) -> Mark {
+    let (name, step) = (checkpoint.name.clone(), checkpoint.step);
+    Mark {
+        name,
+        step,
+        mtime_ns,
+    }
+}
+
+/// When its save began. Companions and late files may be newer than the next checkpoint.
+fn own_mtime(checkpoint: &Checkpoint, entries: &[Entry]) -> i64 {
+    let is_own = |entry: &&Entry| {
+        entry.is_file() && entry.path.as_str().starts_with(checkpoint.name.as_str())
+    };
+    let mtimes = entries
+        .iter()
+        .filter(is_own)
+        .map(|entry| entry.stamp.mtime_ns);
+    mtimes.min().unwrap_or(i64::MIN)
+}
+
+async fn look(session: &Arc<Session>, outset: &Outset) -> Result<Scan> {
+    let (session, stored, trainer) = (session.clone(), outset.stored.clone(), outset.trainer);
+    blocking(move || {
+        Ok(scan(
+            session.work.dir(),
+            &session.options.rules,
+            trainer,
+            &stored,
+        ))
+    })
+    .await
+}
+
+async fn restore(session: &Session) -> Result<Option<Restored>> {
+    let started = Instant::now();
+    let restored = session
+        .store()
+        .restore(&Selection::Resume, &session.work)
+        .await?;
+    if let Some(Restored {
+        checkpoint,
+        best,
+        fetched,
+        ..
+    }) = &restored
+    {
+        let best = best
+            .as_ref()
+            .map(|best| format!(" and its best, {}", best.name));
+        let transfer = match fetched {
+            0 => "already in place".to_owned(),
+            _ => words::transfer(*fetched, started.elapsed()),
+        };
+        tracing::info!(
+            "restored {}{} ({transfer})",
+            checkpoint.name,
+            best.unwrap_or_default()
+        );
+    }
+    Ok(restored)
+}
+
+/// Moves `paths` to the work folder, and says that `name` was moved because it `reason`.
+pub(crate) fn set_aside(work: &WorkDir, paths: &[Key], name: &Key, reason: &str) -> Result<()> {
+    let mut places = Vec::new();
+    for path in paths
+        .iter()
+        .filter(|path| work.dir().join(path).symlink_metadata().is_ok())
+    {
+        places.push(work.set_aside(path)?.display().to_string());
+    }
+    if !places.is_empty() {
+        tracing::warn!("{name} {reason}: set aside as {}", places.join(", "));
+    }
+    Ok(())
+}

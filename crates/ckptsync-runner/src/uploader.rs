@@ -1,0 +1,227 @@
+//! Sends what waits in the queue, one checkpoint at a time, and applies retention after each.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_store::{Checkpoint, Draft, words};
+use ckptsync_sync::blocking;
+use ckptsync_watch::Serial;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::keeper::{Shared, lock};
+use crate::queue::{Target, Upload};
+use crate::session::Session;
+use crate::{keep_local, outage};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// How often a refused upload is tried once the trainer has ended.
+const LAST_TRIES: u32 = 3;
+/// An upload that has stalled this long gives way to a newer one.
+const STALLED_AFTER: Duration = Duration::from_secs(30);
+const LOOK_UP_EVERY: Duration = Duration::from_millis(100);
+
+/// Returns once the trainer has ended and nothing waits any more.
+pub(crate) async fn send_all(shared: &Arc<Shared>) {
+    let mut is_tidy = false;
+    loop {
+        let (pace, now) = (shared.pace(), Instant::now());
+        if pace.is_replaced {
+            lock(&shared.queue).give_up_all();
+        }
+        let (next, due) = {
+            let mut queue = lock(&shared.queue);
+            // No pause of a minute is waited out at the end.
+            let horizon = if pace.is_ending {
+                now + LONGEST_PAUSE
+            } else {
+                now
+            };
+            (
+                queue.take_next(pace.is_hurried, horizon),
+                queue.next_due(now),
+            )
+        };
+        if let Some(upload) = next {
+            is_tidy |= attempt(shared, upload).await;
+        } else if pace.is_ending {
+            return;
+        } else if !std::mem::replace(&mut is_tidy, true) {
+            // An earlier writer may have been killed between a commit and its pruning.
+            prune(shared).await;
+        } else {
+            tokio::select! {
+                () = shared.wake.notified() => {}
+                () = sleep_until(due.unwrap_or(now + LONGEST_PAUSE)) => {}
+            }
+        }
+    }
+}
+
+/// Returns whether it was committed.
+async fn attempt(shared: &Arc<Shared>, mut upload: Upload) -> bool {
+    let (started, serial) = (Instant::now(), upload.serial);
+    let result = tokio::select! {
+        biased;
+        result = send(&shared.session, &mut upload) => Some(result),
+        () = outranked(shared, serial) => None,
+    };
+    match result {
+        None => lock(&shared.queue).put_back(upload),
+        Some(Err(error)) => recover(shared, upload, error).await,
+        Some(Ok(checkpoint)) => {
+            report(&shared.session, &upload, &checkpoint, started.elapsed());
+            lock(&shared.queue).succeeded(upload, checkpoint.id);
+            prune(shared).await;
+            trim_dir(shared, serial).await;
+            return true;
+        }
+    }
+    false
+}
+
+async fn send(session: &Session, upload: &mut Upload) -> Result<Checkpoint> {
+    let snapshot = &upload.snapshot;
+    let draft = Draft {
+        name: snapshot.name.clone(),
+        step: snapshot.step,
+        metrics: snapshot.scores.metrics.clone(),
+        best: snapshot.scores.best.clone(),
+        origin: Some(session.notes.origin.clone()),
+        root: snapshot.root().to_owned(),
+        entries: snapshot.entries.clone(),
+        companions: snapshot.companions.clone(),
+    };
+    match &mut upload.target {
+        Target::New(slot) => session.writer.commit(slot, &draft).await,
+        Target::Revision(id) => session.writer.revise(*id, &draft, &snapshot.dropped).await,
+    }
+}
+
+/// Returns when the upload of `serial` should give way to a newer checkpoint. One that began after
+/// the signal is left alone while the trainer lives, or a fast trainer would let none complete.
+async fn outranked(shared: &Shared, serial: Serial) {
+    let began_in_a_hurry = shared.pace().is_hurried;
+    loop {
+        sleep(LOOK_UP_EVERY).await;
+        let (pace, trouble) = (shared.pace(), shared.session.link.trouble());
+        let is_urgent = pace.is_hurried && (pace.is_ending || !began_in_a_hurry);
+        let is_stalled = trouble.is_some_and(|trouble| trouble.duration >= STALLED_AFTER);
+        if (is_urgent || is_stalled) && lock(&shared.queue).has_newer_than(serial) {
+            return;
+        }
+    }
+}
+
+async fn recover(shared: &Shared, mut upload: Upload, error: Error) {
+    let (name, is_new) = (
+        upload.snapshot.name.clone(),
+        matches!(upload.target, Target::New(_)),
+    );
+    if shared.note_if_replaced(&error) {
+        return lock(&shared.queue).failed(upload);
+    }
+    if error.kind() == ErrorKind::NotFound && !is_new {
+        tracing::debug!("{error}");
+        return lock(&shared.queue).vanished(upload);
+    }
+    // The watcher reports a file that was overwritten again, once it is finished again.
+    if upload.snapshot.drop_spoiled() && is_new {
+        tracing::info!("dropped {name}: it was overwritten during its upload");
+        return lock(&shared.queue).vanished(upload);
+    }
+    let is_ending = shared.pace().is_ending;
+    upload.failures += 1;
+    // The link has already retried a passing fault for as long as is allowed.
+    if is_ending && (error.is_retryable() || upload.failures >= LAST_TRIES) {
+        tracing::error!("cannot save {name}: {}", with_hint(&error));
+        let mut queue = lock(&shared.queue);
+        queue.failed(upload);
+        if error.is_retryable() {
+            queue.give_up_all();
+            shared.update_pace(|pace| pace.is_store_down = true);
+        }
+        return;
+    }
+    let pause = (FIRST_PAUSE * (1 << (upload.failures - 1).min(8))).min(LONGEST_PAUSE);
+    let is_news = upload.failures == 1 || upload.failures.is_multiple_of(10);
+    if is_news && !is_ending && (error.kind() != ErrorKind::SourceChanged || upload.failures > 1) {
+        let last_safe = outage::safe_so_far(lock(&shared.queue).last_safe());
+        tracing::warn!("cannot save {name} yet: {}; {last_safe}", with_hint(&error));
+    }
+    upload.not_before = Instant::now() + pause;
+    lock(&shared.queue).put_back(upload);
+    if is_ending {
+        sleep(pause).await;
+    }
+}
+
+fn with_hint(error: &Error) -> String {
+    error
+        .hint()
+        .map_or_else(|| error.to_string(), |hint| format!("{error} ({hint})"))
+}
+
+fn report(session: &Session, upload: &Upload, checkpoint: &Checkpoint, elapsed: Duration) {
+    let (snapshot, name) = (&upload.snapshot, &checkpoint.name);
+    if let Target::Revision(_) = upload.target {
+        let entries = snapshot.entries.iter().chain(&snapshot.companions);
+        let files: Vec<_> = entries
+            .filter(|entry| entry.kind != ckptsync_tree::EntryKind::Folder)
+            .collect();
+        let transfer = words::transfer(files.iter().map(|file| file.stamp.size).sum(), elapsed);
+        let largest = files
+            .iter()
+            .max_by_key(|file| file.stamp.size)
+            .map_or("", |file| file.path.as_str());
+        let more = match files.len() {
+            0 | 1 => String::new(),
+            count => format!(" and {} more", count - 1),
+        };
+        return tracing::info!("saved {largest}{more} with {name} ({transfer})");
+    }
+    let score = session.options.policy.best.as_ref().and_then(|score| {
+        let value = checkpoint.metrics.get(score.metric())?;
+        Some(format!("{} {}; ", score.metric(), words::number(*value)))
+    });
+    let transfer = words::transfer(checkpoint.bytes, elapsed);
+    tracing::info!("saved {name} ({}{transfer})", score.unwrap_or_default());
+}
+
+/// What a failure leaves is removed after the next commit.
+async fn prune(shared: &Shared) {
+    let session = &shared.session;
+    match session.writer.prune(&session.options.policy).await {
+        Ok(removed) => {
+            lock(&shared.queue).removed(&removed);
+            for checkpoint in removed {
+                tracing::info!("removed {}", checkpoint.name);
+            }
+        }
+        Err(error) if shared.note_if_replaced(&error) => {}
+        Err(error) => tracing::warn!("cannot remove old checkpoints: {}", with_hint(&error)),
+    }
+}
+
+async fn trim_dir(shared: &Arc<Shared>, committed: Serial) {
+    let Some(count) = shared.session.options.keep_local else {
+        return;
+    };
+    let (shared, now) = (shared.clone(), Instant::now().into_std());
+    let trimmed = blocking(move || {
+        let best = lock(&shared.queue).named_best().cloned();
+        let mut local = lock(&shared.local);
+        local.ledger.committed(committed);
+        for name in local.ledger.take_surplus(count, best.as_ref()) {
+            if let Some(paths) = local.watcher.unchanged_paths(&name, now) {
+                keep_local::delete(&shared.session.work, &paths)?;
+                tracing::info!("deleted the local {name}");
+            }
+        }
+        Ok(())
+    });
+    if let Err(error) = trimmed.await {
+        tracing::warn!("{error}");
+    }
+}

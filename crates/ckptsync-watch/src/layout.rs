@@ -1,0 +1,265 @@
+//! Sorts the names in one folder into checkpoints, companions, pointers and the rest.
+
+use std::collections::BTreeMap;
+
+use ckptsync_core::Key;
+
+use crate::frameworks::{self, FRAMEWORKS, Finish};
+use crate::{Rules, names};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    File,
+    Folder,
+    Link,
+}
+
+/// The paths in one folder, sorted.
+pub(crate) type Listing = [(Key, Kind)];
+
+/// Stays the same while a unit's files come and go.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum UnitId {
+    Path(Key),
+    /// The files of one folder that have this number.
+    Siblings(Key, u64),
+    /// The fixed-name files of one folder that have this word, such as `best`, or none.
+    Fixed(Key, Option<&'static str>),
+}
+
+/// A folder or a set of files that is written, judged and stored together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Unit {
+    pub id: UnitId,
+    /// The path to resume from.
+    pub name: Key,
+    pub members: Vec<Key>,
+    pub step: Option<u64>,
+    pub is_folder: bool,
+    /// Whether it goes along with checkpoints. Where there are none, it is the checkpoint.
+    pub is_companion: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Layout {
+    pub units: Vec<Unit>,
+    pub pointers: Vec<Key>,
+    /// Folders that may hold checkpoints further down.
+    pub folders: Vec<Key>,
+    pub staging: Vec<Key>,
+    pub excluded: Vec<Key>,
+    /// Logs and the like, with all below them.
+    pub others: Vec<Key>,
+}
+
+impl Unit {
+    fn single(path: &Key, step: Option<u64>, is_folder: bool) -> Self {
+        Self {
+            id: UnitId::Path(path.clone()),
+            name: path.clone(),
+            members: vec![path.clone()],
+            step,
+            is_folder,
+            is_companion: step.is_none() && names::fixed_word(path.name()).is_some(),
+        }
+    }
+
+    fn of_files(id: UnitId, members: Vec<Key>, step: Option<u64>) -> Option<Self> {
+        let main = members.iter().min_by_key(|path| {
+            let name = path.name();
+            (!names::is_weights(name), names::is_secondary(name))
+        })?;
+        // TensorFlow resumes from what the names have in common.
+        let is_prefixed =
+            frameworks::of_file(main.name()).is_some_and(|row| row.finish == Finish::Pointer);
+        let name = match is_prefixed {
+            true => Key::new(names::stem(main.as_str())).ok()?,
+            false => main.clone(),
+        };
+        Some(Self {
+            id,
+            name,
+            members,
+            step,
+            is_folder: false,
+            is_companion: step.is_none(),
+        })
+    }
+
+    /// What it shares with the checkpoints before and after it.
+    pub fn series(&self) -> String {
+        match &self.id {
+            UnitId::Path(path) if self.step.is_some() => {
+                let folder = path.parent().unwrap_or_default();
+                format!("{folder}/{}", names::shape(path.name()))
+            }
+            UnitId::Path(path) => path.to_string(),
+            UnitId::Siblings(folder, _) => format!("{folder}//"),
+            UnitId::Fixed(folder, word) => format!("{folder}//{word:?}"),
+        }
+    }
+}
+
+/// What `folder` holds. If that shows it to be a checkpoint itself, that is its only unit.
+pub(crate) fn layout(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
+    let mut layout = Layout::default();
+    if !folder.is_root() && is_checkpoint_by_contents(folder, listing, rules) {
+        let step = names::last_number(folder.name());
+        layout.units.push(Unit::single(folder, step, true));
+        return layout;
+    }
+    let mut files = Vec::new();
+    for (path, kind) in listing {
+        let name = path.name();
+        let is_hidden = name.starts_with('.');
+        let is_wanted = rules.is_pattern(path);
+        if rules.excludes.matches(path) {
+            layout.excluded.push(path.clone());
+        } else if names::is_staging(name) || (is_hidden && !is_wanted && names::is_weights(name)) {
+            layout.staging.push(path.clone());
+        } else if is_pointer(name, *kind) {
+            layout.pointers.push(path.clone());
+        } else if *kind == Kind::File {
+            files.push(path);
+        } else if *kind == Kind::Link || (is_hidden && !is_wanted) {
+            layout.others.push(path.clone());
+        } else if let Some(step) = names::folder_step(name) {
+            layout.units.push(Unit::single(path, Some(step), true));
+        } else if is_wanted || names::is_only_fixed_word(name) {
+            layout
+                .units
+                .push(Unit::single(path, names::last_number(name), true));
+        } else {
+            layout.folders.push(path.clone());
+        }
+    }
+    let unnumbered = take_numbered(folder, files, rules, &mut layout.units);
+    let others = take_fixed(folder, unnumbered, rules, &mut layout.units);
+    layout.others.extend(others.into_iter().cloned());
+    layout
+}
+
+fn is_checkpoint_by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> bool {
+    let holds = |kind: Kind, test: &dyn Fn(&str) -> bool| {
+        listing
+            .iter()
+            .any(|(path, found)| *found == kind && test(path.name()))
+    };
+    let is_fixed_weights = |name: &str| {
+        names::is_weights(name) && names::step(name).is_none() && !names::says_latest(name)
+    };
+    let marker = rules.marker.as_ref().map(Key::as_str);
+    let is_expected = marker.is_some() || names::matches("#", folder.name());
+    let is_one = holds(Kind::File, &|name| {
+        frameworks::is_telltale(name) || Some(name) == marker
+    }) || (is_expected && holds(Kind::File, &is_fixed_weights));
+    is_one && !holds(Kind::Folder, &|name| names::folder_step(name).is_some())
+}
+
+fn is_pointer(name: &str, kind: Kind) -> bool {
+    match kind {
+        Kind::File => !names::is_weights(name) && frameworks::lists(|row| row.pointers, name),
+        Kind::Link if names::is_weights(name) => names::fixed_word(name).is_some(),
+        Kind::Link => names::is_only_fixed_word(name),
+        Kind::Folder => false,
+    }
+}
+
+fn file_step(path: &Key, rules: &Rules) -> Option<u64> {
+    let name = path.name();
+    let stem = names::stem(name);
+    let is_prefixed = frameworks::of_file(name).is_some_and(|row| row.finish == Finish::Pointer);
+    if is_prefixed {
+        names::last_number(stem)
+    } else if rules.is_pattern(path) {
+        let without_extension = if names::is_weights(name) { stem } else { name };
+        names::step(name).or_else(|| names::last_number(without_extension))
+    } else if names::is_weights(name) {
+        names::step(name).or_else(|| stem.parse().ok())
+    } else {
+        // Small trainers save JSON, and some give no extension.
+        let is_plain = matches!(names::extension(name), "" | "json");
+        let is_called_so = names::matches_any(&["checkpoint*#", "ckpt*#"], stem);
+        (is_plain && is_called_so).then(|| names::step(name))?
+    }
+}
+
+/// Makes units of the numbered files, and returns the others.
+fn take_numbered<'a>(
+    folder: &Key,
+    files: Vec<&'a Key>,
+    rules: &Rules,
+    units: &mut Vec<Unit>,
+) -> Vec<&'a Key> {
+    let mut by_step: BTreeMap<u64, Vec<Key>> = BTreeMap::new();
+    let mut rest = Vec::new();
+    for path in files {
+        match file_step(path, rules) {
+            Some(step) if is_self_contained(path) => {
+                units.push(Unit::single(path, Some(step), false))
+            }
+            Some(step) => by_step.entry(step).or_default().push(path.clone()),
+            None => rest.push(path),
+        }
+    }
+    // `ema_40.pt` and `meta_40.json` are no checkpoint alone, but belong to `model_40.pt`.
+    rest.retain(|path| {
+        let (name, stem) = (path.name(), names::stem(path.name()));
+        let may_join = (names::is_weights(name) || names::extension(name) == "json")
+            && names::matches_any(&["*_#", "*-#"], stem)
+            && names::shard_count(name).is_none();
+        let step = may_join.then(|| names::last_number(stem)).flatten();
+        let siblings = step.and_then(|step| by_step.get_mut(&step));
+        siblings
+            .map(|siblings| siblings.push((*path).clone()))
+            .is_none()
+    });
+    units.extend(by_step.into_iter().filter_map(|(step, members)| {
+        Unit::of_files(UnitId::Siblings(folder.clone(), step), members, Some(step))
+    }));
+    rest
+}
+
+/// Makes units of the fixed-name weights and what belongs to them, and returns the others.
+fn take_fixed<'a>(
+    folder: &Key,
+    files: Vec<&'a Key>,
+    rules: &Rules,
+    units: &mut Vec<Unit>,
+) -> Vec<&'a Key> {
+    let mut by_id: BTreeMap<UnitId, Vec<Key>> = BTreeMap::new();
+    let mut rest = Vec::new();
+    for path in files {
+        let name = path.name();
+        let id = if is_self_contained(path) || frameworks::lists(|row| row.pointers, name) {
+            UnitId::Path(path.clone())
+        } else if names::is_weights(name) || frameworks::is_telltale(name) || rules.is_pattern(path)
+        {
+            UnitId::Fixed(folder.clone(), names::fixed_word(name))
+        } else {
+            rest.push(path);
+            continue;
+        };
+        by_id.entry(id).or_default().push(path.clone());
+    }
+    if let Some(model) = by_id.get_mut(&UnitId::Fixed(folder.clone(), None)) {
+        let is_pretrained = model
+            .iter()
+            .any(|path| names::matches_any(&["*.safetensors", "*_model*.bin"], path.name()));
+        let belongs = |path: &mut &Key| {
+            let mut finishes = FRAMEWORKS.iter().map(|row| row.finish);
+            (is_pretrained && frameworks::lists(|row| row.model_files, path.name()))
+                || finishes.any(|finish| {
+                    matches!(finish, Finish::MarkerAfterShards { marker, .. } if marker == path.name())
+                })
+        };
+        model.extend(rest.extract_if(.., belongs).cloned());
+    }
+    let fixed = by_id.into_iter();
+    units.extend(fixed.filter_map(|(id, members)| Unit::of_files(id, members, None)));
+    rest
+}
+
+fn is_self_contained(path: &Key) -> bool {
+    frameworks::of_file(path.name()).is_some_and(|row| row.self_contained)
+}

@@ -1,0 +1,53 @@
+//! Which files are open for writing, as far as `/proc` shows. Elsewhere, and for processes of other
+//! users or containers, it shows nothing, and the other evidence has to do.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use ckptsync_tree::Entry;
+
+/// The descriptors that were open for writing at one moment, by their file's last name.
+pub(crate) struct OpenFiles(HashMap<OsString, Vec<PathBuf>>);
+
+impl OpenFiles {
+    pub fn now() -> Self {
+        let list = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+        let processes = list("/proc".into()).filter(|process| {
+            let name = process.file_name();
+            name.as_encoded_bytes().iter().all(u8::is_ascii_digit)
+        });
+        let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
+        for descriptor in processes.flat_map(|process| list(process.path().join("fd"))) {
+            // The link's own permission bits tell how the file was opened.
+            if descriptor
+                .metadata()
+                .is_ok_and(|link| link.mode() & 0o200 != 0)
+                && let Ok(target) = fs::read_link(descriptor.path())
+                && let Some(name) = target.file_name()
+            {
+                by_name
+                    .entry(name.to_owned())
+                    .or_default()
+                    .push(descriptor.path());
+            }
+        }
+        Self(by_name)
+    }
+
+    /// The path may differ in the writer's mount namespace, so the inode decides. Only files of the
+    /// same name are looked at, since another may be on a mount that hangs.
+    pub fn contains(&self, file: &Entry) -> bool {
+        let mut descriptors = self
+            .0
+            .get(OsStr::new(file.path.name()))
+            .into_iter()
+            .flatten();
+        descriptors.any(|descriptor| {
+            fs::metadata(descriptor)
+                .is_ok_and(|open| (open.dev(), open.ino()) == (file.stamp.device, file.stamp.inode))
+        })
+    }
+}

@@ -1,0 +1,83 @@
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_tree::Excludes;
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+
+/// What the user has said about the checkpoints in DIR, beyond what the table of frameworks knows.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    patterns: GlobSet,
+    pub(crate) marker: Option<Key>,
+    pub(crate) settle: Duration,
+    pub(crate) excludes: Excludes,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            patterns: GlobSet::empty(),
+            marker: None,
+            settle: Duration::from_secs(2),
+            excludes: Excludes::default(),
+        }
+    }
+}
+
+impl Rules {
+    /// Files and folders that match are checkpoints too. A glob without a `/` matches at any depth.
+    pub fn with_patterns(mut self, globs: &[impl AsRef<str>]) -> Result<Self> {
+        let malformed = |cause: globset::Error| {
+            Error::new(ErrorKind::Invalid, "cannot use --pattern").with_cause(cause)
+        };
+        let mut set = GlobSetBuilder::new();
+        for glob in globs {
+            let glob = glob.as_ref().trim_end_matches('/');
+            if glob.is_empty() || glob.starts_with('/') {
+                let message = format!("cannot use --pattern {glob:?}: it matches nothing in DIR");
+                return Err(Error::new(ErrorKind::Invalid, message)
+                    .with_hint("give a name or a path within DIR, such as 'snap_*'"));
+            }
+            let anywhere = if glob.contains('/') { "" } else { "**/" };
+            let glob = format!("{anywhere}{}", glob.trim_start_matches("./"));
+            let compiled = GlobBuilder::new(&glob).literal_separator(true).build();
+            set.add(compiled.map_err(malformed)?);
+        }
+        self.patterns = set.build().map_err(malformed)?;
+        Ok(self)
+    }
+
+    /// A checkpoint folder is finished once it holds the file `name`, and not before.
+    pub fn with_marker(mut self, name: &str) -> Result<Self> {
+        let marker = Key::new(name).map_err(|error| {
+            let error = error.context("cannot use --marker");
+            error.with_hint("give the name of a file within each checkpoint, such as DONE")
+        })?;
+        self.marker = Some(marker);
+        Ok(self)
+    }
+
+    /// How long a checkpoint must stay unchanged where nothing better shows that it is finished.
+    #[must_use]
+    pub fn with_settle(mut self, settle: Duration) -> Self {
+        self.settle = settle;
+        self
+    }
+
+    /// What matches is neither a checkpoint nor mirrored. Checkpoints are not searched for matches:
+    /// they are stored whole or not at all.
+    #[must_use]
+    pub fn with_excludes(mut self, excludes: Excludes) -> Self {
+        self.excludes = excludes;
+        self
+    }
+
+    /// See [`Self::with_settle`].
+    pub fn settle(&self) -> Duration {
+        self.settle
+    }
+
+    pub(crate) fn is_pattern(&self, path: &Key) -> bool {
+        !self.patterns.is_empty() && self.patterns.is_match(path)
+    }
+}

@@ -1,0 +1,345 @@
+//! One unit over time: its files now, and as they were when it last finished.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ckptsync_core::{Error, Key, Result};
+use ckptsync_tree::{Entry, EntryKind, Stamp, walk};
+
+use crate::change::Change;
+use crate::formats::{self, Integrity};
+use crate::frameworks::{self, Framework};
+use crate::layout::Unit;
+use crate::verdict::FileFacts;
+use crate::{Obstacle, Serial, Verdict, names};
+
+/// A checkpoint or a companion in DIR, as it is now.
+#[derive(Clone, Debug)]
+pub struct Local {
+    /// The path to resume from.
+    pub name: Key,
+    /// The folder, or the files, that it consists of.
+    pub members: Vec<Key>,
+    /// The number in its name.
+    pub step: Option<u64>,
+    /// Who wrote it, going by its names.
+    pub framework: &'static str,
+    /// Whether it has a fixed name, and so goes along with checkpoints where there are any.
+    pub is_companion: bool,
+    /// Whether its name claims that it is the most recent, as `last.ckpt` does.
+    pub says_latest: bool,
+    /// The size of its files.
+    pub bytes: u64,
+    /// When the last of them was written, in nanoseconds since 1970.
+    pub mtime_ns: i64,
+    /// Whether it is finished, and why.
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    /// It is being written, for the first time or again.
+    Saving,
+    Settled,
+    /// It has finished, and has more files since.
+    Growing,
+    /// It has finished, and has fewer files since.
+    Shrinking,
+}
+
+/// A unit as it was when it finished.
+#[derive(Clone, Default)]
+pub(crate) struct Version {
+    pub entries: Arc<[Entry]>,
+    /// Files that the save left alone, and so may the next.
+    pub untouched: BTreeSet<Key>,
+    /// Notes and results that came after the save, and may change without spoiling it.
+    pub late: BTreeSet<Key>,
+    /// `None` if it has no commit of its own.
+    pub serial: Option<Serial>,
+}
+
+pub(crate) struct Tracked {
+    pub unit: Unit,
+    pub entries: Arc<[Entry]>,
+    pub finished: Option<Version>,
+    /// Since `finished`.
+    pub change: Change,
+    pub verdict: Verdict,
+    pub failure: Option<String>,
+    pub changed: Instant,
+    pub looked: Instant,
+    /// Whether it was already old when we first saw it.
+    pub was_quiet: bool,
+    pub has_warned: bool,
+    /// The written files of the last rewrite that was whole, but left other files alone.
+    partial_rewrite: Vec<Entry>,
+    checks: HashMap<Key, (Stamp, Integrity)>,
+}
+
+impl Tracked {
+    pub fn new(unit: Unit, now: Instant) -> Self {
+        Self {
+            unit,
+            entries: Arc::default(),
+            finished: None,
+            change: Change::default(),
+            verdict: Verdict::Waiting(Obstacle::Empty),
+            failure: None,
+            changed: now,
+            looked: now,
+            was_quiet: false,
+            has_warned: false,
+            partial_rewrite: Vec::new(),
+            checks: HashMap::new(),
+        }
+    }
+
+    /// Whether its files may be overwritten in place, so that only a copy holds on to them.
+    pub fn is_rewritable(&self) -> bool {
+        self.unit.step.is_none()
+    }
+
+    pub fn list(&self, dir: &Path) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for member in &self.unit.members {
+            entries.extend(walk(dir, member, |_| false).complete()?);
+        }
+        Ok(entries)
+    }
+
+    pub fn look(&mut self, dir: &Path, now: Instant) {
+        self.looked = now;
+        let entries = self.list(dir);
+        self.failure = entries.as_ref().err().map(Error::to_string);
+        let Some(entries) = entries.ok().filter(|entries| *entries != *self.entries) else {
+            return;
+        };
+        if !Change::between(&self.entries, &entries, self.is_rewritable()).is_none() {
+            (self.changed, self.was_quiet) = (now, false);
+        }
+        self.entries = entries.into();
+        self.compare();
+    }
+
+    pub fn compare(&mut self) {
+        let before = self
+            .finished
+            .as_ref()
+            .map_or(&[][..], |version| &version.entries);
+        self.change = Change::between(before, &self.entries, self.is_rewritable());
+    }
+
+    pub fn phase(&self) -> Phase {
+        let (Some(version), change) = (&self.finished, &self.change) else {
+            return Phase::Saving;
+        };
+        let mut altered = change.rewritten.iter().chain(&change.vanished);
+        if change.is_none() {
+            Phase::Settled
+        } else if !change.has_writes() {
+            Phase::Shrinking
+        } else if altered.all(|path| version.late.contains(path)) {
+            Phase::Growing
+        } else {
+            Phase::Saving
+        }
+    }
+
+    /// Takes its files as they are now for a finished version.
+    pub fn accept(&mut self, serial: Option<Serial>) {
+        let (phase, before) = (self.phase(), self.finished.take().unwrap_or_default());
+        let (mut untouched, mut late) = (before.untouched, before.late);
+        if phase == Phase::Growing {
+            let added = self.change.added.iter();
+            late.extend(
+                added
+                    .filter(|path| !names::is_weights(path.name()))
+                    .cloned(),
+            );
+        } else if phase == Phase::Saving {
+            let paths = self.files().map(|entry| &entry.path);
+            untouched = paths
+                .filter(|path| !self.change.is_written(path))
+                .cloned()
+                .collect();
+            late.retain(|path| untouched.contains(path));
+        }
+        let entries = self.entries.clone();
+        self.finished = Some(Version {
+            entries,
+            untouched,
+            late,
+            serial,
+        });
+        (self.change, self.partial_rewrite, self.checks) = Default::default();
+        self.has_warned = false;
+    }
+
+    /// Forgets that it has finished.
+    pub fn start_over(&mut self) {
+        self.finished = None;
+        self.compare();
+    }
+
+    pub fn serial(&self) -> Option<Serial> {
+        self.finished.as_ref()?.serial
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &Entry> {
+        self.entries
+            .iter()
+            .filter(|entry| entry.kind != EntryKind::Folder)
+    }
+
+    pub fn mtime_ns(&self) -> i64 {
+        self.files()
+            .map(|entry| entry.stamp.mtime_ns)
+            .max()
+            .unwrap_or(i64::MIN)
+    }
+
+    /// `path` within the unit.
+    pub fn inner<'a>(&self, path: &'a Key) -> &'a str {
+        match self.unit.is_folder {
+            true => path
+                .as_str()
+                .get(self.unit.name.as_str().len() + 1..)
+                .unwrap_or_default(),
+            false => path.name(),
+        }
+    }
+
+    /// The shapes of the files that its successor should have too.
+    pub fn shapes(&self, entries: &[Entry]) -> Vec<String> {
+        let is_late = |path| {
+            self.finished
+                .as_ref()
+                .is_some_and(|version| version.late.contains(path))
+        };
+        let files = entries
+            .iter()
+            .filter(|entry| entry.kind != EntryKind::Folder && !is_late(&entry.path));
+        files
+            .map(|entry| names::shape(self.inner(&entry.path)))
+            .collect()
+    }
+
+    pub fn framework(&self) -> Option<&'static Framework> {
+        let paths = self.entries.iter().map(|entry| self.inner(&entry.path));
+        let children: Vec<_> = paths.filter(|path| !path.contains('/')).collect();
+        match self.unit.is_folder {
+            true => frameworks::of_folder(self.unit.name.name(), &children),
+            // A framework may save straight into DIR.
+            false => frameworks::of_folder("", &children)
+                .filter(|_| self.unit.is_companion)
+                .or_else(|| children.into_iter().find_map(frameworks::of_file)),
+        }
+    }
+
+    /// Checks the structure of each file that has changed since it was last checked.
+    pub fn check_files(&mut self, dir: &Path) -> Result<()> {
+        let only_written = self.phase() == Phase::Growing;
+        for entry in self.entries.iter().filter(|entry| entry.is_file()) {
+            let is_known = self
+                .checks
+                .get(&entry.path)
+                .is_some_and(|(stamp, _)| *stamp == entry.stamp);
+            if !is_known && (!only_written || self.change.is_written(&entry.path)) {
+                let path = dir.join(&entry.path);
+                let integrity =
+                    formats::check_file(&path).map_err(|cause| Error::io("read", &path, cause))?;
+                self.checks
+                    .insert(entry.path.clone(), (entry.stamp, integrity));
+            }
+        }
+        Ok(())
+    }
+
+    fn integrity(&self, entry: &Entry) -> Integrity {
+        match (entry.is_file(), self.checks.get(&entry.path)) {
+            (true, Some((_, integrity))) => *integrity,
+            (true, None) => Integrity::Unknown,
+            (false, _) => Integrity::Whole,
+        }
+    }
+
+    pub fn file_facts(&self) -> Vec<FileFacts<'_>> {
+        let only_written = self.phase() == Phase::Growing;
+        let files = self
+            .files()
+            .filter(|entry| !only_written || self.change.is_written(&entry.path));
+        let facts = files.map(|entry| FileFacts {
+            path: self.inner(&entry.path),
+            mtime_ns: entry.stamp.mtime_ns,
+            integrity: self.integrity(entry),
+            is_stale: self.is_saved(&entry.path) && !self.change.is_written(&entry.path),
+        });
+        facts.collect()
+    }
+
+    /// Whether the last finished save under this name wrote `path`.
+    fn is_saved(&self, path: &Key) -> bool {
+        let version = self.finished.as_ref();
+        version.is_some_and(|version| {
+            !version.untouched.contains(path) && !version.late.contains(path)
+        })
+    }
+
+    /// The file that the last finished save under this name wrote last.
+    pub fn last_written(&self) -> Option<&str> {
+        let entries = self.finished.as_ref()?.entries.iter();
+        let saved: Vec<_> = entries
+            .filter(|entry| entry.is_file() && self.is_saved(&entry.path))
+            .collect();
+        let newest = saved.iter().map(|entry| entry.stamp.mtime_ns).max()?;
+        let mut last = saved
+            .into_iter()
+            .filter(|entry| entry.stamp.mtime_ns == newest);
+        // Within one tick of the clock, the order is not known.
+        last.next()
+            .filter(|_| last.next().is_none())
+            .map(|entry| self.inner(&entry.path))
+    }
+
+    /// Whether the same few files have now been rewritten twice, so that the others are not part of
+    /// each save.
+    pub fn is_rewritten_again(&mut self) -> bool {
+        let is_written = |entry: &&Entry| self.change.is_written(&entry.path);
+        let written: Vec<Entry> = self.files().filter(is_written).cloned().collect();
+        let is_partial = written.len() < self.files().count() || !self.change.vanished.is_empty();
+        if !is_partial
+            || written
+                .iter()
+                .any(|entry| self.integrity(entry) != Integrity::Whole)
+        {
+            return false;
+        }
+        let change = Change::between(&self.partial_rewrite, &written, true);
+        if !change.added.is_empty() || !change.vanished.is_empty() {
+            self.partial_rewrite = written;
+            return false;
+        }
+        !written.is_empty() && change.rewritten.len() == written.len()
+    }
+
+    pub fn describe(&self) -> Local {
+        let unit = &self.unit;
+        Local {
+            name: unit.name.clone(),
+            members: unit.members.clone(),
+            step: unit.step,
+            framework: self.framework().unwrap_or(&frameworks::PLAIN).name,
+            is_companion: unit.is_companion,
+            says_latest: names::says_latest(unit.name.name()),
+            bytes: self
+                .files()
+                .map(|entry| entry.stamp.size)
+                .fold(0, u64::saturating_add),
+            mtime_ns: self.mtime_ns(),
+            verdict: self.verdict.clone(),
+        }
+    }
+}

@@ -1,0 +1,335 @@
+//! Whether a checkpoint is finished, and why: a pure function of what was observed.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use crate::formats::Integrity;
+use crate::frameworks::Finish;
+use crate::names;
+
+/// What is known of the process that writes the checkpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trainer {
+    /// It lives, for all we know.
+    Running,
+    /// It exited with 0.
+    Succeeded,
+    /// It failed or was killed, perhaps in the middle of a save.
+    Stopped,
+    /// It ended before ckptsync first saw the folder, and nobody knows how.
+    Unwatched,
+}
+
+/// The answer for one checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It can be stored.
+    Finished(Evidence),
+    /// It cannot, or not yet.
+    Waiting(Obstacle),
+}
+
+/// Why a checkpoint is taken to be finished.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// It holds this file, which is written last.
+    Marker(String),
+    /// The framework's pointer names it, or a later one.
+    Pointer,
+    /// The framework renames it into place.
+    Renamed,
+    /// It is no folder, and its weights are structurally whole.
+    WholeFiles,
+    /// It has its predecessor's files, all structurally whole.
+    SameFiles,
+    /// The trainer has gone on to another save.
+    Successor,
+    /// The trainer exited with 0.
+    CleanExit,
+    /// Nothing has changed for a while. This is a guess.
+    Quiet,
+    /// It is what the store holds.
+    Stored,
+}
+
+/// Why a checkpoint is not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// It holds no file.
+    Empty,
+    /// It cannot be read, for this reason.
+    Unreadable(String),
+    /// A process has this file open for writing.
+    Open(String),
+    /// This file has this fault in its structure.
+    Torn(String, &'static str),
+    /// This file shows that the save is under way.
+    InProgress(String),
+    /// This marker is not there.
+    NoMarker(String),
+    /// This file is left from the save before.
+    Stale(String),
+    /// This pointer does not name it.
+    NotNamed(String),
+    /// A file like this is missing.
+    Lacks(String),
+    /// Files have vanished, and none was written.
+    BeingDeleted,
+    /// Nothing is wrong with it, but nothing shows that the save has ended.
+    NoEvidence,
+}
+
+pub(crate) struct FileFacts<'a> {
+    /// Within the checkpoint.
+    pub path: &'a str,
+    pub mtime_ns: i64,
+    pub integrity: Integrity,
+    /// Whether it is left from the last save under this name, which had written it.
+    pub is_stale: bool,
+}
+
+pub(crate) struct Facts<'a> {
+    pub files: Vec<FileFacts<'a>>,
+    pub is_folder: bool,
+    pub finish: Finish<'a>,
+    pub in_progress: &'a [&'a str],
+    /// The name of the framework's pointer, and whether it has reached this checkpoint.
+    pub pointer: (&'a str, bool),
+    /// Whether the marker or pointer is only presumed from names that other scripts use too.
+    pub is_finish_presumed: bool,
+    /// The [shapes](names::shape) of the files of the checkpoint before, if there is one.
+    pub expected: Option<&'a [String]>,
+    /// If this name was saved before: the file that was then written last.
+    pub last_written: Option<&'a str>,
+    pub has_successor: bool,
+    /// Whether nothing has changed for `--settle`.
+    pub is_quiet: bool,
+    pub trainer: Trainer,
+}
+
+/// Judges all but open files, which are costly to find and matter only if the rest says finished.
+pub(crate) fn judge(facts: &Facts) -> Verdict {
+    let evidence = facts
+        .check_structure()
+        .and_then(|()| match facts.by_framework() {
+            Some(Err(_)) if facts.is_finish_presumed && facts.has_successor => {
+                Ok(Evidence::Successor)
+            }
+            Some(answer) => answer,
+            None => facts.without_marker(),
+        });
+    evidence.map_or_else(Verdict::Waiting, Verdict::Finished)
+}
+
+/// Judges files that were added to a finished checkpoint.
+pub(crate) fn judge_additions(facts: &Facts) -> Verdict {
+    match facts.check_files() {
+        Err(obstacle) => Verdict::Waiting(obstacle),
+        Ok(()) if facts.files.iter().all(FileFacts::is_whole) => {
+            Verdict::Finished(Evidence::WholeFiles)
+        }
+        Ok(()) => match (facts.staging(), facts.patience()) {
+            (None, Some(evidence)) => Verdict::Finished(evidence),
+            (obstacle, _) => Verdict::Waiting(obstacle.unwrap_or(Obstacle::NoEvidence)),
+        },
+    }
+}
+
+impl FileFacts<'_> {
+    fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or(self.path)
+    }
+
+    fn is_whole(&self) -> bool {
+        self.integrity == Integrity::Whole
+    }
+}
+
+impl Facts<'_> {
+    fn check_files(&self) -> Result<(), Obstacle> {
+        for file in &self.files {
+            if names::matches_any(self.in_progress, file.path) {
+                return Err(Obstacle::InProgress(file.path.to_owned()));
+            }
+            // A marker says all by being there, unless it is JSON.
+            let is_bare_marker =
+                self.finish.marker() == Some(file.path) && !file.path.ends_with(".json");
+            if let (Integrity::Torn(fault), false) = (file.integrity, is_bare_marker) {
+                return Err(Obstacle::Torn(file.path.to_owned(), fault));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_structure(&self) -> Result<(), Obstacle> {
+        if self.files.is_empty() {
+            return Err(Obstacle::Empty);
+        }
+        self.check_files()?;
+        let counts = self.shape_counts();
+        for file in &self.files {
+            let shape = || names::shape(file.path);
+            if names::shard_count(file.name()).is_some_and(|count| counts[&shape()] < count) {
+                return Err(Obstacle::Lacks(shape()));
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the framework gives no sign.
+    fn by_framework(&self) -> Option<Result<Evidence, Obstacle>> {
+        let sign = match self.finish {
+            Finish::Unmarked => return None,
+            Finish::Rename => return Some(Ok(Evidence::Renamed)),
+            Finish::Pointer if self.pointer.1 => Ok(Evidence::Pointer),
+            Finish::Pointer => Err(Obstacle::NotNamed(self.pointer.0.to_owned())),
+            Finish::Marker(marker) => self.marked(marker, None),
+            Finish::MarkerAfterShards { marker, shards } => self.marked(marker, Some(shards)),
+        };
+        // A marker can precede a slow rank's file, and outlive the others during a deletion.
+        Some(
+            sign.and_then(|evidence| match self.lacking().or_else(|| self.mixed()) {
+                Some(doubt) if !self.is_overcome(&doubt) => Err(doubt),
+                _ => Ok(evidence),
+            }),
+        )
+    }
+
+    fn marked(&self, marker: &str, shards: Option<&str>) -> Result<Evidence, Obstacle> {
+        let found = self.files.iter().find(|file| file.path == marker);
+        let found = found.ok_or_else(|| Obstacle::NoMarker(marker.to_owned()))?;
+        let is_later_shard = |file: &FileFacts| {
+            shards.is_some_and(|shards| names::matches(shards, file.path))
+                && file.mtime_ns > found.mtime_ns
+        };
+        let is_stale = found.is_stale && self.trainer != Trainer::Succeeded;
+        if is_stale || self.files.iter().any(is_later_shard) {
+            return Err(Obstacle::Stale(marker.to_owned()));
+        }
+        Ok(Evidence::Marker(marker.to_owned()))
+    }
+
+    fn without_marker(&self) -> Result<Evidence, Obstacle> {
+        let (lacking, mixed) = (self.lacking(), self.mixed());
+        if lacking.is_none() && mixed.is_none() {
+            let is_vouched_for =
+                |file: &FileFacts| file.is_whole() || !names::is_weights(file.name());
+            let has_whole_weights =
+                self.files.iter().all(is_vouched_for) && self.files.iter().any(FileFacts::is_whole);
+            if !self.is_folder && has_whole_weights {
+                return Ok(Evidence::WholeFiles);
+            }
+            if self.expected.is_some() && self.files.iter().all(FileFacts::is_whole) {
+                return Ok(Evidence::SameFiles);
+            }
+        }
+        if self.has_successor {
+            return Ok(Evidence::Successor);
+        }
+        match (self.patience(), lacking) {
+            (Some(Evidence::CleanExit), _) => Ok(Evidence::CleanExit),
+            (Some(guess), None) => Ok(guess),
+            (_, lacking) => Err(lacking.or(mixed).unwrap_or(Obstacle::NoEvidence)),
+        }
+    }
+
+    /// The kernel closes a killed trainer's files too, so quiet counts only while it lives.
+    fn patience(&self) -> Option<Evidence> {
+        match self.trainer {
+            Trainer::Succeeded => Some(Evidence::CleanExit),
+            Trainer::Running if self.is_quiet => Some(Evidence::Quiet),
+            Trainer::Unwatched => Some(Evidence::Quiet),
+            Trainer::Running | Trainer::Stopped => None,
+        }
+    }
+
+    /// Whether a marker outweighs `doubt`. Frameworks resume silently without some of their
+    /// weights, so those may be missing only if the trainer has had the time to write them.
+    fn is_overcome(&self, doubt: &Obstacle) -> bool {
+        match self.trainer {
+            Trainer::Running | Trainer::Succeeded => self.patience().is_some(),
+            Trainer::Stopped | Trainer::Unwatched => {
+                matches!(doubt, Obstacle::Lacks(shape) if !names::is_weights(shape))
+            }
+        }
+    }
+
+    fn shape_counts(&self) -> HashMap<String, usize> {
+        let mut counts = HashMap::new();
+        for file in &self.files {
+            *counts.entry(names::shape(file.path)).or_default() += 1;
+        }
+        counts
+    }
+
+    fn staging(&self) -> Option<Obstacle> {
+        let staging = self
+            .files
+            .iter()
+            .find(|file| file.path.split('/').any(names::is_staging))?;
+        let was_there_before = self
+            .expected
+            .unwrap_or_default()
+            .contains(&names::shape(staging.path));
+        (!was_there_before).then(|| Obstacle::InProgress(staging.path.to_owned()))
+    }
+
+    fn lacking(&self) -> Option<Obstacle> {
+        let mut counts = self.shape_counts();
+        let lacking = self.expected.unwrap_or_default().iter().filter(|shape| {
+            let left = counts.get_mut(*shape).filter(|count| **count > 0);
+            left.map(|count| *count -= 1).is_none()
+        });
+        let lacking = lacking.min_by_key(|shape| !names::is_weights(shape));
+        lacking
+            .map(|shape| Obstacle::Lacks(shape.clone()))
+            .or_else(|| self.staging())
+    }
+
+    /// Whether the files may be of two saves under one name.
+    fn mixed(&self) -> Option<Obstacle> {
+        let newest = self.files.iter().map(|file| file.mtime_ns).max()?;
+        // If all are new but the usual last is not the last, the next save has already begun.
+        let is_overtaken =
+            |file: &FileFacts| self.last_written == Some(file.path) && file.mtime_ns < newest;
+        let stale = self
+            .files
+            .iter()
+            .find(|file| file.is_stale || is_overtaken(file))?;
+        Some(Obstacle::Stale(stale.path.to_owned()))
+    }
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Marker(marker) => return write!(formatter, "it has its {marker}"),
+            Self::Pointer => "the framework's pointer has reached it",
+            Self::Renamed => "it was renamed into place",
+            Self::WholeFiles => "it is closed and whole",
+            Self::SameFiles => "it has the files of the one before, all whole",
+            Self::Successor => "a later save follows it",
+            Self::CleanExit => "the command exited with 0",
+            Self::Quiet => "it has stopped changing (a guess)",
+            Self::Stored => "the store holds it",
+        })
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Empty => write!(formatter, "it holds no file"),
+            Self::Unreadable(reason) => write!(formatter, "{reason}"),
+            Self::Open(file) => write!(formatter, "{file} is open for writing"),
+            Self::Torn(file, fault) => write!(formatter, "{file} {fault}"),
+            Self::InProgress(file) => write!(formatter, "it still holds {file}"),
+            Self::NoMarker(marker) => write!(formatter, "it has no {marker}"),
+            Self::Stale(file) => write!(formatter, "{file} is from an earlier save"),
+            Self::NotNamed(pointer) => write!(formatter, "the file {pointer} does not name it"),
+            Self::Lacks(shape) => write!(formatter, "it lacks {}", shape.replace('#', "N")),
+            Self::BeingDeleted => write!(formatter, "some of its files were deleted"),
+            Self::NoEvidence => write!(formatter, "nothing shows that its save ended"),
+        }
+    }
+}
