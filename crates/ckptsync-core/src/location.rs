@@ -45,6 +45,9 @@ impl Location {
             None => Self::local(Path::new(text)),
             Some((scheme, rest)) if rest.starts_with("//") => Self::uri(text, scheme, &rest[2..]),
             Some((login, path)) if login.contains('@') => Self::remote_shell(text, login, path),
+            Some((_, rest)) if holds_password(text) && !rest.starts_with('/') => {
+                Err(no_passwords())
+            }
             // Taking `s3:/bucket` for a folder would keep the checkpoints on the doomed machine.
             Some(_) => Err(
                 refusal(text, "it is neither a URI nor plainly a path").with_hint(
@@ -105,9 +108,7 @@ impl Location {
 
     fn uri(text: &str, scheme: &str, rest: &str) -> Result<Self> {
         if holds_password(rest) {
-            let message = "a URI may not hold a password or a secret key";
-            return Err(Error::new(ErrorKind::Invalid, message)
-                .with_hint("give credentials in the environment or in the config file"));
+            return Err(no_passwords());
         }
         if !is_scheme(scheme) {
             return Err(refusal(text, &format!("{scheme:?} is not a scheme")));
@@ -185,6 +186,14 @@ fn holds_password(rest: &str) -> bool {
     let is_port = |text: &str| text.parse::<u16>().is_ok() || text.ends_with(']');
     let after_colon = authority.rsplit_once(':').map(|(_, after)| after);
     rest.contains('@') && after_colon.is_some_and(|after| !is_port(after))
+}
+
+fn no_passwords() -> Error {
+    Error::new(
+        ErrorKind::Invalid,
+        "a URI may not hold a password or a secret key",
+    )
+    .with_hint("give credentials in the environment or in the config file")
 }
 
 pub(crate) fn is_scheme(text: &str) -> bool {

@@ -71,7 +71,8 @@ pub trait Storage: Debug + Send + Sync {
     }
 
     /// Sends one part and returns its receipt. Parts may be sent at once, in any order and more
-    /// than once. All but the last have one size.
+    /// than once. All but the last have one size. [`ErrorKind::NotFound`] says that the upload is
+    /// lost, and the file is then started again.
     async fn put_part(
         &self,
         key: &Key,

@@ -43,6 +43,9 @@ pub struct SyncCapabilities {
     pub delete_extra: bool,
     /// [`SyncOptions::bwlimit`] is honoured.
     pub bwlimit: bool,
+    /// A file whose bytes are equal is not sent, and any other appears whole, by a rename, even if
+    /// the call fails.
+    pub incremental: bool,
 }
 
 impl SyncCapabilities {
@@ -66,6 +69,13 @@ impl SyncCapabilities {
         self.bwlimit = true;
         self
     }
+
+    /// Declares [`Self::incremental`].
+    #[must_use]
+    pub fn with_incremental(mut self) -> Self {
+        self.incremental = true;
+        self
+    }
 }
 
 /// How one call of a [`SyncClient`] is to run.
@@ -74,6 +84,9 @@ impl SyncCapabilities {
 pub struct SyncOptions {
     /// Also delete the target's files that the source lacks.
     pub delete_extra: bool,
+    /// With `delete_extra`, the target's paths that match these globs stay. They are read as in
+    /// `.gitignore`, relative to the folder.
+    pub spare: Vec<String>,
     /// The most bytes a second.
     pub bwlimit: Option<u64>,
     /// Fail with [`ErrorKind::Unavailable`] after this long without progress. Only the client can
@@ -85,6 +98,7 @@ impl Default for SyncOptions {
     fn default() -> Self {
         Self {
             delete_extra: false,
+            spare: Vec::new(),
             bwlimit: None,
             timeout: Duration::from_secs(30),
         }
@@ -96,6 +110,13 @@ impl SyncOptions {
     #[must_use]
     pub fn with_delete_extra(mut self, delete_extra: bool) -> Self {
         self.delete_extra = delete_extra;
+        self
+    }
+
+    /// Sets [`Self::spare`].
+    #[must_use]
+    pub fn with_spare(mut self, globs: Vec<String>) -> Self {
+        self.spare = globs;
         self
     }
 

@@ -97,7 +97,7 @@ pub struct Stamp {
     pub device: u64,
     /// The file within it.
     pub inode: u64,
-    /// The number of hard links.
+    /// The number of hard links. 0 marks a copy of our own, which nothing writes to.
     pub links: u64,
 }
 

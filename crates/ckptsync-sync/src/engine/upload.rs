@@ -23,6 +23,9 @@ const STEP: usize = 256 << 10;
 /// A server may copy the parts to join them, at no more than this rate.
 const SLOWEST_JOIN: u64 = 16 << 20;
 
+/// How often to start a file whose multipart upload the backend keeps losing.
+const MAX_STARTS: u32 = 4;
+
 /// A local file to upload.
 #[derive(Clone, Debug)]
 pub struct Source {
@@ -66,13 +69,34 @@ impl Engine {
             return Ok(hash::join([hash]));
         }
 
+        let mut starts = 0;
+        loop {
+            starts += 1;
+            match self.upload_parts(&file, key, part_size, log).await {
+                Err(lost) if lost.kind() == ErrorKind::NotFound && starts < MAX_STARTS => {
+                    tracing::debug!("starting again: {lost}");
+                }
+                // To callers, `NotFound` would speak of an object.
+                Err(lost) if lost.kind() == ErrorKind::NotFound => {
+                    return Err(Error::new(ErrorKind::Unavailable, lost.to_string()));
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn upload_parts(
+        &self,
+        file: &Arc<OpenSource>,
+        key: &Key,
+        part_size: u64,
+        log: Option<&dyn UploadLog>,
+    ) -> Result<Hash> {
+        let size = file.source.stamp.size;
         let start = || self.storage.start_multipart(key);
         let upload = self.link.request(self.action("write", key), start).await?;
-        let at_once = if limits.is_some_and(|limits| limits.in_order) {
-            1
-        } else {
-            PARTS_AT_ONCE
-        };
+        let limits = self.storage.capabilities().multipart.unwrap_or_default();
+        let at_once = if limits.in_order { 1 } else { PARTS_AT_ONCE };
         let sent = async {
             if let Some(log) = log {
                 log.started(key, &upload).await?;
@@ -185,7 +209,7 @@ impl OpenSource {
                 .map_err(|cause| source.unreadable(cause))?;
             hasher.update(step);
         }
-        if !source.may_change && !source.stamp_of(&self.file)?.same_content(&self.when_opened) {
+        if !source.stayed_the_same(&self.when_opened, &source.stamp_of(&self.file)?) {
             return Err(source.changed());
         }
         Ok((buffer.freeze(), PartHash::of(&hasher, source.stamp.size)))
@@ -205,6 +229,13 @@ impl Source {
         } else {
             Err(self.changed())
         }
+    }
+
+    /// Whether what was read between two looks at the file can be used.
+    pub(crate) fn stayed_the_same(&self, before: &Stamp, after: &Stamp) -> bool {
+        // Links to a private copy come and go, and move its ctime, but nobody writes to it.
+        let is_private = self.stamp.links == 0;
+        self.may_change || after.same_content(before) || (is_private && after.same_write(before))
     }
 
     pub(crate) fn changed(&self) -> Error {

@@ -318,7 +318,11 @@ impl Stage {
             before,
             Entry::read(self.folder.path(), &file.path)?,
         ) {
-            (Some(before), Some(after)) if after.stamp.same_content(&before.stamp) => Ok(*hash),
+            (Some(before), Some(after))
+                if file.source.stayed_the_same(&before.stamp, &after.stamp) =>
+            {
+                Ok(*hash)
+            }
             _ => Err(file.source.changed()),
         };
         self.files.iter().map(hash).collect()
