@@ -1,0 +1,186 @@
+//! What each simulated process does, and the promises that it can check by itself.
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ckptsync_core::{ErrorKind, Key, Result};
+use ckptsync_store::retention::Policy;
+use ckptsync_store::{Checkpoint, Draft, Selection, Store};
+use ckptsync_tree::{Entry, WorkDir};
+use tempfile::TempDir;
+
+use crate::world::Process;
+
+const STEPS: u64 = 24;
+
+/// The trainer's output, which all schedules share and none changes.
+static SOURCES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("simulation");
+    for step in 0..STEPS {
+        for name in [
+            format!("step-{step}/weights"),
+            format!("step-{step}/state"),
+            format!("final-{step}"),
+        ] {
+            let path = root.join(&name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            if fs::read(&path).ok() != Some(contents(&name)) {
+                fs::write(path, contents(&name)).unwrap();
+            }
+        }
+    }
+    root
+});
+
+/// The weights take two parts.
+fn contents(path: &str) -> Vec<u8> {
+    path.bytes()
+        .cycle()
+        .take(if path.ends_with("weights") { 1500 } else { 20 })
+        .collect()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Writer { commits: u64, revisions: u64 },
+    Save,
+    Prune,
+    Restore,
+    BitRot,
+}
+
+pub struct Actor<'a> {
+    pub process: &'a Process,
+    pub store: Store,
+    pub keep: usize,
+    pub next_step: &'a AtomicU64,
+}
+
+impl Actor<'_> {
+    pub async fn play(&self, role: Role) -> Result<()> {
+        match role {
+            Role::Writer { commits, revisions } => return self.write(commits, revisions).await,
+            Role::Save => {
+                self.report(&self.store.save(&self.draft()).await?);
+                self.store.prune(&self.policy()).await?;
+            }
+            Role::Prune => drop(self.store.prune(&self.policy()).await?),
+            Role::Restore => drop(self.restore(&disk()).await?),
+            Role::BitRot => self.process.world.state().bucket.damage_the_newest(),
+        }
+        Ok(())
+    }
+
+    async fn write(&self, commits: u64, revisions: u64) -> Result<()> {
+        let disk = disk();
+        let writer = self.store.claim(disk.path().to_owned()).await?;
+        let mut newest = self.restore(&disk).await?;
+        for round in 0..=commits {
+            if round > 0 {
+                let (mut slot, draft) = (writer.reserve(), self.draft());
+                let committed = match writer.commit(&mut slot, &draft).await {
+                    Err(error) if error.kind() != ErrorKind::Replaced => {
+                        writer.commit(&mut slot, &draft).await
+                    }
+                    first => first,
+                };
+                self.report(newest.insert(committed?));
+            }
+            for _ in 0..if round == commits { revisions } else { 0 } {
+                if let Some(checkpoint) = &newest {
+                    let (draft, dropped) = self.final_model();
+                    self.report(&writer.revise(checkpoint.id, &draft, &dropped).await?);
+                }
+            }
+            writer.prune(&self.policy()).await?;
+        }
+        Ok(())
+    }
+
+    async fn restore(&self, disk: &TempDir) -> Result<Option<Checkpoint>> {
+        let reported = self.process.world.state().bucket.reported.last().cloned();
+        let work = WorkDir::open(&disk.path().join("out"), None)?;
+        let restored = self.store.restore(&Selection::Resume, &work).await;
+        let bucket = &mut self.process.world.state().bucket;
+        let restored = match restored {
+            Err(error) if error.kind() == ErrorKind::Damaged && bucket.damaged.is_empty() => {
+                bucket.fail(format!("nothing was damaged, and yet: {error}"));
+                return Err(error);
+            }
+            restored => restored?,
+        };
+        let id = restored
+            .as_ref()
+            .map(|restored| restored.checkpoint.id.to_string());
+        if id < reported && (id.is_none() || bucket.damaged.is_empty()) {
+            bucket.fail(format!(
+                "{reported:?} was reported saved, and then {id:?} was restored"
+            ));
+        }
+        if let Some(restored) = &restored {
+            let name = &restored.checkpoint.name;
+            let companions = restored
+                .paths
+                .iter()
+                .filter(|path| *path != name)
+                .map(Key::to_string);
+            for path in companions.chain([format!("{name}/weights"), format!("{name}/state")]) {
+                if fs::read(work.dir().join(&path)).ok() != Some(contents(&path)) {
+                    bucket.fail(format!("{path} came back wrong"));
+                }
+            }
+        }
+        Ok(restored.map(|restored| restored.checkpoint))
+    }
+
+    fn draft(&self) -> Draft {
+        Draft::of_path(&SOURCES.join(format!("step-{}", self.step()))).unwrap()
+    }
+
+    /// A new companion. It replaces most earlier ones, and shares the bytes of the others.
+    fn final_model(&self) -> (Draft, Vec<Key>) {
+        let path = |step| Key::new(format!("final-{step}")).unwrap();
+        let companions = Entry::read(&SOURCES, &path(self.step()))
+            .unwrap()
+            .into_iter()
+            .collect();
+        let draft = Draft {
+            root: SOURCES.clone(),
+            companions,
+            ..Draft::default()
+        };
+        (
+            draft,
+            (0..STEPS).filter(|step| step % 4 != 0).map(path).collect(),
+        )
+    }
+
+    fn step(&self) -> u64 {
+        self.next_step.fetch_add(1, Ordering::Relaxed) % STEPS
+    }
+
+    fn policy(&self) -> Policy {
+        Policy {
+            keep: NonZeroUsize::new(self.keep),
+            ..Policy::default()
+        }
+    }
+
+    fn report(&self, checkpoint: &Checkpoint) {
+        self.process
+            .world
+            .state()
+            .bucket
+            .report_saved(checkpoint.id.to_string());
+    }
+}
+
+/// An empty machine. In memory where there is such a folder, since thousands are made.
+fn disk() -> TempDir {
+    tempfile::tempdir_in("/dev/shm")
+        .or_else(|_| tempfile::tempdir())
+        .unwrap()
+}

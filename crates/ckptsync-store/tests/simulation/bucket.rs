@@ -1,0 +1,157 @@
+//! The simulated store's contents, and the promises that must hold after each change to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+
+use crate::reader::{Objects, Reader, id_of};
+
+const FOREIGN: [&str; 3] = ["notes.txt", "data/train.csv", "commits/README"];
+
+/// A wrong order of requests, which the promises must catch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    ManifestBeforeData,
+    DataDeletedFirst,
+}
+
+#[derive(Debug, Default)]
+pub struct Bucket {
+    pub objects: Objects,
+    pub uploads: BTreeMap<String, BTreeMap<usize, Bytes>>,
+    /// The ids whose commit was reported to a user.
+    pub reported: BTreeSet<String>,
+    pub damaged: BTreeSet<String>,
+    pub broken: Option<String>,
+    pub flaw: Option<Flaw>,
+    keep: usize,
+    held_back: Vec<(String, Option<Bytes>)>,
+    reader: Reader,
+}
+
+impl Bucket {
+    pub fn new(keep: usize, flaw: Option<Flaw>) -> Self {
+        Self {
+            keep,
+            flaw,
+            ..Self::default()
+        }
+    }
+
+    /// Writes an object, or deletes it.
+    pub fn change(&mut self, key: &str, bytes: Option<Bytes>) {
+        let is_data = key.starts_with("data/");
+        let unlists =
+            (key.starts_with("commits/") && bytes.is_none()) || key.starts_with("writers/removal-");
+        let (hold, release) = match self.flaw {
+            Some(Flaw::ManifestBeforeData) => (is_data, key.starts_with("commits/")),
+            Some(Flaw::DataDeletedFirst) => (unlists, is_data),
+            None => (false, false),
+        };
+        if hold {
+            return self.held_back.push((key.to_owned(), bytes));
+        }
+        self.apply(key.to_owned(), bytes);
+        for (key, bytes) in self
+            .held_back
+            .extract_if(.., |_| release)
+            .collect::<Vec<_>>()
+        {
+            self.apply(key, bytes);
+        }
+    }
+
+    fn apply(&mut self, key: String, bytes: Option<Bytes>) {
+        if FOREIGN.contains(&key.as_str()) {
+            self.fail(format!("{key} is not ours, and was touched"));
+        }
+        // Only these can change what is listed, or take bytes from it.
+        let matters = ["commits/", "writers/found-", "writers/removal-", "data/"]
+            .iter()
+            .any(|start| key.starts_with(start));
+        let is_new_data = key.starts_with("data/") && !self.objects.contains_key(&key);
+        match bytes {
+            Some(bytes) => self.objects.insert(key, bytes),
+            None => self.objects.remove(&key),
+        };
+        if matters && !is_new_data {
+            self.check();
+        }
+    }
+
+    pub fn report_saved(&mut self, id: String) {
+        self.reported.insert(id);
+        // They come only now, since a prefix that holds them and no store is refused.
+        self.objects
+            .extend(FOREIGN.map(|key| (key.to_owned(), Bytes::from_static(b"mine"))));
+        self.check();
+    }
+
+    pub fn damage_the_newest(&mut self) {
+        if let Some((_, files)) = self.reader.list(&self.objects).pop_last() {
+            let key = files[0].0.clone();
+            let mut bytes = self.objects[&key].to_vec();
+            bytes[0] = 0;
+            self.objects.insert(key.clone(), bytes.into());
+            self.damaged.insert(key);
+        }
+    }
+
+    pub fn fail(&mut self, promise: String) {
+        self.broken.get_or_insert(promise);
+    }
+
+    fn check(&mut self) {
+        let listed = self.reader.list(&self.objects);
+        for (version, files) in &listed {
+            for (key, hash) in files {
+                let whole = self
+                    .objects
+                    .get(key)
+                    .is_some_and(|bytes| blake3::hash(bytes).to_hex().as_str() == hash);
+                if !whole && !self.damaged.contains(key) {
+                    self.fail(format!("{version} is listed, but lacks {key}"));
+                }
+            }
+        }
+        // A reported checkpoint may go only when `keep` newer ones are there.
+        let ids: BTreeSet<&str> = listed.keys().map(|version| id_of(version)).collect();
+        let replaced = |id: &str| ids.iter().filter(|&&other| other > id).count() >= self.keep;
+        if let Some(lost) = self
+            .reported
+            .iter()
+            .find(|id| !ids.contains(id.as_str()) && !replaced(id))
+        {
+            self.fail(format!(
+                "{lost} was reported saved, and only {ids:?} are listed"
+            ));
+        }
+    }
+
+    /// What is neither a listed checkpoint, nor foreign, nor a record that is meant to stay.
+    pub fn leftovers(&mut self) -> Vec<String> {
+        let listed = self.reader.list(&self.objects);
+        let mut expected: BTreeSet<String> = FOREIGN.map(String::from).into();
+        for (version, files) in listed {
+            expected.insert(format!("commits/{version}/manifest.json"));
+            expected.insert(format!("writers/damaged-{version}/record.json"));
+            expected.extend(files.into_iter().map(|(key, _)| key));
+        }
+        let stays = |key: &str| {
+            ["writers/claim-", "writers/found-"]
+                .iter()
+                .any(|start| key.starts_with(start))
+                || key.ends_with("sentinel.txt")
+        };
+        let objects = self
+            .objects
+            .keys()
+            .filter(|key| !expected.contains(*key) && !stays(key));
+        let uploads = self
+            .uploads
+            .iter()
+            .filter(|(_, parts)| !parts.is_empty())
+            .map(|(id, _)| id);
+        objects.chain(uploads).cloned().collect()
+    }
+}

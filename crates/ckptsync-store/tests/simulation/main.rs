@@ -1,0 +1,87 @@
+//! Writers, a paused and replaced writer, saves, prunes and restores share one store whose requests
+//! fail, hang, or succeed and report failure. Time is simulated, and a seed fixes everything.
+//!
+//! `CKPTSYNC_SEED=N` runs one seed alone and prints each request.
+
+mod actors;
+mod backend;
+mod bucket;
+mod reader;
+mod schedule;
+mod world;
+
+use bucket::Flaw;
+use schedule::{Schedule, Transport};
+
+/// Runs the seeds on every core, and fails with the first broken promise.
+fn check(seeds: std::ops::Range<u64>, run: impl Fn(u64) -> Result<(), String> + Sync) {
+    let only = std::env::var("CKPTSYNC_SEED")
+        .ok()
+        .map(|seed| seed.parse::<u64>().unwrap());
+    let seeds: Vec<u64> = only.map_or_else(|| seeds.collect(), |seed| vec![seed]);
+    let threads = std::thread::available_parallelism().unwrap().get();
+    std::thread::scope(|scope| {
+        for share in seeds.chunks(seeds.len().div_ceil(threads)) {
+            scope.spawn(|| {
+                for &seed in share.iter() {
+                    if let Err(broken) = run(seed) {
+                        panic!("CKPTSYNC_SEED={seed}: {broken}");
+                    }
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn random_schedules_keep_every_promise() {
+    check(0..2000, |seed| {
+        Schedule::random(seed, Transport::Objects).run().map(drop)
+    });
+}
+
+#[test]
+fn random_schedules_keep_every_promise_where_only_folders_move_and_writes_tear() {
+    check(0..100, |seed| {
+        Schedule::random(seed, Transport::Folders).run().map(drop)
+    });
+}
+
+#[test]
+fn a_crash_at_every_request_in_turn_loses_nothing_and_leaves_nothing() {
+    for transport in [Transport::Objects, Transport::Folders] {
+        let requests = Schedule::crash_at(None, transport).run().unwrap().requests[0];
+        assert!(requests > 50, "only {requests} requests");
+        // Each request twice: before it takes effect, and after.
+        check(0..2 * requests, |seed| {
+            Schedule::crash_at(Some(seed), transport).run().map(drop)
+        });
+    }
+}
+
+#[test]
+fn a_seed_gives_the_same_requests_each_time() {
+    for seed in 0..10 {
+        let trace = || {
+            Schedule::random(seed, Transport::Objects)
+                .run()
+                .unwrap()
+                .trace
+        };
+        assert_eq!(trace(), trace(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_commit_written_before_its_data_is_caught() {
+    let schedule = Schedule::crash_at(None, Transport::Objects).with_flaw(Flaw::ManifestBeforeData);
+    let broken = schedule.run().unwrap_err();
+    assert!(broken.contains("is listed, but lacks"), "{broken}");
+}
+
+#[test]
+fn bytes_deleted_before_their_manifest_are_caught() {
+    let schedule = Schedule::crash_at(None, Transport::Objects).with_flaw(Flaw::DataDeletedFirst);
+    let broken = schedule.run().unwrap_err();
+    assert!(broken.contains("is listed, but lacks"), "{broken}");
+}

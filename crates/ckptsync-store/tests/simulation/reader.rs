@@ -1,0 +1,90 @@
+//! A second reader of the store, written from `docs/store-format.md` and sharing no code with the
+//! first. It judges the bucket after every write and delete.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::Value;
+
+pub type Objects = BTreeMap<String, Bytes>;
+
+#[derive(Debug, Default)]
+pub struct Reader {
+    /// By checksum line and length, which a torn copy does not share.
+    parsed: HashMap<(Bytes, usize), Option<Arc<Value>>>,
+}
+
+/// A version that counts, and the keys and hashes of its files.
+pub type Listed = BTreeMap<String, Vec<(String, String)>>;
+
+impl Reader {
+    fn open(&mut self, bytes: &Bytes) -> Option<Arc<Value>> {
+        let line = bytes.iter().position(|&byte| byte == b'\n')? + 1;
+        let parse = || {
+            let json: Value = serde_json::from_slice(bytes).ok()?;
+            (json["checksum"] == blake3::hash(&bytes[line..]).to_string()).then(|| Arc::new(json))
+        };
+        self.parsed
+            .entry((bytes.slice(..line), bytes.len()))
+            .or_insert_with(parse)
+            .clone()
+    }
+
+    pub fn list(&mut self, objects: &Objects) -> Listed {
+        let named = |start: &'static str, end: &'static str| {
+            let below = objects
+                .range(start.to_owned()..)
+                .take_while(move |(key, _)| key.starts_with(start));
+            let pairs = below.filter_map(move |(key, bytes)| {
+                Some((key[start.len()..].strip_suffix(end)?, bytes))
+            });
+            pairs.collect::<BTreeMap<_, _>>()
+        };
+        let mut found_records = named("writers/found-", "/record.json").into_iter().rev();
+        let found = found_records.find_map(|(epoch, bytes)| Some((epoch, self.open(bytes)?)));
+        let removals: BTreeSet<&str> = named("writers/removal-", "/record.json")
+            .into_keys()
+            .collect();
+
+        let mut listed = Listed::new();
+        for (version, bytes) in named("commits/", "/manifest.json") {
+            let Some(manifest) = self.open(bytes) else {
+                continue;
+            };
+            let epoch = &version.rsplit('.').next().unwrap()[..6];
+            let too_late = found.as_ref().is_some_and(|(found_epoch, found)| {
+                epoch < *found_epoch
+                    && !found["versions"]
+                        .as_array()
+                        .unwrap()
+                        .iter()
+                        .any(|one| one == version)
+            });
+            let entries = manifest["entries"].as_array().unwrap().iter();
+            let files = entries.filter(|entry| entry["kind"] == "file");
+            let text = |entry: &Value, field: &str| entry[field].as_str().unwrap().to_owned();
+            let mut needed = files
+                .clone()
+                .map(|file| text(file, "data"))
+                .chain([id_of(version).to_owned()]);
+            if !removals.contains(version)
+                && !(too_late && manifest["by"] == "writer")
+                && needed.all(|other| other == version || listed.contains_key(&other))
+            {
+                let key = |file| format!("data/{}/{}", text(file, "data"), text(file, "path"));
+                listed.insert(
+                    version.to_owned(),
+                    files
+                        .map(|file| (key(file), text(file, "blake3")))
+                        .collect(),
+                );
+            }
+        }
+        listed
+    }
+}
+
+pub fn id_of(version: &str) -> &str {
+    version.split('.').next().unwrap()
+}

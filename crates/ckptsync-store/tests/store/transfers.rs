@@ -1,0 +1,261 @@
+//! Large files, and backends that misbehave in passing.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use ckptsync_core::{
+    ByteStream, Error, ErrorKind, Key, ObjectInfo, ObjectStream, Payload, Result, Storage,
+};
+use ckptsync_fs::FsStorage;
+use ckptsync_store::{Draft, Selection, Store};
+use ckptsync_sync::Link;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::{Instant, sleep};
+
+use crate::fixture::{Fixture, keep, snapshot};
+
+const PART: usize = 16 << 20;
+
+#[tokio::test]
+async fn files_around_the_part_size_come_back_with_their_ordinary_hashes() {
+    let fixture = Fixture::new();
+    let mut bytes = vec![0; 2 * PART + 1];
+    blake3::Hasher::new().finalize_xof().fill(&mut bytes);
+    let sizes = [0, 1, PART - 1, PART, PART + 1, 2 * PART + 1];
+    for size in sizes {
+        fixture.write(&format!("src/big/{size}"), &bytes[..size]);
+    }
+    let saved = fixture
+        .store()
+        .save(&Draft::of_path(&fixture.path("src/big")).unwrap())
+        .await
+        .unwrap();
+    fixture.restore(Selection::Newest).await.unwrap();
+
+    assert_eq!(
+        snapshot(&fixture.path("out")),
+        snapshot(&fixture.path("src"))
+    );
+    let manifest = fixture.read(&crate::fixture::manifest_of(&saved));
+    assert!(
+        sizes
+            .iter()
+            .all(|&size| manifest.contains(blake3::hash(&bytes[..size]).to_hex().as_str()))
+    );
+    assert!(fixture.files("store/writers").is_empty());
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Fault {
+    None,
+    /// Data arrives at 100 kB/s, and the connection is reset once on the way.
+    SlowWithReset,
+    FlipOnce,
+    DataUnreachable,
+    DataRefused,
+    ListingBreaksOff,
+}
+
+#[derive(Debug)]
+struct Faulty {
+    inner: FsStorage,
+    fault: Fault,
+    data_reads: AtomicU64,
+    data_bytes: Arc<AtomicU64>,
+}
+
+fn faulty(fixture: &Fixture, fault: Fault, link: Link) -> (Store, Arc<Faulty>) {
+    let inner = FsStorage::new(fixture.path("store"));
+    let storage = Arc::new(Faulty {
+        inner,
+        fault,
+        data_reads: 0.into(),
+        data_bytes: Arc::default(),
+    });
+    (fixture.store_on(storage.clone(), link), storage)
+}
+
+fn reset() -> Error {
+    Error::new(ErrorKind::Unavailable, "connection reset")
+}
+
+impl Faulty {
+    fn fault_for(&self, key: &Key) -> Fault {
+        if key.as_str().starts_with("data/") {
+            self.fault
+        } else {
+            Fault::None
+        }
+    }
+}
+
+#[async_trait]
+impl Storage for Faulty {
+    async fn put(&self, key: &Key, body: Payload) -> Result<()> {
+        if self.fault_for(key) == Fault::DataRefused {
+            return Err(Error::new(ErrorKind::Denied, "over quota"));
+        }
+        self.inner.put(key, body).await
+    }
+
+    async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
+        let fault = self.fault_for(key);
+        let mut bytes = self
+            .inner
+            .read(key, range)
+            .await?
+            .try_collect::<Vec<Bytes>>()
+            .await?
+            .concat();
+        let is_first = fault != Fault::None && self.data_reads.fetch_add(1, Ordering::Relaxed) == 0;
+        match fault {
+            Fault::DataUnreachable => return Err(reset()),
+            Fault::FlipOnce if is_first => bytes[0] ^= 1,
+            _ => {}
+        }
+        let mut chunks: Vec<_> = bytes
+            .chunks(100_000)
+            .map(|chunk| Ok(Bytes::copy_from_slice(chunk)))
+            .collect();
+        if fault != Fault::SlowWithReset {
+            return Ok(stream::iter(chunks).boxed());
+        }
+        if is_first {
+            chunks[100] = Err(reset());
+        }
+        let count = self.data_bytes.clone();
+        let slow = stream::iter(chunks).then(|chunk| async {
+            sleep(Duration::from_secs(1)).await;
+            chunk
+        });
+        Ok(slow
+            .inspect_ok(move |chunk| _ = count.fetch_add(chunk.len() as u64, Ordering::Relaxed))
+            .boxed())
+    }
+
+    async fn stat(&self, key: &Key) -> Result<ObjectInfo> {
+        self.inner.stat(key).await
+    }
+
+    fn list(&self, folder: &Key) -> ObjectStream<'_> {
+        if self.fault == Fault::ListingBreaksOff {
+            return self
+                .inner
+                .list(folder)
+                .take(1)
+                .chain(stream::iter([Err(reset())]))
+                .boxed();
+        }
+        self.inner.list(folder)
+    }
+
+    async fn delete(&self, key: &Key) -> Result<()> {
+        self.inner.delete(key).await
+    }
+}
+
+fn one_file(fixture: &Fixture, size: usize) -> Draft {
+    fixture.write("src/model.pt", vec![7; size]);
+    Draft::of_path(&fixture.path("src/model.pt")).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_that_takes_minutes_goes_on_after_a_reset_from_where_it_was() {
+    let fixture = Fixture::new();
+    fixture
+        .store()
+        .save(&one_file(&fixture, 15_000_000))
+        .await
+        .unwrap();
+    let (store, storage) = faulty(&fixture, Fault::SlowWithReset, Link::default());
+    store
+        .restore(&Selection::Newest, &fixture.work())
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(storage.data_reads.load(Ordering::Relaxed), 2);
+    assert_eq!(storage.data_bytes.load(Ordering::Relaxed), 15_000_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_passing_fault_is_never_taken_for_damage_or_for_an_empty_store() {
+    let fixture = Fixture::new();
+    fixture.save(1).await;
+    fixture.save(2).await;
+    for fault in [Fault::DataUnreachable, Fault::ListingBreaksOff] {
+        let (store, _) = faulty(&fixture, fault, Link::default());
+        let error = store
+            .restore(&Selection::Newest, &fixture.work())
+            .await
+            .unwrap_err();
+        assert!(error.is_retryable() && fixture.files("out").is_empty());
+    }
+    let (store, _) = faulty(&fixture, Fault::FlipOnce, Link::default());
+    let restored = store
+        .restore(&Selection::Newest, &fixture.work())
+        .await
+        .unwrap()
+        .unwrap();
+    assert_eq!(restored.checkpoint.step, Some(2));
+}
+
+#[tokio::test]
+async fn with_keep_1_the_old_checkpoint_stays_while_its_successor_cannot_be_written() {
+    let fixture = Fixture::new();
+    fixture.save(1).await;
+    let writer = faulty(&fixture, Fault::DataRefused, Link::default())
+        .0
+        .claim(fixture.path(""))
+        .await
+        .unwrap();
+    writer
+        .commit(&mut writer.reserve(), &fixture.draft(2))
+        .await
+        .unwrap_err();
+    writer.prune(&keep(1)).await.unwrap();
+    assert_eq!(
+        fixture
+            .restore(Selection::Newest)
+            .await
+            .unwrap()
+            .checkpoint
+            .step,
+        Some(1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_bandwidth_limit_holds_both_ways_until_it_is_lifted() {
+    let (fixture, link) = (Fixture::new(), Link::default());
+    let (store, _) = faulty(&fixture, Fault::None, link.clone());
+    let draft = one_file(&fixture, 10_000_000);
+    link.set_bwlimit(Some(100_000));
+
+    let start = Instant::now();
+    store.save(&draft).await.unwrap();
+    store
+        .restore(&Selection::Newest, &fixture.work())
+        .await
+        .unwrap();
+    assert!(
+        (199..=201).contains(&start.elapsed().as_secs()),
+        "{:?}",
+        start.elapsed()
+    );
+
+    let start = Instant::now();
+    let lift = async {
+        sleep(Duration::from_secs(10)).await;
+        link.set_bwlimit(None);
+    };
+    tokio::join!(store.save(&draft), lift).0.unwrap();
+    assert!(
+        (10..=13).contains(&start.elapsed().as_secs()),
+        "{:?}",
+        start.elapsed()
+    );
+}
