@@ -3,7 +3,7 @@
 use ckptsync_core::{Error, ErrorKind, Key, ObjectInfo, ObjectStream, Result};
 use futures::future::try_join_all;
 use futures::stream::{self, StreamExt, TryStreamExt};
-use opendal::{Entry, EntryMode, Metadata};
+use opendal::{Entry, EntryMode, Metadata, Operator};
 
 use crate::service::{Service, recast};
 use crate::staging;
@@ -72,7 +72,10 @@ impl Service {
     /// The files, folders and links directly in `folder`.
     pub(crate) async fn children(&self, folder: &Key) -> Result<Vec<(Key, Metadata)>> {
         let path = self.folder_path(folder)?;
-        let entries = match self.call("list", folder, self.operator.list(&path)).await {
+        // OpenDAL's own layers would drop a link to nothing without a word.
+        let (context, service) = (self.operator.base_context(), self.operator.base_service());
+        let bare = Operator::from_parts(context.clone(), service.clone());
+        let entries = match self.call("list", folder, bare.list(&path)).await {
             // Every ext4 volume has this folder, and only root may read it.
             Err(error) if error.kind() == ErrorKind::Denied && folder.name() == "lost+found" => {
                 Vec::new()

@@ -1,0 +1,16 @@
+//! An example backend, which uses only the public API of ckptsync. `docs/adding-a-backend.md` walks
+//! through it.
+//!
+//! It keeps every object as one file in a single folder, with the key as the file's name, much as
+//! a key-value store would.
+
+mod config;
+mod storage;
+
+pub use config::FlatConfig;
+
+/// Serves `flat:///absolute/folder`. Calling this also keeps `type = "flat"` in the binary: the
+/// linker drops a crate that nothing names.
+pub fn register(registry: &mut ckptsync::Registry) {
+    registry.register("flat", FlatConfig::default());
+}

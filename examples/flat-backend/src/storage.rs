@@ -1,0 +1,141 @@
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use ckptsync::{
+    ByteStream, Capabilities, Error, ErrorKind, Key, ObjectInfo, ObjectStream, Payload, Result,
+    Storage,
+};
+use futures::stream::{self, StreamExt, TryStreamExt};
+use tempfile::NamedTempFile;
+
+/// Tells objects from temporary files, which a listing must not show.
+const PREFIX: &str = "key=";
+
+#[derive(Debug)]
+pub(crate) struct FlatStorage {
+    folder: PathBuf,
+}
+
+impl FlatStorage {
+    pub(crate) fn new(folder: PathBuf) -> Self {
+        Self { folder }
+    }
+
+    fn path(&self, key: &Key) -> PathBuf {
+        let name = key.as_str().replace('%', "%25").replace('/', "%2F");
+        self.folder.join(format!("{PREFIX}{name}"))
+    }
+
+    /// Readers must never see half an object, so it gets its name only when it is whole.
+    async fn write(&self, key: &Key, body: Payload, replace: bool) -> Result<()> {
+        let folder = self.folder.clone();
+        blocking("write", self.path(key), move |path| {
+            fs::create_dir_all(&folder)?;
+            let mut file = NamedTempFile::new_in(&folder)?;
+            file.write_all(body.bytes())?;
+            file.as_file().sync_all()?;
+            match replace {
+                true => file.persist(path)?,
+                false => file.persist_noclobber(path)?,
+            };
+            File::open(&folder)?.sync_all()
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Storage for FlatStorage {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default().with_put_if_absent()
+    }
+
+    async fn put(&self, key: &Key, body: Payload) -> Result<()> {
+        self.write(key, body, true).await
+    }
+
+    async fn put_if_absent(&self, key: &Key, body: Payload) -> Result<()> {
+        self.write(key, body, false).await
+    }
+
+    async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
+        let bytes = blocking("read", self.path(key), move |path| {
+            let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+            file.seek(SeekFrom::Start(range.start))?;
+            file.take(range.end - range.start).read_to_end(&mut bytes)?;
+            Ok(bytes.into())
+        });
+        Ok(stream::once(bytes).boxed())
+    }
+
+    async fn stat(&self, key: &Key) -> Result<ObjectInfo> {
+        let file = blocking("read", self.path(key), Path::metadata).await?;
+        Ok(ObjectInfo::new(key.clone(), file.len(), None))
+    }
+
+    fn list(&self, folder: &Key) -> ObjectStream<'_> {
+        let folder = folder.clone();
+        let listing = blocking("list", self.folder.clone(), move |path| {
+            let mut objects = or_nothing(all_objects(path))?;
+            objects.retain(|it| it.key != folder && it.key.strip_prefix(&folder).is_some());
+            Ok(stream::iter(objects).map(Ok))
+        });
+        stream::once(listing).try_flatten().boxed()
+    }
+
+    async fn delete(&self, key: &Key) -> Result<()> {
+        blocking("delete", self.path(key), |path| {
+            or_nothing(fs::remove_file(path))
+        })
+        .await
+    }
+}
+
+fn all_objects(folder: &Path) -> io::Result<Vec<ObjectInfo>> {
+    let mut objects = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        let name = entry.file_name();
+        let Some(name) = name.to_str().and_then(|name| name.strip_prefix(PREFIX)) else {
+            continue;
+        };
+        let key =
+            Key::new(name.replace("%2F", "/").replace("%25", "%")).map_err(io::Error::other)?;
+        // It may have been deleted since the folder was read.
+        if let Some(file) = or_nothing(entry.metadata().map(Some))? {
+            objects.push(ObjectInfo::new(key, file.len(), None));
+        }
+    }
+    Ok(objects)
+}
+
+/// Absence is an answer. Every other failure must stay one, or a broken store would look empty.
+fn or_nothing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+    match outcome {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(T::default()),
+        outcome => outcome,
+    }
+}
+
+/// Runs `work` off the async threads, and gives its failure the kind that ckptsync acts on.
+async fn blocking<T: Send + 'static>(
+    action: &str,
+    path: PathBuf,
+    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let message = format!("cannot {action} {}", path.display());
+    let outcome = tokio::task::spawn_blocking(move || work(&path)).await;
+    outcome.map_err(io::Error::from).flatten().map_err(|cause| {
+        let kind = match cause.kind() {
+            io::ErrorKind::NotFound => ErrorKind::NotFound,
+            io::ErrorKind::AlreadyExists => ErrorKind::AlreadyExists,
+            io::ErrorKind::PermissionDenied => ErrorKind::Denied,
+            io::ErrorKind::TimedOut => ErrorKind::Unavailable,
+            _ => ErrorKind::Io,
+        };
+        Error::new(kind, message).with_cause(cause)
+    })
+}
