@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ckptsync::{Backend, Config, Location, Registry, Result};
-use ckptsync_store::Store;
+use ckptsync::{Backend, Config, Location, Registry, Result, Store};
 use ckptsync_sync::Link;
 use clap::Args;
 
@@ -77,7 +76,7 @@ impl Backends {
 
     pub(crate) async fn store(&self, location: &Location) -> Result<Store> {
         let backend = self.open(location).await?;
-        Ok(Store::new(location.clone(), backend, self.link.clone()))
+        Ok(Store::on_link(location.clone(), backend, self.link.clone()))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::num::{NonZeroU64, NonZeroUsize};
 
-use ckptsync_store::retention::{Policy, Score};
+use ckptsync::{Retention, Score};
 use clap::Args;
 
 use crate::values;
@@ -23,11 +23,19 @@ pub(crate) struct RetentionOptions {
 }
 
 impl RetentionOptions {
-    pub(crate) fn policy(&self) -> Policy {
-        Policy {
-            keep: self.keep,
-            best: self.best.clone(),
-            keep_every: self.keep_every,
-        }
+    pub(crate) fn removes_any(&self) -> bool {
+        self.keep.is_some()
+    }
+
+    pub(crate) fn retention(&self) -> Retention {
+        let retention = self.keep.map_or_else(Retention::all, Retention::from);
+        let retention = self
+            .best
+            .clone()
+            .into_iter()
+            .fold(retention, Retention::best);
+        self.keep_every
+            .into_iter()
+            .fold(retention, |retention, steps| retention.every(steps.get()))
     }
 }

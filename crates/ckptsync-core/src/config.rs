@@ -93,7 +93,10 @@ fn backend(
     }
     let config: Box<dyn BackendConfig> =
         table.clone().try_into().map_err(|error: toml::de::Error| {
-            let message = error.message().replace("unknown variant", "unknown type");
+            let message = error
+                .message()
+                .trim_end()
+                .replace("unknown variant", "unknown type");
             let message = message.replace("unknown field", "unknown key");
             let error = Error::new(
                 ErrorKind::Invalid,

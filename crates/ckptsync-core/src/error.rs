@@ -30,6 +30,8 @@ pub enum ErrorKind {
     SourceChanged,
     /// Another writer has taken over the store.
     Replaced,
+    /// The caller cancelled the work.
+    Cancelled,
     /// A file system refused, for example because it is full.
     Io,
     /// Anything else.

@@ -4,9 +4,9 @@ mod load;
 mod view;
 
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
 use ckptsync_core::{Error, ErrorKind, Key, Location, Result};
-use jiff::Timestamp;
 
 use crate::id::{CheckpointId, Version};
 use crate::manifest::{Author, Manifest};
@@ -38,11 +38,12 @@ pub struct Checkpoint {
     /// The name of the checkpoint that it calls its best.
     pub best: Option<Key>,
     /// The token of the disk that it came from.
+    #[doc(hidden)]
     pub origin: Option<String>,
     /// The size of its files, companions included.
     pub bytes: u64,
     /// When it was committed, by the clock of the machine that did so.
-    pub created: Timestamp,
+    pub created: SystemTime,
     /// Where any other tool finds its file or folder.
     pub uri: Location,
     /// A restore or `verify` has found it damaged.
@@ -104,13 +105,14 @@ impl Checkpoint {
             best: head.best,
             origin: head.origin,
             bytes: summary.bytes,
-            created: head.created,
+            created: head.created.into(),
             damaged: false,
             version: head.version,
         }
     }
 
     /// What retention needs to know of it.
+    #[doc(hidden)]
     pub fn candidate(&self) -> Candidate<'_> {
         Candidate {
             name: self.name.as_str(),

@@ -101,10 +101,18 @@ impl Commit {
     /// Uploads the files, and returns their hashes if none has changed meanwhile.
     pub(crate) async fn upload(&self, scratch: &Path) -> Result<Vec<Hash>> {
         let folder = layout::data(self.manifest.version);
+        let bytes = self.files.iter().map(|file| file.source.stamp.size).sum();
+        let meter = self.store.meter(&self.manifest.name, bytes);
         let hashes = self
             .store
             .remote()
-            .send(&folder, &self.files, self.multiparts.clone(), scratch)
+            .send(
+                &folder,
+                &self.files,
+                self.multiparts.clone(),
+                scratch,
+                &meter,
+            )
             .await?;
         // Each file was whole when it was read. This shows that they were so at one time.
         let files = self.files.clone();

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ckptsync_core::{Error, Key, Result};
-use ckptsync_sync::blocking;
+use ckptsync_sync::{Meter, blocking};
 use ckptsync_tree::{Entry, WorkDir, create_parents, is_work_dir_name, remove_tree, walk};
 
 use crate::commit::MultipartLog;
@@ -32,7 +32,13 @@ impl Writer {
         );
         self.store
             .remote()
-            .send(&layout::files(), &files, log.clone(), &self.scratch)
+            .send(
+                &layout::files(),
+                &files,
+                log.clone(),
+                &self.scratch,
+                &Meter::default(),
+            )
             .await?;
         attempt.keep();
         self.store.tidy(log.records()).await;

@@ -10,6 +10,7 @@ use crate::{Catalog, Checkpoint, Store};
 
 /// What a prune does with one checkpoint.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Decision {
     /// The checkpoint.
     pub checkpoint: Checkpoint,

@@ -11,7 +11,7 @@ use ckptsync_sync::blocking;
 use ckptsync_tree::{WorkDir, remove_tree};
 
 use crate::catalog::Standing;
-use crate::{Catalog, Checkpoint, Store, Verdict};
+use crate::{Catalog, Checkpoint, Store};
 use placement::{Placed, Placement};
 pub use selection::Selection;
 
@@ -22,6 +22,7 @@ const STAGE: &str = "restore";
 
 /// What a restore has put into DIR.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Restored {
     /// The checkpoint, as of the version that was restored.
     pub checkpoint: Checkpoint,
@@ -47,20 +48,19 @@ impl Store {
             if selection.needs_every_manifest() {
                 catalog = catalog.unless_too_new()?;
             }
+            self.warn_of_torn(&catalog);
             let mut choices = selection.choices(self.location(), &catalog)?.into_iter();
             let Some(checkpoint) = choices.find(|choice| !damaged.contains(&choice.version)) else {
-                self.warn_of_torn(&catalog);
                 return self
                     .nothing_to_restore(selection, catalog, last_fault)
                     .map(|()| None);
             };
-            self.warn_of_torn(&catalog);
             for fault in catalog.unreadable.iter().chain(&last_fault.take()) {
                 self.warn_of_skipped(fault, &checkpoint);
             }
             let placed = self.place(&checkpoint, work, None).await;
-            match self.judge(&checkpoint, placed).await? {
-                Verdict::Whole(placed) => {
+            match self.judge(&checkpoint, placed).await {
+                Ok(placed) => {
                     let mut restored = Restored {
                         path: work.dir().join(&checkpoint.name),
                         checkpoint,
@@ -74,11 +74,12 @@ impl Store {
                     }
                     return Ok(Some(restored));
                 }
-                Verdict::Damaged(fault) => {
+                Err(fault) if fault.kind() == ErrorKind::Damaged => {
                     damaged.insert(checkpoint.version);
                     last_fault = Some(fault);
                 }
-                Verdict::Removed => restarts += 1,
+                Err(pruned) if pruned.kind() == ErrorKind::NotFound => restarts += 1,
+                Err(error) => return Err(error),
             }
         }
         let message = format!(
@@ -116,16 +117,18 @@ impl Store {
         {
             match self
                 .judge(best, self.place(best, work, Some(main)).await)
-                .await?
+                .await
             {
-                Verdict::Whole(placed) => {
+                Ok(placed) => {
                     restored.best = Some(best.clone());
                     restored.paths.extend(placed.tops);
                     restored.fetched += placed.fetched;
                     return Ok(());
                 }
-                Verdict::Damaged(error) => fault = error.to_string(),
-                Verdict::Removed => {}
+                Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::NotFound) => {
+                    fault = error.to_string();
+                }
+                Err(error) => return Err(error),
             }
         }
         tracing::warn!("{name} names {wanted} as its best, which cannot be restored: {fault}");
@@ -145,7 +148,8 @@ impl Store {
             let (stage, beside, now) = (stage.clone(), beside.cloned(), self.now());
             let placement =
                 blocking(move || Placement::prepare(manifest, dir, stage, beside, now)).await?;
-            self.fetch(placement.fetches(), &work.scratch()?).await?;
+            self.fetch(&checkpoint.name, placement.fetches(), &work.scratch()?)
+                .await?;
             let placement = blocking(move || placement.finish_stage()).await?;
             placement.install(work)
         };

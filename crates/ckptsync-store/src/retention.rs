@@ -85,6 +85,7 @@ pub struct Candidate<'a> {
 
 /// Why a checkpoint is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Reason {
     /// It is the newest.
     Newest,

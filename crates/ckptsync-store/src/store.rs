@@ -12,6 +12,7 @@ use jiff::Timestamp;
 
 use crate::catalog::Summary;
 use crate::id::{CheckpointId, Version};
+use crate::progress::Listener;
 
 /// Small requests that are in flight at once.
 const REQUESTS_AT_ONCE: usize = 16;
@@ -23,6 +24,7 @@ type Clock = dyn Fn() -> Timestamp + Send + Sync;
 pub struct Store {
     remote: Arc<dyn Remote>,
     clock: Arc<Clock>,
+    pub(crate) listener: Option<Arc<Listener>>,
     memory: Arc<Mutex<Memory>>,
 }
 
@@ -42,6 +44,7 @@ impl Store {
         Self {
             remote: ckptsync_sync::remote(backend, location, link),
             clock: Arc::new(Timestamp::now),
+            listener: None,
             memory: Arc::new(Mutex::new(Memory {
                 random: fastrand::Rng::with_seed(seed),
                 summaries: BTreeMap::new(),

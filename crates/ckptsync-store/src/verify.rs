@@ -12,17 +12,6 @@ use crate::manifest::StoredFile;
 use crate::records::Damage;
 use crate::{Checkpoint, Store};
 
-/// What reading a checkpoint back has shown.
-#[derive(Debug)]
-pub enum Verdict<T = ()> {
-    /// Every byte matched its hash.
-    Whole(T),
-    /// It is listed, and this is wrong with it.
-    Damaged(Error),
-    /// It was pruned meanwhile.
-    Removed,
-}
-
 /// Files to fetch, by the version whose data folder holds them.
 #[derive(Debug, Default)]
 pub(crate) struct Fetches(BTreeMap<Version, Vec<Incoming>>);
@@ -47,34 +36,33 @@ impl Fetches {
 }
 
 impl Store {
-    /// Reads every byte of `checkpoint`. An error is a passing fault, and says nothing about it.
-    pub async fn verify(&self, checkpoint: &Checkpoint) -> Result<Verdict> {
+    /// Reads every byte of `checkpoint`. It fails with [`ErrorKind::Damaged`] if one is wrong, and
+    /// with [`ErrorKind::NotFound`] if it was pruned meanwhile. Other errors say nothing about it.
+    pub async fn verify(&self, checkpoint: &Checkpoint) -> Result<()> {
         let read = async {
             let mut fetches = Fetches::default();
             for (path, file) in self.read_manifest(checkpoint.version).await?.files() {
                 fetches.add(path, file, None);
             }
-            self.fetch(&fetches, &std::env::temp_dir()).await
+            self.fetch(&checkpoint.name, &fetches, &std::env::temp_dir())
+                .await
         };
         self.judge(checkpoint, read.await).await
     }
 
-    pub(crate) async fn fetch(&self, fetches: &Fetches, scratch: &Path) -> Result<()> {
+    pub(crate) async fn fetch(&self, name: &Key, fetches: &Fetches, scratch: &Path) -> Result<()> {
+        let meter = self.meter(name, fetches.bytes());
         for (&version, files) in &fetches.0 {
             self.remote()
-                .fetch(&layout::data(version), files, scratch)
+                .fetch(&layout::data(version), files, scratch, &meter)
                 .await?;
         }
         Ok(())
     }
 
-    /// Draws the conclusion from reading `checkpoint`. Only a new listing can tell bytes that were
-    /// lost from bytes that were pruned.
-    pub(crate) async fn judge<T>(
-        &self,
-        checkpoint: &Checkpoint,
-        read: Result<T>,
-    ) -> Result<Verdict<T>> {
+    /// Turns the result of reading `checkpoint` into that of [`Self::verify`]. Only a new listing
+    /// can tell bytes that were lost from bytes that were pruned.
+    pub(crate) async fn judge<T>(&self, checkpoint: &Checkpoint, read: Result<T>) -> Result<T> {
         let note = Record::Damaged(checkpoint.version);
         let error = match read {
             Ok(value) => {
@@ -82,7 +70,7 @@ impl Store {
                 if checkpoint.damaged {
                     self.tidy(vec![note]).await;
                 }
-                return Ok(Verdict::Whole(value));
+                return Ok(value);
             }
             Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::NotFound) => error,
             Err(error) => return Err(error),
@@ -94,7 +82,8 @@ impl Store {
             .summary(checkpoint.version)
             .is_none()
         {
-            return Ok(Verdict::Removed);
+            let message = format!("{} ({}) has been pruned", checkpoint.name, checkpoint.id);
+            return Err(Error::new(ErrorKind::NotFound, message));
         }
         let damage = Damage {
             time: self.now(),
@@ -108,6 +97,6 @@ impl Store {
             "{} ({}) is damaged: {error}",
             checkpoint.name, checkpoint.id
         );
-        Ok(Verdict::Damaged(Error::new(ErrorKind::Damaged, message)))
+        Err(Error::new(ErrorKind::Damaged, message))
     }
 }

@@ -13,6 +13,7 @@ use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Payload, Result
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::Semaphore;
 
+use crate::Meter;
 use crate::link::{Link, Pulse};
 use buffers::Buffers;
 pub use upload::{Source, UploadLog};
@@ -35,6 +36,7 @@ pub struct Engine {
     link: Link,
     buffers: Arc<Buffers>,
     download_lanes: Arc<Semaphore>,
+    meter: Meter,
 }
 
 impl Engine {
@@ -46,6 +48,15 @@ impl Engine {
             link,
             buffers: Arc::new(Buffers::new(PARTS_AT_ONCE as u64 * parts::USUAL_SIZE)),
             download_lanes: Arc::new(Semaphore::new(PARTS_AT_ONCE)),
+            meter: Meter::default(),
+        }
+    }
+
+    /// A clone that counts the files that it moves on `meter`.
+    pub(crate) fn metered(&self, meter: &Meter) -> Self {
+        Self {
+            meter: meter.clone(),
+            ..self.clone()
         }
     }
 

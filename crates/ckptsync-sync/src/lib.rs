@@ -11,11 +11,15 @@
 mod engine;
 mod hash;
 mod link;
+mod mirror;
+mod meter;
 mod remote;
 mod task;
 
 pub use engine::{Engine, Source, UploadLog};
 pub use hash::{Hash, hash_file};
 pub use link::{Link, Trouble};
+pub use mirror::{Endpoint, Mirror, MirrorOptions, Report, StorageSyncClient};
+pub use meter::Meter;
 pub use remote::{Incoming, Outgoing, Remote, remote};
 pub use task::blocking;

@@ -2,6 +2,7 @@
 
 mod folders;
 mod objects;
+mod stage;
 
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, ObjectInfo, Result};
 
-use crate::{Engine, Hash, Link, Source, UploadLog};
+use crate::{Engine, Hash, Link, Meter, Source, UploadLog};
 
 /// The [`Remote`] for a backend that was opened at `location`.
 pub fn remote(backend: Backend, location: Location, link: Link) -> Arc<dyn Remote> {
@@ -80,10 +81,17 @@ pub trait Remote: Debug + Send + Sync {
         files: &[Outgoing],
         log: Arc<dyn UploadLog>,
         scratch: &Path,
+        meter: &Meter,
     ) -> Result<Vec<Hash>>;
 
     /// Fetches `files` from `folder`. One that is missing or wrong is [`ErrorKind::Damaged`].
-    async fn fetch(&self, folder: &Key, files: &[Incoming], scratch: &Path) -> Result<()>;
+    async fn fetch(
+        &self,
+        folder: &Key,
+        files: &[Incoming],
+        scratch: &Path,
+        meter: &Meter,
+    ) -> Result<()>;
 
     /// Fetches the files of `folder` into the empty folder `into`, unchecked. Those that are not
     /// `wanted` may be left out.

@@ -1,8 +1,32 @@
 //! Keeps training checkpoints safe off the machine, on any store.
 //!
-//! This is the crate to depend on. It re-exports the contract that backends implement, and is the
-//! only one that names the built-in backends. Local paths and `memory://` always work; each of the
-//! others is behind a cargo feature:
+//! # Save, list, restore and prune
+//!
+//! ```
+//! use ckptsync::{Retention, Store};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let (model, out) = (folder.path().join("model.pt"), folder.path().join("out"));
+//! # std::fs::write(&model, "weights")?;
+//! let store = Store::open("memory://runs/7").await?; // or s3://bucket/runs/7, or a path
+//! store.save(&model).step(500).metric("loss", 0.42).await?;
+//! let checkpoints = store.list().await?;
+//! let restored = store.restore(&out).await?;
+//! store.prune(&Retention::keep(2)?.best("min-loss".parse()?)).await?;
+//! # assert_eq!(checkpoints[0].step, Some(500));
+//! # assert_eq!(std::fs::read(restored.unwrap().path)?, b"weights");
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Everything runs on tokio, and reports what a user should know through `tracing`.
+//!
+//! # Backends
+//!
+//! This crate re-exports the contract that backends implement, and is the only one that names the
+//! built-in ones. Local paths and `memory://` always work; each of the others has a cargo feature:
 //!
 //! | Feature | Schemes | Config types |
 //! |---|---|---|
@@ -12,7 +36,7 @@
 //! | `rsync` | `user@host:dir`, `ssh://`, `rsync://` | `rsync` |
 //! | `command` | | `command` |
 //!
-//! # Open a backend
+//! A [`Registry`] opens them:
 //!
 //! ```
 //! use ckptsync::{Backend, Key, Location};
@@ -29,8 +53,12 @@
 //! # }
 //! ```
 
+mod cancellation;
 mod registry;
+mod retention;
+mod store;
 
+pub use cancellation::Cancellation;
 #[cfg(feature = "command")]
 pub use ckptsync_command::CommandConfig;
 pub use ckptsync_core::{
@@ -38,4 +66,20 @@ pub use ckptsync_core::{
     MultipartLimits, ObjectInfo, ObjectStream, Part, Payload, Registry, Result, Storage,
     SyncCapabilities, SyncClient, SyncOptions,
 };
+pub use ckptsync_fs::FsConfig;
+#[cfg(feature = "gcs")]
+pub use ckptsync_object_store::GcsConfig;
+#[cfg(feature = "s3")]
+pub use ckptsync_object_store::{S3Checksum, S3Config};
+#[cfg(feature = "opendal")]
+pub use ckptsync_opendal::OpendalConfig;
+#[cfg(feature = "rsync")]
+pub use ckptsync_rsync::RsyncConfig;
+pub use ckptsync_store::retention::{Reason, Score};
+pub use ckptsync_store::{
+    Catalog, Checkpoint, CheckpointId, Decision, Metrics, Progress, Restored, Selection,
+};
+pub use ckptsync_sync::StorageSyncClient;
 pub use registry::default_registry;
+pub use retention::Retention;
+pub use store::{Restore, Save, Store, StoreBuilder};

@@ -49,6 +49,11 @@ impl Ls {
     }
 }
 
+/// It was a `Timestamp` in the manifest, so it is in range.
+fn created(checkpoint: &Checkpoint) -> Timestamp {
+    checkpoint.created.try_into().unwrap_or_default()
+}
+
 fn print_json(checkpoints: &[Checkpoint]) -> Result<()> {
     let listed = checkpoints.iter().map(|checkpoint| Listed {
         id: checkpoint.id.to_string(),
@@ -56,7 +61,7 @@ fn print_json(checkpoints: &[Checkpoint]) -> Result<()> {
         step: checkpoint.step,
         metrics: MetricsJson(checkpoint.metrics.clone()),
         bytes: checkpoint.bytes,
-        created: checkpoint.created,
+        created: created(checkpoint),
         uri: checkpoint.uri.to_string(),
         damaged: checkpoint.damaged,
     });
@@ -79,7 +84,9 @@ fn print_table(checkpoints: &[Checkpoint]) -> Result<()> {
                 .step
                 .map_or_else(|| "-".to_owned(), |step| step.to_string()),
             words::size(checkpoint.bytes),
-            checkpoint.created.strftime("%Y-%m-%d %H:%M:%S").to_string(),
+            created(checkpoint)
+                .strftime("%Y-%m-%d %H:%M:%S")
+                .to_string(),
             words::metrics(&checkpoint.metrics),
         ]
     };

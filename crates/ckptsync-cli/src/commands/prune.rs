@@ -1,7 +1,6 @@
 //! `ckptsync prune`
 
-use ckptsync::{Location, Result};
-use ckptsync_store::Decision;
+use ckptsync::{Decision, Location, Result};
 use clap::Args;
 
 use super::SUCCESS;
@@ -26,16 +25,18 @@ pub(crate) struct Prune {
 
 impl Prune {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
-        let (store, policy) = (backends.store(&self.uri).await?, self.retention.policy());
+        let (store, retention) = (backends.store(&self.uri).await?, self.retention.retention());
         let (decisions, [keep, remove]) = if self.dry_run {
             (
-                store.plan_prune(&policy).await?,
+                store.plan_prune(&retention).await?,
                 ["would keep", "would remove"],
             )
         } else {
-            (store.prune(&policy).await?, ["kept", "removed"])
+            (store.prune(&retention).await?, ["kept", "removed"])
         };
-        let row = |Decision { checkpoint, kept }| {
+        let row = |Decision {
+                       checkpoint, kept, ..
+                   }| {
             let (verb, reason) =
                 kept.map_or((remove, String::new()), |reason| (keep, reason.to_string()));
             [

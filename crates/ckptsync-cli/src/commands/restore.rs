@@ -3,10 +3,8 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use ckptsync::{Error, ErrorKind, Location, Result};
-use ckptsync_store::retention::Score;
-use ckptsync_store::{CheckpointId, Selection, words};
-use ckptsync_tree::WorkDir;
+use ckptsync::{CheckpointId, Error, ErrorKind, Location, Result, Score, Selection};
+use ckptsync_store::words;
 use clap::Args;
 
 use super::{EMPTY_STORE, SUCCESS};
@@ -48,8 +46,13 @@ impl Restore {
             .or(self.id.map(Selection::Id))
             .unwrap_or(Selection::Newest);
         let store = backends.store(&self.uri).await?;
-        let work = WorkDir::open(&self.dir, self.work_dir.as_deref())?;
-        let Some(restored) = store.restore(&selection, &work).await? else {
+        let restore = store.restore(self.dir).select(selection);
+        let Some(restored) = self
+            .work_dir
+            .into_iter()
+            .fold(restore, ckptsync::Restore::work_dir)
+            .await?
+        else {
             let message = format!("cannot restore from {}: it has no checkpoints", self.uri);
             output::report(&Error::new(ErrorKind::NotFound, message));
             return Ok(EMPTY_STORE);

@@ -47,6 +47,6 @@ impl Run {
         (job.restarts, job.grace) = (self.restarts, self.grace);
         let options = self.upload.resolve()?;
         let store = backends.store(&self.upload.uri).await?;
-        ckptsync_runner::run(&job, options, &store, &backends.link).await
+        ckptsync_runner::run(&job, options, store.inner(), &backends.link).await
     }
 }

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use ckptsync::{Location, Result};
-use ckptsync_store::{Draft, words};
-use ckptsync_sync::blocking;
+use ckptsync_store::words;
 use clap::Args;
 
 use super::SUCCESS;
@@ -39,18 +38,22 @@ impl Save {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let started = Instant::now();
         let store = backends.store(&self.uri).await?;
-        let mut draft = blocking(move || Draft::of_path(&self.path)).await?;
-        draft.step = self.step;
-        draft.metrics.extend(self.metrics);
-        let checkpoint = store.save(&draft).await?;
+        let save = self
+            .step
+            .into_iter()
+            .fold(store.save(self.path), ckptsync::Save::step);
+        let checkpoint = self
+            .metrics
+            .into_iter()
+            .fold(save, |save, (name, value)| save.metric(name, value))
+            .await?;
         let transfer = words::transfer(checkpoint.bytes, started.elapsed());
         tracing::info!("saved {} ({transfer})", checkpoint.name);
         output::print(checkpoint.id)?;
 
-        let policy = self.retention.policy();
-        if policy.keep.is_some() {
+        if self.retention.removes_any() {
             // The checkpoint is stored, which is what the exit status is about.
-            match store.prune(&policy).await {
+            match store.prune(&self.retention.retention()).await {
                 Ok(decisions) => {
                     for decision in decisions.iter().filter(|decision| decision.kept.is_none()) {
                         tracing::info!("removed {}", decision.checkpoint.name);

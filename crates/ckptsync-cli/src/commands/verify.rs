@@ -1,7 +1,7 @@
 //! `ckptsync verify`
 
 use ckptsync::{Error, ErrorKind, Location, Result};
-use ckptsync_store::{Verdict, words};
+use ckptsync_store::words;
 use clap::Args;
 
 use super::SUCCESS;
@@ -24,17 +24,20 @@ impl Verify {
         catalog.unreadable.iter().for_each(output::report);
         for checkpoint in &catalog.checkpoints {
             let (id, name) = (checkpoint.id, &checkpoint.name);
-            match store.verify(checkpoint).await? {
-                Verdict::Whole(()) => output::print(format!(
+            match store.verify(checkpoint).await {
+                Ok(()) => output::print(format!(
                     "ok       {id}  {name}  {}",
                     words::size(checkpoint.bytes)
                 ))?,
-                Verdict::Removed => output::print(format!("pruned   {id}  {name}"))?,
-                Verdict::Damaged(fault) => {
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    output::print(format!("pruned   {id}  {name}"))?
+                }
+                Err(fault) if fault.kind() == ErrorKind::Damaged => {
                     faults += 1;
                     output::print(format!("damaged  {id}  {name}"))?;
                     output::report(&fault);
                 }
+                Err(error) => return Err(error),
             }
         }
         if faults > 0 {

@@ -58,7 +58,7 @@ impl UploadOptions {
             dir: self.dir.clone(),
             work_dir: self.work_dir.clone(),
             rules: self.finding.rules()?,
-            policy: self.retention.policy(),
+            policy: self.retention.retention().into(),
             every: self.every,
             keep_local: self.keep_local,
         })
@@ -69,6 +69,6 @@ impl Watch {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let options = self.upload.resolve()?;
         let store = backends.store(&self.upload.uri).await?;
-        ckptsync_runner::watch(options, self.linger, &store, &backends.link).await
+        ckptsync_runner::watch(options, self.linger, store.inner(), &backends.link).await
     }
 }

@@ -111,7 +111,7 @@ impl View {
         let mut checkpoint = Checkpoint::new(store, self.summary(version)?);
         checkpoint.damaged = self.is_damaged(version);
         if let Some(first) = self.summary(Version::first(version.id)) {
-            checkpoint.created = first.head.created;
+            checkpoint.created = first.head.created.into();
         }
         Some(checkpoint)
     }

@@ -8,6 +8,7 @@ use crate::{Catalog, Checkpoint, CheckpointId};
 
 /// Which checkpoint to restore.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Selection {
     /// The newest, and also the one that it names as its best, as a trainer needs them.
     Resume,

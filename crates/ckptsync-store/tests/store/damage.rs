@@ -1,7 +1,7 @@
 use std::fs;
 
 use ckptsync_core::ErrorKind;
-use ckptsync_store::{Selection, Verdict};
+use ckptsync_store::Selection;
 
 use crate::fixture::{Fixture, keep, manifest_of, weights_of};
 
@@ -51,10 +51,10 @@ async fn a_damaged_checkpoint_does_not_count_towards_keep_until_it_is_repaired()
     fixture.save(1).await;
     let newest = fixture.save(2).await;
     fixture.write(&weights_of(&newest), "weights of 3");
-    assert!(matches!(
-        fixture.store().verify(&newest).await.unwrap(),
-        Verdict::Damaged(_)
-    ));
+    assert_eq!(
+        fixture.store().verify(&newest).await.unwrap_err().kind(),
+        ErrorKind::Damaged
+    );
     fixture.store().prune(&keep(1)).await.unwrap();
     assert_eq!(fixture.steps().await, [1, 2]);
 
@@ -78,10 +78,10 @@ async fn a_checkpoint_that_was_pruned_meanwhile_is_not_called_damaged() {
     let first = fixture.save(1).await;
     fixture.save(2).await;
     fixture.store().prune(&keep(1)).await.unwrap();
-    assert!(matches!(
-        fixture.store().verify(&first).await.unwrap(),
-        Verdict::Removed
-    ));
+    assert_eq!(
+        fixture.store().verify(&first).await.unwrap_err().kind(),
+        ErrorKind::NotFound
+    );
 }
 
 #[tokio::test]

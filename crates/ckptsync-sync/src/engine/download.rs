@@ -108,6 +108,7 @@ impl Engine {
                 }
                 let delay = self.link.throttle().book(chunk.len());
                 pulse.beat(chunk.len(), delay);
+                self.meter.add(chunk.len() as u64);
                 sink.received_to += chunk.len() as u64;
                 sink.batch.push(chunk);
                 if sink.received_to - sink.written_to >= BATCH {

@@ -151,6 +151,7 @@ impl Engine {
         let (buffer, hash) = blocking(move || file.read(range, buffer)).await?;
         let answer = self.send(key, &buffer.slice(..length), request).await?;
         self.buffers.give_back(buffer, lease);
+        self.meter.add(length as u64);
         Ok((hash, answer))
     }
 

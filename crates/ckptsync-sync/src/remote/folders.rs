@@ -12,12 +12,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Result, SyncClient, SyncOptions};
-use ckptsync_tree::{Entry, create_parents, link_or_copy, remove_tree, walk};
+use ckptsync_tree::{Entry, remove_tree, walk};
 use tempfile::TempDir;
 
+use super::stage::{Stage, temporary_folder};
 use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, damaged};
 use crate::task::blocking;
-use crate::{Hash, Link, UploadLog, hash_file};
+use crate::{Hash, Link, Meter, UploadLog, hash_file};
 
 /// A folder of its own, so that a template that mirrors cannot wipe the sentinel's neighbours.
 const SENTINEL_FOLDER: &str = "ckptsync-sentinel";
@@ -111,7 +112,14 @@ impl Folders {
     }
 
     /// Moves each file that is right from `copy` to its target, and returns the first fault.
-    async fn take_from(&self, copy: TempDir, folder: &Key, files: &[Incoming]) -> Result<()> {
+    async fn take_from(
+        &self,
+        copy: TempDir,
+        folder: &Key,
+        files: &[Incoming],
+        meter: &Meter,
+    ) -> Result<()> {
+        let meter = meter.clone();
         let (location, folder, files) = (self.location.clone(), folder.clone(), files.to_vec());
         blocking(move || {
             let present = regular_files(copy.path())?;
@@ -128,6 +136,7 @@ impl Folders {
                 if hash_file(&path)? != (file.size, file.hash) {
                     return Err(fault(DIFFERS));
                 }
+                meter.add(file.size);
                 if let Some(target) = &file.target {
                     fs::rename(&path, target)
                         .map_err(|cause| Error::io("create", target, cause))?;
@@ -218,19 +227,28 @@ impl Remote for Folders {
         files: &[Outgoing],
         _log: Arc<dyn UploadLog>,
         scratch: &Path,
+        meter: &Meter,
     ) -> Result<Vec<Hash>> {
         if files.is_empty() {
             return Ok(Vec::new());
         }
+        let bytes = files.iter().map(|file| file.source.stamp.size).sum();
         let (files, scratch) = (files.to_vec(), scratch.to_owned());
         let stage = blocking(move || Stage::new(files, &scratch)).await?;
         let root = stage.folder.path();
         let attempt = |options| async move { self.client.sync_up(root, folder, &options).await };
         self.link.call_client(attempt).await?;
+        meter.add(bytes);
         blocking(move || stage.hashes_if_unchanged()).await
     }
 
-    async fn fetch(&self, folder: &Key, files: &[Incoming], scratch: &Path) -> Result<()> {
+    async fn fetch(
+        &self,
+        folder: &Key,
+        files: &[Incoming],
+        scratch: &Path,
+        meter: &Meter,
+    ) -> Result<()> {
         if files.is_empty() {
             return Ok(());
         }
@@ -242,13 +260,13 @@ impl Remote for Folders {
             }
         };
         if let Some(copy) = self.link.call_client(first).await? {
-            match self.take_from(copy, folder, files).await {
+            match self.take_from(copy, folder, files, meter).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => {}
                 result => return result,
             }
         }
         let copy = self.fetch_believably(folder, scratch).await?;
-        self.take_from(copy, folder, files).await
+        self.take_from(copy, folder, files, meter).await
     }
 
     async fn fetch_unlisted(
@@ -283,64 +301,8 @@ impl Remote for Folders {
     }
 }
 
-/// A folder that holds exactly the files to send, as hard links where that works.
-struct Stage {
-    folder: TempDir,
-    /// Each file, its hash, and how its staged name looked before it was hashed.
-    files: Vec<(Outgoing, Hash, Option<Entry>)>,
-}
-
-impl Stage {
-    fn new(outgoing: Vec<Outgoing>, scratch: &Path) -> Result<Self> {
-        let folder = temporary_folder(scratch)?;
-        let mut files = Vec::new();
-        for file in outgoing {
-            let (source, staged) = (&file.source, folder.path().join(&file.path));
-            create_parents(folder.path(), &file.path)?;
-            if source.may_change {
-                // Some tools fail on a file that grows under them.
-                let copied = fs::copy(&source.path, &staged);
-                copied.map_err(|cause| source.unreadable(cause))?;
-            } else {
-                let linked = link_or_copy(&source.path, &staged);
-                source.check()?;
-                linked?;
-            }
-            let before = Entry::read(folder.path(), &file.path)?;
-            files.push((file, hash_file(&staged)?.1, before));
-        }
-        Ok(Self { folder, files })
-    }
-
-    /// The tool read the files after we hashed them, so the hashes hold only if none has changed.
-    fn hashes_if_unchanged(self) -> Result<Vec<Hash>> {
-        let hash = |(file, hash, before): &(Outgoing, Hash, Option<Entry>)| match (
-            before,
-            Entry::read(self.folder.path(), &file.path)?,
-        ) {
-            (Some(before), Some(after))
-                if file.source.stayed_the_same(&before.stamp, &after.stamp) =>
-            {
-                Ok(*hash)
-            }
-            _ => Err(file.source.changed()),
-        };
-        self.files.iter().map(hash).collect()
-    }
-}
-
 fn regular_files(root: &Path) -> Result<Vec<Entry>> {
     let mut entries = walk(root, &Key::root(), |_| false).complete()?;
     entries.retain(Entry::is_file);
     Ok(entries)
-}
-
-fn temporary_folder(parent: &Path) -> Result<TempDir> {
-    use std::os::unix::fs::PermissionsExt;
-    // Tools copy the folder's mode to the remote side, where others may need to read it.
-    tempfile::Builder::new()
-        .prefix("ckptsync-")
-        .permissions(fs::Permissions::from_mode(0o777))
-        .tempdir_in(parent)
-        .map_err(|cause| Error::io("create a folder in", parent, cause))
 }

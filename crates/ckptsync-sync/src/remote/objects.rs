@@ -11,7 +11,7 @@ use ckptsync_tree::{create_parents, remove_tree};
 use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, damaged};
 use crate::engine::FILES_AT_ONCE;
 use crate::task::{blocking, in_parallel};
-use crate::{Engine, Hash, UploadLog};
+use crate::{Engine, Hash, Meter, UploadLog};
 
 #[derive(Debug)]
 pub(super) struct Objects(pub(super) Engine);
@@ -53,10 +53,11 @@ impl Remote for Objects {
         files: &[Outgoing],
         log: Arc<dyn UploadLog>,
         _scratch: &Path,
+        meter: &Meter,
     ) -> Result<Vec<Hash>> {
         let jobs = (0..files.len()).map(|index| {
             let Outgoing { path, source } = files[index].clone();
-            let (engine, key, log) = (self.0.clone(), folder.join(&path), log.clone());
+            let (engine, key, log) = (self.0.metered(meter), folder.join(&path), log.clone());
             async move { engine.upload(&source, &key, Some(log.as_ref())).await }
         });
         let hashes = in_parallel(jobs, FILES_AT_ONCE).await;
@@ -64,10 +65,16 @@ impl Remote for Objects {
         hashes
     }
 
-    async fn fetch(&self, folder: &Key, files: &[Incoming], _scratch: &Path) -> Result<()> {
+    async fn fetch(
+        &self,
+        folder: &Key,
+        files: &[Incoming],
+        _scratch: &Path,
+        meter: &Meter,
+    ) -> Result<()> {
         let jobs = (0..files.len()).map(|index| {
             let file = files[index].clone();
-            fetch_checked(self.0.clone(), folder.join(&file.path), file)
+            fetch_checked(self.0.metered(meter), folder.join(&file.path), file)
         });
         in_parallel(jobs, FILES_AT_ONCE).await.map(drop)
     }

@@ -1,0 +1,316 @@
+//! `save`, `restore`, `ls`, `verify`, `prune` and `backends`, as a user runs them.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+struct Desk(TempDir);
+
+#[derive(Debug)]
+struct Outcome {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+impl Desk {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn path(&self, below: &str) -> PathBuf {
+        self.0.path().join(below)
+    }
+
+    fn write(&self, path: &str, text: &str) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), text).unwrap();
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ckptsync"));
+        command
+            .args(line.split(' '))
+            .current_dir(self.path(""))
+            .env_clear();
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
+        command
+    }
+
+    fn run(&self, line: &str) -> Outcome {
+        let output = self.command(line).output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Outcome {
+            status: output.status.code().unwrap(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
+    }
+
+    fn succeed(&self, line: &str) -> Outcome {
+        let outcome = self.run(line);
+        assert_eq!(outcome.status, 0, "{line}: {outcome:?}");
+        outcome
+    }
+
+    /// Saves `step-N`, and returns its id.
+    fn save(&self, step: u32, options: &str) -> String {
+        self.write(
+            &format!("step-{step}/weights"),
+            &format!("weights of {step}"),
+        );
+        let line = format!("save step-{step} store --step {step} {options}");
+        self.succeed(line.trim_end()).stdout.trim().to_owned()
+    }
+
+    fn listed(&self, field: &str) -> Value {
+        let listed: Vec<Value> =
+            serde_json::from_str(&self.succeed("ls store --json").stdout).unwrap();
+        listed.iter().map(|entry| entry[field].clone()).collect()
+    }
+}
+
+#[test]
+fn what_is_saved_is_listed_and_comes_back_under_its_name() {
+    let desk = Desk::new();
+    let id = desk.save(5, "--metric loss=0.25 --metric accuracy=nan");
+    assert_eq!(desk.listed("id"), json!([id]));
+    assert_eq!(
+        desk.listed("metrics"),
+        json!([{"accuracy": "NaN", "loss": 0.25}])
+    );
+    assert_eq!(desk.listed("bytes"), json!([12]));
+    assert!(
+        desk.listed("created")[0]
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .is_ok()
+    );
+    assert!(
+        PathBuf::from(desk.listed("uri")[0].as_str().unwrap())
+            .join("weights")
+            .is_file()
+    );
+    assert!(
+        desk.succeed("ls store")
+            .stdout
+            .contains("step-5  5     12 B")
+    );
+
+    let path = PathBuf::from(desk.succeed("restore store out").stdout.trim());
+    assert!(path.ends_with("out/step-5"));
+    assert_eq!(
+        fs::read_to_string(path.join("weights")).unwrap(),
+        "weights of 5"
+    );
+    assert!(!desk.path(".out.ckptsync").exists());
+}
+
+#[test]
+fn save_reads_the_step_and_metrics_of_a_known_checkpoint_and_invents_none() {
+    let desk = Desk::new();
+    desk.write(
+        "checkpoint-40/metrics.json",
+        r#"{"loss": 0.5, "accuracy": 0.1}"#,
+    );
+    desk.write("weights.bin", "x");
+    desk.succeed("save checkpoint-40/ store --metric accuracy=0.9");
+    desk.succeed("save weights.bin store");
+    assert_eq!(desk.listed("step"), json!([40, null]));
+    assert_eq!(
+        desk.listed("metrics"),
+        json!([{"accuracy": 0.9, "loss": 0.5}, {}])
+    );
+}
+
+#[test]
+fn an_empty_store_lists_as_an_empty_array_and_restores_with_status_3() {
+    let desk = Desk::new();
+    assert_eq!(desk.succeed("ls store --json").stdout, "[]\n");
+    assert_eq!(desk.run("restore store out").status, 3);
+    desk.save(1, "");
+    assert_eq!(desk.run("restore store out --step 2").status, 1);
+}
+
+#[test]
+fn save_and_prune_keep_the_best_and_the_newest_and_say_why() {
+    let desk = Desk::new();
+    for (step, loss) in (1..).zip(["nan", "0.5", "0.4", "0.7", "0.9"]) {
+        desk.save(
+            step,
+            &format!("--metric loss={loss} --keep 2 --best min-loss"),
+        );
+    }
+    assert_eq!(desk.listed("step"), json!([2, 3, 5]));
+    assert!(
+        desk.succeed("restore store out --best min-loss")
+            .stdout
+            .ends_with("step-3\n")
+    );
+
+    let plan = desk
+        .succeed("prune store --keep 1 --best min-loss --dry-run")
+        .stdout;
+    let lines: Vec<&str> = plan.lines().collect();
+    assert!(
+        lines[0].starts_with("would remove") && lines[1].ends_with("among the best"),
+        "{plan}"
+    );
+    assert_eq!(desk.listed("step"), json!([2, 3, 5]));
+
+    let warning = desk.succeed("prune store --keep 2 --best acuracy").stderr;
+    assert!(
+        warning.contains("acuracy is missing or NaN (metrics found: loss)"),
+        "{warning}"
+    );
+    assert_eq!(desk.listed("step"), json!([3, 5]));
+}
+
+#[test]
+fn steps_that_go_backwards_are_warned_of_and_the_furthest_stays() {
+    let desk = Desk::new();
+    desk.save(700, "");
+    assert!(
+        desk.succeed("save step-700 store --step 10 --keep 1")
+            .stderr
+            .contains("from 700 to 10")
+    );
+    assert_eq!(desk.listed("step"), json!([700, 10]));
+}
+
+#[test]
+fn a_flipped_byte_is_named_by_verify_and_by_a_restore_that_falls_back() {
+    let desk = Desk::new();
+    desk.save(1, "");
+    let id = desk.save(2, "");
+    desk.succeed("verify store");
+    desk.write(&format!("store/data/{id}/step-2/weights"), "weights of 3");
+
+    let verified = desk.run("verify store");
+    assert_eq!(verified.status, 1);
+    assert!(
+        verified.stdout.contains(&format!("damaged  {id}"))
+            && verified.stderr.contains("step-2/weights")
+    );
+    assert_eq!(desk.listed("damaged"), json!([false, true]));
+    let restored = desk.succeed("restore store out");
+    assert!(restored.stdout.ends_with("step-1\n"));
+    assert!(
+        restored
+            .stderr
+            .contains(&format!("warning: step-2 ({id}) is damaged")),
+        "{restored:?}"
+    );
+}
+
+#[test]
+fn a_store_whose_only_manifest_is_unreadable_never_looks_empty() {
+    for (manifest, expected) in [
+        ("{", "is damaged"),
+        (r#"{"format": 99}"#, "upgrade ckptsync"),
+    ] {
+        let desk = Desk::new();
+        desk.write(
+            &format!("store/commits/{}/manifest.json", desk.save(1, "")),
+            manifest,
+        );
+        for line in [
+            "ls store --json",
+            "restore store out",
+            "verify store",
+            "prune store --keep 1",
+            "run out store -- /bin/echo started",
+        ] {
+            let outcome = desk.run(line);
+            assert_eq!((outcome.status, outcome.stdout.as_str()), (1, ""), "{line}");
+            assert!(
+                outcome.stderr.contains(expected) && outcome.stderr.contains("hint: "),
+                "{outcome:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn bad_input_gets_one_error_with_its_cause_and_writes_no_store() {
+    let desk = Desk::new();
+    desk.write("ckpt/weights", "x");
+    for (line, status, expected) in [
+        ("save ckpt store --keep 0", 2, "1 or more"),
+        ("save ckpt store --keep -1", 2, "1 or more"),
+        ("save ckpt store --metric loss", 2, "eval_loss=0.42"),
+        ("save ckpt store --best min-", 2, "names a metric"),
+        ("save ckpt store --bwlimit 0", 2, "above 0"),
+        ("save ckpt s3:/bucket/run", 2, "scheme://"),
+        (
+            "save ckpt s3://key:hunter2@bucket/run",
+            2,
+            "may not hold a password",
+        ),
+        ("save s3://bucket/run ckpt", 2, "order of the arguments"),
+        ("prune store", 2, "--keep"),
+        (
+            "restore store out --step 1 --best loss",
+            2,
+            "cannot be used with",
+        ),
+        ("restore store out --id 7", 2, "no checkpoint id"),
+        ("save nothing store", 1, "cannot read nothing"),
+        ("save ckpt ftp://host/run", 1, "\"ftp\" (known: "),
+        ("save ckpt ckpt/store", 1, "it is inside"),
+        ("ls ckpt", 1, "no ckptsync store"),
+        ("ls store --config nothing.toml", 1, "nothing.toml"),
+    ] {
+        let Outcome {
+            status: found,
+            stderr,
+            ..
+        } = desk.run(line);
+        assert_eq!(
+            (found, stderr.matches("error:").count()),
+            (status, 1),
+            "{line}: {stderr}"
+        );
+        assert!(
+            stderr.contains(expected) && !stderr.contains("hunter2"),
+            "{line}: {stderr}"
+        );
+    }
+    assert_eq!(fs::read_dir(desk.path("")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_config_file_adds_a_scheme() {
+    let desk = Desk::new();
+    desk.write(
+        "c.toml",
+        &format!(
+            "[backends.nas]\ntype = 'fs'\nroot = '{}'",
+            desk.path("mount").display()
+        ),
+    );
+    let schemes = desk.succeed("backends --config c.toml").stdout;
+    assert!(
+        schemes.contains("nas://") && schemes.contains("file://"),
+        "{schemes}"
+    );
+    desk.succeed("--config c.toml save c.toml nas://runs/7");
+    assert!(desk.path("mount/runs/7/commits").is_dir());
+}
+
+#[test]
+fn a_closed_pipe_is_no_failure() {
+    let desk = Desk::new();
+    desk.save(1, "");
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = desk.command("restore store out");
+    command
+        .stdout(Stdio::from(writer.try_clone().unwrap()))
+        .stderr(writer);
+    assert!(command.status().unwrap().success());
+}

@@ -1,0 +1,133 @@
+//! The short path: a store by its URI.
+
+mod builder;
+mod restore;
+mod save;
+
+use std::path::PathBuf;
+use std::pin::Pin;
+
+use ckptsync_core::{Backend, Location, Result};
+use ckptsync_store::{Catalog, Checkpoint, Decision, Progress};
+use ckptsync_sync::Link;
+
+use crate::{Cancellation, Retention};
+pub use builder::StoreBuilder;
+pub use restore::Restore;
+pub use save::Save;
+
+type Pending<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
+
+/// The checkpoints at one URI. Clones are cheap, and share connections and the memory budget.
+///
+/// Every method may run beside `ckptsync run` and beside other handles. Dropping or cancelling any
+/// of them leaves the store whole: a checkpoint is listed only when all its bytes are stored. What
+/// a stopped save has sent is collected by a [`prune`](Self::prune) a day later.
+#[derive(Clone, Debug)]
+pub struct Store {
+    inner: ckptsync_store::Store,
+    cancellation: Cancellation,
+}
+
+impl Store {
+    /// Opens a URI or a path with the built-in backends. Nothing is read or written yet.
+    pub async fn open(uri: &str) -> Result<Self> {
+        Self::builder().open(&uri.parse()?).await
+    }
+
+    /// For another registry, a time-out or a bandwidth limit.
+    pub fn builder() -> StoreBuilder {
+        StoreBuilder::default()
+    }
+
+    /// A handle that reports its saves, restores and checks to `listener`, which is called from any
+    /// thread and should return quickly.
+    ///
+    /// ```
+    /// # async fn example(store: ckptsync::Store) -> ckptsync::Result<()> {
+    /// let store = store.with_progress(|now| println!("{}: {} of {}", now.name, now.done, now.total));
+    /// store.save("out/checkpoint-500").await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    #[must_use]
+    pub fn with_progress(mut self, listener: impl Fn(&Progress) + Send + Sync + 'static) -> Self {
+        self.inner = self.inner.with_progress(listener);
+        self
+    }
+
+    /// A handle whose work `cancellation` stops. A save that is stopped in its last moment may
+    /// have been committed.
+    #[must_use]
+    pub fn with_cancellation(mut self, cancellation: Cancellation) -> Self {
+        self.cancellation = cancellation;
+        self
+    }
+
+    /// Where the store is.
+    pub fn location(&self) -> &Location {
+        self.inner.location()
+    }
+
+    /// Commits the file or folder at `path` as the newest checkpoint. It fails with
+    /// [`SourceChanged`](crate::ErrorKind::SourceChanged) if `path` changes meanwhile.
+    pub fn save(&self, path: impl Into<PathBuf>) -> Save {
+        Save::new(self.clone(), path.into())
+    }
+
+    /// Restores the newest whole checkpoint as `dir/<its name>`, with every byte checked. Whatever
+    /// differs under that name is set aside. `None` means that the store is certainly empty.
+    pub fn restore(&self, dir: impl Into<PathBuf>) -> Restore {
+        Restore::new(self.clone(), dir.into())
+    }
+
+    /// The checkpoints, oldest first. It fails if any manifest is damaged or too new.
+    pub async fn list(&self) -> Result<Vec<Checkpoint>> {
+        let mut catalog = self.catalog().await?;
+        catalog
+            .unreadable
+            .pop()
+            .map_or(Ok(catalog.checkpoints), Err)
+    }
+
+    /// The checkpoints that can be listed, and an error for each that cannot.
+    pub async fn catalog(&self) -> Result<Catalog> {
+        self.cancellation.guard(self.inner.catalog()).await
+    }
+
+    /// Reads every byte of `checkpoint`. It fails with [`Damaged`](crate::ErrorKind::Damaged) if one
+    /// is wrong, and with [`NotFound`](crate::ErrorKind::NotFound) if it has been pruned.
+    pub async fn verify(&self, checkpoint: &Checkpoint) -> Result<()> {
+        self.cancellation.guard(self.inner.verify(checkpoint)).await
+    }
+
+    /// Removes what `retention` does not keep, and says for each checkpoint what became of it. Also
+    /// kept are the one that the newest names as its best, and the one with the highest step.
+    pub async fn prune(&self, retention: &Retention) -> Result<Vec<Decision>> {
+        self.cancellation
+            .guard(self.inner.prune(&retention.0))
+            .await
+    }
+
+    /// What [`Self::prune`] would do.
+    pub async fn plan_prune(&self, retention: &Retention) -> Result<Vec<Decision>> {
+        self.cancellation
+            .guard(self.inner.plan_prune(&retention.0))
+            .await
+    }
+
+    /// For the command line, whose `run` steers the link. No part of the stable API.
+    #[doc(hidden)]
+    pub fn on_link(location: Location, backend: Backend, link: Link) -> Self {
+        Self {
+            inner: ckptsync_store::Store::new(location, backend, link),
+            cancellation: Cancellation::new(),
+        }
+    }
+
+    /// For the command line's `run`. No part of the stable API.
+    #[doc(hidden)]
+    pub fn inner(&self) -> &ckptsync_store::Store {
+        &self.inner
+    }
+}

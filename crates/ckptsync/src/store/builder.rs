@@ -1,0 +1,48 @@
+use std::time::Duration;
+
+use ckptsync_core::{Location, Registry, Result};
+use ckptsync_sync::Link;
+
+use crate::{Store, default_registry};
+
+/// How to reach a [`Store`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct StoreBuilder {
+    registry: Option<Registry>,
+    timeout: Option<Duration>,
+    bwlimit: Option<u64>,
+}
+
+impl StoreBuilder {
+    /// The backends to choose from, in place of [`default_registry`].
+    pub fn registry(mut self, registry: Registry) -> Self {
+        self.registry = Some(registry);
+        self
+    }
+
+    /// How long a request may go without progress; 30 s by default. Passing faults are retried for
+    /// twice as long.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// The most bytes a second, over all transfers of the store and its clones.
+    pub fn bwlimit(mut self, bytes_per_second: u64) -> Self {
+        self.bwlimit = Some(bytes_per_second);
+        self
+    }
+
+    /// Opens the store at `location`. Nothing is read or written yet.
+    pub async fn open(self, location: &Location) -> Result<Store> {
+        let backend = self
+            .registry
+            .unwrap_or_else(default_registry)
+            .open(location)
+            .await?;
+        let link = self.timeout.map_or_else(Link::default, Link::new);
+        link.set_bwlimit(self.bwlimit);
+        Ok(Store::on_link(location.clone(), backend, link))
+    }
+}

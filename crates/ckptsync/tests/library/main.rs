@@ -1,0 +1,3 @@
+//! The library, through its public API alone.
+
+mod short_path;
