@@ -20,6 +20,7 @@ use crate::{Job, NOT_STORED, Options, startup};
 const RESTART_PAUSE: Duration = Duration::from_millis(500);
 /// How long a failed trainer's workers have to end before a restart. They may hold the GPUs.
 const WORKERS_END_WITHIN: Duration = Duration::from_secs(10);
+const SIGNAL_ARRIVES_WITHIN: Duration = Duration::from_millis(200);
 const HELPERS_END_WITHIN: Duration = Duration::from_millis(250);
 const FAILURE: u8 = 1;
 /// A process that is stuck in the kernel does not die.
@@ -93,6 +94,10 @@ async fn attend(
     let status = supervise(&mut trainer, stop).await;
     keeper.set_trainer(State::Stopped);
     let status = status?;
+    if status != 0 {
+        // A signal to the whole job may end the trainer before we hear of it.
+        let _ = stop.unless_requested(sleep(SIGNAL_ARRIVES_WITHIN)).await;
+    }
     stop.note_exit(status);
     let were_interrupted = see_off(descendants, session, keeper, stop).await?;
     if status == 0 && !were_interrupted {

@@ -113,7 +113,7 @@ pub(crate) const FRAMEWORKS: &[Framework] = &[
     Framework {
         name: "Megatron-LM",
         folders: &["iter_???????"],
-        signs: &["mp_rank_*", "*.distcp", "common.pt", "metadata.json"],
+
         finish: Finish::Pointer,
         pointers: &["latest_checkpointed_iteration.txt", "latest_train_state.pt"],
         ..PLAIN
@@ -127,6 +127,14 @@ pub(crate) const FRAMEWORKS: &[Framework] = &[
         },
         ..PLAIN
     },
+    Framework {
+        name: "DeepSpeed",
+        folders: &["global_step#"],
+        finish: Finish::Pointer,
+        pointers: &["latest"],
+        ..PLAIN
+    },
+    // The same, under a tag of the script's choosing.
     Framework {
         name: "DeepSpeed",
         signs: &["*_model_states.pt", "*_optim_states.pt"],

@@ -64,15 +64,13 @@ impl Unit {
         }
     }
 
-    fn of_files(id: UnitId, members: Vec<Key>, step: Option<u64>) -> Option<Self> {
+    fn of_files(id: UnitId, mut members: Vec<Key>, step: Option<u64>) -> Option<Self> {
+        members.sort_unstable();
         let main = members.iter().min_by_key(|path| {
             let name = path.name();
             (!names::is_weights(name), names::is_secondary(name))
         })?;
-        // TensorFlow resumes from what the names have in common.
-        let is_prefixed =
-            frameworks::of_file(main.name()).is_some_and(|row| row.finish == Finish::Pointer);
-        let name = match is_prefixed {
+        let name = match is_prefixed(main) {
             true => Key::new(names::stem(main.as_str())).ok()?,
             false => main.clone(),
         };
@@ -104,7 +102,7 @@ impl Unit {
 pub(crate) fn layout(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
     let mut layout = Layout::default();
     if !folder.is_root() && is_checkpoint_by_contents(folder, listing, rules) {
-        let step = names::last_number(folder.name());
+        let step = names::folder_step(folder.name()).or_else(|| names::last_number(folder.name()));
         layout.units.push(Unit::single(folder, step, true));
         return layout;
     }
@@ -123,7 +121,9 @@ pub(crate) fn layout(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
             files.push(path);
         } else if *kind == Kind::Link || (is_hidden && !is_wanted) {
             layout.others.push(path.clone());
-        } else if let Some(step) = names::folder_step(name) {
+        } else if let Some(step) =
+            names::folder_step(name).filter(|_| is_wanted || !may_be_results(path))
+        {
             layout.units.push(Unit::single(path, Some(step), true));
         } else if is_wanted || names::is_only_fixed_word(name) {
             layout
@@ -139,6 +139,17 @@ pub(crate) fn layout(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
     layout
 }
 
+/// Such a folder is a checkpoint only once it holds weights. As the newest, a folder of sample
+/// images would be resumed from, and push real checkpoints out of the store.
+fn may_be_results(folder: &Key) -> bool {
+    let is_in_results = folder
+        .parent()
+        .is_some_and(|parent| names::says_results(parent.name()));
+    (is_in_results || names::says_results(folder.name()))
+        && !names::matches_any(&["checkpoint*", "ckpt*"], folder.name())
+        && frameworks::of_folder(folder.name(), &[]).is_none()
+}
+
 fn is_checkpoint_by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> bool {
     let holds = |kind: Kind, test: &dyn Fn(&str) -> bool| {
         listing
@@ -149,7 +160,9 @@ fn is_checkpoint_by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> 
         names::is_weights(name) && names::step(name).is_none() && !names::says_latest(name)
     };
     let marker = rules.marker.as_ref().map(Key::as_str);
-    let is_expected = marker.is_some() || names::matches("#", folder.name());
+    let is_expected = marker.is_some()
+        || names::matches("#", folder.name())
+        || names::folder_step(folder.name()).is_some();
     let is_one = holds(Kind::File, &|name| {
         frameworks::is_telltale(name) || Some(name) == marker
     }) || (is_expected && holds(Kind::File, &is_fixed_weights));
@@ -168,14 +181,18 @@ fn is_pointer(name: &str, kind: Kind) -> bool {
 fn file_step(path: &Key, rules: &Rules) -> Option<u64> {
     let name = path.name();
     let stem = names::stem(name);
-    let is_prefixed = frameworks::of_file(name).is_some_and(|row| row.finish == Finish::Pointer);
-    if is_prefixed {
+    if is_prefixed(path) {
         names::last_number(stem)
     } else if rules.is_pattern(path) {
         let without_extension = if names::is_weights(name) { stem } else { name };
         names::step(name).or_else(|| names::last_number(without_extension))
     } else if names::is_weights(name) {
-        names::step(name).or_else(|| stem.parse().ok())
+        // A `/` in a metric's name splits `step=10-val/loss=0.5.ckpt` into a folder and a file.
+        let is_split = name.contains('=') && is_self_contained(path);
+        let whole_name = if is_split { path.as_str() } else { name };
+        names::step(name)
+            .or_else(|| names::step(whole_name))
+            .or_else(|| stem.parse().ok())
     } else {
         // Small trainers save JSON, and some give no extension.
         let is_plain = matches!(names::extension(name), "" | "json");
@@ -258,6 +275,11 @@ fn take_fixed<'a>(
     let fixed = by_id.into_iter();
     units.extend(fixed.filter_map(|(id, members)| Unit::of_files(id, members, None)));
     rest
+}
+
+/// Whether its framework names a checkpoint by what the files' names have in common, as TensorFlow does.
+fn is_prefixed(path: &Key) -> bool {
+    frameworks::of_file(path.name()).is_some_and(|row| row.finish == Finish::Pointer)
 }
 
 fn is_self_contained(path: &Key) -> bool {

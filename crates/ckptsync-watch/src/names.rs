@@ -15,6 +15,26 @@ const WEIGHTS: &[&str] = &["safetensors", "pdparams", "nemo", "gguf", "distcp"];
 const BINARY: &[&str] = &[
     "bin", "pkl", "pickle", "npz", "npy", "msgpack", "joblib", "onnx", "zip", "tar",
 ];
+/// Words for what a trainer writes at each step beside its checkpoints.
+const RESULT_WORDS: &[&str] = &[
+    "eval",
+    "evals",
+    "evaluation",
+    "val",
+    "validation",
+    "test",
+    "sample",
+    "samples",
+    "predictions",
+    "generations",
+    "images",
+    "videos",
+    "media",
+    "plots",
+    "figures",
+    "logs",
+    "results",
+];
 const FIXED_WORDS: &[&str] = &["last", "latest", "best", "final"];
 
 /// Whether `name` fits `pattern`, in which `*` is any text, `#` a number and `?` one digit.
@@ -98,7 +118,18 @@ pub(crate) fn folder_step(name: &str) -> Option<u64> {
     let tokens = tokens(name);
     let leads = STEP_WORDS.iter().any(|words| tokens[0].is_any(words));
     let ends = tokens.last()?.text.parse() == Ok(step);
-    (leads || ends).then_some(step)
+    // `step=10-val` is the first half of a file's name: its metric is called `val/loss`.
+    let is_half = name
+        .rsplit_once('=')
+        .is_some_and(|(_, last)| last.ends_with(|end: char| end.is_ascii_alphabetic()));
+    ((leads || ends) && !is_half).then_some(step)
+}
+
+/// Whether a folder called `name` is likely to hold results, as `samples/` and `eval_step_5/` do.
+pub(crate) fn says_results(name: &str) -> bool {
+    tokens(name)
+        .first()
+        .is_some_and(|first| first.is_any(RESULT_WORDS))
 }
 
 /// The last number in `name`, whatever it may mean.

@@ -14,7 +14,7 @@ use crate::Rules;
 use crate::layout::{Kind, Layout, Unit, UnitId, layout};
 
 /// How many folders without checkpoints are looked at in one poll, in turn.
-const IDLE_FOLDERS_PER_POLL: usize = 100;
+const IDLE_FOLDERS_PER_POLL: usize = 32;
 /// A folder is looked at in every poll for this long after it changed.
 const BUSY_FOR: Duration = Duration::from_secs(10);
 /// A change in the same clock tick as the last leaves the stamp as it was, and ticks last up to two
@@ -44,6 +44,8 @@ struct Folder {
     listed: Instant,
     listing: Vec<(Key, Kind)>,
     layout: Layout,
+    /// Whether a folder in it has turned out to be a checkpoint.
+    is_parent_of_checkpoints: bool,
     has_warned: bool,
 }
 
@@ -62,6 +64,14 @@ impl Survey {
             let Some(old) = self.relist(dir, &path, rules, now, thorough) else {
                 continue;
             };
+            if self.folders[&path].is_checkpoint(&path)
+                && let Some(parent) = path.parent()
+            {
+                self.folders
+                    .entry(parent.clone())
+                    .and_modify(|parent| parent.is_parent_of_checkpoints = true);
+                self.busy.insert(parent);
+            }
             let new = &self.folders[&path].layout;
             let mut old_units: BTreeMap<_, _> =
                 old.units.iter().map(|unit| (&unit.id, unit)).collect();
@@ -177,6 +187,7 @@ impl Folder {
             listed: now,
             listing: Vec::new(),
             layout: Layout::default(),
+            is_parent_of_checkpoints: false,
             has_warned: false,
         }
     }
@@ -196,7 +207,7 @@ impl Folder {
     }
 
     fn holds_checkpoints(&self, path: &Key) -> bool {
-        !self.layout.units.is_empty() && !self.is_checkpoint(path)
+        self.is_parent_of_checkpoints || !(self.layout.units.is_empty() || self.is_checkpoint(path))
     }
 }
 

@@ -71,6 +71,8 @@ pub(crate) struct Tracked {
     pub failure: Option<String>,
     pub changed: Instant,
     pub looked: Instant,
+    /// When it was last seen to be as it had finished.
+    pub settled: Instant,
     /// Whether it was already old when we first saw it.
     pub was_quiet: bool,
     pub has_warned: bool,
@@ -90,6 +92,7 @@ impl Tracked {
             failure: None,
             changed: now,
             looked: now,
+            settled: now,
             was_quiet: false,
             has_warned: false,
             partial_rewrite: Vec::new(),
@@ -112,6 +115,9 @@ impl Tracked {
 
     pub fn look(&mut self, dir: &Path, now: Instant) {
         self.looked = now;
+        if self.phase() == Phase::Settled {
+            self.settled = now;
+        }
         let entries = self.list(dir);
         self.failure = entries.as_ref().err().map(Error::to_string);
         let Some(entries) = entries.ok().filter(|entries| *entries != *self.entries) else {
@@ -175,7 +181,7 @@ impl Tracked {
             serial,
         });
         (self.change, self.partial_rewrite, self.checks) = Default::default();
-        self.has_warned = false;
+        (self.has_warned, self.settled) = (false, self.looked);
     }
 
     /// Forgets that it has finished.
@@ -192,6 +198,10 @@ impl Tracked {
         self.entries
             .iter()
             .filter(|entry| entry.kind != EntryKind::Folder)
+    }
+
+    pub fn has_weights(&self) -> bool {
+        self.files().any(|file| names::is_weights(file.path.name()))
     }
 
     pub fn mtime_ns(&self) -> i64 {

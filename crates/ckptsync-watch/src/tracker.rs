@@ -1,4 +1,6 @@
-//! Looks at the units in DIR as often as each deserves, and gathers the facts to judge them by.
+//! Looks at the units in DIR, each as often as it deserves.
+
+mod judging;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -8,14 +10,13 @@ use std::time::{Duration, Instant, SystemTime};
 use ckptsync_core::Key;
 use ckptsync_tree::{Entry, Stamp};
 
-use crate::frameworks::{Finish, Framework, PLAIN};
 use crate::layout::UnitId;
 use crate::open_files::OpenFiles;
 use crate::pointer::Pointer;
 use crate::survey::{Sighting, Survey};
 use crate::tracked::{Phase, Tracked, Version};
-use crate::verdict::{self, Facts};
-use crate::{Evidence, Obstacle, Rules, Serial, Trainer, Verdict};
+use crate::{Evidence, Rules, Verdict};
+use judging::Predecessor;
 
 /// How many entries of old checkpoints are looked at in one poll, in turn.
 const OLD_ENTRIES_PER_POLL: i64 = 150;
@@ -43,15 +44,6 @@ struct Series {
     by_step: BTreeMap<u64, UnitId>,
     /// The last that finished, which may have been deleted since.
     last: Option<Predecessor>,
-}
-
-struct Predecessor {
-    shapes: Vec<String>,
-    framework: Option<&'static Framework>,
-    /// Whether it had the marker or pointer that its framework should write.
-    was_marked: bool,
-    step: Option<u64>,
-    mtime_ns: i64,
 }
 
 pub(crate) struct Tracker {
@@ -258,159 +250,6 @@ impl Tracker {
             let (tracked, unit) = (&self.units[id], &self.units[id].unit);
             (latest[&unit.series()], unit.step, tracked.mtime_ns())
         });
-    }
-
-    /// Judges a unit that is not settled, and records the verdict.
-    pub fn judge(&mut self, id: &UnitId, trainer: Trainer, now: Instant) -> Option<Verdict> {
-        let tracked = self.units.get_mut(id)?;
-        let unreadable = tracked.failure.clone().or_else(|| match tracked.phase() {
-            Phase::Shrinking => None,
-            _ => tracked
-                .check_files(&self.dir)
-                .err()
-                .map(|error| error.to_string()),
-        });
-        let is_repeated = tracked.finished.is_some() && tracked.is_rewritten_again();
-        let tracked = &self.units[id];
-        let mut verdict = match (unreadable, tracked.phase()) {
-            (Some(reason), _) => Verdict::Waiting(Obstacle::Unreadable(reason)),
-            (None, Phase::Shrinking) => Verdict::Waiting(Obstacle::BeingDeleted),
-            (None, _) => self.weigh(tracked, trainer, is_repeated, now),
-        };
-        if matches!(verdict, Verdict::Finished(_)) {
-            let open_files = self.open_files.get_or_insert_with(OpenFiles::now);
-            if let Some(open) = tracked.files().find(|file| open_files.contains(file)) {
-                verdict = Verdict::Waiting(Obstacle::Open(tracked.inner(&open.path).to_owned()));
-            }
-        }
-        self.units.get_mut(id)?.verdict = verdict.clone();
-        Some(verdict)
-    }
-
-    fn weigh(
-        &self,
-        tracked: &Tracked,
-        trainer: Trainer,
-        is_repeated: bool,
-        now: Instant,
-    ) -> Verdict {
-        let unit = &tracked.unit;
-        let series = self.series.get(&unit.series());
-        let before = series.and_then(|series| series.last.as_ref());
-        let next = series.zip(unit.step).and_then(|(series, step)| {
-            let mut later = series.by_step.range((Excluded(step), Unbounded));
-            later.next().and_then(|(_, id)| self.units.get(id))
-        });
-        let next = next.filter(|next| next.mtime_ns() >= tracked.mtime_ns());
-        // The oldest has no predecessor, and may be half deleted.
-        let other_shapes = match (&tracked.finished, before, next) {
-            (Some(version), ..) => Some(tracked.shapes(&version.entries)),
-            (None, None, Some(next)) => Some(next.shapes(&next.entries)),
-            (None, ..) => None,
-        };
-        let framework = tracked
-            .framework()
-            .or(before.and_then(|before| before.framework));
-        let framework = framework.unwrap_or(&PLAIN);
-        let is_marked = |tracked| self.is_marked(tracked, framework);
-        let is_presumed =
-            matches!(framework.finish, Finish::Marker(_) | Finish::Pointer) && !is_marked(tracked);
-        let (finish, is_finish_presumed) = match (&self.rules.marker, before) {
-            (Some(marker), _) if unit.is_folder && !unit.is_companion => {
-                (Finish::Marker(marker.as_str()), false)
-            }
-            (Some(marker), _)
-                if tracked
-                    .files()
-                    .any(|file| tracked.inner(&file.path) == marker.as_str()) =>
-            {
-                (Finish::Marker(marker.as_str()), false)
-            }
-            (_, Some(before)) if is_presumed && !before.was_marked => (Finish::Unmarked, false),
-            _ => (
-                framework.finish,
-                is_presumed && before.is_none() && !next.is_some_and(is_marked),
-            ),
-        };
-        let pointer = self.pointer_of(tracked, framework);
-        let facts = Facts {
-            files: tracked.file_facts(),
-            is_folder: unit.is_folder,
-            finish,
-            in_progress: framework.in_progress,
-            pointer: (
-                framework.pointers.first().unwrap_or(&""),
-                pointer.is_some_and(|pointer| {
-                    pointer.names(unit) || pointer.has_passed(unit, tracked.mtime_ns())
-                }),
-            ),
-            is_finish_presumed,
-            expected: other_shapes
-                .as_deref()
-                .or(before.map(|before| &before.shapes[..])),
-            last_written: tracked.last_written(),
-            has_successor: is_repeated || next.is_some(),
-            is_quiet: tracked.was_quiet || now - tracked.changed >= self.rules.settle,
-            trainer,
-        };
-        match tracked.phase() {
-            Phase::Growing => verdict::judge_additions(&facts),
-            _ => verdict::judge(&facts),
-        }
-    }
-
-    fn pointer_of(&self, tracked: &Tracked, framework: &Framework) -> Option<&Pointer> {
-        let name = Key::new(*framework.pointers.first()?).ok()?;
-        self.pointers.get(&tracked.unit.name.parent()?.join(&name))
-    }
-
-    /// Whether the framework's marker or pointer is in use. Other scripts borrow its names only.
-    fn is_marked(&self, tracked: &Tracked, framework: &Framework) -> bool {
-        match framework.finish.marker() {
-            Some(marker) => tracked
-                .files()
-                .any(|file| tracked.inner(&file.path) == marker),
-            None => self.pointer_of(tracked, framework).is_some(),
-        }
-    }
-
-    /// Whether a later checkpoint of its series was written after it and has already finished.
-    pub fn is_overtaken(&self, tracked: &Tracked) -> bool {
-        let last = self
-            .series
-            .get(&tracked.unit.series())
-            .and_then(|series| series.last.as_ref());
-        last.is_some_and(|last| last.step > tracked.unit.step && last.mtime_ns > tracked.mtime_ns())
-    }
-
-    /// Records that the unit, as last looked at, is finished and dealt with.
-    pub fn accept(&mut self, id: &UnitId, serial: Option<Serial>) {
-        let Some(tracked) = self.units.get_mut(id) else {
-            return;
-        };
-        let is_addition = tracked.phase() == Phase::Growing;
-        tracked.accept(serial);
-        let tracked = &self.units[id];
-        let series = self
-            .series
-            .get(&tracked.unit.series())
-            .and_then(|series| series.last.as_ref());
-        let is_last = series.is_none_or(|last| last.step == tracked.unit.step);
-        if (is_addition && !is_last) || self.is_overtaken(tracked) {
-            return;
-        }
-        let framework = tracked.framework();
-        let last = Predecessor {
-            shapes: tracked.shapes(&tracked.entries),
-            framework,
-            was_marked: framework.is_some_and(|framework| self.is_marked(tracked, framework)),
-            step: tracked.unit.step,
-            mtime_ns: tracked.mtime_ns(),
-        };
-        if !tracked.unit.is_companion {
-            self.newest = Some(id.clone());
-        }
-        self.series.entry(tracked.unit.series()).or_default().last = Some(last);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use crate::formats::Integrity;
+use crate::formats::{EMPTY, Integrity};
 use crate::frameworks::Finish;
 use crate::names;
 
@@ -115,6 +115,11 @@ pub(crate) fn judge(facts: &Facts) -> Verdict {
             Some(Err(_)) if facts.is_finish_presumed && facts.has_successor => {
                 Ok(Evidence::Successor)
             }
+            Some(Err(Obstacle::NotNamed(_)))
+                if facts.is_finish_presumed && facts.trainer == Trainer::Succeeded =>
+            {
+                Ok(Evidence::CleanExit)
+            }
             Some(answer) => answer,
             None => facts.without_marker(),
         });
@@ -154,7 +159,17 @@ impl Facts<'_> {
             // A marker says all by being there, unless it is JSON.
             let is_bare_marker =
                 self.finish.marker() == Some(file.path) && !file.path.ends_with(".json");
-            if let (Integrity::Torn(fault), false) = (file.integrity, is_bare_marker) {
+            // Some scripts always leave an empty note beside a marker that vouches for the rest.
+            let is_empty_note = file.integrity == EMPTY
+                && self
+                    .finish
+                    .marker()
+                    .is_some_and(|marker| marker != file.path)
+                && !names::is_weights(file.name())
+                && self.patience().is_some();
+            if let (Integrity::Torn(fault), false) =
+                (file.integrity, is_bare_marker || is_empty_note)
+            {
                 return Err(Obstacle::Torn(file.path.to_owned(), fault));
             }
         }
@@ -218,6 +233,9 @@ impl Facts<'_> {
                 self.files.iter().all(is_vouched_for) && self.files.iter().any(FileFacts::is_whole);
             if !self.is_folder && has_whole_weights {
                 return Ok(Evidence::WholeFiles);
+            }
+            if self.pointer.1 {
+                return Ok(Evidence::Pointer);
             }
             if self.expected.is_some() && self.files.iter().all(FileFacts::is_whole) {
                 return Ok(Evidence::SameFiles);

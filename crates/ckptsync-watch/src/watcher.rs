@@ -1,26 +1,29 @@
 //! Turns what the tracker finds into checkpoints to commit, and revisions of them.
 
-use std::collections::{BTreeMap, VecDeque};
+mod reporting;
+mod taking;
+
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_tree::{Entry, EntryKind};
+use ckptsync_core::Key;
+use ckptsync_tree::Entry;
 
-use crate::change::Change;
-use crate::companions::{Carried, Companion, Companions};
-use crate::hold::{Hold, Method, changed};
+use crate::companions::{Carried, Companions};
+use crate::hold::Hold;
 use crate::layout::{Unit, UnitId};
 use crate::pointer::Pointer;
 use crate::tracked::{Phase, Tracked};
 use crate::tracker::Tracker;
 use crate::{Evidence, Local, Obstacle, Rules, Scores, Snapshot, Stored, Trainer, Verdict};
-use crate::{frameworks, metrics, names};
+use crate::{metrics, names};
 
-/// How many recent checkpoints are remembered, to revise one if a later one is lost.
-const HEADS_KEPT: usize = 64;
 /// An unfinished checkpoint that stays unchanged this long is worth a warning.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+/// So is one that never stays unchanged for long enough.
+const RESTLESS_AFTER: Duration = Duration::from_secs(1800);
 
 /// Numbers the checkpoints of one [`Watcher`] in the order in which they finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -46,6 +49,7 @@ pub enum Event {
 struct Head {
     serial: Serial,
     unit: Unit,
+    has_weights: bool,
     scores: Scores,
     carried: BTreeMap<Key, Carried>,
 }
@@ -62,6 +66,8 @@ pub struct Watcher {
     is_escort_outdated: bool,
     are_companions_orphaned: bool,
     has_guessed: bool,
+    /// The series, and reasons, that have been warned of.
+    left_out: HashSet<(String, &'static str)>,
     events: Vec<Event>,
 }
 
@@ -73,13 +79,18 @@ impl Watcher {
         let newest = units.find(|tracked| Some(&tracked.unit.name) == stored.newest.as_ref());
         let head = newest.and_then(|tracked| {
             tracked.finished.as_mut()?.serial = Some(Serial::STORED);
-            Some((tracked.unit.clone(), scores_of(&tracked.unit, dir)))
+            Some((
+                tracked.unit.clone(),
+                tracked.has_weights(),
+                scores_of(&tracked.unit, dir),
+            ))
         });
         let companions = Companions::default();
-        let head = head.map(|(unit, scores)| Head {
+        let head = head.map(|(unit, has_weights, scores)| Head {
             serial: Serial::STORED,
             carried: companions.escort(&unit, &tracker).carried,
             unit,
+            has_weights,
             scores,
         });
         let unheld = tracker
@@ -96,6 +107,7 @@ impl Watcher {
             is_escort_outdated: false,
             are_companions_orphaned: false,
             has_guessed: false,
+            left_out: HashSet::new(),
             events: Vec::new(),
         }
     }
@@ -243,7 +255,8 @@ impl Watcher {
             }
             Some(Verdict::Waiting(Obstacle::BeingDeleted | Obstacle::Empty)) | None => false,
             Some(Verdict::Waiting(obstacle)) => {
-                let is_stuck = now - tracked.changed >= STUCK_AFTER.max(settle);
+                let is_stuck = now - tracked.changed >= STUCK_AFTER.max(settle)
+                    || now - tracked.settled >= RESTLESS_AFTER;
                 if is_stuck && !std::mem::replace(&mut tracked.has_warned, true) {
                     tracing::warn!("still waiting for {name} to finish: {obstacle}");
                 }
@@ -252,281 +265,10 @@ impl Watcher {
         }
     }
 
-    /// A unit that could not be held stays unfinished, so the next poll tries again.
-    fn unless_failed<T>(&mut self, id: &UnitId, result: Result<T>) -> Option<T> {
-        let tracked = self.tracker.units.get_mut(id)?;
-        let note = |error: Error| {
-            if error.kind() != ErrorKind::SourceChanged
-                && !std::mem::replace(&mut tracked.has_warned, true)
-            {
-                tracing::warn!("{error}");
-            }
-            tracked.verdict = Verdict::Waiting(Obstacle::Unreadable(error.to_string()));
-        };
-        result.map_err(note).ok()
-    }
-
-    /// Holds the unit's `entries`, and makes sure that they are all of one save.
-    fn take<'a>(
-        &self,
-        tracked: &Tracked,
-        entries: impl Iterator<Item = &'a Entry>,
-    ) -> Result<(Hold, Vec<Entry>)> {
-        let dir = &self.tracker.dir;
-        let was_rewritten = tracked.finished.is_some() && !tracked.change.rewritten.is_empty();
-        let method = if tracked.is_rewritable() || was_rewritten {
-            Method::Copy
-        } else {
-            Method::Link
-        };
-        let hold = Hold::new(&self.holds)?;
-        let earlier = self.companions.0.get(&tracked.unit.id);
-        let take = |entry: &Entry| {
-            let unchanged =
-                earlier.filter(|_| entry.is_file() && !tracked.change.is_written(&entry.path));
-            let held = unchanged.and_then(|earlier| {
-                Some((
-                    earlier,
-                    earlier
-                        .entries
-                        .iter()
-                        .find(|held| held.path == entry.path)?,
-                ))
-            });
-            match held {
-                Some((earlier, held)) => hold.share(&earlier.hold, held),
-                None => hold.take(dir, entry, method),
-            }
-        };
-        let held = entries.map(take).collect::<Result<_>>()?;
-        let since = Change::between(
-            &tracked.entries,
-            &tracked.list(dir)?,
-            tracked.is_rewritable(),
-        );
-        match since.has_writes() {
-            true => Err(changed(&tracked.unit.name)),
-            false => Ok((hold, held)),
-        }
-    }
-
-    /// Returns it if it is a new checkpoint, still without its companions.
-    fn take_checkpoint(&mut self, id: &UnitId) -> Result<Option<(Serial, Unit, Snapshot)>> {
-        let tracked = &self.tracker.units[id];
-        let (unit, change, former) = (tracked.unit.clone(), &tracked.change, tracked.serial());
-        let is_weights = |path: &Key| names::is_weights(path.name());
-        let only_notes_changed = tracked.finished.is_some()
-            && tracked.files().any(|file| is_weights(&file.path))
-            && !change.rewritten.iter().chain(&change.added).any(is_weights);
-        if tracked.phase() == Phase::Growing || only_notes_changed {
-            if let Some(serial) = former {
-                let is_new = |entry: &&Entry| {
-                    entry.kind == EntryKind::Folder || change.is_written(&entry.path)
-                };
-                let (hold, entries) = self.take(tracked, tracked.entries.iter().filter(is_new))?;
-                let mut scores = scores_of(&unit, &self.tracker.dir);
-                if let Some(head) = self.heads.iter_mut().find(|head| head.serial == serial) {
-                    scores.best = scores.best.or(head.scores.best.take());
-                    head.scores.metrics.extend(scores.metrics);
-                    head.scores.best = scores.best;
-                    scores = head.scores.clone();
-                }
-                self.events.push(Event::Revised(
-                    serial,
-                    snapshot(&unit, scores, hold, entries),
-                ));
-            }
-            self.tracker.accept(id, former);
-            return Ok(None);
-        }
-        if self.tracker.is_overtaken(tracked) {
-            tracing::warn!(
-                "left out {}: it finished only after a later checkpoint",
-                unit.name
-            );
-            self.tracker.accept(id, None);
-            return Ok(None);
-        }
-        let (hold, entries) = self.take(tracked, tracked.entries.iter())?;
-        let snapshot = snapshot(&unit, scores_of(&unit, hold.root()), hold, entries);
-        let serial = self.next_serial();
-        self.tracker.accept(id, Some(serial));
-        self.events.extend(former.map(Event::Gone));
-        Ok(Some((serial, unit, snapshot)))
-    }
-
-    fn take_companion(&mut self, id: &UnitId) -> Result<()> {
-        let tracked = &self.tracker.units[id];
-        let (hold, entries) = self.take(tracked, tracked.entries.iter())?;
-        let unit = tracked.unit.clone();
-        let scores = scores_of(&unit, hold.root());
-        let serial = tracked.serial();
-        self.companions.0.insert(
-            id.clone(),
-            Companion {
-                unit,
-                hold,
-                entries,
-                scores,
-                gone_since: None,
-            },
-        );
-        self.tracker.accept(id, serial);
-        self.is_escort_outdated = true;
-        Ok(())
-    }
-
-    fn hold_stored_companion(&mut self, id: &UnitId) {
-        let is_settled = self
-            .tracker
-            .units
-            .get(id)
-            .is_some_and(|tracked| tracked.phase() == Phase::Settled);
-        // If it is being rewritten already, its next version will do.
-        if is_settled && self.take_companion(id).is_ok() {
-            for head in self.heads.iter_mut().filter(|head| head.unit.id != *id) {
-                let entries = self.companions.0[id].entries.iter();
-                head.carried.extend(
-                    entries.map(|entry| {
-                        (entry.path.clone(), Carried::Held(id.clone(), entry.clone()))
-                    }),
-                );
-            }
-        }
-    }
-
-    /// Where there are only fixed names, a rewrite of the chief one is a new checkpoint.
-    fn promote(&mut self, rewritten: &[UnitId]) -> Option<(Serial, Unit, Snapshot)> {
-        let rank = |unit: &Unit| match names::fixed_word(unit.name.name()) {
-            _ if !unit.is_companion => 0,
-            Some("last" | "latest") => 1,
-            Some("best") => 3,
-            _ => 2,
-        };
-        let companions = rewritten.iter().rev().map(|id| &self.companions.0[id]);
-        let chief = companions
-            .filter(|companion| !is_pointer(&companion.unit))
-            .min_by_key(|companion| rank(&companion.unit))?;
-        if self
-            .heads
-            .back()
-            .is_some_and(|head| rank(&head.unit) < rank(&chief.unit))
-        {
-            return None;
-        }
-        let shared = Hold::new(&self.holds).and_then(|hold| {
-            let entries = chief
-                .entries
-                .iter()
-                .map(|entry| hold.share(&chief.hold, entry));
-            let entries = entries.collect::<Result<_>>()?;
-            Ok(snapshot(&chief.unit, chief.scores.clone(), hold, entries))
-        });
-        let unit = chief.unit.clone();
-        let Some(snapshot) = self.unless_failed(&unit.id, shared) else {
-            self.tracker.units.get_mut(&unit.id)?.start_over();
-            return None;
-        };
-        let serial = self.next_serial();
-        let version = self.tracker.units.get_mut(&unit.id)?.finished.as_mut()?;
-        self.events
-            .extend(version.serial.replace(serial).map(Event::Gone));
-        Some((serial, unit, snapshot))
-    }
-
-    fn announce(&mut self, serial: Serial, unit: Unit, mut snapshot: Snapshot) {
-        let mut escort = self.companions.escort(&unit, &self.tracker);
-        match self
-            .companions
-            .place(&escort, &BTreeMap::new(), &snapshot.hold)
-        {
-            Ok(companions) => snapshot.companions = companions,
-            Err(error) => {
-                tracing::warn!("{} goes without its companions for now: {error}", unit.name);
-                escort.carried.clear();
-                self.is_escort_outdated = true;
-            }
-        }
-        snapshot.scores.best = snapshot.scores.best.take().or(escort.best);
-        if self.heads.len() == HEADS_KEPT {
-            self.heads.pop_front();
-        }
-        let (scores, carried) = (snapshot.scores.clone(), escort.carried);
-        self.heads.push_back(Head {
-            serial,
-            unit,
-            scores,
-            carried,
-        });
-        self.events.push(Event::Finished(serial, snapshot));
-    }
-
-    /// Revises the newest checkpoint if its companions or pointers have changed.
-    fn revise_escort(&mut self) -> Result<()> {
-        let Some(head) = self
-            .heads
-            .back_mut()
-            .filter(|_| std::mem::take(&mut self.is_escort_outdated))
-        else {
-            return Ok(());
-        };
-        let mut escort = self.companions.escort(&head.unit, &self.tracker);
-        // A pointer that we cannot edit may be about the checkpoint that is being written.
-        for companion in self
-            .companions
-            .0
-            .values()
-            .filter(|companion| is_pointer(&companion.unit))
-        {
-            let mut units = self.tracker.units.values();
-            if units.any(|next| next.unit.step > head.unit.step && next.phase() == Phase::Saving) {
-                let path = &companion.unit.name;
-                escort.carried.remove(path);
-                escort.carried.extend(
-                    head.carried
-                        .get(path)
-                        .map(|old| (path.clone(), old.clone())),
-                );
-            }
-        }
-        if escort
-            .carried
-            .iter()
-            .all(|(path, carried)| head.carried.get(path) == Some(carried))
-        {
-            return Ok(());
-        }
-        if escort.best.is_some() {
-            head.scores.best.clone_from(&escort.best);
-        }
-        let mut revision = snapshot(
-            &head.unit,
-            head.scores.clone(),
-            Hold::new(&self.holds)?,
-            Vec::new(),
-        );
-        revision.companions = self
-            .companions
-            .place(&escort, &head.carried, &revision.hold)?;
-        let dropped = head
-            .carried
-            .keys()
-            .filter(|path| !escort.carried.contains_key(*path));
-        revision.dropped = dropped.cloned().collect();
-        head.carried = escort.carried;
-        self.events.push(Event::Revised(head.serial, revision));
-        Ok(())
-    }
-
     fn next_serial(&mut self) -> Serial {
         self.last_serial += 1;
         Serial(self.last_serial)
     }
-}
-
-/// Whether these weights are in truth a framework's pointer, such as `latest_train_state.pt`.
-fn is_pointer(unit: &Unit) -> bool {
-    !unit.is_folder && frameworks::lists(|row| row.pointers, unit.name.name())
 }
 
 fn scores_of(unit: &Unit, root: &Path) -> Scores {

@@ -22,6 +22,7 @@ pub(crate) enum Integrity {
     Unknown,
 }
 
+pub(crate) const EMPTY: Integrity = Integrity::Torn("is empty");
 const CUT_SHORT: Integrity = Integrity::Torn("is cut short");
 
 enum Format {
@@ -64,7 +65,7 @@ pub(crate) fn check(name: &str, file: &mut (impl Read + Seek)) -> io::Result<Int
         let may_be_empty = names::extension(name) == "bin" && !names::is_weights(name);
         return Ok(match may_be_empty {
             true => Integrity::Unknown,
-            false => Integrity::Torn("is empty"),
+            false => EMPTY,
         });
     }
     let mut source = Source { file, size };

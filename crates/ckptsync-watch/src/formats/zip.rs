@@ -12,6 +12,7 @@ const END_SIZE: usize = 22;
 /// The zip64 end record and its locator, which come just before the end record.
 const END_64_SIZE: usize = 56 + 20;
 const LONGEST_TAIL: u64 = (END_64_SIZE + END_SIZE + u16::MAX as usize) as u64;
+const BROKEN: Integrity = Integrity::Torn("has a broken zip directory");
 /// About a million tensors.
 const DIRECTORY_LIMIT: u64 = 128 << 20;
 
@@ -25,14 +26,25 @@ pub(super) fn check(source: &mut Source<impl Read + Seek>, torch: bool) -> io::R
     let Some(directory) = find_directory(&source.read(tail_start, LONGEST_TAIL)?) else {
         return Ok(CUT_SHORT);
     };
-    // Otherwise this is the end of an archive within the archive, or of one appended to it.
-    let is_ours = directory.start.checked_add(directory.size) == Some(tail_start + directory.end);
-    if !is_ours || directory.size > DIRECTORY_LIMIT {
+    let archive_size = directory.start.saturating_add(directory.size);
+    let Some(archive_start) = (tail_start + directory.end).checked_sub(archive_size) else {
+        return Ok(BROKEN);
+    };
+    // This ends another archive: one appended to the first, or one stored within it.
+    if archive_start > 0 {
+        let before = source.read(archive_start.saturating_sub(END_SIZE as u64), 4)?;
+        return Ok(if before == END {
+            Integrity::Unknown
+        } else {
+            CUT_SHORT
+        });
+    }
+    if directory.size > DIRECTORY_LIMIT {
         return Ok(Integrity::Unknown);
     }
     let listing = source.read(directory.start, directory.size)?;
     let Some(names) = file_names(&listing) else {
-        return Ok(Integrity::Torn("has a broken zip directory"));
+        return Ok(BROKEN);
     };
     let has = |wanted: &[u8]| {
         let mut last_parts = names

@@ -1,0 +1,149 @@
+//! Joins checkpoints and their companions into events.
+
+use std::collections::BTreeMap;
+
+use ckptsync_core::Result;
+
+use super::{Event, Head, Serial, Watcher, snapshot};
+use crate::hold::Hold;
+use crate::layout::{Unit, UnitId};
+use crate::tracked::Phase;
+use crate::{Snapshot, frameworks, names};
+
+/// How many recent checkpoints are remembered, to revise one if a later one is lost.
+const HEADS_KEPT: usize = 64;
+
+impl Watcher {
+    /// Where there are only fixed names, a rewrite of the chief one is a new checkpoint.
+    pub(super) fn promote(&mut self, rewritten: &[UnitId]) -> Option<(Serial, Unit, Snapshot)> {
+        let rank = |unit: &Unit| match names::fixed_word(unit.name.name()) {
+            _ if !unit.is_companion => 0,
+            Some("last" | "latest") => 1,
+            Some("best") => 3,
+            _ => 2,
+        };
+        let companions = rewritten.iter().rev().map(|id| &self.companions.0[id]);
+        let chief = companions
+            .filter(|companion| !is_pointer(&companion.unit))
+            .min_by_key(|companion| rank(&companion.unit))?;
+        if self
+            .heads
+            .back()
+            .is_some_and(|head| rank(&head.unit) < rank(&chief.unit))
+        {
+            return None;
+        }
+        let shared = Hold::new(&self.holds).and_then(|hold| {
+            let entries = chief
+                .entries
+                .iter()
+                .map(|entry| hold.share(&chief.hold, entry));
+            let entries = entries.collect::<Result<_>>()?;
+            Ok(snapshot(&chief.unit, chief.scores.clone(), hold, entries))
+        });
+        let unit = chief.unit.clone();
+        let Some(snapshot) = self.unless_failed(&unit.id, shared) else {
+            self.tracker.units.get_mut(&unit.id)?.start_over();
+            return None;
+        };
+        let serial = self.next_serial();
+        let version = self.tracker.units.get_mut(&unit.id)?.finished.as_mut()?;
+        self.events
+            .extend(version.serial.replace(serial).map(Event::Gone));
+        Some((serial, unit, snapshot))
+    }
+
+    pub(super) fn announce(&mut self, serial: Serial, unit: Unit, mut snapshot: Snapshot) {
+        let mut escort = self.companions.escort(&unit, &self.tracker);
+        match self
+            .companions
+            .place(&escort, &BTreeMap::new(), &snapshot.hold)
+        {
+            Ok(companions) => snapshot.companions = companions,
+            Err(error) => {
+                tracing::warn!("{} goes without its companions for now: {error}", unit.name);
+                escort.carried.clear();
+                self.is_escort_outdated = true;
+            }
+        }
+        snapshot.scores.best = snapshot.scores.best.take().or(escort.best);
+        if self.heads.len() == HEADS_KEPT {
+            self.heads.pop_front();
+        }
+        let (scores, carried) = (snapshot.scores.clone(), escort.carried);
+        let has_weights = snapshot
+            .entries
+            .iter()
+            .any(|entry| names::is_weights(entry.path.name()));
+        self.heads.push_back(Head {
+            serial,
+            unit,
+            has_weights,
+            scores,
+            carried,
+        });
+        self.events.push(Event::Finished(serial, snapshot));
+    }
+
+    /// Revises the newest checkpoint if its companions or pointers have changed.
+    pub(super) fn revise_escort(&mut self) -> Result<()> {
+        let Some(head) = self
+            .heads
+            .back_mut()
+            .filter(|_| std::mem::take(&mut self.is_escort_outdated))
+        else {
+            return Ok(());
+        };
+        let mut escort = self.companions.escort(&head.unit, &self.tracker);
+        // A pointer that we cannot edit may be about the checkpoint that is being written.
+        for companion in self
+            .companions
+            .0
+            .values()
+            .filter(|companion| is_pointer(&companion.unit))
+        {
+            let mut units = self.tracker.units.values();
+            if units.any(|next| next.unit.step > head.unit.step && next.phase() == Phase::Saving) {
+                let path = &companion.unit.name;
+                escort.carried.remove(path);
+                escort.carried.extend(
+                    head.carried
+                        .get(path)
+                        .map(|old| (path.clone(), old.clone())),
+                );
+            }
+        }
+        if escort
+            .carried
+            .iter()
+            .all(|(path, carried)| head.carried.get(path) == Some(carried))
+        {
+            return Ok(());
+        }
+        if escort.best.is_some() {
+            head.scores.best.clone_from(&escort.best);
+        }
+        let mut revision = snapshot(
+            &head.unit,
+            head.scores.clone(),
+            Hold::new(&self.holds)?,
+            Vec::new(),
+        );
+        revision.companions = self
+            .companions
+            .place(&escort, &head.carried, &revision.hold)?;
+        let dropped = head
+            .carried
+            .keys()
+            .filter(|path| !escort.carried.contains_key(*path));
+        revision.dropped = dropped.cloned().collect();
+        head.carried = escort.carried;
+        self.events.push(Event::Revised(head.serial, revision));
+        Ok(())
+    }
+}
+
+/// Whether these weights are in truth a framework's pointer, such as `latest_train_state.pt`.
+fn is_pointer(unit: &Unit) -> bool {
+    !unit.is_folder && frameworks::lists(|row| row.pointers, unit.name.name())
+}

@@ -1,0 +1,179 @@
+//! Takes hold of a unit that has finished.
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_tree::{Entry, EntryKind};
+
+use super::{Event, Serial, Watcher, scores_of, snapshot};
+use crate::change::Change;
+use crate::companions::{Carried, Companion};
+use crate::hold::{Hold, Method, changed};
+use crate::layout::{Unit, UnitId};
+use crate::tracked::{Phase, Tracked};
+use crate::{Obstacle, Snapshot, Verdict, names};
+
+impl Watcher {
+    /// A unit that could not be held stays unfinished, so the next poll tries again.
+    pub(super) fn unless_failed<T>(&mut self, id: &UnitId, result: Result<T>) -> Option<T> {
+        let tracked = self.tracker.units.get_mut(id)?;
+        let note = |error: Error| {
+            if error.kind() != ErrorKind::SourceChanged
+                && !std::mem::replace(&mut tracked.has_warned, true)
+            {
+                tracing::warn!("{error}");
+            }
+            tracked.verdict = Verdict::Waiting(Obstacle::Unreadable(error.to_string()));
+        };
+        result.map_err(note).ok()
+    }
+
+    /// Holds the unit's `entries`, and makes sure that they are all of one save.
+    fn take<'a>(
+        &self,
+        tracked: &Tracked,
+        entries: impl Iterator<Item = &'a Entry>,
+    ) -> Result<(Hold, Vec<Entry>)> {
+        let dir = &self.tracker.dir;
+        let was_rewritten = tracked.finished.is_some() && !tracked.change.rewritten.is_empty();
+        let method = if tracked.is_rewritable() || was_rewritten {
+            Method::Copy
+        } else {
+            Method::Link
+        };
+        let hold = Hold::new(&self.holds)?;
+        let earlier = self.companions.0.get(&tracked.unit.id);
+        let take = |entry: &Entry| {
+            let unchanged =
+                earlier.filter(|_| entry.is_file() && !tracked.change.is_written(&entry.path));
+            let held = unchanged.and_then(|earlier| {
+                Some((
+                    earlier,
+                    earlier
+                        .entries
+                        .iter()
+                        .find(|held| held.path == entry.path)?,
+                ))
+            });
+            match held {
+                Some((earlier, held)) => hold.share(&earlier.hold, held),
+                None => hold.take(dir, entry, method),
+            }
+        };
+        let held = entries.map(take).collect::<Result<_>>()?;
+        let since = Change::between(
+            &tracked.entries,
+            &tracked.list(dir)?,
+            tracked.is_rewritable(),
+        );
+        match since.has_writes() {
+            true => Err(changed(&tracked.unit.name)),
+            false => Ok((hold, held)),
+        }
+    }
+
+    /// Returns it if it is a new checkpoint, still without its companions.
+    pub(super) fn take_checkpoint(
+        &mut self,
+        id: &UnitId,
+    ) -> Result<Option<(Serial, Unit, Snapshot)>> {
+        let tracked = &self.tracker.units[id];
+        let (unit, change, former) = (tracked.unit.clone(), &tracked.change, tracked.serial());
+        let is_weights = |path: &Key| names::is_weights(path.name());
+        let only_notes_changed = tracked.finished.is_some()
+            && tracked.has_weights()
+            && !change.rewritten.iter().chain(&change.added).any(is_weights);
+        if tracked.phase() == Phase::Growing || only_notes_changed {
+            if let Some(serial) = former {
+                let is_new = |entry: &&Entry| {
+                    entry.kind == EntryKind::Folder || change.is_written(&entry.path)
+                };
+                let (hold, entries) = self.take(tracked, tracked.entries.iter().filter(is_new))?;
+                let mut scores = scores_of(&unit, &self.tracker.dir);
+                if let Some(head) = self.heads.iter_mut().find(|head| head.serial == serial) {
+                    scores.best = scores.best.or(head.scores.best.take());
+                    head.scores.metrics.extend(scores.metrics);
+                    head.scores.best = scores.best;
+                    scores = head.scores.clone();
+                }
+                self.events.push(Event::Revised(
+                    serial,
+                    snapshot(&unit, scores, hold, entries),
+                ));
+            }
+            self.tracker.accept(id, former);
+            return Ok(None);
+        }
+        if let Some(reason) = self.reason_to_leave_out(tracked) {
+            if self.left_out.insert((unit.series(), reason)) {
+                tracing::warn!("left out {}: {reason}", unit.name);
+            }
+            self.tracker.accept(id, None);
+            return Ok(None);
+        }
+        let (hold, entries) = self.take(tracked, tracked.entries.iter())?;
+        let snapshot = snapshot(&unit, scores_of(&unit, hold.root()), hold, entries);
+        let serial = self.next_serial();
+        self.tracker.accept(id, Some(serial));
+        self.events.extend(former.map(Event::Gone));
+        Ok(Some((serial, unit, snapshot)))
+    }
+
+    /// Whatever is committed becomes the newest, which is resumed from and pushes others out.
+    fn reason_to_leave_out(&self, tracked: &Tracked) -> Option<&'static str> {
+        let (unit, rules) = (&tracked.unit, &self.tracker.rules);
+        if self.tracker.is_overtaken(tracked) {
+            return Some("it finished only after a later checkpoint");
+        }
+        let is_vouched_for = tracked.has_weights()
+            || tracked.framework().is_some()
+            || rules.marker.is_some()
+            || rules.is_pattern(&unit.name);
+        let newest = self
+            .heads
+            .back()
+            .filter(|head| head.has_weights && !head.unit.is_companion);
+        let is_other_kind = newest.is_some_and(|head| head.unit.series() != unit.series());
+        (is_other_kind && !is_vouched_for).then_some(
+            "it holds no weights, unlike the checkpoints here; --pattern takes it and its like in",
+        )
+    }
+
+    pub(super) fn take_companion(&mut self, id: &UnitId) -> Result<()> {
+        let tracked = &self.tracker.units[id];
+        let (hold, entries) = self.take(tracked, tracked.entries.iter())?;
+        let unit = tracked.unit.clone();
+        let scores = scores_of(&unit, hold.root());
+        let serial = tracked.serial();
+        self.companions.0.insert(
+            id.clone(),
+            Companion {
+                unit,
+                hold,
+                entries,
+                scores,
+                gone_since: None,
+            },
+        );
+        self.tracker.accept(id, serial);
+        self.is_escort_outdated = true;
+        Ok(())
+    }
+
+    pub(super) fn hold_stored_companion(&mut self, id: &UnitId) {
+        let is_settled = self
+            .tracker
+            .units
+            .get(id)
+            .is_some_and(|tracked| tracked.phase() == Phase::Settled);
+        // If it is being rewritten already, its next version will do.
+        if is_settled && self.take_companion(id).is_ok() {
+            for head in self.heads.iter_mut().filter(|head| head.unit.id != *id) {
+                let entries = self.companions.0[id].entries.iter();
+                head.carried.extend(
+                    entries.map(|entry| {
+                        (entry.path.clone(), Carried::Held(id.clone(), entry.clone()))
+                    }),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+use std::cell::Cell;
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use ckptsync_tree::{EntryKind, set_mtime};
+use ckptsync_watch::{Event, Rules, Snapshot, Stored, Trainer, Watcher};
+use tempfile::TempDir;
+
+use crate::samples;
+
+pub const NOTHING: [&str; 0] = [];
+
+/// A watched folder. Each write gets a later mtime than the last, and time passes only when told to.
+pub struct Desk {
+    pub watcher: Watcher,
+    pub now: Instant,
+    /// Those of every event so far.
+    pub snapshots: Vec<Snapshot>,
+    mtime_ns: Cell<i64>,
+    home: TempDir,
+}
+
+impl Desk {
+    pub fn new() -> Self {
+        Self::with(Rules::default())
+    }
+
+    pub fn with(rules: Rules) -> Self {
+        let (home, now) = (tempfile::tempdir().unwrap(), Instant::now());
+        let (dir, holds) = (home.path().join("out"), home.path().join("holds"));
+        fs::create_dir(&dir).unwrap();
+        Self {
+            watcher: Watcher::new(&dir, &holds, rules, &Stored::default(), now),
+            now,
+            snapshots: Vec::new(),
+            mtime_ns: Cell::new(1_700_000_000_000_000_000),
+            home,
+        }
+    }
+
+    pub fn path(&self, below: &str) -> PathBuf {
+        self.home.path().join("out").join(below)
+    }
+
+    /// Overwrites in place, as `torch.save` does.
+    pub fn write(&self, path: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), bytes).unwrap();
+        self.touch(path);
+    }
+
+    /// Writes a whole file of the format that its name suggests.
+    pub fn save(&self, path: &str) {
+        let bytes = match path.rsplit('.').next().unwrap() {
+            "pt" | "pth" | "ckpt" | "bin" | "pkl" | "keras" => samples::torch(path),
+            "safetensors" => samples::safetensors(),
+            "h5" => samples::hdf5(),
+            "json" => b"{}".to_vec(),
+            _ => b"bytes of no known format".to_vec(),
+        };
+        self.write(path, bytes);
+    }
+
+    pub fn save_hf(&self, step: u32) {
+        for name in ["model.safetensors", "optimizer.pt", "trainer_state.json"] {
+            self.save(&format!("checkpoint-{step}/{name}"));
+        }
+    }
+
+    pub fn link(&self, path: &str, target: &str) {
+        let _ = fs::remove_file(self.path(path));
+        std::os::unix::fs::symlink(target, self.path(path)).unwrap();
+        self.touch(path);
+    }
+
+    pub fn rename(&self, from: &str, to: &str) {
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    pub fn remove(&self, path: &str) {
+        ckptsync_tree::remove_tree(&self.path(path)).unwrap();
+    }
+
+    fn touch(&self, path: &str) {
+        self.mtime_ns.update(|mtime| mtime + 1_000_000_000);
+        set_mtime(&self.path(path), self.mtime_ns.get()).unwrap();
+    }
+
+    /// What is reported at once.
+    pub fn poll(&mut self) -> Vec<String> {
+        self.poll_as(Trainer::Running)
+    }
+
+    /// What is reported by the time that `--settle` has long passed.
+    pub fn wait(&mut self) -> Vec<String> {
+        let mut lines = self.poll();
+        self.now += Duration::from_secs(5);
+        lines.extend(self.poll());
+        lines
+    }
+
+    /// A line for each checkpoint, `NAME + COMPANIONS`, and for each revision, `NAME gets FILES`.
+    pub fn poll_as(&mut self, trainer: Trainer) -> Vec<String> {
+        self.now += Duration::from_millis(100);
+        let events = self.watcher.poll_all(trainer, self.now);
+        events
+            .into_iter()
+            .filter_map(|event| self.note(event))
+            .collect()
+    }
+
+    pub fn note(&mut self, event: Event) -> Option<String> {
+        let (snapshot, is_new) = match event {
+            Event::Finished(_, snapshot) => (snapshot, true),
+            Event::Revised(_, snapshot) => (snapshot, false),
+            Event::Gone(_) => return None,
+        };
+        let entries = snapshot
+            .entries
+            .iter()
+            .filter(|_| !is_new)
+            .chain(&snapshot.companions);
+        let files = entries.filter(|entry| entry.kind != EntryKind::Folder);
+        let files = files
+            .map(|entry| entry.path.as_str())
+            .collect::<Vec<_>>()
+            .join(" ");
+        let line = match (is_new, files.is_empty()) {
+            (true, true) => snapshot.name.to_string(),
+            (true, false) => format!("{} + {files}", snapshot.name),
+            (false, _) => format!("{} gets {files}", snapshot.name),
+        };
+        self.snapshots.push(snapshot);
+        Some(line)
+    }
+
+    pub fn last(&self) -> &Snapshot {
+        self.snapshots.last().unwrap()
+    }
+
+    /// The bytes of `path` in the last snapshot.
+    pub fn held(&self, path: &str) -> Vec<u8> {
+        fs::read(self.last().root().join(path)).unwrap()
+    }
+
+    pub fn held_files(&self) -> Vec<&str> {
+        let files = self.last().entries.iter().filter(|entry| entry.is_file());
+        files.map(|entry| entry.path.as_str()).collect()
+    }
+
+    /// Saves `paths` in turn, and checks that however long each takes, nothing is reported.
+    pub fn save_unreported(&mut self, folder: &str, names: &[&str]) {
+        for name in names {
+            self.save(&format!("{folder}{name}"));
+            assert_eq!(self.wait(), NOTHING, "after {name}");
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! Replays the order in which each framework in the table writes, with its traps.
+
+use std::fs::File;
+
+use ckptsync_watch::Trainer;
+
+use crate::desk::{Desk, NOTHING};
+use crate::samples;
+
+#[test]
+fn hugging_face_is_finished_when_its_state_parses() {
+    let mut desk = Desk::new();
+    desk.save_unreported("checkpoint-5/", &["config.json", ".tmpAb12Cd"]);
+    desk.remove("checkpoint-5/.tmpAb12Cd");
+    desk.save_unreported(
+        "checkpoint-5/",
+        &["model.safetensors", "training_args.bin", "optimizer.pt"],
+    );
+    desk.write("checkpoint-5/trainer_state.json", "");
+    assert_eq!(desk.wait(), NOTHING);
+    let state = r#"{"log_history": [{"step": 4, "eval_loss": 1}, {"step": 5, "loss": NaN}]}"#;
+    desk.write("checkpoint-5/trainer_state.json", state);
+    assert_eq!(desk.poll(), ["checkpoint-5"]);
+    assert_eq!(desk.last().step, Some(5));
+    assert_eq!(
+        desk.last().scores.metrics.keys().collect::<Vec<_>>(),
+        ["loss"]
+    );
+}
+
+#[test]
+fn hugging_face_waits_for_a_slow_rank_whose_file_the_last_checkpoint_had() {
+    let mut desk = Desk::new();
+    desk.save_hf(1);
+    desk.save("checkpoint-1/rng_state_0.pth");
+    assert_eq!(desk.poll(), ["checkpoint-1"]);
+    desk.save("checkpoint-1/rng_state_1.pth");
+    assert_eq!(
+        desk.poll(),
+        ["checkpoint-1 gets checkpoint-1/rng_state_1.pth"]
+    );
+
+    desk.save_hf(2);
+    desk.save("checkpoint-2/rng_state_0.pth");
+    assert_eq!(desk.poll(), NOTHING);
+    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    desk.save("checkpoint-2/rng_state_1.pth");
+    assert_eq!(desk.poll(), ["checkpoint-2"]);
+
+    desk.save_hf(3);
+    assert_eq!(desk.poll(), NOTHING);
+    assert_eq!(desk.wait(), ["checkpoint-3"]);
+}
+
+#[test]
+fn hugging_face_rotation_neither_revises_nor_spoils_a_checkpoint() {
+    let mut desk = Desk::new();
+    desk.save_hf(1);
+    assert_eq!(desk.poll(), ["checkpoint-1"]);
+    desk.remove("checkpoint-1/optimizer.pt");
+    assert_eq!(desk.wait(), NOTHING);
+    desk.remove("checkpoint-1");
+    assert_eq!(desk.wait(), NOTHING);
+    assert_eq!(
+        desk.held("checkpoint-1/optimizer.pt"),
+        samples::torch("checkpoint-1/optimizer.pt")
+    );
+}
+
+#[test]
+fn a_checkpoint_first_seen_half_deleted_is_not_reported() {
+    let mut desk = Desk::new();
+    desk.save_hf(1);
+    desk.save_hf(2);
+    desk.remove("checkpoint-1/optimizer.pt");
+    assert_eq!(desk.wait(), ["checkpoint-2"]);
+}
+
+#[test]
+fn hugging_face_saving_over_a_finished_checkpoint_needs_new_evidence() {
+    let mut desk = Desk::new();
+    desk.save_hf(1);
+    assert_eq!(desk.poll(), ["checkpoint-1"]);
+    desk.save_unreported("checkpoint-1/", &["model.safetensors", "optimizer.pt"]);
+    desk.save_unreported(
+        "checkpoint-1/",
+        &["checkpoint-is-incomplete.txt", "trainer_state.json"],
+    );
+    desk.remove("checkpoint-1/checkpoint-is-incomplete.txt");
+    assert_eq!(desk.poll(), ["checkpoint-1"]);
+    assert!(
+        desk.snapshots[0].drop_spoiled(),
+        "its links were overwritten"
+    );
+    desk.save("checkpoint-1/optimizer.pt");
+    assert!(
+        !desk.snapshots[1].drop_spoiled(),
+        "a name that gets rewritten is copied"
+    );
+}
+
+#[test]
+fn the_outermost_match_wins_over_a_nested_deepspeed_folder() {
+    let mut desk = Desk::new();
+    desk.save_unreported(
+        "checkpoint-2/",
+        &["global_step2/mp_rank_00_model_states.pt"],
+    );
+    desk.write("checkpoint-2/latest", "global_step2");
+    assert_eq!(desk.wait(), NOTHING);
+    desk.save("checkpoint-2/trainer_state.json");
+    assert_eq!(desk.poll(), ["checkpoint-2"]);
+    assert_eq!(desk.held_files().len(), 3);
+}
+
+#[test]
+fn a_script_that_only_borrows_the_names_of_hugging_face_is_not_waited_for_for_ever() {
+    let mut desk = Desk::new();
+    desk.save_unreported("checkpoint-1/", &["config.json", "model.safetensors"]);
+    desk.save("checkpoint-2/config.json");
+    assert_eq!(desk.poll(), ["checkpoint-1"]);
+    desk.save("checkpoint-2/model.safetensors");
+    assert_eq!(desk.poll(), ["checkpoint-2"]);
+}
+
+#[test]
+fn a_staging_folder_counts_once_it_is_renamed() {
+    let mut desk = Desk::new();
+    desk.save_unreported(
+        "tmp-checkpoint-49/",
+        &["model.safetensors", "trainer_state.json"],
+    );
+    assert_eq!(desk.poll_as(Trainer::Succeeded), NOTHING);
+    desk.rename("tmp-checkpoint-49", "checkpoint-49");
+    assert_eq!(desk.wait(), ["checkpoint-49"]);
+}
+
+#[test]
+fn lightning_is_finished_when_its_zip_is_whole_and_closed() {
+    let mut desk = Desk::new();
+    let name = "lightning_logs/version_0/checkpoints/epoch=1-step=10-val/loss=0.51.ckpt";
+    desk.write(name, &samples::torch("10")[..60]);
+    assert_eq!(desk.wait(), NOTHING);
+    desk.save(name);
+    let open = File::options().append(true).open(desk.path(name)).unwrap();
+    if cfg!(target_os = "linux") {
+        assert_eq!(desk.wait(), NOTHING);
+    }
+    drop(open);
+    assert_eq!(desk.poll(), [name]);
+    assert_eq!(desk.last().step, Some(10));
+    assert_eq!(desk.last().scores.metrics["val/loss"], 0.51);
+}
+
+#[test]
+fn torch_save_to_one_name_gives_a_checkpoint_for_each_whole_rewrite() {
+    let mut desk = Desk::new();
+    desk.write("last.pt", samples::torch("first"));
+    assert_eq!(desk.poll(), ["last.pt"]);
+    desk.write("last.pt", &samples::torch("second")[..50]);
+    assert_eq!(desk.wait(), NOTHING);
+    desk.write("last.pt", samples::zip(&[("archive/version", b"3")]));
+    assert_eq!(desk.poll_as(Trainer::Succeeded), NOTHING);
+    assert_eq!(desk.held("last.pt"), samples::torch("first"));
+    desk.write("last.pt", samples::torch("third"));
+    assert_eq!(desk.poll(), ["last.pt"]);
+    assert_eq!(desk.held("last.pt"), samples::torch("third"));
+}
+
+#[test]
+fn a_distributed_checkpoint_needs_metadata_newer_than_every_shard() {
+    for folder in ["step_20", "any-name"] {
+        let (mut desk, inside) = (Desk::new(), format!("{folder}/"));
+        for _ in 0..2 {
+            desk.save_unreported(&inside, &["__0_0.distcp", "__1_0.distcp", ".metadata.tmp"]);
+            assert_eq!(desk.poll_as(Trainer::Succeeded), NOTHING);
+            desk.rename(
+                &format!("{folder}/.metadata.tmp"),
+                &format!("{folder}/.metadata"),
+            );
+            assert_eq!(desk.poll(), [folder]);
+        }
+    }
+}
+
+#[test]
+fn accelerate_is_guessed_once_and_then_known_by_its_files() {
+    let mut desk = Desk::new();
+    let files = ["model.safetensors", "optimizer.bin", "random_states_0.pkl"];
+    for name in files {
+        desk.save(&format!("checkpoints/checkpoint_7/{name}"));
+        assert_eq!(desk.poll(), NOTHING);
+    }
+    assert_eq!(desk.wait(), ["checkpoints/checkpoint_7"]);
+    // It deletes first, and counts from 0 again after a resume.
+    desk.remove("checkpoints/checkpoint_7");
+    desk.save_unreported("checkpoints/checkpoint_0/", &files[..2]);
+    desk.save("checkpoints/checkpoint_0/random_states_0.pkl");
+    assert_eq!(desk.poll_as(Trainer::Stopped), ["checkpoints/checkpoint_0"]);
+}
+
+#[test]
+fn orbax_is_finished_when_it_is_renamed() {
+    let mut desk = Desk::new();
+    desk.save_unreported(
+        "3.orbax-checkpoint-tmp-0/",
+        &["_CHECKPOINT_METADATA", "default/d/4f1c"],
+    );
+    desk.write(
+        "3.orbax-checkpoint-tmp-0/metrics/metrics",
+        r#"{"loss": 0.25}"#,
+    );
+    desk.rename("3.orbax-checkpoint-tmp-0", "3");
+    assert_eq!(desk.poll(), ["3"]);
+    assert_eq!(
+        (desk.last().step, desk.last().scores.metrics["loss"]),
+        (Some(3), 0.25)
+    );
+}
+
+#[test]
+fn deepspeed_is_finished_when_latest_names_it() {
+    let mut desk = Desk::new();
+    for tag in ["global_step10", "global_step20", "warm"] {
+        let files = [
+            "mp_rank_00_model_states.pt",
+            "zero_pp_rank_0_mp_rank_00_optim_states.pt",
+        ];
+        desk.save_unreported(&format!("{tag}/"), &files);
+        desk.write("latest", "");
+        assert_eq!(desk.wait(), NOTHING);
+        desk.write("latest", tag);
+        assert_eq!(desk.poll(), [format!("{tag} + latest")]);
+        assert_eq!(desk.held("latest"), tag.as_bytes());
+    }
+}
+
+#[test]
+fn megatron_is_finished_when_its_tracker_names_it() {
+    let mut desk = Desk::new();
+    for step in [100, 200] {
+        let name = format!("iter_0000{step}");
+        desk.save_unreported(
+            &format!("{name}/"),
+            &["__0_0.distcp", ".metadata", "metadata.json"],
+        );
+        desk.write("latest_train_state.pt", samples::torch(&name));
+        assert_eq!(desk.wait(), NOTHING);
+        desk.write("latest_checkpointed_iteration.txt", step.to_string());
+        let expected = format!("{name} + latest_checkpointed_iteration.txt latest_train_state.pt");
+        assert_eq!(desk.poll(), [expected]);
+        assert_eq!(desk.held("latest_train_state.pt"), samples::torch(&name));
+    }
+}
+
+#[test]
+fn tensorflow_siblings_are_finished_when_the_checkpoint_file_names_them() {
+    let mut desk = Desk::new();
+    for name in ["ckpt-1", "ckpt-2"] {
+        desk.save_unreported(
+            name,
+            &[
+                "_temp/part-00000-of-00001.index",
+                ".data-00000-of-00001",
+                ".index",
+            ],
+        );
+        desk.remove(&format!("{name}_temp"));
+        desk.write("checkpoint", format!("model_checkpoint_path: \"{name}\"\n"));
+        assert_eq!(desk.poll(), [format!("{name} + checkpoint")]);
+        assert_eq!(
+            desk.held_files(),
+            [
+                format!("{name}.data-00000-of-00001"),
+                format!("{name}.index")
+            ]
+        );
+    }
+}
+
+#[test]
+fn keras_is_finished_when_its_file_is_whole() {
+    let keras = samples::zip(&[("config.json", b"{}")]);
+    for (name, bytes) in [
+        ("model.02-0.51.keras", keras),
+        ("epoch_2.weights.h5", samples::hdf5()),
+    ] {
+        let mut desk = Desk::new();
+        desk.write(name, &bytes[..bytes.len() - 1]);
+        assert_eq!(desk.wait(), NOTHING);
+        desk.write(name, bytes);
+        assert_eq!(desk.poll(), [name]);
+        assert_eq!(desk.last().step, Some(2));
+    }
+}
+
+#[test]
+fn ray_tune_is_finished_by_a_successor_or_a_clean_exit() {
+    let mut desk = Desk::new();
+    desk.save("trial/checkpoint_000010/state");
+    assert_eq!(desk.poll(), NOTHING);
+    desk.save("trial/checkpoint_000011/state");
+    assert_eq!(desk.poll(), ["trial/checkpoint_000010"]);
+    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    assert_eq!(
+        desk.poll_as(Trainer::Succeeded),
+        ["trial/checkpoint_000011"]
+    );
+}

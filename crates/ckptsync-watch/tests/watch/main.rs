@@ -1,0 +1,7 @@
+//! The watcher on real folders, with a clock of its own.
+
+mod companions;
+mod desk;
+mod frameworks;
+mod plain;
+mod samples;

@@ -1,0 +1,184 @@
+//! Checkpoints of no framework, the user's rules, and the cheap polls.
+
+use std::time::Duration;
+
+use ckptsync_tree::Excludes;
+use ckptsync_watch::{Rules, Trainer, other_files};
+
+use crate::desk::{Desk, NOTHING};
+
+fn mirrored(desk: &Desk, rules: &Rules) -> Vec<String> {
+    let files = other_files(&desk.path(""), rules).complete().unwrap();
+    files.iter().map(|file| file.path.to_string()).collect()
+}
+
+#[test]
+fn siblings_with_one_number_are_one_checkpoint() {
+    let mut desk = Desk::new();
+    desk.save("optim_40.pt");
+    desk.save("model_40.pt");
+    desk.write("meta_40.json", r#"{"loss": 0.5}"#);
+    assert_eq!(desk.poll(), ["model_40.pt"]);
+    assert_eq!(
+        desk.held_files(),
+        ["meta_40.json", "model_40.pt", "optim_40.pt"]
+    );
+    assert_eq!(desk.last().scores.metrics["loss"], 0.5);
+    desk.save_unreported("", &["model_50.pt", "optim_50.pt"]);
+    desk.save("meta_50.json");
+    assert_eq!(desk.poll(), ["model_50.pt"]);
+}
+
+#[test]
+fn checkpoints_with_one_mtime_are_reported_in_the_order_of_their_steps() {
+    let mut desk = Desk::new();
+    let names = [400, 600, 800, 1000].map(|step| format!("step_{step}.pt"));
+    for name in names.iter().rev() {
+        desk.save(name);
+        ckptsync_tree::set_mtime(&desk.path(name), 1).unwrap();
+    }
+    assert_eq!(desk.poll(), names);
+}
+
+#[test]
+fn quiet_is_evidence_only_while_the_trainer_lives() {
+    let mut desk = Desk::new();
+    desk.save("step_1/state");
+    assert_eq!(desk.poll(), NOTHING);
+    desk.now += Duration::from_secs(5);
+    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    assert_eq!(desk.poll(), ["step_1"]);
+}
+
+#[test]
+fn metrics_that_come_or_change_later_revise_their_own_checkpoint() {
+    let mut desk = Desk::new();
+    desk.save_hf(1);
+    desk.save_hf(2);
+    assert_eq!(desk.poll(), ["checkpoint-1", "checkpoint-2"]);
+    for accuracy in [0.5, 0.75] {
+        desk.write(
+            "checkpoint-1/metrics.json",
+            format!(r#"{{"accuracy": {accuracy}}}"#),
+        );
+        assert_eq!(desk.poll(), ["checkpoint-1 gets checkpoint-1/metrics.json"]);
+        assert_eq!(desk.last().scores.metrics["accuracy"], accuracy);
+    }
+    desk.save_hf(3);
+    assert_eq!(
+        desk.poll(),
+        ["checkpoint-3"],
+        "it need not have what came late"
+    );
+}
+
+#[test]
+fn an_empty_note_delays_a_marked_checkpoint_but_does_not_block_it() {
+    let mut desk = Desk::new();
+    desk.write("checkpoint-1/notes.json", "");
+    desk.save_hf(1);
+    assert_eq!(desk.poll(), NOTHING);
+    assert_eq!(desk.wait(), ["checkpoint-1"]);
+}
+
+#[test]
+fn numbered_results_never_take_the_place_of_a_checkpoint() {
+    let mut desk = Desk::new();
+    desk.save_hf(1);
+    assert_eq!(desk.poll(), ["checkpoint-1"]);
+    desk.save_unreported(
+        "",
+        &[
+            "samples/step_1/a.png",
+            "eval_epoch_1/scores.json",
+            "grids/step_1/a.png",
+        ],
+    );
+    assert_eq!(
+        mirrored(&desk, &Rules::default()),
+        ["eval_epoch_1/scores.json", "samples/step_1/a.png"]
+    );
+    desk.save("results/step_2/model.pt");
+    assert_eq!(desk.wait(), ["results/step_2"]);
+}
+
+#[test]
+fn a_pattern_and_a_marker_cover_any_layout() {
+    let rules = Rules::default().with_patterns(&["snap*"]).unwrap();
+    let mut desk = Desk::with(rules.with_marker("DONE").unwrap());
+    desk.save_unreported("deep/snap7/", &["a.dat", "b.pt"]);
+    desk.save_unreported("deep/snap8/", &["a.dat"]);
+    assert_eq!(desk.poll_as(Trainer::Succeeded), NOTHING);
+    desk.write("deep/snap7/DONE", "");
+    assert_eq!(desk.poll(), ["deep/snap7"]);
+    assert_eq!(desk.last().step, Some(7));
+}
+
+#[test]
+fn a_malformed_pattern_or_marker_is_refused() {
+    for glob in ["a[", "", "/absolute/*"] {
+        let error = Rules::default().with_patterns(&[glob]).unwrap_err();
+        assert!(error.to_string().contains("--pattern"), "{error}");
+    }
+    assert!(Rules::default().with_marker("../DONE").is_err());
+}
+
+#[test]
+fn the_other_files_hold_no_checkpoint_pointer_or_staging_name() {
+    let rules = Rules::default().with_excludes(Excludes::new(&["wandb"]).unwrap());
+    let desk = Desk::with(rules.clone());
+    desk.save_hf(1);
+    for path in [
+        "runs/a/events",
+        "train.log",
+        "last.pt",
+        "latest",
+        "tmp-checkpoint-2/x",
+        "wandb/x",
+        "a.tmp",
+    ] {
+        desk.save(path);
+    }
+    assert_eq!(mirrored(&desk, &rules), ["runs/a/events", "train.log"]);
+}
+
+/// The number of cheap polls until something is reported, and what.
+fn polls_until_reported(desk: &mut Desk) -> (usize, Vec<String>) {
+    for polls in 1..100 {
+        desk.now += Duration::from_millis(100);
+        let events = desk.watcher.poll(Trainer::Running, desk.now);
+        let lines: Vec<_> = events
+            .into_iter()
+            .filter_map(|event| desk.note(event))
+            .collect();
+        if !lines.is_empty() {
+            return (polls, lines);
+        }
+    }
+    panic!("nothing was reported");
+}
+
+#[test]
+fn among_many_old_checkpoints_a_new_one_is_found_at_once_and_a_late_file_in_its_turn() {
+    let mut desk = Desk::new();
+    for step in 100..300 {
+        desk.save_hf(step);
+        desk.save(&format!("runs/{step}x/events"));
+    }
+    assert_eq!(desk.poll().len(), 200);
+    desk.now += Duration::from_secs(60);
+    assert!(desk.watcher.poll(Trainer::Running, desk.now).is_empty());
+
+    desk.save_hf(300);
+    assert_eq!(
+        polls_until_reported(&mut desk),
+        (1, vec!["checkpoint-300".into()])
+    );
+    desk.save("checkpoint-290/ema.pt");
+    let (polls, lines) = polls_until_reported(&mut desk);
+    assert_eq!(lines, ["checkpoint-290 gets checkpoint-290/ema.pt"]);
+    assert!(
+        polls > 1,
+        "not every old checkpoint is looked at in every poll"
+    );
+}
