@@ -16,6 +16,11 @@ use object_store::{
     GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload,
 };
 
+/// S3 and Cloud Storage take no longer name.
+const MAX_NAME_BYTES: usize = 1024;
+/// The longest upload id or page token. object_store panics on a URL of 64 KiB.
+pub(crate) const MAX_TOKEN_BYTES: usize = 8192;
+
 tokio::task_local! {
     /// The body of the write that this task is making. object_store carries only its bytes, and the
     /// HTTP layer needs the [`Payload`] to report progress.
@@ -72,10 +77,25 @@ impl ObjectStorage {
 
     /// `Path::from` would percent-encode the name, and other tools would see it so.
     fn path(&self, key: &Key) -> Result<Path> {
-        Path::parse(self.prefix.join(key).as_str()).map_err(|cause| {
+        let name = self.prefix.join(key);
+        if name.as_str().len() > MAX_NAME_BYTES {
+            let start = format!("{:.100}", self.location.join(key).to_string());
+            let message =
+                format!("cannot use the name {start}…: it is over {MAX_NAME_BYTES} bytes");
+            return Err(Error::new(ErrorKind::Invalid, message).with_hint("use a shorter path"));
+        }
+        Path::parse(name.as_str()).map_err(|cause| {
             let message = format!("cannot use the name {}", self.location.join(key));
             Error::new(ErrorKind::Invalid, message).with_cause(cause)
         })
+    }
+
+    fn upload(&self, key: &Key, id: &str) -> Result<(Path, String)> {
+        if id.len() > MAX_TOKEN_BYTES {
+            let message = format!("the id of the upload of {key} is too long to be one");
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        Ok((self.path(key)?, id.to_owned()))
     }
 
     fn failure(&self, action: &str, key: &Key, error: object_store::Error) -> Error {
@@ -207,7 +227,7 @@ impl Storage for ObjectStorage {
     }
 
     async fn put_part(&self, key: &Key, upload: &str, part: Part, body: Payload) -> Result<String> {
-        let (path, upload) = (self.path(key)?, upload.to_owned());
+        let (path, upload) = self.upload(key, upload)?;
         let bytes = self.hand_over(&body).await;
         let request = self.client.put_part(&path, &upload, part.index, bytes);
         match UPLOAD.scope(body, request).await {
@@ -217,7 +237,7 @@ impl Storage for ObjectStorage {
     }
 
     async fn complete_multipart(&self, key: &Key, upload: &str, receipts: &[String]) -> Result<()> {
-        let (path, upload) = (self.path(key)?, upload.to_owned());
+        let (path, upload) = self.upload(key, upload)?;
         let parts = receipts.iter().cloned();
         let parts = parts.map(|content_id| PartId { content_id }).collect();
         let outcome = self.client.complete_multipart(&path, &upload, parts).await;
@@ -226,7 +246,7 @@ impl Storage for ObjectStorage {
     }
 
     async fn abort_multipart(&self, key: &Key, upload: &str) -> Result<()> {
-        let (path, upload) = (self.path(key)?, upload.to_owned());
+        let (path, upload) = self.upload(key, upload)?;
         let outcome = self.client.abort_multipart(&path, &upload).await;
         unless_missing(outcome.map_err(|error| self.failure("abort the upload of", key, error)))
     }

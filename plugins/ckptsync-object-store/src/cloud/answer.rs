@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Refusal, Request};
+use crate::storage::MAX_TOKEN_BYTES;
 
 /// The requests that are answered with a document.
 #[derive(Clone, Copy, Debug)]
@@ -99,6 +100,10 @@ impl Page {
     fn checked(mut self) -> Result<String> {
         self.next_continuation_token
             .take_if(|token| token.is_empty());
+        let token_length = self.next_continuation_token.as_ref().map_or(0, String::len);
+        if token_length > MAX_TOKEN_BYTES {
+            return Err(not_understood());
+        }
         if self.is_truncated && self.next_continuation_token.is_none() {
             let message = "the server cut the listing short and gave no way to go on";
             return Err(Error::new(ErrorKind::Unsupported, message)
@@ -129,8 +134,7 @@ fn root_name(body: &[u8]) -> Option<String> {
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Rejection> {
-    quick_xml::de::from_reader(body)
-        .map_err(|cause| Rejection::Unusable(not_understood().with_cause(cause)))
+    quick_xml::de::from_reader(body).map_err(|_| Rejection::Unusable(not_understood()))
 }
 
 fn not_understood() -> Error {

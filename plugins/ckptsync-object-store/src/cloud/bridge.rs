@@ -101,12 +101,7 @@ impl HttpService for Bridge {
             Ok(upload) => upload,
             Err(_) => body.collect().await?.to_bytes().into(),
         };
-        let request = Request {
-            method: head.method,
-            target: target.to_owned(),
-            headers: head.headers,
-            body,
-        };
+        let request = Request::new(head.method, target.to_owned(), head.headers, body);
         self.exchange(request).await.map_err(wrap)
     }
 }

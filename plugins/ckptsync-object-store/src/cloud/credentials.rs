@@ -51,11 +51,16 @@ struct Held<T> {
 }
 
 impl<S: Source> Credentials<S> {
-    pub(crate) fn new(source: S) -> Self {
-        Self {
-            source,
-            held: Mutex::new(None),
-        }
+    /// Signs in now, so that a slow source does not count against the first request's time-out.
+    /// A passing fault is left to that request, which is retried.
+    pub(crate) async fn new(source: S) -> Result<Self> {
+        let held = match source.lease().await {
+            Ok(lease) => Some(Held::new(lease)),
+            Err(error) if error.is_retryable() => None,
+            Err(error) => return Err(error),
+        };
+        let held = Mutex::new(held);
+        Ok(Self { source, held })
     }
 
     pub(crate) async fn current(&self) -> Result<Arc<Lease<S::Secret>>> {

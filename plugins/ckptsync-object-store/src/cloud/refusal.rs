@@ -148,7 +148,7 @@ pub(super) fn one_line(text: &str) -> String {
     let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>();
     let line = line.join(" ");
     match line.char_indices().nth(MAX_QUOTED_CHARS) {
-        Some((end, _)) => format!("{}…", &line[..end]),
+        Some((end, _)) => format!("{}…", line[..end].trim_end()),
         None => line.trim_end_matches('.').to_owned(),
     }
 }

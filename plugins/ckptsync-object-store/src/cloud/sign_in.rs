@@ -14,7 +14,7 @@ use super::refusal::one_line;
 use super::transport::read_answer;
 use super::{Endpoint, Environment, Request, Transport, read_small_file};
 
-/// Under the transfer engine's time-out, so that the error names the credentials.
+/// Enough for a `credential_process` that starts Python on a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug)]
@@ -61,7 +61,7 @@ impl SignIn {
             Ok(Ok(Some(credential))) => return Ok(credential),
             Ok(Ok(None)) => Error::new(ErrorKind::Denied, "it gave none"),
             Ok(Err(error)) => explain(&error),
-            Err(_) => Error::new(ErrorKind::Unavailable, "no answer in 20 s"),
+            Err(_) => Error::new(ErrorKind::Denied, "no answer in 20 s"),
         };
         Err(attempt.swap_fault(None).unwrap_or(error))
     }
@@ -110,12 +110,7 @@ impl Attempt {
             None => format!("{}://{host}", head.uri.scheme_str().unwrap_or("")),
         };
         let target = head.uri.path_and_query().map_or("", |path| path.as_str());
-        let request = Request {
-            method: head.method,
-            target: target.to_owned(),
-            headers: head.headers,
-            body: body.into(),
-        };
+        let request = Request::new(head.method, target.to_owned(), head.headers, body.into());
         let response = self.sign_in.transport.send(&base, request).await?;
         let (head, body) = response.into_parts();
         if head.status.is_server_error() || head.status == StatusCode::TOO_MANY_REQUESTS {

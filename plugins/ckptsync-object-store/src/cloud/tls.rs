@@ -1,17 +1,23 @@
-//! Which certificate authorities are trusted.
+//! Which certificates are trusted.
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use rustls::pki_types::CertificateDer;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_name};
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::{
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    WantsVerifier,
+};
 
 use super::read_small_file;
 
 /// Reading them costs as much as a small upload, so it waits for the first https request.
-pub(super) static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
     LazyLock::new(|| Arc::new(or_bundled(rustls_native_certs::load_native_certs().certs)));
 
 /// Slim container images have no roots.
@@ -24,28 +30,101 @@ fn or_bundled(system: Vec<CertificateDer<'static>>) -> RootCertStore {
     roots
 }
 
-pub(super) async fn read_bundle(path: &Path) -> Result<Arc<RootCertStore>> {
+pub(super) fn trusting_nothing() -> ClientConfig {
+    let builder = builder().with_root_certificates(RootCertStore::empty());
+    builder.with_no_client_auth()
+}
+
+pub(super) fn trusting_system() -> ClientConfig {
+    let builder = builder().with_root_certificates(SYSTEM_ROOTS.clone());
+    builder.with_no_client_auth()
+}
+
+pub(super) async fn trusting_bundle(path: &Path) -> Result<ClientConfig> {
     let message = format!("cannot use the CA bundle {}", path.display());
     let pem = match read_small_file(path).await {
         Ok(pem) => pem,
         Err(cause) => return Err(Error::new(ErrorKind::Invalid, message).with_cause(cause)),
     };
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
     let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&pem).flatten());
-    if roots.is_empty() {
-        return Err(Error::new(ErrorKind::Invalid, "it holds no certificate")
+    roots.add_parsable_certificates(certificates.clone());
+    let usual =
+        WebPkiServerVerifier::builder_with_provider(roots.into(), default_provider().into());
+    let usual = usual.build().map_err(|_| {
+        Error::new(ErrorKind::Invalid, "it holds no certificate")
             .context(message)
-            .with_hint("give a PEM file, with a line that says BEGIN CERTIFICATE"));
-    }
-    Ok(Arc::new(roots))
+            .with_hint("give a PEM file, with a line that says BEGIN CERTIFICATE")
+    })?;
+    let verifier = Arc::new(BundleVerifier {
+        certificates,
+        usual,
+    });
+    let builder = builder().dangerous();
+    let builder = builder.with_custom_certificate_verifier(verifier);
+    Ok(builder.with_no_client_auth())
 }
 
-pub(super) fn client_config(roots: Arc<RootCertStore>) -> Result<ClientConfig> {
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let builder = ClientConfig::builder_with_provider(provider)
+fn builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    ClientConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()
-        .map_err(|cause| Error::new(ErrorKind::Other, "cannot set up TLS").with_cause(cause))?;
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+        .expect("the default provider has the default versions")
+}
+
+/// The usual checks, except that a certificate of the bundle may itself serve although it is marked
+/// as an authority. `openssl req -x509` makes such ones, and the `aws` command accepts them.
+#[derive(Debug)]
+struct BundleVerifier {
+    certificates: Vec<CertificateDer<'static>>,
+    usual: Arc<WebPkiServerVerifier>,
+}
+
+impl ServerCertVerifier for BundleVerifier {
+    fn verify_server_cert(
+        &self,
+        server: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        match self
+            .usual
+            .verify_server_cert(server, chain, name, ocsp, now)
+        {
+            // The dates are checked before this, and the name after it.
+            Err(error)
+                if format!("{error:?}").contains("Other(OtherError(CaUsedAsEndEntity))")
+                    && self.certificates.iter().any(|known| known == server) =>
+            {
+                verify_server_name(&server.try_into()?, name)?;
+                Ok(ServerCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        server: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.usual.verify_tls12_signature(message, server, signed)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        server: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.usual.verify_tls13_signature(message, server, signed)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.usual.supported_verify_schemes()
+    }
 }
 
 #[cfg(test)]

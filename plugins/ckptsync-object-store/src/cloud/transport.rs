@@ -3,17 +3,15 @@
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Payload, Result};
-use futures::StreamExt;
-use http::header::CONTENT_LENGTH;
-use http::{HeaderMap, Method};
+use futures::{StreamExt, stream};
+use http::header::{CONNECTION, CONTENT_LENGTH};
+use http::{HeaderMap, HeaderValue, Method};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Body, Client, Url};
-use rustls::RootCertStore;
 use tokio::sync::OnceCell;
 
 use super::{Environment, tls};
@@ -34,14 +32,32 @@ pub(crate) struct Request {
     pub target: String,
     pub headers: HeaderMap,
     pub body: Payload,
+    /// Sent before and after the body.
+    pub frame: [Bytes; 2],
 }
 
 impl Request {
+    pub(crate) fn new(method: Method, target: String, headers: HeaderMap, body: Payload) -> Self {
+        Self {
+            method,
+            target,
+            headers,
+            body,
+            frame: Default::default(),
+        }
+    }
+
     /// The value of a query parameter, still encoded.
     pub(crate) fn parameter(&self, name: &str) -> Option<&str> {
         let pairs = self.target.split_once('?')?.1.split('&');
         let mut pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         pairs.find_map(|(key, value)| (key == name).then_some(value))
+    }
+
+    /// For a request after which a server may hang up unannounced, and so fail the next one.
+    pub(crate) fn close_connection_after(&mut self) {
+        let close = HeaderValue::from_static("close");
+        self.headers.insert(CONNECTION, close);
     }
 
     pub(crate) fn is_copy(&self) -> bool {
@@ -82,13 +98,15 @@ impl Transport {
         let server = url.origin().ascii_serialization();
         let client = self.client(&url).await?;
         let mut headers = request.headers;
-        let length = request.body.bytes().len();
+        let [before, after] = request.frame;
+        let length = before.len() + request.body.bytes().len() + after.len();
         if length > 0 || request.method == Method::PUT || request.method == Method::POST {
             headers.insert(CONTENT_LENGTH, length.into());
         }
         let mut builder = client.request(request.method, url).headers(headers);
         if length > 0 {
-            let chunks = request.body.chunks().map(Ok::<_, Infallible>);
+            let chunks = stream::iter([before]).chain(request.body.chunks());
+            let chunks = chunks.chain(stream::iter([after])).map(Ok::<_, Infallible>);
             builder = builder.body(Body::wrap_stream(chunks));
         }
         match builder.send().await {
@@ -102,14 +120,14 @@ impl Transport {
         let proxied = self.use_proxies && !is_on_this_link(url);
         let cell = &self.clients[usize::from(secure)][usize::from(proxied)];
         cell.get_or_try_init(|| async {
-            let roots = match &self.ca_bundle {
-                _ if !secure => Arc::new(RootCertStore::empty()),
-                Some(path) => tls::read_bundle(path).await?,
-                None => tls::SYSTEM_ROOTS.clone(),
+            let tls = match &self.ca_bundle {
+                _ if !secure => tls::trusting_nothing(),
+                Some(path) => tls::trusting_bundle(path).await?,
+                None => tls::trusting_system(),
             };
             let builder = Client::builder()
                 .user_agent(concat!("ckptsync/", env!("CARGO_PKG_VERSION")))
-                .tls_backend_preconfigured(tls::client_config(roots)?)
+                .tls_backend_preconfigured(tls)
                 .http1_only()
                 .redirect(reqwest::redirect::Policy::none())
                 .connect_timeout(CONNECT_TIMEOUT)

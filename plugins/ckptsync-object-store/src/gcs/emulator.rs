@@ -6,9 +6,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Payload, Result};
-use futures::StreamExt;
 use http::header::{CONTENT_TYPE, ETAG, RANGE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -22,6 +20,8 @@ use crate::cloud::{Endpoint, Refusal, Request, Response, Service, Transport, rea
 
 const UPLOADS: &str = ".ckptsync-uploads/";
 const MAX_COMPOSED: usize = 32;
+const ALWAYS: &str = "";
+const IF_ABSENT: &str = "&ifGenerationMatch=0";
 
 #[derive(Debug)]
 pub(super) struct Emulator {
@@ -64,14 +64,14 @@ impl Service for Emulator {
             ("GET" | "HEAD", _) => self.download(&name, request).await,
             ("PUT", None) if request.is_copy() => self.copy(&request.headers, &name).await,
             ("PUT", None) if request.headers.contains_key("x-goog-if-generation-match") => {
-                self.create(&name, request.body).await
+                self.upload(&name, IF_ABSENT, request.body).await
             }
-            ("PUT", None) => self.upload(&name, request.body).await,
+            ("PUT", None) => self.upload(&name, ALWAYS, request.body).await,
             ("PUT", Some(parts)) => {
                 self.require_open(&parts).await?;
                 let number = request.parameter("partNumber").unwrap_or("");
                 let part = format!("{parts}{number}");
-                self.upload(&part, request.body).await
+                self.upload(&part, ALWAYS, request.body).await
             }
             ("POST", None) => self.start().await,
             ("POST", Some(parts)) => self.complete(&name, &parts, request.body.bytes()).await,
@@ -124,38 +124,27 @@ impl Emulator {
         let mut request = bare(original.method, target);
         if let Some(range) = original.headers.get(RANGE) {
             request.headers.insert(RANGE, range.clone());
+            // The emulator hangs up after a range past the end.
+            request.close_connection_after();
         }
         self.call(request).await
     }
 
-    async fn upload(&self, name: &str, body: Payload) -> Result<Response> {
-        let query = format!("uploadType=media&name={}", encode(name));
+    /// Only this form of upload honours `condition`. The simpler form also holds up every other
+    /// request until its last byte has arrived.
+    async fn upload(&self, name: &str, condition: &str, body: Payload) -> Result<Response> {
+        let (bucket, boundary) = (self.bucket_path(), random_id()?);
         let crc = crc32c(body.bytes());
-        self.insert(&query, "application/octet-stream", body, &crc)
-            .await
-    }
-
-    /// Only this form of upload honours the condition.
-    async fn create(&self, name: &str, body: Payload) -> Result<Response> {
-        let boundary = random_id()?;
-        let head = format!(
+        let target = format!("/upload{bucket}/o?uploadType=multipart{condition}");
+        let content_type = format!("multipart/related; boundary={boundary}");
+        let mut request = post(target, &content_type, body);
+        let before = format!(
             "--{boundary}\r\nContent-Type: application/json\r\n\r\n{}\r\n\
              --{boundary}\r\nContent-Type: application/octet-stream\r\n\r\n",
             json!({ "name": name })
         );
-        let mut pieces = vec![Bytes::from(head)];
-        pieces.extend(body.chunks().collect::<Vec<_>>().await);
-        pieces.push(format!("\r\n--{boundary}--\r\n").into());
-        let query = "uploadType=multipart&ifGenerationMatch=0";
-        let content_type = format!("multipart/related; boundary={boundary}");
-        let crc = crc32c(body.bytes());
-        self.insert(query, &content_type, pieces.concat().into(), &crc)
-            .await
-    }
-
-    async fn insert(&self, query: &str, kind: &str, body: Payload, crc: &str) -> Result<Response> {
-        let target = format!("/upload{}/o?{query}", self.bucket_path());
-        let stored: Object = parse(self.call(post(target, kind, body)).await?).await?;
+        request.frame = [before.into(), format!("\r\n--{boundary}--\r\n").into()];
+        let stored: Object = parse(self.call(request).await?).await?;
         // The emulator checks no checksum, but does report one.
         if stored.crc32c != crc {
             let message = "the bytes changed on their way";
@@ -187,7 +176,7 @@ impl Emulator {
     async fn start(&self) -> Result<Response> {
         let id = random_id()?;
         let marker = format!("{UPLOADS}{id}/open");
-        self.upload(&marker, "".into()).await?;
+        self.upload(&marker, ALWAYS, "".into()).await?;
         Ok(document(format!("<R><UploadId>{id}</UploadId></R>")))
     }
 
@@ -272,12 +261,7 @@ impl Emulator {
 }
 
 fn bare(method: Method, target: String) -> Request {
-    Request {
-        method,
-        target,
-        headers: HeaderMap::new(),
-        body: "".into(),
-    }
+    Request::new(method, target, HeaderMap::new(), "".into())
 }
 
 fn post(target: String, content_type: &str, body: Payload) -> Request {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use self::credentials::GoogleSource;
 use self::emulator::Emulator;
 use self::service::GcsService;
-use crate::cloud::{Bridge, Endpoint, Environment, Transport, bucket_of};
+use crate::cloud::{Bridge, Credentials, Endpoint, Environment, Transport, bucket_of};
 use crate::storage::ObjectStorage;
 
 const GOOGLE: &str = "https://storage.googleapis.com";
@@ -76,7 +76,7 @@ impl GcsConfig {
         self
     }
 
-    fn bridge(&self, bucket: &str) -> Result<Bridge> {
+    async fn bridge(&self, bucket: &str) -> Result<Bridge> {
         let transport = Arc::new(Transport::new(&self.environment, self.ca_bundle.as_deref()));
         let endpoint = match (&self.endpoint, self.environment.get(EMULATOR_VARIABLE)) {
             (None, Some(host)) => {
@@ -88,15 +88,18 @@ impl GcsConfig {
             }
             (url, _) => Endpoint::parse(url.as_deref().unwrap_or(GOOGLE), "endpoint")?,
         };
-        let source = (!self.anonymous).then(|| GoogleSource::new(self, transport.clone()));
-        let service = GcsService::new(&endpoint, bucket, transport, source);
+        let credentials = match self.anonymous {
+            true => None,
+            false => Some(Credentials::new(GoogleSource::new(self, transport.clone())).await?),
+        };
+        let service = GcsService::new(&endpoint, bucket, transport, credentials);
         Ok(Bridge::new(service, bucket))
     }
 
-    fn storage(&self, location: &Location) -> Result<ObjectStorage> {
+    async fn storage(&self, location: &Location) -> Result<ObjectStorage> {
         let bucket = bucket_of(location)?;
         let client = GoogleCloudStorageBuilder::new()
-            .with_http_connector(self.bridge(bucket)?)
+            .with_http_connector(self.bridge(bucket).await?)
             .with_base_url(Bridge::ENDPOINT)
             .with_retry(Bridge::no_retries())
             .with_bucket_name(bucket)
@@ -130,7 +133,7 @@ impl BackendConfig for GcsConfig {
     }
 
     async fn open(&self, location: &Location) -> Result<Backend> {
-        match self.storage(location) {
+        match self.storage(location).await {
             Ok(storage) => Ok(Backend::Storage(Arc::new(storage))),
             Err(error) => Err(error.context(format!("cannot open {location}"))),
         }

@@ -26,13 +26,13 @@ impl GcsService {
         endpoint: &Endpoint,
         bucket: &str,
         transport: Arc<Transport>,
-        source: Option<GoogleSource>,
+        credentials: Option<Credentials<GoogleSource>>,
     ) -> Self {
         Self {
             base: format!("{}/{bucket}", endpoint.as_str()),
             bucket: bucket.to_owned(),
             transport,
-            credentials: source.map(Credentials::new),
+            credentials,
         }
     }
 

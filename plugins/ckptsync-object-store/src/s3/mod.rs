@@ -20,7 +20,7 @@ pub use self::checksum::S3Checksum;
 use self::credentials::AwsSource;
 use self::profile::Profiles;
 use self::service::S3Service;
-use crate::cloud::{Bridge, Endpoint, Environment, Transport, bucket_of};
+use crate::cloud::{Bridge, Credentials, Endpoint, Environment, Transport, bucket_of};
 use crate::storage::ObjectStorage;
 
 /// The settings of `s3://`, or of `type = "s3"`.
@@ -103,7 +103,8 @@ impl S3Config {
         });
         let transport = Arc::new(Transport::new(&self.environment, ca_bundle.as_deref()));
         let source = AwsSource::new(self, &profiles, address.region(), transport.clone())?;
-        let service = S3Service::new(address, transport, source, self.checksum);
+        let credentials = Credentials::new(source).await?;
+        let service = S3Service::new(address, transport, credentials, self.checksum);
 
         let builder = AmazonS3Builder::new()
             .with_http_connector(Bridge::new(service, bucket))

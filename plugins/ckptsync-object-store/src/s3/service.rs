@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use ckptsync_core::{Error, ErrorKind, Result};
+use http::header::IF_NONE_MATCH;
 use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::{HttpRequest, HttpRequestBody};
 
@@ -25,13 +26,13 @@ impl S3Service {
     pub(super) fn new(
         address: Address,
         transport: Arc<Transport>,
-        source: AwsSource,
+        credentials: Credentials<AwsSource>,
         checksum: S3Checksum,
     ) -> Self {
         Self {
             address,
             transport,
-            credentials: Credentials::new(source),
+            credentials,
             checksums: Checksums::new(checksum),
         }
     }
@@ -68,6 +69,10 @@ impl Service for S3Service {
             let mut request = unsigned.clone();
             self.checksums.prepare(&mut request).await?;
             sign(&mut request, &base, &region, &lease.secret)?;
+            if request.headers.contains_key(IF_NONE_MATCH) {
+                // MinIO hangs up after a condition that failed.
+                request.close_connection_after();
+            }
             let sent = request.headers.clone();
             let response = self.transport.send(&base, request).await?;
             if response.status().is_success() {

@@ -1,0 +1,17 @@
+//! The backends against mocks on loopback. Every test gives its backend an environment of its own,
+//! so none can find a real cloud. `fixtures/test-only.key` guards nothing.
+
+#[cfg(feature = "s3")]
+mod aws_credentials;
+#[cfg(feature = "s3")]
+mod aws_roles;
+#[cfg(feature = "gcs")]
+mod google;
+mod memory;
+#[cfg(any(feature = "s3", feature = "gcs"))]
+mod mock;
+#[cfg(feature = "s3")]
+mod s3_failures;
+#[cfg(feature = "s3")]
+mod s3_servers;
+mod steps;

@@ -1,0 +1,232 @@
+//! What each kind of failure becomes.
+
+use std::io::Read;
+use std::net::TcpListener;
+use std::time::Duration;
+
+use bytes::Bytes;
+use ckptsync_core::ErrorKind::{
+    AlreadyExists, Denied, Invalid, NotFound, Unavailable, Unsupported,
+};
+use ckptsync_core::Payload;
+use futures::TryStreamExt;
+
+use crate::mock::{Answer, Mock, NOWHERE, User, open};
+use crate::steps::{assert_error, key, names};
+
+const CERTIFICATE: &str = include_str!("fixtures/loopback.pem");
+const AUTHORITY: &str = include_str!("fixtures/authority.pem");
+const EXPIRED_AUTHORITY: &str = include_str!("fixtures/expired-authority.pem");
+
+#[tokio::test]
+async fn each_refusal_has_its_kind_and_is_sent_once() {
+    let long = "word\n".repeat(10_000);
+    let cases = [
+        (404, "NoSuchBucket", Invalid, "the bucket ml does not exist"),
+        (404, "NoSuchUpload", NotFound, "no such upload"),
+        (404, "", Invalid, "check that the endpoint is"),
+        (403, "AccessDenied", Denied, "key AKIA…Q7 (from AWS_ACCESS"),
+        (403, "RequestTimeTooSkewed", Denied, "clock"),
+        (400, "ExpiredToken", Unavailable, "has expired"),
+        (400, "RequestTimeout", Unavailable, "word… (RequestTimeout)"),
+        (400, "BadDigest", Unavailable, "changed on their way"),
+        (400, "KeyTooLongError", Invalid, "KeyTooLongError"),
+        (409, "ConditionalRequestConflict", Unavailable, "Conflict"),
+        (412, "PreconditionFailed", AlreadyExists, "already exists"),
+        (429, "", Unavailable, "429 Too Many Requests"),
+        (500, "InternalError", Unavailable, "InternalError"),
+        (503, "SlowDown", Unavailable, "SlowDown"),
+    ];
+    for (status, code, kind, words) in cases {
+        let server = Mock::always(Answer::error(status, code, &long));
+        let storage = User::of(&server).with_keys().s3().await;
+        let error = storage.put_if_absent(&key("a"), "1".into()).await;
+        let error = error.unwrap_err();
+        assert_error(&error, kind, words);
+        assert_error(&error, kind, "cannot write s3://ml/run/a: ");
+        assert_eq!(server.seen().len(), 1, "{code}");
+    }
+}
+
+#[tokio::test]
+async fn only_the_stores_own_word_proves_that_an_object_is_missing() {
+    let cases = [
+        (Answer::error(404, "NoSuchKey", ""), NotFound),
+        (Answer::error(404, "NoSuchBucket", ""), Invalid),
+        (Answer::new(404, "<html>nginx</html>"), Invalid),
+    ];
+    for (answer, kind) in cases {
+        let storage = User::of(&Mock::always(answer)).with_keys().s3().await;
+        assert_error(&storage.stat(&key("a")).await.unwrap_err(), kind, "run/a");
+    }
+}
+
+#[tokio::test]
+async fn no_bad_answer_is_taken_for_an_empty_or_a_whole_listing() {
+    let listing = Answer::listing;
+    let truncated = "<IsTruncated>true</IsTruncated>";
+    let endless = "a".repeat(100_000);
+    let endless = format!("<NextContinuationToken>{endless}</NextContinuationToken>");
+    let cases = [
+        (Answer::new(200, ""), Invalid, "not an object store's"),
+        (Answer::new(200, "<html></html>"), Invalid, "a web page"),
+        (Answer::new(200, "<ListBucketResult>"), Invalid, "store's"),
+        (Answer::error(200, "SlowDown", ""), Unavailable, "SlowDown"),
+        (listing(&[], "").cut_short(), Unavailable, "cut short"),
+        (listing(&["run/a"], truncated), Unsupported, "ObjectsV2"),
+        (listing(&[], &endless), Invalid, "not an object store's"),
+        (listing(&["run/a//b"], ""), Invalid, "\"run/a//b\""),
+        (listing(&["run/../b"], ""), Invalid, "another tool"),
+        (listing(&["run/a&#10;b"], ""), Invalid, "control character"),
+        (listing(&["run/has-bytes/"], ""), Invalid, "has-bytes/"),
+    ];
+    for (answer, kind, words) in cases {
+        let user = User::of(&Mock::always(answer)).with_keys();
+        assert_error(&user.list_s3().await.unwrap_err(), kind, words);
+    }
+}
+
+#[tokio::test]
+async fn a_listing_that_fails_on_its_second_page_fails() {
+    let server = Mock::start(|seen, _| match seen.target.contains("token=next") {
+        false => Answer::listing(
+            &["run/a"],
+            "<NextContinuationToken>next</NextContinuationToken>",
+        ),
+        true => Answer::new(500, ""),
+    });
+    let error = User::of(&server).with_keys().list_s3().await.unwrap_err();
+    assert_error(&error, Unavailable, "cannot list s3://ml/run: ");
+}
+
+#[tokio::test]
+async fn a_success_that_holds_an_error_or_nothing_is_no_success() {
+    let cases = [
+        (Answer::error(200, "InternalError", ""), Unavailable),
+        (Answer::error(200, "AccessDenied", ""), Denied),
+        (Answer::new(200, "<?xml version=\"1.0\"?>  "), Unavailable),
+    ];
+    for (answer, kind) in cases {
+        let storage = User::of(&Mock::always(answer)).with_keys().s3().await;
+        let (a, receipts) = (key("a"), ["1".to_owned()]);
+        let completion = storage.complete_multipart(&a, "id", &receipts).await;
+        assert_error(&completion.unwrap_err(), kind, "run/a");
+        assert_error(&storage.copy(&a, &key("b")).await.unwrap_err(), kind, "a");
+    }
+}
+
+#[tokio::test]
+async fn a_bulk_delete_names_the_object_that_stays() {
+    let failure = "<Error><Key>run/locked</Key><Code>AccessDenied</Code></Error>";
+    let answer = Answer::new(200, format!("<DeleteResult>{failure}</DeleteResult>"));
+    let storage = User::of(&Mock::always(answer)).with_keys().s3().await;
+    let outcome = storage.delete_many(&[key("a"), key("b")]).await;
+    assert_error(&outcome.unwrap_err(), Denied, "run/locked");
+}
+
+#[tokio::test]
+async fn an_object_too_large_to_copy_is_left_to_be_sent_again() {
+    let message = "The specified copy source is larger than the maximum allowable size";
+    let server = Mock::always(Answer::error(400, "InvalidRequest", message));
+    let storage = User::of(&server).with_keys().s3().await;
+    let outcome = storage.copy(&key("a"), &key("b")).await;
+    assert_error(&outcome.unwrap_err(), Unsupported, "too large");
+}
+
+#[tokio::test]
+async fn a_refused_connection_and_a_cut_download_are_passing_faults() {
+    let user = User::new().with_keys().set("AWS_ENDPOINT_URL", NOWHERE);
+    let words = "cannot connect to http://127.0.0.1:1";
+    assert_error(&user.list_s3().await.unwrap_err(), Unavailable, words);
+
+    let answer = Answer::new(206, "a").header("content-range", "bytes 0-1/2");
+    let server = Mock::always(answer.cut_short());
+    let storage = User::of(&server).with_keys().s3().await;
+    let bytes = storage.read(&key("a"), 0..2).await.unwrap();
+    let error = bytes.try_collect::<Vec<_>>().await.unwrap_err();
+    assert_error(&error, Unavailable, "cannot read s3://ml/run/a: ");
+}
+
+#[tokio::test]
+async fn a_dropped_upload_hangs_up_and_frees_its_buffer() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let storage = User::new().with_keys().set("AWS_ENDPOINT_URL", &url);
+    let storage = storage.s3().await;
+    let bytes = Bytes::from(vec![1; 100]);
+    let body = Payload::observed(bytes.clone(), |_| Duration::from_secs(3600));
+    let upload = tokio::spawn(async move { storage.put(&key("a"), body).await });
+    let server = tokio::task::spawn_blocking(move || {
+        let (mut socket, _) = listener.accept()?;
+        socket.set_read_timeout(Some(Duration::from_secs(60)))?;
+        socket.read_exact(&mut [0])?;
+        upload.abort();
+        socket.read_to_end(&mut Vec::new())
+    });
+    server.await.unwrap().unwrap();
+    assert!(bytes.is_unique());
+}
+
+#[tokio::test]
+async fn a_private_certificate_is_trusted_only_through_a_bundle() {
+    let server = Mock::empty_bucket_over_tls(CERTIFICATE);
+    let user = User::of(&server).with_keys();
+    assert_error(&user.list_s3().await.unwrap_err(), Invalid, "AWS_CA_BUNDLE");
+
+    let user = user.set("AWS_CA_BUNDLE", "~/ca.pem");
+    assert_error(&user.list_s3().await.unwrap_err(), Invalid, "ca.pem");
+    user.write("ca.pem", "text");
+    let error = user.list_s3().await.unwrap_err();
+    assert_error(&error, Invalid, "no certificate");
+    assert!(server.seen().is_empty());
+
+    user.write("ca.pem", CERTIFICATE);
+    user.list_s3().await.unwrap();
+}
+
+#[tokio::test]
+async fn an_authority_may_serve_only_if_it_is_in_the_bundle_in_date_and_rightly_named() {
+    let list = async |served, trusted, host| {
+        let url = Mock::empty_bucket_over_tls(served).url;
+        let user = User::new().with_keys().set("AWS_CA_BUNDLE", "~/ca.pem");
+        user.write("ca.pem", trusted);
+        let user = user.set("AWS_ENDPOINT_URL", &url.replace("127.0.0.1", host));
+        user.list_s3().await
+    };
+    list(AUTHORITY, AUTHORITY, "127.0.0.1").await.unwrap();
+    let cases = [
+        (AUTHORITY, CERTIFICATE, "127.0.0.1", "not trusted"),
+        (EXPIRED_AUTHORITY, EXPIRED_AUTHORITY, "127.0.0.1", "expired"),
+        (AUTHORITY, AUTHORITY, "localhost", "not valid for name"),
+    ];
+    for (served, trusted, host, words) in cases {
+        let error = list(served, trusted, host).await.unwrap_err();
+        assert_error(&error, Invalid, words);
+    }
+}
+
+#[tokio::test]
+async fn https_to_a_plain_server_is_no_passing_fault() {
+    let url = Mock::empty_bucket().url.replace("http", "https");
+    let user = User::new().with_keys().set("AWS_ENDPOINT_URL", &url);
+    assert_error(&user.list_s3().await.unwrap_err(), Invalid, "http://");
+}
+
+#[tokio::test]
+async fn what_cannot_be_a_request_is_refused_without_one() {
+    let server = Mock::empty_bucket();
+    let user = User::of(&server).with_keys();
+    for uri in ["s3://host:9000/ml", "s3:///run", "s3://../a", "s3://é/a"] {
+        let error = open(user.s3_config(), uri).await.unwrap_err();
+        assert_error(&error, Invalid, "not a bucket name");
+    }
+    let in_an_address = user.s3_config().with_virtual_hosted(true);
+    let storage = open(in_an_address, "s3://ml").await.unwrap();
+    assert_error(&names(&*storage).await.unwrap_err(), Invalid, "no URL");
+    let (storage, endless) = (user.s3().await, "é".repeat(100_000));
+    let error = storage.put(&key(&endless), "".into()).await.unwrap_err();
+    assert_error(&error, Invalid, "over 1024 bytes");
+    let error = storage.abort_multipart(&key("a"), &endless).await;
+    assert_error(&error.unwrap_err(), Invalid, "too long");
+    assert!(server.seen().is_empty());
+}
