@@ -42,6 +42,6 @@ pub use proxy::Proxy;
 pub use rsync_daemon::RsyncDaemon;
 pub use run::{Finished, Run};
 pub use sshd::Sshd;
-pub use steady_trainer::{SteadyTrainer, first_step};
+pub use steady_trainer::{SteadyTrainer, first_step, last_saved};
 pub use wait::wait_until;
 pub use webdav::WebDav;

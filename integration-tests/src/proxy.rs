@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -45,17 +45,28 @@ enum Direction {
 impl Proxy {
     /// Starts a proxy to a port on 127.0.0.1.
     pub fn start(server_port: u16) -> Self {
-        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a port");
-        listener.set_nonblocking(true).expect("an open socket");
-        let port = listener.local_addr().expect("a bound socket").port();
+        let socket = TcpSocket::new_v4().expect("a socket");
+        // The kernel would let this grow to many megabytes, all of which look sent to the client.
+        socket
+            .set_recv_buffer_size(256 << 10)
+            .expect("an open socket");
+        socket
+            .bind((Ipv4Addr::LOCALHOST, 0).into())
+            .expect("a port");
+        let port = socket.local_addr().expect("a bound socket").port();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .expect("a runtime");
+        let listener = {
+            let _context = runtime.enter();
+            socket.listen(1024).expect("a bound socket")
+        };
         let link = Arc::new(Link::default());
         let (stop, stopped) = oneshot::channel();
         let serving = Arc::clone(&link).serve(listener, server_port);
         let thread = thread::spawn(move || {
-            let runtime = tokio::runtime::Builder::new_current_thread()
-                .enable_all()
-                .build();
-            runtime.expect("a runtime").block_on(async {
+            runtime.block_on(async {
                 tokio::spawn(serving);
                 let _ = stopped.await;
             });
@@ -139,8 +150,7 @@ impl Link {
         self.state.lock().expect("no holder panics")
     }
 
-    async fn serve(self: Arc<Self>, listener: std::net::TcpListener, server_port: u16) {
-        let listener = TcpListener::from_std(listener).expect("a non-blocking socket");
+    async fn serve(self: Arc<Self>, listener: TcpListener, server_port: u16) {
         loop {
             if let Ok((client, _)) = listener.accept().await {
                 self.state().connections += 1;

@@ -1,6 +1,8 @@
 //! A stand-in for a trainer, which checks every byte of the checkpoint that it resumes from.
 
-use crate::tools;
+use std::process::Command;
+
+use crate::{Finished, Machine, Run, tools};
 
 /// The options of `steady_trainer.py`, which writes `out/checkpoint-1`, `out/checkpoint-2` and so
 /// on, and prints `wrote step N` after each. It fails if the checkpoint it resumes from is damaged.
@@ -19,6 +21,9 @@ pub struct SteadyTrainer {
 }
 
 impl SteadyTrainer {
+    /// The files in each checkpoint.
+    pub const FILES: [&str; 3] = ["model.safetensors", "optimizer.pt", "trainer_state.json"];
+
     /// Saves as fast as it can, deletes nothing and then exits.
     pub const fn new(size: u64, steps: u64) -> Self {
         Self {
@@ -46,6 +51,24 @@ impl SteadyTrainer {
         words
     }
 
+    /// This trainer on its own.
+    pub fn command(&self, machine: &Machine) -> Command {
+        let words = self.command_line();
+        let mut command = machine.command(&words[0]);
+        command.args(&words[1..]);
+        command
+    }
+
+    /// Resumes from `uri` without training, which checks every byte, and returns the step.
+    #[track_caller]
+    pub fn resumes_from(&self, machine: &Machine, uri: &str) -> u64 {
+        let checker = Self::new(self.size, 0);
+        let run = machine
+            .ckptsync(checker.under_ckptsync(uri, &[]))
+            .succeeds();
+        first_step(&run.stdout).expect("the trainer says where it starts")
+    }
+
     /// The arguments of `ckptsync run` around this trainer.
     pub fn under_ckptsync(&self, uri: &str, options: &[&str]) -> Vec<String> {
         let ours = [&["run", "out", uri], options, &["--"]].concat();
@@ -61,4 +84,13 @@ pub fn first_step(stdout: &str) -> Option<u64> {
     stdout
         .lines()
         .find_map(|line| line.strip_prefix("starting from step ")?.parse().ok())
+}
+
+/// The highest N of ckptsync's `saved {prefix}N` lines.
+pub fn last_saved(run: &Finished, prefix: &str) -> Option<u64> {
+    let announcement = format!("saved {prefix}");
+    let announced = run.stderr.split(&announcement).skip(1);
+    announced
+        .filter_map(|rest| rest.split(' ').next()?.parse().ok())
+        .max()
 }

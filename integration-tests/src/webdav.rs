@@ -30,8 +30,6 @@ impl WebDav {
             .arg(scratch.folder("root"));
         command.arg(format!("--addr=127.0.0.1:{}", port.number));
         command.args(["--user", Self::USER, "--pass", &password]);
-        // Without a cache, what a test does to the folder shows at once.
-        command.arg("--dir-cache-time=0s");
         let server = Server::process(command);
         server.wait_until_ready(|| port.accepts());
         Self {
@@ -58,6 +56,9 @@ impl WebDav {
     }
 
     /// The folder that it serves, empty at first.
+    ///
+    /// rclone caches listings, so change it only before the first request. With the cache turned
+    /// off, rclone hangs under concurrent writes.
     pub fn root(&self) -> PathBuf {
         self.scratch.path().join("root")
     }

@@ -1,3 +1,8 @@
 //! The ckptsync binary against real servers, in good weather and bad.
 
+mod backend;
+mod bad_network;
 mod harness;
+mod kills;
+mod main_job;
+mod retention;

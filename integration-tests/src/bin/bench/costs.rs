@@ -56,11 +56,6 @@ pub fn measure(minio: &Minio, history: u64, rounds: u32) {
     ]);
 }
 
-fn write_checkpoints(machine: &Machine, trainer: SteadyTrainer) {
-    let words = trainer.command_line();
-    machine.command(&words[0]).args(&words[1..]).succeeds();
-}
-
 /// `ckptsync run` around a command that does nothing.
 fn run_idle(machine: &Machine, dir: &str, uri: &str) -> Job {
     let idler = "echo started; exec sleep 86400";
@@ -76,7 +71,9 @@ fn reaction_seconds(minio: &Minio, saves: u64) -> Series {
     const DATA_IS_FLOWING: u64 = 64 << 10;
     let proxy = Proxy::start(minio.port());
     let machine = Machine::new().connected_to(&minio.through(&proxy));
-    write_checkpoints(&machine, SteadyTrainer::new(16 << 20, saves));
+    SteadyTrainer::new(16 << 20, saves)
+        .command(&machine)
+        .succeeds();
     let job = run_idle(&machine, "watched", &minio.uri("reaction"));
 
     let react_to = |step| {
@@ -102,7 +99,9 @@ fn reaction_seconds(minio: &Minio, saves: u64) -> Series {
 
 fn idle_cpu_percent(minio: &Minio, checkpoints: u64) -> f64 {
     let machine = Machine::new().connected_to(minio);
-    write_checkpoints(&machine, SteadyTrainer::new(1 << 10, checkpoints));
+    SteadyTrainer::new(1 << 10, checkpoints)
+        .command(&machine)
+        .succeeds();
     for step in 1..=checkpoints {
         // The trainer wrote three files.
         for file in 3..FILES_IN_AN_OLD_CHECKPOINT {

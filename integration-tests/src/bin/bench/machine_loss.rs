@@ -120,14 +120,10 @@ fn resume(minio: &Minio, tool: Tool, last_step: u64) -> Outcome {
         None => machine.ckptsync(["restore", URI, "out"]).finishes(),
         Some([_, fetch]) => machine.command("sh").args(["-c", fetch]).finishes(),
     };
-    let check = SteadyTrainer {
-        steps: 0,
-        ..TRAINER
-    }
-    .command_line();
+    let checker = SteadyTrainer::new(TRAINER.size, 0);
     let mut newest_is_unusable = false;
     loop {
-        let trainer = machine.command(&check[0]).args(&check[1..]).finishes();
+        let trainer = checker.command(&machine).finishes();
         if let Some(step) = first_step(&trainer.stdout) {
             let saves_lost = (step > 0).then(|| last_step.saturating_sub(step));
             return Outcome {
