@@ -7,6 +7,7 @@ mod restore;
 mod run;
 mod save;
 mod scan;
+mod sync;
 mod verify;
 mod watch;
 
@@ -37,6 +38,8 @@ pub(crate) enum Command {
     Verify(verify::Verify),
     /// Remove the checkpoints that are not to be kept, and leftovers of killed uploads
     Prune(prune::Prune),
+    /// Mirror a folder to or from any backend
+    Sync(sync::SyncFolders),
     /// Show what a folder holds, and why each checkpoint there is finished or not
     Scan(scan::Scan),
     /// List the URI schemes that this build and its config file serve
@@ -53,6 +56,7 @@ impl Command {
             Self::Ls(command) => interruptible(command.execute(backends)).await,
             Self::Verify(command) => interruptible(command.execute(backends)).await,
             Self::Prune(command) => interruptible(command.execute(backends)).await,
+            Self::Sync(command) => command.execute(backends).await,
             Self::Scan(command) => command.execute(),
             Self::Backends => backends::execute(&backends.registry),
         }

@@ -100,6 +100,7 @@ impl Descendants {
             claimed.contains(&process.pid)
                 || self.inherited.contains(&process.identity())
                 || process.has_variable(STARTED_BY, &us)
+                || is_sftp_connection(process)
         })
     }
 }
@@ -109,6 +110,12 @@ impl Drop for Descendants {
         self.reaper.abort();
         set_subreaper(false);
     }
+}
+
+/// The SFTP backend's library keeps its connections in `ssh` daemons, and takes no environment for
+/// them. Only the folder of their control socket gives them away.
+fn is_sftp_connection(process: &Process) -> bool {
+    process.name == "ssh" && process.command_line().contains("/.ssh-connection")
 }
 
 async fn reap(mut endings: unix::Signal) {

@@ -57,6 +57,10 @@ impl Process {
             .fold(0, u64::wrapping_add)
     }
 
+    pub(crate) fn command_line(&self) -> String {
+        String::from_utf8_lossy(&file_of(self.pid, "cmdline").unwrap_or_default()).into_owned()
+    }
+
     pub(crate) fn has_variable(&self, name: &str, value: &str) -> bool {
         let wanted = format!("{name}={value}");
         let environment = file_of(self.pid, "environ").unwrap_or_default();

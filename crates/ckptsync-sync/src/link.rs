@@ -2,6 +2,7 @@
 
 mod attempts;
 mod throttle;
+mod twin;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -113,6 +113,19 @@ impl Address {
         }
     }
 
+    /// The same folder, split as a fetch through `--files-from` needs it. A daemon of version 3.5
+    /// reports the files as vanished unless the list starts at its module.
+    pub(crate) fn for_file_list(&self) -> Self {
+        match Key::new(self.plain.join("/")) {
+            Ok(plain) if self.is_daemon() && !self.rest.is_root() => Self {
+                plain: Vec::new(),
+                rest: plain.join(&self.rest),
+                ..self.clone()
+            },
+            _ => self.clone(),
+        }
+    }
+
     /// rsync's argument for all but [`Self::rest`].
     pub(crate) fn argument(&self) -> String {
         self.plain

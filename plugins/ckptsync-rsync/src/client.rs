@@ -14,6 +14,7 @@ use tempfile::TempDir;
 
 use crate::address::Address;
 use crate::failure::explain;
+use crate::filter;
 
 /// Owners mean nothing on another machine, and failing to set one would fail the transfer.
 const ARCHIVE: [&str; 5] = [
@@ -71,7 +72,8 @@ impl RsyncClient {
     }
 
     /// The flags for a copy that replaces each file that differs, whatever its size and mtime.
-    fn copying(&self, options: &SyncOptions) -> Vec<OsString> {
+    /// `top` is the folder's path within the transfer.
+    fn copying(&self, top: &Key, options: &SyncOptions) -> Result<Vec<OsString>> {
         // The remote side is silent while it computes checksums, which for large files looks like a
         // stall. Comparing block by block also sends only what differs, and shows progress.
         let stalled = self.has_stalled.swap(false, Ordering::Relaxed);
@@ -80,13 +82,17 @@ impl RsyncClient {
         } else {
             "--checksum"
         };
-        let deletion = options.delete_extra.then_some("--delete-delay");
-        ARCHIVE
-            .into_iter()
-            .chain([comparison])
-            .chain(deletion)
-            .map(OsString::from)
-            .collect()
+        let mut flags = Vec::from(ARCHIVE.map(OsString::from));
+        flags.push(comparison.into());
+        if options.delete_extra {
+            flags.push("--delete-delay".into());
+            flags.extend(
+                filter::sparing(top, &options.spare)?
+                    .into_iter()
+                    .map(OsString::from),
+            );
+        }
+        Ok(flags)
     }
 
     /// Sends what `local` holds to `folder`.
@@ -115,7 +121,8 @@ impl RsyncClient {
     }
 
     async fn pull(&self, folder: &Address, local: &Path, options: &SyncOptions) -> Result<()> {
-        let mut flags = self.copying(options);
+        let folder = folder.for_file_list();
+        let mut flags = self.copying(&Key::root(), options)?;
         let scratch = temporary_folder()?;
         if !folder.rest.is_root() {
             let list = scratch.path().join("list");
@@ -159,7 +166,7 @@ impl RsyncClient {
 
     async fn send(&self, local: &Path, folder: &Address, options: &SyncOptions) -> Result<()> {
         fs::read_dir(local).map_err(|cause| Error::io("read", local, cause))?;
-        let flags = self.copying(options);
+        let flags = self.copying(&folder.rest, options)?;
         match self.push(flags.clone(), local, folder, options).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 self.create_parents(folder, options).await?;
@@ -175,21 +182,10 @@ impl RsyncClient {
         let (parent, name) = folder
             .split_last()
             .ok_or_else(|| Error::new(ErrorKind::Invalid, "it is a home folder or a module"))?;
-        let mut pattern = String::new();
-        for name in parent
-            .rest
-            .as_str()
-            .split_terminator('/')
-            .chain([name.as_str()])
-        {
-            pattern = format!("{pattern}/{}", escape_wildcards(name));
-        }
-        let (risk, empty) = (format!("--filter=R {pattern}/***"), temporary_folder()?);
-        let flags = ["--recursive", "--delete", &risk, "--filter=P *"].map(OsString::from);
-        match self
-            .push(flags.into(), empty.path(), &parent, options)
-            .await
-        {
+        let mut flags = vec!["--recursive".into(), "--delete".into()];
+        flags.extend(filter::only(&parent.rest, &name).map(OsString::from));
+        let empty = temporary_folder()?;
+        match self.push(flags, empty.path(), &parent, options).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => result,
         }
@@ -208,6 +204,7 @@ impl SyncClient for RsyncClient {
             .with_delete()
             .with_delete_extra()
             .with_bwlimit()
+            .with_incremental()
     }
 
     async fn sync_up(&self, local: &Path, remote: &Key, options: &SyncOptions) -> Result<()> {
@@ -240,14 +237,6 @@ fn contents_of(folder: &Path) -> Result<OsString> {
     let absolute =
         std::path::absolute(folder).map_err(|cause| Error::io("resolve", folder, cause))?;
     Ok(absolute.join("").into())
-}
-
-fn escape_wildcards(name: &str) -> String {
-    ['\\', '*', '?', '[']
-        .iter()
-        .fold(name.to_owned(), |name, special| {
-            name.replace(*special, &format!("\\{special}"))
-        })
 }
 
 fn temporary_folder() -> Result<TempDir> {

@@ -1,0 +1,185 @@
+//! `ckptsync sync`
+
+use std::env;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use ckptsync::{Location, Result};
+use ckptsync_process::{Signal, Signals};
+use ckptsync_store::words;
+use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Report};
+use clap::Args;
+use tokio::sync::Notify;
+
+use super::{FAILURE, SUCCESS, interruptible};
+use crate::backend_options::Backends;
+use crate::{output, values};
+
+/// A wrong key fails every file alike.
+const FAILURES_SHOWN: usize = 20;
+
+#[derive(Debug, Args)]
+pub(crate) struct SyncFolders {
+    /// The folder to read: a path or a URI
+    #[arg(value_parser = values::Uri)]
+    source: Location,
+
+    /// The folder that is to hold the same files
+    #[arg(value_parser = values::Uri)]
+    target: Location,
+
+    /// Delete from TARGET what SOURCE lacks, unless SOURCE is empty or something failed
+    #[arg(long)]
+    delete: bool,
+
+    /// Go on, with this pause between passes, until SIGTERM or Ctrl-C; then make a last pass
+    #[arg(long, value_name = "SECONDS", value_parser = values::positive_duration)]
+    every: Option<Duration>,
+
+    /// Neither copy nor delete what matches, as in .gitignore; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+
+    /// Print what would be copied and deleted, and change nothing
+    #[arg(long, conflicts_with = "every")]
+    dry_run: bool,
+}
+
+impl SyncFolders {
+    pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
+        match self.every {
+            Some(interval) => self.repeat(interval, backends).await,
+            None => interruptible(self.once(backends)).await,
+        }
+    }
+
+    async fn once(&self, backends: &Backends) -> Result<u8> {
+        let start = Instant::now();
+        let report = self.mirror(backends).await?.pass().await?;
+        if self.dry_run {
+            for (verb, paths) in [("copy", &report.copied), ("delete", &report.deleted)] {
+                paths
+                    .iter()
+                    .try_for_each(|path| output::print(format_args!("would {verb} {path}")))?;
+            }
+        } else {
+            tracing::info!(
+                "{} in {:.1} s",
+                summary(&report),
+                start.elapsed().as_secs_f64()
+            );
+        }
+        Ok(conclude(&report))
+    }
+
+    async fn repeat(&self, interval: Duration, backends: &Backends) -> Result<u8> {
+        let mut signals = Signals::listen().await?;
+        let mut mirror = self.mirror(backends).await?;
+        let stop = Notify::new();
+        let second_signal = async {
+            let first = next_request_to_end(&mut signals).await;
+            tracing::info!("{first}: making a last pass; a second signal cuts it short");
+            stop.notify_one();
+            next_request_to_end(&mut signals).await
+        };
+        let report = tokio::select! {
+            report = mirror.repeat(interval, stop.notified(), log_pass) => report?,
+            signal = second_signal => return Ok(signal.exit_status()),
+        };
+        tracing::info!("{}", summary(&report));
+        Ok(conclude(&report))
+    }
+
+    async fn mirror(&self, backends: &Backends) -> Result<Mirror> {
+        // `--sync-template` reaches one side only: the remote one, or else the target.
+        let (source, target) = (&self.source, &self.target);
+        let (from, to) = if source.as_local().is_none() && target.as_local().is_some() {
+            (
+                backends.open(source).await?,
+                backends.registry.open(target).await?,
+            )
+        } else {
+            (
+                backends.registry.open(source).await?,
+                backends.open(target).await?,
+            )
+        };
+        let options = MirrorOptions {
+            delete: self.delete,
+            exclude: self.exclude.clone(),
+            dry_run: self.dry_run,
+            cache: cache_folder(),
+        };
+        let (source, target) = (
+            Endpoint::new(from, source.clone()),
+            Endpoint::new(to, target.clone()),
+        );
+        Mirror::new(source, target, &backends.link, options)
+    }
+}
+
+async fn next_request_to_end(signals: &mut Signals) -> Signal {
+    loop {
+        if let signal @ (Signal::Term | Signal::Int | Signal::Hup) = signals.next().await.signal {
+            return signal;
+        }
+    }
+}
+
+fn cache_folder() -> Option<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    let caches = chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?;
+    Some(caches.join("ckptsync/sync"))
+}
+
+fn summary(report: &Report) -> String {
+    let (copied, size) = (report.copied.len(), words::size(report.bytes));
+    let files = if copied == 1 { "file" } else { "files" };
+    let mut line = match report.handed_over && copied > 0 {
+        true => format!("handed {copied} {files} ({size}) to the backend"),
+        false => format!("copied {copied} {files} ({size})"),
+    };
+    let others = [
+        (report.deleted.len(), "deleted"),
+        (report.unchanged, "unchanged"),
+        (report.failures.len(), "failed"),
+    ];
+    for (count, word) in others.into_iter().filter(|(count, _)| *count > 0) {
+        line = format!("{line}, {count} {word}");
+    }
+    line
+}
+
+/// A pass that found nothing to do is not worth a line.
+fn log_pass(outcome: Result<Report>) {
+    match outcome {
+        Ok(report)
+            if report.copied.is_empty()
+                && report.deleted.is_empty()
+                && report.failures.is_empty() => {}
+        Ok(report) => {
+            report
+                .failures
+                .iter()
+                .take(FAILURES_SHOWN)
+                .for_each(|failure| tracing::warn!("{failure}"));
+            tracing::info!("{}", summary(&report));
+        }
+        Err(error) => tracing::warn!("{error}; the next pass tries again"),
+    }
+}
+
+fn conclude(report: &Report) -> u8 {
+    report
+        .failures
+        .iter()
+        .take(FAILURES_SHOWN)
+        .for_each(output::report);
+    if report.failures.is_empty() {
+        SUCCESS
+    } else {
+        FAILURE
+    }
+}

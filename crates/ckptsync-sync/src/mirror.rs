@@ -1,0 +1,253 @@
+//! Makes one folder hold what another does.
+//!
+//! Files are compared by hash. A hash is remembered with the stamp or version that the file had, so
+//! an unchanged file is not read again.
+
+mod adapter;
+mod cache;
+mod client;
+mod files;
+mod listing;
+mod local;
+mod objects;
+mod plan;
+mod report;
+mod scratch;
+mod sender;
+mod side;
+mod stage;
+mod transfer;
+
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
+use ckptsync_tree::Excludes;
+use futures::FutureExt;
+use tokio::time::sleep;
+
+use crate::{Engine, Link};
+pub use adapter::StorageSyncClient;
+use cache::Cache;
+use client::Client;
+use listing::Filter;
+use objects::Objects;
+pub use report::Report;
+use sender::Sender;
+use side::Side;
+
+/// The source or the target of a [`Mirror`].
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    backend: Backend,
+    location: Location,
+}
+
+enum Access {
+    Files(Side),
+    Folders(Client),
+}
+
+impl Endpoint {
+    /// The folder `location`, at which `backend` was opened.
+    pub fn new(backend: Backend, location: Location) -> Self {
+        Self { backend, location }
+    }
+
+    fn access(self, link: Link) -> Access {
+        let Self { backend, location } = self;
+        match (backend, location.as_local()) {
+            (Backend::SyncClient(client), _) => Access::Folders(Client {
+                client,
+                location,
+                link,
+            }),
+            // A `Storage` knows nothing of links, modes and times.
+            (Backend::Storage(_), Some(folder)) => Access::Files(Side::Local(folder.to_owned())),
+            (Backend::Storage(storage), None) => {
+                let engine = Engine::new(storage, location, link);
+                Access::Files(Side::Objects(Objects {
+                    engine,
+                    folder: Key::root(),
+                }))
+            }
+        }
+    }
+
+    /// Names that are equal for one place, and of which a folder's are the start of its content's.
+    fn place(&self) -> PathBuf {
+        match self.location.as_local() {
+            Some(folder) => resolved(folder),
+            None => PathBuf::from(self.location.to_string()),
+        }
+    }
+}
+
+/// What a [`Mirror`] does beyond copying. The default is nothing.
+#[derive(Clone, Debug, Default)]
+pub struct MirrorOptions {
+    /// Delete from the target what the source lacks.
+    pub delete: bool,
+    /// Globs, as [`Excludes`] reads them, for what is neither copied nor deleted.
+    pub exclude: Vec<String>,
+    /// Report what would be done, and change nothing.
+    pub dry_run: bool,
+    /// The folder where mirrors keep hashes for later processes. Losing it costs only time.
+    pub cache: Option<PathBuf>,
+}
+
+/// A source and a target, and what is known of both.
+#[derive(Debug)]
+pub struct Mirror {
+    route: Route,
+    links: [Link; 2],
+    rules: Rules,
+    cache: Arc<Cache>,
+}
+
+#[derive(Debug)]
+enum Route {
+    Files { source: Side, target: Side },
+    ToClient(Box<Sender>),
+    FromClient { source: Client, target: PathBuf },
+}
+
+/// What holds for every pass.
+#[derive(Clone, Debug, Default)]
+struct Rules {
+    delete: bool,
+    dry_run: bool,
+    filter: Filter,
+    /// Its limit on bytes a second applies to a copy into a local folder.
+    link: Link,
+}
+
+impl Mirror {
+    /// Checks that the two can be mirrored, and reads the cache. It touches neither.
+    /// `link` serves the target, and the source gets one with the same settings.
+    pub fn new(
+        source: Endpoint,
+        target: Endpoint,
+        link: &Link,
+        options: MirrorOptions,
+    ) -> Result<Self> {
+        let action = format!("cannot sync {} to {}", source.location, target.location);
+        let refusal = |reason: &str| Error::new(ErrorKind::Invalid, reason).context(&action);
+        let places = [source.place(), target.place()];
+        if places[0].starts_with(&places[1]) || places[1].starts_with(&places[0]) {
+            return Err(
+                refusal("one is inside the other").with_hint("choose a target outside the source")
+            );
+        }
+        let cache_root = options.cache.as_deref().map(resolved);
+        let inside = |place: &PathBuf| {
+            Key::new(cache_root.as_ref()?.strip_prefix(place).ok()?.to_str()?).ok()
+        };
+        let rules = Rules {
+            delete: options.delete,
+            dry_run: options.dry_run,
+            filter: Filter {
+                excludes: Excludes::new(&options.exclude)?,
+                cache: places.iter().find_map(inside),
+            },
+            link: link.clone(),
+        };
+        let links = [link.twin(), link.clone()];
+        let route = match (
+            source.access(links[0].clone()),
+            target.access(links[1].clone()),
+        ) {
+            (Access::Files(source), Access::Files(target)) => Route::Files { source, target },
+            (Access::Files(Side::Local(source)), Access::Folders(target)) => {
+                let sender = Sender::new(source, target, &options);
+                Route::ToClient(Box::new(sender.map_err(|error| error.context(&action))?))
+            }
+            (Access::Folders(source), Access::Files(Side::Local(target))) => {
+                Route::FromClient { source, target }
+            }
+            _ => {
+                return Err(
+                    refusal("rsync and templates need a local folder on the other side")
+                        .with_hint("sync to a local folder, and from there on"),
+                );
+            }
+        };
+        Ok(Self {
+            route,
+            links,
+            rules,
+            cache: Arc::new(
+                cache_root.map_or_else(Cache::default, |root| Cache::open(&root, &places)),
+            ),
+        })
+    }
+
+    /// Brings the target up to date once.
+    ///
+    /// An error means that the source or the target as a whole could not be used. A file that fails
+    /// does not stop the others, and is in [`Report::failures`]. Nothing is deleted from then on, nor
+    /// if the source is empty. Dropping the call leaves every file whole.
+    pub async fn pass(&mut self) -> Result<Report> {
+        let (rules, cache) = (&self.rules, &self.cache);
+        let report = match &mut self.route {
+            Route::Files { source, target } => files::mirror(source, target, rules, cache).await,
+            Route::ToClient(sender) => sender.send(rules, cache).await,
+            Route::FromClient { source, target } => source.fetch_into(target, rules, cache).await,
+        };
+        cache.save().await;
+        report
+    }
+
+    /// Makes a pass, and another each time that `interval` has gone by since one ended. `seen` is
+    /// given their outcomes.
+    ///
+    /// Once `stop` is ready, the limit on bytes a second is lifted and one more whole pass is made,
+    /// whose outcome is returned. An error in the very first pass is returned too, since its likely
+    /// cause is a wrong address.
+    pub async fn repeat(
+        &mut self,
+        interval: Duration,
+        stop: impl Future<Output = ()>,
+        mut seen: impl FnMut(Result<Report>),
+    ) -> Result<Report> {
+        let links = self.links.clone();
+        let stop = stop.map(move |()| links.iter().for_each(|link| link.set_bwlimit(None)));
+        let stop = stop.shared();
+        let mut is_first = true;
+        loop {
+            let outcome = {
+                let mut pass = pin!(self.pass());
+                tokio::select! {
+                    outcome = &mut pass => outcome,
+                    () = stop.clone() => pass.await,
+                }
+            };
+            if std::mem::take(&mut is_first) && outcome.is_err() {
+                return outcome;
+            }
+            seen(outcome);
+            tokio::select! {
+                biased;
+                () = stop.clone() => return self.pass().await,
+                () = sleep(interval) => {}
+            }
+        }
+    }
+}
+
+/// `path` with the links resolved in as much of it as exists.
+fn resolved(path: &Path) -> PathBuf {
+    let resolve = |start: &Path| {
+        Some(
+            start
+                .canonicalize()
+                .ok()?
+                .join(path.strip_prefix(start).ok()?),
+        )
+    };
+    let resolved = path.ancestors().find_map(resolve);
+    // This also drops a trailing `/`, which would make it another folder to the cache.
+    resolved.as_deref().unwrap_or(path).components().collect()
+}

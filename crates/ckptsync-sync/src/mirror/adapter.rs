@@ -1,0 +1,135 @@
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use ckptsync_core::{Key, Location, Result, Storage, SyncCapabilities, SyncClient, SyncOptions};
+use ckptsync_tree::Excludes;
+
+use super::cache::Cache;
+use super::listing::Filter;
+use super::objects::Objects;
+use super::side::Side;
+use super::{Rules, files};
+use crate::{Engine, Link};
+
+/// Callers may use a new temporary folder for each call, so what is remembered needs a bound.
+const REMEMBERED_PAIRS: usize = 256;
+
+/// Any [`Storage`] as a [`SyncClient`].
+///
+/// Files go in parallel, are retried, and appear only whole. One that is already right is not
+/// written again, and on a later call for the same folders not even read. A source without files
+/// never deletes anything, and fetching one is an error.
+#[derive(Debug)]
+pub struct StorageSyncClient {
+    storage: Arc<dyn Storage>,
+    location: Location,
+    /// The most recently used last.
+    caches: Mutex<VecDeque<(Pair, Arc<Cache>)>>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Pair {
+    local: PathBuf,
+    remote: Key,
+    is_upward: bool,
+}
+
+impl StorageSyncClient {
+    /// A client for `storage`. `location`, where that was opened, is for messages.
+    pub fn new(storage: Arc<dyn Storage>, location: Location) -> Self {
+        Self {
+            storage,
+            location,
+            caches: Mutex::default(),
+        }
+    }
+
+    fn objects(&self, folder: &Key, options: &SyncOptions) -> Objects {
+        let link = Link::new(options.timeout);
+        link.set_bwlimit(options.bwlimit);
+        Objects {
+            engine: Engine::new(Arc::clone(&self.storage), self.location.clone(), link),
+            folder: folder.clone(),
+        }
+    }
+
+    async fn mirror(&self, pair: Pair, options: &SyncOptions) -> Result<()> {
+        let rules = Rules {
+            delete: options.delete_extra,
+            filter: Filter {
+                excludes: Excludes::new(&options.spare)?,
+                cache: None,
+            },
+            ..Rules::default()
+        };
+        let local = Side::Local(pair.local.clone());
+        let remote = Side::Objects(self.objects(&pair.remote, options));
+        let (source, target) = if pair.is_upward {
+            (local, remote)
+        } else {
+            (remote, local)
+        };
+        // It is taken out, so that a second call for the pair cannot abort this one's uploads.
+        let cache = self.take_cache(&pair).unwrap_or_default();
+        let report = files::mirror(&source, &target, &rules, &cache).await;
+        let mut caches = self.caches.lock().unwrap_or_else(PoisonError::into_inner);
+        caches.push_back((pair, cache));
+        if caches.len() > REMEMBERED_PAIRS {
+            caches.pop_front();
+        }
+        report?.complete().map(drop)
+    }
+
+    fn take_cache(&self, pair: &Pair) -> Option<Arc<Cache>> {
+        let mut caches = self.caches.lock().unwrap_or_else(PoisonError::into_inner);
+        let index = caches.iter().position(|(other, _)| other == pair)?;
+        caches.remove(index).map(|(_, cache)| cache)
+    }
+}
+
+#[async_trait]
+impl SyncClient for StorageSyncClient {
+    fn capabilities(&self) -> SyncCapabilities {
+        SyncCapabilities::default()
+            .with_delete()
+            .with_delete_extra()
+            .with_bwlimit()
+            .with_incremental()
+    }
+
+    async fn sync_up(&self, local: &Path, remote: &Key, options: &SyncOptions) -> Result<()> {
+        self.mirror(
+            Pair {
+                local: local.to_owned(),
+                remote: remote.clone(),
+                is_upward: true,
+            },
+            options,
+        )
+        .await
+    }
+
+    async fn sync_down(&self, remote: &Key, local: &Path, options: &SyncOptions) -> Result<()> {
+        self.mirror(
+            Pair {
+                local: local.to_owned(),
+                remote: remote.clone(),
+                is_upward: false,
+            },
+            options,
+        )
+        .await
+    }
+
+    async fn delete(&self, remote: &Key, options: &SyncOptions) -> Result<()> {
+        let engine = self.objects(remote, options).engine;
+        let objects = engine.list(remote, None).await?;
+        engine
+            .delete(&Vec::from_iter(
+                objects.into_iter().map(|object| object.key),
+            ))
+            .await
+    }
+}

@@ -1,0 +1,192 @@
+//! What a mirror remembers. A hash is believed only for the version that it was taken from, so a
+//! cache that is stale, damaged or lost costs time and nothing else.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use ckptsync_core::{Error, Key, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::listing::{FileInfo, Item, Items};
+use crate::{Hash, UploadLog, blocking};
+
+const HASHES: &str = "hashes.json";
+const UPLOADS: &str = "uploads.json";
+
+#[derive(Debug, Default)]
+pub(super) struct Cache {
+    pub(super) source: Hashes,
+    pub(super) target: Hashes,
+    /// Multipart uploads that were started and not seen to end.
+    uploads: Mutex<Vec<(Key, String)>>,
+    warnings: Mutex<HashSet<String>>,
+    disk: Option<Disk>,
+}
+
+/// For each path, a version and the hash of its bytes.
+type Table = HashMap<Key, (String, String)>;
+
+#[derive(Debug, Default)]
+pub(super) struct Hashes {
+    table: Mutex<Table>,
+    is_unsaved: AtomicBool,
+}
+
+#[derive(Debug)]
+struct Disk {
+    folder: PathBuf,
+    _lock: File,
+}
+
+impl Cache {
+    /// The cache of one pair of places. It is in memory only if its folder cannot be had.
+    pub(super) fn open(root: &Path, places: &[PathBuf; 2]) -> Self {
+        let pair = places
+            .each_ref()
+            .map(|place| place.as_os_str().as_bytes())
+            .join(&0);
+        let folder = root.join(&blake3::hash(&pair).to_hex()[..32]);
+        let disk = match Disk::open(&folder) {
+            Ok(disk) => disk,
+            Err(cause) => {
+                tracing::warn!(
+                    "cannot use the cache {}, so all files are read: {cause}",
+                    folder.display()
+                );
+                return Self::default();
+            }
+        };
+        let tables: [Table; 2] = disk.read(HASHES);
+        let [source, target] = tables.map(|table| Hashes {
+            table: table.into(),
+            is_unsaved: false.into(),
+        });
+        Self {
+            source,
+            target,
+            uploads: Mutex::new(disk.read(UPLOADS)),
+            warnings: Mutex::default(),
+            disk: Some(disk),
+        }
+    }
+
+    pub(super) async fn save(self: &Arc<Self>) {
+        let cache = Arc::clone(self);
+        let saved = blocking(move || {
+            let sides = [&cache.source, &cache.target];
+            let unsaved = sides.map(|side| side.is_unsaved.swap(false, Ordering::Relaxed));
+            match &cache.disk {
+                Some(disk) if unsaved.contains(&true) => {
+                    disk.write(HASHES, &sides.map(|side| &side.table))
+                }
+                _ => Ok(()),
+            }
+        });
+        if let Err(error) = saved.await {
+            self.warn_once(error.to_string());
+        }
+    }
+
+    /// Keeps a mirror that runs for days from repeating itself.
+    pub(super) fn warn_once(&self, warning: String) {
+        if locked(&self.warnings).insert(warning.clone()) {
+            tracing::warn!("{warning}");
+        }
+    }
+
+    pub(super) fn unfinished_uploads(&self) -> Vec<(Key, String)> {
+        locked(&self.uploads).clone()
+    }
+
+    pub(super) fn forget_uploads_of(&self, key: &Key) {
+        self.change_uploads(|uploads| uploads.retain(|(other, _)| other != key));
+    }
+
+    fn change_uploads(&self, change: impl FnOnce(&mut Vec<(Key, String)>)) {
+        let mut uploads = locked(&self.uploads);
+        let before = uploads.len();
+        change(&mut uploads);
+        let disk = self.disk.as_ref().filter(|_| uploads.len() != before);
+        if let Some(Err(error)) = disk.map(|disk| disk.write(UPLOADS, &*uploads)) {
+            self.warn_once(error.to_string());
+        }
+    }
+}
+
+#[async_trait]
+impl UploadLog for Cache {
+    async fn started(&self, key: &Key, upload: &str) -> Result<()> {
+        self.change_uploads(|uploads| uploads.push((key.clone(), upload.to_owned())));
+        Ok(())
+    }
+}
+
+impl Hashes {
+    pub(super) fn get(&self, path: &Key, file: &FileInfo) -> Option<Hash> {
+        let table = locked(&self.table);
+        let (version, hash) = table.get(path)?;
+        Hash::from_hex(hash)
+            .ok()
+            .filter(|_| file.version.as_ref() == Some(version))
+    }
+
+    pub(super) fn note(&self, path: &Key, version: Option<String>, hash: Hash) {
+        if let Some(version) = version {
+            locked(&self.table).insert(path.clone(), (version, hash.to_string()));
+            self.is_unsaved.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Forgets the files that are gone or have changed.
+    pub(super) fn keep_only(&self, items: &Items) {
+        locked(&self.table).retain(|path, (version, _)| {
+            let file = items.get(path).and_then(Item::as_file);
+            file.is_some_and(|file| file.version.as_ref() == Some(version))
+        });
+    }
+}
+
+impl Disk {
+    fn open(folder: &Path) -> std::io::Result<Self> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
+        let lock = File::create(folder.join("lock"))?;
+        // Sharing it, we would abort each other's uploads.
+        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(std::io::Error::other(
+                "another ckptsync is syncing the same folders",
+            ));
+        }
+        Ok(Self {
+            folder: folder.to_owned(),
+            _lock: lock,
+        })
+    }
+
+    fn read<T: DeserializeOwned + Default>(&self, name: &str) -> T {
+        let bytes = fs::read(self.folder.join(name)).unwrap_or_default();
+        serde_json::from_slice(&bytes).unwrap_or_default()
+    }
+
+    /// A file that is torn does not parse, and so counts as lost.
+    fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
+        let path = self.folder.join(name);
+        let bytes = serde_json::to_vec(value).map_err(std::io::Error::from);
+        bytes
+            .and_then(|bytes| fs::write(&path, bytes))
+            .map_err(|cause| Error::io("write the cache", &path, cause))
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

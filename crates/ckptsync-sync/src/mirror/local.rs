@@ -1,0 +1,259 @@
+//! A local folder as one side of a mirror.
+
+use std::fs::{self, DirBuilder, File, Metadata, OpenOptions, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use ckptsync_core::{Error, Key, Result};
+use ckptsync_tree::{Entry, EntryKind, Stamp, create_parents, walk};
+
+use super::listing::{FileInfo, Filter, Item, Listing};
+use crate::{Hash, Link, Source, blocking};
+
+/// The coarsest clock of a common file system.
+const COARSEST_TICK: Duration = Duration::from_secs(2);
+/// A file's times are set when a `write` begins. One call takes up to 2 GiB, at this rate or more.
+const SLOWEST_WRITE: u64 = 50 << 20;
+const BUFFER: usize = 256 << 10;
+/// The bytes read between two chances to be cancelled.
+const STEP: u64 = 16 << 20;
+
+/// Lists `root`. With `follow`, a link to a file is listed as that file, and any other as skipped.
+pub(super) async fn list(root: &Path, filter: &Filter, follow: bool) -> Result<Listing> {
+    let (root, filter) = (root.to_owned(), filter.clone());
+    blocking(move || {
+        if let Err(cause) = fs::read_dir(&root) {
+            return Err(Error::io("list", &root, cause));
+        }
+        let now = SystemTime::now();
+        let item = |entry: Entry| {
+            let item = match entry.kind {
+                EntryKind::File => Item::File(describe(entry.stamp, entry.mode, now)),
+                EntryKind::Folder => Item::Folder(Some(entry.mode)),
+                EntryKind::Symlink(_) if follow => {
+                    look(&root.join(&entry.path)).map_or(Item::Skipped, Item::File)
+                }
+                EntryKind::Symlink(target) => Item::Link(target),
+            };
+            (entry.path, item)
+        };
+        let found = walk(&root, &Key::root(), |path| filter.hides(path));
+        Ok(Listing {
+            items: found.entries.into_iter().map(item).collect(),
+            failures: found.failures,
+        })
+    })
+    .await
+}
+
+/// The file at `path`, or that a link there leads to.
+pub(super) fn look(path: &Path) -> Option<FileInfo> {
+    let metadata = fs::metadata(path).ok().filter(Metadata::is_file)?;
+    Some(describe(
+        Stamp::of(&metadata),
+        metadata.mode(),
+        SystemTime::now(),
+    ))
+}
+
+fn describe(stamp: Stamp, mode: u32, now: SystemTime) -> FileInfo {
+    FileInfo {
+        size: stamp.size,
+        version: settled_version(stamp, now),
+        mode: Some(mode & 0o777),
+        identity: Some((stamp.device, stamp.inode)),
+    }
+}
+
+fn version(stamp: Stamp) -> String {
+    format!(
+        "{:x}-{:x}-{:x}-{:x}",
+        stamp.inode, stamp.size, stamp.mtime_ns, stamp.ctime_ns
+    )
+}
+
+/// A stamp that is very young proves nothing: the bytes may yet change without it.
+pub(super) fn settled_version(stamp: Stamp, now: SystemTime) -> Option<String> {
+    let changed = UNIX_EPOCH + Duration::from_nanos(stamp.ctime_ns.try_into().ok()?);
+    let settling = COARSEST_TICK + Duration::from_secs(stamp.size.min(2 << 30) / SLOWEST_WRITE);
+    (changed + settling <= now).then(|| version(stamp))
+}
+
+/// A file as it is now, for reading.
+pub(super) fn source(path: PathBuf) -> Result<Source> {
+    let mut source = Source {
+        path,
+        stamp: Stamp::default(),
+        may_change: false,
+    };
+    let metadata = fs::metadata(&source.path).map_err(|cause| source.unreadable(cause))?;
+    source.stamp = Stamp::of(&metadata);
+    // Opening a pipe would hang.
+    if metadata.is_file() {
+        Ok(source)
+    } else {
+        Err(source.changed())
+    }
+}
+
+/// Hashes a file, and gives the version that the hash belongs to. With `copy`, it writes the bytes
+/// to that new file too, with the mode and mtime, as fast as that link allows.
+pub(super) async fn read(
+    path: PathBuf,
+    copy: Option<(&Path, &Link)>,
+) -> Result<(Hash, Option<String>)> {
+    let (copy, link) = copy.map(|(path, link)| (path.to_owned(), link)).unzip();
+    let now = SystemTime::now();
+    let mut reading = blocking(move || Reading::open(source(path)?, copy)).await?;
+    loop {
+        let throttle = link
+            .filter(|link| link.bwlimit().is_some())
+            .map(Link::throttle);
+        let step = if throttle.is_some() {
+            BUFFER as u64
+        } else {
+            STEP
+        };
+        let length;
+        (length, reading) = blocking(move || Ok((reading.step(step)?, reading))).await?;
+        if let Some(throttle) = throttle {
+            throttle.pay(length).await;
+        }
+        if length < step {
+            return Ok((
+                reading.hasher.finalize(),
+                settled_version(reading.source.stamp, now),
+            ));
+        }
+    }
+}
+
+pub(super) async fn check_readable(path: PathBuf) -> Result<()> {
+    blocking(move || Reading::open(source(path)?, None).map(drop)).await
+}
+
+struct Reading {
+    source: Source,
+    file: File,
+    copy: Option<(PathBuf, File)>,
+    hasher: blake3::Hasher,
+}
+
+impl Reading {
+    fn open(source: Source, copy: Option<PathBuf>) -> Result<Self> {
+        let file = File::open(&source.path).map_err(|cause| source.unreadable(cause))?;
+        let create = |path: PathBuf| match OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&path)
+        {
+            Ok(file) => Ok((path, file)),
+            Err(cause) => Err(Error::io("create", &path, cause)),
+        };
+        Ok(Self {
+            source,
+            file,
+            copy: copy.map(create).transpose()?,
+            hasher: blake3::Hasher::new(),
+        })
+    }
+
+    /// Reads up to `limit` bytes. Fewer mean that the file is at its end, and has not changed.
+    fn step(&mut self, limit: u64) -> Result<u64> {
+        let unreadable = |cause| self.source.unreadable(cause);
+        let length = limit.min(self.source.stamp.size - self.hasher.count());
+        let mut buffer = vec![0; BUFFER.min(length as usize)];
+        for start in (0..length).step_by(BUFFER) {
+            let chunk = &mut buffer[..BUFFER.min((length - start) as usize)];
+            self.file.read_exact(chunk).map_err(unreadable)?;
+            self.hasher.update(chunk);
+            if let Some((path, copy)) = &mut self.copy {
+                copy.write_all(chunk)
+                    .map_err(|cause| Error::io("write", path, cause))?;
+            }
+        }
+        let metadata = self.file.metadata().map_err(unreadable)?;
+        if !Stamp::of(&metadata).same_content(&self.source.stamp) {
+            return Err(self.source.changed());
+        }
+        if let Some((_, copy)) = self.copy.as_ref().filter(|_| length < limit) {
+            // Some file systems keep neither, and the bytes are what counts.
+            let _ = metadata
+                .modified()
+                .and_then(|mtime| copy.set_modified(mtime));
+            let _ = copy.set_permissions(Permissions::from_mode(metadata.mode() & 0o777));
+        }
+        Ok(length)
+    }
+}
+
+/// Renames a finished file or link to `root/path`, and gives its version there. Blocks.
+pub(super) fn place(finished: &Path, root: &Path, path: &Key) -> Result<Option<String>> {
+    let target = root.join(path);
+    let unwritable = |cause| Error::io("write", &target, cause);
+    // Without this, a crash could leave the name on an empty file.
+    if !finished.is_symlink() {
+        File::open(finished)
+            .and_then(|file| file.sync_all())
+            .map_err(unwritable)?;
+    }
+    create_parents(root, path)?;
+    fs::rename(finished, &target).map_err(unwritable)?;
+    // Our own write is over, so only the clock's tick is in doubt. A pass outwaits a fine one.
+    let stamp = Entry::read(root, path)?.map(|entry| entry.stamp);
+    Ok(stamp
+        .filter(|stamp| stamp.ctime_ns % 1_000_000_000 != 0)
+        .map(version))
+}
+
+/// Blocks.
+pub(super) fn create_folder(root: &Path, path: &Key, mode: Option<u32>) -> Result<()> {
+    create_parents(root, path)?;
+    let folder = root.join(path);
+    match DirBuilder::new()
+        .mode(mode.unwrap_or(0o777) | 0o700)
+        .create(&folder)
+    {
+        Err(cause) if !folder.is_dir() => Err(Error::io("create the folder", &folder, cause)),
+        _ => Ok(()),
+    }
+}
+
+/// A folder that still holds something, which is excluded or new, stays. Blocks.
+pub(super) fn delete(path: &Path, is_folder: bool) -> Result<()> {
+    use io::ErrorKind::{DirectoryNotEmpty, NotFound};
+    match if is_folder {
+        fs::remove_dir(path)
+    } else {
+        fs::remove_file(path)
+    } {
+        Err(cause) if !matches!(cause.kind(), NotFound | DirectoryNotEmpty) => {
+            Err(Error::io("delete", path, cause))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stamp_is_believed_only_once_a_write_under_it_must_have_ended() {
+        let believed = |size, seconds| {
+            let stamp = Stamp {
+                size,
+                ..Stamp::default()
+            };
+            settled_version(stamp, UNIX_EPOCH + Duration::from_secs(seconds)).is_some()
+        };
+        assert_eq!([believed(1, 1), believed(1, 2)], [false, true]);
+        assert_eq!(
+            [believed(1 << 40, 30), believed(1 << 40, 60)],
+            [false, true]
+        );
+    }
+}

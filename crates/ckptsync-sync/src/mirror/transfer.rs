@@ -1,0 +1,213 @@
+//! Comparing and copying one file.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+
+use super::cache::Cache;
+use super::listing::{FileInfo, Item};
+use super::scratch::{Scratch, Temporary};
+use super::side::Side;
+use super::{Rules, local};
+use crate::{Hash, Link, blocking};
+
+/// How often a file that changes under us is tried in one pass.
+const TRIES: u32 = 4;
+const LARGE_FILE: u64 = 32 << 20;
+
+pub(super) enum Outcome {
+    Unchanged,
+    Copied(u64),
+    /// It left the source after the listing.
+    Vanished,
+}
+
+/// What the files of one pass share.
+pub(super) struct Transfer {
+    pub(super) source: Side,
+    /// The source is a folder in `scratch`, whose files need not be copied to be used.
+    pub(super) source_is_ours: bool,
+    pub(super) target: Side,
+    pub(super) rules: Rules,
+    pub(super) cache: Arc<Cache>,
+    pub(super) scratch: Scratch,
+}
+
+/// A whole copy of a source's file, in the scratch folder.
+struct Fetched {
+    file: Temporary,
+    hash: Hash,
+}
+
+impl Transfer {
+    /// Makes the target's item at `path` what the source's is.
+    pub(super) async fn bring(
+        &self,
+        path: &Key,
+        source: Item,
+        target: Option<Item>,
+    ) -> Result<Outcome> {
+        match source {
+            Item::File(file) => {
+                self.bring_file(path, file, target.as_ref().and_then(Item::as_file))
+                    .await
+            }
+            Item::Link(ref leads_to) if target.as_ref() != Some(&source) => {
+                if let (Side::Local(root), false) = (&self.target, self.rules.dry_run) {
+                    let link = self.scratch.name();
+                    symlink(leads_to, &link.0)
+                        .map_err(|cause| Error::io("create", &root.join(path), cause))?;
+                    place(link, root, path).await?;
+                }
+                Ok(Outcome::Copied(0))
+            }
+            _ => Ok(Outcome::Unchanged),
+        }
+    }
+
+    async fn bring_file(
+        &self,
+        path: &Key,
+        mut file: FileInfo,
+        present: Option<&FileInfo>,
+    ) -> Result<Outcome> {
+        let mut tries = 1;
+        loop {
+            match self.try_file(path, &file, present, tries > 1).await {
+                Err(error) if error.kind() == ErrorKind::SourceChanged && tries < TRIES => {
+                    tries += 1
+                }
+                result => return result,
+            }
+            match self.source.look(path).await? {
+                Some(newer) => file = newer,
+                None => return Ok(Outcome::Vanished),
+            }
+        }
+    }
+
+    async fn try_file(
+        &self,
+        path: &Key,
+        file: &FileInfo,
+        present: Option<&FileInfo>,
+        is_busy: bool,
+    ) -> Result<Outcome> {
+        let (known, is_remote) = (&self.cache.source, matches!(self.source, Side::Objects(_)));
+        let passes_through = (is_remote || is_busy) && matches!(self.target, Side::Objects(_));
+        let _room = match passes_through && file.size > LARGE_FILE {
+            true => self.scratch.large_files.acquire().await.ok(),
+            false => None,
+        };
+        let mut fetched = None;
+        if let Some(present) = present.filter(|present| present.size == file.size) {
+            if file.identity.is_some() && file.identity == present.identity {
+                return Ok(Outcome::Unchanged);
+            }
+            // Reading it only to hash it would mean reading it again if it differs.
+            let hash = if is_remote && !self.rules.dry_run && known.get(path, file).is_none() {
+                fetched.insert(self.fetch(path, file).await?).hash
+            } else {
+                self.source.hash(path, file, known).await?
+            };
+            // A file that cannot be read back is replaced.
+            if self
+                .target
+                .hash(path, present, &self.cache.target)
+                .await
+                .ok()
+                == Some(hash)
+            {
+                self.carry_mode(path, file, present);
+                return Ok(Outcome::Unchanged);
+            }
+        }
+        if !self.rules.dry_run {
+            self.copy(path, file, fetched, is_busy).await?;
+        }
+        Ok(Outcome::Copied(file.size))
+    }
+
+    async fn copy(
+        &self,
+        path: &Key,
+        file: &FileInfo,
+        fetched: Option<Fetched>,
+        is_busy: bool,
+    ) -> Result<()> {
+        // A file that is being written, such as a log, may hold still for a local copy but not for
+        // an upload.
+        if let (Side::Local(root), Side::Objects(objects), false) =
+            (&self.source, &self.target, is_busy)
+        {
+            let (now, source) = (SystemTime::now(), local::source(root.join(path))?);
+            let hash = objects.write(path, &source, &self.cache).await?;
+            self.cache
+                .source
+                .note(path, local::settled_version(source.stamp, now), hash);
+            return Ok(());
+        }
+        let Fetched { file: copy, hash } = match fetched {
+            Some(fetched) => fetched,
+            None => self.fetch(path, file).await?,
+        };
+        match &self.target {
+            Side::Local(root) => self
+                .cache
+                .target
+                .note(path, place(copy, root, path).await?, hash),
+            Side::Objects(objects) => {
+                objects
+                    .write(path, &local::source(copy.0.clone())?, &self.cache)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn fetch(&self, path: &Key, file: &FileInfo) -> Result<Fetched> {
+        let (copy, known) = (self.scratch.name(), &self.cache.source);
+        let is_linked = match &self.source {
+            Side::Local(root) => {
+                self.source_is_ours && fs::hard_link(root.join(path), &copy.0).is_ok()
+            }
+            Side::Objects(_) => false,
+        };
+        let link = match self.target {
+            Side::Local(_) if !self.source_is_ours => self.rules.link.clone(),
+            _ => Link::default(),
+        };
+        let destination = (!is_linked).then_some((copy.0.as_path(), &link));
+        let read = self.source.read(path, file, destination, known).await;
+        let hash = read.map_err(|error| match error.kind() {
+            // The error may name only the scratch file.
+            ErrorKind::Io => error.context(format!("cannot copy {path}")),
+            _ => error,
+        })?;
+        Ok(Fetched { file: copy, hash })
+    }
+
+    fn carry_mode(&self, path: &Key, file: &FileInfo, present: &FileInfo) {
+        if let (Side::Local(root), Some(mode), false) =
+            (&self.target, file.mode, self.rules.dry_run)
+            && present.mode != file.mode
+        {
+            // Some file systems keep no modes.
+            let _ = fs::set_permissions(root.join(path), Permissions::from_mode(mode));
+        }
+    }
+}
+
+async fn place(finished: Temporary, root: &Path, path: &Key) -> Result<Option<String>> {
+    let (root, path) = (root.to_owned(), path.clone());
+    blocking(move || {
+        // The closure must own the whole value, whose drop deletes the file.
+        let finished = finished;
+        local::place(&finished.0, &root, &path)
+    })
+    .await
+}

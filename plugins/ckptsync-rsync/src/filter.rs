@@ -1,0 +1,133 @@
+//! rsync's filter rules, whose patterns differ from the globs of `.gitignore`.
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+
+const MAX_PATTERNS: usize = 1024;
+
+/// The rules under which a transfer into `folder` deletes `name` with all below it, and no more.
+pub(crate) fn only(folder: &Key, name: &str) -> [String; 2] {
+    let risked = format!("--filter=R {}/{}/***", anchor(folder), escape(name));
+    [risked, "--filter=P *".to_owned()]
+}
+
+/// The rules under which a transfer into `folder` deletes nothing that `globs` match.
+pub(crate) fn sparing(folder: &Key, globs: &[String]) -> Result<Vec<String>> {
+    let mut patterns = Vec::new();
+    for glob in globs {
+        let glob = glob.trim_end_matches('/');
+        let start = if glob.contains('/') { "/" } else { "/**/" };
+        let rooted = format!(
+            "{start}{}",
+            glob.trim_start_matches("./").trim_start_matches('/')
+        );
+        if expand("", &rooted, &mut patterns).is_none() {
+            let message = format!(
+                "cannot use {glob:?}: with the other globs it has over {MAX_PATTERNS} alternatives"
+            );
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+    }
+    let rules = |pattern: &String| {
+        let pattern = format!("{}{pattern}", anchor(folder));
+        [
+            format!("--filter=P {}", as_rsync_reads(&pattern)),
+            format!("--filter=P {pattern}/**"),
+        ]
+    };
+    Ok(patterns.iter().flat_map(rules).collect())
+}
+
+/// Spells out `{a,b}`, which rsync lacks, and `/**/`, which to rsync is at least one folder.
+fn expand(done: &str, rest: &str, patterns: &mut Vec<String>) -> Option<()> {
+    let Some((start, end, choices)) = first_choice(rest) else {
+        patterns.push(format!("{done}{rest}"));
+        return (patterns.len() <= MAX_PATTERNS).then_some(());
+    };
+    let (done, after) = (format!("{done}{}", &rest[..start]), &rest[end..]);
+    if choices.is_empty() {
+        expand(&format!("{done}/**"), after, patterns)?;
+        return expand(&done, after, patterns);
+    }
+    choices
+        .iter()
+        .try_for_each(|choice| expand(&done, &format!("{choice}{after}"), patterns))
+}
+
+/// Where the first `{…}` is, with its choices, or the first `/**` before a `/`, with none.
+fn first_choice(glob: &str) -> Option<(usize, usize, Vec<&str>)> {
+    let (mut depth, mut cuts) = (0, Vec::new());
+    let mut characters = glob.char_indices();
+    while let Some((index, character)) = characters.next() {
+        match (character, depth) {
+            ('\\', _) => drop(characters.next()),
+            ('[', _) => drop(characters.by_ref().skip(1).find(|&(_, next)| next == ']')),
+            ('/', 0) if glob[index..].starts_with("/**/") => {
+                return Some((index, index + 3, Vec::new()));
+            }
+            ('{', 0) | (',', 1) => {
+                cuts.push(index);
+                depth = 1;
+            }
+            ('}', 1) => {
+                cuts.push(index);
+                let choices = cuts.windows(2).map(|cut| &glob[cut[0] + 1..cut[1]]);
+                return Some((cuts[0], index + 1, choices.collect()));
+            }
+            ('{', _) => depth += 1,
+            ('}', 2..) => depth -= 1,
+            _ => {}
+        }
+    }
+    None
+}
+
+/// In a pattern without a wildcard, rsync takes a backslash for itself.
+fn as_rsync_reads(pattern: &str) -> String {
+    if pattern.contains(['*', '?', '[']) {
+        return pattern.to_owned();
+    }
+    let mut characters = pattern.chars();
+    std::iter::from_fn(|| {
+        characters.next().and_then(|next| {
+            if next == '\\' {
+                characters.next()
+            } else {
+                Some(next)
+            }
+        })
+    })
+    .collect()
+}
+
+fn anchor(folder: &Key) -> String {
+    if folder.is_root() {
+        String::new()
+    } else {
+        format!("/{}", escape(folder.as_str()))
+    }
+}
+
+fn escape(name: &str) -> String {
+    let escape = |name: String, special: &char| name.replace(*special, &format!("\\{special}"));
+    ['\\', '*', '?', '['].iter().fold(name.to_owned(), escape)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn choices_and_optional_folders_are_spelled_out() {
+        let mut patterns = Vec::new();
+        expand("", r"/a/**/*.{b,c{d,e}}[{]\{", &mut patterns).unwrap();
+        let endings = [r"b[{]\{", r"cd[{]\{", r"ce[{]\{"];
+        let expected =
+            ["/a/**/*.", "/a/*."].map(|start| endings.map(|end| format!("{start}{end}")));
+        assert_eq!(patterns, expected.concat());
+    }
+
+    #[test]
+    fn too_many_choices_are_refused() {
+        assert!(sparing(&Key::root(), &["{a,b}".repeat(64)]).is_err());
+    }
+}
