@@ -54,6 +54,7 @@ impl SyncClientSuite {
             (true, transfers::CASES),
             (declared.delete, optional::DELETE),
             (declared.delete_extra, optional::DELETE_EXTRA),
+            (declared.incremental, optional::INCREMENTAL),
             (declared.bwlimit, optional::BWLIMIT),
         ];
         case::check(&self, &groups).await

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use ckptsync_conformance::StorageSuite;
 use ckptsync_core::{Backend, Config, ErrorKind, Key, Location, Part, Registry, Result, Storage};
 use futures::TryStreamExt;
-use integration_tests::wait_until;
+use integration_tests::{Proxy, random_bytes, wait_until};
 
 const STAGING: &str = ".ckptsync-partial";
 
@@ -116,4 +116,32 @@ pub async fn tells_files_from_folders(config: &str, uri: &str, root: &Path) {
     let at_file = open(config, &format!("{uri}/folder/file")).await;
     let error = listed(&*at_file).await.unwrap_err();
     assert!(error.to_string().contains("it is a file"), "{error}");
+}
+
+/// The way to `uri` leads through `proxy`.
+pub async fn loses_only_the_upload_when_cut_off(
+    config: &str,
+    uri: &str,
+    root: &Path,
+    proxy: Proxy,
+) {
+    let (storage, name) = (open(config, uri).await, key("a"));
+    storage.put(&name, "old".into()).await.unwrap();
+
+    // More than the sockets can hold, so that most of a part has passed when its call returns.
+    let bytes = random_bytes(1, 16 << 20);
+    let upload = storage.start_multipart(&name).await.unwrap();
+    let send = |index: usize| {
+        let part = Part::new(index, (index * bytes.len()) as u64);
+        storage.put_part(&name, &upload, part, bytes.clone().into())
+    };
+    let receipts = [send(0).await.unwrap()];
+    proxy.reset_connections();
+    assert_eq!(send(1).await.unwrap_err().kind(), ErrorKind::NotFound);
+    let completed = storage.complete_multipart(&name, &upload, &receipts).await;
+    assert_eq!(completed.unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!(fs::read(root.join("a")).unwrap(), b"old");
+
+    drop(proxy);
+    assert!(listed(&*storage).await.unwrap_err().is_retryable());
 }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
 use ckptsync_core::ErrorKind;
-use integration_tests::{Machine, Run, Sshd};
+use integration_tests::{Machine, Proxy, Run, Sshd};
+use rustix::process::Signal;
 
 use crate::file_server::{self, key, listed, open};
 
@@ -54,6 +55,16 @@ fn it_tells_files_from_folders() {
 }
 
 #[test]
+fn a_cut_connection_loses_the_upload_and_keeps_the_old_object() {
+    with_sshd(async |uri, folder| {
+        let port = uri.split([':', '/']).nth(4).unwrap();
+        let proxy = Proxy::start(port.parse().unwrap());
+        let uri = uri.replacen(&format!(":{port}/"), &format!(":{}/", proxy.port()), 1);
+        file_server::loses_only_the_upload_when_cut_off("", &uri, folder, proxy).await;
+    });
+}
+
+#[test]
 fn a_listing_follows_links_and_fails_on_what_it_cannot_show() {
     with_sshd(async |uri, folder| {
         let storage = open("", uri).await;
@@ -90,4 +101,21 @@ fn a_refused_login_is_no_empty_store() {
         let error = listed(&*storage).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Denied, "{error}");
     });
+}
+
+/// OpenDAL's ssh processes are orphans, like those that a trainer leaves behind.
+#[test]
+fn a_sigterm_spares_the_connections_that_carry_the_last_checkpoint() {
+    let sshd = Sshd::start();
+    let (machine, uri) = (Machine::new().connected_to(&sshd), sshd.sftp_uri("run"));
+    let save = "mkdir out/checkpoint-1; echo {} > out/checkpoint-1/trainer_state.json; exit";
+    let trainer = format!("trap '{save}' TERM; echo training; while :; do sleep 0.1; done");
+    let job = machine
+        .ckptsync(["run", "out", &uri, "--", "sh", "-c", &trainer])
+        .start();
+    job.wait_for_output("training");
+    job.signal(Signal::TERM);
+    let finished = job.wait();
+    assert!(!finished.stderr.contains("ssh ("), "{finished}");
+    assert_eq!(machine.checkpoints(&uri).len(), 1, "{finished}");
 }

@@ -1,7 +1,7 @@
 use std::fs;
 
-use ckptsync_core::{ErrorKind, Part};
-use integration_tests::{Proxy, WebDav, random_bytes};
+use ckptsync_core::ErrorKind;
+use integration_tests::{Proxy, WebDav};
 
 use crate::file_server::{self, key, listed, open};
 
@@ -64,28 +64,8 @@ async fn a_cut_connection_loses_the_upload_and_keeps_the_old_object() {
     let config = server
         .config()
         .replace(&server.endpoint(), &proxy.endpoint());
-    let (storage, name) = (open(&config, URI).await, key("a"));
-    storage.put(&name, "old".into()).await.unwrap();
-
-    // More than the sockets can hold, so that most of a part has passed when its call returns.
-    let bytes = random_bytes(1, 32 << 20);
-    let upload = storage.start_multipart(&name).await.unwrap();
-    let send = |index: usize| {
-        let part = Part::new(index, (index * bytes.len()) as u64);
-        storage.put_part(&name, &upload, part, bytes.clone().into())
-    };
-    let receipts = [send(0).await.unwrap()];
-    proxy.reset_connections();
-    assert_eq!(send(1).await.unwrap_err().kind(), ErrorKind::NotFound);
-    let completed = storage.complete_multipart(&name, &upload, &receipts).await;
-    assert_eq!(completed.unwrap_err().kind(), ErrorKind::NotFound);
-    assert_eq!(
-        fs::read(server.root().join(FOLDER).join("a")).unwrap(),
-        b"old"
-    );
-
-    drop(proxy);
-    assert!(listed(&*storage).await.unwrap_err().is_retryable());
+    let root = server.root().join(FOLDER);
+    file_server::loses_only_the_upload_when_cut_off(&config, URI, &root, proxy).await;
 }
 
 /// Two storages stand for two processes, which share no lock.

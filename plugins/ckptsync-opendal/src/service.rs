@@ -38,7 +38,7 @@ impl Service {
             folder,
         } = target;
         let kind = Kind::of(&service);
-        let transport = Transport::new()
+        let transport = Transport::new(options.get("endpoint").unwrap_or_default())
             .map_err(|cause| Error::new(ErrorKind::Other, "cannot set up TLS").with_cause(cause))?;
         let operator = Operator::via_iter(&service, options.pairs()).map_err(|error| {
             failure(

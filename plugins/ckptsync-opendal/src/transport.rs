@@ -4,6 +4,7 @@
 //! answers such as 401 and 429.
 
 use std::io;
+use std::net::IpAddr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -38,12 +39,16 @@ enum Puts {
 }
 
 impl Transport {
-    pub(crate) fn new() -> reqwest::Result<Self> {
+    pub(crate) fn new(endpoint: &str) -> reqwest::Result<Self> {
+        let builder = || match is_loopback(endpoint) {
+            true => Client::builder().no_proxy(),
+            false => Client::builder(),
+        };
         // Slim container images have no roots of their own.
-        let client = Client::builder().build().or_else(|_| {
+        let client = builder().build().or_else(|_| {
             let bundled = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
             let bundled = bundled.filter_map(|root| Certificate::from_der(root).ok());
-            Client::builder().tls_certs_only(bundled).build()
+            builder().tls_certs_only(bundled).build()
         })?;
         Ok(Self {
             client,
@@ -151,11 +156,26 @@ fn check_answer(request: &http::request::Parts, answer: &reqwest::Response) -> R
         }
         411 | 413 | 501 | 507 => unexpected(answered()),
         408 | 423 | 429 | 500.. => unexpected(answered()).set_temporary(),
+        // A login page has no entries either, and must not pass for an empty folder.
+        200..207 if request.method == "PROPFIND" => {
+            let message = format!("{}, which is not WebDAV", answered());
+            Error::new(ErrorKind::ConfigInvalid, message)
+        }
         _ if status == StatusCode::OK && wants_an_offset => {
             Error::new(ErrorKind::Unsupported, "the server ignores byte ranges")
         }
         _ => return Ok(()),
     })
+}
+
+/// To a proxy, a loopback address means another machine.
+fn is_loopback(endpoint: &str) -> bool {
+    let uri = endpoint.parse::<http::Uri>().unwrap_or_default();
+    let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 fn unexpected(message: impl Into<String>) -> Error {

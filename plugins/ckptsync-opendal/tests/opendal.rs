@@ -1,9 +1,12 @@
-//! What can be checked without a server. The integration tests bring real ones.
+//! What can be checked without a real server. The integration tests bring real ones.
 
 use std::sync::Arc;
 
 use ckptsync_conformance::StorageSuite;
-use ckptsync_core::{Backend, Config, ErrorKind, Location, Registry, Result, Storage};
+use ckptsync_core::{Backend, Config, ErrorKind, Key, Location, Registry, Result, Storage};
+use futures::TryStreamExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
 
 fn configure(settings: &str) -> Result<Registry> {
     let config = Config::parse(&format!("[backends.x]\ntype = 'opendal'\n{settings}"))?;
@@ -74,4 +77,47 @@ async fn debug_output_holds_no_secret() {
         printed.contains("password") && !printed.contains("hunter2"),
         "{printed}"
     );
+}
+
+/// A loopback server that gives every request this status line and these headers.
+async fn always_answering(head: &'static str) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    let answer = format!("HTTP/1.1 {head}\r\nconnection: close\r\n\r\n<html></html>");
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let _ = client.read(&mut [0]).await;
+            let _ = client.write_all(answer.as_bytes()).await;
+            let _ = client.shutdown().await;
+            // Closing with the request unread would reset the connection.
+            let _ = client.read_to_end(&mut Vec::new()).await;
+        }
+    });
+    endpoint
+}
+
+#[tokio::test]
+async fn no_failed_listing_passes_for_an_empty_one() {
+    let webdav = "service = 'webdav'";
+    let webhdfs = "service = 'webhdfs'\noptions.delegation = 'hunter2'";
+    let azblob = "service = 'azblob'\noptions.container = 'box'\n\
+        options.account_name = 'test'\noptions.account_key = 'a2V5'";
+    let no_container = "404 Not Found\r\nx-ms-error-code: ContainerNotFound";
+    for (settings, head, kind) in [
+        (webdav, "200 OK", ErrorKind::Invalid),
+        (webdav, "403 Forbidden", ErrorKind::Denied),
+        (webdav, "429 Too Many Requests", ErrorKind::Unavailable),
+        (webdav, "500 Internal Server Error", ErrorKind::Unavailable),
+        (webhdfs, "200 OK", ErrorKind::Other),
+        (webhdfs, "401 Unauthorized", ErrorKind::Denied),
+        (azblob, "404 Not Found", ErrorKind::Invalid),
+        (azblob, no_container, ErrorKind::Invalid),
+    ] {
+        let endpoint = always_answering(head).await;
+        let storage = open(&format!("{settings}\noptions.endpoint = '{endpoint}'")).await;
+        let listing = storage.list(&Key::root()).try_collect::<Vec<_>>().await;
+        let error = listing.expect_err(head);
+        assert_eq!(error.kind(), kind, "{head}: {error}");
+        assert!(!format!("{error:?}").contains("hunter2"), "{error}");
+    }
 }

@@ -1,8 +1,10 @@
-//! Deleting, and the limit on bandwidth.
+//! What a client does only if it declares it.
 
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use ckptsync_core::{Key, Result, SyncOptions};
+use ckptsync_core::{Error, Key, Result, SyncOptions};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::SyncClientSuite;
@@ -12,8 +14,13 @@ use crate::names::ODD;
 
 pub(super) const DELETE: &[Case<SyncClientSuite>] = cases![a_delete_removes_only_its_own_folder];
 
-pub(super) const DELETE_EXTRA: &[Case<SyncClientSuite>] =
-    cases![delete_extra_makes_the_target_equal_to_the_source];
+pub(super) const DELETE_EXTRA: &[Case<SyncClientSuite>] = cases![
+    delete_extra_makes_the_target_equal_to_the_source,
+    delete_extra_spares_what_it_is_told_to
+];
+
+pub(super) const INCREMENTAL: &[Case<SyncClientSuite>] =
+    cases![only_a_file_that_differs_is_replaced_and_by_a_rename];
 
 pub(super) const BWLIMIT: &[Case<SyncClientSuite>] =
     cases![a_limit_slows_the_transfer, a_dropped_call_stops_its_work];
@@ -56,6 +63,58 @@ async fn delete_extra_makes_the_target_equal_to_the_source(
     let target = Tree::new(all)?;
     client.sync_down(&remote, target.path(), &options).await?;
     target.expect("a fetch that deletes", &all[..1])
+}
+
+async fn delete_extra_spares_what_it_is_told_to(
+    suite: &SyncClientSuite,
+    folder: Key,
+) -> Result<()> {
+    let globs = ["*.log", "/top", "cache/"].map(String::from);
+    let options = SyncOptions::default()
+        .with_delete_extra(true)
+        .with_spare(globs.into());
+    let kept: &Files = &[
+        ("a/sent", b"1"),
+        ("a/x.log", b"2"),
+        ("top", b"3"),
+        ("a/cache/x", b"4"),
+    ];
+    suite
+        .send(&folder, &[kept, &[("a/top", b"5")]].concat())
+        .await?;
+    let source = Tree::new(&kept[..1])?;
+    suite
+        .client
+        .sync_up(source.path(), &folder, &options)
+        .await?;
+    suite.expect_remote(&folder, kept).await
+}
+
+/// Only the local side shows how a file arrived, so this looks at a fetch.
+async fn only_a_file_that_differs_is_replaced_and_by_a_rename(
+    suite: &SyncClientSuite,
+    folder: Key,
+) -> Result<()> {
+    suite
+        .send(&folder, &[("equal", b"1"), ("differs", b"2")])
+        .await?;
+    let local = Tree::new(&[("equal", b"1"), ("differs", b"3")])?;
+    let open = |name: &str| {
+        let path = local.path().join(name);
+        File::open(&path).map_err(|cause| Error::io("read", &path, cause))
+    };
+    let (equal, differs) = (open("equal")?, open("differs")?);
+    suite.down(&folder, &local).await?;
+    let inode = |file: File| file.metadata().map(|metadata| metadata.ino()).ok();
+    ensure!(
+        inode(open("equal")?) == inode(equal),
+        "an equal file was sent"
+    );
+    ensure!(
+        inode(open("differs")?) != inode(differs),
+        "a file was written in place, or not at all"
+    );
+    Ok(())
 }
 
 async fn send_slowly(suite: &SyncClientSuite, local: &Tree, remote: &Key) -> Result<()> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ckptsync_conformance::{Failure, SyncClientSuite};
 use ckptsync_core::{Error, Key, Result, SyncCapabilities, SyncClient, SyncOptions};
+use ckptsync_tree::Excludes;
 use walkdir::WalkDir;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +21,8 @@ enum Flaw {
     DeletesTheParent,
     IgnoresTheLimit,
     OutlivesItsCall,
+    SparesNothing,
+    WritesInPlace,
 }
 
 #[derive(Clone, Debug)]
@@ -40,10 +43,25 @@ impl Copier {
         }
     }
 
+    fn delete_extra(&self, from: &Path, to: &Path, options: &SyncOptions) -> io::Result<()> {
+        let spared = match self.has(Flaw::SparesNothing) {
+            true => Excludes::default(),
+            false => Excludes::new(&options.spare).unwrap(),
+        };
+        for entry in WalkDir::new(to).min_depth(1) {
+            let entry = entry?;
+            let path = Key::new(entry.path().strip_prefix(to).unwrap().to_str().unwrap()).unwrap();
+            if entry.file_type().is_file() && !from.join(&path).exists() && !spared.matches(&path) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
     async fn copy(&self, from: &Path, to: &Path, options: &SyncOptions) -> io::Result<()> {
         let delete_extra = options.delete_extra || self.has(Flaw::AlwaysDeletesExtra);
         if delete_extra && !self.has(Flaw::NeverDeletesExtra) && to.exists() {
-            fs::remove_dir_all(to)?;
+            self.delete_extra(from, to, options)?;
         }
         for entry in WalkDir::new(from) {
             let entry = entry?;
@@ -63,7 +81,14 @@ impl Copier {
             if let Some(rate) = options.bwlimit.filter(|_| !self.has(Flaw::IgnoresTheLimit)) {
                 tokio::time::sleep(Duration::from_secs(size / rate)).await;
             }
-            fs::copy(entry.path(), target)?;
+            let bytes = fs::read(entry.path())?;
+            if fs::read(&target).is_ok_and(|old| old == bytes) {
+                continue;
+            }
+            if !self.has(Flaw::WritesInPlace) {
+                let _ = fs::remove_file(&target);
+            }
+            fs::write(target, bytes)?;
         }
         Ok(())
     }
@@ -80,7 +105,10 @@ impl Copier {
 impl SyncClient for Copier {
     fn capabilities(&self) -> SyncCapabilities {
         let deleting = SyncCapabilities::default().with_delete();
-        deleting.with_delete_extra().with_bwlimit()
+        deleting
+            .with_delete_extra()
+            .with_bwlimit()
+            .with_incremental()
     }
 
     async fn sync_up(&self, local: &Path, remote: &Key, options: &SyncOptions) -> Result<()> {
@@ -143,6 +171,11 @@ async fn each_flaw_of_a_client_is_caught() {
         (HidesErrors, "sending_a_missing_folder_fails"),
         (DeletesTheParent, "a_delete_removes_only_its_own_folder"),
         (IgnoresTheLimit, "a_limit_slows_the_transfer"),
+        (SparesNothing, "delete_extra_spares_what_it_is_told_to"),
+        (
+            WritesInPlace,
+            "only_a_file_that_differs_is_replaced_and_by_a_rename",
+        ),
         (OutlivesItsCall, "a_dropped_call_stops_its_work"),
     ];
     for (flaw, case) in flaws {
