@@ -293,6 +293,7 @@ fn a_config_file_adds_a_scheme() {
             desk.path("mount").display()
         ),
     );
+    fs::create_dir(desk.path("mount")).unwrap();
     let schemes = desk.succeed("backends --config c.toml").stdout;
     assert!(
         schemes.contains("nas://") && schemes.contains("file://"),
