@@ -303,3 +303,6 @@ async fn keep_mirroring(shared: Arc<Shared>, logs: Arc<tokio::sync::Mutex<Logs>>
         logs.lock().await.mirror(&shared).await;
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,7 @@
+//! `run`, `watch` and `scan`, as a user runs them, with small Python trainers and a local store.
+
+mod commits;
+mod ending;
+mod machine;
+mod sidecar;
+mod starting;
