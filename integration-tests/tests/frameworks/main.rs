@@ -1,0 +1,6 @@
+//! Real training frameworks, killed with their machine and resumed from MinIO. The scripts know
+//! nothing of ckptsync.
+
+mod hugging_face;
+mod pytorch;
+mod trial;

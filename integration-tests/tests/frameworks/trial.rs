@@ -1,0 +1,158 @@
+//! Train, lose the machine, run the same command again, and compare with an uninterrupted run.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+
+use integration_tests::{Finished, Job, Listed, Machine, Minio, Run, digests, first_step, tools};
+use rustix::process::Signal;
+
+/// The scripts save every 10 of their 40 steps, and are held before this one.
+pub const PAUSED_STEP: u64 = 25;
+
+/// A script that writes to `out`, and what must become of it.
+pub struct Trial<'a> {
+    /// A program of the frameworks, and its arguments. `.py` files are relative to the checkout.
+    pub command: &'a [&'a str],
+    /// The options of `ckptsync run`.
+    pub options: &'a [&'a str],
+    pub loss: Loss<'a>,
+    pub resumes_from: u64,
+    /// The files in `out` that the script writes after its last checkpoint.
+    pub final_model: &'a [&'a str],
+}
+
+/// How the machine is lost, while the script is held before [`PAUSED_STEP`].
+pub enum Loss<'a> {
+    /// Everything gets SIGKILL, once the store has this file of `out` as it stands.
+    KilledAfterStoring(&'a str),
+    /// ckptsync gets SIGTERM, and the time to end.
+    Preempted,
+}
+
+/// What a trial left, for further checks.
+pub struct Outcome {
+    pub resumed: Finished,
+    /// What the store holds at the end, oldest first.
+    pub kept: Vec<Listed>,
+    /// A third machine, with the newest checkpoint restored to `out`.
+    pub reader: Machine,
+}
+
+impl Trial<'_> {
+    pub fn run(&self) -> Outcome {
+        let minio = Minio::start();
+        let uri = minio.uri("run");
+        let machine = training_machine().connected_to(&minio);
+        let command = || {
+            let mut command = machine.ckptsync(["run", "out", &uri]);
+            command.args(self.options).arg("--").args(self.words());
+            command
+        };
+
+        let job = start_and_hold(command());
+        let lost = match self.loss {
+            Loss::KilledAfterStoring(file) => {
+                wait_until_stored(&job, &machine, file, &minio, &uri);
+                job.kill()
+            }
+            Loss::Preempted => {
+                job.signal(Signal::TERM);
+                job.wait().assert_success()
+            }
+        };
+        println!("=== the lost run: {lost}");
+        assert_eq!(first_step(&lost.stdout), Some(0));
+
+        // The disk goes and its path stays, because frameworks record paths in their checkpoints.
+        fs::remove_dir_all(machine.path("")).unwrap();
+        fs::create_dir(machine.path("")).unwrap();
+        let resumed = command().succeeds();
+        println!("=== the resumed run: {resumed}");
+        // A run from step 0 would end on the same weights too.
+        assert_eq!(first_step(&resumed.stdout), Some(self.resumes_from));
+        assert_eq!(final_weights(&resumed), self.uninterrupted_weights());
+
+        let reader = restored(&minio, &uri);
+        let (written, stored) = (files(&machine), files(&reader));
+        for &file in self.final_model {
+            assert_eq!(stored.get(file), Some(&written[file]), "{file}");
+        }
+        reader.ckptsync(["verify", &uri]).succeeds();
+        Outcome {
+            resumed,
+            kept: reader.checkpoints(&uri),
+            reader,
+        }
+    }
+
+    fn words(&self) -> Vec<PathBuf> {
+        let args = self.command[1..]
+            .iter()
+            .map(|arg| match arg.ends_with(".py") {
+                true => tools::in_checkout(arg),
+                false => arg.into(),
+            });
+        let program = tools::framework_program(self.command[0]);
+        std::iter::once(program).chain(args).collect()
+    }
+
+    fn uninterrupted_weights(&self) -> String {
+        let (machine, words) = (training_machine(), self.words());
+        final_weights(&machine.command(&words[0]).args(&words[1..]).succeeds())
+    }
+}
+
+impl Outcome {
+    pub fn kept_names(&self) -> Vec<&str> {
+        self.kept.iter().map(|kept| kept.name.as_str()).collect()
+    }
+}
+
+fn training_machine() -> Machine {
+    // One thread adds floats in one order. The rest keeps torchrun and gloo on loopback.
+    Machine::new()
+        .with_env("OMP_NUM_THREADS", "1")
+        .with_env("GLOO_SOCKET_IFNAME", "lo")
+        .with_env("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+}
+
+fn start_and_hold(mut command: Command) -> Job {
+    let hook = tools::in_checkout("integration-tests/tests/frameworks/pause");
+    let job = command
+        .env("PYTHONPATH", hook)
+        .env("PAUSE_BEFORE_STEP", PAUSED_STEP.to_string())
+        .start();
+    job.wait_for_output("paused");
+    job
+}
+
+/// Asks the store, since a log line cannot say which version of a rewritten name was saved.
+fn wait_until_stored(job: &Job, machine: &Machine, file: &str, minio: &Minio, uri: &str) {
+    let written = &files(machine)[file];
+    let mut saves_seen = 0;
+    job.wait_until(&format!("{file} is stored"), |job| {
+        let saves = job.stderr().matches("ckptsync: saved ").count();
+        std::mem::replace(&mut saves_seen, saves) < saves
+            && files(&restored(minio, uri)).get(file) == Some(written)
+    });
+}
+
+fn restored(minio: &Minio, uri: &str) -> Machine {
+    let reader = Machine::new().connected_to(minio);
+    reader.ckptsync(["restore", uri, "out"]).succeeds();
+    reader
+}
+
+fn files(machine: &Machine) -> BTreeMap<String, String> {
+    digests(&machine.path("out"))
+}
+
+fn final_weights(run: &Finished) -> String {
+    let mut lines = run.stdout.lines();
+    let weights = lines.find_map(|line| line.strip_prefix("final weights "));
+    weights
+        .unwrap_or_else(|| panic!("the script did not finish: {run}"))
+        .to_owned()
+}
