@@ -104,9 +104,30 @@ pub(super) async fn read(
     path: PathBuf,
     copy: Option<(&Path, &Link)>,
 ) -> Result<(Hash, Option<String>)> {
-    let (copy, link) = copy.map(|(path, link)| (path.to_owned(), link)).unzip();
     let now = SystemTime::now();
-    let mut reading = blocking(move || Reading::open(source(path)?, copy)).await?;
+    let source = blocking(move || source(path)).await?;
+    let version = settled_version(source.stamp, now);
+    Ok((read_source(source, copy).await?, version))
+}
+
+/// Copies as much as a growing file has now. A second reading shows that this part held still.
+pub(super) async fn read_so_far(path: PathBuf, copy: &Path, link: &Link) -> Result<Hash> {
+    let source = Source {
+        may_change: true,
+        ..blocking(move || source(path)).await?
+    };
+    let hash = read_source(source.clone(), Some((copy, link))).await?;
+    let held_still = read_source(source.clone(), None).await? == hash;
+    if held_still {
+        Ok(hash)
+    } else {
+        Err(source.changed())
+    }
+}
+
+async fn read_source(source: Source, copy: Option<(&Path, &Link)>) -> Result<Hash> {
+    let (copy, link) = copy.map(|(path, link)| (path.to_owned(), link)).unzip();
+    let mut reading = blocking(move || Reading::open(source, copy)).await?;
     loop {
         let throttle = link
             .filter(|link| link.bwlimit().is_some())
@@ -122,10 +143,7 @@ pub(super) async fn read(
             throttle.pay(length).await;
         }
         if length < step {
-            return Ok((
-                reading.hasher.finalize(),
-                settled_version(reading.source.stamp, now),
-            ));
+            return Ok(reading.hasher.finalize());
         }
     }
 }
@@ -176,7 +194,7 @@ impl Reading {
             }
         }
         let metadata = self.file.metadata().map_err(unreadable)?;
-        if !Stamp::of(&metadata).same_content(&self.source.stamp) {
+        if !self.source.may_change && !Stamp::of(&metadata).same_content(&self.source.stamp) {
             return Err(self.source.changed());
         }
         if let Some((_, copy)) = self.copy.as_ref().filter(|_| length < limit) {

@@ -16,7 +16,7 @@ use super::{Rules, local};
 use crate::{Hash, Link, blocking};
 
 /// How often a file that changes under us is tried in one pass.
-const TRIES: u32 = 4;
+const TRIES: u32 = 3;
 const LARGE_FILE: u64 = 32 << 20;
 
 pub(super) enum Outcome {
@@ -75,19 +75,35 @@ impl Transfer {
         mut file: FileInfo,
         present: Option<&FileInfo>,
     ) -> Result<Outcome> {
-        let mut tries = 1;
+        let (mut tries, mut only_grows) = (1, true);
         loop {
-            match self.try_file(path, &file, present, tries > 1).await {
-                Err(error) if error.kind() == ErrorKind::SourceChanged && tries < TRIES => {
-                    tries += 1
-                }
+            let changed = match self.try_file(path, &file, present, tries > 1).await {
+                Err(error) if error.kind() == ErrorKind::SourceChanged => error,
                 result => return result,
-            }
-            match self.source.look(path).await? {
-                Some(newer) => file = newer,
-                None => return Ok(Outcome::Vanished),
+            };
+            let Some(newer) = self.source.look(path).await? else {
+                return Ok(Outcome::Vanished);
+            };
+            // One that is shorter than the target's is being written anew, and must not replace it.
+            only_grows &= newer.size > file.size && present.is_none_or(|old| newer.size > old.size);
+            (file, tries) = (newer, tries + 1);
+            match &self.source {
+                _ if tries <= TRIES => {}
+                Side::Local(root) if only_grows => return self.bring_log(root, path, &file).await,
+                _ => return Err(changed),
             }
         }
+    }
+
+    /// A log that is written to all the time would otherwise never be copied.
+    async fn bring_log(&self, root: &Path, path: &Key, file: &FileInfo) -> Result<Outcome> {
+        let copy = self.scratch.name();
+        let hash = local::read_so_far(root.join(path), &copy.0, &self.fetch_link()).await?;
+        if !self.rules.dry_run {
+            self.copy(path, file, Some(Fetched { file: copy, hash }), true)
+                .await?;
+        }
+        Ok(Outcome::Copied(file.size))
     }
 
     async fn try_file(
@@ -177,10 +193,7 @@ impl Transfer {
             }
             Side::Objects(_) => false,
         };
-        let link = match self.target {
-            Side::Local(_) if !self.source_is_ours => self.rules.link.clone(),
-            _ => Link::default(),
-        };
+        let link = self.fetch_link();
         let destination = (!is_linked).then_some((copy.0.as_path(), &link));
         let read = self.source.read(path, file, destination, known).await;
         let hash = read.map_err(|error| match error.kind() {
@@ -189,6 +202,14 @@ impl Transfer {
             _ => error,
         })?;
         Ok(Fetched { file: copy, hash })
+    }
+
+    /// A local copy is limited only where it is the transfer itself.
+    fn fetch_link(&self) -> Link {
+        match self.target {
+            Side::Local(_) if !self.source_is_ours => self.rules.link.clone(),
+            _ => Link::default(),
+        }
     }
 
     fn carry_mode(&self, path: &Key, file: &FileInfo, present: &FileInfo) {

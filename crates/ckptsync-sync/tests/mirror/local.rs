@@ -1,5 +1,7 @@
 use std::fs::{self, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::time::Duration;
 
 use ckptsync_core::ErrorKind;
 use ckptsync_sync::{Link, Mirror, MirrorOptions};
@@ -112,4 +114,31 @@ async fn a_cache_inside_the_source_is_not_mirrored() {
     };
     sync(&source, &target, &options).await.unwrap();
     assert_eq!(target.names().await, ["file"]);
+}
+
+#[tokio::test]
+async fn a_log_that_never_holds_still_is_copied_as_far_as_it_has_got() {
+    let (source, target) = (Place::local(), Place::local());
+    source.write("log", &"line\n".repeat(100_000)).await;
+    let mut log = fs::File::options()
+        .append(true)
+        .open(source.path("log"))
+        .unwrap();
+    // The limit makes each reading wait, and this task writes during every wait.
+    let link = Link::default();
+    link.set_bwlimit(Some(1 << 20));
+    let writing = async {
+        loop {
+            log.write_all(b"line\n").unwrap();
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    };
+    let mut mirror = Mirror::new(source.endpoint(), target.endpoint(), &link, deleting()).unwrap();
+    let report = tokio::select! {
+        report = mirror.pass() => report,
+        never = writing => never,
+    };
+    report.unwrap().complete().unwrap();
+    let (log, copy) = (&source.files().await["log"], &target.files().await["log"]);
+    assert!(log.starts_with(copy) && copy.len() > 500_000);
 }
