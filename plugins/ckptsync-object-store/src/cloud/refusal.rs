@@ -110,6 +110,11 @@ impl Refusal {
             ),
             (304 | 412, _) => (AlreadyExists, "it already exists".into(), None),
             (416, _) | (200..300, _) => (Other, said, None),
+            (400, "") => (
+                Invalid,
+                said,
+                Some("check the endpoint; it may need https://"),
+            ),
             (_, "") => (
                 Invalid,
                 said,

@@ -12,6 +12,7 @@ use http::header::{CONNECTION, CONTENT_LENGTH};
 use http::{HeaderMap, HeaderValue, Method};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Body, Client, Url};
+use rustls::CertificateError;
 use tokio::sync::OnceCell;
 
 use super::{Environment, tls};
@@ -179,7 +180,13 @@ fn no_answer(server: &str, error: &reqwest::Error) -> Error {
     let (kind, message, hint) = match cause.downcast_ref::<rustls::Error>() {
         Some(rustls::Error::InvalidCertificate(reason)) => (
             ErrorKind::Invalid,
-            format!("the certificate of {server} is not trusted: {reason}"),
+            match reason {
+                // These have no text but their names in the code.
+                CertificateError::Other(_) | CertificateError::UnknownIssuer => {
+                    format!("the certificate of {server} is not trusted")
+                }
+                _ => format!("the certificate of {server} is not trusted: {reason}"),
+            },
             "if a private authority signed it, give its PEM file as ca_bundle or AWS_CA_BUNDLE",
         ),
         Some(rustls::Error::InvalidMessage(_)) if error.is_connect() => (

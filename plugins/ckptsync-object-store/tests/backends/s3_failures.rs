@@ -24,6 +24,7 @@ async fn each_refusal_has_its_kind_and_is_sent_once() {
     let cases = [
         (404, "NoSuchBucket", Invalid, "the bucket ml does not exist"),
         (404, "NoSuchUpload", NotFound, "no such upload"),
+        (400, "", Invalid, "may need https://"),
         (404, "", Invalid, "check that the endpoint is"),
         (403, "AccessDenied", Denied, "key AKIA…Q7 (from AWS_ACCESS"),
         (403, "RequestTimeTooSkewed", Denied, "clock"),
