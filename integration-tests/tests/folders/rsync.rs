@@ -307,3 +307,15 @@ fn a_missing_rsync_is_named_before_the_trainer_starts() {
     assert!(failure.stderr.contains("install rsync"), "{failure}");
     assert!(!machine.path("started").exists());
 }
+
+#[tokio::test]
+async fn folders_are_created_although_ssh_loses_a_remote_message() {
+    let (sshd, machine) = (Sshd::start(), Machine::new());
+    let (mark, ssh) = (machine.path("lost"), sshd.ssh_program());
+    let lossy = format!("mkdir {mark:?} 2>/dev/null && exec 2>/dev/null; exec {ssh:?} \"$@\"");
+    let config = format!("[backends.ssh]\ntype = 'rsync'\nssh = ['sh', '-c', {lossy:?}, 'ssh']");
+    send(&config, &sshd.rsync_uri("a/b/c"), &SyncOptions::default())
+        .await
+        .unwrap();
+    assert!(sshd.root().join("a/b/c/file").is_file());
+}

@@ -28,6 +28,10 @@ const ARCHIVE: [&str; 5] = [
 /// The path after `/./` in the source is repeated below the target, whose folders stay as they are.
 const RELATIVE: [&str; 2] = ["--relative", "--no-implied-dirs"];
 
+/// rsync can end before ssh has passed on the remote side's message, and only the message tells a
+/// missing folder from a full disk. So a failure that gives no reason is run again.
+const RUNS_FOR_A_REASON: u32 = 5;
+
 pub(crate) struct RsyncClient {
     pub(crate) program: PathBuf,
     /// From the config. They go into every call.
@@ -52,22 +56,29 @@ impl RsyncClient {
         let bwlimit = options
             .bwlimit
             .map(|rate| format!("--bwlimit={}", (rate / 1024).clamp(1, 1 << 30)));
-        let tool = Tool::new(&self.program, self.timeout.unwrap_or(options.timeout))
-            .named("rsync")
-            .log(self.log.as_deref())
-            // The spelling of `--secluded-args` that every version knows.
-            .args(["-s"])
-            .args(flags)
-            .args(bwlimit)
-            .args(&self.options)
-            .args(["--".into(), source, target]);
-        let finished = tool.run().await.inspect_err(|error| {
-            self.has_stalled
-                .fetch_or(error.is_retryable(), Ordering::Relaxed);
-        })?;
-        match finished.status() {
-            0 => Ok(()),
-            _ => Err(explain(&finished)),
+        let tool = || {
+            Tool::new(&self.program, self.timeout.unwrap_or(options.timeout))
+                .named("rsync")
+                .log(self.log.as_deref())
+                // The spelling of `--secluded-args` that every version knows.
+                .args(["-s"])
+                .args(flags)
+                .args(&bwlimit)
+                .args(&self.options)
+                .args(["--".as_ref(), source.as_os_str(), target.as_os_str()])
+        };
+        let mut runs = 0;
+        loop {
+            let finished = tool().run().await.inspect_err(|error| {
+                self.has_stalled
+                    .fetch_or(error.is_retryable(), Ordering::Relaxed);
+            })?;
+            runs += 1;
+            match finished.status() {
+                0 => return Ok(()),
+                1..128 if runs < RUNS_FOR_A_REASON && !finished.stderr().contains("rsync") => {}
+                _ => return Err(explain(&finished)),
+            }
         }
     }
 
