@@ -183,8 +183,11 @@ impl Keeper {
 
         self.poll().await?;
         self.shared.update_pace(|pace| pace.is_ending = true);
-        if let Some(uploader) = self.uploader.take() {
-            uploader.await.map_err(|cause| {
+        // It stays in place while awaited, so that a flush may be cancelled and begun again.
+        if let Some(uploader) = &mut self.uploader {
+            let ended = uploader.await;
+            self.uploader = None;
+            ended.map_err(|cause| {
                 Error::new(ErrorKind::Other, "the uploader ended early").with_cause(cause)
             })?;
         }
@@ -266,7 +269,7 @@ impl Shared {
         }
         let mut queue = lock(&self.queue);
         if !events.is_empty() {
-            queue.apply(events, &self.session.writer);
+            queue.apply(events, &self.session.writer, now.into());
             self.wake.notify_one();
         }
         let discarded = std::mem::take(&mut queue.discarded);

@@ -1,5 +1,7 @@
 //! The checkpoints in the store and those on their way there, in the order in which they finished.
 
+use std::time::Duration;
+
 use ckptsync_core::Key;
 use ckptsync_store::retention::{Candidate, Policy};
 use ckptsync_store::{Checkpoint, CheckpointId, Slot, Writer};
@@ -8,6 +10,9 @@ use tokio::time::Instant;
 
 use crate::schedule::{self, Fate};
 use crate::startup;
+
+/// No upload is put off for longer than this at a time.
+pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// One commit or revision. Once it has been tried it never changes, since the try may have worked.
 pub(crate) struct Upload {
@@ -36,6 +41,8 @@ struct Item {
     is_uploading: bool,
     interrupted: Option<Upload>,
     untried: Option<Snapshot>,
+    /// Its first upload waits until then for a revision that is on its way.
+    held_until: Option<Instant>,
 }
 
 pub(crate) struct Queue {
@@ -58,7 +65,8 @@ impl Item {
 
     fn ready_at(&self, now: Instant) -> Option<Instant> {
         let retry = self.interrupted.as_ref().map(|upload| upload.not_before);
-        self.is_waiting().then(|| retry.unwrap_or(now))
+        self.is_waiting()
+            .then(|| retry.or(self.held_until).unwrap_or(now))
     }
 }
 
@@ -82,6 +90,7 @@ impl Queue {
                 is_uploading: false,
                 interrupted: None,
                 untried: None,
+                held_until: None,
             });
         Self {
             policy,
@@ -100,7 +109,7 @@ impl Queue {
             .rfind(|item| item.serial == Some(serial))
     }
 
-    pub fn apply(&mut self, events: Vec<Event>, writer: &Writer) {
+    pub fn apply(&mut self, events: Vec<Event>, writer: &Writer, now: Instant) {
         for event in events {
             match event {
                 Event::Finished(serial, snapshot) => {
@@ -115,6 +124,9 @@ impl Queue {
                         id: None,
                         is_uploading: false,
                         interrupted: None,
+                        held_until: snapshot
+                            .revision_within
+                            .map(|time| now + time.min(LONGEST_PAUSE)),
                         untried: Some(snapshot),
                     });
                 }
@@ -133,6 +145,7 @@ impl Queue {
             self.lost.push(serial);
             return self.discarded.push(revision);
         };
+        item.held_until = revision.revision_within.and(item.held_until);
         item.scores.metrics.extend(revision.scores.metrics.clone());
         item.scores.best = revision.scores.best.clone().or(item.scores.best.take());
         let Some(untried) = &mut item.untried else {
@@ -168,15 +181,22 @@ impl Queue {
         let skipped: Vec<_> = skipped
             .map(|(item, _)| (item.serial, item.id.is_none().then(|| item.name.clone())))
             .collect();
-        for (serial, uncommitted) in skipped {
-            if let Some(name) = uncommitted {
+        let names: Vec<_> = skipped
+            .iter()
+            .filter_map(|(_, name)| name.as_ref())
+            .collect();
+        match names[..] {
+            [] => {}
+            [name] => tracing::info!("skipped {name}: a later one finished before it was sent"),
+            [first, .., last] => {
+                let count = names.len();
                 tracing::info!(
-                    "skipped {name}: a later checkpoint finished before it could be sent"
+                    "skipped {count} checkpoints, {first} to {last}: there are later ones"
                 );
             }
-            serial
-                .into_iter()
-                .for_each(|serial| self.forget_waiting(serial));
+        }
+        for serial in skipped.iter().filter_map(|(serial, _)| *serial) {
+            self.forget_waiting(serial);
         }
     }
 
@@ -307,6 +327,13 @@ impl Queue {
             .iter()
             .rfind(|item| item.id.is_some())
             .map(|item| &item.name)
+    }
+
+    /// Whether the store holds a checkpoint called `name`.
+    pub fn has_stored(&self, name: &Key) -> bool {
+        self.items
+            .iter()
+            .any(|item| item.id.is_some() && item.name == *name)
     }
 
     /// The checkpoint that the newest names as its best.

@@ -101,6 +101,15 @@ pub(crate) async fn prepare(session: &Arc<Session>) -> Result<Outset> {
     }
     outset.settle(session, &kept, &history, &restored_names);
     outset.restored_files = session.store().restore_files(&session.work).await?;
+    // A checkpoint from `save` may have any name, and then looks like other files.
+    let of_newest = outset
+        .stored
+        .files
+        .iter()
+        .filter(|_| !restored_names.is_empty());
+    outset
+        .restored_files
+        .extend(of_newest.map(|entry| entry.path.clone()));
     Ok(outset)
 }
 

@@ -10,12 +10,11 @@ use ckptsync_watch::Serial;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::keeper::{Shared, lock};
-use crate::queue::{Target, Upload};
+use crate::queue::{LONGEST_PAUSE, Target, Upload};
 use crate::session::Session;
 use crate::{keep_local, outage};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// How often a refused upload is tried once the trainer has ended.
 const LAST_TRIES: u32 = 3;
 /// An upload that has stalled this long gives way to a newer one.
@@ -194,9 +193,15 @@ async fn prune(shared: &Shared) {
     let session = &shared.session;
     match session.writer.prune(&session.options.policy).await {
         Ok(removed) => {
-            lock(&shared.queue).removed(&removed);
-            for checkpoint in removed {
-                tracing::info!("removed {}", checkpoint.name);
+            let mut queue = lock(&shared.queue);
+            queue.removed(&removed);
+            for Checkpoint { name, .. } in removed {
+                let which = if queue.has_stored(&name) {
+                    "an older "
+                } else {
+                    ""
+                };
+                tracing::info!("removed {which}{name}");
             }
         }
         Err(error) if shared.note_if_replaced(&error) => {}

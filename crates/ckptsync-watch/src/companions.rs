@@ -47,6 +47,10 @@ pub(crate) struct Companions(pub BTreeMap<UnitId, Companion>);
 impl Companions {
     pub fn forget_deleted(&mut self, tracker: &Tracker, now: Instant) {
         self.0.retain(|id, companion| {
+            // Its files now belong to another unit.
+            if !tracker.units.contains_key(id) && tracker.dir.join(&companion.unit.name).exists() {
+                return false;
+            }
             let is_there = tracker
                 .units
                 .get(id)

@@ -17,6 +17,8 @@ pub(crate) struct Framework {
     pub files: &'static [&'static str],
     /// Whether each such file is a whole checkpoint, even if another has its number.
     pub self_contained: bool,
+    /// Whether it may write a copy called `last` after each checkpoint, and resume only from that.
+    pub may_add_last: bool,
     pub finish: Finish<'static>,
     /// Files that are inside a checkpoint only while it is being written.
     pub in_progress: &'static [&'static str],
@@ -62,6 +64,7 @@ pub(crate) const PLAIN: Framework = Framework {
     signs: &[],
     files: &[],
     self_contained: false,
+    may_add_last: false,
     finish: Finish::Unmarked,
     in_progress: &[],
     staging: &[],
@@ -165,6 +168,16 @@ pub(crate) const FRAMEWORKS: &[Framework] = &[
         name: "Lightning",
         files: &["*.ckpt"],
         self_contained: true,
+        may_add_last: true,
+        ..PLAIN
+    },
+    Framework {
+        name: "Keras BackupAndRestore",
+        signs: &["training_metadata.json"],
+        finish: Finish::MarkerAfterShards {
+            marker: "training_metadata.json",
+            shards: "*.h5",
+        },
         ..PLAIN
     },
     Framework {

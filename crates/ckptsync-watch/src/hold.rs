@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::{Entry, EntryKind, Stamp, create_parents, remove_tree, set_mtime};
@@ -26,6 +27,9 @@ pub struct Snapshot {
     pub companions: Vec<Entry>,
     /// What a revision takes away.
     pub dropped: Vec<Key>,
+    /// If a companion such as `last.ckpt` is about to catch up with it: how long that may take.
+    /// A commit without that revision would resume from the step before, or from none.
+    pub revision_within: Option<Duration>,
     pub(crate) hold: Hold,
 }
 

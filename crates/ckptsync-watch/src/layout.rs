@@ -53,7 +53,7 @@ pub(crate) struct Layout {
 }
 
 impl Unit {
-    fn single(path: &Key, step: Option<u64>, is_folder: bool) -> Self {
+    pub fn single(path: &Key, step: Option<u64>, is_folder: bool) -> Self {
         Self {
             id: UnitId::Path(path.clone()),
             name: path.clone(),
@@ -68,7 +68,8 @@ impl Unit {
         members.sort_unstable();
         let main = members.iter().min_by_key(|path| {
             let name = path.name();
-            (!names::is_weights(name), names::is_secondary(name))
+            let is_best = step.is_some() && names::fixed_word(name) == Some("best");
+            (!names::is_weights(name), names::is_secondary(name), is_best)
         })?;
         let name = match is_prefixed(main) {
             true => Key::new(names::stem(main.as_str())).ok()?,
@@ -102,7 +103,11 @@ impl Unit {
 pub(crate) fn layout(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
     let mut layout = Layout::default();
     if !folder.is_root() && is_checkpoint_by_contents(folder, listing, rules) {
-        let step = names::folder_step(folder.name()).or_else(|| names::last_number(folder.name()));
+        // The 2 of `gpt2_export` is no step.
+        let is_counted =
+            rules.marker.is_some() || names::matches_any(&["#", "*_#", "*-#"], folder.name());
+        let count = names::last_number(folder.name()).filter(|_| is_counted);
+        let step = names::folder_step(folder.name()).or(count);
         layout.units.push(Unit::single(folder, step, true));
         return layout;
     }
@@ -125,7 +130,7 @@ pub(crate) fn layout(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
             names::folder_step(name).filter(|_| is_wanted || !may_be_results(path))
         {
             layout.units.push(Unit::single(path, Some(step), true));
-        } else if is_wanted || names::is_only_fixed_word(name) {
+        } else if is_wanted {
             layout
                 .units
                 .push(Unit::single(path, names::last_number(name), true));
@@ -152,21 +157,34 @@ fn may_be_results(folder: &Key) -> bool {
 
 fn is_checkpoint_by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> bool {
     let holds = |kind: Kind, test: &dyn Fn(&str) -> bool| {
-        listing
-            .iter()
-            .any(|(path, found)| *found == kind && test(path.name()))
+        let mut listing = listing.iter();
+        listing.any(|(path, found)| *found == kind && test(path.name()))
     };
-    let is_fixed_weights = |name: &str| {
-        names::is_weights(name) && names::step(name).is_none() && !names::says_latest(name)
-    };
+    let name = folder.name();
+    if holds(Kind::Folder, &|name| names::folder_step(name).is_some()) {
+        return false;
+    }
     let marker = rules.marker.as_ref().map(Key::as_str);
-    let is_expected = marker.is_some()
-        || names::matches("#", folder.name())
-        || names::folder_step(folder.name()).is_some();
-    let is_one = holds(Kind::File, &|name| {
+    if holds(Kind::File, &|name| {
         frameworks::is_telltale(name) || Some(name) == marker
-    }) || (is_expected && holds(Kind::File, &is_fixed_weights));
-    is_one && !holds(Kind::Folder, &|name| names::folder_step(name).is_some())
+    }) {
+        return true;
+    }
+    // `best/` may be one checkpoint, or the folder where the best ones are kept.
+    if names::is_only_fixed_word(name) {
+        let is_part = |name: &str| !names::is_staging(name) && !names::matches("#", name);
+        return (holds(Kind::File, &names::is_weights) || holds(Kind::Folder, &|_| true))
+            && !holds(Kind::File, &|name| {
+                names::is_weights(name) && names::step(name).is_some()
+            })
+            && !holds(Kind::Folder, &|name| !is_part(name));
+    }
+    let is_expected =
+        marker.is_some() || names::matches("#", name) || names::folder_step(name).is_some();
+    is_expected
+        && holds(Kind::File, &|name| {
+            names::is_weights(name) && names::step(name).is_none() && !names::says_latest(name)
+        })
 }
 
 fn is_pointer(name: &str, kind: Kind) -> bool {
@@ -244,6 +262,9 @@ fn take_fixed<'a>(
     rules: &Rules,
     units: &mut Vec<Unit>,
 ) -> Vec<&'a Key> {
+    let is_one_save = files
+        .iter()
+        .any(|path| frameworks::is_telltale(path.name()));
     let mut by_id: BTreeMap<UnitId, Vec<Key>> = BTreeMap::new();
     let mut rest = Vec::new();
     for path in files {
@@ -252,7 +273,10 @@ fn take_fixed<'a>(
             UnitId::Path(path.clone())
         } else if names::is_weights(name) || frameworks::is_telltale(name) || rules.is_pattern(path)
         {
-            UnitId::Fixed(folder.clone(), names::fixed_word(name))
+            UnitId::Fixed(
+                folder.clone(),
+                names::fixed_word(name).filter(|_| !is_one_save),
+            )
         } else {
             rest.push(path);
             continue;

@@ -151,7 +151,13 @@ impl Survey {
             }
         };
         // What made the folder a checkpoint may be deleted first, and the rest is no new one.
-        if listing == folder.listing || (folder.is_checkpoint(path) && !listing.is_empty()) {
+        let is_shrinking = || {
+            !listing.is_empty()
+                && listing
+                    .iter()
+                    .all(|item| folder.listing.binary_search(item).is_ok())
+        };
+        if listing == folder.listing || (folder.is_checkpoint(path) && is_shrinking()) {
             return None;
         }
         let new = layout(path, &listing, rules);

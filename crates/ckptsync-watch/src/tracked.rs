@@ -204,6 +204,12 @@ impl Tracked {
         self.files().any(|file| names::is_weights(file.path.name()))
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.files()
+            .map(|entry| entry.stamp.size)
+            .fold(0, u64::saturating_add)
+    }
+
     pub fn mtime_ns(&self) -> i64 {
         self.files()
             .map(|entry| entry.stamp.mtime_ns)
@@ -232,8 +238,13 @@ impl Tracked {
         let files = entries
             .iter()
             .filter(|entry| entry.kind != EntryKind::Folder && !is_late(&entry.path));
-        files
-            .map(|entry| names::shape(self.inner(&entry.path)))
+        let paths = files.map(|entry| self.inner(&entry.path));
+        // Only some steps are the best so far.
+        let is_occasional =
+            |path: &&str| self.unit.step.is_some() && names::fixed_word(path) == Some("best");
+        paths
+            .filter(|path| !is_occasional(path))
+            .map(names::shape)
             .collect()
     }
 
@@ -344,10 +355,7 @@ impl Tracked {
             framework: self.framework().unwrap_or(&frameworks::PLAIN).name,
             is_companion: unit.is_companion,
             says_latest: names::says_latest(unit.name.name()),
-            bytes: self
-                .files()
-                .map(|entry| entry.stamp.size)
-                .fold(0, u64::saturating_add),
+            bytes: self.bytes(),
             mtime_ns: self.mtime_ns(),
             verdict: self.verdict.clone(),
         }

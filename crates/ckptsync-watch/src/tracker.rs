@@ -19,7 +19,7 @@ use crate::{Evidence, Rules, Verdict};
 use judging::Predecessor;
 
 /// How many entries of old checkpoints are looked at in one poll, in turn.
-const OLD_ENTRIES_PER_POLL: i64 = 150;
+const OLD_ENTRIES_PER_POLL: i64 = 100;
 /// An unfinished unit is looked at in every poll for this long after it changed.
 const BUSY_FOR: Duration = Duration::from_secs(10);
 /// After this long without a change, an unfinished unit counts as old.
@@ -56,6 +56,7 @@ pub(crate) struct Tracker {
     /// Units that are not left to the slow round of old checkpoints.
     recent: BTreeSet<UnitId>,
     newest: Option<UnitId>,
+    has_seen_a_step: bool,
     last_old: Option<UnitId>,
     old_budget: i64,
     open_files: Option<OpenFiles>,
@@ -81,6 +82,7 @@ impl Tracker {
             series: HashMap::new(),
             recent: BTreeSet::new(),
             newest: None,
+            has_seen_a_step: false,
             last_old: None,
             old_budget: 0,
             open_files: None,
@@ -132,6 +134,8 @@ impl Tracker {
             };
             tracked.look(&self.dir, now);
             if tracked.phase() != Phase::Settled {
+                // Beside numbered checkpoints, a folder such as `export/` must not become the newest.
+                tracked.unit.is_companion |= self.has_seen_a_step && tracked.unit.step.is_none();
                 self.recent.insert(id.clone());
                 refresh.unsettled.push(id);
             }
@@ -154,6 +158,7 @@ impl Tracker {
                     series
                         .by_step
                         .extend(unit.step.map(|step| (step, unit.id.clone())));
+                    self.has_seen_a_step |= unit.step.is_some();
                     due.insert(unit.id.clone());
                     let tracked = self.units.entry(unit.id.clone());
                     let tracked = tracked.or_insert_with(|| Tracked::new(unit.clone(), now));

@@ -293,6 +293,10 @@ impl Facts<'_> {
     }
 
     fn lacking(&self) -> Option<Obstacle> {
+        // A single file's name may hold anything, such as `loss=nan`.
+        if !self.is_folder && self.expected.is_some_and(|expected| expected.len() == 1) {
+            return None;
+        }
         let mut counts = self.shape_counts();
         let lacking = self.expected.unwrap_or_default().iter().filter(|shape| {
             let left = counts.get_mut(*shape).filter(|count| **count > 0);

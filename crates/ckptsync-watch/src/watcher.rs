@@ -50,8 +50,49 @@ struct Head {
     serial: Serial,
     unit: Unit,
     has_weights: bool,
+    /// When the last of its own files was written.
+    mtime_ns: i64,
     scores: Scores,
     carried: BTreeMap<Key, Carried>,
+}
+
+impl Head {
+    /// `None` if the store's newest checkpoint, `name`, is not in DIR.
+    fn of_stored(name: &Key, tracker: &mut Tracker) -> Option<Self> {
+        let mut units = tracker.units.values_mut();
+        let known =
+            units.find(|tracked| tracked.unit.name == *name || tracked.unit.members.contains(name));
+        let (unit, has_weights, mtime_ns) = match known {
+            Some(tracked) => {
+                tracked.finished.as_mut()?.serial = Some(Serial::STORED);
+                let unit = Unit {
+                    name: name.clone(),
+                    ..tracked.unit.clone()
+                };
+                (unit, tracked.has_weights(), tracked.mtime_ns())
+            }
+            // `save` commits under any name. It is resumed from, and gives way to whatever comes next.
+            None => {
+                let is_folder = tracker.dir.join(name).metadata().ok()?.is_dir();
+                (
+                    Unit {
+                        is_companion: true,
+                        ..Unit::single(name, None, is_folder)
+                    },
+                    false,
+                    i64::MIN,
+                )
+            }
+        };
+        Some(Self {
+            serial: Serial::STORED,
+            scores: scores_of(&unit, &tracker.dir),
+            carried: Companions::default().escort(&unit, tracker).carried,
+            unit,
+            has_weights,
+            mtime_ns,
+        })
+    }
 }
 
 /// Reports each checkpoint in a folder once it is finished.
@@ -75,24 +116,10 @@ impl Watcher {
     /// Looks at `dir` for the first time. Snapshots go into `holds`, on the same file system.
     pub fn new(dir: &Path, holds: &Path, rules: Rules, stored: &Stored, now: Instant) -> Self {
         let mut tracker = Tracker::new(dir.to_owned(), rules, stored, now);
-        let mut units = tracker.units.values_mut();
-        let newest = units.find(|tracked| Some(&tracked.unit.name) == stored.newest.as_ref());
-        let head = newest.and_then(|tracked| {
-            tracked.finished.as_mut()?.serial = Some(Serial::STORED);
-            Some((
-                tracked.unit.clone(),
-                tracked.has_weights(),
-                scores_of(&tracked.unit, dir),
-            ))
-        });
-        let companions = Companions::default();
-        let head = head.map(|(unit, has_weights, scores)| Head {
-            serial: Serial::STORED,
-            carried: companions.escort(&unit, &tracker).carried,
-            unit,
-            has_weights,
-            scores,
-        });
+        let head = stored
+            .newest
+            .as_ref()
+            .and_then(|name| Head::of_stored(name, &mut tracker));
         let unheld = tracker
             .units
             .iter()
@@ -101,7 +128,7 @@ impl Watcher {
             unheld: unheld.map(|(id, _)| id.clone()).collect(),
             tracker,
             holds: holds.to_owned(),
-            companions,
+            companions: Companions::default(),
             heads: head.into_iter().collect(),
             last_serial: 0,
             is_escort_outdated: false,
@@ -210,8 +237,11 @@ impl Watcher {
                 finished.extend(self.unless_failed(&id, taken).flatten());
             }
         }
-        for id in std::mem::take(&mut self.unheld) {
-            self.hold_stored_companion(&id);
+        // The trainer's start does not wait for copies that nothing needs yet.
+        if trainer != Trainer::Unwatched || !finished.is_empty() || !companions.is_empty() {
+            for id in std::mem::take(&mut self.unheld) {
+                self.hold_stored_companion(&id);
+            }
         }
         let mut rewritten = Vec::new();
         for id in companions {
@@ -291,6 +321,7 @@ fn snapshot(unit: &Unit, scores: Scores, hold: Hold, entries: Vec<Entry>) -> Sna
         entries,
         companions: Vec::new(),
         dropped: Vec::new(),
+        revision_within: None,
         hold,
     }
 }

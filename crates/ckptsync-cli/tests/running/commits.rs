@@ -275,3 +275,17 @@ fn a_replaced_writer_stores_no_more_and_lets_its_trainer_finish() {
     first.end().with_status(74).says("done");
     assert_eq!(machine.stored(), ["checkpoint-1", "checkpoint-10"]);
 }
+
+#[test]
+fn a_checkpoint_is_not_reported_saved_before_the_last_file_that_follows_it() {
+    let machine = Machine::new();
+    let trainer = "
+        for step in 1, 2:
+            write(f'step={step}.ckpt', torch(step)); held(f'step={step}.ckpt'); time.sleep(0.5)
+            assert f'saved step={step}' not in log()
+            write('last.ckpt', torch(step)); written = (OUT / f'step={step}.ckpt').stat().st_mtime_ns
+            os.utime('out/last.ckpt', ns=(written, written)); logged(f'saved step={step}')";
+    let log = machine.run("--settle 50", trainer).with_status(0).log;
+    assert_eq!(log.matches("saved").count(), 2, "{log}");
+    machine.after_restart("assert tag_of('last.ckpt') == '2'");
+}

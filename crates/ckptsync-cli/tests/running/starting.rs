@@ -282,3 +282,32 @@ fn restarts_run_out_and_leave_the_last_status() {
         .with_status(7);
     assert_eq!(run.log.matches("attempt").count(), 3);
 }
+
+#[test]
+fn a_checkpoint_from_save_is_resumed_from_whatever_its_name() {
+    for (path, name) in [("imported/state", "imported"), ("z.pt", "z.pt")] {
+        let machine = Machine::new();
+        machine.python(&format!("write('{path}', torch(1))"));
+        machine
+            .ckptsync(&format!("save out/{name} store"))
+            .with_status(0);
+        machine.python("shutil.rmtree('out'); write('a.pt', torch(0))");
+        let trainer = format!("assert RESUME == '{name}'; write('last.pt', torch(2))");
+        machine.run("", &trainer).with_status(0);
+        assert_eq!(machine.stored(), [name, "last.pt"]);
+        assert!(!machine.has("store/files"));
+    }
+}
+
+#[test]
+fn a_signal_during_a_restart_still_stores_the_last_checkpoint() {
+    let machine = Machine::new();
+    let trainer =
+        "write('last.pt', torch(1, 2_000_000)); uploading(); write('last.pt', b''); die()";
+    let run = machine.start("--restarts 1 --bwlimit 10k", trainer);
+    run.logged("restart 1");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    run.signal(Signal::TERM);
+    run.end().with_status(137);
+    machine.after_restart("assert tag_of('last.pt') == '1'");
+}

@@ -1,6 +1,7 @@
 //! Joins checkpoints and their companions into events.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use ckptsync_core::Result;
 
@@ -12,6 +13,8 @@ use crate::{Snapshot, frameworks, names};
 
 /// How many recent checkpoints are remembered, to revise one if a later one is lost.
 const HEADS_KEPT: usize = 64;
+/// Bytes a second. Lightning writes elsewhere and renames, so nothing shows its progress.
+const SLOWEST_SAVE: u64 = 50_000_000;
 
 impl Watcher {
     /// Where there are only fixed names, a rewrite of the chief one is a new checkpoint.
@@ -75,14 +78,57 @@ impl Watcher {
             .entries
             .iter()
             .any(|entry| names::is_weights(entry.path.name()));
+        let files = snapshot.entries.iter().filter(|entry| entry.is_file());
+        let mtime_ns = files
+            .map(|file| file.stamp.mtime_ns)
+            .max()
+            .unwrap_or(i64::MIN);
         self.heads.push_back(Head {
             serial,
             unit,
             has_weights,
+            mtime_ns,
             scores,
             carried,
         });
+        snapshot.revision_within = self.time_to_catch_up();
         self.events.push(Event::Finished(serial, snapshot));
+    }
+
+    /// `Some` if the trainer is expected to write a `last` file for the newest checkpoint, and has not yet.
+    fn time_to_catch_up(&self) -> Option<Duration> {
+        let mut heads = self
+            .heads
+            .iter()
+            .rev()
+            .filter(|head| head.unit.step.is_some());
+        let (newest, before) = (heads.next()?, heads.next());
+        let companions = self.companions.0.values();
+        let last_files =
+            companions.filter(|companion| names::says_latest(companion.unit.name.name()));
+        let last_files = last_files
+            .flat_map(|companion| &companion.entries)
+            .filter(|entry| entry.is_file());
+        let written = last_files.map(|file| file.stamp.mtime_ns).max();
+        let is_expected = match (written, before) {
+            // It followed the checkpoint before, as opposed to preceding this one.
+            (Some(written), Some(before)) => {
+                (before.mtime_ns..newest.mtime_ns).contains(&written)
+                    && written.abs_diff(before.mtime_ns) <= written.abs_diff(newest.mtime_ns)
+            }
+            (None, None) => {
+                let framework = frameworks::of_file(newest.unit.name.name());
+                framework.is_some_and(|row| row.may_add_last) && self.tracker.pointers.is_empty()
+            }
+            _ => false,
+        };
+        let bytes = self
+            .tracker
+            .units
+            .get(&newest.unit.id)
+            .filter(|_| is_expected)?
+            .bytes();
+        Some(self.tracker.rules.settle + Duration::from_secs(bytes / SLOWEST_SAVE))
     }
 
     /// Revises the newest checkpoint if its companions or pointers have changed.
@@ -138,7 +184,9 @@ impl Watcher {
             .filter(|path| !escort.carried.contains_key(*path));
         revision.dropped = dropped.cloned().collect();
         head.carried = escort.carried;
-        self.events.push(Event::Revised(head.serial, revision));
+        let serial = head.serial;
+        revision.revision_within = self.time_to_catch_up();
+        self.events.push(Event::Revised(serial, revision));
         Ok(())
     }
 }

@@ -143,6 +143,9 @@ impl Watcher {
         let unit = tracked.unit.clone();
         let scores = scores_of(&unit, hold.root());
         let serial = tracked.serial();
+        // It was a checkpoint in its own right until a numbered one appeared.
+        let heads = self.heads.iter_mut().filter(|head| head.unit.id == *id);
+        heads.for_each(|head| head.unit.is_companion = true);
         self.companions.0.insert(
             id.clone(),
             Companion {

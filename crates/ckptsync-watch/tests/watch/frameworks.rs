@@ -221,7 +221,7 @@ fn orbax_is_finished_when_it_is_renamed() {
 #[test]
 fn deepspeed_is_finished_when_latest_names_it() {
     let mut desk = Desk::new();
-    for tag in ["global_step10", "global_step20", "warm"] {
+    for tag in ["warm", "global_step10", "global_step20"] {
         let files = [
             "mp_rank_00_model_states.pt",
             "zero_pp_rank_0_mp_rank_00_optim_states.pt",
@@ -306,4 +306,42 @@ fn ray_tune_is_finished_by_a_successor_or_a_clean_exit() {
         desk.poll_as(Trainer::Succeeded),
         ["trial/checkpoint_000011"]
     );
+}
+
+#[test]
+fn a_keras_backup_has_the_epoch_that_belongs_to_its_weights() {
+    let mut desk = Desk::new();
+    desk.save("backup/latest.weights.h5");
+    assert_eq!(desk.poll(), ["backup/latest.weights.h5"]);
+    for _ in 0..2 {
+        desk.save("backup/training_metadata.json");
+        assert_eq!(desk.poll(), ["backup"]);
+        assert_eq!(desk.held_files().len(), 2);
+        desk.save_unreported("backup/", &["latest.weights.h5"]);
+    }
+}
+
+#[test]
+fn an_export_in_a_frameworks_own_format_goes_with_the_newest_checkpoint() {
+    for file in [
+        "export/_CHECKPOINT_METADATA",
+        "gpt2_export/_CHECKPOINT_METADATA",
+    ] {
+        let mut desk = Desk::new();
+        desk.save("30/_CHECKPOINT_METADATA");
+        assert_eq!(desk.poll(), ["30"]);
+        desk.save(file);
+        assert_eq!(desk.poll(), [format!("30 gets {file}")]);
+    }
+}
+
+#[test]
+fn a_folder_without_a_number_is_still_stored_when_no_numbered_one_ever_finishes() {
+    let mut desk = Desk::new();
+    for _ in 0..3 {
+        desk.save("state/__0_0.distcp");
+        desk.save("state/.metadata");
+        assert_eq!(desk.poll(), ["state"]);
+        desk.write("step_1.pt", "");
+    }
 }

@@ -182,3 +182,27 @@ fn among_many_old_checkpoints_a_new_one_is_found_at_once_and_a_late_file_in_its_
         "not every old checkpoint is looked at in every poll"
     );
 }
+
+#[test]
+fn a_file_that_only_the_best_steps_have_is_not_waited_for() {
+    let mut desk = Desk::new();
+    desk.save("model_1.pt");
+    desk.save("best_model_1.pt");
+    assert_eq!(desk.poll(), ["model_1.pt"]);
+    desk.save("model_2_nan.pt");
+    assert_eq!(desk.poll(), ["model_2_nan.pt"]);
+}
+
+#[test]
+fn a_folder_called_best_or_last_is_a_companion_unless_it_keeps_numbered_checkpoints() {
+    let mut desk = Desk::new();
+    desk.save("best/epoch=1-step=5.ckpt");
+    desk.save("runs/latest/events");
+    assert_eq!(desk.wait(), ["best/epoch=1-step=5.ckpt"]);
+    desk.save("last/model.pt");
+    desk.save("last/state");
+    assert_eq!(
+        desk.wait(),
+        ["best/epoch=1-step=5.ckpt gets last/model.pt last/state"]
+    );
+}
