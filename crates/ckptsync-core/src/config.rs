@@ -41,7 +41,7 @@ impl Config {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(invalid(&origin, "it is larger than 1 MiB"));
         }
-        match decode(bytes) {
+        match decode_text(bytes) {
             Some(text) => Self::from_toml(&text, origin),
             None => Err(invalid(&origin, "it is not UTF-8").with_hint("save it as UTF-8")),
         }
@@ -112,8 +112,9 @@ fn backend(
     Ok(config.into())
 }
 
-/// Windows PowerShell's `>` writes UTF-16.
-fn decode(bytes: Vec<u8>) -> Option<String> {
+/// UTF-8, or the UTF-16 that Windows PowerShell's `>` writes. No part of the stable API.
+#[doc(hidden)]
+pub fn decode_text(bytes: Vec<u8>) -> Option<String> {
     let unit = match bytes.get(..2) {
         Some([0xff, 0xfe]) => u16::from_le_bytes,
         Some([0xfe, 0xff]) => u16::from_be_bytes,

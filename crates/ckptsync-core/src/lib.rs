@@ -17,7 +17,7 @@ mod registry;
 mod storage;
 mod sync_client;
 
-pub use config::Config;
+pub use config::{Config, decode_text};
 pub use error::{Error, ErrorKind, Result};
 pub use key::Key;
 pub use location::Location;

@@ -1,6 +1,7 @@
 //! The child processes of ckptsync, which are of two kinds:
 //!
 //! - A [`Tool`] works for a backend. It is cut off from the terminal, and never outlives its call.
+//!   That is the work of a [`Session`], which the library's jobs run in too.
 //! - The [`Trainer`] is the user's. It keeps the terminal, and gets our [`Signals`] once each.
 //!   [`Descendants`] are the processes that it leaves behind.
 //!
@@ -10,8 +11,10 @@
 mod child;
 mod descendants;
 mod group;
+mod janitor;
 mod output;
 mod program;
+mod session;
 mod signal;
 mod signals;
 mod table;
@@ -20,7 +23,9 @@ mod trainer;
 mod witness;
 
 pub use descendants::{Descendant, Descendants};
+pub use janitor::Janitor;
 pub use program::find_program;
+pub use session::Session;
 pub use signal::Signal;
 pub use signals::{Received, Signals};
 pub use tool::{Finished, Tool};

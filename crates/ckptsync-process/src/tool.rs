@@ -1,6 +1,5 @@
 use std::ffi::OsStr;
 use std::fs::{File, OpenOptions};
-use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -8,14 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use rustix::process::{Pid, kill_process_group, setsid};
+use rustix::process::Pid;
 use tokio::process::Command;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use crate::child::{ClaimedChild, companion, shell_status};
 use crate::output::Output;
-use crate::{Signal, find_program, table};
+use crate::{Session, table};
 
 /// Holds our process id in a tool's environment, which tells a daemon that a tool has left behind
 /// from one of the trainer's.
@@ -92,18 +90,18 @@ impl Tool {
     /// is missing, and [`ErrorKind::Unavailable`] if it stalls.
     pub async fn run(mut self) -> Result<Finished> {
         let output = Arc::new(Output::new(self.log.as_deref().map(open_log).transpose()?));
-        let mut session =
-            Session::start(&mut self.command).map_err(|cause| self.unstarted(cause))?;
-        let (stdout, stderr) = (session.leader.stdout.take(), session.leader.stderr.take());
+        self.command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut session = Session::start(&mut self.command, &self.name)?;
+        let (stdout, stderr) = session.take_output();
         let mut draining = JoinSet::new();
         draining.spawn({
             let output = Arc::clone(&output);
             async move { output.drain(stdout, stderr).await }
         });
 
-        let id = session.leader.pid();
+        let id = session.id();
         let status = tokio::select! {
-            status = session.leader.wait() => Some(status),
+            status = session.wait() => Some(status),
             () = stall(id, &output, self.timeout) => None,
         };
         drop(session);
@@ -115,22 +113,10 @@ impl Tool {
             let message = format!("{name} made no progress for {seconds} s");
             return Err(failure(ErrorKind::Unavailable, message, &stderr));
         };
-        let status = status.map_err(|cause| Error::io("wait for", Path::new(&name), cause))?;
         Ok(Finished {
             name,
-            status: shell_status(status),
+            status: status?,
             stderr,
-        })
-    }
-
-    fn unstarted(&self, cause: io::Error) -> Error {
-        let kind = match cause.kind() {
-            io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => ErrorKind::Unavailable,
-            _ => ErrorKind::Invalid,
-        };
-        let missing = find_program(self.command.as_std().get_program()).err();
-        missing.unwrap_or_else(|| {
-            Error::new(kind, format!("cannot run {}", self.name)).with_cause(cause)
         })
     }
 }
@@ -167,37 +153,6 @@ fn open_log(path: &Path) -> Result<File> {
         .mode(0o600)
         .open(path);
     log.map_err(|cause| Error::io("open the log", path, cause))
-}
-
-/// A tool's processes. Dropping it kills them.
-struct Session {
-    leader: ClaimedChild,
-    /// Kills them if we are killed first. There is none on a system without a shell.
-    _guard: Option<ClaimedChild>,
-}
-
-impl Session {
-    #[allow(unsafe_code)]
-    fn start(command: &mut Command) -> io::Result<Self> {
-        command.env(STARTED_BY, std::process::id().to_string());
-        command.stdin(Stdio::null());
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        // SAFETY: `setsid` is one system call, which neither allocates nor locks.
-        unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
-        let leader = ClaimedChild::spawn(command)?;
-        let script = format!("read _; kill -s KILL -- -{}", leader.pid().as_raw_pid());
-        let _guard = ClaimedChild::spawn(companion(&script).process_group(0)).ok();
-        Ok(Self { leader, _guard })
-    }
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        let id = self.leader.pid();
-        let _ = kill_process_group(id, Signal::Kill.raw());
-        // Programs such as `timeout` move to a process group of their own.
-        table::in_session(id).for_each(|process| process.signal(Signal::Kill));
-    }
 }
 
 /// Returns once the session has made no progress for `limit`. It counts checks and reads no clock,

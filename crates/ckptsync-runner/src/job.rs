@@ -1,38 +1,56 @@
-use std::ffi::OsString;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_core::{Backend, Error, ErrorKind, Location, Result};
 use ckptsync_process::find_program;
+use ckptsync_sync::Link;
 use tokio::process::Command;
 
+use crate::archive::JobFolder;
+use crate::{Archive, Cluster};
+
+/// The pause before a restart, so that a command that fails at once does not spin.
+pub(crate) const RESTART_PAUSE: Duration = Duration::from_millis(500);
+const PYTHONPATH: &str = "PYTHONPATH";
+
 /// The user's command, and how to treat it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Default)]
 pub struct Job {
-    program: OsString,
-    arguments: Vec<OsString>,
-    resume_words: Vec<String>,
+    /// The program, then its arguments.
+    pub words: Vec<OsString>,
+    /// Variables that it gets besides ours.
+    pub env: BTreeMap<OsString, OsString>,
+    /// It runs in a temporary folder that holds this.
+    pub archive: Option<Archive>,
+    /// It gets this cluster's variables.
+    pub cluster: Option<Cluster>,
     /// How often to start it again after a failure.
     pub restarts: u32,
-    /// The longest time from SIGTERM to our exit.
+    /// The longest time from a request to stop to our end.
     pub grace: Option<Duration>,
+    resume_words: Vec<String>,
+}
+
+/// A [`Job`] whose program exists. Its folder goes when this is dropped.
+#[derive(Debug)]
+pub struct Prepared<'a> {
+    job: &'a Job,
+    program: OsString,
+    folder: Option<Arc<JobFolder>>,
 }
 
 impl Job {
-    /// Checks that the first word of `command` can be run. It starts nothing.
-    pub fn new(command: impl IntoIterator<Item = OsString>) -> Result<Self> {
-        let mut words = command.into_iter();
-        let program = words.next();
-        let program =
-            program.ok_or_else(|| Error::new(ErrorKind::Invalid, "there is no command to run"))?;
-        find_program(&program)?;
-        Ok(Self {
-            program,
-            arguments: words.collect(),
-            resume_words: Vec::new(),
-            restarts: 0,
-            grace: None,
-        })
+    /// A job with no archive, no cluster and no restarts.
+    pub fn new(words: impl IntoIterator<Item = OsString>) -> Self {
+        Self {
+            words: words.into_iter().collect(),
+            ..Self::default()
+        }
     }
 
     /// Adds arguments that the command gets only if there is a checkpoint. `text` is split into
@@ -46,10 +64,69 @@ impl Job {
         Ok(self)
     }
 
-    pub(crate) fn command(&self, dir: &Path, checkpoint: Option<&Path>) -> Command {
+    /// Unpacks the archive, and checks that the program can be run. `open` opens the backend of an
+    /// archive that is not local, which is fetched over `link`.
+    pub async fn prepare<Opening: Future<Output = Result<Backend>>>(
+        &self,
+        open: impl FnOnce(Location) -> Opening,
+        link: &Link,
+    ) -> Result<Prepared<'_>> {
+        let mut program = (self.words.first().cloned())
+            .ok_or_else(|| Error::new(ErrorKind::Invalid, "there is no command to run"))?;
+        let folder = match &self.archive {
+            Some(archive) => Some(archive.unpack(open, link).await?),
+            None => None,
+        };
+        let is_path = program.as_bytes().contains(&b'/');
+        if let Some(folder) = &folder {
+            let unpacked = folder.path().join(&program);
+            if is_path {
+                program = unpacked.into();
+            } else if unpacked.is_file() && find_program(&program).is_err() {
+                let message = format!("cannot run {program:?}: it is not in PATH");
+                let hint = format!("write ./{} for the one in the archive", program.display());
+                return Err(Error::new(ErrorKind::Invalid, message).with_hint(hint));
+            }
+        }
+        // With a PATH of its own, only starting it can tell.
+        if is_path || !self.env.contains_key(OsStr::new("PATH")) {
+            find_program(&program)?;
+        }
+        Ok(Prepared {
+            job: self,
+            program,
+            folder,
+        })
+    }
+}
+
+impl Prepared<'_> {
+    pub(crate) fn command(&self) -> Command {
+        let Job {
+            words,
+            env,
+            cluster,
+            ..
+        } = self.job;
         let mut command = Command::new(&self.program);
+        command.args(words.iter().skip(1)).envs(env);
+        command.envs(cluster.iter().flat_map(Cluster::variables));
+        if let Some(folder) = &self.folder {
+            let given = env.get(OsStr::new(PYTHONPATH)).cloned();
+            let given = given.or_else(|| std::env::var_os(PYTHONPATH));
+            let mut paths = vec![folder.path().into_os_string()];
+            paths.extend(given.filter(|paths| !paths.is_empty()));
+            command.env(PYTHONPATH, paths.join(OsStr::new(":")));
+            command.env("PWD", folder.path());
+            folder.host(&mut command);
+        }
         command
-            .args(&self.arguments)
+    }
+
+    /// The command as the trainer of `dir`.
+    pub(crate) fn trainer(&self, dir: &Path, checkpoint: Option<&Path>) -> Command {
+        let mut command = self.command();
+        command
             .env("CKPTSYNC_DIR", dir)
             .env_remove("CKPTSYNC_RESUME");
         if let Some(path) = checkpoint {
@@ -59,8 +136,50 @@ impl Job {
             };
             command
                 .env("CKPTSYNC_RESUME", path)
-                .args(self.resume_words.iter().map(fill));
+                .args(self.job.resume_words.iter().map(fill));
         }
         command
+    }
+
+    /// Keeps a trainer that is told `--output out` from saving into the folder that we delete.
+    pub(crate) fn lead_to(&self, typed: &Path, dir: &Path) {
+        if let Some(folder) = &self.folder
+            && typed.is_relative()
+            && !folder.link(typed, dir)
+        {
+            tracing::warn!(
+                "the command runs in a temporary folder, where {} is not {}: it must save into $CKPTSYNC_DIR",
+                typed.display(),
+                dir.display()
+            );
+        }
+    }
+
+    /// Whether to start the command again after it has ended with `status`. If so, this counts it.
+    pub(crate) fn restarts_after(&self, status: u8, restarts: &mut u32) -> bool {
+        let allowed = self.job.restarts;
+        if status == 0 || *restarts == allowed {
+            return false;
+        }
+        *restarts += 1;
+        tracing::warn!("the command failed with status {status}: restart {restarts} of {allowed}");
+        true
+    }
+
+    pub(crate) fn grace(&self) -> Duration {
+        self.job.grace.unwrap_or(Duration::MAX)
+    }
+}
+
+/// Leaves out the arguments and the variables' values, since they may be secrets.
+impl fmt::Debug for Job {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Job")
+            .field("program", &self.words.first())
+            .field("env", &self.env.keys())
+            .field("archive", &self.archive)
+            .field("cluster", &self.cluster)
+            .finish_non_exhaustive()
     }
 }

@@ -1,14 +1,19 @@
 //! The supervised training job: joins the trainer's process, the watcher and the store.
 //!
-//! [`run`] is the wrapper's whole life, and [`watch`] its uploading half alone. This crate does not
+//! [`run`] is the wrapper's whole life, and [`watch`] its uploading half alone.
+//! [`run_embedded`] runs the same [`Job`] inside another program, with no store. This crate does not
 //! know what any framework writes, how a store is laid out, or what S3 is.
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
+mod archive;
+mod cluster;
+mod embedded;
 mod ending;
 mod job;
 mod keep_local;
 mod keeper;
+mod lines;
 mod logs;
 mod notes;
 mod outage;
@@ -21,7 +26,11 @@ mod startup;
 mod stop;
 mod uploader;
 
-pub use job::Job;
+pub use archive::Archive;
+pub use cluster::Cluster;
+pub use embedded::{JobEnd, run_embedded};
+pub use job::{Job, Prepared};
+pub use lines::{Line, Listener, Stream};
 pub use run::run;
 pub use session::Options;
 pub use sidecar::watch;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ckptsync_core::{Error, Result};
+use ckptsync_core::{Backend, Error, Location, Result};
 use ckptsync_process::{Descendants, Signal, Trainer};
 use ckptsync_store::Store;
 use ckptsync_sync::Link;
@@ -11,13 +11,12 @@ use ckptsync_watch::Trainer as State;
 use tokio::time::{sleep, timeout};
 
 use crate::ending::{Outcome, finish, until_no_save_moves};
+use crate::job::{Prepared, RESTART_PAUSE};
 use crate::keeper::Keeper;
 use crate::session::Session;
 use crate::stop::{Awaited, Stop};
 use crate::{Job, NOT_STORED, Options, startup};
 
-/// The pause before a restart, so that a command that fails at once does not spin.
-const RESTART_PAUSE: Duration = Duration::from_millis(500);
 /// How long a failed trainer's workers have to end before a restart. They may hold the GPUs.
 const WORKERS_END_WITHIN: Duration = Duration::from_secs(10);
 const SIGNAL_ARRIVES_WITHIN: Duration = Duration::from_millis(200);
@@ -28,10 +27,22 @@ const KILL_WITHIN: Duration = Duration::from_secs(1);
 
 /// Runs `job` to its end, and returns the exit status. An error means that it was not started.
 ///
-/// This takes over the process's signals and orphans. `link` is the one that `store` uses.
-pub async fn run(job: &Job, options: Options, store: &Store, link: &Link) -> Result<u8> {
+/// This takes over the process's signals and orphans. `link` is the one that `store` uses, and
+/// `open` opens the backend of an archive that is not local.
+pub async fn run<Opening: Future<Output = Result<Backend>>>(
+    job: &Job,
+    options: Options,
+    store: &Store,
+    link: &Link,
+    open: impl FnOnce(Location) -> Opening,
+) -> Result<u8> {
     let mut stop = Stop::listen(job.grace).await?;
     let descendants = Descendants::adopt()?;
+    // First, so that a job that cannot start does not take the store from one that is running.
+    let job = &match stop.unless_requested(job.prepare(open, link)).await {
+        Ok(prepared) => prepared?,
+        Err(signal) => return Ok(signal.exit_status()),
+    };
     let start = async {
         let session = Session::open(options, store, link.clone()).await?;
         Ok((resume(&session).await?, session))
@@ -41,6 +52,7 @@ pub async fn run(job: &Job, options: Options, store: &Store, link: &Link) -> Res
         Err(signal) => return Ok(signal.exit_status()),
     };
 
+    job.lead_to(&session.options.dir, session.work.dir());
     link.persist();
     let mut restarts = 0;
     let status = loop {
@@ -52,14 +64,9 @@ pub async fn run(job: &Job, options: Options, store: &Store, link: &Link) -> Res
                 break FAILURE;
             }
         };
-        if status == 0 || stop.request.is_some() || restarts == job.restarts {
+        if stop.request.is_some() || !job.restarts_after(status, &mut restarts) {
             break status;
         }
-        restarts += 1;
-        tracing::warn!(
-            "the command failed with status {status}: restart {restarts} of {}",
-            job.restarts
-        );
         match stop
             .unless_requested(rewind(&session, &mut keeper, &descendants))
             .await
@@ -83,7 +90,7 @@ pub async fn run(job: &Job, options: Options, store: &Store, link: &Link) -> Res
 
 /// One life of the trainer and of the processes that outlive it. Returns its status.
 async fn attend(
-    job: &Job,
+    job: &Prepared<'_>,
     session: &Session,
     keeper: &Keeper,
     descendants: &Descendants,
@@ -118,7 +125,7 @@ async fn resume(session: &Arc<Session>) -> Result<Keeper> {
     Keeper::start(session, startup::prepare(session).await?).await
 }
 
-async fn start_trainer(job: &Job, session: &Session, keeper: &Keeper) -> Result<Trainer> {
+async fn start_trainer(job: &Prepared<'_>, session: &Session, keeper: &Keeper) -> Result<Trainer> {
     let dir = session.work.dir();
     let newest = keeper.newest().await?;
     match &newest {
@@ -128,7 +135,7 @@ async fn start_trainer(job: &Job, session: &Session, keeper: &Keeper) -> Result<
             session.store().location()
         ),
     }
-    Trainer::spawn(&mut job.command(dir, newest.map(|name| dir.join(name)).as_deref()))
+    Trainer::spawn(&mut job.trainer(dir, newest.map(|name| dir.join(name)).as_deref()))
 }
 
 /// Passes signals on until the trainer ends, and returns its status.

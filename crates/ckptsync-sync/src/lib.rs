@@ -9,6 +9,7 @@
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
 mod engine;
+mod fetch_file;
 mod hash;
 mod link;
 mod mirror;
@@ -17,6 +18,7 @@ mod remote;
 mod task;
 
 pub use engine::{Engine, Source, UploadLog};
+pub use fetch_file::fetch_file;
 pub use hash::{Hash, hash_file};
 pub use link::{Link, Trouble};
 pub use mirror::{Endpoint, Mirror, MirrorOptions, Report, StorageSyncClient};

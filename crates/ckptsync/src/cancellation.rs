@@ -21,6 +21,10 @@ impl Cancellation {
         self.0.cancel();
     }
 
+    pub(crate) fn token(&self) -> &CancellationToken {
+        &self.0
+    }
+
     pub(crate) async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let result = self.0.run_until_cancelled(work).await;
         result.unwrap_or_else(|| Err(Error::new(ErrorKind::Cancelled, "cancelled")))

@@ -54,6 +54,8 @@
 //! ```
 
 mod cancellation;
+mod checkpoint_manager;
+mod job;
 mod registry;
 mod retention;
 mod store;
@@ -80,6 +82,10 @@ pub use ckptsync_store::{
     Catalog, Checkpoint, CheckpointId, Decision, Metrics, Progress, Restored, Selection,
 };
 pub use ckptsync_sync::StorageSyncClient;
+pub use checkpoint_manager::{CheckpointManager, ManagedCheckpoint};
+pub use ckptsync_runner::{Archive, Cluster, JobEnd, Line, Stream};
+pub use ckptsync_watch::{StateStore, TrainingState};
+pub use job::Job;
 pub use registry::default_registry;
 pub use retention::Retention;
 pub use store::{Restore, Save, Store, StoreBuilder};

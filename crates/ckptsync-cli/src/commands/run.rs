@@ -1,9 +1,10 @@
 //! `ckptsync run`
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use ckptsync::Result;
+use ckptsync::{Archive, Cluster, Location, Result};
 use ckptsync_runner::Job;
 use clap::Args;
 
@@ -33,6 +34,18 @@ pub(crate) struct Run {
     #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
     grace: Option<Duration>,
 
+    /// Run COMMAND in a temporary folder that holds this zip's files: a path or a URI
+    #[arg(long, value_name = "ZIP", value_parser = values::Uri)]
+    archive: Option<Location>,
+
+    /// Set TF_CLUSTER, TF_WORKERS and TF_CHIEF_SERVER from this JSON file of jobs and addresses
+    #[arg(long, value_name = "FILE", value_parser = values::local_path)]
+    cluster: Option<PathBuf>,
+
+    /// Set TF_CONFIG for this task of the cluster, such as worker:1
+    #[arg(long, value_name = "JOB:INDEX", value_parser = task, requires = "cluster")]
+    task: Option<(String, usize)>,
+
     /// The trainer and its arguments. It gets CKPTSYNC_DIR, and CKPTSYNC_RESUME if there is a checkpoint
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -40,13 +53,37 @@ pub(crate) struct Run {
 
 impl Run {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
-        let mut job = Job::new(self.command)?;
+        let mut job = Job::new(self.command);
         for text in &self.resume_args {
             job = job.with_resume_arg(text)?;
         }
         (job.restarts, job.grace) = (self.restarts, self.grace);
+        job.archive = self.archive.map(Archive::from_location);
+        if let Some(file) = self.cluster {
+            let cluster = Cluster::load(file)?;
+            job.cluster = Some(match &self.task {
+                Some((name, index)) => cluster.with_task(name, *index)?,
+                None => cluster,
+            });
+        }
         let options = self.upload.resolve()?;
         let store = backends.store(&self.upload.uri).await?;
-        ckptsync_runner::run(&job, options, store.inner(), &backends.link).await
+        // --sync-template is for the store, and may not reach another kind of place.
+        let store_scheme = self.upload.uri.scheme();
+        let open = |folder: Location| async move {
+            match folder.scheme() == store_scheme {
+                true => backends.open(&folder).await,
+                false => backends.registry.open(&folder).await,
+            }
+        };
+        ckptsync_runner::run(&job, options, store.inner(), &backends.link, open).await
+    }
+}
+
+fn task(text: &str) -> Result<(String, usize), String> {
+    let (job, index) = text.split_once(':').unwrap_or_default();
+    match index.parse() {
+        Ok(index) => Ok((job.to_owned(), index)),
+        Err(_) => Err("give a job and an index, such as worker:1".to_owned()),
     }
 }

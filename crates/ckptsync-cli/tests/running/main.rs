@@ -1,5 +1,6 @@
 //! `run`, `watch` and `scan`, as a user runs them, with small Python trainers and a local store.
 
+mod archives;
 mod commits;
 mod ending;
 mod machine;

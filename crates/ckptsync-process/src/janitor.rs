@@ -1,0 +1,40 @@
+use std::io::{self, PipeWriter};
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::io::{FdFlags, fcntl_setfd};
+use tokio::process::Command;
+
+use crate::child::{ClaimedChild, companion};
+
+const SCRIPT: &str = r#"trap '' HUP INT TERM; read _; chmod -R u+rwx "$1"; rm -rf "$1""#;
+
+/// Deletes a temporary folder if we are killed before we can. Dropping it deletes nothing.
+#[derive(Debug)]
+pub struct Janitor {
+    /// It is killed before the pipe closes.
+    _shell: ClaimedChild,
+    /// The shell goes to work when the last copy of this is closed.
+    pipe: Arc<PipeWriter>,
+}
+
+impl Janitor {
+    /// One for `folder`, which is absolute. There is none on a system without a shell.
+    pub fn start(folder: &Path) -> Option<Self> {
+        let (reader, writer) = io::pipe().ok()?;
+        let mut shell = companion(SCRIPT);
+        shell.arg("sh").arg(folder).stdin(reader).process_group(0);
+        Some(Self {
+            _shell: ClaimedChild::spawn(&mut shell).ok()?,
+            pipe: Arc::new(writer),
+        })
+    }
+
+    /// Makes it wait for `command` too, which may outlive us and still need the folder.
+    #[allow(unsafe_code)]
+    pub fn wait_for(&self, command: &mut Command) {
+        let pipe = Arc::clone(&self.pipe);
+        // SAFETY: `fcntl` is one system call, which neither allocates nor locks.
+        unsafe { command.pre_exec(move || Ok(fcntl_setfd(&*pipe, FdFlags::empty())?)) };
+    }
+}

@@ -1,0 +1,42 @@
+//! One file that is no part of a store, from either kind of backend.
+
+use std::path::Path;
+
+use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
+
+use crate::{Engine, Link};
+
+/// Fetches `name`, of at most `limit` bytes, to `into/name`. `backend` was opened at `folder`, and
+/// nothing is written there. A `SyncClient` brings all that `folder` holds, whatever its size.
+pub async fn fetch_file(
+    backend: Backend,
+    folder: &Location,
+    name: &Key,
+    limit: u64,
+    link: &Link,
+    into: &Path,
+) -> Result<()> {
+    let (source, target) = (folder.join(name), into.join(name));
+    match backend {
+        Backend::Storage(storage) => {
+            let engine = Engine::new(storage, folder.clone(), link.clone());
+            let size = engine.stat(name).await?.size;
+            if size > limit {
+                let message = format!("cannot fetch {source}: it has more than {limit} bytes");
+                return Err(Error::new(ErrorKind::Invalid, message));
+            }
+            engine.download(name, size, Some(&target)).await.map(drop)
+        }
+        Backend::SyncClient(client) => {
+            let (client, root) = (&client, &Key::root());
+            let attempt = |options| async move { client.sync_down(root, into, &options).await };
+            link.call_client(attempt).await?;
+            // A link there would lead to a file of this machine.
+            if target.symlink_metadata().is_ok_and(|found| found.is_file()) {
+                return Ok(());
+            }
+            let message = format!("cannot fetch {source}: there is no such file");
+            Err(Error::new(ErrorKind::NotFound, message))
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Where training stood at each checkpoint, kept as SageMaker Debugger keeps it.
+
+mod records;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_tree::{Entry, EntryKind, walk};
+use serde::Deserialize;
+
+use crate::change::Change;
+use crate::read_json;
+pub use records::TrainingState;
+
+const CONFIG_VARIABLE: &str = "CHECKPOINT_CONFIG_FILE_PATH";
+const DEFAULT_CONFIG: &str = "/opt/ml/input/config/checkpointconfig.json";
+const CONFIG_LIMIT: u64 = 1 << 20;
+/// SageMaker's agent leaves such a file beside each that it has uploaded.
+const UPLOAD_MARK: &str = "sagemaker-uploaded";
+/// Twice the longest step of the clock that Linux stamps files with.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
+
+/// Notices when a checkpoint folder changes, and records where training stood in its
+/// `metadata.json`, which SageMaker Debugger reads and writes too.
+///
+/// A store without a folder is never updated and has no state. The methods block on the disk. The
+/// file may have up to 16 MiB, and one process should write it at a time.
+#[derive(Debug)]
+pub struct StateStore {
+    dir: Option<PathBuf>,
+    files: Vec<Entry>,
+    last: Option<TrainingState>,
+}
+
+/// SageMaker's file has other keys too.
+#[derive(Deserialize)]
+struct CheckpointConfig {
+    #[serde(rename = "LocalPath")]
+    local_path: Option<PathBuf>,
+}
+
+impl StateStore {
+    /// The store of the folder `dir`, which need not exist yet. What it holds now is no update.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        let dir = dir.as_ref();
+        let dir = std::path::absolute(dir).map_err(|cause| Error::io("resolve", dir, cause))?;
+        Ok(Self {
+            last: records::furthest(&records::read(&dir)?),
+            files: checkpoint_files(&dir)?,
+            dir: Some(dir),
+        })
+    }
+
+    /// As [`Self::from_config_file`], for the file that `CHECKPOINT_CONFIG_FILE_PATH` names, or
+    /// else `/opt/ml/input/config/checkpointconfig.json`.
+    pub fn from_env() -> Result<Self> {
+        let named = std::env::var_os(CONFIG_VARIABLE).filter(|path| !path.is_empty());
+        Self::from_config_file(named.unwrap_or_else(|| DEFAULT_CONFIG.into()))
+    }
+
+    /// The store of the folder that is `LocalPath` in a JSON file of at most 1 MiB. If the file or
+    /// the key is missing, the store has no folder.
+    pub fn from_config_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let dir = match is_missing(path) {
+            true => None,
+            false => read_json::<CheckpointConfig>(path, CONFIG_LIMIT)?.local_path,
+        };
+        let Some(dir) = dir else {
+            tracing::info!("no LocalPath in {}: no state is kept", path.display());
+            return Ok(Self {
+                dir: None,
+                files: Vec::new(),
+                last: None,
+            });
+        };
+        if dir.as_os_str().is_empty() {
+            let message = format!("cannot use {}: LocalPath is empty", path.display());
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        Self::open(dir)
+    }
+
+    /// The checkpoint folder, as an absolute path.
+    pub fn dir(&self) -> Option<&Path> {
+        self.dir.as_deref()
+    }
+
+    /// The record with the highest seen step, and of several the latest.
+    pub fn last_saved_state(&self) -> Option<&TrainingState> {
+        self.last.as_ref()
+    }
+
+    /// Appends a record. The file is replaced in one step, so a crash or an error leaves the old.
+    pub fn update_state(&mut self, state: TrainingState) -> Result<()> {
+        if let Some(dir) = &self.dir {
+            self.last = records::furthest(&records::append(dir, state)?);
+        }
+        Ok(())
+    }
+
+    /// Whether a file at any depth was added, removed, renamed or changed since the last call.
+    ///
+    /// `metadata.json` and names that hold `sagemaker-uploaded` do not count, and the answer is
+    /// `false` while there are no other files. Right after a write, the call takes 20 ms.
+    pub fn is_checkpoint_updated(&mut self) -> Result<bool> {
+        let Some(dir) = &self.dir else {
+            return Ok(false);
+        };
+        let files = checkpoint_files(dir)?;
+        let updated = !files.is_empty() && !Change::between(&self.files, &files, true).is_none();
+        self.files = files;
+        Ok(updated)
+    }
+}
+
+fn is_missing(path: &Path) -> bool {
+    matches!(path.try_exists(), Ok(false))
+}
+
+fn checkpoint_files(dir: &Path) -> Result<Vec<Entry>> {
+    let mut files = match walk(dir, &Key::root(), |_| false).complete() {
+        Err(_) if is_missing(dir) => Vec::new(),
+        found => found?,
+    };
+    files.retain(|entry| {
+        let name = entry.path.name();
+        entry.kind != EntryKind::Folder && name != records::FILE && !name.contains(UPLOAD_MARK)
+    });
+    // A rewrite of the same size within the same tick would leave the stamp as it is.
+    if files.iter().any(is_from_this_tick) {
+        std::thread::sleep(CLOCK_TICK);
+    }
+    Ok(files)
+}
+
+fn is_from_this_tick(file: &Entry) -> bool {
+    let changed = UNIX_EPOCH + Duration::from_nanos(file.stamp.ctime_ns.max(0).cast_unsigned());
+    let age = SystemTime::now().duration_since(changed);
+    age.is_ok_and(|age| age < CLOCK_TICK)
+}

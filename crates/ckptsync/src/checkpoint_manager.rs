@@ -1,0 +1,130 @@
+//! Retention for checkpoints that are on this machine.
+
+mod managed;
+
+use std::path::{Path, PathBuf};
+
+use ckptsync_core::Result;
+use ckptsync_store::retention::{self, Candidate, Policy};
+use ckptsync_tree::remove_tree;
+
+use crate::Retention;
+pub use managed::ManagedCheckpoint;
+
+/// Tracks checkpoints, keeps those that a [`Retention`] keeps, and deletes the rest.
+///
+/// A checkpoint is a file or folder on disk, or a `T` in memory, which is deleted by being dropped.
+/// The rule is the one that [`Store::prune`](crate::Store::prune) follows, so if steps go
+/// backwards the furthest checkpoint stays too. Dropping the manager deletes nothing on disk.
+///
+/// ```
+/// use ckptsync::{CheckpointManager, ManagedCheckpoint, Retention};
+///
+/// # fn main() -> ckptsync::Result<()> {
+/// let mut manager = CheckpointManager::new(Retention::keep(2)?.best("min-loss".parse()?));
+/// for (weights, loss) in [("a", 0.3), ("b", 0.1), ("c", 0.2), ("d", 0.9)] {
+///     manager.add(ManagedCheckpoint::in_memory(weights).with_metric("loss", loss))?;
+/// }
+/// let best = manager.best_checkpoints();
+/// assert_eq!([best[0].value(), best[1].value()], [Some(&"c"), Some(&"b")]);
+/// assert_eq!(manager.newest().unwrap().value(), Some(&"d"));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct CheckpointManager<T = ()> {
+    policy: Policy,
+    /// Oldest first.
+    kept: Vec<ManagedCheckpoint<T>>,
+    /// No longer kept, and not deleted yet.
+    unwanted: Vec<PathBuf>,
+}
+
+impl<T> CheckpointManager<T> {
+    /// A manager with no checkpoints.
+    pub fn new(retention: Retention) -> Self {
+        Self {
+            policy: retention.0,
+            kept: Vec::new(),
+            unwanted: Vec::new(),
+        }
+    }
+
+    /// Tracks `checkpoint` as the newest, and deletes what is no longer kept. It blocks on the disk.
+    ///
+    /// A path that is tracked already counts as rewritten, and has only its new metrics. One that
+    /// does not exist is refused, since it must not displace one that does. If a deletion fails,
+    /// the checkpoint is tracked all the same, and the next call tries the deletion again.
+    pub fn add(&mut self, checkpoint: ManagedCheckpoint<T>) -> Result<()> {
+        let checkpoint = checkpoint.resolved()?;
+        if let Some(path) = checkpoint.path() {
+            self.kept.retain(|old| old.path() != Some(path));
+            self.unwanted.retain(|old| old != path);
+        }
+        let metrics = checkpoint.metrics();
+        if let Some(score) = &self.policy.best
+            && score.value(metrics).is_none()
+        {
+            let metric = score.metric();
+            tracing::warn!(
+                "a checkpoint has no {metric} and ranks last: its metrics are {metrics:?}"
+            );
+        }
+        self.kept.push(checkpoint);
+
+        let candidates: Vec<_> = self.kept.iter().map(candidate).collect();
+        let mut reasons = retention::plan(&self.policy, &candidates).into_iter();
+        let gone = self.kept.extract_if(.., |_| reasons.next() == Some(None));
+        self.unwanted
+            .extend(gone.filter_map(|gone| gone.path().map(Path::to_owned)));
+        self.delete_unwanted()
+    }
+
+    /// All that are kept, oldest first.
+    pub fn checkpoints(&self) -> &[ManagedCheckpoint<T>] {
+        &self.kept
+    }
+
+    /// The one that was added last.
+    pub fn newest(&self) -> Option<&ManagedCheckpoint<T>> {
+        self.kept.last()
+    }
+
+    /// As many as the retention's count, worst first. Among equals, the newer is the better.
+    pub fn best_checkpoints(&self) -> Vec<&ManagedCheckpoint<T>> {
+        let mut ranked: Vec<_> = self.kept.iter().collect();
+        if let Some(score) = &self.policy.best {
+            ranked.sort_by(|a, b| score.compare(a.metrics(), b.metrics()));
+        }
+        let count = self.policy.keep.map_or(usize::MAX, usize::from);
+        ranked.split_off(ranked.len().saturating_sub(count))
+    }
+
+    fn delete_unwanted(&mut self) -> Result<()> {
+        let mut outcome = Ok(());
+        self.unwanted.retain(|path| {
+            let mut kept = self.kept.iter().filter_map(ManagedCheckpoint::path);
+            kept.any(|kept| needs(kept, path))
+                || remove_tree(path)
+                    .map_err(|error| outcome = Err(error))
+                    .is_err()
+        });
+        outcome
+    }
+}
+
+/// Whether deleting `other` would harm `kept`: one holds the other, or `kept` is a link into it.
+fn needs(kept: &Path, other: &Path) -> bool {
+    let overlaps = |kept: &Path| kept.starts_with(other) || other.starts_with(kept);
+    overlaps(kept) || kept.canonicalize().is_ok_and(|target| overlaps(&target))
+}
+
+fn candidate<T>(checkpoint: &ManagedCheckpoint<T>) -> Candidate<'_> {
+    Candidate {
+        name: "",
+        step: checkpoint.step(),
+        metrics: checkpoint.metrics(),
+        best: None,
+        damaged: false,
+    }
+}

@@ -1,0 +1,93 @@
+use std::path::{Path, PathBuf};
+
+use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_store::Metrics;
+
+/// A checkpoint of a [`CheckpointManager`](crate::CheckpointManager), with its metrics.
+#[derive(Clone, Debug)]
+pub struct ManagedCheckpoint<T = ()> {
+    place: Place<T>,
+    step: Option<u64>,
+    metrics: Metrics,
+}
+
+#[derive(Clone, Debug)]
+enum Place<T> {
+    Memory(T),
+    Disk(PathBuf),
+}
+
+impl<T> ManagedCheckpoint<T> {
+    /// One that is `value`.
+    pub fn in_memory(value: T) -> Self {
+        Self::at(Place::Memory(value))
+    }
+
+    /// One that is the file or folder at `path`, and nothing around it.
+    pub fn on_disk(path: impl Into<PathBuf>) -> Self {
+        Self::at(Place::Disk(path.into()))
+    }
+
+    /// Sets the training step.
+    #[must_use]
+    pub fn with_step(mut self, step: u64) -> Self {
+        self.step = Some(step);
+        self
+    }
+
+    /// Sets one metric. It may be NaN.
+    #[must_use]
+    pub fn with_metric(mut self, name: impl Into<String>, value: f64) -> Self {
+        self.metrics.insert(name.into(), value);
+        self
+    }
+
+    /// The value of one that is in memory.
+    pub fn value(&self) -> Option<&T> {
+        match &self.place {
+            Place::Memory(value) => Some(value),
+            Place::Disk(_) => None,
+        }
+    }
+
+    /// The path of one that is on disk. A manager makes it absolute.
+    pub fn path(&self) -> Option<&Path> {
+        match &self.place {
+            Place::Memory(_) => None,
+            Place::Disk(path) => Some(path),
+        }
+    }
+
+    /// The training step, if it was given.
+    pub fn step(&self) -> Option<u64> {
+        self.step
+    }
+
+    /// The metrics that were given.
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    fn at(place: Place<T>) -> Self {
+        Self {
+            place,
+            step: None,
+            metrics: Metrics::new(),
+        }
+    }
+
+    /// Gives all spellings of a path one form. A link at its end stays, and is what gets deleted.
+    pub(super) fn resolved(mut self) -> Result<Self> {
+        if let Place::Disk(path) = &mut self.place {
+            let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
+                let message = format!("cannot track {path:?}: it does not end in a name");
+                return Err(Error::new(ErrorKind::Invalid, message));
+            };
+            let parent = Path::new(".").join(parent).canonicalize();
+            let found = parent.map(|parent| parent.join(name));
+            let found = found.and_then(|found| found.symlink_metadata().map(|_| found));
+            *path = found.map_err(|cause| Error::io("track", path, cause))?;
+        }
+        Ok(self)
+    }
+}

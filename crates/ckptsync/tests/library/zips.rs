@@ -1,0 +1,43 @@
+//! Archives for the job runner's tests, and jobs whose lines are collected.
+
+use std::io::{Cursor, Write};
+use std::sync::{Arc, Mutex};
+
+use ckptsync::{Archive, Job, JobEnd, Result};
+use zip::ZipWriter;
+use zip::write::SimpleFileOptions;
+
+/// A zip of names and contents. A name that ends in `.sh` is executable, and a content that starts
+/// with `-> ` makes a link.
+pub fn zip(entries: &[(&str, &str)]) -> Vec<u8> {
+    let mut writer = ZipWriter::new(Cursor::new(Vec::new()));
+    for &(name, content) in entries {
+        let mode = if name.ends_with(".sh") { 0o755 } else { 0o644 };
+        let options = SimpleFileOptions::default().unix_permissions(mode);
+        if let Some(target) = content.strip_prefix("-> ") {
+            writer.add_symlink(name, target, options).unwrap();
+        } else {
+            writer.start_file(name, options).unwrap();
+            writer.write_all(content.as_bytes()).unwrap();
+        }
+    }
+    writer.finish().unwrap().into_inner()
+}
+
+pub fn archive(entries: &[(&str, &str)]) -> Archive {
+    Archive::from_bytes(zip(entries))
+}
+
+pub fn shell(script: &str) -> Job {
+    Job::new("sh").args(["-c", script])
+}
+
+/// How it ended, and the lines of both its streams.
+pub async fn lines_of(job: Job) -> Result<(JobEnd, Vec<String>)> {
+    let lines = Arc::new(Mutex::new(Vec::new()));
+    let heard = Arc::clone(&lines);
+    let job = job.on_line(move |line| heard.lock().unwrap().push(line.text().into_owned()));
+    let end = job.run().await?;
+    let lines = lines.lock().unwrap().clone();
+    Ok((end, lines))
+}
