@@ -215,8 +215,9 @@ async fn trim_dir(shared: &Arc<Shared>, committed: Serial) {
     };
     let (shared, now) = (shared.clone(), Instant::now().into_std());
     let trimmed = blocking(move || {
-        let best = lock(&shared.queue).named_best().cloned();
+        // No poll may come between: the ledger and the best must be of one moment.
         let mut local = lock(&shared.local);
+        let best = lock(&shared.queue).named_best().cloned();
         local.ledger.committed(committed);
         for name in local.ledger.take_surplus(count, best.as_ref()) {
             if let Some(paths) = local.watcher.unchanged_paths(&name, now) {
