@@ -37,7 +37,11 @@ fn two_ranks_under_torchrun_resume_from_their_distributed_checkpoint() {
         options: &["--keep", "1", "--resume-arg=--resume={}"],
         loss: Loss::KilledAfterStoring("step-20/.metadata"),
         resumes_from: 20,
-        final_model: &["model.pt"],
+        final_model: &[
+            "export/.metadata",
+            "export/__0_0.distcp",
+            "export/__1_0.distcp",
+        ],
     }
     .run();
     assert_eq!(outcome.kept_names(), ["step-40"]);
@@ -49,7 +53,8 @@ fn lightning_resumes_from_last_ckpt_as_a_file() {
     let outcome = Trial {
         command: &["python", LIGHTNING],
         options: &["--keep", "1"],
-        loss: Loss::KilledAfterStoring("checkpoints/last.ckpt"),
+        // Lightning writes `last.ckpt` after this file, and resumes from it alone.
+        loss: Loss::KilledAfterStoring("checkpoints/epoch=1-step=20.ckpt"),
         resumes_from: 20,
         final_model: &["checkpoints/last.ckpt", "final.ckpt"],
     }

@@ -1,5 +1,7 @@
 """Trains under torchrun, and saves with torch.distributed.checkpoint: one shard for each rank."""
 
+from __future__ import annotations
+
 import argparse
 import os
 from pathlib import Path
@@ -13,15 +15,7 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from torch.nn.parallel import DistributedDataParallel
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--resume")
-    args = parser.parse_args()
-
-    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    # The default, a TCP store, would listen on every interface.
-    meeting_place = Path("process-group").absolute().as_uri()
-    dist.init_process_group("gloo", meeting_place, rank=rank, world_size=ranks)
+def train(rank: int, ranks: int, resume: str | None) -> None:
     model = DistributedDataParallel(new_model())
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
     torch.manual_seed(rank)
@@ -32,9 +26,9 @@ def main() -> None:
         return {"model": weights, "optimizer": moments, rng: torch.get_rng_state(), "step": step}
 
     done = 0
-    if args.resume:
+    if resume:
         state = state_at(0)
-        dcp.load(state, checkpoint_id=args.resume)
+        dcp.load(state, checkpoint_id=resume)
         set_state_dict(
             model, optimizer, model_state_dict=state["model"], optim_state_dict=state["optimizer"]
         )
@@ -50,9 +44,22 @@ def main() -> None:
         if step % SAVE_EVERY == 0:
             dcp.save(state_at(step), checkpoint_id=f"out/step-{step}")
 
+    dcp.save(model.module.state_dict(), checkpoint_id="out/export")
     if rank == 0:
-        torch.save(model.module.state_dict(), "out/model.pt")
         print(f"final weights {fingerprint(model)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--resume")
+    args = parser.parse_args()
+
+    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    # The default, a TCP store, would listen on every interface.
+    meeting_place = Path("process-group").absolute().as_uri()
+    dist.init_process_group("gloo", meeting_place, rank=rank, world_size=ranks)
+    # The model must be freed before the group: freeing it afterwards can deadlock in gloo.
+    train(rank, ranks, args.resume)
     dist.destroy_process_group()
 
 
