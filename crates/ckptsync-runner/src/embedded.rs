@@ -111,6 +111,8 @@ async fn read(pipe: impl AsyncRead, mut lines: Lines<'_>, enough: &CancellationT
         if enough.is_cancelled() {
             late_bytes += length;
         }
+        // A pipe that is never empty must not hold up a stop, or the caller's other tasks.
+        tokio::task::yield_now().await;
     }
     lines.finish();
 }
