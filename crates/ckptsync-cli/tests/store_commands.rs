@@ -164,7 +164,7 @@ fn save_and_prune_keep_the_best_and_the_newest_and_say_why() {
 
     let warning = desk.succeed("prune store --keep 2 --best acuracy").stderr;
     assert!(
-        warning.contains("acuracy is missing or NaN (metrics found: loss)"),
+        warning.contains("acuracy is missing or NaN (metrics found in the store: loss)"),
         "{warning}"
     );
     assert_eq!(desk.listed("step"), json!([3, 5]));
@@ -314,4 +314,45 @@ fn a_closed_pipe_is_no_failure() {
         .stdout(Stdio::from(writer.try_clone().unwrap()))
         .stderr(writer);
     assert!(command.status().unwrap().success());
+}
+
+#[test]
+fn a_folder_is_not_copied_into_itself_through_another_scheme() {
+    let desk = Desk::new();
+    desk.write(
+        "c.toml",
+        &format!(
+            "[backends.nas]\ntype = 'fs'\nroot = '{}'",
+            desk.path("").display()
+        ),
+    );
+    desk.write("top/src/weights", "x");
+    for line in [
+        "sync top/src nas://top --delete",
+        "save top nas://top/store",
+        "run top nas://top/store -- /bin/true",
+    ] {
+        let outcome = desk.run(&format!("--config c.toml {line}"));
+        assert!(
+            outcome.status == 1 && outcome.stderr.contains("inside"),
+            "{line}: {outcome:?}"
+        );
+    }
+    assert_eq!(fs::read_dir(desk.path("top")).unwrap().count(), 1);
+}
+
+#[cfg(feature = "command")]
+#[test]
+fn a_template_that_mirrors_keeps_the_logs_that_have_not_changed() {
+    let desk = Desk::new();
+    let mirror = "rm -rf {target} && mkdir -p {target} && cp -R {source}/. {target}";
+    let trainer = "echo c >out/config.yaml; echo 1 >out/train.log
+        until [ -e store/files/train.log ]; do sleep 0.05; done; echo 2 >>out/train.log";
+    let mut run = desk.command("run out store --every 0.1 --sync-template");
+    run.args([mirror, "--", "sh", "-c", trainer])
+        .env("PATH", std::env::var_os("PATH").unwrap());
+    let output = run.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let stored = |name| fs::read_to_string(desk.path("store/files").join(name)).unwrap();
+    assert_eq!(["config.yaml", "train.log"].map(stored), ["c\n", "1\n2\n"]);
 }

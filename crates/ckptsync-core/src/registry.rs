@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,6 +14,17 @@ pub enum Backend {
     Storage(Arc<dyn Storage>),
     /// It moves only folders.
     SyncClient(Arc<dyn SyncClient>),
+}
+
+impl Backend {
+    /// The folder on this machine that it keeps its files in, as far as that can be known.
+    #[doc(hidden)]
+    pub fn local_folder<'a>(&'a self, location: &'a Location) -> Option<&'a Path> {
+        match self {
+            Self::Storage(storage) => storage.local_folder().or(location.as_local()),
+            Self::SyncClient(_) => location.as_local(),
+        }
+    }
 }
 
 /// A backend's settings, which open it for any location of its scheme.

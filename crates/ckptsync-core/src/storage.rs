@@ -1,5 +1,6 @@
 use std::fmt::Debug;
 use std::ops::Range;
+use std::path::Path;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -23,6 +24,12 @@ pub trait Storage: Debug + Send + Sync {
     /// Which optional methods work, and within what limits.
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
+    }
+
+    /// The folder on this machine that holds the objects, if there is one. ckptsync refuses to copy
+    /// a folder into itself.
+    fn local_folder(&self) -> Option<&Path> {
+        None
     }
 
     /// Writes an object or replaces it. Readers see the old object or the new one, never a part.

@@ -8,7 +8,7 @@ use ckptsync_core::{ErrorKind, Key, Result};
 use ckptsync_store::words;
 use ckptsync_sync::blocking;
 use ckptsync_tree::{Entry, Stamp, Walk};
-use ckptsync_watch::other_files;
+use ckptsync_watch::{Stored, Trainer, Verdict, other_files, scan};
 use tokio::time::{Instant, sleep};
 
 use crate::keeper::{Shared, lock};
@@ -56,7 +56,10 @@ impl Logs {
         failures
             .iter()
             .for_each(|failure| self.warn_once(failure.to_string()));
-        entries.retain(|entry| entry.is_file() && self.sent.get(&entry.path) != Some(&entry.stamp));
+        entries.retain(Entry::is_file);
+        let is_new = |entry: &Entry| self.sent.get(&entry.path) != Some(&entry.stamp);
+        let sends_all = session.store().moves_only_folders() && entries.iter().any(is_new);
+        entries.retain(|entry| sends_all || is_new(entry));
         let mut batches = vec![&entries[..]];
         while let Some(batch) = batches.pop() {
             let sent = session.writer.send_files(session.work.dir(), batch).await;
@@ -100,6 +103,29 @@ pub(crate) async fn keep_looking_for_unrecognised(shared: Arc<Shared>) {
     }
 }
 
+/// A numbered checkpoint behind a link among `files`, or below a staging name. Blocks.
+fn out_of_sight(session: &Session, files: &[Entry]) -> Option<Key> {
+    let (dir, rules) = (session.work.dir(), &session.options.rules);
+    let look = |folder: &Key| {
+        scan(
+            &dir.join(folder),
+            rules,
+            Trainer::Unwatched,
+            &Stored::default(),
+        )
+    };
+    let links = files.iter().filter(|file| !file.is_file());
+    let mut folders = links
+        .map(|link| link.path.clone())
+        .chain(look(&Key::root()).staging);
+    folders.find_map(|folder| {
+        let mut found = look(&folder).checkpoints.into_iter();
+        let local =
+            found.rfind(|it| it.step.is_some() && matches!(it.verdict, Verdict::Finished(_)))?;
+        Some(folder.join(&local.name))
+    })
+}
+
 /// Warns if there are large files and no checkpoint. Returns `false` if there is neither.
 pub(crate) async fn is_unrecognised_settled(shared: &Arc<Shared>) -> bool {
     let shared = shared.clone();
@@ -110,6 +136,14 @@ pub(crate) async fn is_unrecognised_settled(shared: &Arc<Shared>) -> bool {
         }
         let session = &shared.session;
         let files = other_files(session.work.dir(), &session.options.rules).entries;
+        if let Some(path) = out_of_sight(session, &files) {
+            shared.update_pace(|pace| pace.has_named_unrecognised = true);
+            tracing::warn!(
+                "{path} is not stored: links to folders, and folders with temporary names, are not \
+                 searched; give that folder as DIR"
+            );
+            return Ok(true);
+        }
         let is_log = |file: &Entry| LOG_NAMES.iter().any(|part| file.path.name().contains(part));
         let Some(large) = files
             .iter()

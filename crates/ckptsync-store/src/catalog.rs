@@ -19,7 +19,7 @@ pub(crate) use view::{Standing, View};
 pub struct Catalog {
     /// Oldest first.
     pub checkpoints: Vec<Checkpoint>,
-    /// One error for each manifest that is damaged or too new.
+    /// One error for each manifest that is damaged or too new, or one for a store that has lost all.
     pub unreadable: Vec<Error>,
     pub(crate) view: View,
 }

@@ -114,7 +114,7 @@ impl Store {
         Ok(unlisted)
     }
 
-    async fn abort(&self, record: Record) -> Result<()> {
+    pub(crate) async fn abort(&self, record: Record) -> Result<()> {
         match self.read_record_if_there::<Multipart>(record).await? {
             Some(Multipart { key, upload }) => self.remote().abort(&key, &upload).await,
             None => Ok(()),

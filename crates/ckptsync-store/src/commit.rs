@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
-use ckptsync_core::{Key, Result};
+use ckptsync_core::{Error, Key, Result};
 use ckptsync_sync::{Hash, Outgoing, UploadLog, blocking};
 use ckptsync_tree::EntryKind;
 
@@ -16,6 +16,7 @@ use crate::id::Version;
 use crate::layout::{self, Record};
 use crate::manifest::{Author, Content, Manifest, StoredEntry, StoredFile};
 use crate::records::{Contents, Multipart};
+use crate::store::each;
 use crate::{Draft, MetricsJson, Store};
 
 /// One attempt to commit one version.
@@ -149,6 +150,23 @@ impl Commit {
             .insert(version, summary.clone());
         self.store.tidy(records).await;
         Ok(summary)
+    }
+
+    /// Frees what was sent, since `error` has ended the attempt, and hands `error` back. The records
+    /// stay, so that a request that is still on its way is collected later.
+    pub(crate) async fn discard(self, error: Error) -> Error {
+        if error.is_retryable() || !self.store.can_remove() {
+            return error;
+        }
+        let (folder, files) = (
+            layout::data(self.manifest.version),
+            self.manifest.own_files(),
+        );
+        let aborted = each(self.multiparts.records(), |record| self.store.abort(record)).await;
+        if let Err(failure) = aborted.and(self.store.remote().remove(&folder, &files).await) {
+            tracing::debug!("{failure}");
+        }
+        error
     }
 
     fn announcement(&self) -> Record {

@@ -135,8 +135,10 @@ impl Manifest {
                 _ => {}
             }
         }
-        if self.entries.is_empty() {
-            return Err(Error::new(ErrorKind::Invalid, "it has no entries"));
+        let is_named = |entry: &StoredEntry| entry.path.as_str().starts_with(self.name.as_str());
+        if !self.entries.iter().any(is_named) {
+            let message = format!("it has no entries under its name, {}", self.name);
+            return Err(Error::new(ErrorKind::Invalid, message));
         }
         Ok(())
     }

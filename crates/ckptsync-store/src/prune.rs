@@ -104,8 +104,8 @@ pub(crate) fn metrics_found(checkpoints: &[Checkpoint]) -> String {
         .into_iter()
         .collect();
     if names.is_empty() {
-        "no metrics found".to_owned()
+        "the store has no metrics".to_owned()
     } else {
-        format!("metrics found: {}", names.join(", "))
+        format!("metrics found in the store: {}", names.join(", "))
     }
 }

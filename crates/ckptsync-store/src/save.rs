@@ -1,10 +1,11 @@
 //! Commits one checkpoint without claiming an epoch, so it may run beside a writer.
 
 use std::path::{Component, Path};
+use std::pin::pin;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use ckptsync_sync::blocking;
+use ckptsync_sync::{Hash, blocking};
 use ckptsync_tree::{Entry, EntryKind, Scratch, walk};
 use jiff::SignedDuration;
 
@@ -26,35 +27,37 @@ impl Store {
         let version = Version::first(self.new_id(epoch, catalog.view.last_sequence(epoch) + 1));
         let commit = Commit::new(self, version, Author::Save, draft, Vec::new())?;
         warn_of_outside_links(draft);
-        let scratch = self
-            .remote()
-            .needs_scratch()
-            .then(|| Scratch::near(&draft.root))
-            .transpose()?;
-        let scratch = scratch.as_ref().map_or(Path::new(""), Scratch::path);
-
-        let mut renewed = self.now();
-        commit.announce().await?;
-        let hashes = {
-            let mut upload = std::pin::pin!(commit.upload(scratch));
-            loop {
-                let done = tokio::time::timeout(RENEW_EVERY, &mut upload).await;
-                let before = std::mem::replace(&mut renewed, self.now());
-                if done.is_err() {
-                    commit.announce().await?;
-                }
-                // Half the time is left as a margin for the clock of whoever collects.
-                check_alive(self.now().duration_since(before), draft)?;
-                if let Ok(hashes) = done {
-                    break hashes?;
-                }
-            }
+        let hashes = match self.upload_unchanged(&commit, draft).await {
+            Ok(hashes) => hashes,
+            Err(error) => return Err(commit.discard(error).await),
         };
-        check_no_entry_came_or_went(draft).await?;
         let summary = commit.publish(hashes).await?;
         let checkpoint = Checkpoint::new(self.location(), &summary);
         catalog.warn_if_behind(&checkpoint);
         Ok(checkpoint)
+    }
+
+    async fn upload_unchanged(&self, commit: &Commit, draft: &Draft) -> Result<Vec<Hash>> {
+        let scratch = self
+            .moves_only_folders()
+            .then(|| Scratch::near(&draft.root))
+            .transpose()?;
+        let mut upload = pin!(commit.upload(scratch.as_ref().map_or(Path::new(""), Scratch::path)));
+        let mut renewed = self.now();
+        commit.announce().await?;
+        loop {
+            let done = tokio::time::timeout(RENEW_EVERY, &mut upload).await;
+            let before = std::mem::replace(&mut renewed, self.now());
+            if done.is_err() {
+                commit.announce().await?;
+            }
+            // Half the time is left as a margin for the clock of whoever collects.
+            check_alive(self.now().duration_since(before), draft)?;
+            if let Ok(hashes) = done {
+                let hashes = hashes?;
+                return check_no_entry_came_or_went(draft).await.map(|()| hashes);
+            }
+        }
     }
 }
 

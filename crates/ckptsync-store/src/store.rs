@@ -23,6 +23,7 @@ type Clock = dyn Fn() -> Timestamp + Send + Sync;
 #[derive(Clone)]
 pub struct Store {
     remote: Arc<dyn Remote>,
+    local_folder: Option<Arc<Path>>,
     clock: Arc<Clock>,
     pub(crate) listener: Option<Arc<Listener>>,
     memory: Arc<Mutex<Memory>>,
@@ -42,6 +43,7 @@ impl Store {
         // Machines cloned from one image can share a clock and a process id, so ask the kernel.
         let seed = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
         Self {
+            local_folder: backend.local_folder(&location).map(Arc::from),
             remote: ckptsync_sync::remote(backend, location, link),
             clock: Arc::new(Timestamp::now),
             listener: None,
@@ -75,6 +77,12 @@ impl Store {
         self.remote.can_remove()
     }
 
+    /// Whether the backend moves only folders. Its tool may then mirror them, and delete from
+    /// `files/` whatever one call leaves out.
+    pub fn moves_only_folders(&self) -> bool {
+        self.remote.moves_only_folders()
+    }
+
     /// Refuses a local store inside `folder`, which would go on to store itself.
     pub fn refuse_inside(&self, folder: &Path) -> Result<()> {
         // The store may not exist yet, so resolve the part of its path that does.
@@ -82,7 +90,7 @@ impl Store {
             let mut above = path.ancestors();
             above.find_map(|top| Some(top.canonicalize().ok()?.join(path.strip_prefix(top).ok()?)))
         };
-        let store = self.location().as_local().and_then(resolve);
+        let store = self.local_folder.as_deref().and_then(resolve);
         let folder = std::path::absolute(folder)
             .ok()
             .and_then(|folder| resolve(&folder));

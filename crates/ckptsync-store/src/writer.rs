@@ -55,6 +55,11 @@ impl Store {
     pub async fn claim(&self, scratch: PathBuf) -> Result<Writer> {
         // A store that we could not use is refused before its writer is disturbed.
         let mut catalog = self.catalog().await?.unless_too_new()?;
+        if catalog.checkpoints.is_empty()
+            && let Some(fault) = catalog.unreadable.pop()
+        {
+            return Err(fault);
+        }
         for attempt in 1..=CLAIM_ATTEMPTS {
             let epoch = catalog.view.last_epoch() + 1;
             let claim = Record::Claim {
@@ -220,6 +225,10 @@ impl Writer {
         let mut attempt = self.attempt(version);
         commit.announce().await?;
         let hashes = commit.upload(&self.scratch).await?;
+        // This proves nothing, but keeps nearly every replaced writer from leaving a void commit.
+        if let Err(error) = self.check_epoch().await {
+            return Err(commit.discard(error).await);
+        }
         // From here the manifest may land at any time, so only a later epoch may collect the bytes.
         attempt.keep();
         before_manifest();

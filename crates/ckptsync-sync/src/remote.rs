@@ -59,10 +59,10 @@ pub trait Remote: Debug + Send + Sync {
     /// Whether [`Self::remove`] works.
     fn can_remove(&self) -> bool;
 
-    /// Whether `scratch` is used.
-    fn needs_scratch(&self) -> bool;
+    /// Whether this is a `SyncClient`. Only then is `scratch` used.
+    fn moves_only_folders(&self) -> bool;
 
-    /// Up to `limit` objects from anywhere. None where only a fetch of everything could tell.
+    /// At least `limit` objects, if there are so many. None where only a fetch of everything could tell.
     async fn sample(&self, limit: usize) -> Result<Vec<Key>>;
 
     /// The files below a top-level folder of records. An empty answer is certain.
@@ -116,5 +116,7 @@ fn damaged(location: &Location, key: &Key, fault: &str) -> Error {
     )
 }
 
+/// In a folder of its own, so that a template that mirrors cannot wipe the sentinel's neighbours.
+const SENTINEL: &str = "ckptsync-sentinel/sentinel.txt";
 const MISSING: &str = "is missing";
 const DIFFERS: &str = "does not match its hash";

@@ -187,6 +187,10 @@ impl Storage for FsStorage {
             .with_multipart(MultipartLimits::default())
     }
 
+    fn local_folder(&self) -> Option<&Path> {
+        Some(&self.0.path)
+    }
+
     async fn put(&self, key: &Key, body: Payload) -> Result<()> {
         self.write(key, body, Mode::Replace).await
     }

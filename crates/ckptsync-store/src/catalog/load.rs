@@ -46,7 +46,8 @@ impl Store {
                 return Ok(catalog);
             }
             // Two listings are no snapshot. Bad news is believed only when it comes twice.
-            let names: Option<Vec<Version>> = Some(manifests.keys().copied().collect());
+            let versions: Vec<Version> = manifests.keys().copied().collect();
+            let names = Some((versions, catalog.view.last_epoch()));
             if (!catalog.checkpoints.is_empty() && catalog.unreadable.is_empty())
                 || names == previous
             {
@@ -82,11 +83,50 @@ impl Store {
                 checkpoints.push(checkpoint);
             }
         }
+        if checkpoints.is_empty() && unreadable.is_empty() {
+            unreadable.extend(self.why_not_empty(&view));
+        }
         Ok(Catalog {
             checkpoints,
             unreadable,
             view,
         })
+    }
+
+    /// The newest checkpoint is never removed. So a store that shows none, and yet has had one, was
+    /// changed by hand or merged with another, and must not pass for a new one.
+    fn why_not_empty(&self, view: &View) -> Option<Error> {
+        let (location, writers) = (self.location(), self.location().join(&layout::writers()));
+        let is_late =
+            |version: Version| view.came_too_late(version) && !view.has(Record::Removal(version));
+        let mut void = view
+            .manifests
+            .iter()
+            .filter(|(_, standing)| matches!(standing, Standing::Void));
+        let (fault, way_back) = if void.any(|(&version, _)| is_late(version)) {
+            (
+                "its only commits are void, since a later writer started without them",
+                format!("delete {writers} to use them"),
+            )
+        } else if view
+            .found
+            .as_ref()
+            .is_some_and(|(_, found)| !found.versions.is_empty())
+        {
+            (
+                "it has had checkpoints, and their manifests are gone",
+                "put commits/ back".to_owned(),
+            )
+        } else {
+            return None;
+        };
+        let error = Error::new(
+            ErrorKind::Damaged,
+            format!("cannot use {location}: {fault}"),
+        );
+        Some(error.with_hint(format!(
+            "{way_back}; to start afresh, empty the whole prefix or use another URI"
+        )))
     }
 
     pub(crate) async fn list_records(&self) -> Result<BTreeSet<Record>> {

@@ -106,7 +106,7 @@ impl Actor<'_> {
         let restored = self.store.restore(&Selection::Resume, &work).await;
         let bucket = &mut self.process.world.state().bucket;
         let restored = match restored {
-            Err(error) if error.kind() == ErrorKind::Damaged && bucket.damaged.is_empty() => {
+            Err(error) if error.kind() == ErrorKind::Damaged && !bucket.may_refuse(&error) => {
                 bucket.fail(format!("nothing was damaged, and yet: {error}"));
                 return Err(error);
             }

@@ -97,6 +97,12 @@ impl Bucket {
         }
     }
 
+    /// Whether a start may be refused: after bit rot, or where the only commit ever came too late.
+    pub fn may_refuse(&self, error: &ckptsync_core::Error) -> bool {
+        !self.damaged.is_empty()
+            || (self.reported.is_empty() && error.to_string().contains("are void"))
+    }
+
     pub fn fail(&mut self, promise: String) {
         self.broken.get_or_insert(promise);
     }

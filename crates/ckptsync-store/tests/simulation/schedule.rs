@@ -171,7 +171,7 @@ impl Schedule {
         let result = self.act(&process, self.cast.len(), role, next_step).await;
         let bucket = &mut world.state().bucket;
         match result {
-            Err(error) if bucket.damaged.is_empty() => {
+            Err(error) if !bucket.may_refuse(&error) => {
                 bucket.fail(format!("the next machine fails: {error}"))
             }
             Ok(()) if self.collects_everything() => {

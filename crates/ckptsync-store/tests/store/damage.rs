@@ -112,3 +112,34 @@ async fn a_damaged_manifest_is_skipped_by_a_restore_and_stops_all_removal() {
     );
     assert_eq!(fixture.files("store"), before);
 }
+
+#[tokio::test]
+async fn a_store_whose_manifests_were_taken_away_or_came_too_late_is_not_an_empty_one() {
+    let fixture = Fixture::new();
+    let writer = fixture.writer().await;
+    writer
+        .commit(&mut writer.reserve(), &fixture.draft(1))
+        .await
+        .unwrap();
+    let refusal = async || {
+        fixture
+            .store()
+            .claim(fixture.path(""))
+            .await
+            .unwrap_err()
+            .to_string()
+    };
+    let rename = |from, to| fs::rename(fixture.path(from), fixture.path(to)).unwrap();
+
+    rename("store/commits", "aside");
+    fixture.writer().await;
+    rename("aside", "store/commits");
+    assert!(refusal().await.contains("its only commits are void"));
+    fixture.store().prune(&keep(1)).await.unwrap_err();
+
+    fs::remove_dir_all(fixture.path("store/writers")).unwrap();
+    fixture.writer().await;
+    assert_eq!(fixture.steps().await, [1]);
+    rename("store/commits", "aside");
+    assert!(refusal().await.contains("their manifests are gone"));
+}

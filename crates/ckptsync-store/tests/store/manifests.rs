@@ -60,6 +60,8 @@ async fn what_no_folder_could_have_held_is_refused() {
         ),
         ("/entries/2/blake3", json!("abc"), "is incomplete"),
         ("/entries", json!([]), "no entries"),
+        ("/name", json!("step-2"), "no entries under its name"),
+        ("/entries/2/size", json!(1u64 << 60), "does not have"),
         (
             "/version",
             json!("000000-0000000000-00000000"),

@@ -56,7 +56,12 @@ async fn a_checkpoint_is_chosen_by_step_score_or_id() {
         );
     }
     let error = fixture.restore(best("accuracy")).await.unwrap_err();
-    assert!(error.to_string().contains("metrics found: loss"), "{error}");
+    assert!(
+        error
+            .to_string()
+            .contains("metrics found in the store: loss"),
+        "{error}"
+    );
 }
 
 #[tokio::test]

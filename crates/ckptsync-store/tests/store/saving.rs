@@ -71,13 +71,13 @@ async fn a_source_that_changes_is_not_committed() {
 }
 
 #[tokio::test]
-async fn what_a_failed_save_leaves_is_spared_for_a_day_and_then_collected() {
+async fn a_failed_save_frees_its_bytes_and_its_record_goes_after_a_day() {
     let fixture = Fixture::new();
     let draft = fixture.draft(1);
     fixture.write("src/step-1/late", "");
     fixture.store().save(&draft).await.unwrap_err();
 
-    for (hours, files_left) in [(23, 3), (25, 0)] {
+    for (hours, files_left) in [(23, 1), (25, 0)] {
         let later = fixture.store().repeatable(0, move || {
             Timestamp::now() + SignedDuration::from_hours(hours)
         });
@@ -110,9 +110,10 @@ async fn a_prefix_with_other_files_is_refused_and_untouched() {
 }
 
 #[tokio::test]
-async fn a_prefix_with_only_a_file_managers_litter_is_empty() {
+async fn a_prefix_with_only_litter_and_sentinels_is_empty() {
     let fixture = Fixture::new();
     fixture.write("store/.DS_Store", "");
+    fixture.write("store/commits/ckptsync-sentinel/sentinel.txt", "");
     fixture.save(1).await;
     assert_eq!(fixture.steps().await, [1]);
 }

@@ -31,13 +31,13 @@ async fn saves_beside_a_writer_sort_between_its_commits() {
 }
 
 #[tokio::test]
-async fn what_a_replaced_writer_commits_is_void_and_is_collected() {
+async fn a_replaced_writer_commits_nothing_and_leaves_no_bytes() {
     let fixture = Fixture::new();
     let old = fixture.writer().await;
     old.commit(&mut old.reserve(), &fixture.draft(1))
         .await
         .unwrap();
-    let new = fixture.writer().await;
+    fixture.writer().await;
 
     for error in [
         old.commit(&mut old.reserve(), &fixture.draft(2))
@@ -51,7 +51,6 @@ async fn what_a_replaced_writer_commits_is_void_and_is_collected() {
         assert_eq!(error.kind(), ErrorKind::Replaced);
     }
     assert_eq!(fixture.steps().await, [1]);
-    new.prune(&keep(1)).await.unwrap();
     assert_eq!(
         (
             fixture.files("store/commits").len(),

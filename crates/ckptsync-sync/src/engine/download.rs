@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use blake3::Hasher;
@@ -27,7 +27,14 @@ impl Engine {
     pub async fn download(&self, key: &Key, size: u64, target: Option<&Path>) -> Result<Hash> {
         let target = target.map(Path::to_owned);
         let target =
-            blocking(move || target.map(|path| Target::create(path, size)).transpose()).await?;
+            match blocking(move || target.map(|path| Target::create(path, size)).transpose()).await
+            {
+                // The disk may be too small only for a size that is wrong.
+                Err(_) if self.stat(key).await?.size != size => {
+                    return Err(self.damaged(key, &format!("does not have {size} bytes")));
+                }
+                target => target?,
+            };
         let jobs = parts::ranges(size, parts::USUAL_SIZE).map(|range| {
             self.clone()
                 .download_range(key.clone(), range, size, target.clone())
@@ -150,15 +157,13 @@ impl Sink {
             return Ok(());
         }
         let (target, batch) = (self.target.clone(), self.batch.clone());
-        let (mut hasher, mut offset) = (self.hasher.clone(), self.written_to);
+        let (mut hasher, offset) = (self.hasher.clone(), self.written_to);
         self.hasher = blocking(move || {
-            for chunk in batch {
-                hasher.update(&chunk);
-                if let Some(Target { path, file }) = target.as_deref() {
-                    file.write_all_at(&chunk, offset)
-                        .map_err(|cause| Error::io("write", path, cause))?;
-                }
-                offset += chunk.len() as u64;
+            for chunk in &batch {
+                hasher.update(chunk);
+            }
+            if let Some(target) = target {
+                target.write(&batch, offset)?;
             }
             Ok(hasher)
         })
@@ -171,7 +176,9 @@ impl Sink {
 
 struct Target {
     path: PathBuf,
-    file: File,
+    /// The kernel lets one thread write to a file at a time, and has the others spin. Here they
+    /// sleep, which leaves their cores to the hashing.
+    file: Mutex<File>,
 }
 
 impl Target {
@@ -180,7 +187,18 @@ impl Target {
         if size > BATCH {
             reserve(&file, size).map_err(|cause| Error::io("make room for", &path, cause))?;
         }
+        let file = Mutex::new(file);
         Ok(Arc::new(Self { path, file }))
+    }
+
+    fn write(&self, chunks: &[Bytes], mut offset: u64) -> Result<()> {
+        let file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        for chunk in chunks {
+            file.write_all_at(chunk, offset)
+                .map_err(|cause| Error::io("write", &self.path, cause))?;
+            offset += chunk.len() as u64;
+        }
+        Ok(())
     }
 }
 
@@ -188,6 +206,13 @@ impl Target {
 #[cfg(target_os = "linux")]
 fn reserve(file: &File, size: u64) -> rustix::io::Result<()> {
     use rustix::io::Errno;
+    // A call that is bound to fail would first fill the disk. FUSE often reports no blocks at all.
+    let space = rustix::fs::fstatvfs(file)
+        .ok()
+        .filter(|space| space.f_blocks > 0);
+    if space.is_some_and(|space| size > space.f_bfree.saturating_mul(space.f_frsize)) {
+        return Err(Errno::NOSPC);
+    }
     match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, size) {
         Err(cause @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => Err(cause),
         _ => Ok(()),

@@ -69,7 +69,7 @@ impl Sender {
         let contents = self.read_all(&mut listing, cache).await?;
         let delete = may_delete(&listing, rules, cache);
         let Listing { items, failures } = listing;
-        let chosen = self.choose(&items, &contents);
+        let chosen = self.choose(&contents);
         let mut report = Report {
             bytes: chosen.iter().map(|path| items[path].size()).sum(),
             unchanged: contents.len() - chosen.len(),
@@ -97,18 +97,15 @@ impl Sender {
         Ok(report)
     }
 
-    /// The files and links to send.
-    fn choose(&self, items: &Items, contents: &Contents) -> Vec<Key> {
+    /// The files and links to send: all if any has changed. The tool may be one that mirrors, and
+    /// would delete what it is not given.
+    fn choose(&self, contents: &Contents) -> Vec<Key> {
         let is_new =
-            |path: &&Key| contents[*path].is_none() || self.sent.get(path) != contents.get(path);
-        let new: Vec<Key> = contents.keys().filter(is_new).cloned().collect();
-        // A tool that follows links needs what they lead to, and one that mirrors needs everything.
-        let needs_all = self.target.client.capabilities().delete_extra
-            || items.values().any(|item| matches!(item, Item::Link(_)));
-        if needs_all && !new.is_empty() {
+            |path: &Key| contents[path].is_none() || self.sent.get(path) != contents.get(path);
+        if contents.keys().any(is_new) {
             contents.keys().cloned().collect()
         } else {
-            new
+            Vec::new()
         }
     }
 

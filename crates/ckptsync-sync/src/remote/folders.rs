@@ -16,13 +16,10 @@ use ckptsync_tree::{Entry, remove_tree, walk};
 use tempfile::TempDir;
 
 use super::stage::{Stage, temporary_folder};
-use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, damaged};
+use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
 use crate::task::blocking;
 use crate::{Hash, Link, Meter, UploadLog, hash_file};
 
-/// A folder of its own, so that a template that mirrors cannot wipe the sentinel's neighbours.
-const SENTINEL_FOLDER: &str = "ckptsync-sentinel";
-const SENTINEL_FILE: &str = "sentinel.txt";
 const SENTINEL_TEXT: &[u8] =
     b"ckptsync believes a fetch of this folder only if it holds this file.\n";
 
@@ -47,7 +44,7 @@ impl Folders {
 
     /// Fetches `folder` into a new folder in `scratch`. What the result lacks, the backend lacks.
     async fn fetch_believably(&self, folder: &Key, scratch: &Path) -> Result<TempDir> {
-        let sentinel = &Key::new(format!("{SENTINEL_FOLDER}/{SENTINEL_FILE}"))?;
+        let sentinel = &Key::new(SENTINEL)?;
         let holds_sentinel = |copy: &TempDir| copy.path().join(sentinel).is_file();
         let attempt = |options: SyncOptions| async move {
             let copy = match self.fetch_once(folder, scratch, &options).await {
@@ -68,10 +65,18 @@ impl Folders {
                     "the backend must copy what the source folder holds into the target folder, at any depth",
                 ));
             }
-            remove_tree(&copy.path().join(SENTINEL_FOLDER))?;
+            remove_tree(&copy.path().join(sentinel.parent().unwrap_or_default()))?;
             Ok(copy)
         };
-        self.link.call_client(attempt).await
+        // Here `NotFound` is a folder that could not be made, and no proof that a record is absent.
+        self.link
+            .call_client(attempt)
+            .await
+            .map_err(|error| match error.kind() {
+                ErrorKind::NotFound => Error::new(ErrorKind::Invalid, error.to_string())
+                    .with_hint("check the path, and that it may be created there"),
+                _ => error,
+            })
     }
 
     async fn fetch_once(
@@ -158,7 +163,7 @@ impl Remote for Folders {
         self.client.capabilities().delete
     }
 
-    fn needs_scratch(&self) -> bool {
+    fn moves_only_folders(&self) -> bool {
         true
     }
 
@@ -287,7 +292,7 @@ impl Remote for Folders {
                 return Ok(());
             }
             // It may only have been absent. Once it surely exists, a failure is a real one.
-            let sentinel = folder.join(&Key::new(format!("{SENTINEL_FOLDER}/{SENTINEL_FILE}"))?);
+            let sentinel = folder.join(&Key::new(SENTINEL)?);
             self.write_once(&sentinel, Bytes::from_static(SENTINEL_TEXT), &options)
                 .await?;
             self.client.delete(folder, &options).await

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use ckptsync_core::{ErrorKind, Key, Location, ObjectInfo, Result};
 use ckptsync_tree::{create_parents, remove_tree};
 
-use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, damaged};
+use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
 use crate::engine::FILES_AT_ONCE;
 use crate::task::{blocking, in_parallel};
 use crate::{Engine, Hash, Meter, UploadLog};
@@ -26,13 +26,17 @@ impl Remote for Objects {
         true
     }
 
-    fn needs_scratch(&self) -> bool {
+    fn moves_only_folders(&self) -> bool {
         false
     }
 
     async fn sample(&self, limit: usize) -> Result<Vec<Key>> {
-        let objects = self.0.list(&Key::root(), Some(limit)).await?;
-        Ok(objects.into_iter().map(|object| object.key).collect())
+        // A `SyncClient` that has only looked at this prefix leaves one in each top-level folder.
+        let objects = self.0.list(&Key::root(), Some(limit + 3)).await?;
+        let keys = objects.into_iter().map(|object| object.key);
+        Ok(keys
+            .filter(|key| !key.as_str().ends_with(SENTINEL))
+            .collect())
     }
 
     async fn list_records(&self, folder: &Key) -> Result<Vec<ObjectInfo>> {
