@@ -12,8 +12,8 @@ mod engine;
 mod fetch_file;
 mod hash;
 mod link;
-mod mirror;
 mod meter;
+mod mirror;
 mod remote;
 mod task;
 
@@ -21,7 +21,9 @@ pub use engine::{Engine, Source, UploadLog};
 pub use fetch_file::fetch_file;
 pub use hash::{Hash, hash_file};
 pub use link::{Link, Trouble};
-pub use mirror::{Endpoint, Mirror, MirrorOptions, Report, StorageSyncClient};
 pub use meter::Meter;
+pub use mirror::{
+    Endpoint, Mirror, MirrorOptions, Report, Schedule, StorageSyncClient, is_empty_folder,
+};
 pub use remote::{Incoming, Outgoing, Remote, remote};
 pub use task::blocking;

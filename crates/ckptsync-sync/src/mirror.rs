@@ -11,6 +11,7 @@ mod listing;
 mod local;
 mod objects;
 mod plan;
+mod repeat;
 mod report;
 mod scratch;
 mod sender;
@@ -19,14 +20,10 @@ mod stage;
 mod transfer;
 
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
 use ckptsync_tree::Excludes;
-use futures::FutureExt;
-use tokio::time::sleep;
 
 use crate::{Engine, Link};
 pub use adapter::StorageSyncClient;
@@ -34,6 +31,7 @@ use cache::Cache;
 use client::Client;
 use listing::Filter;
 use objects::Objects;
+pub use repeat::{Schedule, is_empty_folder};
 pub use report::Report;
 use sender::Sender;
 use side::Side;
@@ -54,6 +52,12 @@ impl Endpoint {
     /// The folder `location`, at which `backend` was opened.
     pub fn new(backend: Backend, location: Location) -> Self {
         Self { backend, location }
+    }
+
+    /// Whether the two are one folder, or one is inside the other.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (one, other) = (self.place(), other.place());
+        one.starts_with(&other) || other.starts_with(&one)
     }
 
     fn access(self, link: Link) -> Access {
@@ -78,7 +82,7 @@ impl Endpoint {
 
     /// Names that are equal for one place, and of which a folder's are the start of its content's.
     fn place(&self) -> PathBuf {
-        match self.location.as_local() {
+        match self.backend.local_folder(&self.location) {
             Some(folder) => resolved(folder),
             None => PathBuf::from(self.location.to_string()),
         }
@@ -102,6 +106,7 @@ pub struct MirrorOptions {
 #[derive(Debug)]
 pub struct Mirror {
     route: Route,
+    local_source: Option<PathBuf>,
     links: [Link; 2],
     rules: Rules,
     cache: Arc<Cache>,
@@ -136,7 +141,7 @@ impl Mirror {
         let action = format!("cannot sync {} to {}", source.location, target.location);
         let refusal = |reason: &str| Error::new(ErrorKind::Invalid, reason).context(&action);
         let places = [source.place(), target.place()];
-        if places[0].starts_with(&places[1]) || places[1].starts_with(&places[0]) {
+        if source.overlaps(&target) {
             return Err(
                 refusal("one is inside the other").with_hint("choose a target outside the source")
             );
@@ -154,6 +159,7 @@ impl Mirror {
             },
             link: link.clone(),
         };
+        let local_source = source.location.as_local().map(Path::to_owned);
         let links = [link.twin(), link.clone()];
         let route = match (
             source.access(links[0].clone()),
@@ -176,6 +182,7 @@ impl Mirror {
         };
         Ok(Self {
             route,
+            local_source,
             links,
             rules,
             cache: Arc::new(
@@ -198,42 +205,6 @@ impl Mirror {
         };
         cache.save().await;
         report
-    }
-
-    /// Makes a pass, and another each time that `interval` has gone by since one ended. `seen` is
-    /// given their outcomes.
-    ///
-    /// Once `stop` is ready, the limit on bytes a second is lifted and one more whole pass is made,
-    /// whose outcome is returned. An error in the very first pass is returned too, since its likely
-    /// cause is a wrong address.
-    pub async fn repeat(
-        &mut self,
-        interval: Duration,
-        stop: impl Future<Output = ()>,
-        mut seen: impl FnMut(Result<Report>),
-    ) -> Result<Report> {
-        let links = self.links.clone();
-        let stop = stop.map(move |()| links.iter().for_each(|link| link.set_bwlimit(None)));
-        let stop = stop.shared();
-        let mut is_first = true;
-        loop {
-            let outcome = {
-                let mut pass = pin!(self.pass());
-                tokio::select! {
-                    outcome = &mut pass => outcome,
-                    () = stop.clone() => pass.await,
-                }
-            };
-            if std::mem::take(&mut is_first) && outcome.is_err() {
-                return outcome;
-            }
-            seen(outcome);
-            tokio::select! {
-                biased;
-                () = stop.clone() => return self.pass().await,
-                () = sleep(interval) => {}
-            }
-        }
     }
 }
 

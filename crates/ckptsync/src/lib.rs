@@ -53,14 +53,20 @@
 //! # }
 //! ```
 
+mod background_mirror;
 mod cancellation;
 mod checkpoint_manager;
 mod job;
 mod registry;
 mod retention;
 mod store;
+mod syncer;
 
+pub use background_mirror::{
+    BackgroundMirror, BackgroundMirrorBuilder, MirrorOutcome, MirrorReport, Staging,
+};
 pub use cancellation::Cancellation;
+pub use checkpoint_manager::{CheckpointManager, ManagedCheckpoint};
 #[cfg(feature = "command")]
 pub use ckptsync_command::CommandConfig;
 pub use ckptsync_core::{
@@ -77,13 +83,12 @@ pub use ckptsync_object_store::{S3Checksum, S3Config};
 pub use ckptsync_opendal::OpendalConfig;
 #[cfg(feature = "rsync")]
 pub use ckptsync_rsync::RsyncConfig;
+pub use ckptsync_runner::{Archive, Cluster, JobEnd, Line, Stream};
 pub use ckptsync_store::retention::{Reason, Score};
 pub use ckptsync_store::{
     Catalog, Checkpoint, CheckpointId, Decision, Metrics, Progress, Restored, Selection,
 };
 pub use ckptsync_sync::StorageSyncClient;
-pub use checkpoint_manager::{CheckpointManager, ManagedCheckpoint};
-pub use ckptsync_runner::{Archive, Cluster, JobEnd, Line, Stream};
 /// # Example
 ///
 /// ```
@@ -110,3 +115,4 @@ pub use job::Job;
 pub use registry::default_registry;
 pub use retention::Retention;
 pub use store::{Restore, Save, Store, StoreBuilder};
+pub use syncer::{NodeSyncer, SyncConfig, SyncMethod, SyncStatus, Syncer, Syncers};

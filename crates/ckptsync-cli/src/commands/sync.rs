@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use ckptsync::{Location, Result};
 use ckptsync_process::{Signal, Signals};
 use ckptsync_store::words;
-use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Report};
+use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Report, Schedule};
 use clap::Args;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use super::{FAILURE, SUCCESS, interruptible};
 use crate::backend_options::Backends;
@@ -82,8 +82,23 @@ impl SyncFolders {
             stop.notify_one();
             next_request_to_end(&mut signals).await
         };
+        let schedule = Schedule {
+            interval,
+            retry_pause: interval.min(Schedule::default().retry_pause),
+            // A wrong target should show at once, not when the first file comes.
+            skips_empty_source: false,
+            ..Schedule::default()
+        };
+        // The likely cause of an error in the very first pass is a wrong address.
+        let (give_up, first_error) = oneshot::channel();
+        let mut give_up = Some(give_up);
+        let seen = |outcome: Result<Report>| match (give_up.take(), outcome) {
+            (Some(give_up), Err(error)) => drop(give_up.send(error)),
+            (_, outcome) => log_pass(outcome),
+        };
         let report = tokio::select! {
-            report = mirror.repeat(interval, stop.notified(), log_pass) => report?,
+            report = mirror.repeat(schedule, stop.notified(), seen) => report?,
+            Ok(error) = first_error => return Err(error),
             signal = second_signal => return Ok(signal.exit_status()),
         };
         tracing::info!("{}", summary(&report));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ckptsync_conformance::SyncClientSuite;
 use ckptsync_core::{Key, SyncClient, SyncOptions};
-use ckptsync_sync::{MirrorOptions, StorageSyncClient};
+use ckptsync_sync::{MirrorOptions, Schedule, StorageSyncClient};
 use tempfile::TempDir;
 use tokio::sync::Notify;
 
@@ -177,9 +177,11 @@ async fn stopping_makes_a_last_pass_without_waiting_for_the_interval() {
         stop.notify_one();
     };
     let mut mirror = mirror(&source, &target, &MirrorOptions::default());
-    let last = mirror
-        .repeat(Duration::from_hours(1), stop.notified(), after_a_pass)
-        .await;
+    let hourly = Schedule {
+        interval: Duration::from_hours(1),
+        ..Schedule::default()
+    };
+    let last = mirror.repeat(hourly, stop.notified(), after_a_pass).await;
     assert_eq!(texts(&last.unwrap().copied), ["late"]);
 }
 

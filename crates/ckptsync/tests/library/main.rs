@@ -1,8 +1,11 @@
 //! The library, through its public API alone.
 
 mod archives;
+mod background_mirror;
 mod checkpoint_manager;
 mod jobs;
 mod short_path;
 mod state_store;
+mod sync_config;
+mod syncers;
 mod zips;

@@ -1,0 +1,88 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ckptsync_core::{Error, ErrorKind, Key, Location, Result};
+
+/// Where Vertex AI mounts the buckets of Cloud Storage.
+const GCS_MOUNT: &str = "/gcs";
+
+/// A local folder for a job to write to, in place of the bucket that its user named.
+///
+/// | Given | Local | Remote, for node rank 2 |
+/// |---|---|---|
+/// | `gs://b/x` or `/gcs/b/x` | `<root>/gcs/b/x` | `gs://b/x/node-2` |
+/// | `s3://b/x`, and other schemes alike | `<root>/s3/b/x` | `s3://b/x/node-2` |
+/// | any other path | that path | none |
+///
+/// ```
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let root = folder.path();
+/// let staging = ckptsync::Staging::new(root, "/gcs/ml/run-7", Some(2))?;
+/// assert_eq!(staging.local(), root.join("gcs/ml/run-7"));
+/// assert_eq!(staging.remote(), Some(&"gs://ml/run-7/node-2".parse()?));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Staging {
+    local: PathBuf,
+    remote: Option<Location>,
+}
+
+impl Staging {
+    /// Works out both folders for `uri`, and creates the local one.
+    pub fn new(root: impl AsRef<Path>, uri: &str, node_rank: Option<u32>) -> Result<Self> {
+        let location = unmounted(Location::parse(uri)?)?;
+        let staging = match location.as_local() {
+            Some(path) => Self {
+                local: path.to_owned(),
+                remote: None,
+            },
+            None => {
+                let node = node_rank.map(|rank| Key::new(format!("node-{rank}")));
+                Self {
+                    local: root.as_ref().join(below_root(&location)?),
+                    remote: Some(location.join(&node.transpose()?.unwrap_or_default())),
+                }
+            }
+        };
+        let local = &staging.local;
+        fs::create_dir_all(local).map_err(|cause| Error::io("create", local, cause))?;
+        Ok(staging)
+    }
+
+    /// The folder to write to.
+    pub fn local(&self) -> &Path {
+        &self.local
+    }
+
+    /// Where that folder is to be mirrored. A plain path needs no mirror.
+    pub fn remote(&self) -> Option<&Location> {
+        self.remote.as_ref()
+    }
+}
+
+fn unmounted(location: Location) -> Result<Location> {
+    let path = location.as_local();
+    match path.and_then(|path| path.strip_prefix(GCS_MOUNT).ok()) {
+        Some(inside) if inside.as_os_str().is_empty() => {
+            let message = format!("cannot stage {location}: it names no bucket");
+            Err(Error::new(ErrorKind::Invalid, message))
+        }
+        Some(inside) => Location::parse(&format!("gs://{}", inside.display())),
+        None => Ok(location),
+    }
+}
+
+/// A key holds no `..`, so it cannot lead out of the root.
+fn below_root(remote: &Location) -> Result<Key> {
+    let scheme = match remote.scheme() {
+        "gs" => "gcs",
+        other => other,
+    };
+    let mut names = vec![scheme, remote.authority()];
+    names.extend(remote.path().split('/'));
+    names.retain(|name| !name.is_empty());
+    Key::new(names.join("/")).map_err(|error| error.context(format!("cannot stage {remote}")))
+}

@@ -1,0 +1,219 @@
+//! The syncers' settings, and how they are read.
+
+use std::env;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Location, Result, decode_text};
+use serde::{Deserialize, Serialize};
+
+use super::SyncMethod;
+
+const MAX_BYTES: usize = 1 << 20;
+const DEFAULT_PERIOD: Duration = Duration::from_secs(300);
+const OLD_PERIOD_VARIABLE: &str = "TUNE_CLOUD_SYNC_S";
+
+/// The settings of a set of [`Syncers`](crate::Syncers). Each key has a `with_` method of the same
+/// name. Times are in seconds, and an unknown key is refused.
+///
+/// ```
+/// # fn main() -> ckptsync::Result<()> {
+/// let config = ckptsync::SyncConfig::parse(
+///     r#"
+///     upload_dir = "s3://ml/sweep-7"
+///     cloud_sync_period = 60
+///     sync_to_driver = false
+///     "#,
+/// )?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+#[must_use]
+pub struct SyncConfig {
+    #[serde(with = "uri", skip_serializing_if = "Option::is_none")]
+    pub(super) upload_dir: Option<Location>,
+    pub(super) sync_to_cloud: SyncMethod,
+    pub(super) sync_to_driver: SyncMethod,
+    pub(super) sync_on_checkpoint: bool,
+    #[serde(with = "seconds", skip_serializing_if = "Option::is_none")]
+    cloud_sync_period: Option<Duration>,
+    #[serde(with = "seconds", skip_serializing_if = "Option::is_none")]
+    node_sync_period: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) ssh_user: Option<String>,
+    pub(super) sync_to_this_machine: bool,
+    #[serde(with = "seconds", skip_serializing_if = "Option::is_none")]
+    pub(super) timeout: Option<Duration>,
+}
+
+impl Default for SyncConfig {
+    fn default() -> Self {
+        Self {
+            upload_dir: None,
+            sync_to_cloud: SyncMethod::default(),
+            sync_to_driver: SyncMethod::default(),
+            sync_on_checkpoint: true,
+            cloud_sync_period: None,
+            node_sync_period: None,
+            ssh_user: None,
+            sync_to_this_machine: false,
+            timeout: None,
+        }
+    }
+}
+
+impl SyncConfig {
+    /// Reads a TOML file: at most 1 MiB of UTF-8 or UTF-16. A byte order mark is fine.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, mut bytes) = (path.as_ref(), Vec::new());
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|cause| Error::io("read the sync config", path, cause))?;
+        Self::from_toml(bytes)
+            .map_err(|error| error.context(format!("cannot use {}", path.display())))
+    }
+
+    /// Reads the text of such a file.
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::from_toml(text.into()).map_err(|error| error.context("cannot use the sync config"))
+    }
+
+    fn from_toml(bytes: Vec<u8>) -> Result<Self> {
+        if bytes.len() > MAX_BYTES {
+            return Err(Error::new(ErrorKind::Invalid, "it is larger than 1 MiB"));
+        }
+        let text = decode_text(bytes).ok_or_else(|| {
+            Error::new(ErrorKind::Invalid, "it is not UTF-8").with_hint("save it as UTF-8")
+        })?;
+        let text = text.trim_start_matches('\u{feff}');
+        // The parser's own text quotes the line, which may hold a password.
+        toml::from_str(text).map_err(|error: toml::de::Error| {
+            let before = error.span().and_then(|span| text.get(..span.start));
+            let line = before.unwrap_or("").matches('\n').count() + 1;
+            let reason = error.message().trim_end();
+            Error::new(ErrorKind::Invalid, format!("line {line}: {reason}"))
+        })
+    }
+
+    /// Where cloud syncers send their folders. Without it they do nothing.
+    pub fn with_upload_dir(mut self, upload_dir: Location) -> Self {
+        self.upload_dir = Some(upload_dir);
+        self
+    }
+
+    /// How cloud syncers move folders. By default, with the registry's backend for `upload_dir`.
+    pub fn with_sync_to_cloud(mut self, method: SyncMethod) -> Self {
+        self.sync_to_cloud = method;
+        self
+    }
+
+    /// How node syncers move folders. By default with rsync, which needs the cargo feature `rsync`.
+    pub fn with_sync_to_driver(mut self, method: SyncMethod) -> Self {
+        self.sync_to_driver = method;
+        self
+    }
+
+    /// Whether [`NodeSyncer::checkpoint_reported`](crate::NodeSyncer::checkpoint_reported) pulls at
+    /// once, as it does by default, or with the next period.
+    pub fn with_sync_on_checkpoint(mut self, at_once: bool) -> Self {
+        self.sync_on_checkpoint = at_once;
+        self
+    }
+
+    /// The period of cloud syncers. Without it the deprecated variable `TUNE_CLOUD_SYNC_S` counts,
+    /// and then 300 s.
+    pub fn with_cloud_sync_period(mut self, period: Duration) -> Self {
+        self.cloud_sync_period = Some(period);
+        self
+    }
+
+    /// The period of node syncers; 300 s by default.
+    pub fn with_node_sync_period(mut self, period: Duration) -> Self {
+        self.node_sync_period = Some(period);
+        self
+    }
+
+    /// Who logs in to a worker whose address names nobody. By default that is left to ssh.
+    pub fn with_ssh_user(mut self, user: impl Into<String>) -> Self {
+        self.ssh_user = Some(user.into());
+        self
+    }
+
+    /// Syncs with a worker even if its address is this machine's, as that of a container or a
+    /// tunnel may be.
+    pub fn with_sync_to_this_machine(mut self, is_wanted: bool) -> Self {
+        self.sync_to_this_machine = is_wanted;
+        self
+    }
+
+    /// How long a sync may go without progress. The default is 30 s for the cloud, and for a worker
+    /// 150 s, which leaves ssh its 120 s to connect.
+    pub fn with_timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    pub(super) fn node_period(&self) -> Duration {
+        self.node_sync_period.unwrap_or(DEFAULT_PERIOD)
+    }
+
+    pub(super) fn cloud_period(&self) -> Result<Duration> {
+        let variable = env::var_os(OLD_PERIOD_VARIABLE).filter(|text| !text.is_empty());
+        let (None, Some(text)) = (self.cloud_sync_period, variable) else {
+            return Ok(self.cloud_sync_period.unwrap_or(DEFAULT_PERIOD));
+        };
+        tracing::warn!("{OLD_PERIOD_VARIABLE} is deprecated; set cloud_sync_period in the config");
+        let seconds = text.to_string_lossy().trim().parse::<f64>().ok();
+        let period = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        period.ok_or_else(|| {
+            let message = format!("cannot use {OLD_PERIOD_VARIABLE}={text:?} as a period");
+            Error::new(ErrorKind::Invalid, message).with_hint("give seconds, such as 300")
+        })
+    }
+}
+
+mod seconds {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    pub(super) fn serialize<S: Serializer>(
+        time: &Option<Duration>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        time.map(|time| time.as_secs_f64()).serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Duration>, D::Error> {
+        let seconds = Option::<f64>::deserialize(deserializer)?;
+        let time = seconds.map(Duration::try_from_secs_f64).transpose();
+        time.map_err(|_| de::Error::custom("a time must be a finite number of seconds, 0 or more"))
+    }
+}
+
+mod uri {
+    use ckptsync_core::Location;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    pub(super) fn serialize<S: Serializer>(
+        location: &Option<Location>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        let text = location.as_ref().map(Location::to_string);
+        text.serialize(serializer)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Location>, D::Error> {
+        let text = Option::<String>::deserialize(deserializer)?.filter(|text| !text.is_empty());
+        let location = text.as_deref().map(Location::parse).transpose();
+        location.map_err(de::Error::custom)
+    }
+}

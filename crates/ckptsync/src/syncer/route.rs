@@ -1,0 +1,79 @@
+//! One sync between a local folder and an opened backend.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ckptsync_core::{Backend, Error, Key, Location, Result, SyncClient, SyncOptions};
+use ckptsync_sync::{Endpoint, Link, Mirror, MirrorOptions, is_empty_folder};
+use tokio::sync::Mutex;
+
+use crate::background_mirror::local_endpoint;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Direction {
+    Up,
+    Down,
+}
+
+#[derive(Debug)]
+pub(super) struct Route {
+    local: PathBuf,
+    carrier: Carrier,
+}
+
+#[derive(Debug)]
+enum Carrier {
+    /// One for each direction.
+    Mirrors(Box<Mutex<[Mirror; 2]>>),
+    /// It is given the folder itself, so that its tool can skip what is already there.
+    Client(Arc<dyn SyncClient>, SyncOptions),
+}
+
+impl Route {
+    /// `backend` was opened at `remote`, and `local` is absolute.
+    pub(super) async fn new(
+        local: PathBuf,
+        remote: Location,
+        backend: Backend,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let link = Link::new(timeout);
+        let carrier = match backend {
+            Backend::SyncClient(client) => {
+                Carrier::Client(client, SyncOptions::default().with_timeout(link.timeout()))
+            }
+            Backend::Storage(_) => {
+                let here = local_endpoint(&local).await?;
+                let there = Endpoint::new(backend, remote);
+                let options = MirrorOptions::default();
+                let up = Mirror::new(here.clone(), there.clone(), &link, options.clone())?;
+                let down = Mirror::new(there, here, &link, options)?;
+                Carrier::Mirrors(Box::new(Mutex::new([up, down])))
+            }
+        };
+        Ok(Self { local, carrier })
+    }
+
+    pub(super) fn has_nothing_to_send(&self) -> bool {
+        is_empty_folder(&self.local)
+    }
+
+    pub(super) async fn sync(&self, direction: Direction) -> Result<()> {
+        let (local, root) = (&self.local, &Key::root());
+        match (&self.carrier, direction) {
+            (Carrier::Mirrors(mirrors), _) => {
+                let report = mirrors.lock().await[direction as usize].pass().await?;
+                report.complete().map(drop)
+            }
+            (Carrier::Client(client, options), Direction::Up) => {
+                client.sync_up(local, root, options).await
+            }
+            (Carrier::Client(client, options), Direction::Down) => {
+                fs::create_dir_all(local).map_err(|cause| Error::io("create", local, cause))?;
+                client.sync_down(root, local, options).await
+            }
+        }
+    }
+}

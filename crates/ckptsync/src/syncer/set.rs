@@ -1,0 +1,147 @@
+//! Resolves a config into syncers, one for each pair of folders.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Key, Location, Registry, Result, SyncOptions};
+
+use super::queue::first_of;
+use super::route::Route;
+use super::{NodeSyncer, SyncConfig, SyncMethod, Syncer, locked};
+use crate::default_registry;
+
+/// Hands out one syncer for each pair of folders, and waits for them all. Clones share them.
+///
+/// ```
+/// use ckptsync::{SyncConfig, SyncStatus, Syncers};
+///
+/// # #[tokio::main]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let results = folder.path();
+/// # std::fs::write(results.join("progress.csv"), "step,loss")?;
+/// let syncers = Syncers::new(SyncConfig::default().with_upload_dir("memory://sweeps".parse()?))?;
+/// let cloud = syncers.cloud(results, "sweep-7").await?;
+/// assert_eq!(cloud.sync_up_if_needed(), SyncStatus::Started);
+/// assert_eq!(cloud.sync_up_if_needed(), SyncStatus::NotDue);
+/// syncers.wait().await?;
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Syncers {
+    settings: Arc<Settings>,
+    cloud_period: Duration,
+    clouds: Table<(PathBuf, Location), Syncer>,
+    nodes: Table<(PathBuf, String), NodeSyncer>,
+}
+
+/// The key is `None` for the syncer that lacks one of its folders.
+type Table<Pair, T> = Arc<Mutex<HashMap<Option<Pair>, T>>>;
+
+#[derive(Debug)]
+pub(super) struct Settings {
+    pub(super) config: SyncConfig,
+    registry: Registry,
+}
+
+impl Syncers {
+    /// A set that uses the built-in backends.
+    pub fn new(config: SyncConfig) -> Result<Self> {
+        Self::with_registry(config, default_registry())
+    }
+
+    /// A set that uses the backends of `registry`.
+    pub fn with_registry(config: SyncConfig, registry: Registry) -> Result<Self> {
+        if config.timeout == Some(Duration::ZERO) {
+            let message = "cannot use the sync config: `timeout` must be more than 0";
+            return Err(Error::new(ErrorKind::Invalid, message));
+        }
+        Ok(Self {
+            cloud_period: config.cloud_period()?,
+            settings: Arc::new(Settings { config, registry }),
+            clouds: Table::default(),
+            nodes: Table::default(),
+        })
+    }
+
+    /// The syncer between `local` and `upload_dir/below`, where `below` may be empty. With no
+    /// `upload_dir`, or an empty `local`, it does nothing.
+    pub async fn cloud(&self, local: impl AsRef<Path>, below: &str) -> Result<Syncer> {
+        let config = &self.settings.config;
+        let below = match below.trim_end_matches('/') {
+            "" => Key::root(),
+            below => Key::new(below)?,
+        };
+        let remote = config.upload_dir.as_ref().map(|root| root.join(&below));
+        let pair = absolute(local.as_ref())?.zip(remote);
+        let known = locked(&self.clouds).get(&pair).cloned();
+        if let Some(known) = known {
+            return Ok(known);
+        }
+        let mut route = None;
+        if let Some((local, remote)) = pair.clone() {
+            let (method, timeout) = (&config.sync_to_cloud, SyncOptions::default().timeout);
+            route = self.settings.route(method, local, remote, timeout).await?;
+        }
+        // Another task may have made it meanwhile.
+        let new = Syncer::new(route, self.cloud_period);
+        Ok(locked(&self.clouds).entry(pair).or_insert(new).clone())
+    }
+
+    /// The syncer between `local` and the folder `dir` on a worker that is yet to be named. If
+    /// either is empty, it does nothing.
+    pub async fn node(&self, local: impl AsRef<Path>, dir: &str) -> Result<NodeSyncer> {
+        let dir: PathBuf = Path::new(dir).components().collect();
+        let dir = Some(dir.display().to_string()).filter(|dir| !dir.is_empty());
+        let pair = absolute(local.as_ref())?.zip(dir);
+        let new = NodeSyncer::new(Arc::clone(&self.settings), pair.clone());
+        Ok(locked(&self.nodes).entry(pair).or_insert(new).clone())
+    }
+
+    /// [Waits](Syncer::wait) for every syncer, also after one has failed.
+    pub async fn wait(&self) -> Result<()> {
+        // No failure is taken while anything runs, so that dropping this call loses none.
+        let all = self.all();
+        let mut seen = Ok(());
+        for syncer in &all {
+            let result = syncer.queue.drained().await;
+            seen = seen.and(result);
+        }
+        let failures = all.iter().flat_map(|syncer| syncer.queue.take_failures());
+        first_of(failures.collect()).and(seen)
+    }
+
+    fn all(&self) -> Vec<Syncer> {
+        let mut all: Vec<Syncer> = locked(&self.clouds).values().cloned().collect();
+        all.extend(locked(&self.nodes).values().map(|node| node.syncer.clone()));
+        all
+    }
+}
+
+impl Settings {
+    /// `None` if `method` is off.
+    pub(super) async fn route(
+        &self,
+        method: &SyncMethod,
+        local: PathBuf,
+        remote: Location,
+        default_timeout: Duration,
+    ) -> Result<Option<Route>> {
+        let Some(backend) = method.open(&self.registry, &remote).await? else {
+            return Ok(None);
+        };
+        let timeout = self.config.timeout.unwrap_or(default_timeout);
+        Route::new(local, remote, backend, timeout).await.map(Some)
+    }
+}
+
+/// One spelling for each folder, and `None` for an empty path.
+fn absolute(local: &Path) -> Result<Option<PathBuf>> {
+    if local.as_os_str().is_empty() {
+        return Ok(None);
+    }
+    Ok(Location::local(local)?.as_local().map(Path::to_owned))
+}

@@ -1,0 +1,5 @@
+//! The library's parts against real servers.
+
+mod background_mirror;
+mod node_syncer;
+mod tuner;
