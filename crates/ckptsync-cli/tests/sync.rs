@@ -191,10 +191,10 @@ mod templates {
     #[test]
     fn odd_names_make_the_round_trip_and_nothing_is_executed() {
         let disk = Disk::with(&[&format!("{ODD}/-rf/{ODD}")]);
-        disk.write("config", &format!(
-            "[backends.vault]\ntype = 'command'\nroot = 'vault'\nup = \"mkdir -p '{{target}}' && cp -a '{{source}}/.' '{{target}}'\"\n\
-             down = 'cp -a \"{{source}}\"/. {{target}}'"
-        ));
+        let config = "[backends.vault]\ntype = 'command'\nroot = 'vault'\n\
+            up = \"mkdir -p '{target}' && cp -a '{source}/.' '{target}'\"\n\
+            down = 'cp -a \"{source}\"/. {target}'";
+        disk.write("config", config);
         let uri = format!("vault://b/{ODD}");
         disk.sync(&[ODD, &uri, "--config=config"], 0);
         disk.sync(&[&uri, "back", "--config=config"], 0);

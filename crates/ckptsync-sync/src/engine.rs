@@ -11,7 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Payload, Result, Storage};
 use futures::{StreamExt, TryStreamExt};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::Meter;
 use crate::link::{Link, Pulse};
@@ -22,6 +22,10 @@ pub use upload::{Source, UploadLog};
 pub(crate) const FILES_AT_ONCE: usize = 32;
 /// The parts of large files that are in flight at once, over all files.
 const PARTS_AT_ONCE: usize = 8;
+/// For upload buffers. It leaves room for the larger parts of a huge file.
+const MEMORY_BUDGET: u64 = 128 << 20;
+/// A transfer of no more than this takes no lane.
+const SMALL: u64 = 1 << 20;
 /// The rate below which we give up on a backend that does not show its progress.
 const SLOWEST_UNSEEN_UPLOAD: u64 = 64 << 10;
 /// S3's bulk delete takes this many keys.
@@ -35,7 +39,7 @@ pub struct Engine {
     location: Arc<Location>,
     link: Link,
     buffers: Arc<Buffers>,
-    download_lanes: Arc<Semaphore>,
+    lanes: Arc<Semaphore>,
     meter: Meter,
 }
 
@@ -46,8 +50,8 @@ impl Engine {
             storage,
             location: Arc::new(location),
             link,
-            buffers: Arc::new(Buffers::new(PARTS_AT_ONCE as u64 * parts::USUAL_SIZE)),
-            download_lanes: Arc::new(Semaphore::new(PARTS_AT_ONCE)),
+            buffers: Arc::new(Buffers::new(MEMORY_BUDGET)),
+            lanes: Arc::new(Semaphore::new(PARTS_AT_ONCE)),
             meter: Meter::default(),
         }
     }
@@ -116,6 +120,14 @@ impl Engine {
     /// Gives idle buffers back to the system. Call it after a batch of uploads.
     pub fn release_buffers(&self) {
         self.buffers.release_idle();
+    }
+
+    /// Waits until fewer than [`PARTS_AT_ONCE`] large transfers are in flight.
+    async fn lane(&self, length: u64) -> Option<SemaphorePermit<'_>> {
+        if length <= SMALL {
+            return None;
+        }
+        self.lanes.acquire().await.ok()
     }
 
     /// Makes a request that carries `bytes`, throttled, and timed by their progress.

@@ -7,7 +7,7 @@ use integration_tests::{Machine, Run, random_bytes};
 use crate::access::{EMULATOR, MINIO, PART};
 
 /// The part size that the transfer engine chooses for all but huge files.
-const USUAL_PART: usize = 16 << 20;
+const USUAL_PART: usize = 8 << 20;
 
 /// Wants `run` to stop before the trainer starts, with one error that says `words`, and a hint.
 #[track_caller]

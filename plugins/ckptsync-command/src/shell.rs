@@ -189,7 +189,8 @@ impl Reader {
     fn end_command(&mut self, ends_plainly: bool) {
         self.end_word();
         let words = std::mem::take(&mut self.level.words);
-        if !words.is_empty() {
+        // One without words still marks where a subshell or arithmetic begins.
+        if !words.is_empty() || !ends_plainly {
             self.script.commands.push(Command {
                 words,
                 ends_plainly,

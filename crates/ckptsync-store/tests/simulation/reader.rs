@@ -68,10 +68,8 @@ impl Reader {
                 .clone()
                 .map(|file| text(file, "data"))
                 .chain([id_of(version).to_owned()]);
-            if !removals.contains(version)
-                && !(too_late && manifest["by"] == "writer")
-                && needed.all(|other| other == version || listed.contains_key(&other))
-            {
+            let is_void = removals.contains(version) || (too_late && manifest["by"] == "writer");
+            if !is_void && needed.all(|other| other == version || listed.contains_key(&other)) {
                 let key = |file| format!("data/{}/{}", text(file, "data"), text(file, "path"));
                 listed.insert(
                     version.to_owned(),

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::fixture::{Fixture, keep, snapshot};
 
-const PART: usize = 16 << 20;
+const PART: usize = 8 << 20;
 
 #[tokio::test]
 async fn files_around_the_part_size_come_back_with_their_ordinary_hashes() {
@@ -125,7 +125,7 @@ impl Storage for Faulty {
             return Ok(stream::iter(chunks).boxed());
         }
         if is_first {
-            chunks[100] = Err(reset());
+            chunks[50] = Err(reset());
         }
         let count = self.data_bytes.clone();
         let slow = stream::iter(chunks).then(|chunk| async {
@@ -168,7 +168,7 @@ async fn a_restore_that_takes_minutes_goes_on_after_a_reset_from_where_it_was() 
     let fixture = Fixture::new();
     fixture
         .store()
-        .save(&one_file(&fixture, 15_000_000))
+        .save(&one_file(&fixture, 8_000_000))
         .await
         .unwrap();
     let (store, storage) = faulty(&fixture, Fault::SlowWithReset, Link::default());
@@ -178,7 +178,7 @@ async fn a_restore_that_takes_minutes_goes_on_after_a_reset_from_where_it_was() 
         .unwrap()
         .unwrap();
     assert_eq!(storage.data_reads.load(Ordering::Relaxed), 2);
-    assert_eq!(storage.data_bytes.load(Ordering::Relaxed), 15_000_000);
+    assert_eq!(storage.data_bytes.load(Ordering::Relaxed), 8_000_000);
 }
 
 #[tokio::test(start_paused = true)]

@@ -69,11 +69,7 @@ impl Engine {
         target: Option<Arc<Target>>,
     ) -> Result<PartHash> {
         let _turn = self.link.throttle().lane().await;
-        let _lane = if range.end - range.start > BATCH {
-            self.download_lanes.acquire().await.ok()
-        } else {
-            None
-        };
+        let _lane = self.lane(range.end - range.start).await;
         let mut sink = Sink {
             target,
             hasher: hash::part_hasher(range.start),
@@ -184,8 +180,8 @@ struct Target {
 impl Target {
     fn create(path: PathBuf, size: u64) -> Result<Arc<Self>> {
         let file = File::create_new(&path).map_err(|cause| Error::io("create", &path, cause))?;
-        if size > BATCH {
-            reserve(&file, size).map_err(|cause| Error::io("make room for", &path, cause))?;
+        if size > BATCH && lacks_room(&file, size) {
+            return Err(Error::io("make room for", &path, rustix::io::Errno::NOSPC));
         }
         let file = Mutex::new(file);
         Ok(Arc::new(Self { path, file }))
@@ -202,24 +198,10 @@ impl Target {
     }
 }
 
-/// Finds a full disk before the download, and spares ext4 from allocating block by block.
-#[cfg(target_os = "linux")]
-fn reserve(file: &File, size: u64) -> rustix::io::Result<()> {
-    use rustix::io::Errno;
-    // A call that is bound to fail would first fill the disk. FUSE often reports no blocks at all.
-    let space = rustix::fs::fstatvfs(file)
-        .ok()
-        .filter(|space| space.f_blocks > 0);
-    if space.is_some_and(|space| size > space.f_bfree.saturating_mul(space.f_frsize)) {
-        return Err(Errno::NOSPC);
-    }
-    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, size) {
-        Err(cause @ (Errno::NOSPC | Errno::DQUOT | Errno::FBIG)) => Err(cause),
-        _ => Ok(()),
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn reserve(_file: &File, _size: u64) -> rustix::io::Result<()> {
-    Ok(())
+/// Finds a full disk before the download. FUSE often reports no blocks at all.
+fn lacks_room(file: &File, size: u64) -> bool {
+    let space = rustix::fs::fstatvfs(file);
+    space.is_ok_and(|space| {
+        space.f_blocks > 0 && size > space.f_bfree.saturating_mul(space.f_frsize)
+    })
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ckptsync_core::MultipartLimits;
 
 /// Large enough that a request's fixed cost vanishes, small enough to keep several in memory.
-pub(super) const USUAL_SIZE: u64 = 16 << 20;
+pub(super) const USUAL_SIZE: u64 = 8 << 20;
 /// A backend without multipart takes a file from memory, whole.
 const LARGEST_WHOLE_FILE: u64 = 4 << 30;
 /// BLAKE3 cannot hash smaller parts apart.
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn parts_grow_only_when_they_must() {
-        assert_eq!(upload_size(100_000_000_000, s3()), Some(USUAL_SIZE));
+        assert_eq!(upload_size(80_000_000_000, s3()), Some(USUAL_SIZE));
         assert_eq!(
             upload_size(USUAL_SIZE * 10_000 + 1, s3()),
             Some(2 * USUAL_SIZE)

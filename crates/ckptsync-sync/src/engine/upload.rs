@@ -146,6 +146,7 @@ impl Engine {
     {
         let length = (range.end - range.start) as usize;
         let _turn = self.link.throttle().lane().await;
+        let _lane = self.lane(length as u64).await;
         let (buffer, lease) = self.buffers.take(length).await?;
         let file = file.clone();
         let (buffer, hash) = blocking(move || file.read(range, buffer)).await?;
