@@ -18,7 +18,7 @@ def main() -> None:
     print(f"starting after step {state['step']}", flush=True)
 
     weight = state["weight"]
-    for step in range(state["step"] + 1, STEPS + 1):
+    for step in range(int(state["step"]) + 1, STEPS + 1):
         time.sleep(0.3)
         weight -= rate * 2 * (weight - 3)
         # Written outside the folder, so that no pull finds half a checkpoint.
