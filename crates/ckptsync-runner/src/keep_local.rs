@@ -1,5 +1,6 @@
 //! `--keep-local`: which local checkpoints are safe in the store, and deleting the old ones.
 
+use std::collections::HashMap;
 use std::fs;
 use std::num::NonZeroUsize;
 
@@ -14,6 +15,14 @@ struct Line {
     name: Key,
     serial: Option<Serial>,
     is_committed: bool,
+}
+
+impl Line {
+    /// `actor/` and `critic/` hold two series, but `version_0/` and `version_1/` hold one.
+    fn series(&self) -> String {
+        let folder = self.name.parent().unwrap_or_default();
+        folder.as_str().replace(char::is_numeric, "")
+    }
 }
 
 impl Ledger {
@@ -47,12 +56,18 @@ impl Ledger {
         lines.for_each(|line| line.is_committed = true);
     }
 
-    /// Takes out the committed ones beyond the newest `count`. The trainer may still need `best`.
+    /// Takes out the committed ones beyond the newest `count` of their series. The trainer may still
+    /// need `best`.
     pub fn take_surplus(&mut self, count: NonZeroUsize, best: Option<&Key>) -> Vec<Key> {
-        let older = ..self.0.len().saturating_sub(count.get());
-        let surplus = self
-            .0
-            .extract_if(older, |line| line.is_committed && Some(&line.name) != best);
+        let mut left: HashMap<String, usize> = HashMap::new();
+        for line in &self.0 {
+            *left.entry(line.series()).or_default() += 1;
+        }
+        let surplus = self.0.extract_if(.., |line| {
+            let later = left.entry(line.series()).or_insert(1);
+            *later -= 1;
+            *later >= count.get() && line.is_committed && Some(&line.name) != best
+        });
         surplus.map(|line| line.name).collect()
     }
 }

@@ -142,6 +142,12 @@ impl Queue {
 
     fn revise(&mut self, serial: Serial, revision: Snapshot) {
         let Some(item) = self.find(serial) else {
+            if revision.has_weights() {
+                tracing::warn!(
+                    "weights were added to {}, which is no longer kept: they are not stored",
+                    revision.name
+                );
+            }
             self.lost.push(serial);
             return self.discarded.push(revision);
         };

@@ -22,6 +22,8 @@ const WORKERS_END_WITHIN: Duration = Duration::from_secs(10);
 const SIGNAL_ARRIVES_WITHIN: Duration = Duration::from_millis(200);
 const HELPERS_END_WITHIN: Duration = Duration::from_millis(250);
 const FAILURE: u8 = 1;
+/// The statuses from here up stand for signals.
+const KILLED: u8 = 128;
 /// A process that is stuck in the kernel does not die.
 const KILL_WITHIN: Duration = Duration::from_secs(1);
 
@@ -106,9 +108,17 @@ async fn attend(
         let _ = stop.unless_requested(sleep(SIGNAL_ARRIVES_WITHIN)).await;
     }
     stop.note_exit(status);
+    let state = match stop.request {
+        None if status == 0 => State::Succeeded,
+        // Any other signal, such as KILL, gave it no chance to save.
+        Some(signal) if status < KILLED || status == signal.exit_status() => State::Dismissed {
+            is_clean: status == 0,
+        },
+        _ => State::Stopped,
+    };
     let were_interrupted = see_off(descendants, session, keeper, stop).await?;
-    if status == 0 && !were_interrupted {
-        keeper.set_trainer(State::Succeeded);
+    if !were_interrupted {
+        keeper.set_trainer(state);
     }
     Ok(status)
 }

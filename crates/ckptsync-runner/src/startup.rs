@@ -122,6 +122,16 @@ pub(crate) async fn join(session: &Arc<Session>) -> Result<Outset> {
     }
     let mut found = look(session, &outset).await?.checkpoints;
     found.retain(|local| matches!(local.verdict, Verdict::Finished(_)));
+    let behind = found.iter().rfind(|local| {
+        local.verdict != Verdict::Finished(Evidence::Stored) && !plan::is_ahead(local, &history)
+    });
+    if let (Some(local), History::Ours(newest)) = (behind, &history) {
+        tracing::warn!(
+            "{} and earlier checkpoints are not uploaded: the store already has {}",
+            local.name,
+            newest.name
+        );
+    }
     outset.settle(session, &found, &history, &HashSet::new());
     Ok(outset)
 }

@@ -34,6 +34,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Whether any of its own files holds a model's or an optimizer's state.
+    pub fn has_weights(&self) -> bool {
+        let mut entries = self.entries.iter();
+        entries.any(|entry| crate::names::is_weights(entry.path.name()))
+    }
+
     /// Where its files are.
     pub fn root(&self) -> &Path {
         &self.hold.0

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use ckptsync_core::Key;
 
 use crate::frameworks::{self, FRAMEWORKS, Finish};
+use crate::names::Position;
 use crate::{Rules, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -21,8 +22,8 @@ pub(crate) type Listing = [(Key, Kind)];
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum UnitId {
     Path(Key),
-    /// The files of one folder that have this number.
-    Siblings(Key, u64),
+    /// The files of one folder that have these numbers.
+    Siblings(Key, Position),
     /// The fixed-name files of one folder that have this word, such as `best`, or none.
     Fixed(Key, Option<&'static str>),
 }
@@ -85,6 +86,18 @@ impl Unit {
         })
     }
 
+    pub fn position(&self) -> Option<Position> {
+        match &self.id {
+            UnitId::Siblings(_, position) => Some(position.clone()),
+            _ => Some(Position::of(self.name.name(), self.step?)),
+        }
+    }
+
+    /// Whether it is a copy of an earlier checkpoint, such as `best-checkpoint-10`.
+    pub fn is_numbered_companion(&self) -> bool {
+        self.is_companion && self.step.is_some()
+    }
+
     /// What it shares with the checkpoints before and after it.
     pub fn series(&self) -> String {
         match &self.id {
@@ -126,8 +139,8 @@ pub(crate) fn layout(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
             files.push(path);
         } else if *kind == Kind::Link || (is_hidden && !is_wanted) {
             layout.others.push(path.clone());
-        } else if let Some(step) =
-            names::folder_step(name).filter(|_| is_wanted || !may_be_results(path))
+        } else if let Some(step) = names::folder_step(name)
+            .filter(|_| is_wanted || !(may_be_results(path) || may_be_a_run(path)))
         {
             layout.units.push(Unit::single(path, Some(step), true));
         } else if is_wanted {
@@ -155,12 +168,28 @@ fn may_be_results(folder: &Key) -> bool {
         && frameworks::of_folder(folder.name(), &[]).is_none()
 }
 
+/// `model_1/` may be a checkpoint, or hold those of the first model.
+fn may_be_a_run(folder: &Key) -> bool {
+    let name = folder.name();
+    names::folder_step(name).is_some() && names::is_weakly_numbered(name) && !may_be_results(folder)
+}
+
 fn is_checkpoint_by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> bool {
     let holds = |kind: Kind, test: &dyn Fn(&str) -> bool| {
         let mut listing = listing.iter();
         listing.any(|(path, found)| *found == kind && test(path.name()))
     };
     let name = folder.name();
+    if may_be_a_run(folder) {
+        let is_another = |child: &str| {
+            !names::is_weakly_numbered(child)
+                && names::step(child).is_some_and(|step| Some(step) != names::step(name))
+        };
+        return !holds(Kind::Folder, &is_another)
+            && !holds(Kind::File, &|child| {
+                names::is_weights(child) && is_another(child)
+            });
+    }
     if holds(Kind::Folder, &|name| names::folder_step(name).is_some()) {
         return false;
     }
@@ -226,14 +255,18 @@ fn take_numbered<'a>(
     rules: &Rules,
     units: &mut Vec<Unit>,
 ) -> Vec<&'a Key> {
-    let mut by_step: BTreeMap<u64, Vec<Key>> = BTreeMap::new();
+    let mut by_step: BTreeMap<u64, BTreeMap<Position, Vec<Key>>> = BTreeMap::new();
     let mut rest = Vec::new();
     for path in files {
         match file_step(path, rules) {
             Some(step) if is_self_contained(path) => {
                 units.push(Unit::single(path, Some(step), false))
             }
-            Some(step) => by_step.entry(step).or_default().push(path.clone()),
+            Some(step) => {
+                let saves = by_step.entry(step).or_default();
+                let position = Position::of(path.name(), step);
+                saves.entry(position).or_default().push(path.clone());
+            }
             None => rest.push(path),
         }
     }
@@ -244,15 +277,43 @@ fn take_numbered<'a>(
             && names::matches_any(&["*_#", "*-#"], stem)
             && names::shard_count(name).is_none();
         let step = may_join.then(|| names::last_number(stem)).flatten();
-        let siblings = step.and_then(|step| by_step.get_mut(&step));
+        let siblings = step.and_then(|step| {
+            let position = Position::of(name, step);
+            let mut saves = by_step.get_mut(&step)?.iter_mut();
+            saves.find_map(|(other, members)| position.may_be(other).then_some(members))
+        });
         siblings
             .map(|siblings| siblings.push((*path).clone()))
             .is_none()
     });
-    units.extend(by_step.into_iter().filter_map(|(step, members)| {
-        Unit::of_files(UnitId::Siblings(folder.clone(), step), members, Some(step))
-    }));
+    for (step, saves) in by_step {
+        units.extend(
+            join_unlike(saves)
+                .into_iter()
+                .filter_map(|(position, members)| {
+                    Unit::of_files(
+                        UnitId::Siblings(folder.clone(), position),
+                        members,
+                        Some(step),
+                    )
+                }),
+        );
+    }
     rest
+}
+
+/// Files with one step are of different saves only if their names are alike but for a counter.
+fn join_unlike(groups: BTreeMap<Position, Vec<Key>>) -> Vec<(Position, Vec<Key>)> {
+    let mut saves: Vec<(Position, Vec<Key>)> = Vec::new();
+    for (position, members) in groups {
+        let shape = |path: &Key| names::shape(path.name());
+        let is_alike = |path: &Key| members.iter().any(|member| shape(member) == shape(path));
+        match saves.last_mut() {
+            Some((_, earlier)) if !earlier.iter().any(is_alike) => earlier.extend(members),
+            _ => saves.push((position, members)),
+        }
+    }
+    saves
 }
 
 /// Makes units of the fixed-name weights and what belongs to them, and returns the others.
@@ -296,6 +357,25 @@ fn take_fixed<'a>(
         };
         model.extend(rest.extract_if(.., belongs).cloned());
     }
+    let has_numbered = units.iter().any(|unit| unit.step.is_some());
+    rest.retain(|path| {
+        let is_marker = rules.marker.as_ref().map(Key::as_str) == Some(path.name());
+        if !is_marker && (has_numbered || !names::is_state_note(path.name())) {
+            return true;
+        }
+        let words = match names::fixed_word(path.name()) {
+            None => vec![None, Some("last"), Some("latest")],
+            word => vec![word],
+        };
+        let mut ids = words
+            .into_iter()
+            .map(|word| UnitId::Fixed(folder.clone(), word));
+        let owner = ids.find(|id| by_id.contains_key(id));
+        let members = owner.and_then(|id| by_id.get_mut(&id));
+        members
+            .map(|members| members.push((*path).clone()))
+            .is_none()
+    });
     let fixed = by_id.into_iter();
     units.extend(fixed.filter_map(|(id, members)| Unit::of_files(id, members, None)));
     rest

@@ -35,6 +35,18 @@ const RESULT_WORDS: &[&str] = &[
     "logs",
     "results",
 ];
+/// Words whose number tells the files of one checkpoint apart.
+const PART_WORDS: &[&str] = &[
+    "rank", "shard", "part", "of", "data", "layer", "expert", "gpu", "worker", "node", "proc", "dp",
+];
+/// A number that no word explains is taken for a rank if it is less than this.
+const MOST_RANKS: u64 = 100;
+const DATES: &[&str] = &[
+    "*20??????_????*",
+    "*20??????-????*",
+    "*20??-??-??*",
+    "*20??_??_??*",
+];
 const FIXED_WORDS: &[&str] = &["last", "latest", "best", "final"];
 
 /// Whether `name` fits `pattern`, in which `*` is any text, `#` a number and `?` one digit.
@@ -100,6 +112,11 @@ fn tokens(name: &str) -> Vec<Token<'_>> {
 
 /// The step that a word in `name` announces: 10 for `epoch=1-step=10.ckpt`, none for `version_0`.
 pub(crate) fn step(name: &str) -> Option<u64> {
+    ranked_step(name).map(|(_, step)| step)
+}
+
+/// The step, after the group of [`STEP_WORDS`] that announces it.
+fn ranked_step(name: &str) -> Option<(usize, u64)> {
     let tokens = tokens(name);
     let weakest = STEP_WORDS.len() - 1;
     STEP_WORDS.iter().enumerate().find_map(|(rank, words)| {
@@ -107,9 +124,77 @@ pub(crate) fn step(name: &str) -> Option<u64> {
         pairs.find_map(|pair| {
             let number = &pair[1];
             let is_step = rank < weakest || !number.is_part_of_more();
-            number.text.parse().ok().filter(|_| is_step)
+            Some((rank, number.text.parse().ok().filter(|_| is_step)?))
         })
     })
+}
+
+/// Whether the number in `name` may count models as well as steps, as in `model_1`.
+pub(crate) fn is_weakly_numbered(name: &str) -> bool {
+    ranked_step(name).is_some_and(|(rank, _)| rank == STEP_WORDS.len() - 1)
+}
+
+/// Where a checkpoint stands in its series. A step alone may come again, as in `epoch_2_step_100`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Position {
+    epoch: Option<u64>,
+    step: u64,
+    /// The other numbers that move on, such as a batch or the time. Ranks and metrics do not.
+    counters: Vec<u64>,
+}
+
+impl Position {
+    pub fn of(name: &str, step: u64) -> Self {
+        let is_dated = matches_any(DATES, name);
+        let (mut epoch, mut counters, mut has_passed_step) = (None, Vec::new(), false);
+        for pair in tokens(name).windows(2) {
+            let (word, token) = (&pair[0], &pair[1]);
+            let Ok(number) = token.text.parse::<u64>() else {
+                continue;
+            };
+            let is_fraction = word.text.parse::<u64>().is_ok() && word.rest.starts_with('.');
+            let is_counted = word.is_any(&["batch"])
+                || [0, 2].iter().any(|group| word.is_any(STEP_WORDS[*group]));
+            let may_count = !is_fraction && !token.is_part_of_more() && !word.is_any(PART_WORDS);
+            if word.is_any(STEP_WORDS[1]) && !counts_epochs(name) {
+                epoch = Some(number);
+            } else if number == step && !has_passed_step {
+                has_passed_step = true;
+            } else if is_counted || (may_count && (is_dated || number >= MOST_RANKS)) {
+                counters.push(number);
+            }
+        }
+        Self {
+            epoch,
+            step,
+            counters,
+        }
+    }
+
+    /// Whether nothing but a step is known of one of the two, or all is the same.
+    pub fn may_be(&self, other: &Self) -> bool {
+        let is_bare = |it: &Self| it.epoch.is_none() && it.counters.is_empty();
+        self == other || is_bare(self) || is_bare(other)
+    }
+}
+
+fn counts_epochs(name: &str) -> bool {
+    ranked_step(name).is_some_and(|(rank, _)| rank == 1)
+}
+
+/// Whether one name and step come after another. `None` if only one of them counts epochs.
+pub(crate) fn is_further(one: (&str, u64), other: (&str, u64)) -> Option<bool> {
+    let (ours, theirs) = (Position::of(one.0, one.1), Position::of(other.0, other.1));
+    let is_further = match ours.may_be(&theirs) {
+        true => ours.step > theirs.step,
+        false => ours > theirs,
+    };
+    (counts_epochs(one.0) == counts_epochs(other.0)).then_some(is_further)
+}
+
+/// Whether `name` is that of the note in which a script keeps the step of its weights.
+pub(crate) fn is_state_note(name: &str) -> bool {
+    matches_any(&["*state*.json", "meta*.json"], name) && last_number(name).is_none()
 }
 
 /// Like [`step`], but a run's folder, such as `bert_epoch3_lr0.1`, has none.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::{Entry, EntryKind, Stamp, walk};
@@ -36,6 +36,13 @@ pub struct Local {
     pub mtime_ns: i64,
     /// Whether it is finished, and why.
     pub verdict: Verdict,
+}
+
+impl Local {
+    /// Whether it comes after the checkpoint `name`. `None` if their numbers cannot be compared.
+    pub fn is_further_than(&self, name: &Key, step: Option<u64>) -> Option<bool> {
+        names::is_further((self.name.name(), self.step?), (name.name(), step?))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +82,11 @@ pub(crate) struct Tracked {
     pub settled: Instant,
     /// Whether it was already old when we first saw it.
     pub was_quiet: bool,
+    /// When a process last had one of its files open for writing.
+    pub last_open: Option<Instant>,
     pub has_warned: bool,
+    /// Files whose last change was that another of the same size took their place.
+    replaced: BTreeSet<Key>,
     /// The written files of the last rewrite that was whole, but left other files alone.
     partial_rewrite: Vec<Entry>,
     checks: HashMap<Key, (Stamp, Integrity)>,
@@ -94,7 +105,9 @@ impl Tracked {
             looked: now,
             settled: now,
             was_quiet: false,
+            last_open: None,
             has_warned: false,
+            replaced: BTreeSet::new(),
             partial_rewrite: Vec::new(),
             checks: HashMap::new(),
         }
@@ -123,11 +136,26 @@ impl Tracked {
         let Some(entries) = entries.ok().filter(|entries| *entries != *self.entries) else {
             return;
         };
-        if !Change::between(&self.entries, &entries, self.is_rewritable()).is_none() {
+        let change = Change::between(&self.entries, &entries, self.is_rewritable());
+        if !change.is_none() {
             (self.changed, self.was_quiet) = (now, false);
+        }
+        self.replaced.retain(|path| !change.is_written(path));
+        if !self.unit.is_folder {
+            let replaced = entries.iter().filter(|new| {
+                change.rewritten.contains(&new.path)
+                    && self.entries.iter().any(|old| is_replacement(old, new))
+            });
+            self.replaced.extend(replaced.map(|new| new.path.clone()));
         }
         self.entries = entries.into();
         self.compare();
+    }
+
+    /// A writer that stalls with a file open is not quiet.
+    pub fn is_quiet(&self, now: Instant, settle: Duration) -> bool {
+        (self.was_quiet || now - self.changed >= settle)
+            && self.last_open.is_none_or(|open| now - open >= settle)
     }
 
     pub fn compare(&mut self) {
@@ -154,15 +182,17 @@ impl Tracked {
         }
     }
 
-    /// Takes its files as they are now for a finished version.
-    pub fn accept(&mut self, serial: Option<Serial>) {
+    /// Takes its files as they are now for a finished version. The user's `marker` is never late.
+    pub fn accept(&mut self, serial: Option<Serial>, marker: Option<&str>) {
         let (phase, before) = (self.phase(), self.finished.take().unwrap_or_default());
         let (mut untouched, mut late) = (before.untouched, before.late);
         if phase == Phase::Growing {
             let added = self.change.added.iter();
             late.extend(
                 added
-                    .filter(|path| !names::is_weights(path.name()))
+                    .filter(|path| {
+                        !names::is_weights(path.name()) && Some(self.inner(path)) != marker
+                    })
                     .cloned(),
             );
         } else if phase == Phase::Saving {
@@ -296,6 +326,7 @@ impl Tracked {
             path: self.inner(&entry.path),
             mtime_ns: entry.stamp.mtime_ns,
             integrity: self.integrity(entry),
+            is_replaced: self.replaced.contains(&entry.path),
             is_stale: self.is_saved(&entry.path) && !self.change.is_written(&entry.path),
         });
         facts.collect()
@@ -326,15 +357,17 @@ impl Tracked {
     }
 
     /// Whether the same few files have now been rewritten twice, so that the others are not part of
-    /// each save.
-    pub fn is_rewritten_again(&mut self) -> bool {
+    /// each save. Files of unknown formats count only once it `is_at_rest`.
+    pub fn is_rewritten_again(&mut self, is_at_rest: bool) -> bool {
         let is_written = |entry: &&Entry| self.change.is_written(&entry.path);
         let written: Vec<Entry> = self.files().filter(is_written).cloned().collect();
         let is_partial = written.len() < self.files().count() || !self.change.vanished.is_empty();
         if !is_partial
-            || written
-                .iter()
-                .any(|entry| self.integrity(entry) != Integrity::Whole)
+            || written.iter().any(|entry| match self.integrity(entry) {
+                Integrity::Whole => false,
+                Integrity::Unknown => !is_at_rest,
+                Integrity::Torn(_) => true,
+            })
         {
             return false;
         }
@@ -360,4 +393,10 @@ impl Tracked {
             verdict: self.verdict.clone(),
         }
     }
+}
+
+/// A file that is deleted and written anew has another inode too, but not its full size at once.
+fn is_replacement(old: &Entry, new: &Entry) -> bool {
+    let (was, is) = (&old.stamp, &new.stamp);
+    old.path == new.path && was.inode != is.inode && is.size > 0 && was.size == is.size
 }

@@ -11,6 +11,7 @@ use ckptsync_core::Key;
 use ckptsync_tree::{Entry, Stamp};
 
 use crate::layout::UnitId;
+use crate::names::{self, Position};
 use crate::open_files::OpenFiles;
 use crate::pointer::Pointer;
 use crate::survey::{Sighting, Survey};
@@ -41,7 +42,7 @@ pub struct Stored {
 /// Checkpoints that follow one another.
 #[derive(Default)]
 struct Series {
-    by_step: BTreeMap<u64, UnitId>,
+    by_position: BTreeMap<Position, UnitId>,
     /// The last that finished, which may have been deleted since.
     last: Option<Predecessor>,
 }
@@ -140,8 +141,35 @@ impl Tracker {
                 refresh.unsettled.push(id);
             }
         }
+        for id in &refresh.unsettled {
+            if self.is_copy_of_earlier(&self.units[id]) {
+                self.units
+                    .entry(id.clone())
+                    .and_modify(|tracked| tracked.unit.is_companion = true);
+            }
+        }
         self.sort_oldest_first(&mut refresh.unsettled);
         refresh
+    }
+
+    /// As the newest, a `best-checkpoint-10` that appears after step 30 would take the run back.
+    fn is_copy_of_earlier(&self, tracked: &Tracked) -> bool {
+        let is_best = |it: &Tracked| names::fixed_word(it.unit.name.name()) == Some("best");
+        let is_further = |other: &Tracked| {
+            let (theirs, ours) = (&other.unit, &tracked.unit);
+            names::is_further(
+                (theirs.name.name(), theirs.step?),
+                (ours.name.name(), ours.step?),
+            )
+        };
+        tracked.finished.is_none()
+            && is_best(tracked)
+            && self.units.values().any(|other| {
+                !is_best(other)
+                    && is_further(other) == Some(true)
+                    && (other.finished.is_some()
+                        || (other.has_weights() && other.mtime_ns() < tracked.mtime_ns()))
+            })
     }
 
     fn update_survey(
@@ -153,26 +181,27 @@ impl Tracker {
     ) {
         for sighting in self.survey.refresh(&self.dir, &self.rules, now, thorough) {
             match sighting {
-                Sighting::Seen(unit) => {
+                Sighting::Seen(mut unit) => {
                     let series = self.series.entry(unit.series()).or_default();
                     series
-                        .by_step
-                        .extend(unit.step.map(|step| (step, unit.id.clone())));
+                        .by_position
+                        .extend(unit.position().map(|position| (position, unit.id.clone())));
                     self.has_seen_a_step |= unit.step.is_some();
                     due.insert(unit.id.clone());
                     let tracked = self.units.entry(unit.id.clone());
                     let tracked = tracked.or_insert_with(|| Tracked::new(unit.clone(), now));
+                    unit.is_companion |= tracked.unit.is_numbered_companion();
                     tracked.unit = unit;
                 }
                 Sighting::Gone(id) => {
                     let Some(tracked) = self.units.remove(&id) else {
                         continue;
                     };
-                    if let (Some(series), Some(step)) = (
+                    if let (Some(series), Some(position)) = (
                         self.series.get_mut(&tracked.unit.series()),
-                        tracked.unit.step,
+                        tracked.unit.position(),
                     ) {
-                        series.by_step.remove(&step);
+                        series.by_position.remove(&position);
                     }
                     gone.push(tracked);
                 }
@@ -253,7 +282,7 @@ impl Tracker {
         }
         ids.sort_by_cached_key(|id| {
             let (tracked, unit) = (&self.units[id], &self.units[id].unit);
-            (latest[&unit.series()], unit.step, tracked.mtime_ns())
+            (latest[&unit.series()], unit.position(), tracked.mtime_ns())
         });
     }
 }

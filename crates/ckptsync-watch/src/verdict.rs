@@ -7,13 +7,21 @@ use crate::formats::{EMPTY, Integrity};
 use crate::frameworks::Finish;
 use crate::names;
 
+/// Two saves of one model differ in size by a few bytes, since their numbers do in length.
+const SIZE_JITTER: u64 = 64;
+
 /// What is known of the process that writes the checkpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trainer {
     /// It lives, for all we know.
     Running,
-    /// It exited with 0.
+    /// It exited with 0, unasked.
     Succeeded,
+    /// It was asked to stop and did so, either after a last save or in the middle of one.
+    Dismissed {
+        /// Whether it exited with 0.
+        is_clean: bool,
+    },
     /// It failed or was killed, perhaps in the middle of a save.
     Stopped,
     /// It ended before ckptsync first saw the folder, and nobody knows how.
@@ -46,6 +54,8 @@ pub enum Evidence {
     Successor,
     /// The trainer exited with 0.
     CleanExit,
+    /// The trainer stopped when asked to, and it lacks nothing that the one before had.
+    LastSave,
     /// Nothing has changed for a while. This is a guess.
     Quiet,
     /// It is what the store holds.
@@ -84,6 +94,8 @@ pub(crate) struct FileFacts<'a> {
     pub path: &'a str,
     pub mtime_ns: i64,
     pub integrity: Integrity,
+    /// Whether it was renamed over another of its size.
+    pub is_replaced: bool,
     /// Whether it is left from the last save under this name, which had written it.
     pub is_stale: bool,
 }
@@ -101,7 +113,13 @@ pub(crate) struct Facts<'a> {
     pub expected: Option<&'a [String]>,
     /// If this name was saved before: the file that was then written last.
     pub last_written: Option<&'a str>,
+    /// Its size, and that of the checkpoint before.
+    pub bytes: (u64, Option<u64>),
+    /// Whether the same part of its files has been rewritten twice.
+    pub is_repeated: bool,
     pub has_successor: bool,
+    /// The shapes of the successor's files, if it has not changed for `--settle`.
+    pub quiet_successor: Option<Vec<String>>,
     /// Whether nothing has changed for `--settle`.
     pub is_quiet: bool,
     pub trainer: Trainer,
@@ -112,10 +130,10 @@ pub(crate) fn judge(facts: &Facts) -> Verdict {
     let evidence = facts
         .check_structure()
         .and_then(|()| match facts.by_framework() {
-            Some(Err(_)) if facts.is_finish_presumed && facts.has_successor => {
+            Some(Err(_)) if facts.is_finish_presumed && facts.is_followed() => {
                 Ok(Evidence::Successor)
             }
-            Some(Err(Obstacle::NotNamed(_)))
+            Some(Err(Obstacle::NotNamed(_) | Obstacle::NoMarker(_)))
                 if facts.is_finish_presumed && facts.trainer == Trainer::Succeeded =>
             {
                 Ok(Evidence::CleanExit)
@@ -128,11 +146,10 @@ pub(crate) fn judge(facts: &Facts) -> Verdict {
 
 /// Judges files that were added to a finished checkpoint.
 pub(crate) fn judge_additions(facts: &Facts) -> Verdict {
+    let is_sound = |file: &FileFacts| file.is_whole() || facts.finish.marker() == Some(file.path);
     match facts.check_files() {
         Err(obstacle) => Verdict::Waiting(obstacle),
-        Ok(()) if facts.files.iter().all(FileFacts::is_whole) => {
-            Verdict::Finished(Evidence::WholeFiles)
-        }
+        Ok(()) if facts.files.iter().all(is_sound) => Verdict::Finished(Evidence::WholeFiles),
         Ok(()) => match (facts.staging(), facts.patience()) {
             (None, Some(evidence)) => Verdict::Finished(evidence),
             (obstacle, _) => Verdict::Waiting(obstacle.unwrap_or(Obstacle::NoEvidence)),
@@ -240,15 +257,66 @@ impl Facts<'_> {
             if self.expected.is_some() && self.files.iter().all(FileFacts::is_whole) {
                 return Ok(Evidence::SameFiles);
             }
+            let is_sound = |file: &FileFacts| file.is_whole() || file.is_replaced;
+            if !self.is_folder && self.files.iter().all(is_sound) && self.is_full_size() {
+                return Ok(Evidence::Renamed);
+            }
+            if self.is_last_save() {
+                return Ok(Evidence::LastSave);
+            }
         }
-        if self.has_successor {
+        if self.is_followed() {
             return Ok(Evidence::Successor);
         }
         match (self.patience(), lacking) {
             (Some(Evidence::CleanExit), _) => Ok(Evidence::CleanExit),
-            (Some(guess), None) => Ok(guess),
+            (Some(Evidence::Quiet), None) if !self.is_half_rewritten() => Ok(Evidence::Quiet),
             (_, lacking) => Err(lacking.or(mixed).unwrap_or(Obstacle::NoEvidence)),
         }
+    }
+
+    /// A trainer that was killed and started again goes on to later saves too. So weights may be
+    /// lacking only if the next save does without them as well.
+    fn is_followed(&self) -> bool {
+        match self.lacking() {
+            _ if self.is_repeated => true,
+            Some(Obstacle::Lacks(shape)) if names::is_weights(&shape) => {
+                let own = self.shape_counts().get(&shape).copied().unwrap_or(0);
+                let next = self
+                    .quiet_successor
+                    .as_ref()
+                    .filter(|next| !next.is_empty());
+                self.patience().is_some()
+                    && next
+                        .is_some_and(|next| next.iter().filter(|it| **it == shape).count() <= own)
+            }
+            _ => self.has_successor,
+        }
+    }
+
+    /// Whether the exit vouches for it. A signal may have cut it short, which only its size shows.
+    fn is_last_save(&self) -> bool {
+        match (self.trainer, self.bytes) {
+            (Trainer::Dismissed { is_clean: true }, (own, before)) => {
+                before.is_none_or(|before| own >= before - before / 10)
+            }
+            (Trainer::Dismissed { is_clean: false }, (_, Some(_))) => self.is_full_size(),
+            _ => false,
+        }
+    }
+
+    fn is_full_size(&self) -> bool {
+        let (own, before) = self.bytes;
+        before.is_none_or(|before| own.saturating_add(SIZE_JITTER) >= before)
+    }
+
+    /// Whether some of the files that a resume needs are of this save, and some of the last.
+    fn is_half_rewritten(&self) -> bool {
+        let is_needed = |file: &&FileFacts| {
+            names::is_weights(file.name()) || (!self.is_folder && names::is_state_note(file.name()))
+        };
+        let needed = || self.files.iter().filter(is_needed);
+        needed().any(|file| file.is_stale) && needed().any(|file| !file.is_stale)
     }
 
     /// The kernel closes a killed trainer's files too, so quiet counts only while it lives.
@@ -257,7 +325,8 @@ impl Facts<'_> {
             Trainer::Succeeded => Some(Evidence::CleanExit),
             Trainer::Running if self.is_quiet => Some(Evidence::Quiet),
             Trainer::Unwatched => Some(Evidence::Quiet),
-            Trainer::Running | Trainer::Stopped => None,
+            Trainer::Dismissed { is_clean: true } => Some(Evidence::LastSave),
+            Trainer::Running | Trainer::Stopped | Trainer::Dismissed { .. } => None,
         }
     }
 
@@ -266,7 +335,7 @@ impl Facts<'_> {
     fn is_overcome(&self, doubt: &Obstacle) -> bool {
         match self.trainer {
             Trainer::Running | Trainer::Succeeded => self.patience().is_some(),
-            Trainer::Stopped | Trainer::Unwatched => {
+            Trainer::Stopped | Trainer::Dismissed { .. } | Trainer::Unwatched => {
                 matches!(doubt, Obstacle::Lacks(shape) if !names::is_weights(shape))
             }
         }
@@ -332,6 +401,7 @@ impl fmt::Display for Evidence {
             Self::SameFiles => "it has the files of the one before, all whole",
             Self::Successor => "a later save follows it",
             Self::CleanExit => "the command exited with 0",
+            Self::LastSave => "the command left it whole when it was asked to stop",
             Self::Quiet => "it has stopped changing (a guess)",
             Self::Stored => "the store holds it",
         })

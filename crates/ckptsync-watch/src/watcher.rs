@@ -107,6 +107,7 @@ pub struct Watcher {
     is_escort_outdated: bool,
     are_companions_orphaned: bool,
     has_guessed: bool,
+    has_seen_twins: bool,
     /// The series, and reasons, that have been warned of.
     left_out: HashSet<(String, &'static str)>,
     events: Vec<Event>,
@@ -134,6 +135,7 @@ impl Watcher {
             is_escort_outdated: false,
             are_companions_orphaned: false,
             has_guessed: false,
+            has_seen_twins: false,
             left_out: HashSet::new(),
             events: Vec::new(),
         }

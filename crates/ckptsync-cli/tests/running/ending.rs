@@ -173,3 +173,52 @@ fn grace_and_a_second_signal_each_end_the_wait_for_a_store_that_hangs() {
         assert!(machine.stored().is_empty());
     }
 }
+
+#[test]
+fn an_exit_after_sigterm_stores_a_whole_last_save_and_not_half_of_one() {
+    for (files, status, ends_with, newest) in [
+        ("['model']", 0, 74, "step_1"),
+        ("['model', 'optimizer']", 143, 143, "step_2"),
+    ] {
+        let machine = Machine::new();
+        let trainer = format!(
+            "
+        def save(step, files):
+            for name in files: write(f'step_{{step}}/{{name}}.pkl', b'?' * 1000)
+        signal.signal(signal.SIGTERM, lambda *_: (save(2, {files}), os._exit({status})))
+        save(1, ['model', 'optimizer']); logged('saved'); wait_for('never')"
+        );
+        let run = machine.start("", &trainer);
+        run.logged("ready").signal(Signal::TERM);
+        run.end().with_status(ends_with);
+        assert_eq!(machine.stored().pop().unwrap(), newest);
+    }
+}
+
+#[test]
+fn checkpoints_where_ckptsync_does_not_search_are_warned_of() {
+    for (trainer, path) in [
+        (
+            "os.mkdir('big'); os.symlink('../big', 'out/saves')",
+            "saves/step_1.pt",
+        ),
+        ("pass", "tmp_run/step_1.pt"),
+    ] {
+        Machine::new()
+            .run("", &format!("{trainer}; write('{path}', torch(1))"))
+            .says(&format!("{path} is not stored"));
+    }
+}
+
+#[test]
+fn two_series_with_one_step_are_warned_of_and_each_keeps_its_newest_on_disk() {
+    let machine = Machine::new();
+    let trainer = "
+        for name in 'actor', 'critic':
+            write(f'{name}/step_1.pt', torch(1)); logged(f'saved {name}')";
+    machine
+        .run("--keep-local 1", trainer)
+        .with_status(0)
+        .says("two checkpoints");
+    assert!(machine.has("out/actor/step_1.pt") && machine.has("out/critic/step_1.pt"));
+}

@@ -311,3 +311,49 @@ fn a_signal_during_a_restart_still_stores_the_last_checkpoint() {
     run.end().with_status(137);
     machine.after_restart("assert tag_of('last.pt') == '1'");
 }
+
+#[test]
+fn a_higher_number_that_counts_something_else_is_not_set_aside() {
+    for (first, second) in [
+        ("step_1000.pt", "epoch_1.pt"),
+        ("epoch_1_step_200.pt", "epoch_2_step_100.pt"),
+    ] {
+        let machine = Machine::new();
+        let trainer =
+            format!("write('{first}', torch(1)); logged('saved'); write('{second}', torch(2))");
+        machine.run("", &trainer).with_status(0);
+        let check = format!("assert RESUME == '{second}' and tag_of('{first}') == '1'");
+        machine.run("", &check).with_status(0);
+    }
+}
+
+#[test]
+fn watch_says_that_it_leaves_out_checkpoints_behind_the_stores() {
+    let machine = Machine::new();
+    machine.neighbour().run("", "hf(20)").with_status(0);
+    machine.python("hf(15)");
+    let watch = machine.spawn(&mut machine.command("watch out store"));
+    watch.logged("checkpoint-15 and earlier checkpoints are not uploaded");
+}
+
+#[test]
+fn a_disk_that_fills_during_the_restore_stops_the_run_and_the_next_restores_whole() {
+    let machine = Machine::new();
+    machine
+        .neighbour()
+        .run("", "hf(1, size=300_000)")
+        .with_status(0);
+    let mut limited = std::process::Command::new("sh");
+    limited.current_dir(machine.path("")).env_clear().args([
+        "-c",
+        r#"trap '' XFSZ; ulimit -f 100; exec "$0" run out store -- /bin/sh -c ': > started'"#,
+        env!("CARGO_BIN_EXE_ckptsync"),
+    ]);
+    let run = machine.spawn(&mut limited).end();
+    run.with_status(1).says("cannot restore checkpoint-1");
+    assert!(!machine.has("started"));
+    assert_eq!(machine.local(), NOTHING);
+    machine
+        .run("", "assert tag_of(RESUME + '/pytorch_model.bin') == '1'")
+        .with_status(0);
+}

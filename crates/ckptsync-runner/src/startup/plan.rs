@@ -44,8 +44,8 @@ pub(super) fn is_ahead(local: &Local, history: &History) -> bool {
         History::Empty => true,
         History::Foreign => false,
         History::Ours(newest) if local.is_companion || local.name == newest.name => true,
-        History::Ours(newest) => match local.step.zip(newest.step) {
-            Some((step, newest_step)) => step > newest_step && local.mtime_ns >= newest.mtime_ns,
+        History::Ours(newest) => match local.is_further_than(&newest.name, newest.step) {
+            Some(is_further) => is_further && local.mtime_ns >= newest.mtime_ns,
             None => local.mtime_ns > newest.mtime_ns,
         },
     }
@@ -75,9 +75,6 @@ pub(super) fn outranks(local: &Local, resumed: &Mark, history: &History) -> bool
     if local.is_companion {
         return is_stranger && local.says_latest;
     }
-    let is_further = local
-        .step
-        .zip(resumed.step)
-        .is_some_and(|(step, resumed)| step > resumed);
+    let is_further = local.is_further_than(&resumed.name, resumed.step) == Some(true);
     is_further || (is_stranger && local.mtime_ns > resumed.mtime_ns)
 }

@@ -8,6 +8,7 @@ use ckptsync_core::Key;
 use super::Tracker;
 use crate::frameworks::{Finish, Framework, PLAIN};
 use crate::layout::UnitId;
+use crate::names::{self, Position};
 use crate::open_files::OpenFiles;
 use crate::pointer::Pointer;
 use crate::tracked::{Phase, Tracked};
@@ -19,7 +20,8 @@ pub(super) struct Predecessor {
     framework: Option<&'static Framework>,
     /// Whether it had the marker or pointer that its framework should write.
     was_marked: bool,
-    step: Option<u64>,
+    position: Option<Position>,
+    bytes: u64,
     mtime_ns: i64,
 }
 
@@ -34,20 +36,28 @@ impl Tracker {
                 .err()
                 .map(|error| error.to_string()),
         });
-        let is_repeated = tracked.finished.is_some() && tracked.is_rewritten_again();
+        let is_at_rest = trainer == Trainer::Running && tracked.is_quiet(now, self.rules.settle);
+        let is_repeated = tracked.finished.is_some() && tracked.is_rewritten_again(is_at_rest);
         let tracked = &self.units[id];
         let mut verdict = match (unreadable, tracked.phase()) {
             (Some(reason), _) => Verdict::Waiting(Obstacle::Unreadable(reason)),
             (None, Phase::Shrinking) => Verdict::Waiting(Obstacle::BeingDeleted),
             (None, _) => self.weigh(tracked, trainer, is_repeated, now),
         };
-        if matches!(verdict, Verdict::Finished(_)) {
+        if matches!(
+            verdict,
+            Verdict::Finished(_) | Verdict::Waiting(Obstacle::NoEvidence)
+        ) {
             let open_files = self.open_files.get_or_insert_with(OpenFiles::now);
             if let Some(open) = tracked.files().find(|file| open_files.contains(file)) {
                 verdict = Verdict::Waiting(Obstacle::Open(tracked.inner(&open.path).to_owned()));
             }
         }
-        self.units.get_mut(id)?.verdict = verdict.clone();
+        let tracked = self.units.get_mut(id)?;
+        if matches!(verdict, Verdict::Waiting(Obstacle::Open(_))) {
+            tracked.last_open = Some(now);
+        }
+        tracked.verdict = verdict.clone();
         Some(verdict)
     }
 
@@ -60,9 +70,10 @@ impl Tracker {
     ) -> Verdict {
         let unit = &tracked.unit;
         let series = self.series.get(&unit.series());
+        let series = series.filter(|_| !unit.is_numbered_companion());
         let before = series.and_then(|series| series.last.as_ref());
-        let next = series.zip(unit.step).and_then(|(series, step)| {
-            let mut later = series.by_step.range((Excluded(step), Unbounded));
+        let next = series.zip(unit.position()).and_then(|(series, position)| {
+            let mut later = series.by_position.range((Excluded(position), Unbounded));
             later.next().and_then(|(_, id)| self.units.get(id))
         });
         let next = next.filter(|next| next.mtime_ns() >= tracked.mtime_ns());
@@ -72,6 +83,10 @@ impl Tracker {
             (None, None, Some(next)) => Some(next.shapes(&next.entries)),
             (None, ..) => None,
         };
+        let expected = other_shapes
+            .as_deref()
+            .or(before.map(|before| &before.shapes[..]));
+        let is_quiet = |tracked: &Tracked| tracked.is_quiet(now, self.rules.settle);
         let framework = tracked
             .framework()
             .or(before.and_then(|before| before.framework));
@@ -80,7 +95,14 @@ impl Tracker {
         let is_presumed =
             matches!(framework.finish, Finish::Marker(_) | Finish::Pointer) && !is_marked(tracked);
         let (finish, is_finish_presumed) = match (&self.rules.marker, before) {
-            (Some(marker), _) if unit.is_folder && !unit.is_companion => {
+            (Some(marker), _) if unit.is_folder && (unit.step.is_some() || !unit.is_companion) => {
+                (Finish::Marker(marker.as_str()), false)
+            }
+            // An export may never get the marker, but a name that has had it needs it again.
+            (Some(marker), _)
+                if expected
+                    .is_some_and(|shapes| shapes.contains(&names::shape(marker.as_str()))) =>
+            {
                 (Finish::Marker(marker.as_str()), false)
             }
             (Some(marker), _)
@@ -112,12 +134,15 @@ impl Tracker {
             in_progress: framework.in_progress,
             pointer: (framework.pointers.first().unwrap_or(&""), is_named),
             is_finish_presumed,
-            expected: other_shapes
-                .as_deref()
-                .or(before.map(|before| &before.shapes[..])),
+            expected,
+            bytes: (tracked.bytes(), before.map(|before| before.bytes)),
             last_written: tracked.last_written(),
-            has_successor: is_repeated || next.is_some(),
-            is_quiet: tracked.was_quiet || now - tracked.changed >= self.rules.settle,
+            is_repeated,
+            has_successor: next.is_some(),
+            quiet_successor: next
+                .filter(|next| is_quiet(next))
+                .map(|next| next.shapes(&next.entries)),
+            is_quiet: is_quiet(tracked),
             trainer,
         };
         match tracked.phase() {
@@ -147,7 +172,9 @@ impl Tracker {
             .series
             .get(&tracked.unit.series())
             .and_then(|series| series.last.as_ref());
-        last.is_some_and(|last| last.step > tracked.unit.step && last.mtime_ns > tracked.mtime_ns())
+        last.is_some_and(|last| {
+            last.position > tracked.unit.position() && last.mtime_ns > tracked.mtime_ns()
+        })
     }
 
     /// Records that the unit, as last looked at, is finished and dealt with.
@@ -156,14 +183,17 @@ impl Tracker {
             return;
         };
         let is_addition = tracked.phase() == Phase::Growing;
-        tracked.accept(serial);
+        tracked.accept(serial, self.rules.marker.as_ref().map(Key::as_str));
         let tracked = &self.units[id];
         let series = self
             .series
             .get(&tracked.unit.series())
             .and_then(|series| series.last.as_ref());
-        let is_last = series.is_none_or(|last| last.step == tracked.unit.step);
-        if (is_addition && !is_last) || self.is_overtaken(tracked) {
+        let is_last = series.is_none_or(|last| last.position == tracked.unit.position());
+        if (is_addition && !is_last)
+            || self.is_overtaken(tracked)
+            || tracked.unit.is_numbered_companion()
+        {
             return;
         }
         let framework = tracked.framework();
@@ -171,7 +201,8 @@ impl Tracker {
             shapes: tracked.shapes(&tracked.entries),
             framework,
             was_marked: framework.is_some_and(|framework| self.is_marked(tracked, framework)),
-            step: tracked.unit.step,
+            position: tracked.unit.position(),
+            bytes: tracked.bytes(),
             mtime_ns: tracked.mtime_ns(),
         };
         if !tracked.unit.is_companion {

@@ -74,10 +74,8 @@ impl Watcher {
             self.heads.pop_front();
         }
         let (scores, carried) = (snapshot.scores.clone(), escort.carried);
-        let has_weights = snapshot
-            .entries
-            .iter()
-            .any(|entry| names::is_weights(entry.path.name()));
+        let has_weights = snapshot.has_weights();
+        self.warn_if_twin(&unit);
         let files = snapshot.entries.iter().filter(|entry| entry.is_file());
         let mtime_ns = files
             .map(|file| file.stamp.mtime_ns)
@@ -93,6 +91,25 @@ impl Watcher {
         });
         snapshot.revision_within = self.time_to_catch_up();
         self.events.push(Event::Finished(serial, snapshot));
+    }
+
+    /// `actor/step_20.pt` and `critic/step_20.pt` may be halves of one checkpoint.
+    fn warn_if_twin(&mut self, unit: &Unit) {
+        let twin = self.heads.back().map(|head| &head.unit).filter(|last| {
+            unit.step.is_some()
+                && last.step == unit.step
+                && last.name.parent() != unit.name.parent()
+        });
+        if let Some(twin) = twin
+            && !std::mem::replace(&mut self.has_seen_twins, true)
+        {
+            tracing::warn!(
+                "{} and {} are stored as two checkpoints, and only the newest is restored; if they \
+                 belong together, save them into one numbered folder",
+                twin.name,
+                unit.name
+            );
+        }
     }
 
     /// `Some` if the trainer is expected to write a `last` file for the newest checkpoint, and has not yet.

@@ -2,6 +2,7 @@
 
 mod companions;
 mod desk;
+mod doubts;
 mod frameworks;
 mod plain;
 mod samples;
