@@ -251,7 +251,7 @@ mod templates {
     }
 
     #[test]
-    fn later_passes_hand_over_only_what_changed() {
+    fn a_later_pass_hands_over_every_file_since_the_tool_may_mirror() {
         let disk = Disk::with(&["from/a", "from/b"]);
         let logging = format!("{COPY} && echo $(ls {{source}}). >> calls");
         let mut running = disk.start(&["from", "to", &logging, "--every=1h"]);
@@ -259,7 +259,7 @@ mod templates {
         disk.write("from/b", "from/B");
         running.terminate();
         assert_eq!(running.status(), 0);
-        assert_eq!(disk.read("calls"), "a b.\nb.\n");
+        assert_eq!(disk.read("calls"), "a b.\na b.\n");
         assert_eq!(disk.read("to/b"), "from/B");
     }
 
