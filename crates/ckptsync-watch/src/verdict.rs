@@ -118,7 +118,7 @@ pub(crate) struct Facts<'a> {
     /// Whether the same part of its files has been rewritten twice.
     pub is_repeated: bool,
     pub has_successor: bool,
-    /// The shapes of the successor's files, if it has not changed for `--settle`.
+    /// The shapes of the successor's files, if it is quiet and has a successor of its own.
     pub quiet_successor: Option<Vec<String>>,
     /// Whether nothing has changed for `--settle`.
     pub is_quiet: bool,
@@ -146,10 +146,11 @@ pub(crate) fn judge(facts: &Facts) -> Verdict {
 
 /// Judges files that were added to a finished checkpoint.
 pub(crate) fn judge_additions(facts: &Facts) -> Verdict {
-    let is_sound = |file: &FileFacts| file.is_whole() || facts.finish.marker() == Some(file.path);
+    let is_marker = |file: &FileFacts| facts.finish.marker() == Some(file.path);
+    let is_sound = facts.files.iter().all(FileFacts::is_whole) || facts.files.iter().any(is_marker);
     match facts.check_files() {
         Err(obstacle) => Verdict::Waiting(obstacle),
-        Ok(()) if facts.files.iter().all(is_sound) => Verdict::Finished(Evidence::WholeFiles),
+        Ok(()) if is_sound => Verdict::Finished(Evidence::WholeFiles),
         Ok(()) => match (facts.staging(), facts.patience()) {
             (None, Some(evidence)) => Verdict::Finished(evidence),
             (obstacle, _) => Verdict::Waiting(obstacle.unwrap_or(Obstacle::NoEvidence)),

@@ -72,11 +72,15 @@ impl Tracker {
         let series = self.series.get(&unit.series());
         let series = series.filter(|_| !unit.is_numbered_companion());
         let before = series.and_then(|series| series.last.as_ref());
-        let next = series.zip(unit.position()).and_then(|(series, position)| {
+        let after = |tracked: &Tracked| {
+            let (series, position) = series.zip(tracked.unit.position())?;
             let mut later = series.by_position.range((Excluded(position), Unbounded));
-            later.next().and_then(|(_, id)| self.units.get(id))
-        });
-        let next = next.filter(|next| next.mtime_ns() >= tracked.mtime_ns());
+            later
+                .next()
+                .and_then(|(_, id)| self.units.get(id))
+                .filter(|next| next.mtime_ns() >= tracked.mtime_ns())
+        };
+        let next = after(tracked);
         // The oldest has no predecessor, and may be half deleted.
         let other_shapes = match (&tracked.finished, before, next) {
             (Some(version), ..) => Some(tracked.shapes(&version.entries)),
@@ -140,7 +144,7 @@ impl Tracker {
             is_repeated,
             has_successor: next.is_some(),
             quiet_successor: next
-                .filter(|next| is_quiet(next))
+                .filter(|next| is_quiet(next) && after(next).is_some())
                 .map(|next| next.shapes(&next.entries)),
             is_quiet: is_quiet(tracked),
             trainer,

@@ -76,6 +76,8 @@ fn a_fixed_name_that_has_had_the_marker_needs_it_again() {
         let (weights, marker) = (format!("{folder}weights.bin"), format!("{folder}DONE"));
         desk.write(&weights, "first");
         desk.wait();
+        let optimizer = format!("{folder}optimizer.bin");
+        desk.write(&optimizer, "first");
         desk.write(&marker, "");
         assert_eq!(desk.poll().len(), 1);
         desk.write(&weights, "sec");
@@ -83,6 +85,7 @@ fn a_fixed_name_that_has_had_the_marker_needs_it_again() {
         desk.remove(&marker);
         assert_eq!(desk.wait(), NOTHING);
         desk.write(&weights, "second");
+        desk.write(&optimizer, "second");
         desk.write(&marker, "");
         assert_eq!(desk.poll().len(), 1);
         assert_eq!(desk.held(&weights), b"second");
@@ -114,9 +117,9 @@ fn a_successor_excuses_lacking_weights_only_if_it_settles_without_them_too() {
     assert_eq!(desk.poll(), NOTHING);
     desk.save("step_3/optimizer.pt");
     assert_eq!(desk.wait(), ["step_3"]);
-    desk.save("step_4/model.pt");
-    desk.save("step_5/model.pt");
-    assert_eq!(desk.wait(), ["step_4", "step_5"]);
+    desk.save_unreported("", &["step_4/model.pt", "step_5/model.pt"]);
+    desk.save("step_6/model.pt");
+    assert_eq!(desk.wait(), ["step_4", "step_5", "step_6"]);
 }
 
 #[test]
