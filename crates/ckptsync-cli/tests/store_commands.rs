@@ -356,3 +356,59 @@ fn a_template_that_mirrors_keeps_the_logs_that_have_not_changed() {
     let stored = |name| fs::read_to_string(desk.path("store/files").join(name)).unwrap();
     assert_eq!(["config.yaml", "train.log"].map(stored), ["c\n", "1\n2\n"]);
 }
+
+/// An S3 server whose listings end in `status`: at once, or after a first page that is empty.
+#[cfg(feature = "s3")]
+fn server_that_fails_listings(status: u16, on_second_page: bool) -> String {
+    use std::io::{BufRead, BufReader, Write};
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let request: String = lines.take_while(|line| !line.is_empty()).collect();
+            let (status, body) = if on_second_page && !request.contains("continuation-token") {
+                (
+                    200,
+                    "<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>2</NextContinuationToken></ListBucketResult>",
+                )
+            } else {
+                (status, "<Error><Code>Refused</Code></Error>")
+            };
+            let length = body.len();
+            let _ = write!(
+                stream,
+                "HTTP/1.1 {status} X\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{body}"
+            );
+        }
+    });
+    endpoint
+}
+
+#[cfg(feature = "s3")]
+#[test]
+fn a_listing_that_fails_never_starts_the_trainer() {
+    for (status, on_second_page) in [(403, false), (500, false), (500, true)] {
+        let desk = Desk::new();
+        let mut run = desk.command("run out s3://bucket/run --timeout 5 -- /bin/echo started");
+        run.env(
+            "AWS_ENDPOINT_URL",
+            server_that_fails_listings(status, on_second_page),
+        );
+        run.envs([
+            ("AWS_ACCESS_KEY_ID", "key"),
+            ("AWS_SECRET_ACCESS_KEY", "secret"),
+        ]);
+        let output = run.env("HOME", desk.path("")).output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(
+            (output.status.code(), output.stdout),
+            (Some(1), vec![]),
+            "{stderr}"
+        );
+        assert!(
+            stderr.starts_with("error: cannot list s3://bucket/run/commits"),
+            "{stderr}"
+        );
+    }
+}

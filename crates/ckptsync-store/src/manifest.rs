@@ -263,3 +263,6 @@ impl TryFrom<EntryJson> for StoredEntry {
         })
     }
 }
+
+#[cfg(test)]
+mod mutations;

@@ -124,6 +124,12 @@ impl Service {
             let _alone = self.folders.write().await;
             renamed = self.rename(staged, key).await;
         }
+        // Another process may just have removed the folder. Servers in Go answer that with 403,
+        // though these credentials have just written the staged file.
+        if matches!(self.kind, Kind::Webdav) {
+            renamed =
+                renamed.map_err(|error| recast(error, ErrorKind::Denied, ErrorKind::Unavailable));
+        }
         renamed.map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Unavailable))
     }
 
