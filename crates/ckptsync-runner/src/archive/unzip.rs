@@ -13,6 +13,8 @@ use zip::ZipArchive;
 
 /// What an entry may take up in the zip's index, on average.
 const INDEX_BYTES_PER_ENTRY: u64 = 320;
+/// The record that ends a zip, with the longest comment.
+const END_RECORD_BYTES: u64 = 22 + 65_535;
 /// Linux takes no longer path.
 const PATH_BYTES: usize = 4096;
 /// Deleting a folder takes a file descriptor for each level.
@@ -52,14 +54,8 @@ pub(super) fn unzip(
     limits: Limits,
     dropped: &CancellationToken,
 ) -> Result<()> {
-    // The whole index is read into memory before its entries can be counted.
-    let left = &Cell::new(limits.index_bytes());
-    let opened = ZipArchive::new(Rationed { reader, left });
-    if left.replace(u64::MAX) == 0 {
-        return Err(limits.too_many());
-    }
-    let mut zip =
-        opened.map_err(|cause| refusal("it is no zip, or is cut short").with_cause(cause))?;
+    let left = Cell::new(limits.index_bytes());
+    let mut zip = open(reader, &left, limits)?;
     let paths = checked_paths(&mut zip, limits)?;
 
     let mut room = limits.bytes;
@@ -120,6 +116,37 @@ pub(super) fn unzip(
         symlink(leads_to, &link).map_err(|cause| unwritable(path, &link, cause))?;
     }
     Ok(())
+}
+
+/// Reads the index. All of it is in memory before its entries can be counted, so `left` bounds it.
+fn open<R: Read + Seek>(
+    mut reader: R,
+    left: &Cell<u64>,
+    limits: Limits,
+) -> Result<ZipArchive<Rationed<'_, R>>> {
+    let no_zip = || refusal("it is no zip, or is cut short");
+    // The search for a missing end would use up the ration, and look like too many entries.
+    if !has_end_record(&mut reader).map_err(|cause| no_zip().with_cause(cause))? {
+        return Err(no_zip());
+    }
+    let opened = ZipArchive::new(Rationed { reader, left });
+    if left.replace(u64::MAX) == 0 {
+        return Err(limits.too_many());
+    }
+    let zip = opened.map_err(|cause| no_zip().with_cause(cause))?;
+    // With its own index lost, what is found is that of a zip inside it, such as a wheel or a `.pt`.
+    if zip.offset() != 0 {
+        return Err(refusal("it is cut short, or has other data before the zip"));
+    }
+    Ok(zip)
+}
+
+fn has_end_record(reader: &mut (impl Read + Seek)) -> io::Result<bool> {
+    let length = reader.seek(SeekFrom::End(0))?;
+    reader.seek(SeekFrom::Start(length.saturating_sub(END_RECORD_BYTES)))?;
+    let mut tail = Vec::new();
+    reader.take(END_RECORD_BYTES).read_to_end(&mut tail)?;
+    Ok(tail.windows(4).any(|mark| mark == b"PK\x05\x06"))
 }
 
 /// Each entry's path. Whatever the index gives away is refused here, before a byte is written.

@@ -1,8 +1,11 @@
 use std::fs;
+use std::io::{Cursor, Write};
 use std::path::Path;
 
 use ckptsync::{Archive, Backend, ErrorKind, Job, Key, default_registry};
 use tempfile::tempdir;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
 
 use crate::zips::{archive, lines_of, shell, zip};
 
@@ -99,6 +102,36 @@ async fn a_zip_that_is_cut_or_damaged_is_refused() {
     let mut damaged = whole;
     damaged[36] ^= 0xff;
     assert_refused(Archive::from_bytes(damaged), "its entry a").await;
+}
+
+/// A zip of one entry that is not compressed, written after `start`.
+fn holding(start: &[u8], content: &[u8]) -> Vec<u8> {
+    let mut file = Cursor::new(Vec::new());
+    file.write_all(start).unwrap();
+    let mut writer = ZipWriter::new(file);
+    let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+    writer.start_file("model.pt", stored).unwrap();
+    writer.write_all(content).unwrap();
+    writer.finish().unwrap().into_inner()
+}
+
+#[tokio::test]
+async fn a_cut_zip_is_not_taken_for_a_zip_inside_it() {
+    for start in ["", "#!/usr/bin/env python3\n"] {
+        let whole = holding(start.as_bytes(), &zip(&[("data.pkl", "inner")]));
+        for length in 0..whole.len() {
+            assert_refused(Archive::from_bytes(&whole[..length]), "cut short").await;
+        }
+        let job = shell("ls").archive(Archive::from_bytes(whole));
+        assert_eq!(lines_of(job).await.unwrap().1, ["model.pt"]);
+    }
+}
+
+#[tokio::test]
+async fn a_large_zip_that_is_cut_is_not_said_to_have_too_many_entries() {
+    let whole = holding(b"", &vec![7; 3 << 20]);
+    let cut = Archive::from_bytes(&whole[..2 << 20]).with_max_entries(10);
+    assert_refused(cut, "cut short").await;
 }
 
 #[tokio::test]
