@@ -2,10 +2,11 @@
 
 mod managed;
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use ckptsync_core::Result;
-use ckptsync_store::retention::{self, Candidate, Policy};
+use ckptsync_store::retention::{self, Candidate, Policy, Reason};
 use ckptsync_tree::remove_tree;
 
 use crate::Retention;
@@ -15,7 +16,8 @@ pub use managed::ManagedCheckpoint;
 ///
 /// A checkpoint is a file or folder on disk, or a `T` in memory, which is deleted by being dropped.
 /// The rule is the one that [`Store::prune`](crate::Store::prune) follows, so if steps go
-/// backwards the furthest checkpoint stays too. Dropping the manager deletes nothing on disk.
+/// backwards the furthest checkpoint stays too. So does the newest on disk, whatever follows it in
+/// memory. Dropping the manager deletes nothing on disk.
 ///
 /// ```
 /// use ckptsync::{CheckpointManager, ManagedCheckpoint, Retention};
@@ -53,27 +55,28 @@ impl<T> CheckpointManager<T> {
     /// Tracks `checkpoint` as the newest, and deletes what is no longer kept. It blocks on the disk.
     ///
     /// A path that is tracked already counts as rewritten, and has only its new metrics. One that
-    /// does not exist is refused, since it must not displace one that does. If a deletion fails,
-    /// the checkpoint is tracked all the same, and the next call tries the deletion again.
+    /// does not exist is refused, and one that has vanished is forgotten: neither may displace one
+    /// that exists. If a deletion fails, the checkpoint is tracked all the same, and the next call
+    /// tries the deletion again.
     pub fn add(&mut self, checkpoint: ManagedCheckpoint<T>) -> Result<()> {
         let checkpoint = checkpoint.resolved()?;
         if let Some(path) = checkpoint.path() {
             self.kept.retain(|old| old.path() != Some(path));
             self.unwanted.retain(|old| old != path);
         }
-        let metrics = checkpoint.metrics();
-        if let Some(score) = &self.policy.best
-            && score.value(metrics).is_none()
-        {
-            let metric = score.metric();
-            tracing::warn!(
-                "a checkpoint has no {metric} and ranks last: its metrics are {metrics:?}"
-            );
+        self.warn_if_unscored(&checkpoint);
+        if self.policy.keep.is_some() {
+            self.kept.retain(|old| !old.path().is_some_and(is_gone));
         }
         self.kept.push(checkpoint);
 
         let candidates: Vec<_> = self.kept.iter().map(candidate).collect();
-        let mut reasons = retention::plan(&self.policy, &candidates).into_iter();
+        let mut reasons = retention::plan(&self.policy, &candidates);
+        // What is in memory goes with the process, so it cannot replace the last one on disk.
+        if let Some(index) = self.kept.iter().rposition(|kept| kept.path().is_some()) {
+            reasons[index] = Some(Reason::Newest);
+        }
+        let mut reasons = reasons.into_iter();
         let gone = self.kept.extract_if(.., |_| reasons.next() == Some(None));
         self.unwanted
             .extend(gone.filter_map(|gone| gone.path().map(Path::to_owned)));
@@ -100,6 +103,20 @@ impl<T> CheckpointManager<T> {
         ranked.split_off(ranked.len().saturating_sub(count))
     }
 
+    fn warn_if_unscored(&self, checkpoint: &ManagedCheckpoint<T>) {
+        let metrics = checkpoint.metrics();
+        if let Some(score) = &self.policy.best
+            && score.value(metrics).is_none()
+        {
+            let name = checkpoint.path().map(Path::to_string_lossy);
+            tracing::warn!(
+                "{} has no value for {} and ranks last: its metrics are {metrics:?}",
+                name.as_deref().unwrap_or("a checkpoint in memory"),
+                score.metric()
+            );
+        }
+    }
+
     fn delete_unwanted(&mut self) -> Result<()> {
         let mut outcome = Ok(());
         self.unwanted.retain(|path| {
@@ -111,6 +128,11 @@ impl<T> CheckpointManager<T> {
         });
         outcome
     }
+}
+
+fn is_gone(path: &Path) -> bool {
+    let found = path.symlink_metadata();
+    found.is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
 }
 
 /// Whether deleting `other` would harm `kept`: one holds the other, or `kept` is a link into it.

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use ckptsync::{CheckpointManager, ErrorKind, ManagedCheckpoint, Retention};
 use tempfile::tempdir;
 
+use crate::log::logged_by;
+
 const NAN: f64 = f64::NAN;
 
 fn keeping<T>(count: usize, score: &str) -> CheckpointManager<T> {
@@ -212,4 +214,57 @@ fn a_path_that_does_not_exist_displaces_nothing() {
         assert!(manager.add(checkpoint).is_err());
     }
     assert!(real.exists() && manager.checkpoints().len() == 1);
+}
+
+#[test]
+fn one_without_the_score_is_named_in_a_warning_with_the_metrics_that_it_has() {
+    let (dir, mut manager) = (tempdir().unwrap(), keeping(1, "min-loss"));
+    let path = dir.path().join("step-7");
+    fs::write(&path, "").unwrap();
+    let lines = logged_by(|| {
+        for checkpoint in [
+            ManagedCheckpoint::in_memory(()).with_metric("loss", 1.),
+            ManagedCheckpoint::on_disk(&path).with_metric("eval_loss", 2.),
+            ManagedCheckpoint::in_memory(()).with_metric("loss", NAN),
+        ] {
+            manager.add(checkpoint).unwrap();
+        }
+    });
+    let [missing, nan] = &lines[..] else {
+        panic!("{lines:?}")
+    };
+    for part in ["WARN", "step-7 has no value for loss", "eval_loss"] {
+        assert!(missing.contains(part), "{missing}");
+    }
+    assert!(nan.contains("in memory") && nan.contains("NaN"), "{nan}");
+}
+
+#[test]
+fn one_in_memory_does_not_replace_the_last_on_disk() {
+    let (dir, mut manager) = (tempdir().unwrap(), keeping(1, "score"));
+    let [a, b] = ["a", "b"].map(|name| dir.path().join(name));
+    fs::write(&a, "").unwrap();
+    add_path(&mut manager, &a, 1.);
+    let better = ManagedCheckpoint::in_memory(()).with_metric("score", 2.);
+    manager.add(better).unwrap();
+    assert!(a.exists());
+    assert_eq!(manager.best_checkpoints()[0].value(), Some(&()));
+    fs::write(&b, "").unwrap();
+    add_path(&mut manager, &b, 0.);
+    assert!(!a.exists() && b.exists());
+}
+
+#[test]
+fn one_that_somebody_else_has_deleted_gives_up_its_place() {
+    let (dir, mut manager) = (tempdir().unwrap(), keeping(1, "score"));
+    let [a, b, c] = ["a", "b", "c"].map(|name| dir.path().join(name));
+    [&a, &b, &c]
+        .iter()
+        .for_each(|path| fs::write(path, "").unwrap());
+    add_path(&mut manager, &a, 9.);
+    add_path(&mut manager, &b, 5.);
+    fs::remove_file(&a).unwrap();
+    add_path(&mut manager, &c, 1.);
+    assert!(b.exists());
+    assert!(manager.best_checkpoints()[0].path().unwrap().ends_with("b"));
 }

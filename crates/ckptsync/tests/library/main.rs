@@ -4,6 +4,7 @@ mod archives;
 mod background_mirror;
 mod checkpoint_manager;
 mod jobs;
+mod log;
 mod short_path;
 mod state_store;
 mod sync_config;
