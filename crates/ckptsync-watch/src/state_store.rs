@@ -4,6 +4,7 @@ mod records;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{fs, mem};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::{Entry, EntryKind, walk};
@@ -31,6 +32,7 @@ pub struct StateStore {
     dir: Option<PathBuf>,
     files: Vec<Entry>,
     last: Option<TrainingState>,
+    has_warned: bool,
 }
 
 /// SageMaker's file has other keys too.
@@ -45,10 +47,12 @@ impl StateStore {
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
         let dir = dir.as_ref();
         let dir = std::path::absolute(dir).map_err(|cause| Error::io("resolve", dir, cause))?;
+        let mut has_warned = false;
         Ok(Self {
             last: records::furthest(&records::read(&dir)?),
-            files: checkpoint_files(&dir)?,
+            files: checkpoint_files(&dir, &mut has_warned)?,
             dir: Some(dir),
+            has_warned,
         })
     }
 
@@ -73,6 +77,7 @@ impl StateStore {
                 dir: None,
                 files: Vec::new(),
                 last: None,
+                has_warned: false,
             });
         };
         if dir.as_os_str().is_empty() {
@@ -103,12 +108,13 @@ impl StateStore {
     /// Whether a file at any depth was added, removed, renamed or changed since the last call.
     ///
     /// `metadata.json` and names that hold `sagemaker-uploaded` do not count, and the answer is
-    /// `false` while there are no other files. Right after a write, the call takes 20 ms.
+    /// `false` while there are no other files. What cannot be listed, or has a name that is not
+    /// UTF-8, is left out with a warning. Right after a write, the call takes 20 ms.
     pub fn is_checkpoint_updated(&mut self) -> Result<bool> {
         let Some(dir) = &self.dir else {
             return Ok(false);
         };
-        let files = checkpoint_files(dir)?;
+        let files = checkpoint_files(dir, &mut self.has_warned)?;
         let updated = !files.is_empty() && !Change::between(&self.files, &files, true).is_none();
         self.files = files;
         Ok(updated)
@@ -119,11 +125,20 @@ fn is_missing(path: &Path) -> bool {
     matches!(path.try_exists(), Ok(false))
 }
 
-fn checkpoint_files(dir: &Path) -> Result<Vec<Entry>> {
-    let mut files = match walk(dir, &Key::root(), |_| false).complete() {
-        Err(_) if is_missing(dir) => Vec::new(),
-        found => found?,
-    };
+/// What cannot be looked at, such as a volume's `lost+found`, is left out, with one warning.
+fn checkpoint_files(dir: &Path, has_warned: &mut bool) -> Result<Vec<Entry>> {
+    match fs::read_dir(dir) {
+        Ok(_) => {}
+        Err(_) if is_missing(dir) => return Ok(Vec::new()),
+        Err(cause) => return Err(Error::io("list", dir, cause)),
+    }
+    let found = walk(dir, &Key::root(), |_| false);
+    if let Some(failure) = found.failures.first()
+        && !mem::replace(has_warned, true)
+    {
+        tracing::warn!("changes there will go unnoticed: {failure}");
+    }
+    let mut files = found.entries;
     files.retain(|entry| {
         let name = entry.path.name();
         entry.kind != EntryKind::Folder && name != records::FILE && !name.contains(UPLOAD_MARK)

@@ -7,8 +7,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use serde::de::{self, DeserializeOwned};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::de::DeserializeOwned;
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::is_missing;
@@ -17,25 +18,27 @@ use crate::read_json;
 pub(super) const FILE: &str = "metadata.json";
 /// Over 100,000 records.
 const LIMIT: u64 = 16 << 20;
+/// A larger float may have been rounded.
+const EXACT_BELOW: f64 = (1_u64 << 53) as f64;
+const RUN: &str = "training-run";
+const SAVED: &str = "latest-global-step-saved";
+const SEEN: &str = "latest-global-step-seen";
+const MODES: &str = "latest-mode-step";
 
 /// Where training stood: one record of `metadata.json`.
 ///
 /// Steps are signed, because SageMaker Debugger counts from -1. A `""` in a file reads as 0, `None`
 /// or no modes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TrainingState {
     /// How often the job had been started before.
-    #[serde(rename = "training-run", deserialize_with = "or_blank")]
     pub training_run: u64,
     /// The last step that was saved.
-    #[serde(rename = "latest-global-step-saved", deserialize_with = "or_blank")]
     pub saved_step: Option<i64>,
     /// The last step that was reached.
-    #[serde(rename = "latest-global-step-seen", deserialize_with = "or_blank")]
     pub seen_step: i64,
     /// The last step of each mode. SageMaker Debugger knows `GLOBAL`, `TRAIN`, `EVAL` and `PREDICT`.
-    #[serde(rename = "latest-mode-step", deserialize_with = "or_blank")]
     pub mode_steps: BTreeMap<String, i64>,
 }
 
@@ -64,24 +67,67 @@ impl TrainingState {
     }
 }
 
-/// Blanks are not written back: smdebug cannot sort a file that mixes them with numbers.
-fn or_blank<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
-    deserializer: D,
-) -> Result<T, D::Error> {
-    match Value::deserialize(deserializer)? {
-        Value::String(text) if text.is_empty() => Ok(T::default()),
-        value => T::deserialize(value).map_err(de::Error::custom),
+#[derive(Deserialize)]
+#[serde(try_from = "Map<String, Value>")]
+pub(super) struct Record {
+    state: TrainingState,
+    /// What another writer has added stays.
+    others: Map<String, Value>,
+}
+
+impl TryFrom<Map<String, Value>> for Record {
+    type Error = String;
+
+    fn try_from(mut others: Map<String, Value>) -> Result<Self, String> {
+        let state = TrainingState {
+            training_run: take(&mut others, RUN)?,
+            saved_step: take(&mut others, SAVED)?,
+            seen_step: take(&mut others, SEEN)?,
+            mode_steps: take(&mut others, MODES)?,
+        };
+        Ok(Self { state, others })
     }
 }
 
-#[derive(Serialize, Deserialize)]
-#[serde(expecting = "a record")]
-pub(super) struct Record {
-    #[serde(flatten)]
-    state: TrainingState,
-    /// What another writer has added stays.
-    #[serde(flatten)]
-    others: Map<String, Value>,
+/// Blanks are not written back: smdebug cannot sort a file that mixes them with numbers.
+impl Serialize for Record {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry(RUN, &self.state.training_run)?;
+        map.serialize_entry(SAVED, &self.state.saved_step)?;
+        map.serialize_entry(SEEN, &self.state.seen_step)?;
+        map.serialize_entry(MODES, &self.state.mode_steps)?;
+        for (key, value) in &self.others {
+            map.serialize_entry(key, value)?;
+        }
+        map.end()
+    }
+}
+
+fn take<T: DeserializeOwned + Default>(
+    record: &mut Map<String, Value>,
+    key: &str,
+) -> Result<T, String> {
+    match record.remove(key) {
+        None => Err(format!("a record has no `{key}`")),
+        Some(Value::String(text)) if text.is_empty() => Ok(T::default()),
+        Some(mut value) => {
+            make_whole(&mut value);
+            T::deserialize(value).map_err(|cause| format!("`{key}`: {cause}"))
+        }
+    }
+}
+
+/// Python writes a step that came from a division as `117.0`.
+fn make_whole(value: &mut Value) {
+    if let Value::Object(steps) = value {
+        steps.values_mut().for_each(make_whole);
+    } else if let Some(number) = value.as_f64()
+        && number.fract() == 0.0
+        && number.abs() < EXACT_BELOW
+    {
+        *value = (number as i64).into();
+    }
 }
 
 pub(super) fn furthest(records: &[Record]) -> Option<TrainingState> {

@@ -1,10 +1,14 @@
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use ckptsync::{ErrorKind, StateStore, TrainingState};
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
+
+use crate::log::logged_by;
 
 /// Written by smdebug's own `StateStore`.
 const FROM_SMDEBUG: &str = include_str!("fixtures/smdebug-1.0.34-metadata.json");
@@ -35,6 +39,16 @@ fn the_last_state_of_smdebugs_file_is_the_one_with_the_highest_seen_step_in_any_
         let store = StateStore::open(&dir).unwrap();
         assert_eq!(store.last_saved_state(), Some(&step_117()));
     }
+}
+
+#[test]
+fn a_whole_number_may_have_a_point() {
+    let dir = folder_with(
+        r#"[{"training-run": 0.0, "latest-global-step-saved": 1e2, "latest-global-step-seen": 117.0,
+             "latest-mode-step": {"GLOBAL": 117.0, "TRAIN": 105}}]"#,
+    );
+    let store = StateStore::open(&dir).unwrap();
+    assert_eq!(store.last_saved_state(), Some(&step_117()));
 }
 
 #[test]
@@ -93,7 +107,11 @@ fn a_malformed_state_file_is_named_and_left_intact() {
         (&FROM_SMDEBUG.as_bytes()[..200], "EOF"),
         (b"{}", "expected a sequence"),
         (b"[{}]", "training-run"),
-        (br#"[{"training-run": "first"}]"#, "first"),
+        (
+            br#"[{"training-run": "first"}]"#,
+            "`training-run`: invalid type: string \"first\"",
+        ),
+        (br#"[{"training-run": 1.5}]"#, "1.5"),
         (b"[\xe9]", "not UTF-8"),
         (&vec![b' '; (16 << 20) + 1], "more than 16777216 bytes"),
     ] {
@@ -159,6 +177,21 @@ fn the_state_file_upload_marks_and_a_folder_without_files_are_no_update() {
     assert!(!store.is_checkpoint_updated().unwrap());
     fs::remove_file(dir.join("model.pt")).unwrap();
     assert!(!store.is_checkpoint_updated().unwrap());
+}
+
+#[test]
+fn what_cannot_be_looked_at_is_named_once_and_hides_no_other_change() {
+    let dir = folder_with(FROM_SMDEBUG);
+    fs::write(dir.path().join(OsStr::from_bytes(b"caf\xe9")), "").unwrap();
+    let lines = logged_by(|| {
+        let mut store = StateStore::open(&dir).unwrap();
+        assert_eq!(store.last_saved_state(), Some(&step_117()));
+        fs::write(dir.path().join("model.pt"), "").unwrap();
+        assert!(store.is_checkpoint_updated().unwrap());
+    });
+    assert!(lines.len() == 1 && lines[0].contains("caf"), "{lines:?}");
+    let error = StateStore::open(dir.path().join("model.pt")).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Io);
 }
 
 #[test]
