@@ -16,6 +16,8 @@ mod payload;
 mod registry;
 mod storage;
 mod sync_client;
+#[doc(hidden)]
+pub mod text_file;
 
 pub use config::{Config, decode_text};
 pub use error::{Error, ErrorKind, Result};

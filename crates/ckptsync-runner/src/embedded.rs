@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::job::{Prepared, RESTART_PAUSE};
-use crate::lines::{Lines, Listener, Stream};
+use crate::lines::{Lines, Listener, StdStream};
 
 /// How long to read on after the command has ended. A daemon that it started may hold its pipes.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
@@ -75,8 +75,8 @@ async fn run_once(
     let reading = async {
         if let (Some(listener), Some(stdout), Some(stderr)) = (listener, stdout, stderr) {
             tokio::join!(
-                read(stdout, Lines::new(Stream::Stdout, listener), &enough),
-                read(stderr, Lines::new(Stream::Stderr, listener), &enough),
+                read(stdout, Lines::new(StdStream::Stdout, listener), &enough),
+                read(stderr, Lines::new(StdStream::Stderr, listener), &enough),
             );
         }
         enough.cancel();

@@ -30,7 +30,7 @@ pub use archive::Archive;
 pub use cluster::Cluster;
 pub use embedded::{JobEnd, run_embedded};
 pub use job::{Job, Prepared};
-pub use lines::{Line, Listener, Stream};
+pub use lines::{Line, Listener, StdStream};
 pub use run::run;
 pub use session::Options;
 pub use sidecar::watch;

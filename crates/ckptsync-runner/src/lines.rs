@@ -7,7 +7,7 @@ const LINE_BYTES: usize = 64 << 10;
 
 /// Which of a job's outputs a [`Line`] is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Stream {
+pub enum StdStream {
     /// Standard output.
     Stdout,
     /// Standard error.
@@ -19,7 +19,7 @@ pub enum Stream {
 #[non_exhaustive]
 pub struct Line<'a> {
     /// Where it was printed.
-    pub stream: Stream,
+    pub stream: StdStream,
     /// At most 64 KiB, which need not be UTF-8.
     pub bytes: &'a [u8],
     /// The line is longer, and goes on in this stream's next.
@@ -38,14 +38,14 @@ pub type Listener = dyn Fn(&Line<'_>) + Send + Sync;
 
 /// Cuts one stream into lines, wherever its chunks end.
 pub(crate) struct Lines<'a> {
-    stream: Stream,
+    stream: StdStream,
     listener: &'a Listener,
     unfinished: Vec<u8>,
     after_return: bool,
 }
 
 impl<'a> Lines<'a> {
-    pub fn new(stream: Stream, listener: &'a Listener) -> Self {
+    pub fn new(stream: StdStream, listener: &'a Listener) -> Self {
         Self {
             stream,
             listener,

@@ -57,6 +57,7 @@ mod background_mirror;
 mod cancellation;
 mod checkpoint_manager;
 mod job;
+mod link;
 mod registry;
 mod retention;
 mod store;
@@ -83,7 +84,7 @@ pub use ckptsync_object_store::{S3Checksum, S3Config};
 pub use ckptsync_opendal::OpendalConfig;
 #[cfg(feature = "rsync")]
 pub use ckptsync_rsync::RsyncConfig;
-pub use ckptsync_runner::{Archive, Cluster, JobEnd, Line, Stream};
+pub use ckptsync_runner::{Archive, Cluster, JobEnd, Line, StdStream};
 pub use ckptsync_store::retention::{Reason, Score};
 pub use ckptsync_store::{
     Catalog, Checkpoint, CheckpointId, Decision, Metrics, Progress, Restored, Selection,

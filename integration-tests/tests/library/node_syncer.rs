@@ -1,7 +1,9 @@
 use std::fs;
 use std::path::Path;
 
-use ckptsync::{ErrorKind, NodeSyncer, RsyncConfig, SyncConfig, SyncMethod, SyncStatus, Syncers};
+use ckptsync::{
+    CommandConfig, ErrorKind, NodeSyncer, RsyncConfig, SyncConfig, SyncMethod, SyncStatus, Syncers,
+};
 use integration_tests::{Sshd, digests, random_bytes};
 
 const TRIAL: &str = "trial lr=0.1,h=[64] it's";
@@ -95,22 +97,31 @@ async fn the_default_is_the_registrys_rsync_which_learns_a_host_key_and_refuses_
 }
 
 #[tokio::test]
-async fn a_plain_rsync_template_copies_what_the_folder_holds() {
-    let (sshd, driver) = (Sshd::start(), tempfile::tempdir().unwrap());
+async fn plain_rsync_templates_copy_what_the_folder_holds() {
+    let (sshd, logs) = (Sshd::start(), tempfile::tempdir().unwrap());
     let ssh = sshd.ssh_program();
-    let template = format!("rsync -a -e {} {{source}} {{target}}", ssh.display());
-    let config = SyncConfig::default()
-        .with_sync_to_driver(SyncMethod::template(template).unwrap())
-        .with_sync_to_this_machine(true);
-    let syncers = Syncers::new(config).unwrap();
-    let node = syncers.node(driver.path(), "trial").await.unwrap();
-    save_checkpoint(driver.path(), 1);
-    let worker = format!("{}@127.0.0.1", sshd.user());
-    node.sync_up_to_new_location(&worker).await.unwrap();
-    node.sync_down();
-    node.wait().await.unwrap();
-    assert_eq!(digests(driver.path()).len(), 1);
-    assert_eq!(digests(&sshd.root().join("trial")), digests(driver.path()));
+    let template = format!("rsync -av -e {} {{source}} {{target}}", ssh.display());
+    let log = logs.path().join("sync.log");
+    let logged = CommandConfig::new(&template, &template).with_log(&log);
+    for (dir, method) in [
+        ("bare", SyncMethod::template(&template)),
+        ("logged", SyncMethod::backend(logged)),
+    ] {
+        let driver = tempfile::tempdir().unwrap();
+        let config = SyncConfig::default()
+            .with_sync_to_driver(method.unwrap())
+            .with_sync_to_this_machine(true);
+        let syncers = Syncers::new(config).unwrap();
+        let node = syncers.node(driver.path(), dir).await.unwrap();
+        save_checkpoint(driver.path(), 1);
+        let worker = format!("{}@127.0.0.1", sshd.user());
+        node.sync_up_to_new_location(&worker).await.unwrap();
+        node.sync_down();
+        node.wait().await.unwrap();
+        assert_eq!(digests(driver.path()).len(), 1, "{dir}");
+        assert_eq!(digests(&sshd.root().join(dir)), digests(driver.path()));
+    }
+    assert!(fs::read_to_string(log).unwrap().contains("checkpoint-1"));
 }
 
 #[tokio::test]

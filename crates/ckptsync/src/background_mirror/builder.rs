@@ -2,10 +2,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Location, Registry, Result};
-use ckptsync_sync::{Endpoint, Link, Mirror, MirrorOptions, Schedule};
+use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Schedule};
 
 use super::{BackgroundMirror, Staging, local_endpoint};
 use crate::default_registry;
+use crate::link::{link, refuse_zero};
 
 /// What a [`BackgroundMirror`] is to mirror, and how.
 #[derive(Clone, Debug, Default)]
@@ -84,7 +85,8 @@ impl BackgroundMirrorBuilder {
 
     /// Opens the backends, and starts the first pass. If any pair is refused, none is started.
     pub async fn start(mut self) -> Result<BackgroundMirror> {
-        self.check()?;
+        refuse_zero("interval", self.schedule.interval.is_zero())?;
+        refuse_zero("attempts", self.schedule.attempts == 0)?;
         let registry = self.registry.take().unwrap_or_else(default_registry);
         let (mut mirrors, mut targets) = (Vec::new(), Vec::<Endpoint>::new());
         for (local, remote) in self.pairs {
@@ -98,26 +100,10 @@ impl BackgroundMirrorBuilder {
                     .with_hint("give each pair a remote outside the others"));
             }
             targets.push(target.clone());
-            let link = self.timeout.map_or_else(Link::default, Link::new);
-            link.set_bwlimit(self.bwlimit);
+            let link = link(self.timeout, self.bwlimit)?;
             let mirror = Mirror::new(source, target, &link, self.options.clone())?;
             mirrors.push((local, remote, mirror));
         }
         Ok(BackgroundMirror::spawn(mirrors, self.schedule))
-    }
-
-    fn check(&self) -> Result<()> {
-        let zeros = [
-            ("interval", self.schedule.interval.is_zero()),
-            ("attempts", self.schedule.attempts == 0),
-            ("timeout", self.timeout == Some(Duration::ZERO)),
-        ];
-        match zeros.iter().find(|(_, is_zero)| *is_zero) {
-            Some((name, _)) => {
-                let message = format!("cannot start the mirror: `{name}` must be more than 0");
-                Err(Error::new(ErrorKind::Invalid, message))
-            }
-            None => Ok(()),
-        }
     }
 }

@@ -1,5 +1,5 @@
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use ckptsync_core::{Error, ErrorKind, Key, Location, Result};
 
@@ -41,8 +41,11 @@ impl Staging {
             },
             None => {
                 let node = node_rank.map(|rank| Key::new(format!("node-{rank}")));
+                let root = root.as_ref();
+                let root =
+                    path::absolute(root).map_err(|cause| Error::io("resolve", root, cause))?;
                 Self {
-                    local: root.as_ref().join(below_root(&location)?),
+                    local: root.join(below_root(&location)?),
                     remote: Some(location.join(&node.transpose()?.unwrap_or_default())),
                 }
             }
@@ -52,7 +55,7 @@ impl Staging {
         Ok(staging)
     }
 
-    /// The folder to write to.
+    /// The folder to write to. It is absolute, and so holds for a job that runs elsewhere.
     pub fn local(&self) -> &Path {
         &self.local
     }

@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use ckptsync_core::{Location, Registry, Result};
-use ckptsync_sync::Link;
 
+use crate::link::link;
 use crate::{Store, default_registry};
 
 /// How to reach a [`Store`].
@@ -41,8 +41,7 @@ impl StoreBuilder {
             .unwrap_or_else(default_registry)
             .open(location)
             .await?;
-        let link = self.timeout.map_or_else(Link::default, Link::new);
-        link.set_bwlimit(self.bwlimit);
+        let link = link(self.timeout, self.bwlimit)?;
         Ok(Store::on_link(location.clone(), backend, link))
     }
 }

@@ -1,17 +1,17 @@
 //! The syncers' settings, and how they are read.
 
 use std::env;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::time::Duration;
 
-use ckptsync_core::{Error, ErrorKind, Location, Result, decode_text};
+use ckptsync_core::{Error, ErrorKind, Location, Result, text_file};
 use serde::{Deserialize, Serialize};
 
 use super::SyncMethod;
+use super::worker::is_name;
+use crate::link::refuse_zero;
 
-const MAX_BYTES: usize = 1 << 20;
+const MAX_BYTES: u64 = 1 << 20;
 const DEFAULT_PERIOD: Duration = Duration::from_secs(300);
 const OLD_PERIOD_VARIABLE: &str = "TUNE_CLOUD_SYNC_S";
 
@@ -69,34 +69,14 @@ impl Default for SyncConfig {
 impl SyncConfig {
     /// Reads a TOML file: at most 1 MiB of UTF-8 or UTF-16. A byte order mark is fine.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, mut bytes) = (path.as_ref(), Vec::new());
-        File::open(path)
-            .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|cause| Error::io("read the sync config", path, cause))?;
-        Self::from_toml(bytes)
-            .map_err(|error| error.context(format!("cannot use {}", path.display())))
+        let path = path.as_ref();
+        let text = text_file::read(path, MAX_BYTES)?;
+        text_file::parse_toml(&text, &path.display().to_string())
     }
 
     /// Reads the text of such a file.
     pub fn parse(text: &str) -> Result<Self> {
-        Self::from_toml(text.into()).map_err(|error| error.context("cannot use the sync config"))
-    }
-
-    fn from_toml(bytes: Vec<u8>) -> Result<Self> {
-        if bytes.len() > MAX_BYTES {
-            return Err(Error::new(ErrorKind::Invalid, "it is larger than 1 MiB"));
-        }
-        let text = decode_text(bytes).ok_or_else(|| {
-            Error::new(ErrorKind::Invalid, "it is not UTF-8").with_hint("save it as UTF-8")
-        })?;
-        let text = text.trim_start_matches('\u{feff}');
-        // The parser's own text quotes the line, which may hold a password.
-        toml::from_str(text).map_err(|error: toml::de::Error| {
-            let before = error.span().and_then(|span| text.get(..span.start));
-            let line = before.unwrap_or("").matches('\n').count() + 1;
-            let reason = error.message().trim_end();
-            Error::new(ErrorKind::Invalid, format!("line {line}: {reason}"))
-        })
+        text_file::parse_toml(text, "the sync config")
     }
 
     /// Where cloud syncers send their folders. Without it they do nothing.
@@ -157,6 +137,18 @@ impl SyncConfig {
         self
     }
 
+    pub(super) fn check(&self) -> Result<()> {
+        refuse_zero("timeout", self.timeout == Some(Duration::ZERO))?;
+        if self.ssh_user.as_deref().is_some_and(|user| !is_name(user)) {
+            return Err(
+                Error::new(ErrorKind::Invalid, "`ssh_user` is no user name").with_hint(
+                    "use letters, digits, `.`, `_` and `-`, or set `User` in ssh's config",
+                ),
+            );
+        }
+        Ok(())
+    }
+
     pub(super) fn node_period(&self) -> Duration {
         self.node_sync_period.unwrap_or(DEFAULT_PERIOD)
     }
@@ -213,6 +205,14 @@ mod uri {
         deserializer: D,
     ) -> Result<Option<Location>, D::Error> {
         let text = Option::<String>::deserialize(deserializer)?.filter(|text| !text.is_empty());
+        // It would pass for a folder below the current one, on the machine that is to be lost.
+        if text
+            .as_ref()
+            .is_some_and(|text| text.starts_with(['~', '$']))
+        {
+            let reason = "`~` and variables are not expanded: write out the path or the URI";
+            return Err(de::Error::custom(reason));
+        }
         let location = text.as_deref().map(Location::parse).transpose();
         location.map_err(de::Error::custom)
     }

@@ -92,24 +92,26 @@ impl SyncMethod {
         matches!(self.0, Kind::Off)
     }
 
-    pub(super) fn is_template(&self) -> bool {
-        matches!(self.0, Kind::Template(_))
-    }
-
-    /// A template for workers is mostly rsync, to which only `dir/` means what `dir` holds.
-    pub(super) fn for_workers(&self) -> Self {
-        let Kind::Template(command) = &self.0 else {
-            return self.clone();
-        };
-        let slashed = |word: &str| {
-            let end = word.trim_end().len();
-            match word[..end].trim_matches(['"', '\'']) {
-                "{source}" | "{target}" => format!("{}/{}", &word[..end], &word[end..]),
-                _ => word.to_owned(),
+    /// This method as it serves workers, if it is made of templates. Those are mostly rsync, to
+    /// which only `dir/` means what `dir` holds.
+    pub(super) fn templates_for_workers(&self) -> Option<Self> {
+        match &self.0 {
+            Kind::Template(command) => Some(Self(Kind::Template(slashed(command)))),
+            // A config shows its type and its keys only through serde.
+            Kind::Backend(config) => {
+                let mut table = toml::Table::try_from(&**config).ok()?;
+                if table.get("type")?.as_str()? != "command" {
+                    return None;
+                }
+                for key in ["up", "down"] {
+                    let command = table.get_mut(key)?;
+                    *command = slashed(command.as_str()?).into();
+                }
+                let config: Box<dyn BackendConfig> = table.try_into().ok()?;
+                Some(Self(Kind::Backend(config.into())))
             }
-        };
-        let words = command.split_inclusive(char::is_whitespace);
-        Self(Kind::Template(words.map(slashed).collect()))
+            _ => None,
+        }
     }
 
     /// `None` if it is off.
@@ -126,6 +128,19 @@ impl SyncMethod {
             Kind::Client(connect) => Backend::SyncClient(connect(remote)?),
         }))
     }
+}
+
+/// Puts a `/` after each placeholder that is a word of its own.
+fn slashed(command: &str) -> String {
+    let slash = |word: &str| {
+        let end = word.trim_end().trim_end_matches([';', ')']).len();
+        match word[..end].trim_matches(['"', '\'']) {
+            "{source}" | "{target}" => format!("{}/{}", &word[..end], &word[end..]),
+            _ => word.to_owned(),
+        }
+    };
+    let words = command.split_inclusive(char::is_whitespace);
+    words.map(slash).collect()
 }
 
 #[cfg(feature = "command")]

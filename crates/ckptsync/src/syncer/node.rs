@@ -140,16 +140,17 @@ impl NodeSyncer {
 
     async fn route_to(&self, worker: Option<&Worker>) -> Result<Option<Route>> {
         let config = &self.settings.config;
-        let method = config.sync_to_driver.for_workers();
+        let templates = config.sync_to_driver.templates_for_workers();
+        let method = templates.as_ref().unwrap_or(&config.sync_to_driver);
         let (Some(worker), Some((local, dir))) = (worker, &self.folders) else {
             return Ok(None);
         };
         if method.is_off() || (!config.sync_to_this_machine && worker.is_this_machine()) {
             return Ok(None);
         }
-        let remote = worker.folder(dir, method.is_template())?;
+        let remote = worker.folder(dir, templates.is_some())?;
         self.settings
-            .route(&method, local.clone(), remote, DEFAULT_TIMEOUT)
+            .route(method, local.clone(), remote, DEFAULT_TIMEOUT)
             .await
     }
 }

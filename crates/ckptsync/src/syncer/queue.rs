@@ -90,15 +90,17 @@ impl Queue {
             // A closure's panic must not leave the syncs behind it waiting for ever.
             let sync = AssertUnwindSafe(cancellation.guard(route.sync(direction))).catch_unwind();
             let result = sync.await.unwrap_or_else(|_| Err(ended_early()));
-            announce.send_replace(Some(queue.retire(number, result)));
+            let is_cancelled = cancellation.token().is_cancelled();
+            announce.send_replace(Some(queue.retire(number, result, is_cancelled)));
         });
         (status, ticket)
     }
 
-    fn retire(&self, number: u64, result: Result<()>) -> Result<()> {
+    fn retire(&self, number: u64, result: Result<()>, is_cancelled: bool) -> Result<()> {
         let for_ticket = copy(&result);
-        let failure = result.err();
-        let failure = failure.filter(|error| error.kind() != ErrorKind::Cancelled);
+        // A closure may give this kind for reasons of its own, and then it has failed.
+        let is_obeying = |error: &Error| is_cancelled && error.kind() == ErrorKind::Cancelled;
+        let failure = result.err().filter(|error| !is_obeying(error));
         if let Some(error) = &failure {
             tracing::warn!("{error}");
         }

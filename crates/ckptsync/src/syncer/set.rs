@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ckptsync_core::{Error, ErrorKind, Key, Location, Registry, Result, SyncOptions};
+use ckptsync_core::{Key, Location, Registry, Result, SyncOptions};
 
 use super::queue::first_of;
 use super::route::Route;
@@ -55,10 +55,9 @@ impl Syncers {
 
     /// A set that uses the backends of `registry`.
     pub fn with_registry(config: SyncConfig, registry: Registry) -> Result<Self> {
-        if config.timeout == Some(Duration::ZERO) {
-            let message = "cannot use the sync config: `timeout` must be more than 0";
-            return Err(Error::new(ErrorKind::Invalid, message));
-        }
+        config
+            .check()
+            .map_err(|error| error.context("cannot use the sync config"))?;
         Ok(Self {
             cloud_period: config.cloud_period()?,
             settings: Arc::new(Settings { config, registry }),

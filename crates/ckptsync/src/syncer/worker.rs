@@ -91,7 +91,7 @@ fn source_for(ip: IpAddr) -> Option<IpAddr> {
 }
 
 /// ssh would take a leading dash for an option.
-fn is_name(name: &str) -> bool {
+pub(super) fn is_name(name: &str) -> bool {
     let is_plain = |next: char| next.is_ascii_alphanumeric() || "._-".contains(next);
     !name.is_empty() && !name.starts_with('-') && name.chars().all(is_plain)
 }

@@ -1,5 +1,5 @@
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ckptsync::{BackgroundMirror, BackgroundMirrorBuilder, ErrorKind, Location, Staging};
@@ -130,6 +130,8 @@ async fn settings_that_cannot_work_are_refused_at_the_start() {
     for (builder, cause) in [
         (good().interval(Duration::ZERO), "interval"),
         (good().attempts(0), "attempts"),
+        (good().timeout(Duration::ZERO), "timeout"),
+        (good().bwlimit(0), "bwlimit"),
         (good().exclude("a[b"), "a[b"),
         (good().pair("a", "nope://b".parse().unwrap()), "nope"),
         (mirroring(&disk, &["a", "a/b"]).delete(true), "each other"),
@@ -155,6 +157,16 @@ fn a_bucket_is_staged_below_the_root_and_a_plain_path_is_its_own_folder() {
         assert_eq!(staging.remote().unwrap().to_string(), remote);
         assert!(staging.local().is_dir());
     }
+    let here = std::env::current_dir().unwrap();
+    let up: PathBuf = here.iter().skip(1).map(|_| "..").collect();
+    let relative = up.join(disk.path().strip_prefix("/").unwrap());
+    assert!(
+        Staging::new(relative, "gs://b", None)
+            .unwrap()
+            .local()
+            .is_absolute()
+    );
+
     let plain = disk.path().join("plain");
     let staging = Staging::new(Path::new("unused"), plain.to_str().unwrap(), Some(2)).unwrap();
     assert_eq!((staging.local(), staging.remote()), (&*plain, None));

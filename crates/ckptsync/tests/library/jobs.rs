@@ -3,7 +3,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ckptsync::{Cancellation, Cluster, ErrorKind, Job, JobEnd, Result, Stream};
+use ckptsync::{Cancellation, Cluster, ErrorKind, Job, JobEnd, Result, StdStream};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinHandle;
@@ -41,7 +41,7 @@ async fn lines_come_by_stream_without_their_endings_and_need_not_be_utf8() {
     let job = shell(r"printf 'a\r\n\n1%%\r2%%\r\377\nlast'; echo oops >&2; exit 3").on_line(
         move |line| {
             let line = (
-                line.stream == Stream::Stderr,
+                line.stream == StdStream::Stderr,
                 line.bytes.to_vec(),
                 line.text().into_owned(),
             );

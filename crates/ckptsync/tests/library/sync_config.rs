@@ -38,10 +38,12 @@ fn a_closure_is_not_written_as_if_it_were_the_default() {
 fn a_malformed_file_is_refused_with_its_name_and_the_cause() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let huge = vec![b'#'; 2 << 20];
-    let cases: [(&[u8], &str); 11] = [
+    let cases: [(&[u8], &str); 13] = [
         (b"\nupload_dri = 'x'", "line 2: unknown field `upload_dri`"),
         (b"upload_dir = 's3://b", "line 1"),
         (b"upload_dir = 's3://me:secret@b'", "password"),
+        (b"upload_dir = '~/sweeps'", "not expanded"),
+        (b"upload_dir = '$BUCKET/sweeps'", "not expanded"),
         (b"cloud_sync_period = -1", "seconds"),
         (b"node_sync_period = nan", "seconds"),
         (b"sync_to_cloud = 1", "a command template"),
@@ -61,6 +63,20 @@ fn a_malformed_file_is_refused_with_its_name_and_the_cause() {
             text.contains(cause) && !text.contains("me:secret"),
             "{text}"
         );
+    }
+}
+
+#[test]
+fn a_setting_that_cannot_work_is_named_before_any_sync() {
+    for (key, value) in [
+        ("timeout", "0"),
+        ("ssh_user", "''"),
+        ("ssh_user", "'me@w1'"),
+    ] {
+        let config = SyncConfig::parse(&format!("{key} = {value}")).unwrap();
+        let error = Syncers::new(config).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Invalid);
+        assert!(error.to_string().contains(key), "{error}");
     }
 }
 

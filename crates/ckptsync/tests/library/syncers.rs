@@ -437,3 +437,14 @@ mod templates {
         assert!(error.to_string().contains("no-such-tool"), "{error}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_closure_that_was_cancelled_by_something_else_has_failed() {
+    let rig = Rig::new();
+    let method =
+        SyncMethod::closure(|_, _| async { Err(Error::new(ErrorKind::Cancelled, "mine")) });
+    let syncer = rig.cloud(rig.config().with_sync_to_cloud(method)).await;
+    syncer.sync_up();
+    sleep(SYNC_TIME).await;
+    assert_eq!(syncer.wait().await.unwrap_err().to_string(), "mine");
+}

@@ -1,0 +1,41 @@
+//! Small files that people type. No part of the stable API.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use crate::config::decode_text;
+use crate::{Error, ErrorKind, Result};
+
+/// Reads at most `limit` bytes of UTF-8, or of UTF-16 with a byte order mark, and drops the mark.
+pub fn read(path: &Path, limit: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|cause| Error::io("read", path, cause))?;
+    let refusal = |reason: &str| {
+        Error::new(ErrorKind::Invalid, reason).context(format!("cannot use {}", path.display()))
+    };
+    if bytes.len() as u64 > limit {
+        return Err(refusal(&format!("it is larger than {} MiB", limit >> 20)));
+    }
+    match decode_text(bytes) {
+        Some(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        None => Err(refusal("it is not UTF-8").with_hint("save it as UTF-8")),
+    }
+}
+
+/// Parses the TOML of `origin`. An error gives the line's number and never its text, which may
+/// hold a password.
+pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
+    let text = text.trim_start_matches('\u{feff}');
+    toml::from_str(text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start));
+        let line = before.unwrap_or("").matches('\n').count() + 1;
+        let reason = error.message().trim_end();
+        let message = format!("cannot use {origin}: line {line}: {reason}");
+        Error::new(ErrorKind::Invalid, message)
+    })
+}

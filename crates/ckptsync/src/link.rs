@@ -1,0 +1,23 @@
+//! The settings that every builder has for reaching a backend.
+
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_sync::Link;
+
+/// A link with these settings. 0 is refused: it would fail every request, or never end one.
+pub(crate) fn link(timeout: Option<Duration>, bwlimit: Option<u64>) -> Result<Link> {
+    refuse_zero("timeout", timeout == Some(Duration::ZERO))?;
+    refuse_zero("bwlimit", bwlimit == Some(0))?;
+    let link = timeout.map_or_else(Link::default, Link::new);
+    link.set_bwlimit(bwlimit);
+    Ok(link)
+}
+
+pub(crate) fn refuse_zero(setting: &str, is_zero: bool) -> Result<()> {
+    if is_zero {
+        let message = format!("`{setting}` must be more than 0");
+        return Err(Error::new(ErrorKind::Invalid, message));
+    }
+    Ok(())
+}
