@@ -10,6 +10,7 @@
 
 mod engine;
 mod fetch_file;
+mod guarded;
 mod hash;
 mod link;
 mod meter;
@@ -19,6 +20,7 @@ mod task;
 
 pub use engine::{Engine, Source, UploadLog};
 pub use fetch_file::fetch_file;
+pub use guarded::guarded;
 pub use hash::{Hash, hash_file};
 pub use link::{Link, Trouble};
 pub use meter::Meter;

@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
+    let work = crate::guarded::with_guard(work);
     tokio::task::spawn_blocking(work).await.map_err(lost)?
 }
 

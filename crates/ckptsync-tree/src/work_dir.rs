@@ -25,7 +25,7 @@ pub fn is_work_dir_name(name: &str) -> bool {
 pub struct WorkDir {
     dir: PathBuf,
     path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl WorkDir {
@@ -37,11 +37,7 @@ impl WorkDir {
             Some(chosen) => inside_chosen(&dir, chosen)?,
             None => beside(&dir).map_or_else(|| create_canonical(&dir.join(SUFFIX)), Ok)?,
         };
-        let work = Self {
-            dir,
-            path,
-            _lock: lock,
-        };
+        let work = Self { dir, path, lock };
         // Left by a process that was killed.
         remove_tree(&work.path.join(SCRATCH))?;
         Ok(work)
@@ -84,6 +80,8 @@ impl Drop for WorkDir {
         let _ = remove_tree(&self.path.join(SCRATCH));
         // Fails, as it should, if anything was set aside or is kept for the next run.
         let _ = fs::remove_dir(&self.path);
+        // Closing is not enough while a child that is being started has a copy.
+        let _ = self.lock.unlock();
     }
 }
 

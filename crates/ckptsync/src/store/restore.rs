@@ -1,13 +1,19 @@
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::path::{self, Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use ckptsync_core::Result;
 use ckptsync_store::{Restored, Selection};
-use ckptsync_sync::blocking;
+use ckptsync_sync::{blocking, guarded};
 use ckptsync_tree::WorkDir;
+use tokio::sync::{Mutex as Turns, OwnedMutexGuard};
 
 use super::{Pending, Store};
 
 /// A [`Store::restore`] that begins when it is awaited.
+///
+/// Restores of one process into one folder take turns, so one that was dropped or cancelled can be
+/// made again at once. While another process uses the folder, it is refused.
 #[derive(Debug)]
 #[must_use = "nothing is restored until this is awaited"]
 pub struct Restore {
@@ -54,10 +60,24 @@ impl IntoFuture for Restore {
         } = self;
         Box::pin(async move {
             let restore = async {
-                let work = blocking(move || WorkDir::open(&dir, work_dir.as_deref())).await?;
-                store.inner.restore(&selection, &work).await
+                let turn = turn_at(&dir).await;
+                let open = move || Ok(Arc::new((WorkDir::open(&dir, work_dir.as_deref())?, turn)));
+                let held = blocking(open).await?;
+                guarded(held.clone(), store.inner.restore(&selection, &held.0)).await
             };
             store.cancellation.guard(restore).await
         })
     }
+}
+
+/// Waits until no other restore of this process works in `dir`, as a dropped one's threads may.
+async fn turn_at(dir: &Path) -> OwnedMutexGuard<()> {
+    static FOLDERS: Mutex<BTreeMap<PathBuf, Arc<Turns<()>>>> = Mutex::new(BTreeMap::new());
+    let turns = {
+        let mut folders = FOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
+        folders.retain(|_, turns| Arc::strong_count(turns) > 1);
+        let dir = path::absolute(dir).unwrap_or_default();
+        Arc::clone(folders.entry(dir).or_default())
+    };
+    turns.lock_owned().await
 }

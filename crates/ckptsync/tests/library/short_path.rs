@@ -2,6 +2,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
+use std::time::Duration;
 
 use ckptsync::{Cancellation, ErrorKind, Retention, Selection, Store};
 use tempfile::TempDir;
@@ -147,5 +148,39 @@ async fn a_future_dropped_at_any_point_leaves_the_store_whole() {
         if ended == [true; 3] {
             break;
         }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dropped_restore_can_be_made_again_at_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = store_in(&folder).await;
+    store
+        .save(checkpoint(&folder, "step-1", 100_000))
+        .await
+        .unwrap();
+    for polls in 0.. {
+        let out = folder.path().join(format!("out-{polls}"));
+        let has_ended = ends_within(polls, store.restore(&out)).await;
+        let path = store.restore(&out).await.unwrap().unwrap().path;
+        assert!(fs::read(path.join("weights")).unwrap() == [1; 100_000]);
+        if has_ended {
+            break;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_limit_of_zero_is_refused() {
+    for (builder, setting) in [
+        (Store::builder().timeout(Duration::ZERO), "timeout"),
+        (Store::builder().bwlimit(0), "bwlimit"),
+    ] {
+        let error = builder
+            .open(&"memory://b".parse().unwrap())
+            .await
+            .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Invalid);
+        assert!(error.to_string().contains(setting), "{error}");
     }
 }
