@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ckptsync_core::{Key, Result};
-use ckptsync_store::{Checkpoint, Restored, Selection, words};
+use ckptsync_store::{Checkpoint, Node, Restored, Selection, words};
 use ckptsync_sync::blocking;
 use ckptsync_tree::{Entry, WorkDir};
 use ckptsync_watch::{Evidence, Local, Scan, Stored, Trainer, Verdict, scan};
@@ -176,7 +176,7 @@ async fn read_store(session: &Session) -> Result<(Outset, History)> {
             .filter(|it| !it.damaged && it.step.is_some() && it.name != newest.name);
         stored.names = numbered.map(|checkpoint| checkpoint.name.clone()).collect();
         stored.newest = Some(newest.name.clone());
-        stored.files = session.store().entries(newest).await?;
+        stored.files = session.store().entries(newest, &Node::ALONE).await?.0;
         history = match newest.origin.as_ref() == Some(&session.notes.origin) {
             true => History::Ours(mark(newest, own_mtime(newest, &stored.files))),
             false => History::Foreign,

@@ -42,6 +42,8 @@ pub struct Checkpoint {
     pub origin: Option<String>,
     /// The size of its files, companions included.
     pub bytes: u64,
+    /// How many nodes saved it.
+    pub nodes: u32,
     /// When it was committed, by the clock of the machine that did so.
     pub created: SystemTime,
     /// Where any other tool finds its file or folder.
@@ -105,6 +107,7 @@ impl Checkpoint {
             best: head.best,
             origin: head.origin,
             bytes: summary.bytes,
+            nodes: head.nodes,
             created: head.created.into(),
             damaged: false,
             version: head.version,

@@ -1,68 +1,49 @@
 //! The steps of a commit: say what will be uploaded, upload it, write the manifest, tidy up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use async_trait::async_trait;
-use ckptsync_core::{Error, Key, Result};
-use ckptsync_sync::{Hash, Outgoing, UploadLog, blocking};
-use ckptsync_tree::EntryKind;
+use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_sync::blocking;
 
 use crate::catalog::Summary;
-use crate::draft::outgoing;
 use crate::id::Version;
 use crate::layout::{self, Record};
-use crate::manifest::{Author, Content, Manifest, StoredEntry, StoredFile};
-use crate::records::{Contents, Multipart};
-use crate::store::each;
+use crate::manifest::{Author, Content, Manifest};
+use crate::merge::{Merged, Offers, Senders};
+use crate::records::Contents;
+use crate::share::{Sent, Share};
 use crate::{Draft, MetricsJson, Store};
 
 /// One attempt to commit one version.
 pub(crate) struct Commit {
     store: Store,
     manifest: Manifest,
-    files: Vec<Outgoing>,
-    multiparts: Arc<MultipartLog>,
+    share: Share,
+    /// What the other nodes have to send, and which of them.
+    pub(crate) senders: Senders,
+    pub(crate) sending: BTreeSet<u32>,
 }
 
 impl Commit {
-    /// Lays `draft` over the `inherited` entries. What a reader would refuse is refused here,
-    /// before a byte is sent.
+    /// `offers` hold `draft` as node 0's. What a reader would refuse is refused here, before a byte
+    /// is sent.
     pub(crate) fn new(
         store: &Store,
         version: Version,
         by: Author,
         draft: &Draft,
-        inherited: Vec<StoredEntry>,
+        offers: Offers,
     ) -> Result<Self> {
-        let mut entries: BTreeMap<Key, StoredEntry> = inherited
-            .into_iter()
-            .map(|entry| (entry.path.clone(), entry))
-            .collect();
-        let mut sent = BTreeMap::new();
-        for (entry, companion) in draft.all_entries() {
-            let content = match &entry.kind {
-                EntryKind::File => Content::File(StoredFile {
-                    size: entry.stamp.size,
-                    // Filled in by the upload.
-                    hash: Hash::from_bytes([0; 32]),
-                    data: version,
-                }),
-                EntryKind::Folder => Content::Folder,
-                EntryKind::Symlink(target) => Content::Symlink(target.clone()),
-            };
-            let stored = StoredEntry {
-                path: entry.path.clone(),
-                content,
-                mode: entry.mode,
-                mtime_ns: entry.stamp.mtime_ns,
-                companion,
-            };
-            entries.insert(entry.path.clone(), stored);
-            sent.insert(&entry.path, entry);
-        }
+        let refuse = |error: Error| error.context(format!("cannot save {}", draft.name));
+        let nodes = offers.nodes;
+        let Merged {
+            entries,
+            senders,
+            mut sending,
+        } = offers.merge(version).map_err(refuse)?;
+        sending.remove(&0);
         let manifest = Manifest {
             version,
             by,
@@ -72,15 +53,17 @@ impl Commit {
             metrics: MetricsJson(draft.metrics.clone()),
             best: draft.best.clone(),
             origin: draft.origin.clone(),
-            entries: entries.into_values().collect(),
+            nodes,
+            entries,
         };
         let readable = manifest.check().and_then(|()| manifest.encode());
-        readable.map_err(|error| error.context(format!("cannot save {}", draft.name)))?;
+        readable.map_err(refuse)?;
         Ok(Self {
             store: store.clone(),
             manifest,
-            files: outgoing(&draft.root, sent.into_values(), false),
-            multiparts: MultipartLog::new(store, version),
+            share: Share::new(store, version, 0, draft.outgoing(&senders, 0)),
+            senders,
+            sending,
         })
     }
 
@@ -99,44 +82,21 @@ impl Commit {
             .await
     }
 
-    /// Uploads the files, and returns their hashes if none has changed meanwhile.
-    pub(crate) async fn upload(&self, scratch: &Path) -> Result<Vec<Hash>> {
-        let folder = layout::data(self.manifest.version);
-        let bytes = self.files.iter().map(|file| file.source.stamp.size).sum();
-        let meter = self.store.meter(&self.manifest.name, bytes);
-        let hashes = self
-            .store
-            .remote()
-            .send(
-                &folder,
-                &self.files,
-                self.multiparts.clone(),
-                scratch,
-                &meter,
-            )
-            .await?;
-        // Each file was whole when it was read. This shows that they were so at one time.
-        let files = self.files.clone();
-        blocking(move || files.iter().try_for_each(|file| file.source.check())).await?;
-        Ok(hashes)
+    /// Uploads node 0's files.
+    pub(crate) async fn upload(&self, scratch: &Path) -> Result<Sent> {
+        self.share.send(&self.manifest.name, scratch).await
     }
 
     /// Writes the manifest, which is the commit. After an error it may have been written anyway.
-    pub(crate) async fn publish(mut self, hashes: Vec<Hash>) -> Result<Arc<Summary>> {
+    /// `sent` are the files of all nodes.
+    pub(crate) async fn publish(mut self, sent: Sent) -> Result<Arc<Summary>> {
         let version = self.manifest.version;
-        let mut records = self.multiparts.records();
+        let mut records = self.share.records();
         records.push(self.announcement());
         self.manifest.created = self.store.now();
         let mut manifest = self.manifest;
         let (bytes, summary) = blocking(move || {
-            let own = manifest
-                .entries
-                .iter_mut()
-                .filter_map(|entry| match &mut entry.content {
-                    Content::File(file) if file.data == version => Some(file),
-                    _ => None,
-                });
-            own.zip(hashes).for_each(|(file, hash)| file.hash = hash);
+            fill_in(&mut manifest, sent)?;
             Ok((manifest.encode()?, Arc::new(Summary::of(&manifest))))
         })
         .await?;
@@ -152,19 +112,10 @@ impl Commit {
         Ok(summary)
     }
 
-    /// Frees what was sent, since `error` has ended the attempt, and hands `error` back. The records
-    /// stay, so that a request that is still on its way is collected later.
+    /// Frees what was sent, since `error` has ended the attempt, and hands `error` back.
     pub(crate) async fn discard(self, error: Error) -> Error {
-        if error.is_retryable() || !self.store.can_remove() {
-            return error;
-        }
-        let (folder, files) = (
-            layout::data(self.manifest.version),
-            self.manifest.own_files(),
-        );
-        let aborted = each(self.multiparts.records(), |record| self.store.abort(record)).await;
-        if let Err(failure) = aborted.and(self.store.remote().remove(&folder, &files).await) {
-            tracing::debug!("{failure}");
+        if !error.is_retryable() && self.store.can_remove() {
+            self.share.discard().await;
         }
         error
     }
@@ -177,6 +128,26 @@ impl Commit {
     }
 }
 
+/// Puts what was `sent` in the place of the files that were to be.
+fn fill_in(manifest: &mut Manifest, sent: Sent) -> Result<()> {
+    let mut sent: HashMap<_, _> = sent.into_iter().collect();
+    for entry in &mut manifest.entries {
+        if let Content::File(file) = &mut entry.content
+            && file.data == manifest.version
+        {
+            let stored = sent.remove(&entry.path);
+            let is_as_offered = stored
+                .as_ref()
+                .is_some_and(|stored| (stored.size, stored.data) == (file.size, manifest.version));
+            *file = stored.filter(|_| is_as_offered).ok_or_else(|| {
+                let message = format!("{} was not sent as it was offered", entry.path);
+                Error::new(ErrorKind::Other, message)
+            })?;
+        }
+    }
+    Ok(())
+}
+
 impl Store {
     /// Deletes records that have served. Any that stay are collected later.
     pub(crate) async fn tidy(&self, records: Vec<Record>) {
@@ -185,41 +156,5 @@ impl Store {
         {
             tracing::debug!("{error}");
         }
-    }
-}
-
-/// Records each multipart upload of one version.
-pub(crate) struct MultipartLog {
-    store: Store,
-    version: Version,
-    count: AtomicU64,
-}
-
-impl MultipartLog {
-    pub(crate) fn new(store: &Store, version: Version) -> Arc<Self> {
-        Arc::new(Self {
-            store: store.clone(),
-            version,
-            count: AtomicU64::new(0),
-        })
-    }
-
-    pub(crate) fn records(&self) -> Vec<Record> {
-        let numbers = 0..self.count.load(Ordering::Relaxed);
-        numbers
-            .map(|number| Record::Multipart(self.version, number))
-            .collect()
-    }
-}
-
-#[async_trait]
-impl UploadLog for MultipartLog {
-    async fn started(&self, key: &Key, upload: &str) -> Result<()> {
-        let record = Record::Multipart(self.version, self.count.fetch_add(1, Ordering::Relaxed));
-        let body = Multipart {
-            key: key.clone(),
-            upload: upload.to_owned(),
-        };
-        self.store.write_record(record, &body).await
     }
 }

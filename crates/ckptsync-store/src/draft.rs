@@ -1,5 +1,6 @@
 //! A checkpoint on the local disk, ready to be committed.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
@@ -7,6 +8,7 @@ use ckptsync_sync::{Outgoing, Source};
 use ckptsync_tree::{Entry, walk};
 
 use crate::Metrics;
+use crate::merge::Senders;
 
 /// What to commit, and where its bytes are.
 #[derive(Clone, Debug, Default)]
@@ -59,6 +61,18 @@ impl Draft {
             entries,
             ..Self::default()
         })
+    }
+
+    /// The files that the node `rank` has to send, under the paths that they get in the store.
+    pub(crate) fn outgoing(&self, senders: &Senders, rank: u32) -> Vec<Outgoing> {
+        let entries = self.all_entries().map(|(entry, _)| (&entry.path, entry));
+        let entries: BTreeMap<_, _> = entries.collect();
+        let files = outgoing(&self.root, entries.into_values(), false);
+        let rename = |file: Outgoing| {
+            let path = senders.name_for(rank, &file.path)?;
+            Some(Outgoing { path, ..file })
+        };
+        files.into_iter().filter_map(rename).collect()
     }
 
     /// Every entry, with whether it is a companion.

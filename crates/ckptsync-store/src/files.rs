@@ -9,9 +9,9 @@ use ckptsync_core::{Error, Key, Result};
 use ckptsync_sync::{Meter, blocking};
 use ckptsync_tree::{Entry, WorkDir, create_parents, is_work_dir_name, remove_tree, walk};
 
-use crate::commit::MultipartLog;
 use crate::draft::outgoing;
 use crate::id::Version;
+use crate::share::MultipartLog;
 use crate::{Store, Writer, layout};
 
 impl Writer {
@@ -28,7 +28,7 @@ impl Writer {
         let version = Version::first(self.store.new_id(self.epoch, 0));
         let (mut attempt, log) = (
             self.attempt(version),
-            MultipartLog::new(&self.store, version),
+            MultipartLog::new(&self.store, version, 0),
         );
         self.store
             .remote()

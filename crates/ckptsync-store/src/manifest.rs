@@ -1,6 +1,8 @@
 //! The manifest: the commit of one version of a checkpoint. It comes from a store, so it is checked
 //! before anything is done by it.
 
+mod ranks;
+
 use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::Hash;
@@ -12,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::envelope::{self, damaged};
 use crate::id::Version;
 use crate::metrics::MetricsJson;
+pub(crate) use ranks::Ranks;
 
 /// The most files, folders and links in one checkpoint.
 pub(crate) const MAX_ENTRIES: usize = 2_000_000;
@@ -26,8 +29,19 @@ pub(crate) struct Manifest {
     pub(crate) metrics: MetricsJson,
     pub(crate) best: Option<Key>,
     pub(crate) origin: Option<String>,
+    /// How many nodes the job had.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub(crate) nodes: u32,
     /// In the byte order of their paths.
     pub(crate) entries: Vec<StoredEntry>,
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn is_one(count: &u32) -> bool {
+    *count == 1
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +62,11 @@ pub(crate) struct StoredEntry {
     pub(crate) mtime_ns: i64,
     /// It lies beside the checkpoint, as a `latest` pointer does.
     pub(crate) companion: bool,
+    pub(crate) ranks: Ranks,
+    /// The path that its nodes had it under, if another node had other bytes there.
+    pub(crate) instead_of: Option<Key>,
+    /// Its path in the store, once a restore has given it back the other one. Never written.
+    pub(crate) stored_as: Option<Key>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +82,14 @@ pub(crate) struct StoredFile {
     pub(crate) hash: Hash,
     /// The version whose data folder holds the bytes.
     pub(crate) data: Version,
+}
+
+impl StoredFile {
+    /// Stands for a file until it has been sent.
+    pub(crate) fn unsent(size: u64, data: Version) -> Self {
+        let hash = Hash::from_bytes([0; 32]);
+        Self { size, hash, data }
+    }
 }
 
 impl Manifest {
@@ -110,6 +137,11 @@ impl Manifest {
         for entry in &self.entries {
             if entry.path.as_str().split('/').any(is_work_dir_name) {
                 return refuse(entry, "is in a work folder");
+            }
+            if let Some(path) = &entry.instead_of
+                && (entry.content == Content::Folder || path.parent() != entry.path.parent())
+            {
+                return refuse(entry, "cannot stand for the path that it names");
             }
             let parent = entry
                 .path
@@ -183,6 +215,11 @@ pub(crate) fn check_count(entries: usize) -> Result<()> {
 }
 
 impl StoredEntry {
+    /// The path that its nodes had it under.
+    pub(crate) fn path_in_dir(&self) -> &Key {
+        self.instead_of.as_ref().unwrap_or(&self.path)
+    }
+
     pub(crate) fn file(&self) -> Option<&StoredFile> {
         match &self.content {
             Content::File(file) => Some(file),
@@ -208,6 +245,10 @@ struct EntryJson {
     target: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     companion: bool,
+    #[serde(default, skip_serializing_if = "Ranks::is_node_0_alone")]
+    ranks: Ranks,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instead_of: Option<Key>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -235,6 +276,8 @@ impl From<StoredEntry> for EntryJson {
             data: file.map(|file| file.data),
             target,
             companion: entry.companion,
+            ranks: entry.ranks,
+            instead_of: entry.instead_of,
         }
     }
 }
@@ -260,6 +303,9 @@ impl TryFrom<EntryJson> for StoredEntry {
             mode: json.mode & 0o777,
             mtime_ns: json.mtime_ns,
             companion: json.companion,
+            ranks: json.ranks,
+            instead_of: json.instead_of,
+            stored_as: None,
         })
     }
 }

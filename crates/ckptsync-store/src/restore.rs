@@ -1,5 +1,6 @@
 //! Brings a checkpoint back, or the one before it if it is damaged.
 
+mod node;
 mod placement;
 mod selection;
 
@@ -12,6 +13,7 @@ use ckptsync_tree::{WorkDir, remove_tree};
 
 use crate::catalog::Standing;
 use crate::{Catalog, Checkpoint, Store};
+pub use node::Node;
 use placement::{Placed, Placement};
 pub use selection::Selection;
 
@@ -36,10 +38,28 @@ pub struct Restored {
     pub fetched: u64,
 }
 
+/// A checkpoint to restore, and the one that it names as its best, if the store has that.
+#[derive(Clone, Debug)]
+pub(crate) struct Choice {
+    pub(crate) checkpoint: Checkpoint,
+    /// `None` if the best is not wanted.
+    pub(crate) best: Option<Option<Checkpoint>>,
+}
+
 impl Store {
     /// Restores a checkpoint as `DIR/<its name>`, with every byte checked. Whatever differs under
     /// the restored names is set aside. `None` means that the store is certainly empty.
     pub async fn restore(&self, selection: &Selection, work: &WorkDir) -> Result<Option<Restored>> {
+        let restore = |choice| self.restore_choice(choice, work, &Node::ALONE);
+        self.first_whole(selection, restore).await
+    }
+
+    /// Gives `restore` one choice after another, until one is neither damaged nor pruned.
+    pub(crate) async fn first_whole<Restoring: Future<Output = Result<Restored>>>(
+        &self,
+        selection: &Selection,
+        restore: impl Fn(Choice) -> Restoring,
+    ) -> Result<Option<Restored>> {
         let mut damaged = BTreeSet::new();
         let mut last_fault: Option<Error> = None;
         let mut restarts = 0;
@@ -58,24 +78,20 @@ impl Store {
             for fault in catalog.unreadable.iter().chain(&last_fault.take()) {
                 self.warn_of_skipped(fault, &checkpoint);
             }
-            let placed = self.place(&checkpoint, work, None).await;
-            match self.judge(&checkpoint, placed).await {
-                Ok(placed) => {
-                    let mut restored = Restored {
-                        path: work.dir().join(&checkpoint.name),
-                        checkpoint,
-                        best: None,
-                        paths: placed.tops.clone(),
-                        fetched: placed.fetched,
-                    };
-                    if *selection == Selection::Resume {
-                        self.add_best(&mut restored, &placed, &catalog, work)
-                            .await?;
-                    }
-                    return Ok(Some(restored));
-                }
+            let wanted = (checkpoint.best.as_ref())
+                .filter(|best| *selection == Selection::Resume && **best != checkpoint.name);
+            let best = wanted.map(|wanted| {
+                let mut earlier = catalog
+                    .checkpoints
+                    .iter()
+                    .filter(|it| it.id < checkpoint.id);
+                earlier.rfind(|best| best.name == *wanted).cloned()
+            });
+            let version = checkpoint.version;
+            match restore(Choice { checkpoint, best }).await {
+                Ok(restored) => return Ok(Some(restored)),
                 Err(fault) if fault.kind() == ErrorKind::Damaged => {
-                    damaged.insert(checkpoint.version);
+                    damaged.insert(version);
                     last_fault = Some(fault);
                 }
                 Err(pruned) if pruned.kind() == ErrorKind::NotFound => restarts += 1,
@@ -89,62 +105,70 @@ impl Store {
         Err(Error::new(ErrorKind::Unavailable, message).with_hint("raise the writer's --keep"))
     }
 
-    /// Restores the checkpoint that the restored one names as its best. Training can go on without.
-    async fn add_best(
+    /// Fails as [`Self::verify`] does. Training can go on without the best, so that only warns.
+    pub(crate) async fn restore_choice(
         &self,
-        restored: &mut Restored,
-        main: &Placed,
-        catalog: &Catalog,
+        Choice { checkpoint, best }: Choice,
         work: &WorkDir,
-    ) -> Result<()> {
-        let Checkpoint {
-            id,
-            name,
-            best: Some(wanted),
-            ..
-        } = &restored.checkpoint
-        else {
-            return Ok(());
+        node: &Node,
+    ) -> Result<Restored> {
+        let main = self.place(&checkpoint, work, node, None).await?;
+        let mut restored = Restored {
+            path: work.dir().join(&checkpoint.name),
+            checkpoint,
+            best: None,
+            paths: main.tops.clone(),
+            fetched: main.fetched,
         };
-        if wanted == name {
-            return Ok(());
-        }
-        let mut fault = "it is not in the store".to_owned();
-        if let Some(best) = catalog
-            .checkpoints
-            .iter()
-            .rfind(|best| best.id < *id && best.name == *wanted)
-        {
-            match self
-                .judge(best, self.place(best, work, Some(main)).await)
-                .await
-            {
+        let fault = match best {
+            None => return Ok(restored),
+            Some(None) => "it is not in the store".to_owned(),
+            Some(Some(best)) => match self.place(&best, work, node, Some(&main)).await {
                 Ok(placed) => {
-                    restored.best = Some(best.clone());
+                    restored.best = Some(best);
                     restored.paths.extend(placed.tops);
                     restored.fetched += placed.fetched;
-                    return Ok(());
+                    return Ok(restored);
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::NotFound) => {
-                    fault = error.to_string();
+                    error.to_string()
                 }
                 Err(error) => return Err(error),
-            }
-        }
-        tracing::warn!("{name} names {wanted} as its best, which cannot be restored: {fault}");
-        Ok(())
+            },
+        };
+        let Checkpoint { name, best, .. } = &restored.checkpoint;
+        let best = best.as_ref().unwrap_or(name);
+        tracing::warn!("{name} names {best} as its best, which cannot be restored: {fault}");
+        Ok(restored)
     }
 
-    /// Downloads aside, checks, and only then renames into DIR.
     async fn place(
         &self,
         checkpoint: &Checkpoint,
         work: &WorkDir,
+        node: &Node,
+        beside: Option<&Placed>,
+    ) -> Result<Placed> {
+        let placed = self.download(checkpoint, work, node, beside).await;
+        // Only a read of every node's files can show that it has been repaired.
+        match placed {
+            Ok(placed) if node.only_own_and.is_some() => Ok(placed),
+            placed => self.judge(checkpoint, placed).await,
+        }
+    }
+
+    /// Downloads aside, checks, and only then renames into DIR.
+    async fn download(
+        &self,
+        checkpoint: &Checkpoint,
+        work: &WorkDir,
+        node: &Node,
         beside: Option<&Placed>,
     ) -> Result<Placed> {
         let manifest = self.read_manifest(checkpoint.version).await?;
         let (dir, stage) = (work.dir().to_owned(), work.path().join(STAGE));
         let placed = async {
+            let manifest = node.narrow(manifest)?;
             let (stage, beside, now) = (stage.clone(), beside.cloned(), self.now());
             let placement =
                 blocking(move || Placement::prepare(manifest, dir, stage, beside, now)).await?;

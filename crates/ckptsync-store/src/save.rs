@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use ckptsync_sync::{Hash, blocking};
+use ckptsync_sync::blocking;
 use ckptsync_tree::{Entry, EntryKind, Scratch, walk};
 use jiff::SignedDuration;
 
@@ -13,6 +13,8 @@ use crate::collect::SAVE_SPARED_FOR;
 use crate::commit::Commit;
 use crate::id::Version;
 use crate::manifest::Author;
+use crate::merge::Offers;
+use crate::share::Sent;
 use crate::{Checkpoint, Draft, Store};
 
 /// How often a long save renews its record, so that it is not taken for a dead one.
@@ -25,19 +27,20 @@ impl Store {
         let catalog = self.catalog().await?.unless_too_new()?;
         let epoch = catalog.view.last_epoch();
         let version = Version::first(self.new_id(epoch, catalog.view.last_sequence(epoch) + 1));
-        let commit = Commit::new(self, version, Author::Save, draft, Vec::new())?;
+        let offers = Offers::of(draft, 1, None);
+        let commit = Commit::new(self, version, Author::Save, draft, offers)?;
         warn_of_outside_links(draft);
-        let hashes = match self.upload_unchanged(&commit, draft).await {
-            Ok(hashes) => hashes,
+        let sent = match self.upload_unchanged(&commit, draft).await {
+            Ok(sent) => sent,
             Err(error) => return Err(commit.discard(error).await),
         };
-        let summary = commit.publish(hashes).await?;
+        let summary = commit.publish(sent).await?;
         let checkpoint = Checkpoint::new(self.location(), &summary);
         catalog.warn_if_behind(&checkpoint);
         Ok(checkpoint)
     }
 
-    async fn upload_unchanged(&self, commit: &Commit, draft: &Draft) -> Result<Vec<Hash>> {
+    async fn upload_unchanged(&self, commit: &Commit, draft: &Draft) -> Result<Sent> {
         let scratch = self
             .moves_only_folders()
             .then(|| Scratch::near(&draft.root))
@@ -53,9 +56,9 @@ impl Store {
             }
             // Half the time is left as a margin for the clock of whoever collects.
             check_alive(self.now().duration_since(before), draft)?;
-            if let Ok(hashes) = done {
-                let hashes = hashes?;
-                return check_no_entry_came_or_went(draft).await.map(|()| hashes);
+            if let Ok(sent) = done {
+                let sent = sent?;
+                return check_no_entry_came_or_went(draft).await.map(|()| sent);
             }
         }
     }

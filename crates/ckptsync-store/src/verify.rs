@@ -1,7 +1,7 @@
 //! Reads a checkpoint back, and remembers in the store whether it was whole.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::Incoming;
@@ -17,13 +17,13 @@ use crate::{Checkpoint, Store};
 pub(crate) struct Fetches(BTreeMap<Version, Vec<Incoming>>);
 
 impl Fetches {
-    /// Adds a file that is to be created below `root`, or only checked.
-    pub(crate) fn add(&mut self, path: &Key, file: &StoredFile, root: Option<&Path>) {
+    /// Adds the file `path`, which is to be created at `target`, or only checked.
+    pub(crate) fn add(&mut self, path: &Key, file: &StoredFile, target: Option<PathBuf>) {
         self.0.entry(file.data).or_default().push(Incoming {
             path: path.clone(),
             size: file.size,
             hash: file.hash,
-            target: root.map(|root| root.join(path)),
+            target,
         });
     }
 

@@ -12,6 +12,7 @@ use crate::commit::Commit;
 use crate::id::{Revision, Version};
 use crate::layout::Record;
 use crate::manifest::Author;
+use crate::merge::Offers;
 use crate::records::Seen;
 use crate::retention::Policy;
 use crate::{Catalog, Checkpoint, CheckpointId, Draft, Store};
@@ -132,7 +133,8 @@ impl Writer {
             }
         }
         let version = Version::first(self.store.new_id(self.epoch, slot.sequence));
-        let commit = Commit::new(&self.store, version, Author::Writer, draft, Vec::new())?;
+        let offers = Offers::of(draft, 1, None);
+        let commit = Commit::new(&self.store, version, Author::Writer, draft, offers)?;
         let summary = self
             .carry_out(commit, version, || slot.in_doubt.push(version.id))
             .await?;
@@ -170,15 +172,16 @@ impl Writer {
         });
         base.metrics.0.extend(draft.metrics.clone());
         let overlay = Draft {
-            name: base.name,
+            name: base.name.clone(),
             step: base.step,
-            metrics: base.metrics.0,
-            best: draft.best.clone().or(base.best),
+            metrics: base.metrics.0.clone(),
+            best: draft.best.clone().or(base.best.clone()),
             ..draft.clone()
         };
         let revision = Some(self.next_revision());
         let version = Version { id, revision };
-        let commit = Commit::new(&self.store, version, Author::Writer, &overlay, base.entries)?;
+        let offers = Offers::of(&overlay, 1, Some(base));
+        let commit = Commit::new(&self.store, version, Author::Writer, &overlay, offers)?;
         self.carry_out(commit, version, || ()).await?;
         // A `prune` may have removed what the revision builds on.
         let mut listed = self.catalog().await?.checkpoints.into_iter();
@@ -224,7 +227,7 @@ impl Writer {
         }
         let mut attempt = self.attempt(version);
         commit.announce().await?;
-        let hashes = commit.upload(&self.scratch).await?;
+        let sent = commit.upload(&self.scratch).await?;
         // This proves nothing, but keeps nearly every replaced writer from leaving a void commit.
         if let Err(error) = self.check_epoch().await {
             return Err(commit.discard(error).await);
@@ -232,7 +235,7 @@ impl Writer {
         // From here the manifest may land at any time, so only a later epoch may collect the bytes.
         attempt.keep();
         before_manifest();
-        commit.publish(hashes).await
+        commit.publish(sent).await
     }
 
     /// A listing that also shows that the epoch is still ours. Any later writer will therefore find

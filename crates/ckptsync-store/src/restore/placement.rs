@@ -112,7 +112,10 @@ impl Placement {
                     fs::create_dir(&path).map_err(|cause| Error::io("create", &path, cause))?
                 }
                 Content::File(_) if in_dir => link_or_copy(&self.dir.join(&entry.path), &path)?,
-                Content::File(file) => self.fetches.add(&entry.path, file, Some(&self.stage)),
+                Content::File(file) => {
+                    let stored = entry.stored_as.as_ref().unwrap_or(&entry.path);
+                    self.fetches.add(stored, file, Some(path));
+                }
                 // Links come last, so that nothing can be written through one.
                 Content::Symlink(_) => {}
             }
