@@ -1,11 +1,13 @@
 //! The background work: polling DIR, uploading checkpoints and mirroring the other files.
 
+mod missed;
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
-use ckptsync_watch::{Event, Local, Obstacle, Trainer, Verdict, Watcher};
+use ckptsync_watch::{Event, Local, Missed, Obstacle, Trainer, Verdict, Watcher};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -28,6 +30,7 @@ pub(crate) struct Keeper {
     chores: Vec<AbortOnDropHandle<()>>,
     _reporter: AbortOnDropHandle<()>,
     are_logs_sent: bool,
+    missed: Option<Missed>,
 }
 
 /// `local` is locked before `queue`, and only on a thread that may block.
@@ -110,10 +113,12 @@ impl Keeper {
                 spawn(keep_polling(shared.clone())),
                 spawn(keep_mirroring(shared.clone(), logs.clone())),
                 spawn(logs::keep_looking_for_unrecognised(shared.clone())),
+                spawn(missed::keep_looking(shared.clone())),
             ],
             shared,
             logs,
             are_logs_sent: false,
+            missed: None,
         })
     }
 
@@ -199,7 +204,7 @@ impl Keeper {
         logs::is_unrecognised_settled(&self.shared).await;
         self.are_logs_sent =
             self.shared.can_send() && self.logs.lock().await.mirror(&self.shared).await;
-
+        self.missed = missed::search(&self.shared).await;
         Ok(())
     }
 
@@ -209,6 +214,10 @@ impl Keeper {
         if !queue.is_all_stored() {
             let last_safe = outage::safe_so_far(queue.last_safe());
             tracing::error!("not every checkpoint reached the store; {last_safe}");
+            return false;
+        }
+        if let Some(missed) = &self.missed {
+            tracing::error!("{missed}");
             return false;
         }
         // With no checkpoint at all, the other files are all that there is to keep.

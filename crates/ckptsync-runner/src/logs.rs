@@ -8,7 +8,7 @@ use ckptsync_core::{ErrorKind, Key, Result};
 use ckptsync_store::words;
 use ckptsync_sync::blocking;
 use ckptsync_tree::{Entry, Stamp, Walk};
-use ckptsync_watch::{Stored, Trainer, Verdict, other_files, scan};
+use ckptsync_watch::other_files;
 use tokio::time::{Instant, sleep};
 
 use crate::keeper::{Shared, lock};
@@ -103,29 +103,6 @@ pub(crate) async fn keep_looking_for_unrecognised(shared: Arc<Shared>) {
     }
 }
 
-/// A numbered checkpoint behind a link among `files`, or below a staging name. Blocks.
-fn out_of_sight(session: &Session, files: &[Entry]) -> Option<Key> {
-    let (dir, rules) = (session.work.dir(), &session.options.rules);
-    let look = |folder: &Key| {
-        scan(
-            &dir.join(folder),
-            rules,
-            Trainer::Unwatched,
-            &Stored::default(),
-        )
-    };
-    let links = files.iter().filter(|file| !file.is_file());
-    let mut folders = links
-        .map(|link| link.path.clone())
-        .chain(look(&Key::root()).staging);
-    folders.find_map(|folder| {
-        let mut found = look(&folder).checkpoints.into_iter();
-        let local =
-            found.rfind(|it| it.step.is_some() && matches!(it.verdict, Verdict::Finished(_)))?;
-        Some(folder.join(&local.name))
-    })
-}
-
 /// Warns if there are large files and no checkpoint. Returns `false` if there is neither.
 pub(crate) async fn is_unrecognised_settled(shared: &Arc<Shared>) -> bool {
     let shared = shared.clone();
@@ -136,14 +113,6 @@ pub(crate) async fn is_unrecognised_settled(shared: &Arc<Shared>) -> bool {
         }
         let session = &shared.session;
         let files = other_files(session.work.dir(), &session.options.rules).entries;
-        if let Some(path) = out_of_sight(session, &files) {
-            shared.update_pace(|pace| pace.has_named_unrecognised = true);
-            tracing::warn!(
-                "{path} is not stored: links to folders, and folders with temporary names, are not \
-                 searched; give that folder as DIR"
-            );
-            return Ok(true);
-        }
         let is_log = |file: &Entry| LOG_NAMES.iter().any(|part| file.path.name().contains(part));
         let Some(large) = files
             .iter()

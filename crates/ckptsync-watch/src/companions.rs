@@ -62,7 +62,8 @@ impl Companions {
         });
     }
 
-    pub fn escort(&self, unit: &Unit, tracker: &Tracker) -> Escort {
+    /// The escort of `unit`, which is committed together with `twins`.
+    pub fn escort(&self, unit: &Unit, twins: &[Unit], tracker: &Tracker) -> Escort {
         let mut escort = Escort::default();
         for (id, companion) in self.0.iter().filter(|(id, _)| **id != unit.id) {
             let held =
@@ -89,7 +90,9 @@ impl Companions {
                     .filter(|best| *best != unit.name);
                 best.filter(|_| is_there).map(|_| pointer.clone())
             } else {
-                pointer.aimed_at(unit)
+                let parts = || [unit].into_iter().chain(twins);
+                let named = parts().filter(|part| pointer.names(part));
+                named.chain(parts()).find_map(|part| pointer.aimed_at(part))
             };
             // A link may have given way to a file of its name.
             let is_replaced = escort.carried.contains_key(path) || unit.members.contains(path);

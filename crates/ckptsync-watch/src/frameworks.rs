@@ -116,7 +116,6 @@ pub(crate) const FRAMEWORKS: &[Framework] = &[
     Framework {
         name: "Megatron-LM",
         folders: &["iter_???????"],
-
         finish: Finish::Pointer,
         pointers: &["latest_checkpointed_iteration.txt", "latest_train_state.pt"],
         ..PLAIN

@@ -1,11 +1,12 @@
 //! Finds the finished checkpoints in a trainer's folder, and holds on to their bytes.
 //!
 //! A [`Watcher`] polls the folder and reports [`Event`]s. What each framework writes is one table,
-//! in `frameworks.rs`; whether a checkpoint is finished is one pure function, in `verdict.rs`.
+//! in `frameworks.rs`; whether a checkpoint is finished is one pure function, in `verdict/facts.rs`.
 //! Everything here blocks, and knows nothing of stores or of the trainer's process.
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
+mod blind_spots;
 mod change;
 mod companions;
 mod formats;
@@ -26,6 +27,7 @@ mod tracker;
 mod verdict;
 mod watcher;
 
+pub use blind_spots::{BlindSpots, Missed};
 pub use hold::Snapshot;
 pub use json_file::read_json;
 pub use metrics::{Scores, describe};

@@ -1,6 +1,9 @@
 //! What a name alone says: its step, whether it holds weights, whether it is about to be renamed.
 
+mod position;
+
 use crate::frameworks;
+pub(crate) use position::{Position, are_ranks_guessed, epoch_of_folder, is_further};
 
 /// Words that make a step of the number after them. Where a name has several, the earlier group wins.
 const STEP_WORDS: [&[&str]; 4] = [
@@ -35,12 +38,13 @@ const RESULT_WORDS: &[&str] = &[
     "logs",
     "results",
 ];
-/// Words whose number tells the files of one checkpoint apart.
-const PART_WORDS: &[&str] = &[
-    "rank", "shard", "part", "of", "data", "layer", "expert", "gpu", "worker", "node", "proc", "dp",
+/// Words for a folder that holds one run of several.
+const RUN_WORDS: &[&str] = &[
+    "version", "run", "trial", "fold", "seed", "attempt", "exp", "stage", "phase", "task",
 ];
-/// A number that no word explains is taken for a rank if it is less than this.
-const MOST_RANKS: u64 = 100;
+const MEDIA: &[&str] = &[
+    "png", "jpg", "jpeg", "gif", "webp", "svg", "pdf", "wav", "mp3", "flac", "mp4", "webm",
+];
 const DATES: &[&str] = &[
     "*20??????_????*",
     "*20??????-????*",
@@ -134,64 +138,6 @@ pub(crate) fn is_weakly_numbered(name: &str) -> bool {
     ranked_step(name).is_some_and(|(rank, _)| rank == STEP_WORDS.len() - 1)
 }
 
-/// Where a checkpoint stands in its series. A step alone may come again, as in `epoch_2_step_100`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Position {
-    epoch: Option<u64>,
-    step: u64,
-    /// The other numbers that move on, such as a batch or the time. Ranks and metrics do not.
-    counters: Vec<u64>,
-}
-
-impl Position {
-    pub fn of(name: &str, step: u64) -> Self {
-        let is_dated = matches_any(DATES, name);
-        let (mut epoch, mut counters, mut has_passed_step) = (None, Vec::new(), false);
-        for pair in tokens(name).windows(2) {
-            let (word, token) = (&pair[0], &pair[1]);
-            let Ok(number) = token.text.parse::<u64>() else {
-                continue;
-            };
-            let is_fraction = word.text.parse::<u64>().is_ok() && word.rest.starts_with('.');
-            let is_counted = word.is_any(&["batch"])
-                || [0, 2].iter().any(|group| word.is_any(STEP_WORDS[*group]));
-            let may_count = !is_fraction && !token.is_part_of_more() && !word.is_any(PART_WORDS);
-            if word.is_any(STEP_WORDS[1]) && !counts_epochs(name) {
-                epoch = Some(number);
-            } else if number == step && !has_passed_step {
-                has_passed_step = true;
-            } else if is_counted || (may_count && (is_dated || number >= MOST_RANKS)) {
-                counters.push(number);
-            }
-        }
-        Self {
-            epoch,
-            step,
-            counters,
-        }
-    }
-
-    /// Whether nothing but a step is known of one of the two, or all is the same.
-    pub fn may_be(&self, other: &Self) -> bool {
-        let is_bare = |it: &Self| it.epoch.is_none() && it.counters.is_empty();
-        self == other || is_bare(self) || is_bare(other)
-    }
-}
-
-fn counts_epochs(name: &str) -> bool {
-    ranked_step(name).is_some_and(|(rank, _)| rank == 1)
-}
-
-/// Whether one name and step come after another. `None` if only one of them counts epochs.
-pub(crate) fn is_further(one: (&str, u64), other: (&str, u64)) -> Option<bool> {
-    let (ours, theirs) = (Position::of(one.0, one.1), Position::of(other.0, other.1));
-    let is_further = match ours.may_be(&theirs) {
-        true => ours.step > theirs.step,
-        false => ours > theirs,
-    };
-    (counts_epochs(one.0) == counts_epochs(other.0)).then_some(is_further)
-}
-
 /// Whether `name` is that of the note in which a script keeps the step of its weights.
 pub(crate) fn is_state_note(name: &str) -> bool {
     matches_any(&["*state*.json", "meta*.json"], name) && last_number(name).is_none()
@@ -215,6 +161,18 @@ pub(crate) fn says_results(name: &str) -> bool {
     tokens(name)
         .first()
         .is_some_and(|first| first.is_any(RESULT_WORDS))
+}
+
+/// Whether a folder called `name` holds one run of several, as `version_1` and `2026-01-31` do.
+pub(crate) fn says_run(name: &str) -> bool {
+    let is_counted =
+        |pair: &[Token]| pair[0].is_any(RUN_WORDS) && pair[1].text.parse::<u64>().is_ok();
+    matches_any(DATES, name) || tokens(name).windows(2).any(is_counted)
+}
+
+/// Whether a file called `name` is a picture, a sound or a film.
+pub(crate) fn is_media(name: &str) -> bool {
+    MEDIA.contains(&extension(name))
 }
 
 /// The last number in `name`, whatever it may mean.
@@ -277,6 +235,18 @@ pub(crate) fn is_staging(name: &str) -> bool {
     // Python's `tempfile` makes these.
     let is_random = name.starts_with("tmp") && stem(name).len() == "tmp".len() + 8;
     is_random || frameworks::lists(|row| row.staging, name)
+}
+
+/// Whether a folder's staging name may as well be that of a whole run, as `tmp_trainer` is. One with
+/// a number, or a word such as `ckpt` or `last`, is about one save.
+pub(crate) fn is_temporary_run(name: &str) -> bool {
+    let is_of_a_save = |token: &Token| {
+        token.text.parse::<u64>().is_ok()
+            || token.is_any(FIXED_WORDS)
+            || STEP_WORDS.iter().any(|words| token.is_any(words))
+    };
+    matches_any(&["tmp_*", "tmp-*", "*_tmp", "*-tmp", "*_temp"], name)
+        && !tokens(name).iter().any(is_of_a_save)
 }
 
 /// `path` with each number blanked, so that it compares equal from one checkpoint to the next.

@@ -41,12 +41,23 @@ impl Pointer {
         (!text.trim().is_empty()).then_some(Self { entry, text })
     }
 
-    /// The last name of the path that it holds, or its number.
-    fn target(&self) -> &str {
+    /// The path that it holds, or its number.
+    fn path(&self) -> &str {
         let line = self.text.trim().lines().next().unwrap_or_default();
         let path = line.strip_prefix(TENSORFLOW_FIELD).unwrap_or(line);
-        let path = path.trim_end_matches(['"', '/']);
-        path.rsplit('/').next().unwrap_or(path)
+        path.trim_end_matches(['"', '/'])
+    }
+
+    /// The last name of that path.
+    fn target(&self) -> &str {
+        self.path().rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The folder of its target, if that is like `unit`'s but for a number, as `epoch_1` and `epoch_2` are.
+    fn other_folder(&self, unit: &Unit) -> Option<&str> {
+        let folder = self.path().rsplit('/').nth(1)?;
+        let own = unit.name.parent()?.strip_prefix(&self.folder())?;
+        (folder != own.name() && names::shape(folder) == names::shape(own.name())).then_some(folder)
     }
 
     fn folder(&self) -> Key {
@@ -58,7 +69,9 @@ impl Pointer {
         let mut paths = unit.members.iter().chain([&unit.name]);
         let is_named = paths.any(|path| path.name() == target)
             || (unit.step.is_some() && target.parse().ok() == unit.step);
-        is_named && unit.name.strip_prefix(&self.folder()).is_some()
+        is_named
+            && unit.name.strip_prefix(&self.folder()).is_some()
+            && self.other_folder(unit).is_none()
     }
 
     /// Whether it names a later checkpoint than `unit`, and was written after `mtime_ns`.
@@ -89,6 +102,9 @@ impl Pointer {
             format!("{TENSORFLOW_FIELD}{new}\"\nall_model_checkpoint_paths: \"{new}\"\n")
         } else if old.parse::<u64>().is_ok() {
             self.text.replacen(old, &unit.step?.to_string(), 1)
+        } else if let Some(folder) = self.other_folder(unit).filter(|_| alike.is_some()) {
+            let (before, after) = self.text.rsplit_once(&format!("{folder}/{old}"))?;
+            format!("{before}{}/{}{after}", new.parent()?.name(), new.name())
         } else if alike.is_some() {
             let (before, after) = self.text.rsplit_once(old)?;
             format!("{before}{}{after}", new.name())

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io;
 use std::ops::Bound;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::{Stamp, is_work_dir_name};
 
 use crate::Rules;
-use crate::layout::{Kind, Layout, Unit, UnitId, layout};
+use crate::layout::{Kind, Layout, Unit, UnitId, contents, layout, may_hold_checkpoints};
 
 /// How many folders without checkpoints are looked at in one poll, in turn.
 const IDLE_FOLDERS_PER_POLL: usize = 32;
@@ -43,9 +43,11 @@ struct Folder {
     changed: Instant,
     listed: Instant,
     listing: Vec<(Key, Kind)>,
+    unnameable: Vec<PathBuf>,
     layout: Layout,
     /// Whether a folder in it has turned out to be a checkpoint.
     is_parent_of_checkpoints: bool,
+    was_read: bool,
     has_warned: bool,
 }
 
@@ -142,7 +144,10 @@ impl Survey {
         }
         folder.listed = now;
         let listing = match list(dir, path) {
-            Ok(listing) => listing,
+            Ok((listing, unnameable)) => {
+                folder.unnameable = unnameable;
+                listing
+            }
             Err(error) => {
                 if !std::mem::replace(&mut folder.has_warned, true) {
                     tracing::warn!("{error}; checkpoints there will be missed");
@@ -157,10 +162,17 @@ impl Survey {
                     .iter()
                     .all(|item| folder.listing.binary_search(item).is_ok())
         };
-        if listing == folder.listing || (folder.is_checkpoint(path) && is_shrinking()) {
+        // An empty `epoch_3/` is a checkpoint that has only begun.
+        let is_known = std::mem::replace(&mut folder.was_read, true);
+        if (is_known && listing == folder.listing) || (folder.is_checkpoint(path) && is_shrinking())
+        {
             return None;
         }
-        let new = layout(path, &listing, rules);
+        // Nor does a folder become one because the checkpoints in it are deleted.
+        let new = match may_hold_checkpoints(path) && is_shrinking() {
+            true => contents(path, &listing, rules),
+            false => layout(path, &listing, rules),
+        };
         folder.listing = listing;
         Some(std::mem::replace(&mut folder.layout, new))
     }
@@ -180,6 +192,11 @@ impl Survey {
         }
     }
 
+    /// The paths in DIR that no store can hold, and so no layout has.
+    pub fn unnameable(&self) -> impl Iterator<Item = &PathBuf> {
+        self.folders.values().flat_map(|folder| &folder.unnameable)
+    }
+
     pub fn layouts(&self) -> impl Iterator<Item = &Layout> {
         self.folders.values().map(|folder| &folder.layout)
     }
@@ -192,8 +209,10 @@ impl Folder {
             changed: now,
             listed: now,
             listing: Vec::new(),
+            unnameable: Vec::new(),
             layout: Layout::default(),
             is_parent_of_checkpoints: false,
+            was_read: false,
             has_warned: false,
         }
     }
@@ -217,15 +236,20 @@ impl Folder {
     }
 }
 
-/// A folder that is gone is empty. Names that no store can hold are left out.
-fn list(dir: &Path, folder: &Key) -> Result<Vec<(Key, Kind)>> {
+/// What is in a folder, and apart from it the paths that no store can hold.
+type Listed = (Vec<(Key, Kind)>, Vec<PathBuf>);
+
+/// A folder that is gone is empty.
+pub(crate) fn list(dir: &Path, folder: &Key) -> Result<Listed> {
     use io::ErrorKind::{NotADirectory, NotFound};
     let full = dir.join(folder);
     let items = match fs::read_dir(&full) {
-        Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => return Ok(Vec::new()),
+        Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => {
+            return Ok(Listed::default());
+        }
         items => items.map_err(|cause| Error::io("list", &full, cause))?,
     };
-    let mut listing = Vec::new();
+    let (mut listing, mut unnameable) = Listed::default();
     for item in items {
         let item = item.map_err(|cause| Error::io("list", &full, cause))?;
         let kind = match item.file_type() {
@@ -239,9 +263,12 @@ fn list(dir: &Path, folder: &Key) -> Result<Vec<(Key, Kind)>> {
             .into_string()
             .ok()
             .and_then(|name| Key::new(name).ok());
-        let name = name.filter(|name| !is_work_dir_name(name.as_str()));
-        listing.extend(name.map(|name| (folder.join(&name), kind)));
+        match name {
+            Some(name) if is_work_dir_name(name.as_str()) => {}
+            Some(name) => listing.push((folder.join(&name), kind)),
+            None => unnameable.push(Path::new(folder.as_str()).join(item.file_name())),
+        }
     }
     listing.sort_unstable();
-    Ok(listing)
+    Ok((listing, unnameable))
 }

@@ -13,7 +13,7 @@ use crate::formats::{self, Integrity};
 use crate::frameworks::{self, Framework};
 use crate::layout::Unit;
 use crate::verdict::FileFacts;
-use crate::{Obstacle, Serial, Verdict, names};
+use crate::{Obstacle, Rules, Serial, Verdict, names};
 
 /// A checkpoint or a companion in DIR, as it is now.
 #[derive(Clone, Debug)]
@@ -41,7 +41,7 @@ pub struct Local {
 impl Local {
     /// Whether it comes after the checkpoint `name`. `None` if their numbers cannot be compared.
     pub fn is_further_than(&self, name: &Key, step: Option<u64>) -> Option<bool> {
-        names::is_further((self.name.name(), self.step?), (name.name(), step?))
+        names::is_further((&self.name, self.step?), (name, step?))
     }
 }
 
@@ -234,6 +234,22 @@ impl Tracked {
         self.files().any(|file| names::is_weights(file.path.name()))
     }
 
+    /// Whether more than a number in its name says that it is a checkpoint.
+    pub fn is_vouched_for(&self, rules: &Rules) -> bool {
+        self.has_weights()
+            || self.framework().is_some()
+            || rules.is_pattern(&self.unit.name)
+            || rules
+                .marker
+                .as_ref()
+                .is_some_and(|marker| self.has_file(marker.as_str()))
+    }
+
+    /// Whether it has a file at `path` within it.
+    pub fn has_file(&self, path: &str) -> bool {
+        self.files().any(|file| self.inner(&file.path) == path)
+    }
+
     pub fn bytes(&self) -> u64 {
         self.files()
             .map(|entry| entry.stamp.size)
@@ -332,11 +348,18 @@ impl Tracked {
         facts.collect()
     }
 
-    /// Whether the last finished save under this name wrote `path`.
+    /// Whether the last finished save under this name wrote `path`, and so the next should too.
     fn is_saved(&self, path: &Key) -> bool {
+        // `G_4000.pth` comes beside `G_3000.pth`, which is never written again.
+        let is_superseded = || {
+            let mut added = self.change.added.iter();
+            self.is_rewritable()
+                && !self.unit.is_folder
+                && added.any(|new| names::shape(new.name()) == names::shape(path.name()))
+        };
         let version = self.finished.as_ref();
         version.is_some_and(|version| {
-            !version.untouched.contains(path) && !version.late.contains(path)
+            !version.untouched.contains(path) && !version.late.contains(path) && !is_superseded()
         })
     }
 

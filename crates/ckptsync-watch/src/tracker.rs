@@ -1,6 +1,9 @@
 //! Looks at the units in DIR, each as often as it deserves.
 
 mod judging;
+mod order;
+mod reservations;
+mod twins;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -18,6 +21,8 @@ use crate::survey::{Sighting, Survey};
 use crate::tracked::{Phase, Tracked, Version};
 use crate::{Evidence, Rules, Verdict};
 use judging::Predecessor;
+use twins::Twins;
+pub(crate) use twins::is_occasional;
 
 /// How many entries of old checkpoints are looked at in one poll, in turn.
 const OLD_ENTRIES_PER_POLL: i64 = 100;
@@ -57,7 +62,10 @@ pub(crate) struct Tracker {
     /// Units that are not left to the slow round of old checkpoints.
     recent: BTreeSet<UnitId>,
     newest: Option<UnitId>,
+    twins: Twins,
     has_seen_a_step: bool,
+    /// Whether anything has finished outside folders such as `tmp_run`.
+    has_lasting_save: bool,
     last_old: Option<UnitId>,
     old_budget: i64,
     open_files: Option<OpenFiles>,
@@ -83,7 +91,9 @@ impl Tracker {
             series: HashMap::new(),
             recent: BTreeSet::new(),
             newest: None,
+            twins: Twins::default(),
             has_seen_a_step: false,
+            has_lasting_save: false,
             last_old: None,
             old_budget: 0,
             open_files: None,
@@ -157,10 +167,7 @@ impl Tracker {
         let is_best = |it: &Tracked| names::fixed_word(it.unit.name.name()) == Some("best");
         let is_further = |other: &Tracked| {
             let (theirs, ours) = (&other.unit, &tracked.unit);
-            names::is_further(
-                (theirs.name.name(), theirs.step?),
-                (ours.name.name(), ours.step?),
-            )
+            names::is_further((&theirs.name, theirs.step?), (&ours.name, ours.step?))
         };
         tracked.finished.is_none()
             && is_best(tracked)
@@ -200,7 +207,8 @@ impl Tracker {
                     if let (Some(series), Some(position)) = (
                         self.series.get_mut(&tracked.unit.series()),
                         tracked.unit.position(),
-                    ) {
+                    ) && series.by_position.get(&position) == Some(&id)
+                    {
                         series.by_position.remove(&position);
                     }
                     gone.push(tracked);
@@ -240,7 +248,7 @@ impl Tracker {
             let is_rested = now - tracked.looked >= REST_PER_ENTRY * entries;
             if all
                 || is_rested
-                || (!is_settled && idle < BUSY_FOR)
+                || (!is_settled && (idle < BUSY_FOR || self.twins.is_awaited(&tracked.unit)))
                 || (tracked.unit.is_folder && has_new_names())
             {
                 due.push(id.clone());
@@ -271,19 +279,6 @@ impl Tracker {
             due.push(id.clone());
         }
         due
-    }
-
-    /// Within a series the step decides, since copied files have any mtimes.
-    pub fn sort_oldest_first(&self, ids: &mut [UnitId]) {
-        let mut latest: HashMap<String, i64> = HashMap::new();
-        for tracked in ids.iter().map(|id| &self.units[id]) {
-            let mtime = latest.entry(tracked.unit.series()).or_insert(i64::MIN);
-            *mtime = tracked.mtime_ns().max(*mtime);
-        }
-        ids.sort_by_cached_key(|id| {
-            let (tracked, unit) = (&self.units[id], &self.units[id].unit);
-            (latest[&unit.series()], unit.position(), tracked.mtime_ns())
-        });
     }
 }
 

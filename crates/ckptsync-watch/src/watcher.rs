@@ -1,15 +1,17 @@
 //! Turns what the tracker finds into checkpoints to commit, and revisions of them.
 
+mod head;
 mod reporting;
 mod taking;
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ckptsync_core::Key;
 use ckptsync_tree::Entry;
 
+use crate::blind_spots::{self, BlindSpots};
 use crate::companions::{Carried, Companions};
 use crate::hold::Hold;
 use crate::layout::{Unit, UnitId};
@@ -18,6 +20,7 @@ use crate::tracked::{Phase, Tracked};
 use crate::tracker::Tracker;
 use crate::{Evidence, Local, Obstacle, Rules, Scores, Snapshot, Stored, Trainer, Verdict};
 use crate::{metrics, names};
+use head::Head;
 
 /// An unfinished checkpoint that stays unchanged this long is worth a warning.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
@@ -45,56 +48,6 @@ pub enum Event {
     Gone(Serial),
 }
 
-/// A checkpoint that was reported, and what went with it.
-struct Head {
-    serial: Serial,
-    unit: Unit,
-    has_weights: bool,
-    /// When the last of its own files was written.
-    mtime_ns: i64,
-    scores: Scores,
-    carried: BTreeMap<Key, Carried>,
-}
-
-impl Head {
-    /// `None` if the store's newest checkpoint, `name`, is not in DIR.
-    fn of_stored(name: &Key, tracker: &mut Tracker) -> Option<Self> {
-        let mut units = tracker.units.values_mut();
-        let known =
-            units.find(|tracked| tracked.unit.name == *name || tracked.unit.members.contains(name));
-        let (unit, has_weights, mtime_ns) = match known {
-            Some(tracked) => {
-                tracked.finished.as_mut()?.serial = Some(Serial::STORED);
-                let unit = Unit {
-                    name: name.clone(),
-                    ..tracked.unit.clone()
-                };
-                (unit, tracked.has_weights(), tracked.mtime_ns())
-            }
-            // `save` commits under any name. It is resumed from, and gives way to whatever comes next.
-            None => {
-                let is_folder = tracker.dir.join(name).metadata().ok()?.is_dir();
-                (
-                    Unit {
-                        is_companion: true,
-                        ..Unit::single(name, None, is_folder)
-                    },
-                    false,
-                    i64::MIN,
-                )
-            }
-        };
-        Some(Self {
-            serial: Serial::STORED,
-            scores: scores_of(&unit, &tracker.dir),
-            carried: Companions::default().escort(&unit, tracker).carried,
-            unit,
-            has_weights,
-            mtime_ns,
-        })
-    }
-}
-
 /// Reports each checkpoint in a folder once it is finished.
 pub struct Watcher {
     tracker: Tracker,
@@ -106,16 +59,17 @@ pub struct Watcher {
     last_serial: u64,
     is_escort_outdated: bool,
     are_companions_orphaned: bool,
-    has_guessed: bool,
-    has_seen_twins: bool,
-    /// The series, and reasons, that have been warned of.
-    left_out: HashSet<(String, &'static str)>,
+    /// When it began to watch, in nanoseconds since 1970.
+    since_ns: i64,
+    /// The topics that have been warned of.
+    warned: HashSet<String>,
     events: Vec<Event>,
 }
 
 impl Watcher {
     /// Looks at `dir` for the first time. Snapshots go into `holds`, on the same file system.
     pub fn new(dir: &Path, holds: &Path, rules: Rules, stored: &Stored, now: Instant) -> Self {
+        let since_ns = blind_spots::now_ns();
         let mut tracker = Tracker::new(dir.to_owned(), rules, stored, now);
         let head = stored
             .newest
@@ -134,9 +88,8 @@ impl Watcher {
             last_serial: 0,
             is_escort_outdated: false,
             are_companions_orphaned: false,
-            has_guessed: false,
-            has_seen_twins: false,
-            left_out: HashSet::new(),
+            since_ns,
+            warned: HashSet::new(),
             events: Vec::new(),
         }
     }
@@ -181,7 +134,8 @@ impl Watcher {
                 }
             };
             let mut carried = head.carried.iter();
-            is_whole(&head.unit.id) && carried.all(is_in_place)
+            let mut parts = head.twins.iter().chain([&head.unit]);
+            parts.all(|part| is_whole(&part.id)) && carried.all(is_in_place)
         })
     }
 
@@ -212,13 +166,27 @@ impl Watcher {
         self.last_serial > 0 || !self.tracker.units.is_empty()
     }
 
-    /// The paths of the checkpoint `name`, if it is no companion and is exactly as it finished.
+    /// The places that are not watched, for a search that needs no hold on the watcher.
+    pub fn blind_spots(&self, trainer: Trainer) -> BlindSpots {
+        let newest_ns = self.heads.back().map(|head| head.mtime_ns);
+        BlindSpots::of(&self.tracker, trainer, self.since_ns, newest_ns)
+    }
+
+    /// The paths of the checkpoint `name` and its twins, if it is no companion and is exactly as it finished.
     pub fn unchanged_paths(&mut self, name: &Key, now: Instant) -> Option<Vec<Key>> {
         let mut units = self.tracker.units.values_mut();
         let tracked =
             units.find(|tracked| tracked.unit.name == *name && !tracked.unit.is_companion)?;
-        tracked.look(&self.tracker.dir, now);
-        (tracked.phase() == Phase::Settled).then(|| tracked.unit.members.clone())
+        let (id, serial) = (tracked.unit.id.clone(), tracked.serial());
+        let mut paths = Vec::new();
+        for part in self.tracker.units.values_mut() {
+            let is_twin = serial.is_some() && part.serial() == serial && !part.unit.is_companion;
+            if is_twin || part.unit.id == id {
+                part.look(&self.tracker.dir, now);
+                paths.extend((part.phase() == Phase::Settled).then(|| part.unit.members.clone())?);
+            }
+        }
+        Some(paths)
     }
 
     fn look(&mut self, trainer: Trainer, thorough: bool, now: Instant) -> Vec<Event> {
@@ -259,7 +227,10 @@ impl Watcher {
             finished.extend(self.promote(&rewritten));
         }
         for (serial, unit, snapshot) in finished {
-            self.announce(serial, unit, snapshot);
+            match self.heads.back().is_some_and(|head| head.serial == serial) {
+                true => self.announce_twin(unit, snapshot),
+                false => self.announce(serial, unit, snapshot),
+            }
         }
         if let Err(error) = self.revise_escort() {
             tracing::warn!("{error}");
@@ -277,7 +248,7 @@ impl Watcher {
         match verdict {
             Some(Verdict::Finished(evidence)) => {
                 let is_guess = evidence == Evidence::Quiet && tracked.phase() == Phase::Saving;
-                if is_guess && !std::mem::replace(&mut self.has_guessed, true) {
+                if is_guess && self.warned.insert("quiet".to_owned()) {
                     tracing::warn!(
                         "taking {name} for finished because it has stopped changing; this is a guess, \
                          which --marker makes certain and --settle more patient"

@@ -5,4 +5,5 @@ mod bad_network;
 mod harness;
 mod kills;
 mod main_job;
+mod odd_names;
 mod retention;

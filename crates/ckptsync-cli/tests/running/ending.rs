@@ -44,12 +44,12 @@ fn a_clean_exit_over_an_unfinished_checkpoint_is_no_success() {
 }
 
 #[test]
-fn after_sigterm_the_trainer_has_its_time_and_its_workers() {
+fn after_sigterm_the_trainer_has_40_seconds_and_its_workers() {
     let machine = Machine::new();
     let trainer = "
-        worker = subprocess.Popen(['sleep', '60'])
+        worker = subprocess.Popen(['sleep', '90'])
         def leave(*_):
-            time.sleep(3)
+            time.sleep(40)
             assert worker.poll() is None
             hf(1); worker.kill(); worker.wait(); os._exit(143)
         signal.signal(signal.SIGTERM, leave); wait_for('never')";
@@ -193,32 +193,4 @@ fn an_exit_after_sigterm_stores_a_whole_last_save_and_not_half_of_one() {
         run.end().with_status(ends_with);
         assert_eq!(machine.stored().pop().unwrap(), newest);
     }
-}
-
-#[test]
-fn checkpoints_where_ckptsync_does_not_search_are_warned_of() {
-    for (trainer, path) in [
-        (
-            "os.mkdir('big'); os.symlink('../big', 'out/saves')",
-            "saves/step_1.pt",
-        ),
-        ("pass", "tmp_run/step_1.pt"),
-    ] {
-        Machine::new()
-            .run("", &format!("{trainer}; write('{path}', torch(1))"))
-            .says(&format!("{path} is not stored"));
-    }
-}
-
-#[test]
-fn two_series_with_one_step_are_warned_of_and_each_keeps_its_newest_on_disk() {
-    let machine = Machine::new();
-    let trainer = "
-        for name in 'actor', 'critic':
-            write(f'{name}/step_1.pt', torch(1)); logged(f'saved {name}')";
-    machine
-        .run("--keep-local 1", trainer)
-        .with_status(0)
-        .says("two checkpoints");
-    assert!(machine.has("out/actor/step_1.pt") && machine.has("out/critic/step_1.pt"));
 }

@@ -3,6 +3,7 @@
 mod archives;
 mod commits;
 mod ending;
+mod layouts;
 mod machine;
 mod sidecar;
 mod starting;

@@ -28,6 +28,23 @@ pub(super) struct Predecessor {
 impl Tracker {
     /// Judges a unit that is not settled, and records the verdict.
     pub fn judge(&mut self, id: &UnitId, trainer: Trainer, now: Instant) -> Option<Verdict> {
+        let mut verdict = self.judge_alone(id, trainer, now)?;
+        if matches!(verdict, Verdict::Finished(_))
+            && let Some(obstacle) = self.awaited_twin(id, trainer, now)
+        {
+            verdict = Verdict::Waiting(obstacle);
+            self.units.get_mut(id)?.verdict = verdict.clone();
+        }
+        Some(verdict)
+    }
+
+    /// Judges it without regard to its twins.
+    pub(super) fn judge_alone(
+        &mut self,
+        id: &UnitId,
+        trainer: Trainer,
+        now: Instant,
+    ) -> Option<Verdict> {
         let tracked = self.units.get_mut(id)?;
         let unreadable = tracked.failure.clone().or_else(|| match tracked.phase() {
             Phase::Shrinking => None,
@@ -72,15 +89,7 @@ impl Tracker {
         let series = self.series.get(&unit.series());
         let series = series.filter(|_| !unit.is_numbered_companion());
         let before = series.and_then(|series| series.last.as_ref());
-        let after = |tracked: &Tracked| {
-            let (series, position) = series.zip(tracked.unit.position())?;
-            let mut later = series.by_position.range((Excluded(position), Unbounded));
-            later
-                .next()
-                .and_then(|(_, id)| self.units.get(id))
-                .filter(|next| next.mtime_ns() >= tracked.mtime_ns())
-        };
-        let next = after(tracked);
+        let next = self.successor(tracked);
         // The oldest has no predecessor, and may be half deleted.
         let other_shapes = match (&tracked.finished, before, next) {
             (Some(version), ..) => Some(tracked.shapes(&version.entries)),
@@ -98,24 +107,15 @@ impl Tracker {
         let is_marked = |tracked| self.is_marked(tracked, framework);
         let is_presumed =
             matches!(framework.finish, Finish::Marker(_) | Finish::Pointer) && !is_marked(tracked);
-        let (finish, is_finish_presumed) = match (&self.rules.marker, before) {
-            (Some(marker), _) if unit.is_folder && (unit.step.is_some() || !unit.is_companion) => {
-                (Finish::Marker(marker.as_str()), false)
-            }
-            // An export may never get the marker, but a name that has had it needs it again.
-            (Some(marker), _)
-                if expected
-                    .is_some_and(|shapes| shapes.contains(&names::shape(marker.as_str()))) =>
-            {
-                (Finish::Marker(marker.as_str()), false)
-            }
-            (Some(marker), _)
-                if tracked
-                    .files()
-                    .any(|file| tracked.inner(&file.path) == marker.as_str()) =>
-            {
-                (Finish::Marker(marker.as_str()), false)
-            }
+        // An export may never get the user's marker, but a name that has had it needs it again.
+        let needs = |marker: &&str| {
+            (unit.is_folder && (unit.step.is_some() || !unit.is_companion))
+                || expected.is_some_and(|shapes| shapes.contains(&names::shape(marker)))
+                || tracked.has_file(marker)
+        };
+        let marker = self.rules.marker.as_ref().map(Key::as_str).filter(needs);
+        let (finish, is_finish_presumed) = match (marker, before) {
+            (Some(marker), _) => (Finish::Marker(marker), false),
             (_, Some(before)) if is_presumed && !before.was_marked => (Finish::Unmarked, false),
             _ => (
                 framework.finish,
@@ -144,15 +144,30 @@ impl Tracker {
             is_repeated,
             has_successor: next.is_some(),
             quiet_successor: next
-                .filter(|next| is_quiet(next) && after(next).is_some())
+                .filter(|next| is_quiet(next) && self.successor(next).is_some())
                 .map(|next| next.shapes(&next.entries)),
             is_quiet: is_quiet(tracked),
+            reservation: self.awaited_marker(tracked).or_else(|| {
+                let is_series = unit.step.is_some() && (before.is_some() || next.is_some());
+                self.awaited_rename(tracked, is_series || is_quiet(tracked))
+            }),
             trainer,
         };
         match tracked.phase() {
             Phase::Growing => verdict::judge_additions(&facts),
             _ => verdict::judge(&facts),
         }
+    }
+
+    /// The next in its series, if that was written after it.
+    pub(super) fn successor(&self, tracked: &Tracked) -> Option<&Tracked> {
+        let unit = Some(&tracked.unit).filter(|unit| !unit.is_numbered_companion())?;
+        let series = self.series.get(&unit.series())?;
+        let mut later = series
+            .by_position
+            .range((Excluded(unit.position()?), Unbounded));
+        let next = self.units.get(later.next()?.1)?;
+        (next.mtime_ns() >= tracked.mtime_ns()).then_some(next)
     }
 
     fn pointer_of(&self, tracked: &Tracked, framework: &Framework) -> Option<&Pointer> {
@@ -163,9 +178,7 @@ impl Tracker {
     /// Whether the framework's marker or pointer is in use. Other scripts borrow its names only.
     fn is_marked(&self, tracked: &Tracked, framework: &Framework) -> bool {
         match framework.finish.marker() {
-            Some(marker) => tracked
-                .files()
-                .any(|file| tracked.inner(&file.path) == marker),
+            Some(marker) => tracked.has_file(marker),
             None => self.pointer_of(tracked, framework).is_some(),
         }
     }
@@ -181,11 +194,16 @@ impl Tracker {
         })
     }
 
-    /// Records that the unit, as last looked at, is finished and dealt with.
-    pub fn accept(&mut self, id: &UnitId, serial: Option<Serial>) {
+    /// Records that the unit, as last looked at, is finished and dealt with. Returns a name from
+    /// each series whose twin it should have had, and has not.
+    pub fn accept(&mut self, id: &UnitId, serial: Option<Serial>) -> Vec<Key> {
         let Some(tracked) = self.units.get_mut(id) else {
-            return;
+            return Vec::new();
         };
+        // A revision keeps its serial.
+        let is_new_save =
+            tracked.phase() != Phase::Growing && (serial.is_none() || serial != tracked.serial());
+        self.has_lasting_save |= !tracked.unit.is_in_temporary_run();
         let is_addition = tracked.phase() == Phase::Growing;
         tracked.accept(serial, self.rules.marker.as_ref().map(Key::as_str));
         let tracked = &self.units[id];
@@ -198,7 +216,7 @@ impl Tracker {
             || self.is_overtaken(tracked)
             || tracked.unit.is_numbered_companion()
         {
-            return;
+            return Vec::new();
         }
         let framework = tracked.framework();
         let last = Predecessor {
@@ -213,5 +231,9 @@ impl Tracker {
             self.newest = Some(id.clone());
         }
         self.series.entry(tracked.unit.series()).or_default().last = Some(last);
+        match is_new_save {
+            true => self.note_twins(id),
+            false => Vec::new(),
+        }
     }
 }

@@ -9,6 +9,7 @@ use super::{Event, Head, Serial, Watcher, snapshot};
 use crate::hold::Hold;
 use crate::layout::{Unit, UnitId};
 use crate::tracked::Phase;
+use crate::tracker::is_occasional;
 use crate::{Snapshot, frameworks, names};
 
 /// How many recent checkpoints are remembered, to revise one if a later one is lost.
@@ -57,7 +58,7 @@ impl Watcher {
     }
 
     pub(super) fn announce(&mut self, serial: Serial, unit: Unit, mut snapshot: Snapshot) {
-        let mut escort = self.companions.escort(&unit, &self.tracker);
+        let mut escort = self.companions.escort(&unit, &[], &self.tracker);
         match self
             .companions
             .place(&escort, &BTreeMap::new(), &snapshot.hold)
@@ -75,7 +76,7 @@ impl Watcher {
         }
         let (scores, carried) = (snapshot.scores.clone(), escort.carried);
         let has_weights = snapshot.has_weights();
-        self.warn_if_twin(&unit);
+        self.warn_if_two_lines(&unit);
         let files = snapshot.entries.iter().filter(|entry| entry.is_file());
         let mtime_ns = files
             .map(|file| file.stamp.mtime_ns)
@@ -84,6 +85,7 @@ impl Watcher {
         self.heads.push_back(Head {
             serial,
             unit,
+            twins: Vec::new(),
             has_weights,
             mtime_ns,
             scores,
@@ -93,20 +95,44 @@ impl Watcher {
         self.events.push(Event::Finished(serial, snapshot));
     }
 
-    /// `actor/step_20.pt` and `critic/step_20.pt` may be halves of one checkpoint.
-    fn warn_if_twin(&mut self, unit: &Unit) {
-        let twin = self.heads.back().map(|head| &head.unit).filter(|last| {
-            unit.step.is_some()
-                && last.step == unit.step
-                && last.name.parent() != unit.name.parent()
-        });
-        if let Some(twin) = twin
-            && !std::mem::replace(&mut self.has_seen_twins, true)
+    /// Adds a twin to the newest checkpoint.
+    pub(super) fn announce_twin(&mut self, twin: Unit, mut snapshot: Snapshot) {
+        let Some(head) = self.heads.back_mut() else {
+            return;
+        };
+        head.twins.push(twin);
+        head.has_weights |= snapshot.has_weights();
+        for (name, value) in std::mem::take(&mut snapshot.scores.metrics) {
+            head.scores.metrics.entry(name).or_insert(value);
+        }
+        (snapshot.name, snapshot.scores) = (head.unit.name.clone(), head.scores.clone());
+        let serial = head.serial;
+        snapshot.revision_within = self.time_to_catch_up();
+        // It may have a pointer of its own.
+        self.is_escort_outdated = true;
+        self.events.push(Event::Revised(serial, snapshot));
+    }
+
+    /// Two folders that take turns, and are no twins, push each other out of the restore.
+    fn warn_if_two_lines(&mut self, unit: &Unit) {
+        let folder = |unit: &Unit| unit.name.parent();
+        let mut earlier = self.heads.iter().rev().map(|head| &head.unit);
+        let Some(last) = earlier.next() else {
+            return;
+        };
+        let is_back = earlier
+            .any(|before| before.series() == unit.series() && folder(before) != folder(last));
+        let is_regular = |unit: &Unit| unit.step.is_some() && !is_occasional(unit);
+        if is_back
+            && last.series() != unit.series()
+            && is_regular(unit)
+            && is_regular(last)
+            && self.warned.insert("two lines".to_owned())
         {
             tracing::warn!(
-                "{} and {} are stored as two checkpoints, and only the newest is restored; if they \
-                 belong together, save them into one numbered folder",
-                twin.name,
+                "{} and {} are stored as two checkpoints, and only the newest is restored; save \
+                 them at the same step if they belong together, and to two stores if not",
+                last.name,
                 unit.name
             );
         }
@@ -157,7 +183,9 @@ impl Watcher {
         else {
             return Ok(());
         };
-        let mut escort = self.companions.escort(&head.unit, &self.tracker);
+        let mut escort = self
+            .companions
+            .escort(&head.unit, &head.twins, &self.tracker);
         // A pointer that we cannot edit may be about the checkpoint that is being written.
         for companion in self
             .companions

@@ -81,6 +81,16 @@ impl Watcher {
         let only_notes_changed = tracked.finished.is_some()
             && tracked.has_weights()
             && !change.rewritten.iter().chain(&change.added).any(is_weights);
+        if let Some(step) = unit.step.filter(|_| unit.members.len() > 1)
+            && names::are_ranks_guessed(&unit.members, step)
+            && self.warned.insert("ranks".to_owned())
+        {
+            tracing::warn!(
+                "taking {} and its like for the ranks of one checkpoint; this is a guess, which \
+                 `rank` or `step` before their last number settles",
+                unit.name
+            );
+        }
         if tracked.phase() == Phase::Growing || only_notes_changed {
             if let Some(serial) = former {
                 let is_new = |entry: &&Entry| {
@@ -98,12 +108,17 @@ impl Watcher {
                     serial,
                     snapshot(&unit, scores, hold, entries),
                 ));
+            } else if change.added.iter().any(is_weights) {
+                tracing::warn!(
+                    "weights were added to {}, which this run has not committed: they are not stored",
+                    unit.name
+                );
             }
             self.tracker.accept(id, former);
             return Ok(None);
         }
         if let Some(reason) = self.reason_to_leave_out(tracked) {
-            if self.left_out.insert((unit.series(), reason)) {
+            if self.warned.insert(format!("{} {reason}", unit.series())) {
                 tracing::warn!("left out {}: {reason}", unit.name);
             }
             self.tracker.accept(id, None);
@@ -111,10 +126,25 @@ impl Watcher {
         }
         let (hold, entries) = self.take(tracked, tracked.entries.iter())?;
         let snapshot = snapshot(&unit, scores_of(&unit, hold.root()), hold, entries);
-        let serial = self.next_serial();
-        self.tracker.accept(id, Some(serial));
+        let serial = self
+            .serial_of_twins(tracked)
+            .unwrap_or_else(|| self.next_serial());
+        for absent in self.tracker.accept(id, Some(serial)) {
+            tracing::warn!(
+                "{} has nothing like {absent} at its step, and is stored and restored without",
+                unit.name
+            );
+        }
         self.events.extend(former.map(Event::Gone));
         Ok(Some((serial, unit, snapshot)))
+    }
+
+    /// The newest checkpoint, if `tracked` is another part of the same save.
+    fn serial_of_twins(&self, tracked: &Tracked) -> Option<Serial> {
+        let newest = Serial(self.last_serial);
+        let has_it = |part: &Unit| self.tracker.units[&part.id].serial() == Some(newest);
+        (self.tracker.joins_last_save(tracked) && self.tracker.last_save().iter().any(has_it))
+            .then_some(newest)
     }
 
     /// Whatever is committed becomes the newest, which is resumed from and pushes others out.
@@ -123,16 +153,21 @@ impl Watcher {
         if self.tracker.is_overtaken(tracked) {
             return Some("it finished only after a later checkpoint");
         }
-        let is_vouched_for = tracked.has_weights()
-            || tracked.framework().is_some()
-            || rules.marker.is_some()
-            || rules.is_pattern(&unit.name);
+        if tracked.is_vouched_for(rules) {
+            return None;
+        }
+        if tracked
+            .files()
+            .all(|file| names::is_media(file.path.name()))
+        {
+            return Some("it holds only pictures or sounds; --pattern takes it and its like in");
+        }
         let newest = self
             .heads
             .back()
             .filter(|head| head.has_weights && !head.unit.is_companion);
         let is_other_kind = newest.is_some_and(|head| head.unit.series() != unit.series());
-        (is_other_kind && !is_vouched_for).then_some(
+        is_other_kind.then_some(
             "it holds no weights, unlike the checkpoints here; --pattern takes it and its like in",
         )
     }

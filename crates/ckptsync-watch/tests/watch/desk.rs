@@ -110,6 +110,20 @@ impl Desk {
             .collect()
     }
 
+    /// The name of each commit that the next poll starts, with all the files that it gets at once.
+    pub fn commits_as(&mut self, trainer: Trainer) -> Vec<String> {
+        let mut commits: Vec<String> = Vec::new();
+        for line in self.poll_as(trainer) {
+            match (line.split_once(" gets "), commits.last_mut()) {
+                (Some((name, files)), Some(commit)) if commit.starts_with(name) => {
+                    commit.extend([" ", files]);
+                }
+                _ => commits.push(line),
+            }
+        }
+        commits
+    }
+
     pub fn note(&mut self, event: Event) -> Option<String> {
         let (snapshot, is_new) = match event {
             Event::Finished(_, snapshot) => (snapshot, true),

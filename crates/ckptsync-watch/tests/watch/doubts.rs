@@ -188,3 +188,35 @@ fn a_numbered_models_folder_is_a_checkpoint_unless_it_holds_some() {
         assert_eq!(desk.wait(), [name]);
     }
 }
+
+#[test]
+fn the_marker_holds_back_the_first_save_of_a_fixed_name() {
+    for (weights, marker) in [
+        ("weights.bin", "DONE"),
+        ("last.ckpt", "DONE"),
+        ("best/a.pt", "best/DONE"),
+    ] {
+        let mut desk = Desk::with(Rules::default().with_marker("DONE").unwrap());
+        desk.save_unreported("", &[weights]);
+        assert_eq!(desk.poll_as(Trainer::Dismissed { is_clean: true }), NOTHING);
+        desk.write(marker, "");
+        assert_eq!(desk.poll().len(), 1, "{weights}");
+        assert!(desk.held_files().contains(&marker));
+    }
+}
+
+#[test]
+fn an_export_does_without_the_marker_once_another_save_has_it_or_the_trainer_succeeds() {
+    let mut desk = Desk::with(Rules::default().with_marker("DONE").unwrap());
+    desk.save_unreported("", &["best/a.pt", "pretrained.pt", "step_1/a.pt"]);
+    desk.write("step_1/DONE", "");
+    assert_eq!(desk.poll(), ["step_1 + best/a.pt pretrained.pt"]);
+    desk.save_unreported("", &["final/a.pt"]);
+    assert_eq!(desk.poll_as(Trainer::Succeeded), ["step_1 gets final/a.pt"]);
+}
+
+#[test]
+fn a_numbered_folder_of_pictures_is_not_resumed_from_beside_a_fixed_name() {
+    let mut desk = after_saving(&["last.pt"]);
+    desk.save_unreported("grids/", &["step_1/a.png", "step_2/a.png"]);
+}

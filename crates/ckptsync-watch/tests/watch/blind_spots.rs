@@ -1,0 +1,122 @@
+//! Checkpoints under temporary names, and in places that are not watched.
+
+use std::fs;
+
+use ckptsync_tree::Excludes;
+use ckptsync_watch::{Rules, Trainer};
+
+use crate::desk::{Desk, NOTHING};
+
+fn missed(desk: &mut Desk, trainer: Trainer) -> Option<String> {
+    desk.poll_as(trainer);
+    let missed = desk.watcher.blind_spots(trainer).search()?;
+    Some(missed.path.to_string_lossy().into_owned())
+}
+
+fn with_link(rules: Rules, name: &str) -> Desk {
+    let desk = Desk::with(rules);
+    fs::create_dir(desk.path("../big")).unwrap();
+    desk.link(name, "../big");
+    desk
+}
+
+#[test]
+fn a_run_in_a_folder_with_a_temporary_name_is_stored() {
+    let mut desk = Desk::new();
+    desk.save("tmp_trainer/checkpoint-5/model.safetensors");
+    desk.save("tmp_trainer/checkpoint-5/trainer_state.json");
+    assert_eq!(desk.poll(), ["tmp_trainer/checkpoint-5"]);
+
+    let mut desk = Desk::new();
+    desk.save("tmp_run/step_1.pt");
+    assert_eq!(desk.poll(), NOTHING);
+    assert_eq!(desk.wait(), ["tmp_run/step_1.pt"]);
+    desk.save("tmp_run/step_2.pt");
+    assert_eq!(desk.poll(), ["tmp_run/step_2.pt"]);
+}
+
+#[test]
+fn a_save_that_is_staged_in_such_a_folder_counts_once_it_is_renamed() {
+    let mut desk = Desk::new();
+    desk.save("tmp_dir/model.pt");
+    assert_eq!(desk.poll(), NOTHING);
+    for name in ["step_1", "step_2"] {
+        desk.save("tmp_dir/optimizer.pt");
+        desk.rename("tmp_dir", name);
+        assert_eq!(desk.wait(), [name]);
+        desk.save_unreported("tmp_dir/", &["model.pt"]);
+    }
+}
+
+#[test]
+fn what_is_saved_behind_a_link_is_missed_even_beside_other_checkpoints() {
+    for (link, file, expected) in [
+        ("saves", "saves/deep/step_2.pt", "saves/deep/step_2.pt"),
+        ("saves", "saves/step_2/model.pt", "saves/step_2"),
+        ("step_2", "step_2/model.pt", "step_2/model.pt"),
+        ("latest", "latest/model.pt", "latest/model.pt"),
+    ] {
+        let mut desk = with_link(Rules::default(), link);
+        desk.save("step_1.pt");
+        assert_eq!(missed(&mut desk, Trainer::Running), None);
+        desk.save(file);
+        assert_eq!(missed(&mut desk, Trainer::Running).unwrap(), expected);
+    }
+    let mut desk = Desk::new();
+    desk.link("last.pt", "../elsewhere.pt");
+    desk.save("last.pt");
+    assert_eq!(missed(&mut desk, Trainer::Running).unwrap(), "last.pt");
+}
+
+#[test]
+fn links_to_data_to_dir_itself_or_that_are_excluded_hide_nothing() {
+    let rules = Rules::default().with_excludes(Excludes::new(&["teacher"]).unwrap());
+    let mut desk = with_link(rules, "data");
+    fs::create_dir(desk.path("../teacher")).unwrap();
+    for (link, target) in [
+        ("teacher", "../teacher"),
+        ("up", ".."),
+        ("alias", "real"),
+        ("loop", "loop"),
+    ] {
+        desk.link(link, target);
+    }
+    for file in [
+        "data/step_1/a.png",
+        "data/train.bin",
+        "teacher/step_1.pt",
+        "real/step_1.pt",
+    ] {
+        desk.save(file);
+    }
+    assert_eq!(missed(&mut desk, Trainer::Succeeded), None);
+}
+
+#[test]
+fn a_staging_name_is_missed_only_if_the_trainer_ends_on_it() {
+    for file in [
+        "tmp-checkpoint-2/model.safetensors",
+        "tmp_ckpt/step_2.pt",
+        "tmp_model.pt",
+    ] {
+        let mut desk = Desk::new();
+        desk.save(file);
+        assert_eq!(missed(&mut desk, Trainer::Running), None);
+        assert_eq!(missed(&mut desk, Trainer::Succeeded).unwrap(), file);
+    }
+    let mut desk = Desk::new();
+    desk.save("tmp-checkpoint-2/model.safetensors");
+    desk.save_hf(3);
+    desk.save("tmp_model.pt");
+    assert_eq!(missed(&mut desk, Trainer::Succeeded), None);
+}
+
+#[test]
+fn a_name_that_no_store_can_hold_is_missed() {
+    let mut desk = Desk::new();
+    desk.save("a\tb/step_1.pt");
+    assert_eq!(
+        missed(&mut desk, Trainer::Running).unwrap(),
+        "a\tb/step_1.pt"
+    );
+}
