@@ -183,9 +183,10 @@ mod seconds {
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Option<Duration>, D::Error> {
-        let seconds = Option::<f64>::deserialize(deserializer)?;
+        let refusal = || de::Error::custom("a time must be a finite number of seconds, 0 or more");
+        let seconds = Option::<f64>::deserialize(deserializer).map_err(|_| refusal())?;
         let time = seconds.map(Duration::try_from_secs_f64).transpose();
-        time.map_err(|_| de::Error::custom("a time must be a finite number of seconds, 0 or more"))
+        time.map_err(|_| refusal())
     }
 }
 

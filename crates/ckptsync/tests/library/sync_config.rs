@@ -38,13 +38,14 @@ fn a_closure_is_not_written_as_if_it_were_the_default() {
 fn a_malformed_file_is_refused_with_its_name_and_the_cause() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let huge = vec![b'#'; 2 << 20];
-    let cases: [(&[u8], &str); 13] = [
+    let cases: [(&[u8], &str); 14] = [
         (b"\nupload_dri = 'x'", "line 2: unknown field `upload_dri`"),
         (b"upload_dir = 's3://b", "line 1"),
         (b"upload_dir = 's3://me:secret@b'", "password"),
         (b"upload_dir = '~/sweeps'", "not expanded"),
         (b"upload_dir = '$BUCKET/sweeps'", "not expanded"),
         (b"cloud_sync_period = -1", "seconds"),
+        (b"\ntimeout = '5m'", "line 2: a time must be"),
         (b"node_sync_period = nan", "seconds"),
         (b"sync_to_cloud = 1", "a command template"),
         (b"sync_to_cloud = 'cp --password secret'", "template"),
