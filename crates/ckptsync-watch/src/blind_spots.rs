@@ -8,6 +8,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use ckptsync_core::Key;
@@ -143,7 +144,7 @@ impl BlindSpots {
             let layout = contents(&folder, &listing, &self.rules);
             folders.extend(layout.folders);
             for unit in layout.units.into_iter().rev() {
-                let mut tracked = Tracked::new(unit, Instant::now());
+                let mut tracked = Tracked::new(unit, Arc::default(), Instant::now());
                 tracked.look(root, Instant::now());
                 let is_new = tracked.files().any(|file| spot.covers(&file.stamp));
                 if is_new && tracked.is_vouched_for(&self.rules) {

@@ -54,7 +54,7 @@ impl Companions {
             let is_there = tracker
                 .units
                 .get(id)
-                .is_some_and(|tracked| tracked.files().next().is_some());
+                .is_some_and(|tracked| !tracked.is_empty());
             companion.gone_since = (!is_there).then(|| companion.gone_since.unwrap_or(now));
             companion
                 .gone_since

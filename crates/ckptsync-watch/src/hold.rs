@@ -34,6 +34,30 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// All of `parts` in a new folder within `holds`, each laid over those before it. It has the
+    /// name and the step of the first, and the scores of the last.
+    pub fn join(holds: &Path, parts: &[&Self]) -> Result<Self> {
+        let first = parts.first();
+        let first =
+            first.ok_or_else(|| Error::new(ErrorKind::Other, "there is no snapshot to join"))?;
+        let mut joined = Self::new(first.name.clone(), first.step, Hold::new(holds)?);
+        parts.iter().try_for_each(|part| joined.absorb(part))?;
+        Ok(joined)
+    }
+
+    pub(crate) fn new(name: Key, step: Option<u64>, hold: Hold) -> Self {
+        Self {
+            name,
+            step,
+            scores: Scores::default(),
+            entries: Vec::new(),
+            companions: Vec::new(),
+            dropped: Vec::new(),
+            revision_within: None,
+            hold,
+        }
+    }
+
     /// Whether any of its own files holds a model's or an optimizer's state.
     pub fn has_weights(&self) -> bool {
         let mut entries = self.entries.iter();

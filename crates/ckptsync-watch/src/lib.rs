@@ -9,6 +9,7 @@
 mod blind_spots;
 mod change;
 mod companions;
+mod foreign;
 mod formats;
 mod frameworks;
 mod hold;
@@ -28,6 +29,7 @@ mod verdict;
 mod watcher;
 
 pub use blind_spots::{BlindSpots, Missed};
+pub use foreign::is_shared_by_nodes;
 pub use hold::Snapshot;
 pub use json_file::read_json;
 pub use metrics::{Scores, describe};

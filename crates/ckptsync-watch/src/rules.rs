@@ -11,6 +11,7 @@ pub struct Rules {
     pub(crate) marker: Option<Key>,
     pub(crate) settle: Duration,
     pub(crate) excludes: Excludes,
+    pub(crate) is_part: bool,
 }
 
 impl Default for Rules {
@@ -20,6 +21,7 @@ impl Default for Rules {
             marker: None,
             settle: Duration::from_secs(2),
             excludes: Excludes::default(),
+            is_part: false,
         }
     }
 }
@@ -69,6 +71,14 @@ impl Rules {
     #[must_use]
     pub fn with_excludes(mut self, excludes: Excludes) -> Self {
         self.excludes = excludes;
+        self
+    }
+
+    /// For a node that holds only some shards of each checkpoint. Markers and pointers are awaited
+    /// only where this node writes them.
+    #[must_use]
+    pub fn as_part(mut self) -> Self {
+        self.is_part = true;
         self
     }
 

@@ -9,6 +9,7 @@ use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::{Entry, EntryKind, Stamp, walk};
 
 use crate::change::Change;
+use crate::foreign::Foreign;
 use crate::formats::{self, Integrity};
 use crate::frameworks::{self, Framework};
 use crate::layout::Unit;
@@ -90,10 +91,11 @@ pub(crate) struct Tracked {
     /// The written files of the last rewrite that was whole, but left other files alone.
     partial_rewrite: Vec<Entry>,
     checks: HashMap<Key, (Stamp, Integrity)>,
+    foreign: Arc<Foreign>,
 }
 
 impl Tracked {
-    pub fn new(unit: Unit, now: Instant) -> Self {
+    pub fn new(unit: Unit, foreign: Arc<Foreign>, now: Instant) -> Self {
         Self {
             unit,
             entries: Arc::default(),
@@ -110,6 +112,7 @@ impl Tracked {
             replaced: BTreeSet::new(),
             partial_rewrite: Vec::new(),
             checks: HashMap::new(),
+            foreign,
         }
     }
 
@@ -123,6 +126,7 @@ impl Tracked {
         for member in &self.unit.members {
             entries.extend(walk(dir, member, |_| false).complete()?);
         }
+        entries.retain(|entry| !self.foreign.hides(entry));
         Ok(entries)
     }
 
@@ -163,7 +167,12 @@ impl Tracked {
             .finished
             .as_ref()
             .map_or(&[][..], |version| &version.entries);
+        let had_no_file = before.iter().all(|entry| entry.kind == EntryKind::Folder);
         self.change = Change::between(before, &self.entries, self.is_rewritable());
+        // All that it had was other nodes', so this is its first save here.
+        if had_no_file && self.change.has_writes() {
+            self.finished = None;
+        }
     }
 
     pub fn phase(&self) -> Phase {
@@ -228,6 +237,10 @@ impl Tracked {
         self.entries
             .iter()
             .filter(|entry| entry.kind != EntryKind::Folder)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files().next().is_none()
     }
 
     pub fn has_weights(&self) -> bool {

@@ -8,11 +8,13 @@ mod twins;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use ckptsync_core::Key;
 use ckptsync_tree::{Entry, Stamp};
 
+use crate::foreign::Foreign;
 use crate::layout::UnitId;
 use crate::names::{self, Position};
 use crate::open_files::OpenFiles;
@@ -42,6 +44,8 @@ pub struct Stored {
     pub newest: Option<Key>,
     /// Its files and companions, with only their sizes and mtimes.
     pub files: Vec<Entry>,
+    /// Likewise, the files of other nodes. They are out of sight until they are rewritten.
+    pub foreign: Vec<Entry>,
 }
 
 /// Checkpoints that follow one another.
@@ -62,6 +66,7 @@ pub(crate) struct Tracker {
     /// Units that are not left to the slow round of old checkpoints.
     recent: BTreeSet<UnitId>,
     newest: Option<UnitId>,
+    foreign: Arc<Foreign>,
     twins: Twins,
     has_seen_a_step: bool,
     /// Whether anything has finished outside folders such as `tmp_run`.
@@ -83,6 +88,7 @@ pub(crate) struct Refresh {
 impl Tracker {
     pub fn new(dir: PathBuf, rules: Rules, stored: &Stored, now: Instant) -> Self {
         let mut tracker = Self {
+            foreign: Arc::new(Foreign::in_dir(&dir, &stored.foreign)),
             dir,
             rules,
             survey: Survey::default(),
@@ -114,7 +120,10 @@ impl Tracker {
                 tracked.finished = stored.version_of(&tracked.unit.members);
                 tracked.compare();
             }
-            if stored.names.contains(&tracked.unit.name) || tracked.phase() == Phase::Settled {
+            if stored.names.contains(&tracked.unit.name)
+                || tracked.phase() == Phase::Settled
+                || (tracked.is_empty() && tracker.foreign.is_among(&tracked.unit.members))
+            {
                 tracked.verdict = Verdict::Finished(Evidence::Stored);
                 tracker.accept(&id, None);
             }
@@ -196,7 +205,8 @@ impl Tracker {
                     self.has_seen_a_step |= unit.step.is_some();
                     due.insert(unit.id.clone());
                     let tracked = self.units.entry(unit.id.clone());
-                    let tracked = tracked.or_insert_with(|| Tracked::new(unit.clone(), now));
+                    let tracked = tracked
+                        .or_insert_with(|| Tracked::new(unit.clone(), self.foreign.clone(), now));
                     unit.is_companion |= tracked.unit.is_numbered_companion();
                     tracked.unit = unit;
                 }
@@ -221,7 +231,9 @@ impl Tracker {
     fn read_pointers(&mut self) -> bool {
         let mut have_moved = false;
         for path in &self.survey.pointers {
-            if let Some(pointer) = Pointer::read(&self.dir, path) {
+            if let Some(pointer) = Pointer::read(&self.dir, path)
+                && !self.foreign.hides(&pointer.entry)
+            {
                 have_moved |= self
                     .pointers
                     .get(path)
@@ -289,7 +301,14 @@ impl Stored {
                 .iter()
                 .any(|member| entry.path.strip_prefix(member).is_some())
         };
-        let entries: Vec<Entry> = self.files.iter().filter(is_member).cloned().collect();
+        let foreign = self.foreign.iter().filter(is_member);
+        let foreign: HashSet<_> = foreign.map(|entry| &entry.path).collect();
+        let own = self
+            .files
+            .iter()
+            .filter(is_member)
+            .filter(|entry| !foreign.contains(&entry.path));
+        let entries: Vec<Entry> = own.cloned().collect();
         (!entries.is_empty()).then(|| Version {
             entries: entries.into(),
             ..Version::default()

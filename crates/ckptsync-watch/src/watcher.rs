@@ -75,10 +75,9 @@ impl Watcher {
             .newest
             .as_ref()
             .and_then(|name| Head::of_stored(name, &mut tracker));
-        let unheld = tracker
-            .units
-            .iter()
-            .filter(|(_, tracked)| tracked.unit.is_companion && tracked.phase() == Phase::Settled);
+        let unheld = tracker.units.iter().filter(|(_, tracked)| {
+            tracked.unit.is_companion && tracked.phase() == Phase::Settled && !tracked.is_empty()
+        });
         Self {
             unheld: unheld.map(|(id, _)| id.clone()).collect(),
             tracker,
@@ -240,7 +239,9 @@ impl Watcher {
 
     fn is_finished(&mut self, id: &UnitId, trainer: Trainer, now: Instant) -> bool {
         let verdict = self.tracker.judge(id, trainer, now);
-        let settle = self.tracker.rules.settle;
+        let Rules {
+            settle, is_part, ..
+        } = self.tracker.rules;
         let Some(tracked) = self.tracker.units.get_mut(id) else {
             return false;
         };
@@ -248,7 +249,7 @@ impl Watcher {
         match verdict {
             Some(Verdict::Finished(evidence)) => {
                 let is_guess = evidence == Evidence::Quiet && tracked.phase() == Phase::Saving;
-                if is_guess && self.warned.insert("quiet".to_owned()) {
+                if is_guess && !is_part && self.warned.insert("quiet".to_owned()) {
                     tracing::warn!(
                         "taking {name} for finished because it has stopped changing; this is a guess, \
                          which --marker makes certain and --settle more patient"
@@ -288,13 +289,8 @@ fn scores_of(unit: &Unit, root: &Path) -> Scores {
 
 fn snapshot(unit: &Unit, scores: Scores, hold: Hold, entries: Vec<Entry>) -> Snapshot {
     Snapshot {
-        name: unit.name.clone(),
-        step: unit.step,
         scores,
         entries,
-        companions: Vec::new(),
-        dropped: Vec::new(),
-        revision_within: None,
-        hold,
+        ..Snapshot::new(unit.name.clone(), unit.step, hold)
     }
 }

@@ -107,15 +107,23 @@ impl Tracker {
         let is_marked = |tracked| self.is_marked(tracked, framework);
         let is_presumed =
             matches!(framework.finish, Finish::Marker(_) | Finish::Pointer) && !is_marked(tracked);
-        // An export may never get the user's marker, but a name that has had it needs it again.
-        let needs = |marker: &&str| {
-            (unit.is_folder && (unit.step.is_some() || !unit.is_companion))
-                || expected.is_some_and(|shapes| shapes.contains(&names::shape(marker)))
+        let had_or_has = |marker: &str| {
+            expected.is_some_and(|shapes| shapes.contains(&names::shape(marker)))
                 || tracked.has_file(marker)
         };
-        let marker = self.rules.marker.as_ref().map(Key::as_str).filter(needs);
+        let is_part = self.rules.is_part;
+        // An export may never get the user's marker, but a name that has had it needs it again.
+        let always_needs_marker =
+            !is_part && unit.is_folder && (unit.step.is_some() || !unit.is_companion);
+        let marker = self.rules.marker.as_ref().map(Key::as_str);
+        let marker = marker.filter(|marker| always_needs_marker || had_or_has(marker));
+        let is_left_to_node_0 = is_part
+            && framework.finish != Finish::Rename
+            && !is_marked(tracked)
+            && !framework.finish.marker().is_some_and(had_or_has);
         let (finish, is_finish_presumed) = match (marker, before) {
             (Some(marker), _) => (Finish::Marker(marker), false),
+            _ if is_left_to_node_0 => (Finish::Unmarked, false),
             (_, Some(before)) if is_presumed && !before.was_marked => (Finish::Unmarked, false),
             _ => (
                 framework.finish,
@@ -134,6 +142,7 @@ impl Tracker {
         let facts = Facts {
             files: tracked.file_facts(),
             is_folder: unit.is_folder,
+            is_part,
             finish,
             in_progress: framework.in_progress,
             pointer: (framework.pointers.first().unwrap_or(&""), is_named),
@@ -213,6 +222,7 @@ impl Tracker {
             .and_then(|series| series.last.as_ref());
         let is_last = series.is_none_or(|last| last.position == tracked.unit.position());
         if (is_addition && !is_last)
+            || tracked.is_empty()
             || self.is_overtaken(tracked)
             || tracked.unit.is_numbered_companion()
         {

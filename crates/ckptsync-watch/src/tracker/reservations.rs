@@ -13,7 +13,8 @@ impl Tracker {
             (!tracked.unit.is_folder || other.mtime_ns() > tracked.mtime_ns())
                 && other.has_file(marker)
         };
-        let is_awaited = tracked.unit.step.is_none()
+        let is_awaited = !self.rules.is_part
+            && tracked.unit.step.is_none()
             && tracked.finished.is_none()
             && !self.units.values().any(has_moved_on);
         is_awaited.then(|| Obstacle::NoMarker(marker.to_owned()))

@@ -24,6 +24,8 @@ pub(crate) struct FileFacts<'a> {
 pub(crate) struct Facts<'a> {
     pub files: Vec<FileFacts<'a>>,
     pub is_folder: bool,
+    /// Whether it is one node's shards, for which another node has the marker.
+    pub is_part: bool,
     pub finish: Finish<'a>,
     pub in_progress: &'a [&'a str],
     /// The name of the framework's pointer, and whether it has reached this checkpoint.
@@ -125,7 +127,7 @@ impl Facts<'_> {
         }
         self.check_files()?;
         let counts = self.shape_counts();
-        for file in &self.files {
+        for file in self.files.iter().filter(|_| !self.is_part) {
             let shape = || names::shape(file.path);
             if names::shard_count(file.name()).is_some_and(|count| counts[&shape()] < count) {
                 return Err(Obstacle::Lacks(shape()));
@@ -235,6 +237,7 @@ impl Facts<'_> {
                 before.is_none_or(|before| own >= before - before / 10)
             }
             (Trainer::Dismissed { is_clean: false }, (_, Some(_))) => self.is_full_size(),
+            (Trainer::Stopped, (_, Some(_))) => self.is_part && self.is_full_size(),
             _ => false,
         }
     }

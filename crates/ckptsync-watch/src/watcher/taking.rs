@@ -81,7 +81,9 @@ impl Watcher {
         let only_notes_changed = tracked.finished.is_some()
             && tracked.has_weights()
             && !change.rewritten.iter().chain(&change.added).any(is_weights);
-        if let Some(step) = unit.step.filter(|_| unit.members.len() > 1)
+        if let Some(step) = unit
+            .step
+            .filter(|_| unit.members.len() > 1 && !self.tracker.rules.is_part)
             && names::are_ranks_guessed(&unit.members, step)
             && self.warned.insert("ranks".to_owned())
         {

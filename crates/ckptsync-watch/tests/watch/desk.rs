@@ -39,6 +39,17 @@ impl Desk {
         }
     }
 
+    /// Begins to watch anew, as after a restore.
+    pub fn restart(&mut self, rules: Rules, stored: &Stored) {
+        self.watcher = Watcher::new(
+            &self.path(""),
+            &self.path("../holds"),
+            rules,
+            stored,
+            self.now,
+        );
+    }
+
     pub fn path(&self, below: &str) -> PathBuf {
         self.home.path().join("out").join(below)
     }

@@ -6,6 +6,7 @@ mod desk;
 mod doubts;
 mod frameworks;
 mod numbering;
+mod parts;
 mod plain;
 mod samples;
 mod twins;

@@ -1,0 +1,64 @@
+//! The files of other nodes: which of them a restore brings, and how they are kept out of sight.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use ckptsync_core::Key;
+use ckptsync_tree::{Entry, EntryKind, Stamp};
+
+use crate::frameworks::{self, FRAMEWORKS};
+use crate::names;
+
+/// Weights this small are a scheduler's state or the like, and no shard.
+const SHARED_WEIGHTS: u64 = 1 << 20;
+const SHARED_OTHERS: u64 = 16 << 20;
+
+/// Whether a file of node 0 is one that every node needs in order to resume.
+pub fn is_shared_by_nodes(path: &Key, size: u64) -> bool {
+    let name = path.name();
+    let limit = match names::is_weights(name) {
+        true => SHARED_WEIGHTS,
+        false => SHARED_OTHERS,
+    };
+    size <= limit
+        || FRAMEWORKS
+            .iter()
+            .any(|row| row.finish.marker() == Some(name))
+        || frameworks::lists(|row| row.pointers, name)
+}
+
+/// Files and links of other nodes, as a restore left them in DIR.
+#[derive(Debug, Default)]
+pub(crate) struct Foreign(HashMap<Key, Stamp>);
+
+impl Foreign {
+    /// Those of `stored` that are in `dir`. A restore may have moved their mtimes back.
+    pub fn in_dir(dir: &Path, stored: &[Entry]) -> Self {
+        let untouched = |stored: &Entry| {
+            let local = Entry::read(dir, &stored.path).ok()??;
+            let is_same = local.kind == stored.kind
+                && local.kind != EntryKind::Folder
+                && (!local.is_file() || local.stamp.size == stored.stamp.size)
+                && local.stamp.mtime_ns <= stored.stamp.mtime_ns;
+            is_same.then_some((local.path, local.stamp))
+        };
+        Self(stored.iter().filter_map(untouched).collect())
+    }
+
+    /// Whether `entry` is one of them, and has not been written since.
+    pub fn hides(&self, entry: &Entry) -> bool {
+        self.0
+            .get(&entry.path)
+            .is_some_and(|stamp| stamp.same_write(&entry.stamp))
+    }
+
+    /// Whether any of them is one of `members`, or below one.
+    pub fn is_among(&self, members: &[Key]) -> bool {
+        let mut paths = self.0.keys();
+        paths.any(|path| {
+            members
+                .iter()
+                .any(|member| path.strip_prefix(member).is_some())
+        })
+    }
+}

@@ -1,0 +1,146 @@
+//! One node of several, which writes only some files of each checkpoint.
+
+use ckptsync_core::Key;
+use ckptsync_tree::{Stamp, walk};
+use ckptsync_watch::{Rules, Snapshot, Stored, Trainer, is_shared_by_nodes};
+
+use crate::desk::{Desk, NOTHING};
+
+/// A node to which `newest` has been restored, with `own` and `foreign` files.
+fn restored(rules: Rules, newest: &str, own: &[&str], foreign: &[&str]) -> Desk {
+    let mut desk = Desk::new();
+    own.iter().chain(foreign).for_each(|path| desk.save(path));
+    let mut files = walk(&desk.path(""), &Key::root(), |_| false).entries;
+    for file in &mut files {
+        file.stamp = Stamp {
+            size: file.stamp.size,
+            mtime_ns: file.stamp.mtime_ns,
+            ..Stamp::default()
+        };
+    }
+    let theirs = files
+        .iter()
+        .filter(|file| foreign.contains(&file.path.as_str()));
+    let stored = Stored {
+        newest: Key::new(newest).ok(),
+        foreign: theirs.cloned().collect(),
+        files,
+        ..Stored::default()
+    };
+    desk.restart(rules, &stored);
+    assert_eq!(desk.wait(), NOTHING);
+    assert!(desk.watcher.unfinished().is_empty() && desk.watcher.can_resume());
+    desk
+}
+
+fn part() -> Rules {
+    Rules::default().as_part()
+}
+
+#[test]
+fn node_0_does_not_expect_the_restored_shards_of_others_in_its_next_checkpoint() {
+    let own = ["step_1/__0_0.distcp", "step_1/.metadata"];
+    let mut desk = restored(Rules::default(), "step_1", &own, &["step_1/__1_0.distcp"]);
+    desk.save_unreported("step_2/", &["__0_0.distcp"]);
+    desk.save("step_2/.metadata");
+    assert_eq!(desk.poll(), ["step_2"]);
+}
+
+#[test]
+fn a_part_neither_awaits_nor_carries_what_was_restored_from_node_0() {
+    let foreign = [
+        "step_1/__0_0.distcp",
+        "step_1/.metadata",
+        "latest",
+        "best/a.pt",
+        "last.pt",
+    ];
+    let mut desk = restored(part(), "step_1", &["step_1/__1_0.distcp"], &foreign);
+    desk.save("step_2/__1_0.distcp");
+    assert_eq!(desk.wait(), ["step_2"]);
+}
+
+#[test]
+fn the_first_own_files_under_a_restored_name_are_a_new_save() {
+    let foreign = [
+        "state/__0_0.distcp",
+        "state/__1_0.distcp",
+        "state/.metadata",
+    ];
+    let mut desk = restored(part(), "state", &[], &foreign);
+    desk.save("state/__1_0.distcp");
+    assert_eq!(desk.wait(), ["state"]);
+    assert_eq!(desk.held_files(), ["state/__1_0.distcp"]);
+}
+
+#[test]
+fn a_part_needs_no_marker_pointer_or_other_shard_until_it_has_had_the_marker() {
+    for (rules, file) in [
+        (part(), "step_N/__1_0.distcp"),
+        (
+            part(),
+            "global_stepN/zero_pp_rank_1_mp_rank_00_optim_states.pt",
+        ),
+        (part(), "checkpoint-N/model-00002-of-00002.safetensors"),
+        (part().with_marker("DONE").unwrap(), "step_N/shard.pt"),
+    ] {
+        let mut desk = Desk::with(rules);
+        for step in ["1", "2"] {
+            desk.save(&file.replace('N', step));
+            assert_eq!(desk.wait().len(), 1, "{file}");
+        }
+    }
+    let mut desk = Desk::with(part());
+    desk.save("step_1/__1_0.distcp");
+    desk.save("step_1/.metadata");
+    assert_eq!(desk.poll(), ["step_1"]);
+    desk.save_unreported("step_2/", &["__1_0.distcp"]);
+}
+
+#[test]
+fn a_part_of_full_size_is_finished_although_its_trainer_was_killed() {
+    let mut desk = Desk::with(part());
+    desk.write("step_1/__1_0.distcp", [1; 1000]);
+    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    assert_eq!(desk.wait(), ["step_1"]);
+    desk.write("step_2/__1_0.distcp", [2; 500]);
+    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    desk.write("step_2/__1_0.distcp", [2; 1000]);
+    assert_eq!(desk.poll_as(Trainer::Stopped), ["step_2"]);
+}
+
+#[test]
+fn joined_snapshots_outlive_their_parts() {
+    let mut desk = Desk::new();
+    for path in ["step_1.pt", "last.pt"] {
+        desk.save(path);
+        assert_eq!(desk.poll().len(), 1);
+    }
+    let parts: Vec<_> = desk.snapshots.iter().collect();
+    desk.snapshots = vec![Snapshot::join(&desk.path("../holds"), &parts).unwrap()];
+    assert_eq!(
+        (desk.last().name.as_str(), desk.last().step),
+        ("step_1.pt", Some(1))
+    );
+    for path in ["step_1.pt", "last.pt"] {
+        assert_eq!(desk.held(path), crate::samples::torch(path));
+    }
+}
+
+#[test]
+fn every_node_needs_markers_pointers_and_small_files_but_no_shard() {
+    for (path, size, is_shared) in [
+        ("step_1/.metadata", 1 << 30, true),
+        ("latest_train_state.pt", 1 << 30, true),
+        ("step_1/scheduler.pt", 1 << 20, true),
+        ("step_1/__0_0.distcp", 2 << 20, false),
+        ("step_1/tokenizer.json", 16 << 20, true),
+        ("step_1/shard.dat", 17 << 20, false),
+    ] {
+        assert_eq!(
+            is_shared_by_nodes(&Key::new(path).unwrap(), size),
+            is_shared,
+            "{path}"
+        );
+    }
+}
