@@ -1,13 +1,11 @@
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use crate::location::is_scheme;
-use crate::{BackendConfig, Error, ErrorKind, Result};
+use crate::{BackendConfig, Error, ErrorKind, Result, text_file};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -33,18 +31,8 @@ struct Sections {
 impl Config {
     /// Reads a file of at most 1 MiB: UTF-8, or UTF-16 with a byte order mark.
     pub fn load(path: &Path) -> Result<Self> {
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|cause| Error::io("read the config file", path, cause))?;
-        let origin = path.display().to_string();
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(invalid(&origin, "it is larger than 1 MiB"));
-        }
-        match decode_text(bytes) {
-            Some(text) => Self::from_toml(&text, origin),
-            None => Err(invalid(&origin, "it is not UTF-8").with_hint("save it as UTF-8")),
-        }
+        let text = text_file::read(path, MAX_BYTES)?;
+        Self::from_toml(&text, path.display().to_string())
     }
 
     /// Reads the text of a config file.
@@ -53,19 +41,8 @@ impl Config {
     }
 
     fn from_toml(text: &str, origin: String) -> Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
-        match toml::from_str::<Sections>(text) {
-            Ok(Sections { backends }) => Ok(Self { origin, backends }),
-            // The parser's own text quotes the line, which may hold a password.
-            Err(error) => {
-                let before = error.span().and_then(|span| text.get(..span.start));
-                let line = before.unwrap_or("").matches('\n').count() + 1;
-                Err(invalid(
-                    &origin,
-                    &format!("line {line}: {}", error.message()),
-                ))
-            }
-        }
+        let Sections { backends } = text_file::parse_toml(text, &origin)?;
+        Ok(Self { origin, backends })
     }
 
     pub(crate) fn backends(
@@ -110,22 +87,6 @@ fn backend(
         })?;
     config.check()?;
     Ok(config.into())
-}
-
-/// UTF-8, or the UTF-16 that Windows PowerShell's `>` writes. No part of the stable API.
-#[doc(hidden)]
-pub fn decode_text(bytes: Vec<u8>) -> Option<String> {
-    let unit = match bytes.get(..2) {
-        Some([0xff, 0xfe]) => u16::from_le_bytes,
-        Some([0xfe, 0xff]) => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).ok(),
-    };
-    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16(&units).ok()
-}
-
-fn invalid(origin: &str, reason: &str) -> Error {
-    Error::new(ErrorKind::Invalid, format!("cannot use {origin}: {reason}"))
 }
 
 /// Leaves the values out, since they may be secrets.

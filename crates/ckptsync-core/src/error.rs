@@ -41,10 +41,8 @@ pub enum ErrorKind {
 /// What was being done to which path, why it failed, and the way out if there is one.
 ///
 /// `Display` gives the action and the cause on one line. The [hint](Self::hint) is separate.
-#[derive(Debug)]
 pub struct Error(Box<Details>);
 
-#[derive(Debug)]
 struct Details {
     kind: ErrorKind,
     message: String,
@@ -126,6 +124,17 @@ impl fmt::Display for Error {
     }
 }
 
+/// Readable, since it is what `unwrap` and a `?` in `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{self} ({:?})", self.kind())?;
+        match self.hint() {
+            Some(hint) => write!(formatter, "; hint: {hint}"),
+            None => Ok(()),
+        }
+    }
+}
+
 impl std::error::Error for Error {}
 
 #[cfg(test)]
@@ -143,6 +152,12 @@ mod tests {
             "cannot start: cannot list s3://b: connect: refused"
         );
         assert!(error.is_retryable());
+    }
+
+    #[test]
+    fn debug_is_the_line_with_the_kind_and_the_hint() {
+        let error = Error::new(ErrorKind::Denied, "cannot list").with_hint("ask");
+        assert_eq!(format!("{error:?}"), "cannot list (Denied); hint: ask");
     }
 
     #[test]

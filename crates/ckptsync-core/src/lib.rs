@@ -19,7 +19,7 @@ mod sync_client;
 #[doc(hidden)]
 pub mod text_file;
 
-pub use config::{Config, decode_text};
+pub use config::Config;
 pub use error::{Error, ErrorKind, Result};
 pub use key::Key;
 pub use location::Location;

@@ -6,7 +6,6 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-use crate::config::decode_text;
 use crate::{Error, ErrorKind, Result};
 
 /// Reads at most `limit` bytes of UTF-8, or of UTF-16 with a byte order mark, and drops the mark.
@@ -38,4 +37,15 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
         let message = format!("cannot use {origin}: line {line}: {reason}");
         Error::new(ErrorKind::Invalid, message)
     })
+}
+
+/// UTF-8, or the UTF-16 that Windows PowerShell's `>` writes.
+fn decode_text(bytes: Vec<u8>) -> Option<String> {
+    let unit = match bytes.get(..2) {
+        Some([0xff, 0xfe]) => u16::from_le_bytes,
+        Some([0xfe, 0xff]) => u16::from_be_bytes,
+        _ => return String::from_utf8(bytes).ok(),
+    };
+    let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+    String::from_utf16(&units).ok()
 }

@@ -113,7 +113,7 @@ fn a_malformed_state_file_is_named_and_left_intact() {
         ),
         (br#"[{"training-run": 1.5}]"#, "1.5"),
         (b"[\xe9]", "not UTF-8"),
-        (&vec![b' '; (16 << 20) + 1], "more than 16777216 bytes"),
+        (&vec![b' '; (16 << 20) + 1], "larger than 16 MiB"),
     ] {
         let dir = tempdir().unwrap();
         let path = dir.path().join("metadata.json");
