@@ -104,9 +104,9 @@ impl Tracker {
                 irregular,
             } = &mut self.twins;
             last_save.push(unit);
-            let regular = last_save
-                .iter()
-                .filter(|part| !is_occasional(part) && !irregular.contains(&part.series()));
+            let regular = last_save.iter().filter(|part| {
+                !is_occasional(part) && !is_result(part) && !irregular.contains(&part.series())
+            });
             awaited.extend(regular.map(|part| (part.series(), part.name.clone())));
             return Vec::new();
         }
@@ -141,6 +141,12 @@ fn are_twins(one: &Unit, other: &Unit) -> bool {
         && run(one) == run(other)
         && !stands_alone(one)
         && !stands_alone(other)
+}
+
+/// `samples/step_20.pt` is stored with its step, but no resume needs it.
+fn is_result(unit: &Unit) -> bool {
+    let folder = unit.name.parent().unwrap_or_default();
+    names::says_results(folder.name()) || names::says_results(unit.name.name())
 }
 
 /// Whether it is saved only at some steps, going by a `best` or a score in its path.

@@ -66,16 +66,18 @@ fn a_series_that_misses_a_save_delays_that_one_and_no_other() {
 }
 
 #[test]
-fn a_best_copy_joins_its_step_and_is_never_waited_for() {
-    let mut desk = Desk::new();
-    desk.save("all/step_10.pt");
-    desk.save("best/step_10.pt");
-    assert_eq!(
-        desk.commits_as(Trainer::Running),
-        ["all/step_10.pt best/step_10.pt"]
-    );
-    desk.save("all/step_20.pt");
-    assert_eq!(desk.poll(), ["all/step_20.pt"]);
+fn a_best_copy_or_a_result_joins_its_step_and_is_never_waited_for() {
+    for extra in ["best/step_10.pt", "samples/step_10.pt"] {
+        let mut desk = Desk::new();
+        desk.save("all/step_10.pt");
+        desk.save(extra);
+        assert_eq!(
+            desk.commits_as(Trainer::Running),
+            [format!("all/step_10.pt {extra}")]
+        );
+        desk.save("all/step_20.pt");
+        assert_eq!(desk.poll(), ["all/step_20.pt"]);
+    }
 }
 
 #[test]

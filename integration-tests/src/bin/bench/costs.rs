@@ -1,7 +1,7 @@
 //! What ckptsync costs when it is not moving bytes.
 
 use std::fs;
-use std::thread::sleep;
+use std::thread::{scope, sleep};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use integration_tests::{Job, Machine, Minio, Proxy, Run, SteadyTrainer};
@@ -12,48 +12,56 @@ use crate::report::{Target, print_targets};
 
 const MARKER: &str = "trainer_state.json";
 const FILES_IN_AN_OLD_CHECKPOINT: u64 = 100;
-/// Longer than the default `--every`, so that it takes in one mirroring of other files.
-const IDLE_WINDOW: Duration = Duration::from_secs(65);
+/// The default `--every`, so that it takes in one mirroring of other files.
+const IDLE_WINDOW: Duration = Duration::from_secs(60);
 
 pub fn measure(minio: &Minio, history: u64, rounds: u32) {
-    eprintln!("timing the reaction to a marker");
+    let mut targets = Vec::new();
+    let mut note = |what: String, measured: f64, at_most| {
+        eprintln!("{what}: {measured:.2}");
+        targets.push(Target {
+            what,
+            measured,
+            at_most,
+        });
+    };
     let reaction = reaction_seconds(minio, 4 * u64::from(rounds));
-    eprintln!("watching old checkpoints for {} s", IDLE_WINDOW.as_secs());
-    let idle = idle_cpu_percent(minio, history);
-    eprintln!("making {history} commits");
-    let [listing, start_up] = listing_and_start_up_seconds(minio, history, rounds);
-    empty_store(minio);
+    note(
+        "From a marker to the first bytes sent, median s".into(),
+        reaction.median(),
+        0.5,
+    );
+    note("The same, slowest s".into(), reaction.max(), 0.5);
 
     let files = history * FILES_IN_AN_OLD_CHECKPOINT;
-    let target = |what: &str, measured, at_most| Target {
-        what: what.to_owned(),
-        measured,
-        at_most,
-    };
+    eprintln!("making {history} commits and {files} files");
+    let (uri, crowded) = (minio.uri("history"), Machine::new().connected_to(minio));
+    scope(|threads| {
+        threads.spawn(|| write_old_checkpoints(&crowded, history));
+        make_commits(minio, &uri, history);
+    });
+    let [listing, start_up] = listing_and_start_up_seconds(minio, &uri, rounds);
+    note(
+        format!("`ls` of {history} commits, s"),
+        listing.median(),
+        2.0,
+    );
+    note(
+        format!("`run` on {history} commits, until the command starts, s"),
+        start_up.median(),
+        2.0,
+    );
+
+    let idle = idle_cpu_percent(&crowded, &minio.uri("idle"), history);
+    note(
+        format!("Watching {files} files in old checkpoints, % of a core"),
+        idle,
+        2.0,
+    );
+    empty_store(minio);
+
     println!("\n## Costs");
-    print_targets(&[
-        target(
-            "From a marker to the first bytes sent, median s",
-            reaction.median(),
-            0.5,
-        ),
-        target("The same, slowest s", reaction.max(), 0.5),
-        target(
-            &format!("Watching {files} files in old checkpoints, % of a core"),
-            idle,
-            2.0,
-        ),
-        target(
-            &format!("`ls` of {history} commits, s"),
-            listing.median(),
-            2.0,
-        ),
-        target(
-            &format!("`run` on {history} commits, until the command starts, s"),
-            start_up.median(),
-            2.0,
-        ),
-    ]);
+    print_targets(&targets);
 }
 
 /// `ckptsync run` around a command that does nothing.
@@ -85,7 +93,7 @@ fn reaction_seconds(minio: &Minio, saves: u64) -> Series {
         fs::rename(prepared.join(MARKER), machine.path(MARKER)).expect("the prepared marker");
         fs::rename(&prepared, &watched).expect("the prepared checkpoint");
         // Out of step with any polling.
-        sleep(Duration::from_millis(fastrand::u64(0..1000)));
+        sleep(Duration::from_millis(fastrand::u64(0..500)));
 
         let (sent, start) = (proxy.uploaded(), Instant::now());
         fs::copy(machine.path(MARKER), watched.join(MARKER)).expect("a new marker");
@@ -97,10 +105,9 @@ fn reaction_seconds(minio: &Minio, saves: u64) -> Series {
     (1..=saves).map(react_to).collect()
 }
 
-fn idle_cpu_percent(minio: &Minio, checkpoints: u64) -> f64 {
-    let machine = Machine::new().connected_to(minio);
+fn write_old_checkpoints(machine: &Machine, checkpoints: u64) {
     SteadyTrainer::new(1 << 10, checkpoints)
-        .command(&machine)
+        .command(machine)
         .succeeds();
     for step in 1..=checkpoints {
         // The trainer wrote three files.
@@ -108,10 +115,14 @@ fn idle_cpu_percent(minio: &Minio, checkpoints: u64) -> f64 {
             machine.write(format!("out/checkpoint-{step}/part-{file}.json"), "{}");
         }
     }
-    let job = run_idle(&machine, "out", &minio.uri("idle"));
+}
+
+fn idle_cpu_percent(machine: &Machine, uri: &str, checkpoints: u64) -> f64 {
+    let job = run_idle(machine, "out", uri);
     job.wait_for_output(&format!("saved checkpoint-{checkpoints} "));
     sleep(Duration::from_secs(5));
 
+    eprintln!("watching old checkpoints for {} s", IDLE_WINDOW.as_secs());
     let (before, start) = (cpu_seconds(&job), Instant::now());
     sleep(IDLE_WINDOW);
     assert!(job.is_running(), "ckptsync ended by itself: {}", job.kill());
@@ -131,23 +142,34 @@ fn cpu_seconds(job: &Job) -> f64 {
         / TICKS_PER_SECOND
 }
 
-fn listing_and_start_up_seconds(minio: &Minio, commits: u64, rounds: u32) -> [Series; 2] {
-    let uri = minio.uri("history");
-    let fresh_machine = || Machine::new().connected_to(minio);
-    let writer = fresh_machine();
-    writer
-        .ckptsync(SteadyTrainer::new(1 << 10, commits).under_ckptsync(&uri, &[]))
-        .succeeds();
-    assert_eq!(writer.checkpoints(&uri).len() as u64, commits);
+/// Commits to a folder and copies that to `uri`. Each commit lists all before it, which takes MinIO
+/// minutes in all.
+fn make_commits(minio: &Minio, uri: &str, commits: u64) {
+    // In memory, no commit waits for the disk.
+    let store = tempfile::tempdir_in("/dev/shm").expect("a folder in memory");
+    let store = store.path().to_str().expect("a UTF-8 path");
+    let writer = Machine::new().connected_to(minio);
+    // No one command may take so long that it counts as hung.
+    for share in 1..=4 {
+        let trainer = SteadyTrainer::new(1 << 10, (commits * share).div_ceil(4));
+        writer
+            .ckptsync(trainer.under_ckptsync(store, &[]))
+            .succeeds();
+    }
+    writer.ckptsync(["sync", store, uri]).succeeds();
+    assert_eq!(writer.checkpoints(uri).len() as u64, commits);
+}
 
-    let list = |_| sample(fresh_machine().ckptsync(["ls", &uri, "--json"])).wall_seconds;
+fn listing_and_start_up_seconds(minio: &Minio, uri: &str, rounds: u32) -> [Series; 2] {
+    let fresh_machine = || Machine::new().connected_to(minio);
+    let list = |_| sample(fresh_machine().ckptsync(["ls", uri, "--json"])).wall_seconds;
     let start_up = |_| {
         let machine = fresh_machine();
         let launched = SystemTime::now()
             .duration_since(UNIX_EPOCH)
             .expect("a clock past 1970");
         let run = machine
-            .ckptsync(["run", "out", &uri, "--", "date", "+%s.%N"])
+            .ckptsync(["run", "out", uri, "--", "date", "+%s.%N"])
             .succeeds();
         run.stdout.trim().parse::<f64>().expect("the time") - launched.as_secs_f64()
     };
