@@ -1,37 +1,18 @@
-//! The end of a `run` or a `watch`: the last save, the final flush, and what came of it.
+//! The end of a `run` or a `watch`: the final flush, and what came of it.
 
-use std::time::Duration;
+use ckptsync_core::{Error, Result};
+use ckptsync_watch::{Local, Verdict};
 
-use ckptsync_core::Result;
-use ckptsync_watch::Verdict;
-use tokio::time::{Instant, sleep};
-
+use crate::NOT_STORED;
 use crate::keeper::Keeper;
+use crate::lookout::Lookout;
 use crate::session::Session;
 use crate::stop::{Awaited, Stop};
 
-/// Returns when nothing is unfinished, or none of it has changed for `--settle`.
-pub(crate) async fn until_no_save_moves(session: &Session, keeper: &Keeper) -> Result<()> {
-    let (mut seen, mut since) = (Vec::new(), Instant::now());
-    keeper.poll().await?;
-    loop {
-        let unfinished = keeper.unfinished().await?.into_iter();
-        let unfinished: Vec<_> = unfinished
-            .map(|local| (local.name, local.bytes, local.mtime_ns))
-            .collect();
-        if unfinished.is_empty()
-            || (unfinished == seen && since.elapsed() > session.options.rules.settle())
-        {
-            return Ok(());
-        }
-        if unfinished != seen {
-            (seen, since) = (unfinished, Instant::now());
-        }
-        sleep(Duration::from_millis(100)).await;
-    }
-}
+const FAILURE: u8 = 1;
 
 /// How much of the trainer's work is in the store at the end.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Outcome {
     Stored,
     /// All that finished is, but something after it never finished.
@@ -39,7 +20,58 @@ pub(crate) enum Outcome {
     Lost,
 }
 
-/// The final flush, for as long as the store and `stop` allow.
+impl Outcome {
+    /// Also warns of each that is `unfinished`.
+    pub fn of(is_stored: bool, unfinished: &[Local]) -> Self {
+        for Local { name, verdict, .. } in unfinished {
+            if let Verdict::Waiting(obstacle) = verdict {
+                tracing::warn!("{name} is not finished, and so is not stored: {obstacle}");
+            }
+        }
+        match (is_stored, unfinished) {
+            (false, _) => Self::Lost,
+            (true, []) => Self::Stored,
+            (true, _) => Self::Unfinished,
+        }
+    }
+
+    /// The exit status of `run`, whose trainer ended with `status`.
+    pub fn after(self, status: u8) -> u8 {
+        match (status, self) {
+            (0, Self::Lost | Self::Unfinished) => NOT_STORED,
+            _ => status,
+        }
+    }
+
+    /// The exit status of `watch`, which cannot know how the trainer ended, or whether it has.
+    pub fn of_sidecar(self) -> u8 {
+        match self {
+            Self::Stored | Self::Unfinished => 0,
+            Self::Lost => NOT_STORED,
+        }
+    }
+}
+
+/// Reports `error`, and returns the exit status for it.
+pub(crate) fn failure(error: &Error) -> u8 {
+    tracing::error!("{error}");
+    FAILURE
+}
+
+/// Waits for `flush` for as long as `stop` allows, and says why if it gives nothing.
+pub(crate) async fn in_time<T>(
+    stop: &mut Stop,
+    flush: impl Future<Output = Result<T>>,
+) -> Option<T> {
+    match stop.within(Awaited::Uploads, flush).await {
+        Some(Ok(done)) => return Some(done),
+        Some(Err(error)) => tracing::error!("{error}"),
+        None => tracing::warn!("there is no more time to upload"),
+    }
+    None
+}
+
+/// The final flush of the only node, or node 0, for as long as the store and `stop` allow.
 pub(crate) async fn finish(keeper: &mut Keeper, session: &Session, stop: &mut Stop) -> Outcome {
     session.link.wind_down();
     let mut unfinished = None;
@@ -48,25 +80,17 @@ pub(crate) async fn finish(keeper: &mut Keeper, session: &Session, stop: &mut St
         unfinished = Some(keeper.unfinished().await?);
         keeper.flush().await
     };
-    match stop.within(Awaited::Uploads, flush).await {
-        Some(Ok(())) => {}
-        Some(Err(error)) => tracing::error!("{error}"),
-        None => tracing::warn!("there is no more time to upload"),
-    }
-    for local in unfinished.iter().flatten() {
-        if let Verdict::Waiting(obstacle) = &local.verdict {
-            tracing::warn!(
-                "{} is not finished, and so is not stored: {obstacle}",
-                local.name
-            );
-        }
-    }
+    in_time(stop, flush).await;
     if unfinished.as_ref().is_some_and(Vec::is_empty) {
         session.notes.end_doubt();
     }
-    match (keeper.report(), unfinished) {
-        (false, _) | (_, None) => Outcome::Lost,
-        (true, Some(unfinished)) if unfinished.is_empty() => Outcome::Stored,
-        (true, Some(_)) => Outcome::Unfinished,
+    let outcome = match Outcome::of(unfinished.is_some(), &unfinished.unwrap_or_default()) {
+        _ if !keeper.report() => Outcome::Lost,
+        outcome => outcome,
+    };
+    if let Some(crew) = session.role.crew().filter(|_| !keeper.is_store_down()) {
+        let last_word = crew.dismiss(outcome != Outcome::Lost);
+        stop.within(Awaited::Uploads, last_word).await;
     }
+    outcome
 }

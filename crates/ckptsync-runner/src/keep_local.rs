@@ -3,10 +3,13 @@
 use std::collections::HashMap;
 use std::fs;
 use std::num::NonZeroUsize;
+use std::time::Instant;
 
 use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::{WorkDir, remove_tree};
 use ckptsync_watch::{Event, Serial};
+
+use crate::keeper::LocalSide;
 
 /// The finished checkpoints in DIR, oldest first.
 pub(crate) struct Ledger(Vec<Line>);
@@ -72,8 +75,32 @@ impl Ledger {
     }
 }
 
+/// Notes that `committed` is in the store, and deletes what is then beyond `count`. Blocks.
+pub(crate) fn trim(
+    local: &mut LocalSide,
+    committed: Serial,
+    count: Option<NonZeroUsize>,
+    best: Option<&Key>,
+    work: &WorkDir,
+    now: Instant,
+) {
+    local.ledger.committed(committed);
+    let surplus = count.map(|count| local.ledger.take_surplus(count, best));
+    for name in surplus.unwrap_or_default() {
+        match local
+            .watcher
+            .unchanged_paths(&name, now)
+            .map(|paths| delete(work, &paths))
+        {
+            Some(Ok(())) => tracing::info!("deleted the local {name}"),
+            Some(Err(error)) => tracing::warn!("{error}"),
+            None => {}
+        }
+    }
+}
+
 /// Each path leaves DIR in one step, so that a kill leaves no half of a checkpoint there.
-pub(crate) fn delete(work: &WorkDir, paths: &[Key]) -> Result<()> {
+fn delete(work: &WorkDir, paths: &[Key]) -> Result<()> {
     let bin = work.scratch()?.join("deleted");
     for path in paths.iter().map(|path| work.dir().join(path)) {
         remove_tree(&bin)?;

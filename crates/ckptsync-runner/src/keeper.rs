@@ -7,20 +7,21 @@ use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
-use ckptsync_watch::{Event, Local, Missed, Obstacle, Trainer, Verdict, Watcher};
+use ckptsync_watch::{Event, Local, Missed, Obstacle, Serial, Trainer, Verdict, Watcher};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::keep_local::Ledger;
 use crate::logs::{self, Logs};
+use crate::lookout::Lookout;
 use crate::outage::{self, Outage};
 use crate::queue::Queue;
 use crate::session::Session;
 use crate::startup::{self, Outset};
-use crate::uploader;
+use crate::{late_parts, uploader};
 
-const POLL_EVERY: Duration = Duration::from_millis(100);
+pub(crate) const POLL_EVERY: Duration = Duration::from_millis(100);
 
 /// Keeps the store up with DIR until it is [flushed](Self::flush) or dropped.
 pub(crate) struct Keeper {
@@ -30,6 +31,7 @@ pub(crate) struct Keeper {
     chores: Vec<AbortOnDropHandle<()>>,
     _reporter: AbortOnDropHandle<()>,
     are_logs_sent: bool,
+    are_late_parts_lost: bool,
     missed: Option<Missed>,
 }
 
@@ -58,6 +60,7 @@ pub(crate) struct Pace {
     pub is_replaced: bool,
     /// The last retries are spent.
     pub is_store_down: bool,
+    pub has_lost_a_node: bool,
     pub has_named_unrecognised: bool,
 }
 
@@ -79,7 +82,7 @@ impl Keeper {
                 &outset.stored,
                 now,
             );
-            let logs = Logs::new(&session, &outset.restored_files);
+            let logs = Logs::new(&session.work, &outset.restored_files);
             let ledger = Ledger::new(outset.committed_here);
             let shared = Shared {
                 local: Mutex::new(LocalSide { watcher, ledger }),
@@ -90,6 +93,7 @@ impl Keeper {
                     is_ending: false,
                     is_replaced: false,
                     is_store_down: false,
+                    has_lost_a_node: false,
                     has_named_unrecognised: false,
                 }),
                 wake: Notify::new(),
@@ -118,12 +122,13 @@ impl Keeper {
             shared,
             logs,
             are_logs_sent: false,
+            are_late_parts_lost: false,
             missed: None,
         })
     }
 
-    pub fn set_trainer(&self, trainer: Trainer) {
-        self.shared.update_pace(|pace| pace.trainer = trainer);
+    pub fn is_store_down(&self) -> bool {
+        self.shared.pace().is_store_down
     }
 
     /// Makes a handle that a signal can use while the keeper is being flushed.
@@ -142,18 +147,9 @@ impl Keeper {
         self.ask(|watcher| watcher.newest().cloned()).await
     }
 
-    pub async fn unfinished(&self) -> Result<Vec<Local>> {
-        self.ask(Watcher::unfinished).await
-    }
-
     async fn ask<T: Send + 'static>(&self, question: fn(&Watcher) -> T) -> Result<T> {
         let shared = self.shared.clone();
         blocking(move || Ok(question(&lock(&shared.local).watcher))).await
-    }
-
-    /// Looks at every file now.
-    pub async fn poll(&self) -> Result<()> {
-        self.shared.poll_off_thread(true).await
     }
 
     /// Sets aside what a failed trainer has left half written. Returns whether DIR then holds all
@@ -201,6 +197,12 @@ impl Keeper {
             self.poll().await?;
             uploader::send_all(&self.shared).await;
         }
+        // After a crash the other nodes may be gone, and waiting would only put off the restart.
+        let pace = self.shared.pace();
+        if self.shared.can_send() && !pace.has_lost_a_node && pace.trainer != Trainer::Stopped {
+            self.are_late_parts_lost = true;
+            self.are_late_parts_lost = !late_parts::send_last(&self.shared).await;
+        }
         logs::is_unrecognised_settled(&self.shared).await;
         self.are_logs_sent =
             self.shared.can_send() && self.logs.lock().await.mirror(&self.shared).await;
@@ -211,7 +213,7 @@ impl Keeper {
     /// Says what is not in the store, and returns whether all that finished is.
     pub fn report(&self) -> bool {
         let queue = lock(&self.shared.queue);
-        if !queue.is_all_stored() {
+        if !queue.is_all_stored() || self.are_late_parts_lost {
             let last_safe = outage::safe_so_far(queue.last_safe());
             tracing::error!("not every checkpoint reached the store; {last_safe}");
             return false;
@@ -225,7 +227,43 @@ impl Keeper {
     }
 }
 
+impl Lookout for Keeper {
+    fn settle(&self) -> Duration {
+        self.shared.session.options.rules.settle()
+    }
+
+    fn set_trainer(&self, trainer: Trainer) {
+        self.shared.update_pace(|pace| pace.trainer = trainer);
+    }
+
+    async fn poll(&self) -> Result<()> {
+        self.shared.poll_off_thread(true).await
+    }
+
+    async fn unfinished(&self) -> Result<Vec<Local>> {
+        self.ask(Watcher::unfinished).await
+    }
+}
+
 impl Shared {
+    /// Has the other nodes hold on to their parts of what waits in `queue`.
+    pub fn tell_crew(&self, queue: &Queue) {
+        if let Some(crew) = self.session.role.crew() {
+            crew.expect(queue.waiting());
+        }
+    }
+
+    /// Whether the trainer has begun no save since that of `serial`.
+    pub async fn is_still_at(self: &Arc<Self>, serial: Serial) -> bool {
+        let (shared, now) = (self.clone(), Instant::now().into_std());
+        let is_still = blocking(move || {
+            shared.poll(false, now);
+            let local = lock(&shared.local);
+            Ok(local.watcher.unfinished().is_empty() && lock(&shared.queue).is_last(serial))
+        });
+        is_still.await.unwrap_or(false)
+    }
+
     pub fn pace(&self) -> Pace {
         *lock(&self.pace)
     }
@@ -278,7 +316,8 @@ impl Shared {
         }
         let mut queue = lock(&self.queue);
         if !events.is_empty() {
-            queue.apply(events, &self.session.writer, now.into());
+            queue.apply(events, &self.session.role, now.into());
+            self.tell_crew(&queue);
             self.wake.notify_one();
         }
         let discarded = std::mem::take(&mut queue.discarded);
@@ -287,7 +326,7 @@ impl Shared {
     }
 }
 
-fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+pub(crate) fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
     AbortOnDropHandle::new(tokio::spawn(task))
 }
 

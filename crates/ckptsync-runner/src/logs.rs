@@ -4,15 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ckptsync_core::{ErrorKind, Key, Result};
+use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_store::words;
 use ckptsync_sync::blocking;
-use ckptsync_tree::{Entry, Stamp, Walk};
+use ckptsync_tree::{Entry, Stamp, Walk, WorkDir};
 use ckptsync_watch::other_files;
 use tokio::time::{Instant, sleep};
 
 use crate::keeper::{Shared, lock};
-use crate::session::Session;
+use crate::session::{Role, Session};
 
 /// A file this large that is no log may be a checkpoint under a name that we do not know.
 const LARGE: u64 = 8 << 20;
@@ -28,10 +28,10 @@ pub(crate) struct Logs {
 
 impl Logs {
     /// Takes `restored` for sent. Blocks.
-    pub fn new(session: &Session, restored: &[Key]) -> Self {
+    pub fn new(work: &WorkDir, restored: &[Key]) -> Self {
         let entries = restored
             .iter()
-            .filter_map(|path| Entry::read(session.work.dir(), path).ok()?);
+            .filter_map(|path| Entry::read(work.dir(), path).ok()?);
         Self {
             sent: entries.map(|entry| (entry.path, entry.stamp)).collect(),
             ..Self::default()
@@ -43,12 +43,21 @@ impl Logs {
         match self.send_changed(&shared.session).await {
             Ok(()) => return true,
             Err(error) if shared.note_if_replaced(&error) => {}
-            Err(error) => self.warn_once(format!("cannot mirror the other files: {error}")),
+            Err(error) => self.warn_of(&error),
         }
         false
     }
 
-    async fn send_changed(&mut self, session: &Arc<Session>) -> Result<()> {
+    pub fn warn_of(&mut self, error: &Error) {
+        self.warn_once(format!("cannot mirror the other files: {error}"));
+    }
+
+    /// The paths and sizes of the files that were sent.
+    pub fn sent(&self) -> impl Iterator<Item = (&Key, u64)> {
+        self.sent.iter().map(|(path, stamp)| (path, stamp.size))
+    }
+
+    pub async fn send_changed(&mut self, session: &Arc<Session<impl Role>>) -> Result<()> {
         let Walk {
             mut entries,
             failures,
@@ -60,9 +69,12 @@ impl Logs {
         let is_new = |entry: &Entry| self.sent.get(&entry.path) != Some(&entry.stamp);
         let sends_all = session.store().moves_only_folders() && entries.iter().any(is_new);
         entries.retain(|entry| sends_all || is_new(entry));
-        let mut batches = vec![&entries[..]];
+        let (mut batches, scratch) = (vec![&entries[..]], session.work.scratch()?);
         while let Some(batch) = batches.pop() {
-            let sent = session.writer.send_files(session.work.dir(), batch).await;
+            let sent = session
+                .role
+                .send_files(session.work.dir(), &scratch, batch)
+                .await;
             match sent.map_err(|error| (error.kind(), error)) {
                 Ok(()) => self
                     .sent
@@ -79,14 +91,14 @@ impl Logs {
         Ok(())
     }
 
-    fn warn_once(&mut self, message: String) {
+    pub fn warn_once(&mut self, message: String) {
         if self.warned.insert(message.clone()) {
             tracing::warn!("{message}");
         }
     }
 }
 
-async fn list(session: &Arc<Session>) -> Result<Walk> {
+async fn list(session: &Arc<Session<impl Role>>) -> Result<Walk> {
     let session = session.clone();
     blocking(move || Ok(other_files(session.work.dir(), &session.options.rules))).await
 }
@@ -113,22 +125,27 @@ pub(crate) async fn is_unrecognised_settled(shared: &Arc<Shared>) -> bool {
         }
         let session = &shared.session;
         let files = other_files(session.work.dir(), &session.options.rules).entries;
-        let is_log = |file: &Entry| LOG_NAMES.iter().any(|part| file.path.name().contains(part));
-        let Some(large) = files
-            .iter()
-            .find(|file| file.stamp.size >= LARGE && !is_log(file))
+        let Some(warning) = unrecognised(files.iter().map(|file| (&file.path, file.stamp.size)))
         else {
             return Ok(false);
         };
         shared.update_pace(|pace| pace.has_named_unrecognised = true);
-        tracing::warn!(
-            "{} is large ({}), but nothing here is recognised as a checkpoint, so it is only \
-             mirrored like a log; if it is one, name it with --pattern, and with --marker the file \
-             that is written last (`ckptsync scan` shows the effect)",
-            large.path,
-            words::size(large.stamp.size)
-        );
+        tracing::warn!("{warning}");
         Ok(true)
     });
     settled.await.unwrap_or(true)
+}
+
+/// A warning of the first of `files` that is large and no log.
+pub(crate) fn unrecognised<'a>(files: impl Iterator<Item = (&'a Key, u64)>) -> Option<String> {
+    let is_log = |path: &Key| LOG_NAMES.iter().any(|part| path.name().contains(part));
+    let (path, size) = files
+        .filter(|(path, size)| *size >= LARGE && !is_log(path))
+        .min()?;
+    Some(format!(
+        "{path} is large ({}), but nothing here is recognised as a checkpoint, so it is only \
+         mirrored like a log; if it is one, name it with --pattern, and with --marker the file \
+         that is written last (`ckptsync scan` shows the effect)",
+        words::size(size)
+    ))
 }

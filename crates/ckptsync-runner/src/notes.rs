@@ -11,11 +11,13 @@ use ckptsync_core::{Error, Result};
 use ckptsync_tree::WorkDir;
 
 const ORIGIN: &str = "origin";
+const AMONG_NODES: &str = "among-nodes-since";
 const DOUBT: &str = "unfinished-after";
 
 pub(crate) struct Notes {
     /// Goes into each commit, so that a later run can tell whether this disk wrote it.
     pub origin: String,
+    among_nodes_file: PathBuf,
     doubt_file: PathBuf,
     doubt_after_ns: AtomicI64,
 }
@@ -27,12 +29,14 @@ impl Notes {
             fs::metadata(work.dir()).map_err(|cause| Error::io("look at", work.dir(), cause))?;
         let identity = format!("{} {}", dir.ino(), dir.created().map_or(0, nanos));
         let (origin_file, doubt_file) = (work.path().join(ORIGIN), work.path().join(DOUBT));
+        let among_nodes_file = work.path().join(AMONG_NODES);
         let noted = fs::read_to_string(&origin_file).unwrap_or_default();
         let origin = match noted.trim().split_once(' ') {
             Some((origin, noted)) if noted == identity => origin.to_owned(),
             _ => {
                 let origin = format!("{:016x}", RandomState::new().hash_one(SystemTime::now()));
                 let _ = fs::remove_file(&doubt_file);
+                let _ = fs::remove_file(&among_nodes_file);
                 fs::write(&origin_file, format!("{origin} {identity}\n"))
                     .map_err(|cause| Error::io("write", &origin_file, cause))?;
                 origin
@@ -43,9 +47,26 @@ impl Notes {
             .and_then(|text| text.trim().parse().ok());
         Ok(Self {
             origin,
+            among_nodes_file,
             doubt_file,
             doubt_after_ns: AtomicI64::new(doubt.unwrap_or(i64::MAX)),
         })
+    }
+
+    /// Since when DIR has held only one node's parts of checkpoints, if it has.
+    pub fn among_nodes_since_ns(&self) -> Option<i64> {
+        let modified = fs::metadata(&self.among_nodes_file).and_then(|file| file.modified());
+        modified.ok().map(nanos)
+    }
+
+    pub fn set_among_nodes(&self, is_among_nodes: bool) -> Result<()> {
+        let file = &self.among_nodes_file;
+        match (is_among_nodes, file.exists()) {
+            (true, false) => fs::write(file, ""),
+            (false, true) => fs::remove_file(file),
+            _ => Ok(()),
+        }
+        .map_err(|cause| Error::io("write", file, cause))
     }
 
     /// A file with a later mtime was written under an earlier run's watch, and not seen to finish.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ckptsync_core::Key;
+use ckptsync_store::nodes::Subject;
 use ckptsync_store::retention::{Candidate, Policy};
 use ckptsync_store::{Checkpoint, CheckpointId, Slot, Writer};
 use ckptsync_watch::{Event, Scores, Serial, Snapshot};
@@ -325,6 +326,24 @@ impl Queue {
         self.items
             .last()
             .is_some_and(|item| item.serial > Some(serial) && item.is_waiting())
+    }
+
+    /// Whether no checkpoint has finished after `serial`.
+    pub fn is_last(&self, serial: Serial) -> bool {
+        self.last.is_some_and(|(last, _)| last == serial)
+    }
+
+    /// What is being uploaded or waits for that, oldest first.
+    pub fn waiting(&self) -> Vec<Subject> {
+        let waiting = self
+            .items
+            .iter()
+            .filter(|it| it.is_waiting() || it.is_uploading);
+        let subject = |item: &Item| Subject {
+            name: item.name.clone(),
+            step: item.step,
+        };
+        waiting.map(subject).collect()
     }
 
     /// The newest checkpoint that is in the store.

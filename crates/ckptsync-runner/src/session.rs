@@ -1,15 +1,17 @@
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_store::nodes::Member;
 use ckptsync_store::retention::Policy;
-use ckptsync_store::{Store, Writer};
+use ckptsync_store::{Checkpoint, Node, Restored, Store, Writer};
 use ckptsync_sync::Link;
-use ckptsync_tree::WorkDir;
+use ckptsync_tree::{Entry, WorkDir};
 use ckptsync_watch::Rules;
 
+use crate::nodes::{self, Nodes};
 use crate::notes::Notes;
 
 /// What to watch, and what to keep.
@@ -27,43 +29,143 @@ pub struct Options {
     pub every: Duration,
     /// Delete committed local checkpoints beyond the newest this many.
     pub keep_local: Option<NonZeroUsize>,
+    /// Which node this is.
+    pub nodes: Nodes,
+}
+
+impl Options {
+    /// Refuses what cannot work, before the store is touched.
+    pub(crate) fn check(&self, store: &Store) -> Result<()> {
+        store.refuse_inside(&self.dir)?;
+        if self.dir.exists() && !self.dir.is_dir() {
+            let message = format!("cannot watch {}: it is not a folder", self.dir.display());
+            return Err(Error::new(ErrorKind::Invalid, message)
+                .with_hint("name the folder that the trainer saves into"));
+        }
+        match self.nodes.count {
+            1 => Ok(()),
+            _ => store.check_fit_for_nodes(),
+        }
+    }
 }
 
 /// One folder and one store, both ours to write to.
-pub(crate) struct Session {
+pub(crate) struct Session<R = Writer> {
     pub options: Options,
-    pub writer: Writer,
+    pub role: R,
     pub link: Link,
     pub notes: Notes,
     pub work: WorkDir,
 }
 
 impl Session {
-    /// The folder comes first: a second ckptsync on it must not replace the first as the writer.
+    /// For the only node, or node 0. The folder comes first: a second ckptsync on it must not
+    /// replace the first as the writer.
     pub async fn open(options: Options, store: &Store, link: Link) -> Result<Arc<Self>> {
-        store.refuse_inside(&options.dir)?;
-        if options.dir.exists() && !options.dir.is_dir() {
-            let message = format!("cannot watch {}: it is not a folder", options.dir.display());
-            return Err(Error::new(ErrorKind::Invalid, message)
-                .with_hint("name the folder that the trainer saves into"));
-        }
+        options.check(store)?;
         let work = WorkDir::open(&options.dir, options.work_dir.as_deref())?;
-        let writer = store.claim(work.scratch()?).await?;
+        let mut writer = store.claim(work.scratch()?).await?;
         if options.policy.keep.is_some() && !store.can_remove() {
             let location = store.location();
             tracing::warn!("--keep has no effect: the backend of {location} has no way to delete");
         }
-        let notes = Notes::open(&work)?;
+        if options.nodes.count > 1 {
+            nodes::call_roll(&mut writer, options.nodes, &work).await?;
+        }
+        Self::new(options, writer, work, link)
+    }
+
+    /// Passes `started` on, after telling the other nodes if it is a failure.
+    pub async fn unless_called_off<T>(&self, started: Result<T>) -> Result<T> {
+        if let (Err(error), Some(crew)) = (&started, self.role.crew()) {
+            crew.call_off(error).await;
+        }
+        started
+    }
+}
+
+impl<R: Role> Session<R> {
+    pub fn new(options: Options, role: R, work: WorkDir, link: Link) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
+            notes: Notes::open(&work)?,
             options,
-            writer,
+            role,
             link,
-            notes,
             work,
         }))
     }
 
     pub fn store(&self) -> &Store {
-        self.writer.store()
+        self.role.store()
+    }
+
+    pub fn node(&self) -> Node {
+        self.options.nodes.among(self.role.nodes())
+    }
+}
+
+/// What node 0 and the other nodes both do with the store, each in its own way.
+pub(crate) trait Role: Send + Sync + 'static {
+    fn store(&self) -> &Store;
+
+    /// How many nodes have a DIR of their own.
+    fn nodes(&self) -> u32;
+
+    /// Restores the checkpoint that all nodes resume from.
+    async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>>;
+
+    /// The store's checkpoints, as far as this node needs to know them after `restored`.
+    async fn checkpoints(&self, restored: &Restored) -> Result<Vec<Checkpoint>>;
+
+    fn send_files(
+        &self,
+        dir: &Path,
+        scratch: &Path,
+        entries: &[Entry],
+    ) -> impl Future<Output = Result<()>> + Send;
+}
+
+impl Role for Writer {
+    fn store(&self) -> &Store {
+        self.store()
+    }
+
+    fn nodes(&self) -> u32 {
+        self.nodes()
+    }
+
+    async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>> {
+        self.resume(work, node).await
+    }
+
+    async fn checkpoints(&self, _: &Restored) -> Result<Vec<Checkpoint>> {
+        Ok(self.store().catalog().await?.checkpoints)
+    }
+
+    async fn send_files(&self, dir: &Path, _: &Path, entries: &[Entry]) -> Result<()> {
+        self.send_files(dir, entries).await
+    }
+}
+
+impl Role for Member {
+    fn store(&self) -> &Store {
+        self.store()
+    }
+
+    fn nodes(&self) -> u32 {
+        self.place().count
+    }
+
+    async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>> {
+        self.resume(Some(work), node).await
+    }
+
+    /// Thousands of nodes must not each read every manifest.
+    async fn checkpoints(&self, restored: &Restored) -> Result<Vec<Checkpoint>> {
+        Ok(vec![restored.checkpoint.clone()])
+    }
+
+    async fn send_files(&self, dir: &Path, scratch: &Path, entries: &[Entry]) -> Result<()> {
+        self.send_files(dir, entries, scratch).await
     }
 }

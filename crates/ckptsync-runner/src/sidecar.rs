@@ -8,11 +8,12 @@ use ckptsync_store::Store;
 use ckptsync_sync::Link;
 use tokio::time::sleep;
 
-use crate::ending::{Outcome, finish, until_no_save_moves};
+use crate::ending::finish;
 use crate::keeper::Keeper;
+use crate::lookout::Lookout;
 use crate::session::Session;
 use crate::stop::{Awaited, Stop};
-use crate::{NOT_STORED, Options, startup};
+use crate::{NOT_STORED, Options, follower, startup};
 
 /// Uploads checkpoints until `linger` after SIGTERM, and returns the exit status. It restores
 /// nothing, and moves nothing in the folder.
@@ -20,10 +21,13 @@ use crate::{NOT_STORED, Options, startup};
 /// This takes over the process's signals. `link` is the one that `store` uses.
 pub async fn watch(options: Options, linger: Duration, store: &Store, link: &Link) -> Result<u8> {
     let mut stop = Stop::listen(None).await?;
+    if options.nodes.rank > 0 {
+        return follower::watch(stop, options, linger, store, link).await;
+    }
     let start = async {
         let session = Session::open(options, store, link.clone()).await?;
-        let keeper = Keeper::start(&session, startup::join(&session).await?).await?;
-        Result::<_>::Ok((keeper, session))
+        let keeper = async { Keeper::start(&session, startup::join(&session).await?).await };
+        Result::<_>::Ok((session.unless_called_off(keeper.await).await?, session))
     };
     // A first signal does not end the start: there may be checkpoints to store already.
     let Some(started) = stop.within(Awaited::Uploads, start).await else {
@@ -31,20 +35,27 @@ pub async fn watch(options: Options, linger: Duration, store: &Store, link: &Lin
     };
     let (mut keeper, session) = started?;
     link.persist();
+    if let Some(crew) = session.role.crew() {
+        crew.start(None);
+    }
     tracing::info!("watching {}", session.work.dir().display());
+    until_stopped(&keeper, linger, &mut stop, keeper.hurry()).await;
+    Ok(finish(&mut keeper, &session, &mut stop).await.of_sidecar())
+}
 
+/// Waits for a signal, calls `hurry`, and gives the trainer the time for a last save.
+pub(crate) async fn until_stopped(
+    lookout: &impl Lookout,
+    linger: Duration,
+    stop: &mut Stop,
+    hurry: impl Fn(),
+) {
     let _ = stop.unless_requested(pending::<()>()).await;
-    keeper.hurry()();
+    hurry();
     let last_save = async {
         sleep(linger).await;
         // A trainer that is not stopping may never be between saves for long.
-        let patience = session.options.rules.settle() * 2;
-        let _ = tokio::time::timeout(patience, until_no_save_moves(&session, &keeper)).await;
+        let _ = tokio::time::timeout(lookout.settle() * 2, lookout.until_no_save_moves()).await;
     };
     stop.within(Awaited::Processes, last_save).await;
-    Ok(match finish(&mut keeper, &session, &mut stop).await {
-        // We cannot know how the trainer ended, or whether it has.
-        Outcome::Stored | Outcome::Unfinished => 0,
-        Outcome::Lost => NOT_STORED,
-    })
 }

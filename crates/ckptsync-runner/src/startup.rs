@@ -1,19 +1,21 @@
 //! Brings DIR to where the trainer should resume from.
 
 mod plan;
+mod together;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use ckptsync_core::{Key, Result};
-use ckptsync_store::{Checkpoint, Node, Restored, Selection, words};
+use ckptsync_store::{Checkpoint, Restored, words};
 use ckptsync_sync::blocking;
 use ckptsync_tree::{Entry, WorkDir};
 use ckptsync_watch::{Evidence, Local, Scan, Stored, Trainer, Verdict, scan};
 use tokio::time::Instant;
 
-use crate::session::Session;
+use crate::session::{Role, Session};
 use plan::{History, Mark};
+pub(crate) use together::together;
 
 /// How things stand when watching begins.
 pub(crate) struct Outset {
@@ -27,10 +29,15 @@ pub(crate) struct Outset {
     pub restored_files: Vec<Key>,
     /// What is known of the process that wrote the rest.
     pub trainer: Trainer,
+    /// Whether this node wrote any of the newest checkpoint.
+    pub has_part: bool,
 }
 
 /// For `run`: restores, and moves out of the trainer's sight whatever it should not resume from.
 pub(crate) async fn prepare(session: &Arc<Session>) -> Result<Outset> {
+    if session.role.nodes() > 1 || session.notes.among_nodes_since_ns().is_some() {
+        return together(session).await;
+    }
     let (mut outset, mut history) = read_store(session).await?;
     let doubt_after_ns = session.notes.doubt_after_ns();
     let mut found = look(session, &outset).await?;
@@ -85,36 +92,23 @@ pub(crate) async fn prepare(session: &Arc<Session>) -> Result<Outset> {
                 continue;
             }
         };
-        set_aside(&session.work, &local.members, &local.name, &reason)?;
-        let pointers = found
-            .pointers
-            .iter()
-            .filter(|(_, target)| target.as_ref() == Some(&local.name));
-        for (pointer, _) in pointers.filter(|(pointer, _)| !restored_names.contains(pointer)) {
-            set_aside(
-                &session.work,
-                std::slice::from_ref(pointer),
-                pointer,
-                &format!("names {}", local.name),
-            )?;
-        }
+        set_aside_with_pointers(
+            &session.work,
+            &local,
+            &reason,
+            &found.pointers,
+            &restored_names,
+        )?;
     }
     outset.settle(session, &kept, &history, &restored_names);
-    outset.restored_files = session.store().restore_files(&session.work).await?;
-    // A checkpoint from `save` may have any name, and then looks like other files.
-    let of_newest = outset
-        .stored
-        .files
-        .iter()
-        .filter(|_| !restored_names.is_empty());
     outset
-        .restored_files
-        .extend(of_newest.map(|entry| entry.path.clone()));
+        .restore_files(session, !restored_names.is_empty())
+        .await?;
     Ok(outset)
 }
 
 /// For `watch`: the trainer is at work in DIR already, so nothing there is touched.
-pub(crate) async fn join(session: &Arc<Session>) -> Result<Outset> {
+pub(crate) async fn join(session: &Arc<Session<impl Role>>) -> Result<Outset> {
     let (mut outset, mut history) = read_store(session).await?;
     outset.trainer = Trainer::Running;
     if let Some(newest) = newest(&outset.checkpoints) {
@@ -122,6 +116,11 @@ pub(crate) async fn join(session: &Arc<Session>) -> Result<Outset> {
     }
     let mut found = look(session, &outset).await?.checkpoints;
     found.retain(|local| matches!(local.verdict, Verdict::Finished(_)));
+    // Each node's may be of another attempt.
+    if session.notes.among_nodes_since_ns().is_some() {
+        history = History::Foreign;
+    }
+    session.notes.set_among_nodes(session.role.nodes() > 1)?;
     let behind = found.iter().rfind(|local| {
         local.verdict != Verdict::Finished(Evidence::Stored) && !plan::is_ahead(local, &history)
     });
@@ -137,10 +136,53 @@ pub(crate) async fn join(session: &Arc<Session>) -> Result<Outset> {
 }
 
 impl Outset {
+    /// From what the store holds alone.
+    async fn of(session: &Session<impl Role>, checkpoints: Vec<Checkpoint>) -> Result<Self> {
+        let (mut stored, mut has_part) = (Stored::default(), false);
+        if let Some(newest) = newest(&checkpoints) {
+            // A numbered name stands for one checkpoint, so the old ones need not be read again.
+            let numbered = checkpoints
+                .iter()
+                .filter(|it| !it.damaged && it.step.is_some() && it.name != newest.name);
+            stored.names = numbered.map(|checkpoint| checkpoint.name.clone()).collect();
+            stored.newest = Some(newest.name.clone());
+            let entries = session.store().entries(newest, &session.node()).await?;
+            (stored.files, stored.foreign, has_part) =
+                (entries.own, entries.others, entries.has_part);
+        }
+        Ok(Self {
+            checkpoints,
+            stored,
+            committed_here: Vec::new(),
+            restored_files: Vec::new(),
+            trainer: Trainer::Unwatched,
+            has_part,
+        })
+    }
+
+    async fn restore_files(
+        &mut self,
+        session: &Session<impl Role>,
+        is_newest_restored: bool,
+    ) -> Result<()> {
+        let (store, work, node) = (session.store(), &session.work, session.node());
+        let had_nodes = newest(&self.checkpoints).is_some_and(|newest| newest.nodes > 1);
+        self.restored_files = match node.count > 1 || had_nodes {
+            true => store.restore_files_of(node.rank, work).await?,
+            false => store.restore_files(work).await?,
+        };
+        // A checkpoint from `save` may have any name, and then looks like other files.
+        let of_newest = self.stored.files.iter().chain(&self.stored.foreign);
+        let of_newest = of_newest.filter(|_| is_newest_restored);
+        self.restored_files
+            .extend(of_newest.map(|entry| entry.path.clone()));
+        Ok(())
+    }
+
     /// Takes each of `locals` that is not to be uploaded for stored.
     fn settle(
         &mut self,
-        session: &Session,
+        session: &Session<impl Role>,
         locals: &[Local],
         history: &History,
         restored: &HashSet<Key>,
@@ -165,29 +207,14 @@ impl Outset {
     }
 }
 
-async fn read_store(session: &Session) -> Result<(Outset, History)> {
-    let checkpoints = session.store().catalog().await?.checkpoints;
-    let mut stored = Stored::default();
-    let mut history = History::Empty;
-    if let Some(newest) = newest(&checkpoints) {
-        // A numbered name stands for one checkpoint, so the old ones need not be read again.
-        let numbered = checkpoints
-            .iter()
-            .filter(|it| !it.damaged && it.step.is_some() && it.name != newest.name);
-        stored.names = numbered.map(|checkpoint| checkpoint.name.clone()).collect();
-        stored.newest = Some(newest.name.clone());
-        stored.files = session.store().entries(newest, &Node::ALONE).await?.0;
-        history = match newest.origin.as_ref() == Some(&session.notes.origin) {
-            true => History::Ours(mark(newest, own_mtime(newest, &stored.files))),
-            false => History::Foreign,
-        };
-    }
-    let outset = Outset {
-        checkpoints,
-        stored,
-        committed_here: Vec::new(),
-        restored_files: Vec::new(),
-        trainer: Trainer::Unwatched,
+async fn read_store(session: &Session<impl Role>) -> Result<(Outset, History)> {
+    let outset = Outset::of(session, session.store().catalog().await?.checkpoints).await?;
+    let history = match newest(&outset.checkpoints) {
+        None => History::Empty,
+        Some(newest) if newest.origin.as_ref() == Some(&session.notes.origin) => {
+            History::Ours(mark(newest, own_mtime(newest, &outset.stored.files)))
+        }
+        Some(_) => History::Foreign,
     };
     Ok((outset, history))
 }
@@ -217,7 +244,7 @@ fn own_mtime(checkpoint: &Checkpoint, entries: &[Entry]) -> i64 {
     mtimes.min().unwrap_or(i64::MIN)
 }
 
-async fn look(session: &Arc<Session>, outset: &Outset) -> Result<Scan> {
+async fn look(session: &Arc<Session<impl Role>>, outset: &Outset) -> Result<Scan> {
     let (session, stored, trainer) = (session.clone(), outset.stored.clone(), outset.trainer);
     blocking(move || {
         Ok(scan(
@@ -230,12 +257,9 @@ async fn look(session: &Arc<Session>, outset: &Outset) -> Result<Scan> {
     .await
 }
 
-async fn restore(session: &Session) -> Result<Option<Restored>> {
+async fn restore(session: &Session<impl Role>) -> Result<Option<Restored>> {
     let started = Instant::now();
-    let restored = session
-        .store()
-        .restore(&Selection::Resume, &session.work)
-        .await?;
+    let restored = session.role.resume(&session.work, &session.node()).await?;
     if let Some(Restored {
         checkpoint,
         best,
@@ -257,6 +281,24 @@ async fn restore(session: &Session) -> Result<Option<Restored>> {
         );
     }
     Ok(restored)
+}
+
+/// Moves `local`, and the `pointers` that name it and were not just `restored`.
+fn set_aside_with_pointers(
+    work: &WorkDir,
+    local: &Local,
+    reason: &str,
+    pointers: &[(Key, Option<Key>)],
+    restored: &HashSet<Key>,
+) -> Result<()> {
+    set_aside(work, &local.members, &local.name, reason)?;
+    for (pointer, target) in pointers {
+        if target.as_ref() == Some(&local.name) && !restored.contains(pointer) {
+            let reason = format!("names {}", local.name);
+            set_aside(work, std::slice::from_ref(pointer), pointer, &reason)?;
+        }
+    }
+    Ok(())
 }
 
 /// Moves `paths` to the work folder, and says that `name` was moved because it `reason`.

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::keeper::{Shared, lock};
 use crate::queue::{LONGEST_PAUSE, Target, Upload};
 use crate::session::Session;
-use crate::{keep_local, outage};
+use crate::{keep_local, late_parts, outage};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// How often a refused upload is tried once the trainer has ended.
@@ -23,11 +23,19 @@ const LOOK_UP_EVERY: Duration = Duration::from_millis(100);
 
 /// Returns once the trainer has ended and nothing waits any more.
 pub(crate) async fn send_all(shared: &Arc<Shared>) {
-    let mut is_tidy = false;
+    let (mut is_tidy, mut late_not_before) = (false, Instant::now());
     loop {
         let (pace, now) = (shared.pace(), Instant::now());
         if pace.is_replaced {
             lock(&shared.queue).give_up_all();
+        }
+        // Without them the newest commit may lack what a resume needs.
+        if !pace.is_replaced
+            && !pace.is_hurried
+            && late_not_before <= now
+            && !late_parts::send(shared).await
+        {
+            late_not_before = Instant::now() + LONGEST_PAUSE / 4;
         }
         let (next, due) = {
             let mut queue = lock(&shared.queue);
@@ -37,6 +45,7 @@ pub(crate) async fn send_all(shared: &Arc<Shared>) {
             } else {
                 now
             };
+            shared.tell_crew(&queue);
             (
                 queue.take_next(pace.is_hurried, horizon),
                 queue.next_due(now),
@@ -52,6 +61,11 @@ pub(crate) async fn send_all(shared: &Arc<Shared>) {
         } else {
             tokio::select! {
                 () = shared.wake.notified() => {}
+                () = late_parts::until_due(shared, late_not_before) => {
+                    if !late_parts::send(shared).await {
+                        late_not_before = Instant::now() + LONGEST_PAUSE / 4;
+                    }
+                }
                 () = sleep_until(due.unwrap_or(now + LONGEST_PAUSE)) => {}
             }
         }
@@ -63,7 +77,7 @@ async fn attempt(shared: &Arc<Shared>, mut upload: Upload) -> bool {
     let (started, serial) = (Instant::now(), upload.serial);
     let result = tokio::select! {
         biased;
-        result = send(&shared.session, &mut upload) => Some(result),
+        result = send(shared, &mut upload) => Some(result),
         () = outranked(shared, serial) => None,
     };
     match result {
@@ -80,8 +94,8 @@ async fn attempt(shared: &Arc<Shared>, mut upload: Upload) -> bool {
     false
 }
 
-async fn send(session: &Session, upload: &mut Upload) -> Result<Checkpoint> {
-    let snapshot = &upload.snapshot;
+async fn send(shared: &Arc<Shared>, upload: &mut Upload) -> Result<Checkpoint> {
+    let (session, snapshot) = (&shared.session, &upload.snapshot);
     let draft = Draft {
         name: snapshot.name.clone(),
         step: snapshot.step,
@@ -93,8 +107,11 @@ async fn send(session: &Session, upload: &mut Upload) -> Result<Checkpoint> {
         companions: snapshot.companions.clone(),
     };
     match &mut upload.target {
-        Target::New(slot) => session.writer.commit(slot, &draft).await,
-        Target::Revision(id) => session.writer.revise(*id, &draft, &snapshot.dropped).await,
+        Target::New(slot) => {
+            let is_still = shared.is_still_at(upload.serial);
+            session.role.commit_while(slot, &draft, is_still).await
+        }
+        Target::Revision(id) => session.role.revise(*id, &draft, &snapshot.dropped).await,
     }
 }
 
@@ -125,6 +142,12 @@ async fn recover(shared: &Shared, mut upload: Upload, error: Error) {
         tracing::debug!("{error}");
         return lock(&shared.queue).vanished(upload);
     }
+    let has_crew = shared.session.role.nodes() > 1;
+    if error.kind() == ErrorKind::Damaged && is_new && has_crew {
+        let last_safe = outage::safe_so_far(lock(&shared.queue).last_safe());
+        tracing::warn!("cannot save {name}: {error}; {last_safe}");
+        return lock(&shared.queue).failed(upload);
+    }
     // The watcher reports a file that was overwritten again, once it is finished again.
     if upload.snapshot.drop_spoiled() && is_new {
         tracing::info!("dropped {name}: it was overwritten during its upload");
@@ -139,7 +162,11 @@ async fn recover(shared: &Shared, mut upload: Upload, error: Error) {
         queue.failed(upload);
         if error.is_retryable() {
             queue.give_up_all();
-            shared.update_pace(|pace| pace.is_store_down = true);
+            // Otherwise it is a node that does not answer.
+            let is_store_down = !has_crew || shared.session.link.trouble().is_some();
+            shared.update_pace(|pace| {
+                (pace.is_store_down, pace.has_lost_a_node) = (is_store_down, !is_store_down)
+            });
         }
         return;
     }
@@ -156,7 +183,7 @@ async fn recover(shared: &Shared, mut upload: Upload, error: Error) {
     }
 }
 
-fn with_hint(error: &Error) -> String {
+pub(crate) fn with_hint(error: &Error) -> String {
     error
         .hint()
         .map_or_else(|| error.to_string(), |hint| format!("{error} ({hint})"))
@@ -191,7 +218,7 @@ fn report(session: &Session, upload: &Upload, checkpoint: &Checkpoint, elapsed: 
 /// What a failure leaves is removed after the next commit.
 async fn prune(shared: &Shared) {
     let session = &shared.session;
-    match session.writer.prune(&session.options.policy).await {
+    match session.role.prune(&session.options.policy).await {
         Ok(removed) => {
             let mut queue = lock(&shared.queue);
             queue.removed(&removed);
@@ -210,21 +237,23 @@ async fn prune(shared: &Shared) {
 }
 
 async fn trim_dir(shared: &Arc<Shared>, committed: Serial) {
-    let Some(count) = shared.session.options.keep_local else {
+    if shared.session.options.keep_local.is_none() {
         return;
-    };
+    }
     let (shared, now) = (shared.clone(), Instant::now().into_std());
     let trimmed = blocking(move || {
         // No poll may come between: the ledger and the best must be of one moment.
         let mut local = lock(&shared.local);
         let best = lock(&shared.queue).named_best().cloned();
-        local.ledger.committed(committed);
-        for name in local.ledger.take_surplus(count, best.as_ref()) {
-            if let Some(paths) = local.watcher.unchanged_paths(&name, now) {
-                keep_local::delete(&shared.session.work, &paths)?;
-                tracing::info!("deleted the local {name}");
-            }
-        }
+        let Session { options, work, .. } = &*shared.session;
+        keep_local::trim(
+            &mut local,
+            committed,
+            options.keep_local,
+            best.as_ref(),
+            work,
+            now,
+        );
         Ok(())
     });
     if let Err(error) = trimmed.await {

@@ -1,10 +1,10 @@
 //! A checkpoint on the local disk, ready to be committed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_sync::{Outgoing, Source};
+use ckptsync_sync::{Hash, Outgoing, Source, blocking, hash_file};
 use ckptsync_tree::{Entry, walk};
 
 use crate::Metrics;
@@ -73,6 +73,21 @@ impl Draft {
             Some(Outgoing { path, ..file })
         };
         files.into_iter().filter_map(rename).collect()
+    }
+
+    /// The hashes of those of its files that are among `paths`.
+    pub(crate) async fn hash(&self, paths: &BTreeSet<Key>) -> Result<Vec<(Key, Hash)>> {
+        let entries = self.all_entries().map(|(entry, _)| entry);
+        let files = outgoing(
+            &self.root,
+            entries.filter(|it| paths.contains(&it.path)),
+            false,
+        );
+        let hash = |file: Outgoing| {
+            let (_, hash) = hash_file(&file.source.path)?;
+            file.source.check().map(|()| (file.path, hash))
+        };
+        blocking(move || files.into_iter().map(hash).collect()).await
     }
 
     /// Every entry, with whether it is a companion.

@@ -6,26 +6,36 @@ use ckptsync_tree::{Entry, EntryKind, Stamp};
 use crate::manifest::{Content, StoredEntry};
 use crate::{Checkpoint, Node, Store};
 
+/// A checkpoint's files, folders and links, companions included, as one node sees them. Their
+/// stamps have only a size and an mtime.
+#[derive(Debug, Default)]
+pub struct Entries {
+    /// Those that this node's trainer wrote.
+    pub own: Vec<Entry>,
+    /// The other nodes'.
+    pub others: Vec<Entry>,
+    /// Whether this node wrote any of the checkpoint proper, in a job of the same size.
+    pub has_part: bool,
+}
+
 impl Store {
-    /// The files, folders and links of `checkpoint`, companions included. Their stamps have only
-    /// a size and an mtime. The first list has those of `node`, and the second the other nodes'.
-    pub async fn entries(
-        &self,
-        checkpoint: &Checkpoint,
-        node: &Node,
-    ) -> Result<(Vec<Entry>, Vec<Entry>)> {
+    /// What `checkpoint` holds.
+    pub async fn entries(&self, checkpoint: &Checkpoint, node: &Node) -> Result<Entries> {
         let mut manifest = self.read_manifest(checkpoint.version).await?;
-        if manifest.nodes == node.count {
+        let is_same_job = manifest.nodes == node.count;
+        if is_same_job {
             manifest = node.narrow(manifest)?;
         }
-        let (mut own, mut others) = (Vec::new(), Vec::new());
+        let mut entries = Entries::default();
         for entry in manifest.entries {
-            match entry.content == Content::Folder || node.owns(&entry) {
-                true => own.push(as_local(entry)),
-                false => others.push(as_local(entry)),
+            let is_own = entry.content == Content::Folder || node.owns(&entry);
+            entries.has_part |= is_same_job && is_own && entry.file().is_some() && !entry.companion;
+            match is_own {
+                true => entries.own.push(as_local(entry)),
+                false => entries.others.push(as_local(entry)),
             }
         }
-        Ok((own, others))
+        Ok(entries)
     }
 }
 

@@ -6,13 +6,28 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ckptsync_core::{Error, Key, Result};
-use ckptsync_sync::{Meter, blocking};
+use ckptsync_sync::{Meter, Outgoing, blocking};
 use ckptsync_tree::{Entry, WorkDir, create_parents, is_work_dir_name, remove_tree, walk};
 
 use crate::draft::outgoing;
 use crate::id::Version;
+use crate::nodes::Member;
 use crate::share::MultipartLog;
 use crate::{Store, Writer, layout};
+
+const NODE: &str = "node-";
+
+/// The folder of one node's files, which is `files/` itself where there is only one DIR.
+fn folder_of(rank: Option<u32>) -> Key {
+    let node = rank.and_then(|rank| Key::new(format!("{NODE}{rank}")).ok());
+    layout::files().join(&node.unwrap_or_default())
+}
+
+fn is_of_a_node(path: &Key) -> bool {
+    let top = path.as_str().split_once('/').map(|(top, _)| top);
+    top.and_then(|top| top.strip_prefix(NODE))
+        .is_some_and(|rank| rank.parse::<u32>().is_ok())
+}
 
 impl Writer {
     /// Copies the regular files among `entries` from below `root`. One that grows meanwhile is
@@ -24,43 +39,99 @@ impl Writer {
         }
         // These overwrite, so a replaced writer must not send them.
         self.check_epoch().await?;
-        // Sequence 0 is no checkpoint's. The version only names the multipart records.
-        let version = Version::first(self.store.new_id(self.epoch, 0));
-        let (mut attempt, log) = (
-            self.attempt(version),
-            MultipartLog::new(&self.store, version, 0),
-        );
+        let version = self.store.version_for_files(self.epoch);
+        let (mut attempt, rank) = (self.attempt(version), (self.nodes() > 1).then_some(0));
         self.store
-            .remote()
-            .send(
-                &layout::files(),
-                &files,
-                log.clone(),
-                &self.scratch,
-                &Meter::default(),
-            )
+            .send_files(version, rank, &files, &self.scratch)
             .await?;
         attempt.keep();
-        self.store.tidy(log.records()).await;
         Ok(())
     }
 }
 
+impl Member {
+    /// As [`Writer::send_files`].
+    pub async fn send_files(&self, root: &Path, entries: &[Entry], scratch: &Path) -> Result<()> {
+        let files = outgoing(root, entries.iter(), true);
+        if files.is_empty() {
+            return Ok(());
+        }
+        self.check_attempt().await?;
+        let (store, rank) = (self.store(), Some(self.place().rank));
+        store
+            .send_files(store.version_for_files(self.epoch()), rank, &files, scratch)
+            .await
+    }
+}
+
 impl Store {
+    /// Sequence 0 is no checkpoint's. The version only names the multipart records.
+    fn version_for_files(&self, epoch: u64) -> Version {
+        Version::first(self.new_id(epoch, 0))
+    }
+
+    async fn send_files(
+        &self,
+        version: Version,
+        rank: Option<u32>,
+        files: &[Outgoing],
+        scratch: &Path,
+    ) -> Result<()> {
+        let log = MultipartLog::new(self, version, 0);
+        self.remote()
+            .send(
+                &folder_of(rank),
+                files,
+                log.clone(),
+                scratch,
+                &Meter::default(),
+            )
+            .await?;
+        self.tidy(log.records()).await;
+        Ok(())
+    }
+
     /// Restores the files that DIR lacks, and returns their paths.
     pub async fn restore_files(&self, work: &WorkDir) -> Result<Vec<Key>> {
+        self.restore_files_from(folder_of(None), work, |_| true)
+            .await
+    }
+
+    /// As [`Self::restore_files`], for a job that has or had several nodes. Node 0 also gets what
+    /// the job left when it had one.
+    pub async fn restore_files_of(&self, rank: u32, work: &WorkDir) -> Result<Vec<Key>> {
+        let mut restored = self
+            .restore_files_from(folder_of(Some(rank)), work, |_| true)
+            .await?;
+        if rank == 0 {
+            let of_no_node = |path: &Key| !is_of_a_node(path);
+            restored.extend(
+                self.restore_files_from(folder_of(None), work, of_no_node)
+                    .await?,
+            );
+        }
+        Ok(restored)
+    }
+
+    async fn restore_files_from(
+        &self,
+        folder: Key,
+        work: &WorkDir,
+        is_wanted: fn(&Key) -> bool,
+    ) -> Result<Vec<Key>> {
         let (dir, stage) = (work.dir().to_owned(), work.scratch()?.join("files"));
         remove_tree(&stage)?;
         fs::create_dir(&stage).map_err(|cause| Error::io("create", &stage, cause))?;
         let wanted = Arc::new({
             let dir = dir.clone();
             move |path: &Key| {
-                dir.join(path).symlink_metadata().is_err()
+                is_wanted(path)
+                    && dir.join(path).symlink_metadata().is_err()
                     && !path.as_str().split('/').any(is_work_dir_name)
             }
         });
         self.remote()
-            .fetch_unlisted(&layout::files(), wanted.clone(), &stage)
+            .fetch_unlisted(&folder, wanted.clone(), &stage)
             .await?;
         blocking(move || {
             let mut restored = Vec::new();

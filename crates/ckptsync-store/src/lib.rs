@@ -17,6 +17,7 @@ mod layout;
 mod manifest;
 mod merge;
 mod metrics;
+pub mod nodes;
 mod progress;
 mod prune;
 mod records;
@@ -31,6 +32,7 @@ mod writer;
 
 pub use catalog::{Catalog, Checkpoint};
 pub use draft::Draft;
+pub use entries::Entries;
 pub use id::CheckpointId;
 pub use metrics::{Metrics, MetricsJson};
 pub use progress::Progress;

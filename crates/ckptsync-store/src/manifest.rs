@@ -215,6 +215,20 @@ pub(crate) fn check_count(entries: usize) -> Result<()> {
 }
 
 impl StoredEntry {
+    /// A file with no attributes, as a node tells node 0 that it has sent it.
+    pub(crate) fn bare(path: Key, file: StoredFile) -> Self {
+        Self {
+            path,
+            content: Content::File(file),
+            mode: 0,
+            mtime_ns: 0,
+            companion: false,
+            ranks: Ranks::default(),
+            instead_of: None,
+            stored_as: None,
+        }
+    }
+
     /// The path that its nodes had it under.
     pub(crate) fn path_in_dir(&self) -> &Key {
         self.instead_of.as_ref().unwrap_or(&self.path)

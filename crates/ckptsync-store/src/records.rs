@@ -54,15 +54,21 @@ impl Store {
     where
         T: DeserializeOwned + Send + 'static,
     {
-        let key = record.key();
+        self.read_sealed(&record.key()).await
+    }
+
+    pub(crate) async fn read_sealed<T>(&self, key: &Key) -> Result<Option<T>>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
         let body = async {
-            let bytes = self.remote().read_record(&key, envelope::MAX_BYTES).await?;
+            let bytes = self.remote().read_record(key, envelope::MAX_BYTES).await?;
             blocking(move || envelope::check(&bytes).and_then(|()| envelope::parse(&bytes))).await
         };
         match body.await {
             Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
             Err(error) if error.kind() == ErrorKind::TooNew => {
-                Err(error.context(format!("cannot read {}", self.location().join(&key))))
+                Err(error.context(format!("cannot read {}", self.location().join(key))))
             }
             body => body.map(Some),
         }

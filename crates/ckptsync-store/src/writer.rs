@@ -13,6 +13,7 @@ use crate::id::{Revision, Version};
 use crate::layout::Record;
 use crate::manifest::Author;
 use crate::merge::Offers;
+use crate::nodes::{Crew, Gathering};
 use crate::records::Seen;
 use crate::retention::Policy;
 use crate::{Catalog, Checkpoint, CheckpointId, Draft, Store};
@@ -29,6 +30,7 @@ pub struct Writer {
     pub(crate) store: Store,
     pub(crate) epoch: u64,
     pub(crate) scratch: PathBuf,
+    pub(crate) crew: Option<Crew>,
     claim: Record,
     state: Mutex<State>,
 }
@@ -89,6 +91,7 @@ impl Store {
                         store: self.clone(),
                         epoch,
                         scratch,
+                        crew: None,
                         claim,
                         state: Mutex::new(State {
                             last_sequence,
@@ -101,7 +104,7 @@ impl Store {
         Err(self.replaced())
     }
 
-    fn replaced(&self) -> Error {
+    pub(crate) fn replaced(&self) -> Error {
         let message = format!("another ckptsync has taken over {}", self.location());
         Error::new(ErrorKind::Replaced, message)
             .with_hint("a store has one writer, the last to start; give each job its own URI")
@@ -112,6 +115,16 @@ impl Writer {
     /// The store that this writes to.
     pub fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// The other nodes, after [`Self::call_roll`].
+    pub fn crew(&self) -> Option<&Crew> {
+        self.crew.as_ref()
+    }
+
+    /// How many nodes have a DIR of their own.
+    pub fn nodes(&self) -> u32 {
+        self.crew().map_or(1, Crew::count)
     }
 
     /// Takes the next place in the order. Slots may be committed in any order, or never.
@@ -126,17 +139,33 @@ impl Writer {
 
     /// Commits `draft`. When this returns, the checkpoint is safe and the next writer will find it.
     pub async fn commit(&self, slot: &mut Slot, draft: &Draft) -> Result<Checkpoint> {
+        self.commit_while(slot, draft, async { true }).await
+    }
+
+    /// [`Self::commit`], where other nodes may have files that are rewritten under one name.
+    /// `is_still` is awaited once they hold theirs, and tells that no later save has begun here.
+    pub async fn commit_while(
+        &self,
+        slot: &mut Slot,
+        draft: &Draft,
+        is_still: impl Future<Output = bool>,
+    ) -> Result<Checkpoint> {
         if !slot.in_doubt.is_empty() {
             let mut listed = self.catalog().await?.checkpoints.into_iter();
             if let Some(checkpoint) = listed.find(|listed| slot.in_doubt.contains(&listed.id)) {
+                Gathering::new(self.crew(), Version::first(checkpoint.id), draft).committed();
                 return Ok(checkpoint);
             }
         }
         let version = Version::first(self.store.new_id(self.epoch, slot.sequence));
-        let offers = Offers::of(draft, 1, None);
+        let gathering = Gathering::new(self.crew(), version, draft);
+        let mut offers = Offers::of(draft, self.nodes(), None);
+        gathering.collect(&mut offers, draft, is_still).await?;
         let commit = Commit::new(&self.store, version, Author::Writer, draft, offers)?;
         let summary = self
-            .carry_out(commit, version, || slot.in_doubt.push(version.id))
+            .carry_out(commit, version, gathering, || {
+                slot.in_doubt.push(version.id)
+            })
             .await?;
         let checkpoint = Checkpoint::new(self.store.location(), &summary);
         self.catalog().await?.warn_if_behind(&checkpoint);
@@ -145,7 +174,8 @@ impl Writer {
 
     /// Revises a checkpoint, which keeps its place. `dropped` paths go with all below them, the
     /// draft's entries and metrics are laid over the rest, and its name and step are not used.
-    /// Fails with [`ErrorKind::NotFound`] if the checkpoint has been removed or is damaged.
+    /// What other nodes have told of as late goes in too. Fails with [`ErrorKind::NotFound`] if the
+    /// checkpoint has been removed or is damaged.
     pub async fn revise(
         &self,
         id: CheckpointId,
@@ -153,6 +183,9 @@ impl Writer {
         dropped: &[Key],
     ) -> Result<Checkpoint> {
         let gone = || {
+            if let Some(crew) = self.crew() {
+                crew.take_late(id);
+            }
             let message = format!(
                 "cannot revise {id}: it is no longer whole in {}",
                 self.store.location()
@@ -180,9 +213,22 @@ impl Writer {
         };
         let revision = Some(self.next_revision());
         let version = Version { id, revision };
-        let offers = Offers::of(&overlay, 1, Some(base));
+        let mut gathering = Gathering::new(self.crew(), version, &overlay);
+        let mut offers = Offers::of(&overlay, self.nodes(), Some(base));
+        gathering
+            .collect(&mut offers, &overlay, async { true })
+            .await?;
+        if draft.metrics.is_empty()
+            && draft.best.is_none()
+            && dropped.is_empty()
+            && offers.by_rank.values().all(Vec::is_empty)
+        {
+            gathering.drop_late();
+            let mut listed = catalog.checkpoints.into_iter();
+            return listed.find(|listed| listed.id == id).ok_or_else(gone);
+        }
         let commit = Commit::new(&self.store, version, Author::Writer, &overlay, offers)?;
-        self.carry_out(commit, version, || ()).await?;
+        self.carry_out(commit, version, gathering, || ()).await?;
         // A `prune` may have removed what the revision builds on.
         let mut listed = self.catalog().await?.checkpoints.into_iter();
         listed
@@ -220,6 +266,7 @@ impl Writer {
         &self,
         commit: Commit,
         version: Version,
+        mut gathering: Gathering<'_>,
         before_manifest: impl FnOnce(),
     ) -> Result<Arc<Summary>> {
         if self.state().replaced {
@@ -227,15 +274,21 @@ impl Writer {
         }
         let mut attempt = self.attempt(version);
         commit.announce().await?;
-        let sent = commit.upload(&self.scratch).await?;
+        let (own, others) =
+            futures::try_join!(commit.upload(&self.scratch), gathering.sent(&commit))?;
         // This proves nothing, but keeps nearly every replaced writer from leaving a void commit.
         if let Err(error) = self.check_epoch().await {
             return Err(commit.discard(error).await);
         }
         // From here the manifest may land at any time, so only a later epoch may collect the bytes.
         attempt.keep();
+        gathering.doubt();
         before_manifest();
-        commit.publish(sent).await
+        let summary = commit
+            .publish(own.into_iter().chain(others).collect())
+            .await?;
+        gathering.committed();
+        Ok(summary)
     }
 
     /// A listing that also shows that the epoch is still ours. Any later writer will therefore find

@@ -43,6 +43,20 @@ impl WorkDir {
         Ok(work)
     }
 
+    /// Where the work folder for `dir` is, if another process has opened it. Nothing is created.
+    pub fn places(dir: &Path, chosen: Option<&Path>) -> Vec<PathBuf> {
+        let Ok(dir) = dir.canonicalize() else {
+            return Vec::new();
+        };
+        let parent = dir.parent().filter(|parent| same_mount(parent, &dir));
+        let beside = parent.map(|parent| parent.join(name_for(&dir)));
+        let chosen = chosen.map(|chosen| chosen.join(name_in_chosen(&dir)));
+        [beside, Some(dir.join(SUFFIX)), chosen]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
     /// DIR, absolute and with links resolved.
     pub fn dir(&self) -> &Path {
         &self.dir
@@ -130,9 +144,13 @@ fn inside_chosen(dir: &Path, chosen: &Path) -> Result<PathBuf> {
         return Err(Error::new(ErrorKind::Invalid, message)
             .with_hint("checkpoints are renamed between the two; choose another --work-dir"));
     }
-    // Several jobs may share it, each with a DIR of the same name.
+    create_canonical(&chosen.join(name_in_chosen(dir)))
+}
+
+/// Several jobs may share the chosen folder, each with a DIR of the same name.
+fn name_in_chosen(dir: &Path) -> String {
     let inode = fs::metadata(dir).map_or(0, |metadata| metadata.ino());
-    create_canonical(&chosen.join(format!(".{inode}{}", name_for(dir))))
+    format!(".{inode}{}", name_for(dir))
 }
 
 fn same_mount(a: &Path, b: &Path) -> bool {

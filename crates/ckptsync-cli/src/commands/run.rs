@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ckptsync::{Archive, Cluster, Location, Result};
 use ckptsync_runner::Job;
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use super::watch::UploadOptions;
 use crate::backend_options::Backends;
@@ -30,6 +30,10 @@ pub(crate) struct Run {
     )]
     restarts: u32,
 
+    /// On several nodes, whose files each of them restores
+    #[arg(long, value_enum, value_name = "WHOSE", default_value = "all")]
+    restore: Whose,
+
     /// The longest time from SIGTERM to exit [default: no limit]
     #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
     grace: Option<Duration>,
@@ -51,6 +55,14 @@ pub(crate) struct Run {
     command: Vec<OsString>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Whose {
+    /// Those of all nodes, so that the job can come back on another number of them
+    All,
+    /// Its own, and the small ones of node 0
+    Own,
+}
+
 impl Run {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let mut job = Job::new(self.command);
@@ -66,7 +78,8 @@ impl Run {
                 None => cluster,
             });
         }
-        let options = self.upload.resolve()?;
+        let mut options = self.upload.resolve()?;
+        options.nodes.restores_own = self.restore == Whose::Own;
         let store = backends.store(&self.upload.uri).await?;
         // --sync-template is for the store, and may not reach another kind of place.
         let store_scheme = self.upload.uri.scheme();

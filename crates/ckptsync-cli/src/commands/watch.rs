@@ -1,11 +1,11 @@
 //! `ckptsync watch`, and the arguments that it shares with `run`.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use ckptsync::{Location, Result};
-use ckptsync_runner::Options;
+use ckptsync_runner::{Nodes, Options, which_node};
 use clap::Args;
 
 use super::scan::FindingOptions;
@@ -50,10 +50,24 @@ pub(super) struct UploadOptions {
     /// Keep the work folder in this one, on DIR's file system [default: beside DIR]
     #[arg(long, value_name = "FOLDER", value_parser = values::local_path)]
     work_dir: Option<PathBuf>,
+
+    /// How many nodes the job has, each with a ckptsync of its own [default: from the launcher]
+    #[arg(long, value_name = "N", value_parser = values::count::<NonZeroU32>, allow_negative_numbers = true)]
+    nodes: Option<NonZeroU32>,
+
+    /// Which of them this is, from 0 [default: from the launcher]
+    #[arg(long, value_name = "R", allow_negative_numbers = true)]
+    node_rank: Option<u32>,
+
+    /// How long to wait for a node that gives no sign of life [default: 600 at the start, then 60]
+    #[arg(long, value_name = "SECONDS", value_parser = values::positive_duration)]
+    node_wait: Option<Duration>,
 }
 
 impl UploadOptions {
     pub(super) fn resolve(&self) -> Result<Options> {
+        let env = |name: &str| std::env::var(name).ok();
+        let (rank, count) = which_node(self.node_rank, self.nodes.map(u32::from), &env)?;
         Ok(Options {
             dir: self.dir.clone(),
             work_dir: self.work_dir.clone(),
@@ -61,6 +75,12 @@ impl UploadOptions {
             policy: self.retention.retention().into(),
             every: self.every,
             keep_local: self.keep_local,
+            nodes: Nodes {
+                rank,
+                count,
+                wait: self.node_wait,
+                restores_own: false,
+            },
         })
     }
 }

@@ -5,5 +5,6 @@ mod commits;
 mod ending;
 mod layouts;
 mod machine;
+mod nodes;
 mod sidecar;
 mod starting;

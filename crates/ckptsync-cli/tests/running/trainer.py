@@ -16,6 +16,9 @@ __all__ = ["shutil", "signal", "subprocess", "sys"]
 
 OUT = Path("out")
 RESUME = Path(os.environ.get("CKPTSYNC_RESUME", "nothing")).name
+# A job on several nodes sets these, and its trainers meet in the folder that holds the store.
+RANK, NODES = 0, 1
+MEETING_PLACE = Path("store").resolve().parent
 
 
 def write(path: str, data: bytes) -> None:
@@ -94,3 +97,40 @@ def wait_for(name: str) -> None:
 
 def die() -> None:
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def tell(name: str) -> None:
+    (MEETING_PLACE / f"told-{name}").touch()
+
+
+def hear(name: str) -> None:
+    until((MEETING_PLACE / f"told-{name}").exists)
+
+
+def barrier(name: object) -> None:
+    tell(f"{name}-{RANK}")
+    for rank in range(NODES):
+        hear(f"{name}-{rank}")
+
+
+def shard(folder: str, tag: object, size: int = 1) -> None:
+    write(f"{folder}/__{RANK}_0.distcp", f"{tag} of {RANK};".encode() * size)
+
+
+def dcp(folder: str, tag: object, size: int = 1) -> None:
+    """Saves in the order of torch.distributed.checkpoint."""
+    shard(folder, tag, size)
+    barrier(f"{folder}-{tag}")
+    if RANK == 0:
+        write(f"{folder}/.metadata", str(tag).encode())
+
+
+def saved(text: str, times: int = 1) -> None:
+    """Returns on every node once node 0 has said so."""
+    if RANK == 0:
+        until(lambda: log().count(f"saved {text}") >= times)
+    barrier(f"saved-{text}-{times}")
+
+
+def shards(folder: str) -> list[str]:
+    return [path.read_text().split(";")[0] for path in sorted((OUT / folder).glob("*.distcp"))]

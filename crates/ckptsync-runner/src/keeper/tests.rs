@@ -100,6 +100,7 @@ impl Machine {
             },
             every: MINUTE,
             keep_local: None,
+            nodes: crate::Nodes::default(),
         };
         let session = Session::open(options, &store, link.clone()).await.unwrap();
         let keeper = Keeper::start(&session, startup::prepare(&session).await.unwrap())

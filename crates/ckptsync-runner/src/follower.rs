@@ -1,0 +1,240 @@
+//! The background work of a node other than node 0: it holds on to its part of each checkpoint,
+//! and sends it when node 0 asks.
+
+mod life;
+mod offering;
+mod parts;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_store::nodes::Member;
+use ckptsync_sync::blocking;
+use ckptsync_watch::{Local, Trainer, Watcher};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::keep_local::{self, Ledger};
+use crate::keeper::{LocalSide, POLL_EVERY, lock, spawn};
+use crate::logs::{self, Logs};
+use crate::lookout::Lookout;
+use crate::outage::Outage;
+use crate::session::Session;
+use crate::startup::Outset;
+pub(crate) use life::{run, watch};
+use parts::Parts;
+
+/// Serves node 0 until its last word, or until it is dropped.
+pub(crate) struct Follower {
+    shared: Arc<Shared>,
+    logs: Arc<tokio::sync::Mutex<Logs>>,
+    server: AbortOnDropHandle<()>,
+    chores: Vec<AbortOnDropHandle<()>>,
+}
+
+/// `local` is locked before `parts`, and only on a thread that may block.
+struct Shared {
+    session: Arc<Session<Member>>,
+    local: Mutex<LocalSide>,
+    parts: Mutex<Parts>,
+    /// With whether no more checkpoints will come.
+    trainer: Mutex<(Trainer, bool)>,
+}
+
+impl Follower {
+    async fn start(session: &Arc<Session<Member>>, outset: Outset) -> Result<Self> {
+        let (session, now) = (session.clone(), Instant::now().into_std());
+        let holds = session.work.scratch()?;
+        let scratch = holds.clone();
+        let (shared, logs) = blocking(move || {
+            let rules = session.options.rules.clone();
+            let watcher = Watcher::new(session.work.dir(), &holds, rules, &outset.stored, now);
+            let logs = Logs::new(&session.work, &outset.restored_files);
+            let shared = Shared {
+                parts: Mutex::new(Parts::new(holds, &outset)),
+                local: Mutex::new(LocalSide {
+                    watcher,
+                    ledger: Ledger::new(outset.committed_here),
+                }),
+                trainer: Mutex::new((outset.trainer, false)),
+                session,
+            };
+            shared.poll(true, now);
+            lock(&shared.trainer).0 = Trainer::Running;
+            Ok((Arc::new(shared), Arc::new(tokio::sync::Mutex::new(logs))))
+        })
+        .await?;
+        let served = shared.clone();
+        let serve = async move {
+            let holdings = offering::Disk(served.clone());
+            served.session.role.serve(&holdings, &scratch).await;
+        };
+        Ok(Self {
+            server: spawn(serve),
+            chores: vec![
+                spawn(keep_polling(shared.clone())),
+                spawn(keep_mirroring(shared.clone(), logs.clone())),
+                spawn(keep_reporting_outages(shared.clone())),
+            ],
+            shared,
+            logs,
+        })
+    }
+
+    /// Stays for node 0's last word, and returns whether all that finished here is in the store.
+    async fn flush(&mut self) -> Result<bool> {
+        let (shared, member) = (&self.shared, &self.shared.session.role);
+        self.poll().await?;
+        lock(&shared.trainer).1 = true;
+        let (last_word, _) = tokio::join!(member.last_word(), mirror(shared, &self.logs));
+        match &last_word {
+            // It ends once it has heard what became of our parts.
+            Ok(_) => drop((&mut self.server).await),
+            Err(error) => tracing::warn!("leaving without node 0's last word: {error}"),
+        }
+        self.chores.clear();
+        self.server.abort();
+        self.poll().await?;
+        let unsent = lock(&shared.parts).unsent();
+        match (&unsent, &last_word) {
+            (Some(name), _) => tracing::error!("this node's part of {name} is not in the store"),
+            (None, Ok(false)) => tracing::error!("node 0 could not store every checkpoint"),
+            (None, _) => {}
+        }
+        if last_word.is_err() {
+            let is_needed = unsent.is_some() || lock(&shared.parts).has_had_a_part();
+            let gone = Error::new(
+                ErrorKind::Damaged,
+                "it has ended, and has a part in each checkpoint",
+            );
+            member.leave(is_needed.then_some(&gone)).await;
+        }
+        Ok(unsent.is_none() && !matches!(last_word, Ok(false)))
+    }
+}
+
+impl Lookout for Follower {
+    fn settle(&self) -> Duration {
+        self.shared.session.options.rules.settle()
+    }
+
+    fn set_trainer(&self, trainer: Trainer) {
+        lock(&self.shared.trainer).0 = trainer;
+    }
+
+    async fn poll(&self) -> Result<()> {
+        self.shared.poll_off_thread(true).await
+    }
+
+    async fn unfinished(&self) -> Result<Vec<Local>> {
+        let shared = self.shared.clone();
+        blocking(move || Ok(lock(&shared.local).watcher.unfinished())).await
+    }
+}
+
+impl Shared {
+    async fn poll_off_thread(self: &Arc<Self>, thorough: bool) -> Result<()> {
+        let (shared, now) = (self.clone(), Instant::now().into_std());
+        blocking(move || {
+            shared.poll(thorough, now);
+            Ok(())
+        })
+        .await
+    }
+
+    fn poll(&self, thorough: bool, now: std::time::Instant) {
+        let (mut local, trainer) = (lock(&self.local), lock(&self.trainer).0);
+        let lost = std::mem::take(&mut lock(&self.parts).lost);
+        lost.into_iter()
+            .for_each(|serial| local.watcher.disown(serial));
+        let events = match thorough {
+            true => local.watcher.poll_all(trainer, now),
+            false => local.watcher.poll(trainer, now),
+        };
+        events.iter().for_each(|event| local.ledger.note(event));
+        let mut parts = lock(&self.parts);
+        parts.apply(events, local.watcher.unfinished());
+        let discarded = std::mem::take(&mut parts.discarded);
+        let (committed, best) = (std::mem::take(&mut parts.committed), parts.best.clone());
+        drop(parts);
+        for serial in committed {
+            let (options, work) = (&self.session.options, &self.session.work);
+            keep_local::trim(
+                &mut local,
+                serial,
+                options.keep_local,
+                best.as_ref(),
+                work,
+                now,
+            );
+        }
+        drop(local);
+        drop(discarded);
+    }
+
+    async fn tell_of_late_files(&self) -> Result<()> {
+        let untold = lock(&self.parts).untold();
+        for (id, change) in untold {
+            self.session.role.tell_of_late_files(id).await?;
+            lock(&self.parts).told(id, change);
+        }
+        Ok(())
+    }
+}
+
+async fn keep_polling(shared: Arc<Shared>) {
+    let look = async {
+        loop {
+            sleep(POLL_EVERY).await;
+            if let Err(error) = shared.poll_off_thread(false).await {
+                tracing::warn!("cannot look for checkpoints: {error}");
+            }
+        }
+    };
+    // Apart, so that a store that is down does not keep us from holding on to what finishes.
+    let tell = async {
+        loop {
+            sleep(POLL_EVERY).await;
+            if let Err(error) = shared.tell_of_late_files().await {
+                tracing::warn!("cannot tell node 0 of late files: {error}");
+                sleep(shared.session.options.every).await;
+            }
+        }
+    };
+    tokio::join!(look, tell);
+}
+
+async fn keep_reporting_outages(shared: Arc<Shared>) {
+    let mut outage = Outage::default();
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        let no_commit = || "no checkpoint is committed without this node".to_owned();
+        outage.report(shared.session.link.trouble(), no_commit);
+    }
+}
+
+async fn keep_mirroring(shared: Arc<Shared>, logs: Arc<tokio::sync::Mutex<Logs>>) {
+    loop {
+        sleep(shared.session.options.every).await;
+        mirror(&shared, &logs).await;
+    }
+}
+
+async fn mirror(shared: &Shared, logs: &tokio::sync::Mutex<Logs>) {
+    let mut logs = logs.lock().await;
+    if let Err(error) = logs.send_changed(&shared.session).await {
+        logs.warn_of(&error);
+    }
+    let warning = logs::unrecognised(logs.sent());
+    // A shard under a name that we do not know would be missing from every checkpoint.
+    if !lock(&shared.parts).has_had_a_part()
+        && let Some(warning) = warning
+    {
+        logs.warn_once(warning);
+    }
+}
+
+fn veto(name: &Key, fault: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Damaged, format!("its part of {name} {fault}"))
+}

@@ -1,0 +1,98 @@
+//! How the nodes of a job find one another, and whether they share DIR.
+
+use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ckptsync_core::{Error, Result};
+use ckptsync_store::nodes::{Member, Place};
+use ckptsync_store::{Node, Store, Writer};
+use ckptsync_tree::WorkDir;
+use ckptsync_watch::is_shared_by_nodes;
+
+use crate::Options;
+
+/// Machines of one job may be minutes apart in pulling their image.
+const ARRIVAL: Duration = Duration::from_secs(600);
+/// A node that waits for a dead one keeps the job from being started again.
+const SILENCE: Duration = Duration::from_secs(60);
+
+/// This node's place in its job.
+#[derive(Clone, Copy, Debug)]
+pub struct Nodes {
+    /// From 0.
+    pub rank: u32,
+    /// 1 for a job on one machine.
+    pub count: u32,
+    /// How long to wait for a node that gives no sign of life, if not the default.
+    pub wait: Option<Duration>,
+    /// Restore only what this node wrote, and node 0's small files.
+    pub restores_own: bool,
+}
+
+impl Default for Nodes {
+    fn default() -> Self {
+        Self {
+            rank: 0,
+            count: 1,
+            wait: None,
+            restores_own: false,
+        }
+    }
+}
+
+impl Nodes {
+    /// This node among the `count` that have a DIR of their own.
+    pub(crate) fn among(self, count: u32) -> Node {
+        Node {
+            rank: self.rank,
+            count,
+            only_own_and: self.restores_own.then_some(is_shared_by_nodes),
+        }
+    }
+
+    fn place(self) -> Place {
+        Place {
+            rank: self.rank,
+            count: self.count,
+            arrival: self.wait.unwrap_or(ARRIVAL),
+            silence: self.wait.unwrap_or(SILENCE),
+        }
+    }
+}
+
+/// On node 0: returns once all other nodes are there.
+pub(crate) async fn call_roll(writer: &mut Writer, nodes: Nodes, work: &WorkDir) -> Result<()> {
+    let token = RandomState::new().hash_one(std::process::id());
+    let file = token_file(work.path(), token);
+    fs::write(&file, "").map_err(|cause| Error::io("write", &file, cause))?;
+    let _token = tempfile::TempPath::try_from_path(file);
+    tracing::info!("waiting for the other nodes");
+    writer.call_roll(nodes.place(), &host(), token).await?;
+    if writer.nodes() == 1 {
+        tracing::info!("all nodes share this folder, so node 0 alone restores and uploads");
+    }
+    Ok(())
+}
+
+/// On any other: returns once node 0 has admitted it.
+pub(crate) async fn join(options: &Options, store: &Store) -> Result<Member> {
+    let sees = |token| {
+        let mut places = WorkDir::places(&options.dir, options.work_dir.as_deref()).into_iter();
+        places.any(|work| token_file(&work, token).exists())
+    };
+    tracing::info!("waiting for node 0");
+    store.join(options.nodes.place(), &host(), sees).await
+}
+
+fn token_file(work: &Path, token: u64) -> PathBuf {
+    work.join(format!("node-0-{token:016x}"))
+}
+
+fn host() -> String {
+    let name =
+        fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
+    let name = name.as_deref().map_or("an unknown host", str::trim);
+    format!("{name}, process {}", std::process::id())
+}

@@ -1,0 +1,75 @@
+//! Several nodes commit one checkpoint, with nothing in common but the store.
+//!
+//! Node 0 is the store's [`Writer`](crate::Writer), and leads a [`Crew`]. It puts each question on
+//! a board, which every [`Member`] reads and answers. `docs/nodes-protocol.md` has the exchange.
+
+mod crew;
+mod gathering;
+mod joining;
+mod keys;
+mod member;
+mod messages;
+mod roll_call;
+mod serving;
+
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Result};
+
+use crate::Store;
+pub use crew::Crew;
+pub(crate) use gathering::Gathering;
+pub use member::Member;
+pub use messages::{Outcome, Subject, Ticket};
+pub use serving::{Held, Holdings};
+
+/// The most nodes in one job. Each reads one object once a second.
+pub const MAX_NODES: u32 = 5000;
+/// How often a node with nothing to do makes a request.
+const IDLE_POLL: Duration = Duration::from_secs(1);
+
+/// This node's place in a job, and its patience with the others.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// From 0.
+    pub rank: u32,
+    /// How many nodes the job has.
+    pub count: u32,
+    /// How long to wait for the other nodes to start.
+    pub arrival: Duration,
+    /// How long a node that owes an answer may give no sign of life. Node 0's holds for all.
+    pub silence: Duration,
+}
+
+impl Store {
+    /// Refuses a backend through which nodes cannot talk.
+    pub fn check_fit_for_nodes(&self) -> Result<()> {
+        if self.moves_only_folders() {
+            let message = format!(
+                "cannot use {} for several nodes: its backend moves only folders",
+                self.location()
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message)
+                .with_hint("use a bucket, or a path that all nodes have mounted"));
+        }
+        Ok(())
+    }
+}
+
+/// `node 3`, or `nodes 1, 2 and 5`. A long list is cut.
+fn name_nodes(ranks: impl IntoIterator<Item = u32>) -> String {
+    const MOST: usize = 8;
+    let ranks: Vec<_> = ranks.into_iter().map(|rank| rank.to_string()).collect();
+    match ranks.as_slice() {
+        [] => "no node".to_owned(),
+        [only] => format!("node {only}"),
+        [first @ .., last] if first.len() < MOST => {
+            format!("nodes {} and {last}", first.join(", "))
+        }
+        all => format!(
+            "nodes {} and {} more",
+            all[..MOST].join(", "),
+            all.len() - MOST
+        ),
+    }
+}

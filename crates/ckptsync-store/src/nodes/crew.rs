@@ -1,0 +1,387 @@
+//! Node 0's side of an attempt: it keeps the board, asks questions and waits for the answers.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::keys::{self, Attempt, Note};
+use super::messages::{
+    Answer, Board, Call, Farewell, Outcome, Phase, Pulse, Question, Reply, Round, Subject,
+};
+use super::{IDLE_POLL, Place, name_nodes};
+use crate::{CheckpointId, Store};
+
+const LIST_ANSWERS_EVERY: Duration = Duration::from_millis(200);
+/// With the board's beat, this keeps an idle node 0 below a request a second.
+const LIST_NOTES_EVERY: Duration = Duration::from_secs(2);
+const BEAT_EVERY: std::ops::RangeInclusive<Duration> =
+    Duration::from_secs(2)..=Duration::from_secs(10);
+const READS_AT_ONCE: usize = 64;
+/// Every node reads the board once a second, so its lists stay short.
+const LISTED: usize = 32;
+
+/// The other nodes, as node 0 sees them.
+#[derive(Debug)]
+pub struct Crew {
+    inner: Arc<Inner>,
+    _chores: [AbortOnDropHandle<()>; 2],
+}
+
+#[derive(Debug)]
+struct Inner {
+    store: Store,
+    place: Place,
+    attempt: Attempt,
+    /// Those with a DIR of their own. The others have nothing to add.
+    members: BTreeSet<u32>,
+    state: Mutex<State>,
+    /// Held while the board is written, so that writes leave in the order of their beats.
+    pen: tokio::sync::Mutex<()>,
+    board_changed: Notify,
+    late_came: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    board: Board,
+    rounds: u64,
+    late: BTreeMap<CheckpointId, BTreeSet<u32>>,
+    left: BTreeMap<u32, Farewell>,
+    spent: Vec<Key>,
+}
+
+impl Crew {
+    pub(super) fn new(store: &Store, place: Place, call: Call, members: BTreeSet<u32>) -> Self {
+        let inner = Arc::new(Inner {
+            store: store.clone(),
+            place,
+            attempt: call.attempt,
+            members,
+            state: Mutex::default(),
+            pen: tokio::sync::Mutex::default(),
+            board_changed: Notify::new(),
+            late_came: Notify::new(),
+        });
+        let chores = [
+            tokio::spawn(inner.clone().keep_board(call)),
+            tokio::spawn(inner.clone().keep_reading_notes()),
+        ];
+        Self {
+            inner,
+            _chores: chores.map(AbortOnDropHandle::new),
+        }
+    }
+
+    /// How many nodes have files of their own in a checkpoint: 1 if all share node 0's DIR.
+    pub fn count(&self) -> u32 {
+        match self.inner.members.is_empty() {
+            true => 1,
+            false => self.inner.place.count,
+        }
+    }
+
+    /// Lets every node start its trainer, from the checkpoint `resume`.
+    pub fn start(&self, resume: Option<Key>) {
+        self.inner
+            .edit(|board| (board.phase, board.resume) = (Phase::Running, resume));
+    }
+
+    /// Tells the nodes to hold on to their parts of these checkpoints, the newest last.
+    pub fn expect(&self, mut waiting: Vec<Subject>) {
+        waiting.drain(..waiting.len().saturating_sub(LISTED));
+        if self.inner.state().board.waiting != waiting {
+            self.inner.edit(|board| board.waiting = waiting);
+        }
+    }
+
+    /// The newest checkpoint for which a node has files that came late.
+    pub fn late(&self) -> Option<CheckpointId> {
+        self.inner.state().late.keys().next_back().copied()
+    }
+
+    /// Returns when [`Self::late`] may have changed.
+    pub async fn late_came(&self) {
+        self.inner.late_came.notified().await;
+    }
+
+    /// Waits until every node has told of its late files.
+    pub async fn close(&self) -> Result<()> {
+        self.ask(None, Question::Close).await?;
+        self.inner.read_notes().await
+    }
+
+    /// The last word of an attempt whose trainers have not started.
+    pub async fn call_off(&self, error: &Error) {
+        self.inner.end(Phase::NotStarted(error.into())).await;
+    }
+
+    /// The last word, after which the other nodes end.
+    pub async fn dismiss(&self, is_stored: bool) {
+        self.inner.end(Phase::Ended { is_stored }).await;
+    }
+
+    pub(crate) fn take_late(&self, id: CheckpointId) -> BTreeSet<u32> {
+        self.inner.state().late.remove(&id).unwrap_or_default()
+    }
+
+    pub(super) fn put_back_late(&self, id: CheckpointId, ranks: BTreeSet<u32>) {
+        self.inner.state().late.entry(id).or_default().extend(ranks);
+    }
+
+    pub(super) fn announce(&self, outcome: Outcome) {
+        self.inner.edit(|board| {
+            if board.outcomes.len() == LISTED {
+                board.outcomes.pop_front();
+            }
+            board.outcomes.push_back(outcome);
+        });
+    }
+
+    /// Asks `ranks`, or all. The first node that fails, has left or stays silent fails the whole.
+    pub(super) async fn ask(
+        &self,
+        ranks: Option<BTreeSet<u32>>,
+        question: Question,
+    ) -> Result<BTreeMap<u32, Answer>> {
+        let inner = &*self.inner;
+        let mut missing = ranks
+            .as_ref()
+            .map_or(inner.members.clone(), |it| it & &inner.members);
+        let mut answers = BTreeMap::new();
+        if missing.is_empty() {
+            return Ok(answers);
+        }
+        let ranks = (missing != inner.members).then(|| missing.clone());
+        let round = OpenRound::new(inner, ranks, question.clone());
+        inner.write_board().await?;
+        let mut vigil = Vigil::default();
+        while !missing.is_empty() {
+            sleep(LIST_ANSWERS_EVERY).await;
+            // Read first, since a node may answer and then leave.
+            let left = inner.state().left.clone();
+            let mut heard = inner.read_answers(round.number, &missing).await?;
+            for (rank, farewell) in left.into_iter().filter(|(rank, _)| missing.contains(rank)) {
+                heard
+                    .entry(rank)
+                    .or_insert_with(|| in_absence(farewell, &question));
+            }
+            for (rank, answer) in heard {
+                if let Answer::Failed(failure) = answer {
+                    return Err(Error::from(failure).context(format_args!("node {rank}")));
+                }
+                missing.remove(&rank);
+                answers.insert(rank, answer);
+            }
+            vigil.keep(inner, &missing).await?;
+        }
+        Ok(answers)
+    }
+}
+
+/// What a node that has left would answer.
+fn in_absence(farewell: Farewell, question: &Question) -> Answer {
+    match (question, farewell.failure) {
+        (Question::Close, _) | (Question::Offer { .. }, None) => Answer::Nothing,
+        (Question::Offer { ticket, .. }, _) if ticket.is_revision() => Answer::Nothing,
+        (_, Some(failure)) => Answer::Failed(failure),
+        (_, None) => Answer::Failed((&Error::new(ErrorKind::Other, "it has ended")).into()),
+    }
+}
+
+/// Takes its question off the board when it is dropped.
+struct OpenRound<'a> {
+    inner: &'a Inner,
+    number: u64,
+}
+
+impl<'a> OpenRound<'a> {
+    fn new(inner: &'a Inner, ranks: Option<BTreeSet<u32>>, question: Question) -> Self {
+        let mut state = inner.state();
+        state.rounds += 1;
+        let number = state.rounds;
+        state.board.round = Some(Round {
+            number,
+            ranks,
+            question,
+        });
+        Self { inner, number }
+    }
+}
+
+impl Drop for OpenRound<'_> {
+    fn drop(&mut self) {
+        // The next question or an outcome follows at once, and takes this to the nodes.
+        let round = &mut self.inner.state().board.round;
+        round.take_if(|round| round.number == self.number);
+    }
+}
+
+/// Looks for signs of life from the nodes that owe an answer. Time counts only while the store
+/// answers us, so that its outage is not blamed on them.
+#[derive(Default)]
+struct Vigil {
+    waited: Duration,
+    looked: Duration,
+    last_pulses: HashMap<u32, (Option<Pulse>, Duration)>,
+}
+
+impl Vigil {
+    async fn keep(&mut self, inner: &Inner, missing: &BTreeSet<u32>) -> Result<()> {
+        let silence = inner.place.silence;
+        self.waited += LIST_ANSWERS_EVERY;
+        if self.waited - self.looked < (silence / 4).max(IDLE_POLL) {
+            return Ok(());
+        }
+        self.looked = self.waited;
+        let pulses = missing
+            .iter()
+            .map(|&rank| (rank, inner.attempt.pulse(rank)));
+        let mut lost = Vec::new();
+        for (rank, pulse) in inner.read_all(pulses.collect()).await? {
+            let (last, since) = self.last_pulses.entry(rank).or_default();
+            if pulse != *last {
+                (*last, *since) = (pulse, self.waited);
+            }
+            lost.extend((self.waited - *since >= silence.max(IDLE_POLL * 3)).then_some(rank));
+        }
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let seconds = silence.as_secs_f64();
+        let message = format!("no sign of life from {} for {seconds} s", name_nodes(lost));
+        Err(Error::new(ErrorKind::Unavailable, message))
+    }
+}
+
+impl Inner {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut Board)) {
+        change(&mut self.state().board);
+        self.board_changed.notify_one();
+    }
+
+    async fn write_board(&self) -> Result<()> {
+        let _pen = self.pen.lock().await;
+        let board = {
+            let board = &mut self.state().board;
+            board.beat += 1;
+            board.clone()
+        };
+        self.store.say(&self.attempt.board(), &board).await
+    }
+
+    async fn read_all<T>(&self, keys: Vec<(u32, Key)>) -> Result<Vec<(u32, Option<T>)>>
+    where
+        T: serde::de::DeserializeOwned + Send + 'static,
+    {
+        let read = |(rank, key)| async move { Ok((rank, self.store.hear(&key).await?)) };
+        let bodies = stream::iter(keys).map(read).buffered(READS_AT_ONCE);
+        bodies.boxed().try_collect().await
+    }
+
+    async fn read_answers(&self, round: u64, of: &BTreeSet<u32>) -> Result<BTreeMap<u32, Answer>> {
+        let keys = self.store.keys_in(&self.attempt.answers(round)).await?;
+        let keys = keys
+            .into_iter()
+            .filter_map(|key| Some((keys::sender(&key)?, key)));
+        let keys: Vec<_> = keys.filter(|(rank, _)| of.contains(rank)).collect();
+        let mut answers = BTreeMap::new();
+        for (rank, reply) in self.read_all::<Reply>(keys).await? {
+            let unreadable = || {
+                let message = format!("cannot read the answer of node {rank}");
+                Error::new(ErrorKind::Other, message).with_hint("run one version on all nodes")
+            };
+            answers.insert(rank, reply.ok_or_else(unreadable)?.answer);
+            self.state().spent.push(self.attempt.answer(round, rank));
+        }
+        Ok(answers)
+    }
+
+    async fn read_notes(&self) -> Result<()> {
+        let (mut late, mut left) = (Vec::new(), Vec::new());
+        for key in self.store.keys_in(&self.attempt.notes()).await? {
+            match (keys::sender(&key), Note::parse(&key)) {
+                (Some(rank), Some(Note::Late(id, _))) => {
+                    self.state().late.entry(id).or_default().insert(rank);
+                    self.late_came.notify_one();
+                    late.push(key);
+                }
+                (Some(rank), Some(Note::Left)) if !self.state().left.contains_key(&rank) => {
+                    left.push((rank, key));
+                }
+                _ => {}
+            }
+        }
+        for (rank, farewell) in self.read_all(left).await? {
+            self.state()
+                .left
+                .extend(farewell.map(|farewell| (rank, farewell)));
+        }
+        self.store.erase(&late).await;
+        Ok(())
+    }
+
+    async fn keep_reading_notes(self: Arc<Self>) {
+        // What earlier attempts left goes first, and the hellos with it.
+        let is_old = |key: &Key, of: Attempt| {
+            of.epoch <= self.attempt.epoch
+                && (of != self.attempt || key.strip_prefix(&of.hellos()).is_some())
+        };
+        self.sweep(is_old).await;
+        while !self.members.is_empty() {
+            sleep(LIST_NOTES_EVERY).await;
+            if let Err(error) = self.read_notes().await {
+                tracing::debug!("{error}");
+            }
+            let spent = {
+                let mut state = self.state();
+                let is_idle = state.board.round.is_none();
+                state.spent.extract_if(.., |_| is_idle).collect::<Vec<_>>()
+            };
+            self.store.erase(&spent).await;
+        }
+    }
+
+    async fn keep_board(self: Arc<Self>, call: Call) {
+        let beat = (self.place.silence / 4).clamp(*BEAT_EVERY.start(), *BEAT_EVERY.end());
+        loop {
+            if let Err(error) = self.write_board().await {
+                tracing::debug!("{error}");
+            }
+            let is_news = timeout(beat, self.board_changed.notified()).await.is_ok();
+            // An earlier write of the call may have landed on the decision.
+            if !is_news
+                && matches!(self.state().board.phase, Phase::Starting)
+                && let Ok(Some(found)) = self.store.hear::<Call>(&keys::call()).await
+                && found.attempt.epoch <= call.attempt.epoch
+                && (found.attempt != call.attempt || found.decision.is_none())
+            {
+                let _ = self.store.say(&keys::call(), &call).await;
+            }
+        }
+    }
+
+    async fn end(&self, phase: Phase) {
+        self.state().board.phase = phase;
+        if let Err(error) = self.write_board().await {
+            return tracing::warn!("cannot tell the other nodes that this one ends: {error}");
+        }
+        self.sweep(|key, of| of == self.attempt && *key != of.board())
+            .await;
+    }
+
+    async fn sweep(&self, is_spent: impl Fn(&Key, Attempt) -> bool) {
+        let mut keys = self.store.keys_in(&keys::all()).await.unwrap_or_default();
+        keys.retain(|key| Attempt::of(key).is_some_and(|of| is_spent(key, of)));
+        self.store.erase(&keys).await;
+    }
+}

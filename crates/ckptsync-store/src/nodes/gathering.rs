@@ -1,0 +1,191 @@
+//! Node 0 brings the other nodes through a restore, and through a commit.
+
+use std::collections::BTreeSet;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_sync::Hash;
+use ckptsync_tree::WorkDir;
+
+use super::Crew;
+use super::messages::{Answer, Outcome, Question, Subject, Ticket};
+use crate::commit::Commit;
+use crate::id::Version;
+use crate::manifest::Content;
+use crate::merge::Offers;
+use crate::restore::Choice;
+use crate::share::Sent;
+use crate::{Draft, Node, Restored, Selection, Writer};
+
+impl Writer {
+    /// Restores, on every node, the newest checkpoint that is whole on all of them.
+    pub async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>> {
+        let ask = |version, best| async move {
+            match &self.crew {
+                Some(crew) => crew
+                    .ask(None, Question::Restore { version, best })
+                    .await
+                    .map(drop),
+                None => Ok(()),
+            }
+        };
+        let restore = |choice: Choice| async {
+            let best = choice.best.iter().flatten().map(|best| best.version).next();
+            let others = ask(Some(choice.checkpoint.version), best);
+            // Ours is not cut short, since its threads would go on writing to the stage.
+            let (own, others) = tokio::join!(self.store.restore_choice(choice, work, node), others);
+            own.and_then(|restored| others.map(|()| restored))
+        };
+        let restored = self.store.first_whole(&Selection::Resume, restore).await?;
+        if restored.is_none() {
+            ask(None, None).await?;
+        }
+        Ok(restored)
+    }
+}
+
+/// The other nodes' side of one version. With no crew, it does nothing.
+pub(crate) struct Gathering<'a> {
+    crew: Option<&'a Crew>,
+    ticket: Ticket,
+    subject: Subject,
+    best: Option<Key>,
+    /// For a revision, the nodes that have late files.
+    late: Option<BTreeSet<u32>>,
+    is_in_doubt: bool,
+}
+
+impl<'a> Gathering<'a> {
+    pub(crate) fn new(crew: Option<&'a Crew>, version: Version, draft: &Draft) -> Self {
+        let crew = crew.filter(|crew| crew.count() > 1);
+        let late = |crew: &Crew| crew.take_late(version.id);
+        Self {
+            crew,
+            ticket: Ticket(version),
+            subject: Subject {
+                name: draft.name.clone(),
+                step: draft.step,
+            },
+            best: draft.best.clone(),
+            late: crew.filter(|_| version.revision.is_some()).map(late),
+            is_in_doubt: false,
+        }
+    }
+
+    /// Adds the other nodes' offers to node 0's. Names that are written again and again carry no
+    /// step, so `is_still` must vouch that the trainer has not begun another save since `draft`.
+    pub(crate) async fn collect(
+        &self,
+        offers: &mut Offers,
+        draft: &Draft,
+        is_still: impl Future<Output = bool>,
+    ) -> Result<()> {
+        let Some(crew) = self.crew else {
+            return Ok(());
+        };
+        let (ticket, subject) = (self.ticket, self.subject.clone());
+        let mut may_be_mixed = false;
+        for (rank, answer) in crew
+            .ask(self.late.clone(), Question::Offer { ticket, subject })
+            .await?
+        {
+            if let Answer::Offer {
+                entries,
+                is_rewritable,
+            } = answer
+            {
+                may_be_mixed |= is_rewritable || draft.step.is_none();
+                offers.by_rank.insert(rank, entries);
+            }
+        }
+        if may_be_mixed && !is_still.await {
+            let message = "the next save began before every node had hold of this one";
+            return Err(Error::new(ErrorKind::SourceChanged, message));
+        }
+
+        let (paths, ranks) = offers.to_compare();
+        let own = draft.hash(&paths);
+        let others = crew.ask(
+            Some(ranks),
+            Question::Hash {
+                ticket,
+                paths: paths.clone(),
+            },
+        );
+        let (own, others) = futures::try_join!(own, others)?;
+        let of = |rank: u32| move |(path, hash): (Key, Hash)| ((rank, path), hash);
+        offers.hashes.extend(own.into_iter().map(of(0)));
+        for (rank, answer) in others {
+            if let Answer::Hashes(hashes) = answer {
+                let parse = |(path, hex): (Key, String)| Some((path, Hash::from_hex(hex).ok()?));
+                offers
+                    .hashes
+                    .extend(hashes.into_iter().filter_map(parse).map(of(rank)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns when the other nodes have sent their files of `commit`.
+    pub(crate) async fn sent(&self, commit: &Commit) -> Result<Sent> {
+        let Some(crew) = self.crew else {
+            return Ok(Vec::new());
+        };
+        let (ticket, senders) = (self.ticket, commit.senders.clone());
+        let answers = crew.ask(
+            Some(commit.sending.clone()),
+            Question::Send { ticket, senders },
+        );
+        let entries = answers
+            .await?
+            .into_values()
+            .flat_map(|answer| match answer {
+                Answer::Sent(entries) => entries,
+                _ => Vec::new(),
+            });
+        let files = entries.filter_map(|entry| match entry.content {
+            Content::File(file) => Some((entry.path, file)),
+            _ => None,
+        });
+        Ok(files.collect())
+    }
+
+    /// From here the manifest may land at any time, so the nodes must leave their files be.
+    pub(crate) fn doubt(&mut self) {
+        self.is_in_doubt = true;
+    }
+
+    /// There was nothing to add after all.
+    pub(crate) fn drop_late(&mut self) {
+        self.late = self.late.take().map(|_| BTreeSet::new());
+    }
+
+    pub(crate) fn committed(mut self) {
+        self.doubt();
+        self.announce(true);
+        self.drop_late();
+    }
+
+    fn announce(&self, is_committed: bool) {
+        let was_anyone_asked = self.late.as_ref().is_none_or(|late| !late.is_empty());
+        if let Some(crew) = self.crew.filter(|_| was_anyone_asked) {
+            crew.announce(Outcome {
+                ticket: self.ticket,
+                subject: self.subject.clone(),
+                best: self.best.clone(),
+                is_committed,
+            });
+        }
+    }
+}
+
+impl Drop for Gathering<'_> {
+    fn drop(&mut self) {
+        if !self.is_in_doubt {
+            self.announce(false);
+        }
+        if let (Some(crew), Some(late)) = (self.crew, self.late.take().filter(|it| !it.is_empty()))
+        {
+            crew.put_back_late(self.ticket.id(), late);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! A node other than node 0 answers the roll call.
+
+use ckptsync_core::{Error, ErrorKind, Result};
+use tokio::time::{Instant, sleep};
+
+use super::keys::{self, Hello};
+use super::messages::{Call, Decision, Host};
+use super::{IDLE_POLL, Member, Place};
+use crate::Store;
+
+impl Store {
+    /// Waits until node 0 admits this very process. `host` names this machine in errors, and
+    /// `sees` tells from node 0's token whether this node's DIR is node 0's.
+    pub async fn join(
+        &self,
+        place: Place,
+        host: &str,
+        sees: impl Fn(u64) -> bool + Send + Sync,
+    ) -> Result<Member> {
+        self.check_fit_for_nodes()?;
+        // A missing bucket must not pass for a node 0 that is late.
+        self.remote().sample(1).await?;
+        let nonce = u64::from(self.random()) << 32 | u64::from(self.random());
+        let mut deadline = Instant::now() + place.arrival;
+        let mut answered = None;
+        // The store may hold the call of a node 0 that is long dead. Only one that changes is alive.
+        let mut first_seen = None;
+        loop {
+            let call: Option<Call> = self.hear(&keys::call()).await?;
+            let state = call.as_ref().map(|it| (it.attempt, it.decision.is_some()));
+            let is_alive = *first_seen.get_or_insert(state) != state;
+            if let Some(call) = &call {
+                let hello = answered.filter(|(attempt, _)| *attempt == call.attempt);
+                match (&call.decision, hello) {
+                    (None, None) => {
+                        let hello = Hello {
+                            rank: place.rank,
+                            count: place.count,
+                            nonce,
+                            shares_dir: sees(call.dir_token),
+                        };
+                        let (key, host) = (call.attempt.hello(hello), host.to_owned());
+                        self.say(&key, &Host { host }).await?;
+                        answered = Some((call.attempt, hello));
+                        // Node 0 knows who is missing, so let its time run out first.
+                        deadline = Instant::now() + place.arrival + IDLE_POLL * 4;
+                    }
+                    (Some(Decision::Admitted { nonces, silence }), Some((attempt, hello)))
+                        if nonces.contains(&nonce) =>
+                    {
+                        return Ok(Member::new(
+                            self,
+                            place,
+                            attempt,
+                            hello.shares_dir,
+                            *silence,
+                        ));
+                    }
+                    (Some(Decision::Refused(failure)), _) if is_alive => {
+                        return Err(failure.clone().into());
+                    }
+                    _ => {}
+                }
+            }
+            if Instant::now() >= deadline {
+                return Err(never_admitted(place, call));
+            }
+            sleep(IDLE_POLL).await;
+        }
+    }
+}
+
+fn never_admitted(place: Place, last: Option<Call>) -> Error {
+    let Place { rank, count, .. } = place;
+    let message = format!(
+        "node 0 did not arrive and admit node {rank} within {} s",
+        place.arrival.as_secs_f64()
+    );
+    let hint = match last.map(|call| (call.count, call.decision)) {
+        Some((_, Some(Decision::Refused(failure)))) => {
+            format!("the last node 0 here gave up: {}", Error::from(failure))
+        }
+        Some((theirs, Some(_))) if theirs != count => {
+            format!("the last node 0 here started with {theirs} nodes, and this one counts {count}")
+        }
+        Some((_, Some(_))) => format!(
+            "the last node 0 here started with another process as node {rank}: either that rank is \
+             taken twice, or this node was started again and the others were not"
+        ),
+        _ => "start every node with the same URI; --node-wait sets this time".to_owned(),
+    };
+    Error::new(ErrorKind::Other, message).with_hint(hint)
+}

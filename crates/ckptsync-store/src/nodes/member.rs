@@ -1,0 +1,286 @@
+//! The side of a node other than node 0: it follows the board, and answers what it is asked.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_tree::WorkDir;
+use tokio::sync::watch;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::keys::{self, Attempt, Note};
+use super::messages::{Answer, Board, Call, Farewell, Phase, Pulse, Question, Reply, Round};
+use super::{IDLE_POLL, Place};
+use crate::catalog::Summary;
+use crate::id::Version;
+use crate::restore::Choice;
+use crate::{Checkpoint, CheckpointId, Node, Restored, Store};
+
+/// While a commit is under way the board is read more often, by all nodes together up to this many
+/// times a second.
+const BUSY_READS_A_SECOND: u32 = 2000;
+const SHORTEST_POLL: Duration = Duration::from_millis(200);
+/// Below this, a late beat of node 0 would pass for its death.
+const SHORTEST_SILENCE: Duration = Duration::from_secs(5);
+
+/// A node that node 0 has admitted to an attempt.
+#[derive(Debug)]
+pub struct Member {
+    pub(super) store: Store,
+    pub(super) place: Place,
+    attempt: Attempt,
+    shares_dir: bool,
+    pub(super) news: watch::Receiver<News>,
+    is_working: Arc<AtomicBool>,
+    _chores: [AbortOnDropHandle<()>; 2],
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct News {
+    pub(super) board: Board,
+    is_node_0_silent: bool,
+}
+
+impl Member {
+    pub(super) fn new(
+        store: &Store,
+        place: Place,
+        attempt: Attempt,
+        shares_dir: bool,
+        silence: Duration,
+    ) -> Self {
+        let place = Place { silence, ..place };
+        let (sender, news) = watch::channel(News::default());
+        let is_working = Arc::new(AtomicBool::new(false));
+        let chores = [
+            tokio::spawn(follow_board(store.clone(), place, attempt, sender)),
+            tokio::spawn(pulse(store.clone(), place, attempt, is_working.clone())),
+        ];
+        Self {
+            store: store.clone(),
+            place,
+            attempt,
+            shares_dir,
+            news,
+            is_working,
+            _chores: chores.map(AbortOnDropHandle::new),
+        }
+    }
+
+    /// The store.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// This node's place, with node 0's patience.
+    pub fn place(&self) -> Place {
+        self.place
+    }
+
+    /// Whether node 0 works in this very DIR, so that nothing is to be done here.
+    pub fn shares_dir(&self) -> bool {
+        self.shares_dir
+    }
+
+    /// The checkpoint that the trainers start from, once [`Self::resume`] has returned.
+    pub fn resumes_from(&self) -> Option<Key> {
+        self.news.borrow().board.resume.clone()
+    }
+
+    pub(crate) fn epoch(&self) -> u64 {
+        self.attempt.epoch
+    }
+
+    /// Restores into `work` what node 0 names, and returns once every node may start its trainer.
+    pub async fn resume(&self, work: Option<&WorkDir>, node: &Node) -> Result<Option<Restored>> {
+        let (mut news, mut restored, mut answered) = (self.news.clone(), None, 0);
+        loop {
+            let now = news.borrow_and_update().clone();
+            match now.board.phase {
+                Phase::Starting if now.is_node_0_silent => return Err(self.node_0_is_silent()),
+                Phase::Starting => {}
+                Phase::NotStarted(failure) => return Err(failure.into()),
+                Phase::Running | Phase::Ended { .. } => return Ok(restored),
+            }
+            if let (Some(round), Some(work)) = (self.question(&now.board, answered), work)
+                && let Question::Restore { version, best } = round.question
+            {
+                let restore = async {
+                    restored = None;
+                    if let Some(version) = version {
+                        let choice = self.choice(version, best).await?;
+                        restored = Some(self.store.restore_choice(choice, work, node).await?);
+                    }
+                    Ok(Answer::Nothing)
+                };
+                self.answer(round.number, restore).await?;
+                answered = round.number;
+            }
+            let _ = news.changed().await;
+        }
+    }
+
+    async fn choice(&self, version: Version, best: Option<Version>) -> Result<Choice> {
+        let read = |version| async move {
+            let summary = Summary::of(&self.store.read_manifest(version).await?);
+            Result::<_>::Ok(Checkpoint::new(self.store.location(), &summary))
+        };
+        Ok(Choice {
+            checkpoint: read(version).await?,
+            best: match best {
+                Some(best) => Some(read(best).await.ok()),
+                None => None,
+            },
+        })
+    }
+
+    /// The round on `board`, if it is for this node and later than `answered`.
+    pub(super) fn question(&self, board: &Board, answered: u64) -> Option<Round> {
+        let is_for_us = |round: &&Round| {
+            let ranks = round.ranks.as_ref();
+            round.number > answered && ranks.is_none_or(|ranks| ranks.contains(&self.place.rank))
+        };
+        let round = board.round.as_ref().filter(|_| !self.shares_dir);
+        round.filter(is_for_us).cloned()
+    }
+
+    /// Shows life while it does `work`, and then tells node 0 how that went.
+    pub(super) async fn answer(
+        &self,
+        round: u64,
+        work: impl Future<Output = Result<Answer>>,
+    ) -> Result<()> {
+        struct Working<'a>(&'a AtomicBool);
+        impl Drop for Working<'_> {
+            fn drop(&mut self) {
+                self.0.store(false, Ordering::Relaxed);
+            }
+        }
+        self.is_working.store(true, Ordering::Relaxed);
+        let _working = Working(&self.is_working);
+        let answer = work
+            .await
+            .unwrap_or_else(|error| Answer::Failed((&error).into()));
+        let key = self.attempt.answer(round, self.place.rank);
+        self.store.say(&key, &Reply { answer }).await
+    }
+
+    /// Tells node 0 that this node has more files for a checkpoint that is committed.
+    pub async fn tell_of_late_files(&self, id: CheckpointId) -> Result<()> {
+        let key = self
+            .attempt
+            .note(self.place.rank, Note::Late(id, self.store.random()));
+        self.store.say(&key, &Pulse { beat: 0 }).await
+    }
+
+    /// Waits for node 0's last word, and returns whether it stored all. It fails if node 0 is lost,
+    /// or has had nothing under way for as long as a node may be silent.
+    pub async fn last_word(&self) -> Result<bool> {
+        let mut idle = Duration::ZERO;
+        while idle < self.place.silence {
+            {
+                let news = self.news.borrow();
+                match news.board.phase {
+                    Phase::Ended { is_stored } => return Ok(is_stored),
+                    _ if news.is_node_0_silent => return Err(self.node_0_is_silent()),
+                    _ if news.board.round.is_some() || !news.board.waiting.is_empty() => {
+                        idle = Duration::ZERO;
+                    }
+                    _ => idle += SHORTEST_POLL,
+                }
+            }
+            sleep(SHORTEST_POLL).await;
+        }
+        let seconds = self.place.silence.as_secs_f64();
+        let message = format!("node 0 has neither ended nor saved anything for {seconds} s");
+        Err(Error::new(ErrorKind::Cancelled, message))
+    }
+
+    /// Tells node 0 not to wait for this node. With a `failure`, no later checkpoint is whole.
+    pub async fn leave(&self, failure: Option<&Error>) {
+        if self.shares_dir || self.has_ended() {
+            return;
+        }
+        let failure = failure.map(Into::into);
+        let key = self.attempt.note(self.place.rank, Note::Left);
+        if let Err(error) = self.store.say(&key, &Farewell { failure }).await {
+            tracing::debug!("{error}");
+        }
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        let phase = &self.news.borrow().board.phase;
+        matches!(phase, Phase::Ended { .. } | Phase::NotStarted(_))
+    }
+
+    /// Fails with [`ErrorKind::Replaced`] if a later attempt has begun.
+    pub(crate) async fn check_attempt(&self) -> Result<()> {
+        match self.store.hear::<Call>(&keys::call()).await? {
+            Some(call) if call.attempt.epoch > self.attempt.epoch => Err(self.store.replaced()),
+            _ => Ok(()),
+        }
+    }
+
+    fn node_0_is_silent(&self) -> Error {
+        Error::new(ErrorKind::Unavailable, silence_of_node_0(self.place))
+    }
+}
+
+fn silence_of_node_0(place: Place) -> String {
+    let seconds = place.silence.as_secs_f64();
+    format!("no sign of life from node 0 for {seconds} s")
+}
+
+async fn follow_board(store: Store, place: Place, attempt: Attempt, news: watch::Sender<News>) {
+    let busy_poll = (IDLE_POLL * place.count / BUSY_READS_A_SECOND).clamp(SHORTEST_POLL, IDLE_POLL);
+    let (mut silent, mut unchanged) = (Duration::ZERO, Duration::ZERO);
+    loop {
+        let board = store.hear::<Board>(&attempt.board()).await;
+        let board = board.inspect_err(|error| tracing::debug!("{error}"));
+        let (last, number) = (news.borrow().clone(), |board: &Board| {
+            board.round.as_ref().map(|round| round.number)
+        });
+        match board.ok().flatten().filter(|it| it.beat > last.board.beat) {
+            Some(board) => {
+                silent = Duration::ZERO;
+                if number(&board) != number(&last.board) {
+                    unchanged = Duration::ZERO;
+                }
+                let is_last = matches!(board.phase, Phase::Ended { .. } | Phase::NotStarted(_));
+                news.send_replace(News {
+                    board,
+                    is_node_0_silent: false,
+                });
+                if is_last {
+                    // Those who wait for a change would otherwise spin.
+                    return news.closed().await;
+                }
+            }
+            None if silent >= place.silence.max(SHORTEST_SILENCE) && !last.is_node_0_silent => {
+                if matches!(last.board.phase, Phase::Running) {
+                    tracing::warn!("{}: nothing is stored without it", silence_of_node_0(place));
+                }
+                news.send_modify(|news| news.is_node_0_silent = true);
+            }
+            None => {}
+        }
+        // The next question often follows at once, but a long upload need not be watched closely.
+        let is_busy = news.borrow().board.round.is_some() && unchanged < IDLE_POLL * 3;
+        let pause = if is_busy { busy_poll } else { IDLE_POLL };
+        (silent, unchanged) = (silent + pause, unchanged + pause);
+        sleep(pause).await;
+    }
+}
+
+async fn pulse(store: Store, place: Place, attempt: Attempt, is_working: Arc<AtomicBool>) {
+    for beat in 1.. {
+        sleep((place.silence / 4).max(IDLE_POLL)).await;
+        if is_working.load(Ordering::Relaxed)
+            && let Err(error) = store.say(&attempt.pulse(place.rank), &Pulse { beat }).await
+        {
+            tracing::debug!("{error}");
+        }
+    }
+}

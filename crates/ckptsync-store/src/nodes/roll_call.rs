@@ -1,0 +1,174 @@
+//! Node 0 finds out that every other node is there, once each, and alive now.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Result};
+use tokio::time::{Instant, sleep};
+
+use super::keys::{self, Attempt, Hello};
+use super::messages::{Call, Decision, Host};
+use super::{Crew, IDLE_POLL, Place, name_nodes};
+use crate::{Store, Writer};
+
+/// A call stays open at least this long, so that every node that was waiting answers it.
+const SHORTEST_CALL: Duration = Duration::from_millis(1500);
+const LIST_EVERY: Duration = Duration::from_millis(500);
+const REMIND_EVERY: Duration = Duration::from_secs(30);
+const ONE_PER_NODE: &str =
+    "start one ckptsync per node, outside the launcher that starts one process per GPU";
+
+struct RollCall<'a> {
+    store: &'a Store,
+    place: Place,
+    host: &'a str,
+    call: Call,
+}
+
+impl Writer {
+    /// Waits for the other nodes, and from then on commits their files too. `host` names this
+    /// machine in errors. A node that can see `dir_token` says that it shares DIR.
+    pub async fn call_roll(&mut self, place: Place, host: &str, dir_token: u64) -> Result<()> {
+        let (store, epoch) = (&self.store, self.epoch);
+        store.check_fit_for_nodes()?;
+        let mut roll = RollCall {
+            store,
+            place,
+            host,
+            call: Call {
+                attempt: Attempt { epoch, nonce: 0 },
+                count: place.count,
+                dir_token,
+                decision: None,
+            },
+        };
+        let hellos = roll.gather().await;
+        roll.call.decision = Some(match &hellos {
+            Ok(hellos) => Decision::Admitted {
+                nonces: hellos.iter().map(|hello| hello.nonce).collect(),
+                silence: place.silence,
+            },
+            Err(error) => Decision::Refused(error.into()),
+        });
+        // The call of the node 0 that replaced us must stand.
+        let is_replaced = matches!(&hellos, Err(error) if error.kind() == ErrorKind::Replaced);
+        let said = match is_replaced {
+            true => Ok(()),
+            false => store.say(&keys::call(), &roll.call).await,
+        };
+        let with_own_dir = hellos?.into_iter().filter(|hello| !hello.shares_dir);
+        let members = with_own_dir.map(|hello| hello.rank).collect();
+        said?;
+        self.crew = Some(Crew::new(store, place, roll.call, members));
+        Ok(())
+    }
+}
+
+impl RollCall<'_> {
+    /// The hellos of the nodes from 1 on, in order.
+    async fn gather(&mut self) -> Result<Vec<Hello>> {
+        let started = Instant::now();
+        let (mut opened, mut reminded) = (self.open().await?, started);
+        let mut doubled = BTreeSet::new();
+        loop {
+            sleep(LIST_EVERY).await;
+            self.defend().await?;
+            let keys = self.store.keys_in(&self.call.attempt.hellos()).await?;
+            let mut by_rank: BTreeMap<u32, Vec<Hello>> = BTreeMap::new();
+            for hello in keys.iter().filter_map(Hello::parse) {
+                self.check(hello).await?;
+                by_rank.entry(hello.rank).or_default().push(hello);
+            }
+            // A node that was started again has said hello twice too, but answers a new call once.
+            if let Some((&rank, twins)) = by_rank.iter().find(|(_, hellos)| hellos.len() > 1) {
+                if doubled.contains(&rank) {
+                    let hosts = [self.host_of(twins[0]).await, self.host_of(twins[1]).await];
+                    return Err(taken_twice(rank, &hosts[0], &hosts[1]));
+                }
+                doubled = BTreeSet::from([rank]);
+                opened = self.open().await?;
+                continue;
+            }
+            let missing = (1..self.place.count).filter(|rank| !by_rank.contains_key(rank));
+            let missing: Vec<_> = missing.collect();
+            if missing.is_empty() && opened.elapsed() >= SHORTEST_CALL {
+                return Ok(by_rank.into_values().flatten().collect());
+            }
+            if !missing.is_empty() && started.elapsed() >= self.place.arrival + IDLE_POLL {
+                return Err(self.never_came(missing));
+            }
+            if !missing.is_empty() && reminded.elapsed() >= REMIND_EVERY {
+                reminded = Instant::now();
+                tracing::info!("still waiting for {}", name_nodes(missing));
+            }
+        }
+    }
+
+    async fn open(&mut self) -> Result<Instant> {
+        self.call.attempt.nonce = self.store.random();
+        self.store.say(&keys::call(), &self.call).await?;
+        Ok(Instant::now())
+    }
+
+    /// Writes the call again if an earlier one has landed on it, and gives way to a later one.
+    async fn defend(&self) -> Result<()> {
+        match self.store.hear::<Call>(&keys::call()).await? {
+            Some(call) if call.attempt == self.call.attempt => Ok(()),
+            Some(call) if call.attempt.epoch > self.call.attempt.epoch => {
+                let hello = Hello {
+                    rank: 0,
+                    count: self.place.count,
+                    nonce: 0,
+                    shares_dir: false,
+                };
+                let host = self.host.to_owned();
+                let key = call.attempt.hello(hello);
+                self.store.say(&key, &Host { host }).await?;
+                let message = "rank 0 is taken twice: another node 0 has started on this store";
+                Err(Error::new(ErrorKind::Replaced, message).with_hint(ONE_PER_NODE))
+            }
+            _ => self.store.say(&keys::call(), &self.call).await,
+        }
+    }
+
+    async fn check(&self, hello: Hello) -> Result<()> {
+        let (Hello { rank, count, .. }, ours) = (hello, self.place.count);
+        if rank == 0 {
+            return Err(taken_twice(0, self.host, &self.host_of(hello).await));
+        }
+        if count != ours || rank >= ours {
+            let message = format!(
+                "the nodes disagree on their number: node 0 ({}) counts {ours}, and node {rank} \
+                 ({}) counts {count}",
+                self.host,
+                self.host_of(hello).await
+            );
+            return Err(Error::new(ErrorKind::Invalid, message)
+                .with_hint("give every node the same --nodes, and each job its own URI"));
+        }
+        Ok(())
+    }
+
+    async fn host_of(&self, hello: Hello) -> String {
+        match self.store.hear(&self.call.attempt.hello(hello)).await {
+            Ok(Some(Host { host })) => host,
+            _ => "an unknown host".to_owned(),
+        }
+    }
+
+    fn never_came(&self, missing: Vec<u32>) -> Error {
+        let message = format!(
+            "{} of {} did not arrive within {} s",
+            name_nodes(missing),
+            self.place.count,
+            self.place.arrival.as_secs_f64()
+        );
+        Error::new(ErrorKind::Other, message)
+            .with_hint("start every node with the same URI; --node-wait sets this time")
+    }
+}
+
+fn taken_twice(rank: u32, one: &str, other: &str) -> Error {
+    let message = format!("rank {rank} is taken twice, on {one} and on {other}");
+    Error::new(ErrorKind::Invalid, message).with_hint(ONE_PER_NODE)
+}
