@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
 
 use crate::port::Port;
 use crate::reaper::Scratch;
 use crate::server::{Server, new_secret};
-use crate::{Machine, Proxy, Reachable, Run, http, tools};
+use crate::{Machine, Proxy, Reachable, Run, http, tools, wait_until};
 
 /// A MinIO with one empty bucket, [`Minio::BUCKET`].
 ///
@@ -18,6 +20,8 @@ pub struct Minio {
     port: Port,
     access_key: String,
     secret_key: String,
+    /// The authority behind its certificate, if it speaks TLS.
+    authority: Option<PathBuf>,
     scratch: Scratch,
 }
 
@@ -27,16 +31,22 @@ impl Minio {
 
     /// Starts it the way `scripts/choose-images` chose.
     pub fn start() -> Self {
-        Self::start_in(tools::image("MINIO_IMAGE").as_deref())
+        Self::start_in(tools::image("MINIO_IMAGE").as_deref(), false)
     }
 
     /// Starts it as a child process, with nothing of Docker's between it and its clients.
     pub fn start_as_process() -> Self {
-        Self::start_in(None)
+        Self::start_in(None, false)
     }
 
-    fn start_in(image: Option<&str>) -> Self {
+    /// Starts it as a child process that speaks TLS. Connected machines trust its certificate.
+    pub fn start_with_tls() -> Self {
+        Self::start_in(None, true)
+    }
+
+    fn start_in(image: Option<&str>, tls: bool) -> Self {
         let (port, scratch) = (Port::reserve(), Scratch::new("minio"));
+        let authority = tls.then(|| certify(&scratch));
         let (access_key, secret_key) = (new_secret(), new_secret());
         let env = [
             ("MINIO_ROOT_USER", access_key.as_str()),
@@ -57,7 +67,7 @@ impl Minio {
             ];
             Server::container(image, &args, &env, port.number)
         } else {
-            let mut command = std::process::Command::new(tools::program("minio"));
+            let mut command = Command::new(tools::program("minio"));
             command.env_clear().envs(env).env("HOME", scratch.path());
             command.arg("server").arg(scratch.folder("data"));
             command.arg(format!("--address=127.0.0.1:{}", port.number));
@@ -68,6 +78,7 @@ impl Minio {
             port,
             access_key,
             secret_key,
+            authority,
             scratch,
         };
         minio.wait_until_ready();
@@ -77,8 +88,19 @@ impl Minio {
 
     fn wait_until_ready(&self) {
         let port = self.port.number;
-        self.server
-            .wait_until_ready(|| http::request(port, "GET", "/minio/health/cluster", "").is_ok());
+        self.server.wait_until_ready(|| match self.authority {
+            None => http::request(port, "GET", "/minio/health/cluster", "").is_ok(),
+            Some(_) => {
+                let client = Machine::new().connected_to(self);
+                self.port.accepts()
+                    && client
+                        .command("s5cmd")
+                        .arg("ls")
+                        .finishes()
+                        .status
+                        .success()
+            }
+        });
     }
 
     /// Kills it without warning. Its port stays reserved and its data stays.
@@ -97,9 +119,14 @@ impl Minio {
         self.port.number
     }
 
-    /// `http://127.0.0.1:PORT`.
+    /// `http://127.0.0.1:PORT`, or `https://`.
     pub fn endpoint(&self) -> String {
-        format!("http://127.0.0.1:{}", self.port())
+        let scheme = if self.authority.is_some() {
+            "https"
+        } else {
+            "http"
+        };
+        format!("{scheme}://127.0.0.1:{}", self.port())
     }
 
     /// The root user's access key id.
@@ -119,7 +146,12 @@ impl Minio {
 
     /// This server as reached through `proxy`, to connect a machine to.
     pub fn through(&self, proxy: &Proxy) -> impl Reachable + use<> {
-        S3Access(self.env_for(&proxy.endpoint()))
+        self.at(&proxy.endpoint())
+    }
+
+    /// This server as reached through whatever listens at `endpoint`.
+    pub fn at(&self, endpoint: &str) -> impl Reachable + use<> {
+        S3Access(self.env_for(endpoint))
     }
 
     /// Adds a bucket.
@@ -131,11 +163,21 @@ impl Minio {
             .succeeds();
     }
 
-    /// Frees the disk space of deleted objects now; MinIO would keep them for minutes.
+    /// Empties [`Minio::BUCKET`] on the disk, and frees the space that MinIO would hold for minutes.
     ///
     /// Only for a server from [`Minio::start_as_process`].
-    pub fn empty_trash(&self) {
-        let trash = self.scratch.path().join("data/.minio.sys/tmp/.trash");
+    pub fn wipe(&self) {
+        let data = self.scratch.path().join("data");
+        for entry in fs::read_dir(data.join(Self::BUCKET))
+            .expect("the bucket's folder")
+            .flatten()
+        {
+            // The last requests of a client that was killed may still be writing here.
+            wait_until("the bucket is empty", || {
+                fs::remove_dir_all(entry.path()).is_ok() || !entry.path().exists()
+            });
+        }
+        let trash = data.join(".minio.sys/tmp/.trash");
         for entry in fs::read_dir(trash).expect("MinIO's trash folder").flatten() {
             // MinIO may be removing the same entry.
             let _ = fs::remove_dir_all(entry.path());
@@ -173,6 +215,9 @@ impl Minio {
     }
 
     fn env_for(&self, endpoint: &str) -> Vec<(&'static str, OsString)> {
+        let trust = self.authority.iter();
+        let trust = trust
+            .flat_map(|file| ["AWS_CA_BUNDLE", "SSL_CERT_FILE"].map(|name| (name, file.into())));
         [
             ("AWS_ACCESS_KEY_ID", self.access_key()),
             ("AWS_SECRET_ACCESS_KEY", self.secret_key()),
@@ -185,8 +230,24 @@ impl Minio {
             ("RCLONE_CONFIG_MINIO_SECRET_ACCESS_KEY", self.secret_key()),
         ]
         .map(|(name, value)| (name, value.into()))
-        .into()
+        .into_iter()
+        .chain(trust)
+        .collect()
     }
+}
+
+/// Makes a certificate for 127.0.0.1 where MinIO looks for one. It is its own authority.
+fn certify(home: &Scratch) -> PathBuf {
+    let folder = home.folder(".minio/certs");
+    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
+                   -subj /CN=minio -addext subjectAltName=IP:127.0.0.1 \
+                   -keyout private.key -out public.crt";
+    let mut openssl = Command::new(tools::program("openssl"));
+    openssl
+        .args(request.split(' '))
+        .current_dir(&folder)
+        .succeeds();
+    folder.join("public.crt")
 }
 
 impl Reachable for Minio {

@@ -33,6 +33,10 @@ pub(crate) struct BackendOptions {
     #[arg(long, global = true, value_name = "RATE", value_parser = values::rate)]
     bwlimit: Option<u64>,
 
+    /// The most memory for bytes in flight [default: 1/256 of the machine's, from 128MiB to 2GiB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = values::memory)]
+    memory: Option<u64>,
+
     /// Retry a request that makes no progress for this long
     #[arg(long, global = true, value_name = "SECONDS", default_value = "30", value_parser = values::positive_duration)]
     timeout: Duration,
@@ -41,7 +45,7 @@ pub(crate) struct BackendOptions {
 /// Opens backends as the flags say.
 pub(crate) struct Backends {
     pub(crate) registry: Registry,
-    /// Shared by all that is opened, so that `--bwlimit` holds for the whole process.
+    /// Shared by all that is opened, so that `--bwlimit` and `--memory` hold for the whole process.
     pub(crate) link: Link,
     template: Option<Box<dyn ckptsync::BackendConfig>>,
 }
@@ -55,7 +59,7 @@ impl BackendOptions {
         let template = self
             .sync_template
             .map(|sync| template(sync, self.delete_template));
-        let link = Link::new(self.timeout);
+        let link = Link::with_memory(self.timeout, self.memory);
         link.set_bwlimit(self.bwlimit);
         Ok(Backends {
             registry,

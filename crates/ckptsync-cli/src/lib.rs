@@ -69,7 +69,7 @@ fn execute(arguments: Arguments, registry: Registry) -> Result<u8> {
     status
 }
 
-/// No more threads than there are parts in flight: a training node may have hundreds of cores.
+/// Enough to encrypt 100 Gbit/s, and no more: a training node may have hundreds of cores.
 fn worker_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
+    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(32))
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use ckptsync::Location;
+use ckptsync_sync::Link;
 use clap::builder::TypedValueParser;
 use jiff::SignedDuration;
 
@@ -37,6 +38,14 @@ pub(crate) fn rate(text: &str) -> Result<u64, String> {
     match text.trim().trim_end_matches("/s").parse::<ByteSize>() {
         Ok(ByteSize(bytes @ 1..)) => Ok(bytes),
         _ => Err("give bytes a second, above 0, such as 500k, 100M or 1.5GiB".to_owned()),
+    }
+}
+
+/// A memory budget. A bare `512`, meant as megabytes, is refused as too little.
+pub(crate) fn memory(text: &str) -> Result<u64, String> {
+    match text.trim().parse::<ByteSize>() {
+        Ok(ByteSize(bytes @ Link::LEAST_MEMORY..)) => Ok(bytes),
+        _ => Err("give a size of at least 8MiB, such as 64M or 2GiB".to_owned()),
     }
 }
 

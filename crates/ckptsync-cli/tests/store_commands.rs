@@ -245,6 +245,7 @@ fn bad_input_gets_one_error_with_its_cause_and_writes_no_store() {
         ("save ckpt store --metric loss", 2, "eval_loss=0.42"),
         ("save ckpt store --best min-", 2, "names a metric"),
         ("save ckpt store --bwlimit 0", 2, "above 0"),
+        ("save ckpt store --memory 512", 2, "at least 8MiB"),
         ("save ckpt s3:/bucket/run", 2, "scheme://"),
         (
             "save ckpt s3://key:hunter2@bucket/run",

@@ -1,29 +1,22 @@
 //! Transfers between local files and a `Storage`.
 
-mod buffers;
 mod download;
 mod parts;
+mod sink;
 mod upload;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Payload, Result, Storage};
+use ckptsync_core::{Key, Location, ObjectInfo, Payload, Result, Storage};
 use futures::{StreamExt, TryStreamExt};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::Meter;
 use crate::link::{Link, Pulse};
-use buffers::Buffers;
+use crate::window::Window;
 pub use upload::{Source, UploadLog};
 
-/// Small files cost a round trip each, so many go at once.
-pub(crate) const FILES_AT_ONCE: usize = 32;
-/// The parts of large files that are in flight at once, over all files.
-const PARTS_AT_ONCE: usize = 8;
-/// For upload buffers. It leaves room for the larger parts of a huge file.
-const MEMORY_BUDGET: u64 = 128 << 20;
 /// A transfer of no more than this takes no lane.
 const SMALL: u64 = 1 << 20;
 /// The rate below which we give up on a backend that does not show its progress.
@@ -38,8 +31,8 @@ pub struct Engine {
     storage: Arc<dyn Storage>,
     location: Arc<Location>,
     link: Link,
-    buffers: Arc<Buffers>,
-    lanes: Arc<Semaphore>,
+    /// For the large transfers of all files.
+    parts: Window,
     meter: Meter,
 }
 
@@ -50,8 +43,7 @@ impl Engine {
             storage,
             location: Arc::new(location),
             link,
-            buffers: Arc::new(Buffers::new(MEMORY_BUDGET)),
-            lanes: Arc::new(Semaphore::new(PARTS_AT_ONCE)),
+            parts: Window::for_parts(),
             meter: Meter::default(),
         }
     }
@@ -91,8 +83,8 @@ impl Engine {
 
     /// Writes an object from memory, in one request.
     pub async fn put(&self, key: &Key, bytes: &Bytes) -> Result<()> {
-        self.send(key, bytes, |body| self.storage.put(key, body))
-            .await
+        let sent = self.send(key, bytes, |body| self.storage.put(key, body));
+        self.in_lane(bytes.len() as u64, sent).await
     }
 
     /// Deletes objects. Missing ones are no error.
@@ -119,15 +111,22 @@ impl Engine {
 
     /// Gives idle buffers back to the system. Call it after a batch of uploads.
     pub fn release_buffers(&self) {
-        self.buffers.release_idle();
+        self.link.buffers().release_idle();
     }
 
-    /// Waits until fewer than [`PARTS_AT_ONCE`] large transfers are in flight.
-    async fn lane(&self, length: u64) -> Option<SemaphorePermit<'_>> {
+    /// Runs a transfer of `length` bytes. A large one waits for a lane.
+    async fn in_lane<T>(
+        &self,
+        length: u64,
+        transfer: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         if length <= SMALL {
-            return None;
+            return transfer.await;
         }
-        self.lanes.acquire().await.ok()
+        let lane = self.parts.lane().await;
+        let value = transfer.await?;
+        lane.finish(length);
+        Ok(value)
     }
 
     /// Makes a request that carries `bytes`, throttled, and timed by their progress.
@@ -159,12 +158,5 @@ impl Engine {
 
     fn action(&self, verb: &str, key: &Key) -> String {
         format!("{verb} {}", self.location.join(key))
-    }
-
-    fn damaged(&self, key: &Key, fault: &str) -> Error {
-        Error::new(
-            ErrorKind::Damaged,
-            format!("{} {fault}", self.location.join(key)),
-        )
     }
 }

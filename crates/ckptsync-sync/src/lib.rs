@@ -1,6 +1,6 @@
 //! Moves bytes between the local disk and a backend.
 //!
-//! - A [`Link`] decides how long to wait, how often to retry and how fast to go.
+//! - A [`Link`] decides how long to wait, how often to retry, how fast to go and with what memory.
 //! - The [`Engine`] moves files to and from a `Storage`, in parallel and hashed in passing.
 //! - A [`Remote`] is the little that a checkpoint store needs, over either kind of backend.
 //!
@@ -8,6 +8,7 @@
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
+mod damage;
 mod engine;
 mod fetch_file;
 mod guarded;
@@ -17,7 +18,9 @@ mod meter;
 mod mirror;
 mod remote;
 mod task;
+mod window;
 
+use damage::damaged;
 pub use engine::{Engine, Source, UploadLog};
 pub use fetch_file::fetch_file;
 pub use guarded::guarded;

@@ -1,6 +1,8 @@
 //! The state that all requests to one backend share.
 
 mod attempts;
+mod buffers;
+mod memory;
 mod throttle;
 mod twin;
 
@@ -13,9 +15,11 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub(crate) use attempts::{Attempts, Pulse};
+pub(crate) use buffers::Buffers;
 pub(crate) use throttle::Throttle;
 
-/// How long to wait for a backend, how long to retry, and how fast to go. Clones share all of it.
+/// How long to wait for a backend, how long to retry, how fast to go, and with how much memory.
+/// Clones share all of it.
 ///
 /// Until the backend has answered once, a link gives up within seconds: the likely cause is a wrong
 /// address. After that it retries for twice its time-out, or for ever if told to
@@ -27,6 +31,7 @@ pub struct Link(Arc<Shared>);
 struct Shared {
     timeout: Duration,
     throttle: Throttle,
+    buffers: Arc<Buffers>,
     patience: watch::Sender<Patience>,
     answered: AtomicBool,
     outage: Mutex<Option<Outage>>,
@@ -62,12 +67,27 @@ impl Default for Link {
 }
 
 impl Link {
+    /// The smallest memory budget: one part.
+    pub const LEAST_MEMORY: u64 = 8 << 20;
+
     /// A link that drops a request after `timeout` without progress.
     pub fn new(timeout: Duration) -> Self {
+        Self::with_memory(timeout, None)
+    }
+
+    /// The same, with a budget for the bytes in flight. `None` goes by the machine's memory.
+    pub fn with_memory(timeout: Duration, budget: Option<u64>) -> Self {
+        let budget = budget.unwrap_or_else(memory::default_budget);
+        let buffers = Buffers::new(budget.max(Self::LEAST_MEMORY));
+        Self::with_buffers(timeout, Arc::new(buffers))
+    }
+
+    fn with_buffers(timeout: Duration, buffers: Arc<Buffers>) -> Self {
         Self(Arc::new(Shared {
             // Longer is as good as none, and could overflow the clock.
             timeout: timeout.min(Duration::from_hours(24 * 365)),
             throttle: Throttle::default(),
+            buffers,
             patience: watch::Sender::new(Patience::BoundedSince(Instant::now())),
             answered: AtomicBool::new(false),
             outage: Mutex::new(None),
@@ -77,6 +97,11 @@ impl Link {
     /// How long a request may go without progress.
     pub fn timeout(&self) -> Duration {
         self.0.timeout
+    }
+
+    /// The budget for the bytes in flight.
+    pub fn memory(&self) -> u64 {
+        self.0.buffers.budget()
     }
 
     /// Sets or lifts the limit on bytes a second, for transfers under way too.
@@ -164,6 +189,10 @@ impl Link {
 
     pub(crate) fn throttle(&self) -> &Throttle {
         &self.0.throttle
+    }
+
+    pub(crate) fn buffers(&self) -> &Buffers {
+        &self.0.buffers
     }
 
     fn has_answered(&self) -> bool {

@@ -10,9 +10,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, ObjectInfo, Result};
+use ckptsync_core::{Backend, Key, Location, ObjectInfo, Result};
 
-use crate::{Engine, Hash, Link, Meter, Source, UploadLog};
+use crate::{Engine, Hash, Link, Meter, Source, UploadLog, damaged};
 
 /// The [`Remote`] for a backend that was opened at `location`.
 pub fn remote(backend: Backend, location: Location, link: Link) -> Arc<dyn Remote> {
@@ -68,7 +68,7 @@ pub trait Remote: Debug + Send + Sync {
     /// The files below a top-level folder of records. An empty answer is certain.
     async fn list_records(&self, folder: &Key) -> Result<Vec<ObjectInfo>>;
 
-    /// Reads a record of at most `limit` bytes, or fails with [`ErrorKind::NotFound`].
+    /// Reads a record of at most `limit` bytes, or fails with `ErrorKind::NotFound`.
     async fn read_record(&self, key: &Key, limit: u64) -> Result<Bytes>;
 
     /// Writes a record. If this fails, a `SyncClient` may have left a part of it.
@@ -84,7 +84,7 @@ pub trait Remote: Debug + Send + Sync {
         meter: &Meter,
     ) -> Result<Vec<Hash>>;
 
-    /// Fetches `files` from `folder`. One that is missing or wrong is [`ErrorKind::Damaged`].
+    /// Fetches `files` from `folder`. One that is missing or wrong is `ErrorKind::Damaged`.
     async fn fetch(
         &self,
         folder: &Key,
@@ -107,13 +107,6 @@ pub trait Remote: Debug + Send + Sync {
 
     /// Frees the parts of an upload that an [`UploadLog`] was told of.
     async fn abort(&self, key: &Key, upload: &str) -> Result<()>;
-}
-
-fn damaged(location: &Location, key: &Key, fault: &str) -> Error {
-    Error::new(
-        ErrorKind::Damaged,
-        format!("{} {fault}", location.join(key)),
-    )
 }
 
 /// In a folder of its own, so that a template that mirrors cannot wipe the sentinel's neighbours.

@@ -14,9 +14,9 @@ use bytes::{Bytes, BytesMut};
 use ckptsync_core::{Error, ErrorKind, Key, Part, Payload, Result};
 use ckptsync_tree::Stamp;
 
-use super::{Engine, PARTS_AT_ONCE, parts};
+use super::{Engine, parts};
 use crate::hash::{self, Hash, PartHash};
-use crate::task::{blocking, in_parallel};
+use crate::task::{blocking, in_lanes};
 
 /// Read and hashed in steps of this size, so that the hash finds the bytes in the CPU's cache.
 const STEP: usize = 256 << 10;
@@ -62,13 +62,16 @@ impl Engine {
             Error::new(ErrorKind::Unsupported, message).with_hint("save it in several files")
         })?;
         let source = source.clone();
-        let file = Arc::new(blocking(move || OpenSource::new(source)).await?);
         if size <= part_size {
+            // One trip to a blocking thread costs a small file as much as reading it.
+            let read = move |buffer| OpenSource::new(source)?.read(0..size, buffer);
             let put = |body| self.storage.put(key, body);
-            let (hash, ()) = self.send_range(&file, 0..size, key, put).await?;
+            let sent = self.read_and_send(size, read, key, put);
+            let (hash, ()) = self.in_lane(size, sent).await?;
             return Ok(hash::join([hash]));
         }
 
+        let file = Arc::new(blocking(move || OpenSource::new(source)).await?);
         let mut starts = 0;
         loop {
             starts += 1;
@@ -96,7 +99,7 @@ impl Engine {
         let start = || self.storage.start_multipart(key);
         let upload = self.link.request(self.action("write", key), start).await?;
         let limits = self.storage.capabilities().multipart.unwrap_or_default();
-        let at_once = if limits.in_order { 1 } else { PARTS_AT_ONCE };
+        let at_once = if limits.in_order { 1 } else { usize::MAX };
         let sent = async {
             if let Some(log) = log {
                 log.started(key, &upload).await?;
@@ -104,11 +107,14 @@ impl Engine {
             let jobs = parts::ranges(size, part_size)
                 .enumerate()
                 .map(|(index, range)| {
-                    self.clone()
-                        .send_part(file.clone(), index, range, key.clone(), upload.clone())
+                    let (engine, length) = (self.clone(), range.end - range.start);
+                    let (file, key, upload) = (file.clone(), key.clone(), upload.clone());
+                    (length, engine.send_part(file, index, range, key, upload))
                 });
-            let (hashes, receipts): (Vec<_>, Vec<_>) =
-                in_parallel(jobs, at_once).await?.into_iter().unzip();
+            let (hashes, receipts): (Vec<_>, Vec<_>) = in_lanes(&self.parts, jobs, at_once)
+                .await?
+                .into_iter()
+                .unzip();
             self.complete(key, &upload, &receipts, size).await?;
             Ok(hash::join(hashes))
         };
@@ -131,27 +137,27 @@ impl Engine {
     ) -> Result<(PartHash, String)> {
         let part = Part::new(index, range.start);
         let put = |body| self.storage.put_part(&key, &upload, part, body);
-        self.send_range(&file, range, &key, put).await
+        let length = range.end - range.start;
+        let read = move |buffer| file.read(range, buffer);
+        self.read_and_send(length, read, &key, put).await
     }
 
-    async fn send_range<T, Request>(
+    async fn read_and_send<T, Request>(
         &self,
-        file: &Arc<OpenSource>,
-        range: Range<u64>,
+        length: u64,
+        read: impl FnOnce(BytesMut) -> Result<(Bytes, PartHash)> + Send + 'static,
         key: &Key,
         request: impl Fn(Payload) -> Request,
     ) -> Result<(PartHash, T)>
     where
         Request: Future<Output = Result<T>>,
     {
-        let length = (range.end - range.start) as usize;
+        let length = length as usize;
         let _turn = self.link.throttle().lane().await;
-        let _lane = self.lane(length as u64).await;
-        let (buffer, lease) = self.buffers.take(length).await?;
-        let file = file.clone();
-        let (buffer, hash) = blocking(move || file.read(range, buffer)).await?;
+        let (buffer, lease) = self.link.buffers().take(length).await?;
+        let (buffer, hash) = blocking(move || read(buffer)).await?;
         let answer = self.send(key, &buffer.slice(..length), request).await?;
-        self.buffers.give_back(buffer, lease);
+        self.link.buffers().give_back(buffer, lease);
         self.meter.add(length as u64);
         Ok((hash, answer))
     }

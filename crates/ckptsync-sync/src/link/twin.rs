@@ -7,9 +7,9 @@ impl Link {
         self.0.throttle.rate()
     }
 
-    /// A link with the same settings for another backend, whose outages are its own.
+    /// A link with the same settings and memory for another backend, whose outages are its own.
     pub(crate) fn twin(&self) -> Self {
-        let twin = Self::new(self.timeout());
+        let twin = Self::with_buffers(self.timeout(), self.0.buffers.clone());
         twin.set_bwlimit(self.bwlimit());
         twin
     }

@@ -14,8 +14,7 @@ use super::scratch::Scratch;
 use super::side::{Side, files_among};
 use super::transfer::{Outcome, Transfer};
 use super::{Report, Rules, local};
-use crate::engine::FILES_AT_ONCE;
-use crate::task::{blocking, in_parallel};
+use crate::task::{adaptively, blocking};
 
 /// Longer than a tick of the clock that Linux stamps files with.
 const FINE_TICK: Duration = Duration::from_millis(20);
@@ -184,7 +183,7 @@ impl Pass<'_> {
             let (source, target) = (self.source[&path].clone(), self.target.get(&path).cloned());
             async move { Ok(transfer.bring(&path, source, target).await) }
         });
-        let outcomes = in_parallel(jobs, FILES_AT_ONCE).await?;
+        let outcomes = adaptively(jobs).await?;
         for (path, outcome) in paths.iter().zip(outcomes) {
             match outcome {
                 Ok(Outcome::Unchanged) => self.report.unchanged += 1,

@@ -18,8 +18,7 @@ use super::side::{Side, files_among};
 use super::stage::{self, Stage};
 use super::{MirrorOptions, Report, Rules, local};
 use crate::Hash;
-use crate::engine::FILES_AT_ONCE;
-use crate::task::in_parallel;
+use crate::task::adaptively;
 
 /// The hash of each file's bytes, and of each link's text. What has none is sent in every pass.
 type Contents = BTreeMap<Key, Option<Hash>>;
@@ -135,7 +134,7 @@ impl Sender {
             }
         });
         let mut contents = Contents::new();
-        for (path, hash) in in_parallel(jobs, FILES_AT_ONCE).await? {
+        for (path, hash) in adaptively(jobs).await? {
             match hash {
                 Err(failure) if failure.kind() != ErrorKind::SourceChanged => {
                     listing.items.remove(&path);

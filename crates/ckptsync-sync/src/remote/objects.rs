@@ -9,8 +9,7 @@ use ckptsync_core::{ErrorKind, Key, Location, ObjectInfo, Result};
 use ckptsync_tree::{create_parents, remove_tree};
 
 use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
-use crate::engine::FILES_AT_ONCE;
-use crate::task::{blocking, in_parallel};
+use crate::task::{adaptively, blocking};
 use crate::{Engine, Hash, Meter, UploadLog};
 
 #[derive(Debug)]
@@ -64,7 +63,7 @@ impl Remote for Objects {
             let (engine, key, log) = (self.0.metered(meter), folder.join(&path), log.clone());
             async move { engine.upload(&source, &key, Some(log.as_ref())).await }
         });
-        let hashes = in_parallel(jobs, FILES_AT_ONCE).await;
+        let hashes = adaptively(jobs).await;
         self.0.release_buffers();
         hashes
     }
@@ -80,7 +79,7 @@ impl Remote for Objects {
             let file = files[index].clone();
             fetch_checked(self.0.metered(meter), folder.join(&file.path), file)
         });
-        in_parallel(jobs, FILES_AT_ONCE).await.map(drop)
+        adaptively(jobs).await.map(drop)
     }
 
     async fn fetch_unlisted(
@@ -111,7 +110,7 @@ impl Remote for Objects {
                     .await
             }
         });
-        in_parallel(jobs, FILES_AT_ONCE).await.map(drop)
+        adaptively(jobs).await.map(drop)
     }
 
     async fn remove(&self, folder: &Key, files: &[Key]) -> Result<()> {

@@ -18,6 +18,7 @@ pub struct BackgroundMirrorBuilder {
     registry: Option<Registry>,
     timeout: Option<Duration>,
     bwlimit: Option<u64>,
+    memory: Option<u64>,
 }
 
 impl BackgroundMirrorBuilder {
@@ -83,6 +84,13 @@ impl BackgroundMirrorBuilder {
         self
     }
 
+    /// The most memory for bytes in flight, for each pair.
+    /// By default 1/256 of the machine's, from 128 MiB to 2 GiB. Less than 8 MiB counts as that.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.memory = Some(bytes);
+        self
+    }
+
     /// Opens the backends, and starts the first pass. If any pair is refused, none is started.
     pub async fn start(mut self) -> Result<BackgroundMirror> {
         refuse_zero("interval", self.schedule.interval.is_zero())?;
@@ -100,7 +108,7 @@ impl BackgroundMirrorBuilder {
                     .with_hint("give each pair a remote outside the others"));
             }
             targets.push(target.clone());
-            let link = link(self.timeout, self.bwlimit)?;
+            let link = link(self.timeout, self.bwlimit, self.memory)?;
             let mirror = Mirror::new(source, target, &link, self.options.clone())?;
             mirrors.push((local, remote, mirror));
         }

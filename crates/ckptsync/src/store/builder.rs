@@ -12,6 +12,7 @@ pub struct StoreBuilder {
     registry: Option<Registry>,
     timeout: Option<Duration>,
     bwlimit: Option<u64>,
+    memory: Option<u64>,
 }
 
 impl StoreBuilder {
@@ -34,6 +35,13 @@ impl StoreBuilder {
         self
     }
 
+    /// The most memory for bytes in flight, over all transfers of the store and its clones.
+    /// By default 1/256 of the machine's, from 128 MiB to 2 GiB. Less than 8 MiB counts as that.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.memory = Some(bytes);
+        self
+    }
+
     /// Opens the store at `location`. Nothing is read or written yet.
     pub async fn open(self, location: &Location) -> Result<Store> {
         let backend = self
@@ -41,7 +49,7 @@ impl StoreBuilder {
             .unwrap_or_else(default_registry)
             .open(location)
             .await?;
-        let link = link(self.timeout, self.bwlimit)?;
+        let link = link(self.timeout, self.bwlimit, self.memory)?;
         Ok(Store::on_link(location.clone(), backend, link))
     }
 }

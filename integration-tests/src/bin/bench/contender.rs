@@ -13,6 +13,7 @@ pub enum Tool {
     S5cmd,
     Rclone,
     Aws,
+    Restic,
 }
 
 impl Tool {
@@ -22,117 +23,232 @@ impl Tool {
             Self::S5cmd => "s5cmd",
             Self::Rclone => "rclone",
             Self::Aws => "aws",
+            Self::Restic => "restic",
         }
     }
 
     pub fn program(self) -> PathBuf {
         match self {
             Self::Ckptsync => tools::ckptsync().to_owned(),
+            Self::Restic => tools::cache().join("restic/bin/restic"),
             peer => tools::program(peer.name()),
         }
     }
 }
 
 /// One way to run a tool. It saves the folder `checkpoint-1` and restores it as `out/checkpoint-1`.
+#[derive(Clone)]
 pub struct Contender {
-    pub name: &'static str,
+    pub name: String,
     pub tool: Tool,
-    pub save: &'static str,
-    pub restore: &'static str,
-    /// Added to both commands.
-    pub flags: &'static str,
+    /// Makes an empty store, outside the timing.
+    pub init: Option<String>,
+    pub save: String,
+    pub restore: String,
     /// The `s3` settings in `~/.aws/config`.
-    pub aws_settings: &'static [&'static str],
+    pub aws_settings: Vec<String>,
+    /// It gains from an earlier checkpoint in the store.
+    pub deduplicates: bool,
 }
 
-const S5CMD: Contender = Contender {
-    name: "s5cmd",
-    tool: Tool::S5cmd,
-    save: "cp checkpoint-1/ s3://checkpoints/bench/",
-    restore: "cp 's3://checkpoints/bench/*' out/checkpoint-1/",
-    flags: "",
-    aws_settings: &[],
-};
+pub const PLAIN: &str = "ckptsync";
+pub const PACKED: &str = "ckptsync, packed";
+pub const URI: &str = "s3://checkpoints/bench";
+pub const RESTIC_REPOSITORY: &str = "--quiet --repo s3:$AWS_ENDPOINT_URL/checkpoints/bench";
 
-const AWS: Contender = Contender {
-    name: "aws",
-    tool: Tool::Aws,
-    save: "s3 cp checkpoint-1 s3://checkpoints/bench",
-    restore: "s3 cp s3://checkpoints/bench out/checkpoint-1",
-    // The CRT client speaks TLS to an http:// endpoint unless it is on the command line.
-    flags: "--recursive --only-show-errors --endpoint-url $AWS_ENDPOINT_URL",
-    aws_settings: &[
-        "preferred_transfer_client = classic",
-        "multipart_chunksize = 32MB",
-    ],
-};
+/// For a few large files nearby. Where no one setting of a peer wins everywhere, it has several.
+pub fn for_large_files() -> Vec<Contender> {
+    vec![
+        Contender::plain(),
+        Contender::s5cmd("s5cmd", "cp"),
+        Contender::s5cmd("s5cmd, 16 MiB parts", "cp --part-size 16 --concurrency 8"),
+        Contender::rclone(4, 4),
+        Contender::aws(32, 10),
+        Contender::aws_crt(),
+        Contender::quick_restic(5),
+    ]
+}
 
-/// Where no one setting of a peer wins on every machine, it runs with several.
-pub const CONTENDERS: [Contender; 6] = [
-    Contender {
-        name: "ckptsync",
-        tool: Tool::Ckptsync,
-        save: "save checkpoint-1 s3://checkpoints/bench",
-        restore: "restore s3://checkpoints/bench out",
-        flags: "",
-        aws_settings: &[],
-    },
-    S5CMD,
-    Contender {
-        name: "s5cmd, 16 MiB parts",
-        save: "cp --part-size 16 --concurrency 8 checkpoint-1/ s3://checkpoints/bench/",
-        restore: "cp --part-size 16 --concurrency 8 's3://checkpoints/bench/*' out/checkpoint-1/",
-        ..S5CMD
-    },
-    Contender {
-        name: "rclone",
-        tool: Tool::Rclone,
-        save: "copy checkpoint-1 minio:checkpoints/bench",
-        restore: "copy minio:checkpoints/bench out/checkpoint-1",
-        flags: "--s3-chunk-size 16M --s3-upload-concurrency 4 --s3-upload-cutoff 16M \
-                --multi-thread-cutoff 32M --multi-thread-streams 4 --s3-use-unsigned-payload=true \
-                --s3-disable-checksum --ignore-checksum --s3-no-check-bucket --s3-no-head \
-                --no-check-dest",
-        aws_settings: &[],
-    },
-    AWS,
-    Contender {
-        name: "aws, CRT",
-        aws_settings: &[
-            "preferred_transfer_client = crt",
-            "multipart_chunksize = 16MB",
-        ],
-        ..AWS
-    },
-];
+pub fn for_small_files() -> Vec<Contender> {
+    vec![
+        Contender::plain(),
+        Contender::packed(),
+        Contender::s5cmd("s5cmd", "cp"),
+        Contender::s5cmd("s5cmd, 32 workers", "--numworkers 32 cp"),
+        Contender::rclone(4, 32),
+        Contender::aws_crt(),
+        Contender::quick_restic(5),
+    ]
+}
+
+/// The peers get enough connections to make up for the distance.
+pub fn for_a_distant_store() -> Vec<Contender> {
+    vec![
+        Contender::plain(),
+        Contender::s5cmd("s5cmd, 16 streams", "cp --part-size 16 --concurrency 16"),
+        Contender::rclone(16, 8),
+        Contender::aws_crt(),
+        Contender::quick_restic(16),
+    ]
+}
+
+/// One setting of each tool.
+pub fn one_of_each() -> Vec<Contender> {
+    vec![
+        Contender::plain(),
+        Contender::s5cmd("s5cmd", "cp"),
+        Contender::rclone(4, 4),
+        Contender::aws_crt(),
+        Contender::quick_restic(5),
+    ]
+}
 
 impl Contender {
-    /// A fresh machine with this contender's settings.
-    pub fn machine(&self, minio: &Minio) -> Machine {
-        let machine = Machine::new().connected_to(minio);
+    fn new(name: &str, tool: Tool, save: String, restore: String) -> Self {
+        Self {
+            name: name.to_owned(),
+            tool,
+            init: None,
+            save,
+            restore,
+            aws_settings: Vec::new(),
+            deduplicates: false,
+        }
+    }
+
+    pub fn plain() -> Self {
+        let (save, restore) = (
+            format!("save checkpoint-1 {URI}"),
+            format!("restore {URI} out"),
+        );
+        Self::new(PLAIN, Tool::Ckptsync, save, restore)
+    }
+
+    pub fn packed() -> Self {
+        Self {
+            name: PACKED.to_owned(),
+            save: format!("save checkpoint-1 {URI} --layout packed"),
+            deduplicates: true,
+            ..Self::plain()
+        }
+    }
+
+    pub fn s5cmd(name: &str, copy: &str) -> Self {
+        let save = format!("--log error {copy} checkpoint-1/ {URI}/");
+        let restore = format!("--log error {copy} '{URI}/*' out/checkpoint-1/");
+        Self::new(name, Tool::S5cmd, save, restore)
+    }
+
+    /// With every check off that can be.
+    fn rclone(streams: u32, files: u32) -> Self {
+        let flags = format!(
+            "--transfers {files} --s3-upload-concurrency {streams} --multi-thread-streams {streams} \
+             --s3-chunk-size 16M --s3-upload-cutoff 16M --multi-thread-cutoff 32M \
+             --s3-use-unsigned-payload=true --s3-disable-checksum --ignore-checksum \
+             --s3-no-check-bucket --s3-no-head --no-check-dest --use-server-modtime"
+        );
+        let save = format!("copy checkpoint-1 minio:checkpoints/bench {flags}");
+        let restore = format!("copy minio:checkpoints/bench out/checkpoint-1 {flags}");
+        Self::new("rclone", Tool::Rclone, save, restore)
+    }
+
+    fn aws(part_megabytes: u32, requests: u32) -> Self {
+        // The CRT client speaks TLS to an http:// endpoint unless it is on the command line.
+        let flags = "--recursive --only-show-errors --endpoint-url $AWS_ENDPOINT_URL";
+        let save = format!("s3 cp checkpoint-1 {URI} {flags}");
+        let restore = format!("s3 cp {URI} out/checkpoint-1 {flags}");
+        Self {
+            aws_settings: vec![
+                "preferred_transfer_client = classic".to_owned(),
+                format!("multipart_chunksize = {part_megabytes}MB"),
+                format!("max_concurrent_requests = {requests}"),
+            ],
+            ..Self::new("aws", Tool::Aws, save, restore)
+        }
+    }
+
+    /// This client chooses its own number of connections.
+    fn aws_crt() -> Self {
+        let settings = [
+            "preferred_transfer_client = crt",
+            "multipart_chunksize = 16MB",
+        ];
+        Self {
+            name: "aws, CRT".to_owned(),
+            aws_settings: settings.map(str::to_owned).into(),
+            ..Self::aws(16, 10)
+        }
+    }
+
+    /// With its defaults, which include compression.
+    pub fn restic() -> Self {
+        let save = format!("{RESTIC_REPOSITORY} backup checkpoint-1");
+        let restore = format!("{RESTIC_REPOSITORY} restore latest --target out");
+        Self {
+            init: Some(format!("{RESTIC_REPOSITORY} init")),
+            deduplicates: true,
+            ..Self::new("restic", Tool::Restic, save, restore)
+        }
+    }
+
+    /// Its compression gains next to nothing on floats, and costs time.
+    fn quick_restic(connections: u32) -> Self {
+        let mut restic = Self::restic();
+        let connections = format!(" -o s3.connections={connections}");
+        restic.save += &format!(" --compression off --no-extra-verify --no-scan{connections}");
+        restic.restore += &connections;
+        restic
+    }
+
+    /// A fresh machine with this contender's settings, that finds `minio` at `endpoint`.
+    pub fn machine(&self, minio: &Minio, endpoint: &str) -> Machine {
+        let machine = Machine::new().connected_to(&minio.at(endpoint));
         if !self.aws_settings.is_empty() {
             let config = format!("[default]\ns3 =\n  {}\n", self.aws_settings.join("\n  "));
             fs::create_dir(machine.home().join(".aws")).expect("an empty home");
             fs::write(machine.home().join(".aws/config"), config).expect("an empty home");
         }
-        machine
+        machine.with_env("RESTIC_PASSWORD", "benchmark")
     }
 
-    /// `action` is its `save` or its `restore`.
-    pub fn command(&self, machine: &Machine, minio: &Minio, action: &str) -> Command {
-        let flags = self.flags.replace("$AWS_ENDPOINT_URL", &minio.endpoint());
+    /// `action` is its `init`, `save` or `restore`.
+    pub fn command(&self, machine: &Machine, endpoint: &str, action: &str) -> Command {
+        let line = action.replace("$AWS_ENDPOINT_URL", endpoint);
         let mut command = machine.command(self.tool.program());
-        command.args(shlex::split(&format!("{action} {flags}")).expect("closed quotes"));
+        command.args(shlex::split(&line).expect("closed quotes"));
+        if self.tool == Tool::Rclone {
+            // It fails with this set, and reads SSL_CERT_FILE instead.
+            command.env_remove("AWS_CA_BUNDLE");
+        }
         command
+    }
+
+    /// What a user would type.
+    pub fn script(&self) -> String {
+        let settings = self.aws_settings.iter();
+        let settings =
+            settings.map(|pair| format!("configure set s3.{}", pair.replace(" = ", " ")));
+        let lines = settings
+            .chain(self.init.clone())
+            .chain([self.save.clone(), self.restore.clone()]);
+        lines
+            .map(|line| format!("{} {line}\n", self.tool.name()))
+            .collect()
     }
 }
 
 /// Deletes all that a contender stored, and frees its disk space.
 pub fn empty_store(minio: &Minio) {
+    minio.wipe();
+}
+
+/// The size of all objects in the bucket.
+pub fn stored_bytes(minio: &Minio) -> u64 {
     let client = Machine::new().connected_to(minio);
-    client
-        .command("rclone")
-        .args(["delete", "--checkers=16", "minio:checkpoints"])
+    let mut rclone = client.command("rclone");
+    let answer = rclone
+        .args(["size", "--json", "minio:checkpoints"])
         .succeeds();
-    minio.empty_trash();
+    let answer: serde_json::Value = serde_json::from_str(&answer.stdout).expect("JSON");
+    answer["bytes"].as_u64().expect("a size")
 }

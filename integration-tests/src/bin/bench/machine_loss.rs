@@ -20,7 +20,7 @@ const URI: &str = "s3://checkpoints/loss";
 /// How a peer keeps the store like `out`, and how it brings `out` back.
 fn mirror_and_fetch(tool: Tool) -> Option<[&'static str; 2]> {
     match tool {
-        Tool::Ckptsync => None,
+        Tool::Ckptsync | Tool::Restic => None,
         Tool::S5cmd => Some([
             "s5cmd sync --delete out/ s3://checkpoints/loss/",
             "s5cmd sync 's3://checkpoints/loss/*' out/",
@@ -44,21 +44,25 @@ struct Outcome {
 }
 
 pub fn compare(minio: &Minio, tools: &[Tool], losses: u32, seed: u64) {
-    let rows = tools.iter().map(|&tool| {
-        // Every tool meets the same instants, late enough for the slowest to have stored something.
-        let mut instants = fastrand::Rng::with_seed(seed);
-        let outcomes: Vec<_> = (1..=losses)
-            .map(|loss| {
-                eprintln!("{}: loss {loss} of {losses}", tool.name());
-                let last_step =
-                    train_and_die(minio, tool, Duration::from_millis(instants.u64(2400..4000)));
-                let outcome = resume(minio, tool, last_step);
-                empty_store(minio);
-                outcome
-            })
-            .collect();
-        summarize(tool, &outcomes)
-    });
+    // restic is no sync loop.
+    let rows = tools
+        .iter()
+        .filter(|&&tool| tool != Tool::Restic)
+        .map(|&tool| {
+            // Every tool meets the same instants, late enough for the slowest to have stored something.
+            let mut instants = fastrand::Rng::with_seed(seed);
+            let outcomes: Vec<_> = (1..=losses)
+                .map(|loss| {
+                    eprintln!("{}: loss {loss} of {losses}", tool.name());
+                    let last_step =
+                        train_and_die(minio, tool, Duration::from_millis(instants.u64(2400..4000)));
+                    let outcome = resume(minio, tool, last_step);
+                    empty_store(minio);
+                    outcome
+                })
+                .collect();
+            summarize(tool, &outcomes)
+        });
     let rows: Vec<_> = rows.collect();
 
     println!("\n## Losing the machine\n\n{losses} losses for each tool, seed {seed}.");

@@ -2,44 +2,68 @@
 //!
 //! Progress goes to standard error, and the report, in Markdown, to standard output.
 
+mod chart;
 mod contender;
 mod costs;
+mod distance;
+mod link;
 mod machine_loss;
 mod measure;
+mod namespace;
+mod packed;
+mod page;
+mod pruning;
+mod race;
 mod report;
+mod scale;
+mod setup;
 mod transfer;
 mod workload;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
 
 use bytesize::ByteSize;
 use clap::{Parser, ValueEnum, value_parser};
-use integration_tests::{Machine, Minio};
+use integration_tests::Minio;
 
-use contender::Tool;
+use contender::{Contender, Tool, empty_store};
+use report::Report;
+use workload::{Checkpoint, Training};
 
-/// Measures ckptsync beside s5cmd, rclone and the AWS CLI, against one MinIO on loopback.
+/// Measures ckptsync beside s5cmd, rclone, the AWS CLI and restic, against MinIO on loopback.
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Options {
     /// What to measure [default: all]
     scenarios: Vec<Scenario>,
+    /// Leave these out
+    #[arg(long, value_delimiter = ',', value_name = "SCENARIOS")]
+    skip: Vec<Scenario>,
     /// Only these tools [default: all]
     #[arg(long, value_delimiter = ',')]
     tools: Vec<Tool>,
-    /// Measured rounds of "transfer" and "costs"
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
-    rounds: u32,
-    /// A folder for "transfer" to move instead of the distilgpt2 checkpoint
+    /// Measured rounds [default: 1 to 5, by scenario]
+    #[arg(long, value_parser = value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+    /// Also put the figures into docs/benchmark.md and its chart
+    #[arg(long)]
+    update_docs: bool,
+    /// A folder for "transfer", "distant" and "tls" to move instead of the distilgpt2 checkpoint
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
-    /// The size of the file in "large-file"
-    #[arg(long, value_name = "SIZE", default_value = "6GiB")]
+    /// The size of the file in "link", and of the smaller one in "scale-size"
+    #[arg(long, value_name = "SIZE", default_value = "400MiB")]
     file_size: ByteSize,
+    /// The number of files in "small-files", and the smaller one in "scale-files"
+    #[arg(long, default_value_t = 3000, value_parser = value_parser!(u64).range(1..))]
+    files: u64,
     /// How often each tool loses its machine in "machine-loss"
     #[arg(long, default_value_t = 30)]
     losses: u32,
-    /// Picks the instants of the losses
+    /// Picks the instants of the losses, and the changes in "pruning"
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// How many commits and old checkpoints (of 100 files) there are in "costs"
@@ -51,38 +75,130 @@ struct Options {
 enum Scenario {
     /// Save and restore a real checkpoint
     Transfer,
-    /// Save and restore one large file, for peak memory
-    LargeFile,
+    /// The same with many files of 16 KiB
+    SmallFiles,
+    /// The real checkpoint through a proxy that acts as a distant S3
+    Distant,
+    /// The real checkpoint over TLS
+    Tls,
+    /// One large file on a link of 1 Gbit/s
+    Link,
+    /// The second of two real checkpoints on that link
+    PackedLink,
+    /// The bytes that the second checkpoint adds to a packed store
+    PackedSize,
+    /// Packing and unpacking, for each core
+    PackedSpeed,
+    /// The size of a packed store after 50 saves that keep two
+    Pruning,
+    /// Ten times the size
+    ScaleSize,
+    /// Ten times the files
+    ScaleFiles,
     /// Lose the machine at random instants
     MachineLoss,
     /// ckptsync's reaction time, idle CPU and start-up
     Costs,
 }
 
-fn main() {
+/// What the scenarios share.
+struct Bench {
+    minio: Minio,
+    tools: Vec<Tool>,
+    rounds: Option<u32>,
+    checkpoint: Option<PathBuf>,
+    file_size: u64,
+    files: u64,
+    seed: u64,
+}
+
+fn main() -> ExitCode {
     let options = Options::parse();
-    let tools = all_if_empty(&options.tools);
-    let minio = Minio::start_as_process();
-    report::print_setup(&tools);
-    for scenario in all_if_empty(&options.scenarios) {
-        match scenario {
-            Scenario::Transfer => {
-                let checkpoint = options
-                    .checkpoint
-                    .clone()
-                    .unwrap_or_else(workload::distilgpt2);
-                transfer::compare_speed(&minio, &tools, &checkpoint, options.rounds);
-            }
-            Scenario::LargeFile => {
-                let disk = Machine::new();
-                let checkpoint = workload::large_file(&disk, options.file_size.as_u64());
-                transfer::compare_memory(&minio, &tools, &checkpoint);
-            }
-            Scenario::MachineLoss => {
-                machine_loss::compare(&minio, &tools, options.losses, options.seed);
-            }
-            Scenario::Costs => costs::measure(&minio, options.history, options.rounds),
+    let mut scenarios = all_if_empty(&options.scenarios);
+    scenarios.retain(|scenario| !options.skip.contains(scenario));
+    if scenarios.iter().any(|scenario| scenario.is_shaped()) {
+        // The model hub cannot be reached from inside.
+        if scenarios.iter().any(|scenario| *scenario != Scenario::Link) {
+            workload::distilgpt2();
         }
+        namespace::enter();
+    }
+    let bench = Bench {
+        minio: Minio::start_as_process(),
+        tools: all_if_empty(&options.tools),
+        rounds: options.rounds,
+        checkpoint: options.checkpoint.clone(),
+        file_size: options.file_size.as_u64(),
+        files: options.files,
+        seed: options.seed,
+    };
+
+    section("set-up", &options, |report| {
+        setup::describe(&bench.tools, report)
+    });
+    let mut status = ExitCode::SUCCESS;
+    for scenario in scenarios {
+        let name = scenario.to_possible_value().expect("none is hidden");
+        let measure = || {
+            section(name.get_name(), &options, |report| {
+                scenario.measure(&bench, &options, report)
+            })
+        };
+        // One failure does not cost the figures of the rest.
+        if catch_unwind(AssertUnwindSafe(measure)).is_err() {
+            println!("\n**This scenario failed.**");
+            status = ExitCode::FAILURE;
+        }
+        empty_store(&bench.minio);
+    }
+    status
+}
+
+fn section(name: &str, options: &Options, measure: impl FnOnce(&mut Report)) {
+    let (mut report, start) = (Report::default(), Instant::now());
+    println!("\n# {name}");
+    measure(&mut report);
+    report.finish();
+    if options.update_docs && !report.markdown().is_empty() {
+        page::update(name, &report);
+    }
+    eprintln!("{name} took {:.0?}", start.elapsed());
+}
+
+impl Scenario {
+    fn is_shaped(self) -> bool {
+        matches!(self, Self::Link | Self::PackedLink)
+    }
+
+    fn measure(self, bench: &Bench, options: &Options, report: &mut Report) {
+        let Bench { minio, tools, .. } = bench;
+        match self {
+            Self::Transfer => transfer::nearby(bench, report),
+            Self::SmallFiles => transfer::small_files(bench, report),
+            Self::Distant => transfer::distant(bench, report),
+            Self::Tls => transfer::over_tls(bench, report),
+            Self::Link => link::one_large_file(bench, report),
+            Self::PackedLink => link::second_checkpoint(bench, report),
+            Self::PackedSize => packed::size(bench, report),
+            Self::PackedSpeed => packed::speed(bench, report),
+            Self::Pruning => pruning::keep_two(bench, report),
+            Self::ScaleSize => scale::size(bench, report),
+            Self::ScaleFiles => scale::files(bench, report),
+            Self::MachineLoss => machine_loss::compare(minio, tools, options.losses, options.seed),
+            Self::Costs => costs::measure(minio, options.history, options.rounds.unwrap_or(5)),
+        }
+    }
+}
+
+impl Bench {
+    fn chosen(&self, contenders: Vec<Contender>) -> impl Iterator<Item = Contender> {
+        let contenders = contenders.into_iter();
+        contenders.filter(|contender| self.tools.contains(&contender.tool))
+    }
+
+    fn real_checkpoint(&self) -> Checkpoint {
+        let folder = self.checkpoint.clone();
+        Checkpoint::copy_of(&folder.unwrap_or_else(|| Training::Fp32.folder(4)))
     }
 }
 

@@ -1,74 +1,13 @@
 //! The report's Markdown.
 
-use std::env;
-use std::fs;
-use std::path::PathBuf;
-use std::thread::available_parallelism;
+use crate::chart::Panel;
 
-use integration_tests::{Machine, Run, tools};
-
-use crate::contender::Tool;
-
-/// Prints the hardware and the version of each program.
-pub fn print_setup(tools: &[Tool]) {
-    let machine = Machine::new();
-    let output_of =
-        |program: PathBuf, args: &[&str]| machine.command(program).args(args).succeeds().stdout;
-    let version_of = |program, argument| {
-        let text = output_of(program, &[argument]);
-        text.lines().next().unwrap_or_default().to_owned()
-    };
-    let disk = output_of("df".into(), &["--output=fstype", "."]);
-
-    println!("## Set-up\n");
-    let cores = available_parallelism().map_or(0, usize::from);
-    println!(
-        "- CPU: {}, {cores} cores",
-        proc_field("cpuinfo", "model name")
-    );
-    println!("- Memory: {}", proc_field("meminfo", "MemTotal"));
-    println!("- System: {}", version_of("uname".into(), "-srm"));
-    println!(
-        "- Disk: {}, at {}",
-        disk.lines().last().unwrap_or_default(),
-        env::temp_dir().display()
-    );
-    let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
-    println!(
-        "- Load average at the start: {}",
-        load.split(' ').next().unwrap_or_default()
-    );
-    println!(
-        "- Server: {}",
-        version_of(tools::program("minio"), "--version")
-    );
-    for tool in tools {
-        let argument = if *tool == Tool::S5cmd {
-            "version"
-        } else {
-            "--version"
-        };
-        println!(
-            "- {}: {}",
-            tool.name(),
-            version_of(tool.program(), argument)
-        );
-    }
-}
-
-fn proc_field(file: &str, name: &str) -> String {
-    let text = fs::read_to_string(format!("/proc/{file}")).unwrap_or_default();
-    let value = text
-        .lines()
-        .find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1));
-    value.unwrap_or("unknown").trim().to_owned()
-}
-
-pub fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    println!("\n| {} |\n|{}", header.join(" | "), "---|".repeat(N));
-    for row in rows {
-        println!("| {} |", row.join(" | "));
-    }
+/// One section's results. Each piece is printed at once, and kept for the docs.
+#[derive(Default)]
+pub struct Report {
+    markdown: String,
+    scripts: Vec<String>,
+    panels: Vec<Panel>,
 }
 
 /// A figure that should not exceed a limit.
@@ -78,28 +17,102 @@ pub struct Target {
     pub at_most: f64,
 }
 
-pub fn print_targets(targets: &[Target]) {
-    if targets.is_empty() {
-        return;
+impl Report {
+    pub fn text(&mut self, paragraph: impl AsRef<str>) {
+        let paragraph = paragraph.as_ref();
+        if !paragraph.is_empty() {
+            println!("\n{paragraph}");
+            self.markdown += &format!("\n{paragraph}\n");
+        }
     }
-    let rows = targets.iter().map(
-        |Target {
-             what,
-             measured,
-             at_most,
-         }| {
-            let verdict = if measured <= at_most {
-                "met"
-            } else {
-                "**missed**"
-            };
+
+    pub fn table<const N: usize>(
+        &mut self,
+        header: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        self.text(table(header, rows));
+    }
+
+    pub fn targets(&mut self, targets: impl IntoIterator<Item = Target>) {
+        self.text(ceilings(&Vec::from_iter(targets)));
+    }
+
+    /// Figures that should reach a limit: what each is, its value, and the limit.
+    pub fn floors(&mut self, floors: impl IntoIterator<Item = (String, f64, f64)>) {
+        let rows = floors.into_iter().map(|(what, measured, at_least)| {
             [
-                what.clone(),
-                format!("{measured:.2}"),
-                at_most.to_string(),
-                verdict.to_owned(),
+                what,
+                format!("{measured:.1}"),
+                at_least.to_string(),
+                verdict(measured >= at_least),
             ]
-        },
-    );
-    print_table(["ckptsync", "Measured", "Target, at most", ""], rows);
+        });
+        self.table(["ckptsync", "Measured", "Target, at least", ""], rows);
+    }
+
+    /// Keeps shell lines for [`Self::finish`].
+    pub fn commands(&mut self, script: String) {
+        if !self.scripts.contains(&script) {
+            self.scripts.push(script);
+        }
+    }
+
+    pub fn panel(&mut self, title: &str, bars: Vec<(String, f64)>) {
+        let title = title.to_owned();
+        self.panels.push(Panel { title, bars });
+    }
+
+    pub fn finish(&mut self) {
+        if !self.scripts.is_empty() {
+            let scripts = self.scripts.join("\n");
+            self.text(format!(
+                "<details><summary>Commands</summary>\n\n```sh\n{scripts}```\n\n</details>"
+            ));
+        }
+    }
+
+    pub fn markdown(&self) -> &str {
+        &self.markdown
+    }
+
+    pub fn panels(&self) -> &[Panel] {
+        &self.panels
+    }
+}
+
+pub fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    println!("\n{}", table(header, rows));
+}
+
+pub fn print_targets(targets: &[Target]) {
+    println!("\n{}", ceilings(targets));
+}
+
+/// Empty if there are no rows.
+fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: String = rows
+        .into_iter()
+        .map(|row| format!("\n| {} |", row.join(" | ")))
+        .collect();
+    if rows.is_empty() {
+        return rows;
+    }
+    format!("| {} |\n|{}{rows}", header.join(" | "), "---|".repeat(N))
+}
+
+fn ceilings(targets: &[Target]) -> String {
+    let rows = targets.iter().map(|target| {
+        [
+            target.what.clone(),
+            format!("{:.3}", target.measured),
+            target.at_most.to_string(),
+            verdict(target.measured <= target.at_most),
+        ]
+    });
+    table(["ckptsync", "Measured", "Target, at most", ""], rows)
+}
+
+fn verdict(is_met: bool) -> String {
+    if is_met { "met" } else { "**missed**" }.to_owned()
 }

@@ -1,26 +1,67 @@
 //! The checkpoints that are moved.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{Write, stderr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use integration_tests::{Machine, random_bytes, tools};
+use integration_tests::{Machine, digests, random_bytes, tools};
 
-/// An fp32 distilgpt2 checkpoint with AdamW's state, trained on first use and then cached.
+use crate::measure::MIB;
+
+/// The ways in which `checkpoints.py` fine-tunes distilgpt2.
+#[derive(Clone, Copy)]
+pub enum Training {
+    Fp32,
+    Frozen,
+    Bf16,
+}
+
+impl Training {
+    pub const ALL: [Self; 3] = [Self::Fp32, Self::Frozen, Self::Bf16];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Fp32 => "fp32",
+            Self::Frozen => "frozen",
+            Self::Bf16 => "bf16",
+        }
+    }
+
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::Fp32 => "fp32 model and optimizer",
+            Self::Frozen => "All but the last block frozen",
+            Self::Bf16 => "bf16 weights",
+        }
+    }
+
+    /// The folder of the checkpoint after step 4 or 8.
+    pub fn folder(self, step: u32) -> PathBuf {
+        distilgpt2().join(format!("{}/checkpoint-{step}", self.name()))
+    }
+
+    pub fn pair(self) -> [Checkpoint; 2] {
+        [4, 8].map(|step| Checkpoint::copy_of(&self.folder(step)))
+    }
+}
+
+/// The real checkpoints, trained on first use and then cached.
 pub fn distilgpt2() -> PathBuf {
-    let cached = tools::cache().join("distilgpt2-checkpoint");
+    let cached = tools::cache().join("distilgpt2");
     if !cached.exists() {
-        eprintln!(
-            "fine-tuning distilgpt2 for four steps, to make {}",
-            cached.display()
-        );
+        eprintln!("fine-tuning distilgpt2, to make {}", cached.display());
         let out = tempfile::tempdir_in(tools::cache()).expect("a folder beside the tools");
         // With the caller's environment, which may say how to reach the model hub.
         let trained = Command::new(tools::framework_program("python"))
-            .arg(tools::in_checkout("examples/finetune_gpt2.py"))
-            .arg(out.path())
-            .args(["--steps=4", "--save-every=4"])
+            .arg("-B")
+            .arg(tools::in_checkout(
+                "integration-tests/src/bin/bench/checkpoints.py",
+            ))
+            .arg(out.path().join("pairs"))
+            .env("PYTHONPATH", tools::in_checkout("examples"))
             .env("HF_HUB_DISABLE_TELEMETRY", "1")
             .stdout(stderr())
             .status();
@@ -28,19 +69,71 @@ pub fn distilgpt2() -> PathBuf {
             trained.expect("python starts").success(),
             "cannot fine-tune distilgpt2"
         );
-        fs::rename(out.path().join("checkpoint-4"), &cached).expect("the new checkpoint");
+        fs::rename(out.path().join("pairs"), &cached).expect("the new checkpoints");
     }
     cached
 }
 
-/// A folder with one file of random bytes.
-pub fn large_file(disk: &Machine, size: u64) -> PathBuf {
-    // Small, because a child's peak memory is never reported as less than ours.
-    const BLOCK: u64 = 1 << 20;
-    let mut file = File::create(disk.path("weights")).expect("a new file");
-    for offset in (0..size).step_by(BLOCK as usize) {
-        let block = random_bytes(offset, BLOCK.min(size - offset) as usize);
-        file.write_all(&block).expect("room for the large file");
+/// A checkpoint on the disk where the server and the restores write.
+pub struct Checkpoint {
+    disk: Machine,
+    pub digests: BTreeMap<String, String>,
+    pub bytes: u64,
+}
+
+impl Checkpoint {
+    pub fn copy_of(folder: &Path) -> Self {
+        let disk = Machine::new();
+        for name in digests(folder).keys() {
+            let (original, copy) = (folder.join(name), disk.path(name));
+            fs::create_dir_all(copy.parent().expect("a file in a folder")).expect("a new folder");
+            fs::hard_link(&original, &copy)
+                .or_else(|_| fs::copy(&original, &copy).map(drop))
+                .expect("room for the checkpoint");
+        }
+        Self::on(disk)
     }
-    disk.path("")
+
+    /// `files` files of `size` random bytes each.
+    pub fn random(files: u64, size: u64) -> Self {
+        // Small, because a child's peak memory is never reported as less than ours.
+        const BLOCK: u64 = 1 << 20;
+        let disk = Machine::new();
+        for number in 0..files {
+            let mut file = File::create(disk.path(format!("{number}.bin"))).expect("a new file");
+            for offset in (0..size).step_by(BLOCK as usize) {
+                let block = random_bytes(number * size + offset, BLOCK.min(size - offset) as usize);
+                file.write_all(&block).expect("room for the checkpoint");
+            }
+        }
+        Self::on(disk)
+    }
+
+    fn on(disk: Machine) -> Self {
+        let digests = digests(&disk.path(""));
+        let size = |name| fs::metadata(disk.path(name)).expect("a file of ours").len();
+        Self {
+            bytes: digests.keys().map(size).sum(),
+            digests,
+            disk,
+        }
+    }
+
+    /// Makes it `checkpoint-1` of `machine` during `work`: in the page cache, as one just written is.
+    pub fn lend<T>(&self, machine: &Machine, work: impl FnOnce() -> T) -> T {
+        let lent = machine.path("checkpoint-1");
+        fs::rename(self.disk.path(""), &lent).expect("two machines on one disk");
+        assert!(digests(&lent) == self.digests, "the checkpoint has changed");
+        let result = work();
+        fs::rename(&lent, self.disk.path("")).expect("two machines on one disk");
+        result
+    }
+}
+
+impl fmt::Display for Checkpoint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (size, files) = (self.bytes as f64 / MIB, self.digests.len());
+        let noun = if files == 1 { "file" } else { "files" };
+        write!(formatter, "{size:.0} MiB in {files} {noun}")
+    }
 }

@@ -1,4 +1,4 @@
-//! Upload buffers under one memory budget.
+//! Buffers under one memory budget.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -8,39 +8,58 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// The semaphore counts in these, since it takes at most 2³² permits at once.
 const UNIT: usize = 1024;
+/// Smaller buffers are left to the allocator.
+const WORTH_KEEPING: usize = 512 << 10;
 
 /// Hands out buffers, and reuses them: fresh memory costs a page fault for every 4 KiB.
 #[derive(Debug)]
-pub(super) struct Buffers {
+pub(crate) struct Buffers {
     budget: usize,
     free: Arc<Semaphore>,
     idle: Mutex<Vec<BytesMut>>,
 }
 
 /// A share of the budget. It is free again when this is dropped.
-pub(super) struct Lease {
+pub(crate) struct Lease {
     _share: OwnedSemaphorePermit,
 }
 
 impl Buffers {
-    pub(super) fn new(budget: u64) -> Self {
-        let budget = budget as usize;
+    pub(crate) fn new(budget: u64) -> Self {
+        let budget = budget.min(u64::from(u32::MAX / 8) * UNIT as u64);
+        let budget = usize::try_from(budget).unwrap_or(usize::MAX);
         Self {
             budget,
-            free: Arc::new(Semaphore::new(budget / UNIT)),
+            free: Arc::new(Semaphore::new(budget.div_ceil(UNIT))),
             idle: Mutex::default(),
         }
     }
 
-    /// Waits for room, and gives a buffer of at least `length` bytes. One that is larger than the
-    /// budget waits until it is the only one.
-    pub(super) async fn take(&self, length: usize) -> Result<(BytesMut, Lease)> {
+    pub(crate) fn budget(&self) -> u64 {
+        self.budget as u64
+    }
+
+    /// Waits for room, and gives a buffer of at least `length` bytes.
+    pub(crate) async fn take(&self, length: usize) -> Result<(BytesMut, Lease)> {
         // Rounding up lets a file's last part use the buffer of an earlier one.
-        let size = if length < self.budget {
-            length.next_power_of_two()
-        } else {
-            length
-        };
+        let size = length.next_power_of_two().min(self.budget).max(length);
+        let lease = self.wait_for_room(size).await?;
+        let mut idle = self.idle();
+        let reused = idle.iter().rposition(|buffer| buffer.len() == size);
+        let reused = reused.map(|index| idle.remove(index));
+        self.evict(&mut idle);
+        Ok((reused.unwrap_or_else(|| BytesMut::zeroed(size)), lease))
+    }
+
+    /// Waits for room for `size` bytes that the caller allocates.
+    pub(crate) async fn reserve(&self, size: usize) -> Result<Lease> {
+        let lease = self.wait_for_room(size).await?;
+        self.evict(&mut self.idle());
+        Ok(lease)
+    }
+
+    /// What is larger than the budget waits until it is alone.
+    async fn wait_for_room(&self, size: usize) -> Result<Lease> {
         let units = size.min(self.budget).div_ceil(UNIT) as u32;
         let share = self
             .free
@@ -50,27 +69,25 @@ impl Buffers {
             .map_err(|cause| {
                 Error::new(ErrorKind::Other, "cannot reserve memory").with_cause(cause)
             })?;
-        let mut idle = self.idle();
-        let reused = idle.iter().rposition(|buffer| buffer.len() == size);
-        let reused = reused.map(|index| idle.remove(index));
-        // Idle buffers count against the budget too.
+        Ok(Lease { _share: share })
+    }
+
+    /// Idle buffers count against the budget too.
+    fn evict(&self, idle: &mut Vec<BytesMut>) {
         let room = self.free.available_permits() * UNIT;
         while idle.iter().map(BytesMut::len).sum::<usize>() > room {
             idle.remove(0);
         }
-        let buffer = reused.unwrap_or_else(|| BytesMut::zeroed(size));
-        Ok((buffer, Lease { _share: share }))
     }
 
-    /// Keeps a buffer for reuse, unless the backend still holds on to it. Small ones are left to
-    /// the allocator.
-    pub(super) fn give_back(&self, buffer: Bytes, _lease: Lease) {
-        if buffer.len() >= self.budget / 256 {
+    /// Keeps a buffer for reuse, unless the backend still holds on to it.
+    pub(crate) fn give_back(&self, buffer: Bytes, _lease: Lease) {
+        if buffer.len() >= WORTH_KEEPING.min(self.budget / 256) {
             self.idle().extend(buffer.try_into_mut());
         }
     }
 
-    pub(super) fn release_idle(&self) {
+    pub(crate) fn release_idle(&self) {
         self.idle().clear();
     }
 

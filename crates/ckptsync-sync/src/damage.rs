@@ -1,0 +1,9 @@
+//! The error for a stored object that is not what it should be.
+
+use ckptsync_core::{Error, ErrorKind, Key, Location};
+
+/// `fault` reads as in `s3://bucket/key {fault}`.
+pub(crate) fn damaged(location: &Location, key: &Key, fault: &str) -> Error {
+    let message = format!("{} {fault}", location.join(key));
+    Error::new(ErrorKind::Damaged, message)
+}

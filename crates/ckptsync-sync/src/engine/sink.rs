@@ -1,0 +1,119 @@
+//! The local end of a download: bytes are gathered, hashed and written in place.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use blake3::Hasher;
+use ckptsync_core::{Error, Result};
+use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
+
+use crate::hash::{self, PartHash};
+use crate::task::blocking;
+
+/// Bytes gathered before a trip to a blocking thread. The network's pieces end anywhere, and both
+/// BLAKE3 and the page cache are so much quicker on aligned blocks that the copy pays.
+pub(super) const BATCH: u64 = 1 << 20;
+
+/// Where one range goes.
+pub(super) struct Sink {
+    target: Option<Arc<Target>>,
+    range: Range<u64>,
+    hasher: Hasher,
+    batch: Arc<Vec<u8>>,
+}
+
+impl Sink {
+    pub(super) fn new(target: Option<Arc<Target>>, range: Range<u64>) -> Self {
+        let capacity = (range.end - range.start).min(BATCH);
+        Self {
+            target,
+            hasher: hash::part_hasher(range.start),
+            range,
+            batch: Arc::new(Vec::with_capacity(capacity as usize)),
+        }
+    }
+
+    pub(super) fn received_to(&self) -> u64 {
+        self.range.start + self.hasher.count() + self.batch.len() as u64
+    }
+
+    /// If this is dropped, [`Self::received_to`] tells how much of `bytes` it took.
+    pub(super) async fn push(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            if self.batch.len() as u64 == BATCH {
+                self.flush().await?;
+            }
+            let (now, later) = bytes.split_at(bytes.len().min(BATCH as usize - self.batch.len()));
+            Arc::make_mut(&mut self.batch).extend_from_slice(now);
+            bytes = later;
+        }
+        Ok(())
+    }
+
+    /// Changes `self` only when it has succeeded, since a time-out may drop it at the await.
+    pub(super) async fn flush(&mut self) -> Result<()> {
+        let (target, batch) = (self.target.clone(), self.batch.clone());
+        let (mut hasher, range) = (self.hasher.clone(), self.range.clone());
+        self.hasher = blocking(move || {
+            let offset = range.start + hasher.count();
+            hasher.update(&batch);
+            if let Some(target) = target {
+                target.write(&batch, offset, range)?;
+            }
+            Ok(hasher)
+        })
+        .await?;
+        Arc::make_mut(&mut self.batch).clear();
+        Ok(())
+    }
+
+    pub(super) fn hash(&self, file_size: u64) -> PartHash {
+        PartHash::of(&self.hasher, file_size)
+    }
+}
+
+/// A new file. It is created when first used, which spares a small one a trip to a blocking thread.
+pub(super) struct Target {
+    path: PathBuf,
+    /// The kernel lets one thread write to a file at a time, and has the others spin. Here they
+    /// sleep, which leaves their cores to the hashing.
+    file: Mutex<Option<File>>,
+}
+
+impl Target {
+    pub(super) fn new(path: PathBuf) -> Arc<Self> {
+        let file = Mutex::default();
+        Arc::new(Self { path, file })
+    }
+
+    /// Finds a full disk before the download. FUSE often reports no blocks at all.
+    pub(super) fn check_room(&self, size: u64) -> Result<()> {
+        self.with_file("make room for", |file| match fstatvfs(file) {
+            Ok(disk) if disk.f_blocks > 0 && size > disk.f_bfree.saturating_mul(disk.f_frsize) => {
+                Err(rustix::io::Errno::NOSPC.into())
+            }
+            _ => Ok(()),
+        })
+    }
+
+    fn write(&self, bytes: &[u8], offset: u64, range: Range<u64>) -> Result<()> {
+        self.with_file("write", |file| {
+            if offset == range.start && range.end - offset > BATCH {
+                // Saves ext4 a quarter of the work of writing. Not every file system can do it.
+                let _ = fallocate(file, FallocateFlags::empty(), offset, range.end - offset);
+            }
+            file.write_all_at(bytes, offset)
+        })
+    }
+
+    fn with_file(&self, verb: &str, work: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
+        let create =
+            || File::create_new(&self.path).map_err(|cause| Error::io("create", &self.path, cause));
+        let mut slot = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let file = slot.take().map_or_else(create, Ok)?;
+        work(slot.insert(file)).map_err(|cause| Error::io(verb, &self.path, cause))
+    }
+}

@@ -1,0 +1,57 @@
+//! A network namespace of the benchmark's own, in which loopback can be slowed down.
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use integration_tests::{Run, tools};
+
+const MARK: &str = "CKPTSYNC_BENCH_UNSHARED";
+
+static INSIDE: AtomicBool = AtomicBool::new(false);
+
+/// Starts this program again in a new namespace, and returns only there.
+pub fn enter() {
+    if env::var_os(MARK).is_none() {
+        let mut unshare = Command::new(tools::program("unshare"));
+        if !rustix::process::geteuid().is_root() {
+            unshare.arg("--map-root-user");
+        }
+        let program = env::current_exe().expect("our own path");
+        unshare
+            .arg("--net")
+            .arg(program)
+            .args(env::args_os().skip(1));
+        panic!("cannot start unshare: {}", unshare.env(MARK, "1").exec());
+    }
+    // Only in a new namespace is everything down. Whoever set the mark, no other network is touched.
+    assert!(run("ip -o link show up").is_empty(), "unset {MARK}");
+    run("ip link set lo up");
+    INSIDE.store(true, Ordering::Relaxed);
+}
+
+/// While this lives, loopback is an Ethernet link that both directions share.
+pub struct Shaped;
+
+impl Shaped {
+    pub fn to_one_gigabit() -> Self {
+        assert!(INSIDE.load(Ordering::Relaxed), "not in our own namespace");
+        run("ip link set lo mtu 1500");
+        run("tc qdisc add dev lo root tbf rate 1gbit burst 1mb latency 50ms");
+        Self
+    }
+}
+
+impl Drop for Shaped {
+    fn drop(&mut self) {
+        run("tc qdisc del dev lo root");
+        run("ip link set lo mtu 65536");
+    }
+}
+
+fn run(line: &str) -> String {
+    let mut words = line.split(' ');
+    let program = tools::program(words.next().unwrap_or_default());
+    Command::new(program).args(words).succeeds().stdout
+}
