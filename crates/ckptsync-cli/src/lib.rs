@@ -13,6 +13,7 @@
 mod backend_options;
 mod commands;
 mod output;
+mod packing_options;
 mod retention_options;
 mod values;
 

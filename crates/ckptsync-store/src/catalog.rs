@@ -3,15 +3,16 @@
 mod load;
 mod view;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;
 
 use ckptsync_core::{Error, ErrorKind, Key, Location, Result};
 
 use crate::id::{CheckpointId, Version};
 use crate::manifest::{Author, Manifest};
+use crate::packed::Name;
 use crate::retention::Candidate;
-use crate::{Metrics, layout};
+use crate::{Layout, Metrics, layout};
 pub(crate) use view::{Standing, View};
 
 /// One listing of a store.
@@ -46,7 +47,9 @@ pub struct Checkpoint {
     pub nodes: u32,
     /// When it was committed, by the clock of the machine that did so.
     pub created: SystemTime,
-    /// Where any other tool finds its file or folder.
+    /// [`Layout::Packed`] if any of its files is.
+    pub layout: Layout,
+    /// Where any other tool finds its file or folder. For a packed one, its manifest.
     pub uri: Location,
     /// A restore or `verify` has found it damaged.
     pub damaged: bool,
@@ -62,6 +65,8 @@ pub(crate) struct Summary {
     home: Version,
     /// The other versions that must stand for this one to count.
     pub(crate) needs: BTreeSet<Version>,
+    /// The indexes of its packed files, and the size of those in each.
+    pub(crate) indexes: BTreeMap<Name, u64>,
 }
 
 impl Summary {
@@ -71,7 +76,15 @@ impl Summary {
             .entry(manifest.name.as_str())
             .and_then(|entry| entry.file());
         let shared = manifest.files().map(|(_, file)| file.data).chain([first]);
+        let mut indexes = BTreeMap::<Name, u64>::new();
+        for (_, file) in manifest.files() {
+            if let Some(name) = file.index_name() {
+                let bytes = indexes.entry(name).or_default();
+                *bytes = bytes.saturating_add(file.size);
+            }
+        }
         Self {
+            indexes,
             head: Manifest {
                 entries: Vec::new(),
                 name: manifest.name.clone(),
@@ -98,9 +111,15 @@ impl Summary {
 impl Checkpoint {
     pub(crate) fn new(store: &Location, summary: &Summary) -> Self {
         let head = summary.head.clone();
+        let (layout, place) = if summary.indexes.is_empty() {
+            (Layout::Plain, layout::data(summary.home).join(&head.name))
+        } else {
+            (Layout::Packed, layout::manifest(head.version))
+        };
         Self {
             id: head.version.id,
-            uri: store.join(&layout::data(summary.home).join(&head.name)),
+            layout,
+            uri: store.join(&place),
             name: head.name,
             step: head.step,
             metrics: head.metrics.0,

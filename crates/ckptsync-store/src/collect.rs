@@ -3,6 +3,7 @@
 mod garbage;
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use ckptsync_core::{ErrorKind, Key, Result};
 use jiff::SignedDuration;
@@ -18,6 +19,8 @@ use garbage::Garbage;
 
 /// `save` holds no epoch, so only time can say that one is dead.
 pub(crate) const SAVE_SPARED_FOR: SignedDuration = SignedDuration::from_hours(24);
+/// A writer has checkpoints to send, so it leaves any further thinning of packs to its next prune.
+const WRITER_THINS_FOR: Duration = Duration::from_secs(5);
 
 impl Store {
     /// Carries out `decisions`, and collects leftovers and the `abandoned` attempts of `writer`.
@@ -52,6 +55,9 @@ impl Store {
         if let Some(writer) = writer.filter(|_| !folders.is_empty()) {
             writer.check_epoch().await?;
         }
+        if !folders.is_empty() {
+            self.memory().sweeps.is_done = false;
+        }
 
         each(multiparts, |record| self.abort(record)).await?;
         records.extend(folders.iter().filter_map(|folder| folder.removal));
@@ -61,7 +67,13 @@ impl Store {
                 .await
         };
         each(folders, remove).await?;
-        self.delete_records(records.into_iter().collect()).await
+        self.delete_records(records.into_iter().collect()).await?;
+        let is_swept = self.memory().sweeps.is_done;
+        match writer {
+            Some(_) if is_swept => Ok(()),
+            Some(_) => self.sweep(view, Some(WRITER_THINS_FOR)).await,
+            None => self.sweep(view, None).await,
+        }
     }
 
     async fn expired_saves(&self, view: &View) -> Result<BTreeSet<Version>> {
@@ -92,6 +104,7 @@ impl Store {
                     let contents = Contents {
                         time: self.now(),
                         files: manifest.own_files(),
+                        bases: Vec::new(),
                     };
                     self.write_record(removal, &contents).await?;
                     (unlisted.files, unlisted.removal) = (contents.files, Some(removal));

@@ -12,9 +12,10 @@ use crate::id::Version;
 use crate::layout::{self, Record};
 use crate::manifest::{Author, Content, Manifest};
 use crate::merge::{Merged, Offers, Senders};
+use crate::packed::Name;
 use crate::records::Contents;
 use crate::share::{Sent, Share};
-use crate::{Draft, MetricsJson, Store};
+use crate::{Catalog, Draft, MetricsJson, Store};
 
 /// One attempt to commit one version.
 pub(crate) struct Commit {
@@ -67,8 +68,19 @@ impl Commit {
         })
     }
 
-    /// Records what the data folder will hold, so that it can be collected if we are killed.
+    /// Spares [`Self::announce`] a listing of its own.
+    pub(crate) fn build_on(&self, catalog: &Catalog) {
+        self.share.build_on(catalog);
+    }
+
+    /// Records what the data folder may hold, so that it can be collected if we are killed, and
+    /// what a packed upload builds on, so that this is not collected while we live.
     pub(crate) async fn announce(&self) -> Result<()> {
+        self.write_announcement(self.share.choose_bases().await?.to_vec())
+            .await
+    }
+
+    async fn write_announcement(&self, bases: Vec<Name>) -> Result<()> {
         // The record could never be deleted, and would make a damaged manifest look merely torn.
         if !self.store.can_remove() {
             return Ok(());
@@ -76,6 +88,7 @@ impl Commit {
         let contents = Contents {
             time: self.store.now(),
             files: self.manifest.own_files(),
+            bases,
         };
         self.store
             .write_record(self.announcement(), &contents)
@@ -116,6 +129,11 @@ impl Commit {
     pub(crate) async fn discard(self, error: Error) -> Error {
         if !error.is_retryable() && self.store.can_remove() {
             self.share.discard().await;
+            if self.share.has_bases()
+                && let Err(failure) = self.write_announcement(Vec::new()).await
+            {
+                tracing::debug!("{failure}");
+            }
         }
         error
     }

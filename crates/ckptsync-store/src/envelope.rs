@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 
 /// The newest format that this version reads, and the one that it writes.
 const FORMAT: u64 = 1;
+/// Some files are in packs.
+pub(crate) const PACKED: &str = "packed";
+/// The features that this version knows.
+const FEATURES: [&str; 1] = [PACKED];
 /// The largest manifest or record.
 pub(crate) const MAX_BYTES: u64 = 512 << 20;
 
@@ -21,7 +25,7 @@ struct Header {
 #[derive(Serialize)]
 struct Stamped<'a, T> {
     format: u64,
-    requires: [&'a str; 0],
+    requires: &'a [&'a str],
     #[serde(flatten)]
     body: &'a T,
 }
@@ -31,10 +35,10 @@ fn first_line(rest: &[u8]) -> String {
 }
 
 /// One JSON object, whose first line holds the hash of all that follows that line.
-pub(crate) fn seal(body: &impl Serialize) -> Result<Bytes> {
+pub(crate) fn seal(body: &impl Serialize, requires: &[&str]) -> Result<Bytes> {
     let stamped = Stamped {
         format: FORMAT,
-        requires: [],
+        requires,
         body,
     };
     let mut json = serde_json::to_vec(&stamped)
@@ -53,7 +57,8 @@ pub(crate) fn seal(body: &impl Serialize) -> Result<Bytes> {
 /// what a version that we understand has written.
 pub(crate) fn check(bytes: &[u8]) -> Result<()> {
     let header: Header = parse(bytes)?;
-    let needed = match header.requires.first() {
+    let mut features = header.requires.iter();
+    let needed = match features.find(|feature| !FEATURES.contains(&feature.as_str())) {
         _ if header.format > FORMAT => Some(format!("format {}", header.format)),
         Some(feature) => Some(format!("the feature {feature:.40?}")),
         None => None,

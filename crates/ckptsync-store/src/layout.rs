@@ -9,7 +9,7 @@ use crate::id::{Version, padded, random_part};
 const MANIFEST: &str = "manifest.json";
 const RECORD: &str = "record.json";
 
-fn key(text: impl Into<String>) -> Key {
+pub(crate) fn key(text: impl Into<String>) -> Key {
     Key::new(text).expect("the layout's names are letters, digits, dots and dashes")
 }
 
@@ -23,6 +23,10 @@ pub(crate) fn writers() -> Key {
 
 pub(crate) fn files() -> Key {
     key("files")
+}
+
+pub(crate) fn packs() -> Key {
+    key("packs")
 }
 
 pub(crate) fn data(version: Version) -> Key {
@@ -60,6 +64,8 @@ pub(crate) enum Record {
     Removal(Version),
     /// This version failed a check.
     Damaged(Version),
+    /// Someone is adding up which chunks are needed.
+    Sweep(u32),
 }
 
 impl Record {
@@ -86,6 +92,7 @@ impl Record {
             }
             "removal" => Self::Removal(rest.parse().ok()?),
             "damaged" => Self::Damaged(rest.parse().ok()?),
+            "sweep" => Self::Sweep(random_part(rest)?),
             _ => return None,
         })
     }
@@ -93,12 +100,20 @@ impl Record {
     /// The version that this is about.
     pub(crate) fn version(self) -> Option<Version> {
         match self {
-            Self::Claim { .. } | Self::Found { .. } => None,
+            Self::Claim { .. } | Self::Found { .. } | Self::Sweep(_) => None,
             Self::Upload(version)
             | Self::Save(version)
             | Self::Multipart(version, _)
             | Self::Removal(version)
             | Self::Damaged(version) => Some(version),
+        }
+    }
+
+    /// The version, if this says that it is being uploaded.
+    pub(crate) fn announces(self) -> Option<Version> {
+        match self {
+            Self::Upload(version) | Self::Save(version) => Some(version),
+            _ => None,
         }
     }
 
@@ -121,6 +136,7 @@ impl fmt::Display for Record {
             Self::Multipart(version, number) => write!(formatter, "multipart-{version}-{number}"),
             Self::Removal(version) => write!(formatter, "removal-{version}"),
             Self::Damaged(version) => write!(formatter, "damaged-{version}"),
+            Self::Sweep(nonce) => write!(formatter, "sweep-{nonce:08x}"),
         }
     }
 }
@@ -144,6 +160,7 @@ mod tests {
             Record::Multipart(version, 12),
             Record::Removal(version),
             Record::Damaged(version),
+            Record::Sweep(255),
         ] {
             assert_eq!(Record::parse(&record.key()), Some(record));
         }

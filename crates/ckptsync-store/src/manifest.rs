@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::envelope::{self, damaged};
 use crate::id::Version;
 use crate::metrics::MetricsJson;
+use crate::packed::{Name, Part};
 pub(crate) use ranks::Ranks;
 
 /// The most files, folders and links in one checkpoint.
@@ -80,21 +81,39 @@ pub(crate) enum Content {
 pub(crate) struct StoredFile {
     pub(crate) size: u64,
     pub(crate) hash: Hash,
-    /// The version whose data folder holds the bytes.
+    /// The version that stored it.
     pub(crate) data: Version,
+    /// The index of that version that lists its chunks. Without one it is in the data folder.
+    pub(crate) index: Option<Part>,
 }
 
 impl StoredFile {
     /// Stands for a file until it has been sent.
     pub(crate) fn unsent(size: u64, data: Version) -> Self {
         let hash = Hash::from_bytes([0; 32]);
-        Self { size, hash, data }
+        Self::plain(size, hash, data)
+    }
+
+    pub(crate) fn plain(size: u64, hash: Hash, data: Version) -> Self {
+        Self {
+            size,
+            hash,
+            data,
+            index: None,
+        }
+    }
+
+    /// The index that lists its chunks, if it is packed.
+    pub(crate) fn index_name(&self) -> Option<Name> {
+        let version = self.data;
+        self.index.map(|part| Name { version, part })
     }
 }
 
 impl Manifest {
     pub(crate) fn encode(&self) -> Result<Bytes> {
-        envelope::seal(self)
+        let is_packed = self.files().any(|(_, file)| file.index.is_some());
+        envelope::seal(self, is_packed.then_some(envelope::PACKED).as_slice())
     }
 
     /// Reads the manifest that was found under the name `version`.
@@ -199,7 +218,8 @@ impl Manifest {
 
     /// The paths in this version's own data folder.
     pub(crate) fn own_files(&self) -> Vec<Key> {
-        let own = self.files().filter(|(_, file)| file.data == self.version);
+        let plain = self.files().filter(|(_, file)| file.index.is_none());
+        let own = plain.filter(|(_, file)| file.data == self.version);
         own.map(|(path, _)| path.clone()).collect()
     }
 }
@@ -256,6 +276,8 @@ struct EntryJson {
     #[serde(skip_serializing_if = "Option::is_none")]
     data: Option<Version>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<Part>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     target: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     companion: bool,
@@ -288,6 +310,7 @@ impl From<StoredEntry> for EntryJson {
             size: file.map(|file| file.size),
             blake3: file.map(|file| file.hash.to_string()),
             data: file.map(|file| file.data),
+            index: file.and_then(|file| file.index),
             target,
             companion: entry.companion,
             ranks: entry.ranks,
@@ -306,6 +329,7 @@ impl TryFrom<EntryJson> for StoredEntry {
                     size: json.size?,
                     hash: Hash::from_hex(json.blake3?).ok()?,
                     data: json.data?,
+                    index: json.index,
                 }),
                 Kind::Folder => Content::Folder,
                 Kind::Symlink => Content::Symlink(json.target?),

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::envelope;
 use crate::id::Version;
 use crate::layout::Record;
+use crate::packed::Name;
 use crate::store::{Store, each};
 
 /// The body of a claim and of a found record: the manifests that counted when it was written.
@@ -24,6 +25,14 @@ pub(crate) struct Seen {
 pub(crate) struct Contents {
     pub(crate) time: Timestamp,
     pub(crate) files: Vec<Key>,
+    /// The indexes that a packed upload builds on. They stay for as long as this record does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) bases: Vec<Name>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Sweep {
+    pub(crate) time: Timestamp,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,7 +54,7 @@ impl Store {
         body: &(impl Serialize + Sync),
     ) -> Result<()> {
         self.remote()
-            .write_record(&record.key(), envelope::seal(body)?)
+            .write_record(&record.key(), envelope::seal(body, &[])?)
             .await
     }
 

@@ -172,7 +172,7 @@ impl Store {
             let (stage, beside, now) = (stage.clone(), beside.cloned(), self.now());
             let placement =
                 blocking(move || Placement::prepare(manifest, dir, stage, beside, now)).await?;
-            self.fetch(&checkpoint.name, placement.fetches(), &work.scratch()?)
+            self.fetch(checkpoint, placement.fetches(), &work.scratch()?)
                 .await?;
             let placement = blocking(move || placement.finish_stage()).await?;
             placement.install(work)

@@ -29,6 +29,7 @@ impl Store {
         let version = Version::first(self.new_id(epoch, catalog.view.last_sequence(epoch) + 1));
         let offers = Offers::of(draft, 1, None);
         let commit = Commit::new(self, version, Author::Save, draft, offers)?;
+        commit.build_on(&catalog);
         warn_of_outside_links(draft);
         let sent = match self.upload_unchanged(&commit, draft).await {
             Ok(sent) => sent,

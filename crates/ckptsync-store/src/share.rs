@@ -5,15 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
-use ckptsync_core::{Key, Result};
-use ckptsync_sync::{Outgoing, UploadLog, blocking};
+use ckptsync_core::{Error, Key, Result};
+use ckptsync_sync::{Meter, Outgoing, UploadLog, blocking};
+use tokio::sync::OnceCell;
 
-use crate::Store;
 use crate::id::Version;
 use crate::layout::{self, Record};
 use crate::manifest::StoredFile;
-use crate::records::Multipart;
+use crate::packed::{Name, choose_bases};
+use crate::records::{Contents, Multipart};
 use crate::store::each;
+use crate::{Catalog, Layout, Store};
 
 /// Files as they were stored, by their path in the manifest.
 pub(crate) type Sent = Vec<(Key, StoredFile)>;
@@ -21,7 +23,9 @@ pub(crate) type Sent = Vec<(Key, StoredFile)>;
 pub(crate) struct Share {
     store: Store,
     version: Version,
+    rank: u32,
     files: Vec<Outgoing>,
+    bases: OnceCell<Vec<Name>>,
     multiparts: Arc<MultipartLog>,
 }
 
@@ -30,33 +34,74 @@ impl Share {
         Self {
             store: store.clone(),
             version,
+            rank,
             files,
+            bases: OnceCell::new(),
             multiparts: MultipartLog::new(store, version, rank),
         }
+    }
+
+    /// Node 0 settles what a packed upload builds on, from a listing that it has.
+    pub(crate) fn build_on(&self, catalog: &Catalog) {
+        if self.is_packed() {
+            // Bases that are settled stay so.
+            let _ = self.bases.set(choose_bases(catalog));
+        }
+    }
+
+    /// What node 0 must name in the version's record before anyone sends.
+    pub(crate) async fn choose_bases(&self) -> Result<&[Name]> {
+        if self.is_packed() && !self.bases.initialized() {
+            self.build_on(&self.store.catalog().await?);
+        }
+        Ok(self.bases.get().map_or(&[], Vec::as_slice))
+    }
+
+    pub(crate) fn has_bases(&self) -> bool {
+        self.bases.get().is_some_and(|bases| !bases.is_empty())
     }
 
     /// Uploads the files of the checkpoint `name`. It fails if any has changed meanwhile.
     pub(crate) async fn send(&self, name: &Key, scratch: &Path) -> Result<Sent> {
         let bytes = self.files.iter().map(|file| file.source.stamp.size).sum();
-        let hashes = self
-            .store
-            .remote()
-            .send(
-                &layout::data(self.version),
-                &self.files,
-                self.multiparts.clone(),
-                scratch,
-                &self.store.meter(name, bytes),
-            )
-            .await?;
+        let meter = self.store.meter(name, bytes);
+        let stored = if self.is_packed() {
+            self.send_packed(&meter).await?
+        } else {
+            self.send_plain(scratch, &meter).await?
+        };
         // Each file was whole when it was read. This shows that they were so at one time.
         let files = self.files.clone();
         blocking(move || files.iter().try_for_each(|file| file.source.check())).await?;
-        let sent = self.files.iter().zip(hashes).map(|(file, hash)| {
-            let (size, data) = (file.source.stamp.size, self.version);
-            (file.path.clone(), StoredFile { size, hash, data })
-        });
-        Ok(sent.collect())
+        let paths = self.files.iter().map(|file| file.path.clone());
+        Ok(paths.zip(stored).collect())
+    }
+
+    async fn send_plain(&self, scratch: &Path, meter: &Meter) -> Result<Vec<StoredFile>> {
+        let (folder, log) = (layout::data(self.version), self.multiparts.clone());
+        let remote = self.store.remote();
+        let hashes = remote
+            .send(&folder, &self.files, log, scratch, meter)
+            .await?;
+        let sizes = self.files.iter().map(|file| file.source.stamp.size);
+        let stored = |(size, hash)| StoredFile::plain(size, hash, self.version);
+        Ok(sizes.zip(hashes).map(stored).collect())
+    }
+
+    async fn send_packed(&self, meter: &Meter) -> Result<Vec<StoredFile>> {
+        let Self { store, version, .. } = self;
+        let announced_by_node_0 = || async {
+            let record = store.read_record_if_there::<Contents>(Record::Upload(*version));
+            Ok::<_, Error>(record.await?.map_or(Vec::new(), |contents| contents.bases))
+        };
+        let bases = self.bases.get_or_try_init(announced_by_node_0).await?;
+        store
+            .send_packed(*version, self.rank, &self.files, bases, meter)
+            .await
+    }
+
+    fn is_packed(&self) -> bool {
+        self.store.packing.layout == Layout::Packed
     }
 
     /// The records that have served once the files are sent.
@@ -71,7 +116,12 @@ impl Share {
         let files: Vec<_> = self.files.iter().map(|file| file.path.clone()).collect();
         let aborted = each(self.records(), |record| store.abort(record)).await;
         let folder = layout::data(self.version);
-        if let Err(failure) = aborted.and(store.remote().remove(&folder, &files).await) {
+        let removed = if self.is_packed() {
+            store.discard_packed(self.version, self.rank).await
+        } else {
+            store.remote().remove(&folder, &files).await
+        };
+        if let Err(failure) = aborted.and(removed) {
             tracing::debug!("{failure}");
         }
     }

@@ -12,6 +12,7 @@ use jiff::Timestamp;
 
 use crate::catalog::Summary;
 use crate::id::{CheckpointId, Version};
+use crate::packed::{Packing, SweepMemory};
 use crate::progress::Listener;
 
 /// Small requests that are in flight at once.
@@ -26,6 +27,7 @@ pub struct Store {
     local_folder: Option<Arc<Path>>,
     clock: Arc<Clock>,
     pub(crate) listener: Option<Arc<Listener>>,
+    pub(crate) packing: Packing,
     memory: Arc<Mutex<Memory>>,
 }
 
@@ -34,6 +36,7 @@ pub(crate) struct Memory {
     random: fastrand::Rng,
     /// A manifest never changes, so each is read once.
     pub(crate) summaries: BTreeMap<Version, Arc<Summary>>,
+    pub(crate) sweeps: SweepMemory,
     warned: BTreeSet<String>,
 }
 
@@ -44,12 +47,14 @@ impl Store {
         let seed = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
         Self {
             local_folder: backend.local_folder(&location).map(Arc::from),
+            packing: Packing::new(link.memory()),
             remote: ckptsync_sync::remote(backend, location, link),
             clock: Arc::new(Timestamp::now),
             listener: None,
             memory: Arc::new(Mutex::new(Memory {
                 random: fastrand::Rng::with_seed(seed),
                 summaries: BTreeMap::new(),
+                sweeps: SweepMemory::default(),
                 warned: BTreeSet::new(),
             })),
         }

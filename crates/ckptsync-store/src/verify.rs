@@ -9,17 +9,27 @@ use ckptsync_sync::Incoming;
 use crate::id::Version;
 use crate::layout::{self, Record};
 use crate::manifest::StoredFile;
+use crate::packed::Name;
 use crate::records::Damage;
 use crate::{Checkpoint, Store};
 
-/// Files to fetch, by the version whose data folder holds them.
+/// Files to fetch.
 #[derive(Debug, Default)]
-pub(crate) struct Fetches(BTreeMap<Version, Vec<Incoming>>);
+pub(crate) struct Fetches {
+    /// By the version whose data folder holds them.
+    plain: BTreeMap<Version, Vec<Incoming>>,
+    /// By the index that lists their chunks.
+    packed: BTreeMap<Name, Vec<Incoming>>,
+}
 
 impl Fetches {
     /// Adds the file `path`, which is to be created at `target`, or only checked.
     pub(crate) fn add(&mut self, path: &Key, file: &StoredFile, target: Option<PathBuf>) {
-        self.0.entry(file.data).or_default().push(Incoming {
+        let files = match file.index_name() {
+            Some(index) => self.packed.entry(index).or_default(),
+            None => self.plain.entry(file.data).or_default(),
+        };
+        files.push(Incoming {
             path: path.clone(),
             size: file.size,
             hash: file.hash,
@@ -28,10 +38,8 @@ impl Fetches {
     }
 
     pub(crate) fn bytes(&self) -> u64 {
-        self.0
-            .values()
-            .flatten()
-            .fold(0, |sum, file| file.size.saturating_add(sum))
+        let files = self.plain.values().chain(self.packed.values()).flatten();
+        files.fold(0, |sum, file| file.size.saturating_add(sum))
     }
 }
 
@@ -44,15 +52,22 @@ impl Store {
             for (path, file) in self.read_manifest(checkpoint.version).await?.files() {
                 fetches.add(path, file, None);
             }
-            self.fetch(&checkpoint.name, &fetches, &std::env::temp_dir())
+            self.fetch(checkpoint, &fetches, &std::env::temp_dir())
                 .await
         };
         self.judge(checkpoint, read.await).await
     }
 
-    pub(crate) async fn fetch(&self, name: &Key, fetches: &Fetches, scratch: &Path) -> Result<()> {
-        let meter = self.meter(name, fetches.bytes());
-        for (&version, files) in &fetches.0 {
+    pub(crate) async fn fetch(
+        &self,
+        checkpoint: &Checkpoint,
+        fetches: &Fetches,
+        scratch: &Path,
+    ) -> Result<()> {
+        let meter = self.meter(&checkpoint.name, fetches.bytes());
+        self.fetch_packed(checkpoint.version, &fetches.packed, &meter)
+            .await?;
+        for (&version, files) in &fetches.plain {
             self.remote()
                 .fetch(&layout::data(version), files, scratch, &meter)
                 .await?;

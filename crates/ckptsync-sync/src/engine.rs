@@ -1,6 +1,7 @@
 //! Transfers between local files and a `Storage`.
 
 mod download;
+mod in_memory;
 mod parts;
 mod sink;
 mod upload;
@@ -15,7 +16,8 @@ use futures::{StreamExt, TryStreamExt};
 use crate::Meter;
 use crate::link::{Link, Pulse};
 use crate::window::Window;
-pub use upload::{Source, UploadLog};
+pub use in_memory::Buffer;
+pub use upload::{OpenSource, Source, UploadLog};
 
 /// A transfer of no more than this takes no lane.
 const SMALL: u64 = 1 << 20;

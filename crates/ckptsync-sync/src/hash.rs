@@ -28,13 +28,25 @@ pub(crate) fn part_hasher(offset: u64) -> Hasher {
 }
 
 /// What a part adds to its file's hash.
-pub(crate) enum PartHash {
+pub enum PartHash {
     /// The part was the whole file.
     Whole(Hash),
+    /// It was one of several.
     Subtree(ChainingValue),
 }
 
 impl PartHash {
+    /// Of the part at `offset`. All parts but the last must have one size, a power of two of at
+    /// least 1 KiB.
+    pub fn of_bytes(offset: u64, bytes: &[u8], file_size: u64) -> Self {
+        Self::of(part_hasher(offset).update(bytes), file_size)
+    }
+
+    /// The file's hash, from those of all its parts in order.
+    pub fn join(parts: Vec<Self>) -> Hash {
+        join(parts)
+    }
+
     pub(crate) fn of(hasher: &Hasher, file_size: u64) -> Self {
         if hasher.count() == file_size {
             Self::Whole(hasher.finalize())

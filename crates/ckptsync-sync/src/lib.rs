@@ -21,10 +21,10 @@ mod task;
 mod window;
 
 use damage::damaged;
-pub use engine::{Engine, Source, UploadLog};
+pub use engine::{Buffer, Engine, OpenSource, Source, UploadLog};
 pub use fetch_file::fetch_file;
 pub use guarded::guarded;
-pub use hash::{Hash, hash_file};
+pub use hash::{Hash, PartHash, hash_file};
 pub use link::{Link, Trouble};
 pub use meter::Meter;
 pub use mirror::{

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub(crate) use attempts::{Attempts, Pulse};
-pub(crate) use buffers::Buffers;
+pub(crate) use buffers::{Buffers, Lease};
 pub(crate) use throttle::Throttle;
 
 /// How long to wait for a backend, how long to retry, how fast to go, and with how much memory.

@@ -14,7 +14,8 @@ impl Meter {
         Self(Some(Arc::new(count)))
     }
 
-    pub(crate) fn add(&self, bytes: u64) {
+    /// So many more bytes have arrived.
+    pub fn add(&self, bytes: u64) {
         if let Some(count) = &self.0 {
             count(bytes);
         }

@@ -62,6 +62,11 @@ pub trait Remote: Debug + Send + Sync {
     /// Whether this is a `SyncClient`. Only then is `scratch` used.
     fn moves_only_folders(&self) -> bool;
 
+    /// The engine of a `Storage`, for what needs single objects and ranges of them.
+    fn engine(&self) -> Option<&Engine> {
+        None
+    }
+
     /// At least `limit` objects, if there are so many. None where only a fetch of everything could tell.
     async fn sample(&self, limit: usize) -> Result<Vec<Key>>;
 

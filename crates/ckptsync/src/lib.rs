@@ -87,7 +87,7 @@ pub use ckptsync_rsync::RsyncConfig;
 pub use ckptsync_runner::{Archive, Cluster, JobEnd, Line, StdStream};
 pub use ckptsync_store::retention::{Reason, Score};
 pub use ckptsync_store::{
-    Catalog, Checkpoint, CheckpointId, Decision, Metrics, Progress, Restored, Selection,
+    Catalog, Checkpoint, CheckpointId, Decision, Layout, Metrics, Progress, Restored, Selection,
 };
 pub use ckptsync_sync::StorageSyncClient;
 /// # Example

@@ -4,11 +4,12 @@ mod builder;
 mod restore;
 mod save;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::pin::Pin;
 
 use ckptsync_core::{Backend, Location, Result};
-use ckptsync_store::{Catalog, Checkpoint, Decision, Progress};
+use ckptsync_store::{Catalog, Checkpoint, Decision, Layout, Progress};
 use ckptsync_sync::Link;
 
 use crate::{Cancellation, Retention};
@@ -35,7 +36,7 @@ impl Store {
         Self::builder().open(&uri.parse()?).await
     }
 
-    /// For another registry, a time-out or a bandwidth limit.
+    /// For another registry or layout, a time-out or a bandwidth limit.
     pub fn builder() -> StoreBuilder {
         StoreBuilder::default()
     }
@@ -123,6 +124,16 @@ impl Store {
             inner: ckptsync_store::Store::new(location, backend, link),
             cancellation: Cancellation::new(),
         }
+    }
+
+    /// For the command line, which has no builder. No part of the stable API.
+    #[doc(hidden)]
+    pub fn packing(mut self, layout: Layout, threads: Option<NonZeroUsize>) -> Result<Self> {
+        let inner = self.inner.with_layout(layout)?;
+        self.inner = threads
+            .into_iter()
+            .fold(inner, ckptsync_store::Store::with_threads);
+        Ok(self)
     }
 
     /// For the command line's `run`. No part of the stable API.

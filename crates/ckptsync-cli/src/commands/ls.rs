@@ -29,6 +29,7 @@ struct Listed<'a> {
     metrics: MetricsJson,
     bytes: u64,
     created: Timestamp,
+    layout: String,
     uri: String,
     damaged: bool,
 }
@@ -62,6 +63,7 @@ fn print_json(checkpoints: &[Checkpoint]) -> Result<()> {
         metrics: MetricsJson(checkpoint.metrics.clone()),
         bytes: checkpoint.bytes,
         created: created(checkpoint),
+        layout: checkpoint.layout.to_string(),
         uri: checkpoint.uri.to_string(),
         damaged: checkpoint.damaged,
     });

@@ -5,6 +5,7 @@ use clap::Args;
 
 use super::SUCCESS;
 use crate::backend_options::Backends;
+use crate::packing_options::ThreadOptions;
 use crate::retention_options::RetentionOptions;
 use crate::{output, values};
 
@@ -21,11 +22,15 @@ pub(crate) struct Prune {
     /// Print the plan and remove nothing
     #[arg(long)]
     dry_run: bool,
+
+    #[command(flatten)]
+    threads: ThreadOptions,
 }
 
 impl Prune {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
-        let (store, retention) = (backends.store(&self.uri).await?, self.retention.retention());
+        let store = self.threads.apply(backends.store(&self.uri).await?)?;
+        let retention = self.retention.retention();
         let (decisions, [keep, remove]) = if self.dry_run {
             (
                 store.plan_prune(&retention).await?,

@@ -9,6 +9,7 @@ use clap::Args;
 
 use super::{EMPTY_STORE, SUCCESS};
 use crate::backend_options::Backends;
+use crate::packing_options::ThreadOptions;
 use crate::{output, values};
 
 #[derive(Debug, Args)]
@@ -36,6 +37,9 @@ pub(crate) struct Restore {
     /// Where to download before renaming into DIR [default: beside DIR]
     #[arg(long, value_name = "FOLDER")]
     work_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    threads: ThreadOptions,
 }
 
 impl Restore {
@@ -45,7 +49,7 @@ impl Restore {
             .or(self.best.map(Selection::Best))
             .or(self.id.map(Selection::Id))
             .unwrap_or(Selection::Newest);
-        let store = backends.store(&self.uri).await?;
+        let store = self.threads.apply(backends.store(&self.uri).await?)?;
         let restore = store.restore(self.dir).select(selection);
         let Some(restored) = self
             .work_dir

@@ -81,6 +81,7 @@ impl Run {
         let mut options = self.upload.resolve()?;
         options.nodes.restores_own = self.restore == Whose::Own;
         let store = backends.store(&self.upload.uri).await?;
+        let store = self.upload.packing.apply(store)?;
         // --sync-template is for the store, and may not reach another kind of place.
         let store_scheme = self.upload.uri.scheme();
         let open = |folder: Location| async move {

@@ -9,6 +9,7 @@ use clap::Args;
 
 use super::SUCCESS;
 use crate::backend_options::Backends;
+use crate::packing_options::PackingOptions;
 use crate::retention_options::RetentionOptions;
 use crate::{output, values};
 
@@ -32,12 +33,15 @@ pub(crate) struct Save {
 
     #[command(flatten)]
     retention: RetentionOptions,
+
+    #[command(flatten)]
+    packing: PackingOptions,
 }
 
 impl Save {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let started = Instant::now();
-        let store = backends.store(&self.uri).await?;
+        let store = self.packing.apply(backends.store(&self.uri).await?)?;
         let save = self
             .step
             .into_iter()

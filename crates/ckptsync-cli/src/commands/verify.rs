@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::SUCCESS;
 use crate::backend_options::Backends;
+use crate::packing_options::ThreadOptions;
 use crate::{output, values};
 
 #[derive(Debug, Args)]
@@ -13,11 +14,14 @@ pub(crate) struct Verify {
     /// The store
     #[arg(value_parser = values::Uri)]
     uri: Location,
+
+    #[command(flatten)]
+    threads: ThreadOptions,
 }
 
 impl Verify {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
-        let store = backends.store(&self.uri).await?;
+        let store = self.threads.apply(backends.store(&self.uri).await?)?;
         let catalog = store.catalog().await?;
         let total = catalog.checkpoints.len() + catalog.unreadable.len();
         let mut faults = catalog.unreadable.len();

@@ -10,6 +10,7 @@ use clap::Args;
 
 use super::scan::FindingOptions;
 use crate::backend_options::Backends;
+use crate::packing_options::PackingOptions;
 use crate::retention_options::RetentionOptions;
 use crate::values;
 
@@ -35,6 +36,9 @@ pub(super) struct UploadOptions {
 
     #[command(flatten)]
     retention: RetentionOptions,
+
+    #[command(flatten)]
+    pub(super) packing: PackingOptions,
 
     /// Delete committed local checkpoints beyond the newest N [default: never]
     #[arg(long, value_name = "N", value_parser = values::count::<NonZeroUsize>, allow_negative_numbers = true)]
@@ -89,6 +93,7 @@ impl Watch {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let options = self.upload.resolve()?;
         let store = backends.store(&self.upload.uri).await?;
+        let store = self.upload.packing.apply(store)?;
         ckptsync_runner::watch(options, self.linger, store.inner(), &backends.link).await
     }
 }

@@ -217,7 +217,7 @@ impl Store {
         }
         let data = self.location().join(&layout::data(version));
         error.with_hint(format!(
-            "put a good copy of it back, or delete it to give that checkpoint up; the files are in {data}"
+            "put a good copy of it back, or delete it to give that checkpoint up; files in the plain layout are in {data}"
         ))
     }
 

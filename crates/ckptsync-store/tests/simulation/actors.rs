@@ -23,6 +23,8 @@ static SOURCES: LazyLock<PathBuf> = LazyLock::new(|| {
         for name in [
             format!("step-{step}/weights"),
             format!("step-{step}/state"),
+            format!("tuned-{step}/weights"),
+            format!("tuned-{step}/state"),
             format!("final-{step}"),
         ] {
             let path = root.join(&name);
@@ -35,8 +37,20 @@ static SOURCES: LazyLock<PathBuf> = LazyLock::new(|| {
     root
 });
 
-/// The weights take two parts.
+/// The weights of `step-N` take two parts. Those of `tuned-N` have layers that change at every step,
+/// every few steps and never, and need each codec.
 fn contents(path: &str) -> Vec<u8> {
+    let tuned = path.strip_prefix("tuned-");
+    if let Some(step) = tuned.and_then(|rest| rest.strip_suffix("/weights")) {
+        let step: u64 = step.parse().unwrap();
+        let layer = |(period, mask): (u64, [u8; 4])| {
+            let mut dice = fastrand::Rng::with_seed(step / period * 100 + period);
+            (0..700).map(move |at| dice.u8(..) & mask[at % 4])
+        };
+        let (noise, floats, text) = ([255; 4], [255, 255, 255, 1], [15; 4]);
+        let layers = [(STEPS, noise), (1, text), (4, floats), (2, noise)];
+        return layers.into_iter().flat_map(layer).collect();
+    }
     path.bytes()
         .cycle()
         .take(if path.ends_with("weights") { 1500 } else { 20 })
@@ -56,6 +70,8 @@ pub struct Actor<'a> {
     pub process: &'a Process,
     pub store: Store,
     pub keep: usize,
+    /// Whether its checkpoints have bytes in common.
+    pub fine_tunes: bool,
     pub next_step: &'a AtomicU64,
 }
 
@@ -137,7 +153,8 @@ impl Actor<'_> {
     }
 
     fn draft(&self) -> Draft {
-        Draft::of_path(&SOURCES.join(format!("step-{}", self.step()))).unwrap()
+        let kind = if self.fine_tunes { "tuned" } else { "step" };
+        Draft::of_path(&SOURCES.join(format!("{kind}-{}", self.step()))).unwrap()
     }
 
     /// A new companion. It replaces most earlier ones, and shares the bytes of the others.

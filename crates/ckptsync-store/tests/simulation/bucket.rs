@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
+use crate::pack_reader::copies;
 use crate::reader::{Objects, Reader, id_of};
 
 const FOREIGN: [&str; 3] = ["notes.txt", "data/train.csv", "commits/README"];
 
-/// A wrong order of requests, which the promises must catch.
+/// A wrong order of requests or a step left out, which the promises must catch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flaw {
     ManifestBeforeData,
     DataDeletedFirst,
+    /// Uploads do not say what they build on.
+    BasesUnannounced,
 }
 
 #[derive(Debug, Default)]
@@ -21,7 +24,10 @@ pub struct Bucket {
     pub uploads: BTreeMap<String, BTreeMap<usize, Bytes>>,
     /// The ids whose commit was reported to a user.
     pub reported: BTreeSet<String>,
+    /// The keys of plain files, and the names of packs.
     pub damaged: BTreeSet<String>,
+    /// How many thinned copies of packs were written.
+    pub thinned: usize,
     pub broken: Option<String>,
     pub flaw: Option<Flaw>,
     keep: usize,
@@ -39,14 +45,17 @@ impl Bucket {
     }
 
     /// Writes an object, or deletes it.
-    pub fn change(&mut self, key: &str, bytes: Option<Bytes>) {
-        let is_data = key.starts_with("data/");
+    pub fn change(&mut self, key: &str, mut bytes: Option<Bytes>) {
+        if self.flaw == Some(Flaw::BasesUnannounced) && key.starts_with("writers/") {
+            bytes = bytes.map(|record| without_bases(&record));
+        }
+        let is_data = key.starts_with("data/") || key.starts_with("packs/");
         let unlists =
             (key.starts_with("commits/") && bytes.is_none()) || key.starts_with("writers/removal-");
         let (hold, release) = match self.flaw {
             Some(Flaw::ManifestBeforeData) => (is_data, key.starts_with("commits/")),
             Some(Flaw::DataDeletedFirst) => (unlists, is_data),
-            None => (false, false),
+            Some(Flaw::BasesUnannounced) | None => (false, false),
         };
         if hold {
             return self.held_back.push((key.to_owned(), bytes));
@@ -66,10 +75,20 @@ impl Bucket {
             self.fail(format!("{key} is not ours, and was touched"));
         }
         // Only these can change what is listed, or take bytes from it.
-        let matters = ["commits/", "writers/found-", "writers/removal-", "data/"]
-            .iter()
-            .any(|start| key.starts_with(start));
-        let is_new_data = key.starts_with("data/") && !self.objects.contains_key(&key);
+        let matters = [
+            "commits/",
+            "writers/found-",
+            "writers/removal-",
+            "data/",
+            "packs/",
+        ]
+        .iter()
+        .any(|start| key.starts_with(start));
+        let is_thinned =
+            key.starts_with("packs/") && key.rsplit('/').next().unwrap().matches('.').count() == 2;
+        self.thinned += usize::from(is_thinned && bytes.is_some());
+        let is_data = key.starts_with("data/") || (key.starts_with("packs/") && !is_thinned);
+        let is_new_data = is_data && !self.objects.contains_key(&key);
         match bytes {
             Some(bytes) => self.objects.insert(key, bytes),
             None => self.objects.remove(&key),
@@ -89,11 +108,16 @@ impl Bucket {
 
     pub fn damage_the_newest(&mut self) {
         if let Some((_, files)) = self.reader.list(&self.objects).pop_last() {
-            let key = files[0].0.clone();
+            let pack = self.reader.packs_of(&self.objects, &files[0]).pop();
+            let key = match &pack {
+                Some(pack) => copies(&self.objects, pack)[0].0.clone(),
+                None => files[0].key.clone(),
+            };
+            // In a pack, this is the hash of its first chunk.
             let mut bytes = self.objects[&key].to_vec();
-            bytes[0] = 0;
+            bytes[15] = bytes[15].wrapping_add(1);
             self.objects.insert(key.clone(), bytes.into());
-            self.damaged.insert(key);
+            self.damaged.insert(pack.unwrap_or(key));
         }
     }
 
@@ -110,13 +134,13 @@ impl Bucket {
     fn check(&mut self) {
         let listed = self.reader.list(&self.objects);
         for (version, files) in &listed {
-            for (key, hash) in files {
-                let whole = self
-                    .objects
-                    .get(key)
-                    .is_some_and(|bytes| blake3::hash(bytes).to_hex().as_str() == hash);
-                if !whole && !self.damaged.contains(key) {
-                    self.fail(format!("{version} is listed, but lacks {key}"));
+            for file in files {
+                if self.reader.is_whole(&self.objects, file) || self.damaged.contains(&file.key) {
+                    continue;
+                }
+                let packs = self.reader.packs_of(&self.objects, file);
+                if !packs.iter().any(|pack| self.damaged.contains(pack)) {
+                    self.fail(format!("{version} is listed, but lacks {}", file.key));
                 }
             }
         }
@@ -141,7 +165,14 @@ impl Bucket {
         for (version, files) in listed {
             expected.insert(format!("commits/{version}/manifest.json"));
             expected.insert(format!("writers/damaged-{version}/record.json"));
-            expected.extend(files.into_iter().map(|(key, _)| key));
+            for file in files {
+                for pack in self.reader.packs_of(&self.objects, &file) {
+                    let one_copy = copies(&self.objects, &pack).pop();
+                    expected.extend(one_copy.map(|(key, _)| key.clone()));
+                    expected.insert(format!("packs/{pack}.damaged"));
+                }
+                expected.insert(file.key);
+            }
         }
         let stays = |key: &str| {
             ["writers/claim-", "writers/found-"]
@@ -160,4 +191,12 @@ impl Bucket {
             .map(|(id, _)| id);
         objects.chain(uploads).cloned().collect()
     }
+}
+
+fn without_bases(record: &[u8]) -> Bytes {
+    let mut json: serde_json::Map<_, _> = serde_json::from_slice(record).unwrap();
+    json.retain(|field, _| field != "checksum" && field != "bases");
+    let rest = serde_json::to_string(&json).unwrap().split_off(1);
+    let checksum = blake3::hash(rest.as_bytes());
+    format!("{{\"checksum\":\"{checksum}\",\n{rest}").into()
 }

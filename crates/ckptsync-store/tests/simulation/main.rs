@@ -6,9 +6,12 @@
 mod actors;
 mod backend;
 mod bucket;
+mod pack_reader;
 mod reader;
 mod schedule;
 mod world;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bucket::Flaw;
 use schedule::{Schedule, Transport};
@@ -41,6 +44,18 @@ fn random_schedules_keep_every_promise() {
 }
 
 #[test]
+fn random_schedules_keep_every_promise_where_packs_are_shared_thinned_and_collected() {
+    let (schedules, with_thinning) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    check(0..1000, |seed| {
+        let outcome = Schedule::random(seed, Transport::Packs).run()?;
+        schedules.fetch_add(1, Ordering::Relaxed);
+        with_thinning.fetch_add(outcome.thinned.min(1), Ordering::Relaxed);
+        Ok(())
+    });
+    assert!(with_thinning.into_inner() >= schedules.into_inner() / 5);
+}
+
+#[test]
 fn random_schedules_keep_every_promise_where_only_folders_move_and_writes_tear() {
     check(0..100, |seed| {
         Schedule::random(seed, Transport::Folders).run().map(drop)
@@ -49,7 +64,7 @@ fn random_schedules_keep_every_promise_where_only_folders_move_and_writes_tear()
 
 #[test]
 fn a_crash_at_every_request_in_turn_loses_nothing_and_leaves_nothing() {
-    for transport in [Transport::Objects, Transport::Folders] {
+    for transport in [Transport::Objects, Transport::Packs, Transport::Folders] {
         let requests = Schedule::crash_at(None, transport).run().unwrap().requests[0];
         assert!(requests > 50, "only {requests} requests");
         // Each request twice: before it takes effect, and after.
@@ -61,13 +76,9 @@ fn a_crash_at_every_request_in_turn_loses_nothing_and_leaves_nothing() {
 
 #[test]
 fn a_seed_gives_the_same_requests_each_time() {
-    for seed in 0..10 {
-        let trace = || {
-            Schedule::random(seed, Transport::Objects)
-                .run()
-                .unwrap()
-                .trace
-        };
+    for seed in 0..20 {
+        let transport = [Transport::Objects, Transport::Packs][seed as usize % 2];
+        let trace = || Schedule::random(seed, transport).run().unwrap().trace;
         assert_eq!(trace(), trace(), "seed {seed}");
     }
 }
@@ -84,4 +95,18 @@ fn bytes_deleted_before_their_manifest_are_caught() {
     let schedule = Schedule::crash_at(None, Transport::Objects).with_flaw(Flaw::DataDeletedFirst);
     let broken = schedule.run().unwrap_err();
     assert!(broken.contains("is listed, but lacks"), "{broken}");
+}
+
+#[test]
+fn a_commit_written_before_its_packs_is_caught() {
+    let schedule = Schedule::crash_at(None, Transport::Packs).with_flaw(Flaw::ManifestBeforeData);
+    let broken = schedule.run().unwrap_err();
+    assert!(broken.contains("is listed, but lacks packs/"), "{broken}");
+}
+
+#[test]
+fn chunks_collected_under_an_upload_that_builds_on_them_are_caught() {
+    let flawed = |seed| Schedule::random(seed, Transport::Packs).with_flaw(Flaw::BasesUnannounced);
+    let broken = (0..1000).find_map(|seed| flawed(seed).run().err());
+    assert!(broken.unwrap().contains("is listed, but lacks packs/"));
 }

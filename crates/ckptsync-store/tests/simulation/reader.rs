@@ -7,18 +7,50 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde_json::Value;
 
+use crate::pack_reader::PackReader;
+
 pub type Objects = BTreeMap<String, Bytes>;
 
 #[derive(Debug, Default)]
 pub struct Reader {
     /// By checksum line and length, which a torn copy does not share.
     parsed: HashMap<(Bytes, usize), Option<Arc<Value>>>,
+    packs: PackReader,
 }
 
-/// A version that counts, and the keys and hashes of its files.
-pub type Listed = BTreeMap<String, Vec<(String, String)>>;
+/// A version that counts, and its files.
+pub type Listed = BTreeMap<String, Vec<File>>;
+
+#[derive(Debug)]
+pub struct File {
+    /// Of its bytes in `data/`, or of its index in `packs/`.
+    pub key: String,
+    hash: String,
+}
 
 impl Reader {
+    /// The names of the packs that `file` needs.
+    pub fn packs_of(&mut self, objects: &Objects, file: &File) -> Vec<String> {
+        let is_packed = file.key.starts_with("packs/");
+        let places = is_packed.then(|| self.packs.places(objects, &file.key, &file.hash));
+        let places = places.flatten().unwrap_or_default();
+        places.into_iter().map(|(pack, _)| pack).collect()
+    }
+
+    pub fn is_whole(&mut self, objects: &Objects, file: &File) -> bool {
+        let mut read = || {
+            if file.key.starts_with("data/") {
+                return Some(blake3::hash(objects.get(&file.key)?));
+            }
+            let mut hasher = blake3::Hasher::new();
+            for place in self.packs.places(objects, &file.key, &file.hash)? {
+                hasher.update(&self.packs.chunk(objects, &place)?);
+            }
+            Some(hasher.finalize())
+        };
+        read().is_some_and(|hash| hash.to_hex().as_str() == file.hash)
+    }
+
     fn open(&mut self, bytes: &Bytes) -> Option<Arc<Value>> {
         let line = bytes.iter().position(|&byte| byte == b'\n')? + 1;
         let parse = || {
@@ -70,13 +102,14 @@ impl Reader {
                 .chain([id_of(version).to_owned()]);
             let is_void = removals.contains(version) || (too_late && manifest["by"] == "writer");
             if !is_void && needed.all(|other| other == version || listed.contains_key(&other)) {
-                let key = |file| format!("data/{}/{}", text(file, "data"), text(file, "path"));
-                listed.insert(
-                    version.to_owned(),
-                    files
-                        .map(|file| (key(file), text(file, "blake3")))
-                        .collect(),
-                );
+                let file = |entry: &Value| File {
+                    key: match entry["index"].as_str() {
+                        Some(index) => format!("packs/{}/{index}.index", text(entry, "data")),
+                        None => format!("data/{}/{}", text(entry, "data"), text(entry, "path")),
+                    },
+                    hash: text(entry, "blake3"),
+                };
+                listed.insert(version.to_owned(), files.map(file).collect());
             }
         }
         listed

@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use ckptsync_core::{Backend, Location, Result};
-use ckptsync_store::Store;
+use ckptsync_pack::Geometry;
+use ckptsync_store::{Layout, Store};
 use ckptsync_sync::Link;
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -17,10 +18,19 @@ use crate::bucket::{Bucket, Flaw};
 use crate::world::{Faults, Process, World};
 
 const DAY: Duration = Duration::from_hours(24);
+/// A checkpoint has about ten chunks in three packs.
+const TINY: Geometry = Geometry {
+    chunk: 256,
+    segment: 2048,
+    pack: 1300,
+    index_chunks: 50,
+};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Transport {
     Objects,
+    /// Objects, with most processes saving in the packed layout.
+    Packs,
     Folders,
 }
 
@@ -37,6 +47,7 @@ pub struct Schedule {
 pub struct Outcome {
     /// How many requests each of the cast made.
     pub requests: Vec<u64>,
+    pub thinned: usize,
     pub trace: Vec<String>,
 }
 
@@ -56,10 +67,11 @@ impl Schedule {
                 9..11 => Role::Restore,
                 _ => Role::BitRot,
             };
-            let moments = if matches!(role, Role::Writer { .. }) {
-                160
-            } else {
-                40
+            let moments = match (role, transport) {
+                (Role::Writer { .. }, Transport::Packs) => 300,
+                (Role::Writer { .. }, _) => 160,
+                (_, Transport::Packs) => 100,
+                _ => 40,
             };
             let mut sometimes = || (dice.u8(..3) == 0).then(|| dice.u64(..moments));
             let faults = Faults {
@@ -130,6 +142,7 @@ impl Schedule {
             }
             let outcome = Outcome {
                 requests,
+                thinned: state.bucket.thinned,
                 trace: std::mem::take(&mut state.trace),
             };
             state.bucket.broken.take().map_or(Ok(outcome), Err)
@@ -174,8 +187,9 @@ impl Schedule {
             Err(error) if !bucket.may_refuse(&error) => {
                 bucket.fail(format!("the next machine fails: {error}"))
             }
-            Ok(()) if self.collects_everything() => {
-                let leftovers = bucket.leftovers();
+            Ok(()) => {
+                let mut leftovers = bucket.leftovers();
+                leftovers.retain(|key| self.collects_everything() || key.starts_with("packs/"));
                 if !leftovers.is_empty() {
                     bucket.fail(format!("never collected: {leftovers:?}"));
                 }
@@ -185,7 +199,8 @@ impl Schedule {
         requests
     }
 
-    /// A replaced writer can send a file after its successor has collected that upload.
+    /// A replaced writer can send a file after its successor has collected that upload. Packs are
+    /// listed, so none escapes.
     fn collects_everything(&self) -> bool {
         self.cast
             .iter()
@@ -203,7 +218,7 @@ impl Schedule {
     ) -> Result<()> {
         let backend = Arc::new(Simulated(process.clone()));
         let backend = match self.transport {
-            Transport::Objects => Backend::Storage(backend),
+            Transport::Objects | Transport::Packs => Backend::Storage(backend),
             Transport::Folders => Backend::SyncClient(backend),
         };
         // A paused process does not see its requests time out.
@@ -217,9 +232,17 @@ impl Schedule {
             .repeatable(self.seed << 8 | index as u64, move || {
                 Timestamp::UNIX_EPOCH + start.elapsed()
             });
+        let fine_tunes = self.transport == Transport::Packs;
+        let is_packed = fine_tunes && (self.seed + index as u64) % 7 != 6;
+        let layout = if is_packed {
+            Layout::Packed
+        } else {
+            Layout::Plain
+        };
         Actor {
             process,
-            store,
+            store: store.with_layout(layout)?.with_geometry(TINY),
+            fine_tunes,
             keep: self.keep,
             next_step,
         }

@@ -3,6 +3,7 @@
 mod damage;
 mod fixture;
 mod manifests;
+mod packed;
 mod restoring;
 mod retention;
 mod saving;

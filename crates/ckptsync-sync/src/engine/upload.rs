@@ -188,14 +188,16 @@ impl Engine {
     }
 }
 
-struct OpenSource {
+/// A [`Source`] that is being read, by any number of threads.
+pub struct OpenSource {
     source: Source,
     file: File,
     when_opened: Stamp,
 }
 
 impl OpenSource {
-    fn new(source: Source) -> Result<Self> {
+    /// Fails with [`ErrorKind::SourceChanged`] if it is not as its stamp says. Blocks.
+    pub fn new(source: Source) -> Result<Self> {
         let file = File::open(&source.path).map_err(|cause| source.unreadable(cause))?;
         let when_opened = source.stamp_of(&file)?;
         if !source.may_change && !when_opened.same_write(&source.stamp) {
@@ -208,6 +210,21 @@ impl OpenSource {
         })
     }
 
+    /// Fills `buffer` from `offset`, and fails if the file has changed since it was opened. Blocks.
+    pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let read = self.file.read_exact_at(buffer, offset);
+        read.map_err(|cause| self.source.unreadable(cause))?;
+        self.check()
+    }
+
+    fn check(&self) -> Result<()> {
+        let source = &self.source;
+        if !source.stayed_the_same(&self.when_opened, &source.stamp_of(&self.file)?) {
+            return Err(source.changed());
+        }
+        Ok(())
+    }
+
     fn read(&self, range: Range<u64>, mut buffer: BytesMut) -> Result<(Bytes, PartHash)> {
         let source = &self.source;
         let mut hasher = hash::part_hasher(range.start);
@@ -217,9 +234,7 @@ impl OpenSource {
                 .map_err(|cause| source.unreadable(cause))?;
             hasher.update(step);
         }
-        if !source.stayed_the_same(&self.when_opened, &source.stamp_of(&self.file)?) {
-            return Err(source.changed());
-        }
+        self.check()?;
         Ok((buffer.freeze(), PartHash::of(&hasher, source.stamp.size)))
     }
 }
@@ -246,7 +261,8 @@ impl Source {
         self.may_change || after.same_content(before) || (is_private && after.same_write(before))
     }
 
-    pub(crate) fn changed(&self) -> Error {
+    /// The error for a file that is not as it was.
+    pub fn changed(&self) -> Error {
         let message = format!("{} changed while it was being read", self.path.display());
         Error::new(ErrorKind::SourceChanged, message).with_hint("try again when it is finished")
     }

@@ -29,6 +29,10 @@ impl Remote for Objects {
         false
     }
 
+    fn engine(&self) -> Option<&Engine> {
+        Some(&self.0)
+    }
+
     async fn sample(&self, limit: usize) -> Result<Vec<Key>> {
         // A `SyncClient` that has only looked at this prefix leaves one in each top-level folder.
         let objects = self.0.list(&Key::root(), Some(limit + 3)).await?;

@@ -1,9 +1,10 @@
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use ckptsync_core::{Location, Registry, Result};
 
-use crate::link::link;
-use crate::{Store, default_registry};
+use crate::link::{link, refuse_zero};
+use crate::{Layout, Store, default_registry};
 
 /// How to reach a [`Store`].
 #[derive(Clone, Debug, Default)]
@@ -13,6 +14,8 @@ pub struct StoreBuilder {
     timeout: Option<Duration>,
     bwlimit: Option<u64>,
     memory: Option<u64>,
+    layout: Layout,
+    threads: Option<usize>,
 }
 
 impl StoreBuilder {
@@ -42,6 +45,31 @@ impl StoreBuilder {
         self
     }
 
+    /// How saves keep their bytes; [`Layout::Plain`] by default. A backend that moves only folders
+    /// refuses [`Layout::Packed`].
+    ///
+    /// ```
+    /// # async fn example() -> ckptsync::Result<()> {
+    /// use ckptsync::{Layout, Store};
+    ///
+    /// let builder = Store::builder().layout(Layout::Packed).threads(4);
+    /// let store = builder.open(&"s3://bucket/run-7".parse()?).await?;
+    /// store.save("out/checkpoint-500").await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn layout(mut self, layout: Layout) -> Self {
+        self.layout = layout;
+        self
+    }
+
+    /// The most threads that pack and unpack, over the store and its clones. By default one for
+    /// each core, and for each 16 MiB of the memory budget.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
     /// Opens the store at `location`. Nothing is read or written yet.
     pub async fn open(self, location: &Location) -> Result<Store> {
         let backend = self
@@ -50,6 +78,8 @@ impl StoreBuilder {
             .open(location)
             .await?;
         let link = link(self.timeout, self.bwlimit, self.memory)?;
-        Ok(Store::on_link(location.clone(), backend, link))
+        refuse_zero("threads", self.threads == Some(0))?;
+        let threads = self.threads.and_then(NonZeroUsize::new);
+        Store::on_link(location.clone(), backend, link).packing(self.layout, threads)
     }
 }

@@ -1,0 +1,44 @@
+//! The flags that say in which layout to save, and how many cores that may take.
+
+use std::num::NonZeroUsize;
+
+use ckptsync::{Layout, Result, Store};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::values;
+
+/// For the commands that save.
+#[derive(Debug, Args)]
+pub(crate) struct PackingOptions {
+    /// Store the files as they are, or as compressed chunks that checkpoints share
+    #[arg(long, default_value = "plain", value_parser = layouts())]
+    layout: Layout,
+
+    #[command(flatten)]
+    threads: ThreadOptions,
+}
+
+/// For the commands that only read packs.
+#[derive(Debug, Args)]
+pub(crate) struct ThreadOptions {
+    /// The most threads that pack and unpack [default: one for each core and each 16 MiB of --memory]
+    #[arg(long, value_name = "N", value_parser = values::count::<NonZeroUsize>, allow_negative_numbers = true)]
+    threads: Option<NonZeroUsize>,
+}
+
+impl PackingOptions {
+    pub(crate) fn apply(&self, store: Store) -> Result<Store> {
+        store.packing(self.layout, self.threads.threads)
+    }
+}
+
+impl ThreadOptions {
+    pub(crate) fn apply(&self, store: Store) -> Result<Store> {
+        store.packing(Layout::default(), self.threads)
+    }
+}
+
+fn layouts() -> impl TypedValueParser<Value = Layout> {
+    PossibleValuesParser::new(["plain", "packed"]).try_map(|name| name.parse())
+}

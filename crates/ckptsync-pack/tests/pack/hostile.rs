@@ -1,0 +1,117 @@
+//! Frames and indexes that were damaged or made up.
+
+use ckptsync_pack::{ChunkRef, Frame, Index, MAX_CHUNK, Place, Recipe, Unpacker, frames};
+
+use crate::samples::{bf16, fp32, frame_of, noise, text};
+
+fn open(frame: &[u8]) -> Result<Vec<u8>, String> {
+    let mut unpacker = Unpacker::default();
+    let chunk = Frame::parse(frame).and_then(|frame| unpacker.unpack(&frame).map(<[u8]>::to_vec));
+    chunk.map_err(|fault| fault.to_string())
+}
+
+fn mutate(dice: &mut fastrand::Rng, bytes: &[u8]) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    // Most of the structure is near the start.
+    let reach = if dice.bool() { bytes.len() } else { 70 };
+    let at = dice.usize(..reach.min(bytes.len() - 4));
+    match dice.u8(..3) {
+        0 => bytes[at] ^= 1 << dice.u8(..8),
+        1 => bytes[at..at + 4].copy_from_slice(&[0, 1, u32::MAX][dice.usize(..3)].to_le_bytes()),
+        _ => bytes.truncate(at),
+    }
+    bytes
+}
+
+#[test]
+fn a_changed_frame_gives_a_fault_or_the_right_chunk() {
+    let mut dice = fastrand::Rng::with_seed(1);
+    for chunk in [fp32(4000), bf16(4002), text(4000), noise(1, 4000)] {
+        let frame = frame_of(&chunk);
+        let mut faults = 0;
+        for _ in 0..3000 {
+            let changed = mutate(&mut dice, &frame);
+            assert!(frames(&changed).count() <= 1 + changed.len() / 45);
+            match open(&changed) {
+                Ok(opened) => assert_eq!(opened, chunk),
+                Err(_) => faults += 1,
+            }
+        }
+        assert!(faults > 2500, "{faults}");
+    }
+}
+
+#[test]
+fn a_frame_that_unpacks_to_more_than_it_says_or_than_is_allowed_is_refused() {
+    let mut bomb = frame_of(&vec![0; 64 << 20]);
+    assert!(bomb.len() < 10_000);
+    assert_eq!(
+        open(&bomb).unwrap_err(),
+        "holds a chunk of an impossible size"
+    );
+    bomb[8..12].copy_from_slice(&MAX_CHUNK.to_le_bytes());
+    assert_eq!(
+        open(&bomb).unwrap_err(),
+        "holds a chunk that cannot be decompressed"
+    );
+}
+
+#[test]
+fn an_unknown_codec_is_named() {
+    let mut frame = frame_of(b"weights");
+    frame[12] = 3;
+    assert_eq!(
+        open(&frame).unwrap_err(),
+        "holds a chunk with an unknown codec"
+    );
+}
+
+fn index() -> Index {
+    let chunk = |number: u32| ChunkRef {
+        hash: blake3::hash(&number.to_le_bytes()),
+        length: 1000,
+        place: Place {
+            pack: number % 2,
+            offset: number * 900,
+            length: 900,
+        },
+    };
+    let recipe = |count: u32| Recipe {
+        file: blake3::hash(&[count as u8]),
+        chunks: (0..count).map(chunk).collect(),
+    };
+    Index {
+        packs: vec!["the name of one pack".into(), "the name of another".into()],
+        recipes: [0, 1, 3].map(recipe).into(),
+    }
+}
+
+#[test]
+fn an_index_reads_back_and_any_changed_byte_is_noticed() {
+    let bytes = index().encode();
+    assert_eq!(Index::decode(&bytes), Ok(index()));
+    for at in 0..bytes.len() {
+        let mut changed = bytes.clone();
+        changed[at] ^= 1;
+        assert!(Index::decode(&changed).is_err() && Index::decode(&bytes[..at]).is_err());
+    }
+}
+
+#[test]
+fn a_made_up_index_with_a_good_checksum_stays_within_the_limits() {
+    let (mut dice, bytes) = (fastrand::Rng::with_seed(2), index().encode());
+    let mut accepted = 0;
+    for _ in 0..20_000 {
+        let mut body = mutate(&mut dice, &bytes[..bytes.len() - 32]);
+        body.extend(*blake3::hash(&body).as_bytes());
+        let Ok(index) = Index::decode(&body) else {
+            continue;
+        };
+        accepted += 1;
+        for chunk in index.chunks() {
+            assert!(chunk.length <= MAX_CHUNK && chunk.place.range().end <= 64 << 20);
+            assert!((chunk.place.pack as usize) < index.packs.len());
+        }
+    }
+    assert!((1000..19_000).contains(&accepted), "{accepted}");
+}

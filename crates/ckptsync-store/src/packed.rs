@@ -1,0 +1,172 @@
+//! The packed layout: files are cut into chunks, and checkpoints share those that they have in common.
+//!
+//! Nobody needs an epoch for it. A chunk stays for as long as an index lists it, an index stays for
+//! as long as its version does or an upload builds on it, and an upload says what it builds on
+//! before it begins. `docs/store-format.md` gives the steps.
+
+mod bases;
+mod fetch;
+mod inventory;
+mod names;
+mod pool;
+mod send;
+mod sweep;
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_pack::{Geometry, Index, MAX_INDEX};
+use ckptsync_sync::{Engine, blocking};
+use tokio::sync::Semaphore;
+
+use crate::Store;
+pub(crate) use bases::choose_bases;
+pub(crate) use names::{Name, Part};
+pub(crate) use sweep::SweepMemory;
+
+/// What a thread needs while it packs.
+const MEMORY_A_THREAD: u64 = 16 << 20;
+/// Tokio has no more threads for blocking work, and a semaphore has a limit too.
+const MOST_THREADS: usize = 512;
+
+/// How the bytes of a checkpoint are kept. One store may hold both, and a restore takes either.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Layout {
+    /// The files as they were, which any tool can read.
+    #[default]
+    Plain,
+    /// Compressed chunks, shared with the checkpoints before it. Only ckptsync reads these.
+    Packed,
+}
+
+impl fmt::Display for Layout {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Plain => "plain",
+            Self::Packed => "packed",
+        })
+    }
+}
+
+impl FromStr for Layout {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "plain" => Ok(Self::Plain),
+            "packed" => Ok(Self::Packed),
+            _ => {
+                let message = format!("{text:?} is no layout; give plain or packed");
+                Err(Error::new(ErrorKind::Invalid, message))
+            }
+        }
+    }
+}
+
+/// The settings of a handle.
+#[derive(Clone, Debug)]
+pub(crate) struct Packing {
+    pub(crate) layout: Layout,
+    geometry: Geometry,
+    threads: usize,
+    cores: Arc<Semaphore>,
+}
+
+impl Packing {
+    /// The plain layout, and a thread for each core that `memory` has room for.
+    pub(crate) fn new(memory: u64) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let threads = cores.min((memory / MEMORY_A_THREAD).max(1) as usize);
+        Self {
+            layout: Layout::Plain,
+            geometry: Geometry::default(),
+            threads,
+            cores: Arc::new(Semaphore::new(threads)),
+        }
+    }
+}
+
+impl Store {
+    /// A handle that saves in `layout`. A backend that moves only folders refuses the packed one.
+    pub fn with_layout(mut self, layout: Layout) -> Result<Self> {
+        if layout == Layout::Packed {
+            self.engine()?;
+        }
+        self.packing.layout = layout;
+        Ok(self)
+    }
+
+    /// A handle that packs and unpacks on at most this many threads, together with its clones.
+    #[must_use]
+    pub fn with_threads(mut self, threads: NonZeroUsize) -> Self {
+        self.packing.threads = threads.get().min(MOST_THREADS);
+        self.packing.cores = Arc::new(Semaphore::new(self.packing.threads));
+        self
+    }
+
+    /// A handle that makes chunks and packs of other sizes, so that a test has many of each.
+    #[must_use]
+    pub fn with_geometry(mut self, geometry: Geometry) -> Self {
+        self.packing.geometry = geometry;
+        self
+    }
+
+    fn engine(&self) -> Result<&Engine> {
+        self.remote().engine().ok_or_else(|| {
+            let message = format!(
+                "cannot use the packed layout on {}: its backend moves only whole folders",
+                self.location()
+            );
+            Error::new(ErrorKind::Unsupported, message).with_hint(
+                "use the plain layout, or reach the store as a path, s3://, gs:// or through OpenDAL",
+            )
+        })
+    }
+
+    /// Runs `work` on one of the threads that are allowed.
+    async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let core = self.packing.cores.clone().acquire_owned().await;
+        blocking(move || {
+            let _core = core;
+            work()
+        })
+        .await
+    }
+
+    /// An index, and the names of its packs. One that is wrong is read a second time: a byte
+    /// flipped on the way must not cost a checkpoint.
+    async fn read_index(&self, name: Name) -> Result<(Index, Vec<Name>)> {
+        let read = || async {
+            let bytes = self.engine()?.read(&name.index(), MAX_INDEX).await?;
+            let decode = move || {
+                let index = Index::decode(&bytes).map_err(|fault| fault.to_string())?;
+                let packs: Option<_> = index.packs.iter().map(|pack| Name::parse(pack)).collect();
+                Ok((index, packs.ok_or("names something that is no pack")?))
+            };
+            let decoded: Result<_, String> = self.compute(move || Ok(decode())).await?;
+            decoded.map_err(|fault| self.damaged(&name.index(), fault))
+        };
+        match read().await {
+            Err(error) if error.kind() == ErrorKind::Damaged => read().await,
+            index => index,
+        }
+    }
+
+    /// Keeps later saves from building on any chunk of `pack`.
+    async fn mark_damaged(&self, pack: Name) -> Result<()> {
+        let nothing = bytes::Bytes::new();
+        self.engine()?.put(&pack.damage_mark(), &nothing).await
+    }
+
+    fn damaged(&self, key: &Key, fault: impl fmt::Display) -> Error {
+        let message = format!("{} {fault}", self.location().join(key));
+        Error::new(ErrorKind::Damaged, message)
+    }
+}

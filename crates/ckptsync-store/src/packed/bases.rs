@@ -1,0 +1,126 @@
+//! The indexes that an upload builds on, and the chunks that it need not send because of them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use ckptsync_core::{ErrorKind, Key, Result};
+use ckptsync_pack::{Index, Place};
+use ckptsync_sync::Hash;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::inventory::Inventory;
+use super::names::Name;
+use crate::id::Version;
+use crate::store::each;
+use crate::{Catalog, Store, layout};
+
+/// How many of the newest packed checkpoints an upload builds on. Each costs a few requests.
+const CHECKPOINTS: usize = 8;
+/// A node takes no further index once its bases cover this many bytes, unless the newest
+/// checkpoint has it. That bounds the memory for known chunks.
+const BYTES_A_NODE: u64 = 128 << 30;
+const INDEXES_AT_ONCE: usize = 4;
+
+/// The indexes to build on, newest first. They must be in the upload's record before any is used.
+pub(crate) fn choose_bases(catalog: &Catalog) -> Vec<Name> {
+    let view = &catalog.view;
+    let whole = catalog.checkpoints.iter().rev().filter(|it| !it.damaged);
+    let summaries = whole.filter_map(|checkpoint| view.summary(checkpoint.version));
+    let packed = summaries.filter(|summary| !summary.indexes.is_empty());
+    let (mut bases, mut covered) = (Vec::new(), HashMap::<u32, u64>::new());
+    for (age, summary) in packed.take(CHECKPOINTS).enumerate() {
+        for (&name, &bytes) in &summary.indexes {
+            let covered = covered.entry(name.part.rank).or_default();
+            if (age == 0 || *covered < BYTES_A_NODE) && !view.is_damaged(name.version) {
+                *covered = covered.saturating_add(bytes);
+                bases.push(name);
+            }
+        }
+    }
+    bases
+}
+
+/// Chunks that are in the store.
+#[derive(Debug, Default)]
+pub(super) struct Known {
+    /// What the places' numbers stand for.
+    pub(super) packs: Vec<Name>,
+    pub(super) places: HashMap<Hash, Place>,
+}
+
+impl Store {
+    /// The chunks of those `bases` that the node `rank` wrote. Reading every node's would make
+    /// requests grow with the square of their number.
+    pub(super) async fn known_chunks(&self, bases: &[Name], rank: u32) -> Result<Known> {
+        let mut bases = bases.to_vec();
+        bases.retain(|name| name.part.rank == rank);
+        let standing = self.still_committed(&bases).await?;
+        bases.retain(|name| standing.contains(&name.version));
+
+        let read = |name| async move {
+            match self.read_index(name).await {
+                Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::NotFound) => {
+                    tracing::warn!("{error}; what it lists is sent again");
+                    Ok(Default::default())
+                }
+                index => index,
+            }
+        };
+        // All are read before any is used: a request that nobody polls would time out.
+        let indexes = stream::iter(bases).map(read).buffered(INDEXES_AT_ONCE);
+        let indexes: Vec<(Index, Vec<Name>)> = indexes.boxed().try_collect().await?;
+
+        // A pack that was lost or cut would otherwise spoil every checkpoint to come.
+        let packs = indexes.iter().flat_map(|(_, packs)| packs);
+        let folders: BTreeSet<Key> = packs.map(|pack| pack.folder()).collect();
+        let list = |folder: Key| async move { self.inventory(&folder).await };
+        let mut present = Inventory::default();
+        for listed in each(folders.into_iter().collect(), list).await? {
+            present.packs.extend(listed.packs);
+        }
+        self.compute(move || Ok(Known::of(indexes, &present))).await
+    }
+
+    /// Whoever removes one of these from now on will see our record, and leave its indexes.
+    async fn still_committed(&self, bases: &[Name]) -> Result<BTreeSet<Version>> {
+        let versions: BTreeSet<Version> = bases.iter().map(|name| name.version).collect();
+        let look = |version| async move {
+            match self.engine()?.stat(&layout::manifest(version)).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+                found => found.map(|_| Some(version)),
+            }
+        };
+        let found = each(versions.into_iter().collect(), look).await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+}
+
+impl Known {
+    /// Where a chunk was stored twice, the first index wins.
+    pub(super) fn of(indexes: Vec<(Index, Vec<Name>)>, present: &Inventory) -> Self {
+        let numbers: BTreeMap<&Name, _> = present
+            .packs
+            .iter()
+            .zip(0..)
+            .map(|((name, pack), number)| (name, (pack, number)))
+            .collect();
+        let mut places = HashMap::new();
+        for (index, packs) in indexes {
+            let packs: Vec<_> = packs.iter().map(|name| numbers.get(name)).collect();
+            for chunk in index.chunks() {
+                if let Some(&(listed, pack)) = packs[chunk.place.pack as usize]
+                    && listed.seems_to_hold(chunk.place.range().end)
+                {
+                    let place = Place {
+                        pack,
+                        ..chunk.place
+                    };
+                    places.entry(chunk.hash).or_insert(place);
+                }
+            }
+        }
+        Self {
+            packs: present.packs.keys().copied().collect(),
+            places,
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Packs become files. Each pack is read once for an index, in as few ranges as pays.
+
+mod plan;
+mod targets;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_pack::Unpacker;
+use ckptsync_sync::{Incoming, Meter};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::inventory::{Inventory, Pack};
+use super::names::{Name, PackCopy};
+use super::pool::Pool;
+use crate::Store;
+use crate::id::Version;
+use plan::Visit;
+use targets::Targets;
+
+const INDEXES_AT_ONCE: usize = 8;
+/// For each index. The engine's memory budget decides how many are really in flight.
+const PACKS_AT_ONCE: usize = 256;
+/// How often a pack may be thinned under one reader before that gives up.
+const MOST_MOVES: usize = 10;
+const MISSING: &str = "is missing";
+
+impl Store {
+    /// Fetches files of the checkpoint `version`, which are given by their indexes. A check that
+    /// writes nothing goes on after a damaged pack, so that all of them become known.
+    pub(crate) async fn fetch_packed(
+        &self,
+        version: Version,
+        files: &BTreeMap<Name, Vec<Incoming>>,
+        meter: &Meter,
+    ) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        let engine = self.engine()?;
+        let fetch = Fetch {
+            store: self,
+            meter,
+            only_checks: files.values().flatten().all(|file| file.target.is_none()),
+            unpackers: Arc::default(),
+            folders: Mutex::default(),
+            faults: Mutex::default(),
+        };
+        let indexes = stream::iter(files.keys().copied()).map(Ok);
+        let fetched = indexes
+            .try_for_each_concurrent(INDEXES_AT_ONCE, |name| fetch.index(name, &files[&name]))
+            .await;
+        engine.release_buffers();
+
+        let faults = fetch.faults.into_inner();
+        let mut faults = faults.unwrap_or_else(PoisonError::into_inner);
+        // A thinned pack rightly lacks the chunks of a checkpoint that was pruned meanwhile.
+        if !faults.is_empty() && self.catalog().await?.view.summary(version).is_some() {
+            for &pack in faults.keys() {
+                // A reader may have no right to write.
+                if let Err(error) = self.mark_damaged(pack).await {
+                    tracing::warn!("later saves may build on a damaged pack: {error}");
+                    break;
+                }
+            }
+        }
+        let Some((_, first)) = faults.pop_first() else {
+            return fetched;
+        };
+        let message = match faults.len() {
+            0 => first,
+            1 => format!("{first}, and one more pack is damaged"),
+            more => format!("{first}, and {more} more packs are damaged"),
+        };
+        Err(Error::new(ErrorKind::Damaged, message))
+    }
+}
+
+struct Fetch<'a> {
+    store: &'a Store,
+    meter: &'a Meter,
+    only_checks: bool,
+    unpackers: Arc<Pool<Unpacker>>,
+    /// The folders that have been listed, because a pack was not where it was first written.
+    folders: Mutex<HashMap<Key, Arc<tokio::sync::Mutex<Inventory>>>>,
+    faults: Mutex<BTreeMap<Name, String>>,
+}
+
+impl Fetch<'_> {
+    async fn index(&self, name: Name, files: &[Incoming]) -> Result<()> {
+        let store = self.store;
+        let (index, packs) = match store.read_index(name).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                return Err(store.damaged(&name.index(), MISSING));
+            }
+            index => index?,
+        };
+        let (files, handle) = (files.to_vec(), store.clone());
+        let prepare = move || {
+            let lacks = |path| handle.damaged(&name.index(), format!("does not list {path}"));
+            let (targets, visits) = plan::of(&index, &packs, files).map_err(lacks)?;
+            targets.create()?;
+            Ok((Arc::new(targets), visits))
+        };
+        let (targets, visits) = store.compute(prepare).await?;
+        let visit = |visit: Visit| async {
+            let pack = visit.pack;
+            match self.visit(Arc::new(visit), &targets).await {
+                Err(fault) if fault.kind() == ErrorKind::Damaged => {
+                    let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+                    faults.insert(pack, fault.to_string());
+                    if self.only_checks { Ok(()) } else { Err(fault) }
+                }
+                visited => visited,
+            }
+        };
+        let visits = stream::iter(visits).map(Ok);
+        visits.try_for_each_concurrent(PACKS_AT_ONCE, visit).await
+    }
+
+    /// Takes what is wanted from whichever copy of a pack there is.
+    async fn visit(&self, visit: Arc<Visit>, targets: &Arc<Targets>) -> Result<()> {
+        let (mut gone, mut is_second_try) = (None, false);
+        for _ in 0..MOST_MOVES {
+            let copy = self.find(visit.pack, gone.take()).await?;
+            match self.read(&visit, copy, targets).await {
+                Ok(()) => {
+                    self.meter.add(visit.bytes);
+                    return Ok(());
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => gone = Some(copy),
+                // A byte flipped on the way must not cost a checkpoint.
+                Err(error) if error.kind() == ErrorKind::Damaged && !is_second_try => {
+                    is_second_try = true;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let pack = self
+            .store
+            .location()
+            .join(&visit.pack.pack(PackCopy::Original));
+        let message = format!("cannot read {pack}: it keeps moving");
+        Err(Error::new(ErrorKind::Unavailable, message))
+    }
+
+    /// The copy to read, given one that is `gone`.
+    async fn find(&self, pack: Name, gone: Option<PackCopy>) -> Result<PackCopy> {
+        let listed = {
+            let mut folders = self.folders.lock().unwrap_or_else(PoisonError::into_inner);
+            folders.entry(pack.folder()).or_default().clone()
+        };
+        let mut listed = listed.lock().await;
+        let smallest = |listed: &Inventory| {
+            let (copy, _) = listed.packs.get(&pack).and_then(Pack::smallest)?;
+            Some(copy)
+        };
+        let likely = smallest(&listed).unwrap_or(PackCopy::Original);
+        if gone != Some(likely) {
+            return Ok(likely);
+        }
+        // One listing can miss both the copy that goes and the one that comes.
+        for _ in 0..2 {
+            *listed = self.store.inventory(&pack.folder()).await?;
+            if let Some(copy) = smallest(&listed) {
+                return Ok(copy);
+            }
+        }
+        Err(self.store.damaged(&pack.pack(likely), MISSING))
+    }
+
+    async fn read(&self, visit: &Arc<Visit>, copy: PackCopy, targets: &Arc<Targets>) -> Result<()> {
+        let key = visit.pack.pack(copy);
+        for span in visit.spans(copy) {
+            let range = u64::from(span.bytes.start)..u64::from(span.bytes.end);
+            let bytes = self.store.engine()?.read_range(&key, range).await?;
+            let (visit, targets) = (visit.clone(), targets.clone());
+            let unpackers = self.unpackers.clone();
+            let unpack = move || {
+                let (mut unpacker, mut output) = (unpackers.take(), targets.output());
+                let write = |file, at, chunk: &[u8]| output.write(file, at, chunk);
+                let outcome = visit.unpack(&span, &bytes, &mut unpacker, write);
+                unpackers.give_back(unpacker);
+                outcome
+            };
+            if let Err(fault) = self.store.compute(unpack).await? {
+                return Err(self.store.damaged(&key, fault));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! Which bytes of which packs some files need, and where each chunk then goes.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use ckptsync_core::{Key, Result};
+use ckptsync_pack::{ChunkRef, Fault, Frame, Index, MAX_PACK, Unpacker, frames};
+use ckptsync_sync::{Hash, Incoming};
+
+use super::targets::Targets;
+use crate::packed::names::{Name, PackCopy};
+
+/// Reading past this many unwanted bytes is quicker than another request.
+const WORTH_SKIPPING: u32 = 1 << 20;
+
+/// All that is wanted from one pack.
+pub(super) struct Visit {
+    pub(super) pack: Name,
+    /// The bytes of files that it gives.
+    pub(super) bytes: u64,
+    /// By their place in the pack.
+    uses: Vec<Use>,
+}
+
+struct Use {
+    chunk: ChunkRef,
+    /// Its number in [`Targets`], and where in it the chunk goes.
+    file: usize,
+    at: u64,
+}
+
+/// One read.
+pub(super) struct Span {
+    pub(super) bytes: Range<u32>,
+    uses: Range<usize>,
+    copy: PackCopy,
+}
+
+/// Fails with the path of a file that the index does not describe. Equal files share their uses,
+/// so a plan is never much larger than its index.
+pub(super) fn of(
+    index: &Index,
+    packs: &[Name],
+    files: Vec<Incoming>,
+) -> Result<(Targets, Vec<Visit>), Key> {
+    let recipes = index.recipes.iter().enumerate();
+    let recipes: HashMap<(Hash, u64), usize> = recipes
+        .map(|(number, recipe)| ((recipe.file, recipe.size()), number))
+        .collect();
+    let mut targets = Targets::new(index.recipes.len());
+    let mut copies = vec![0u64; index.recipes.len()];
+    for file in files {
+        let &number = recipes.get(&(file.hash, file.size)).ok_or(file.path)?;
+        copies[number] += 1;
+        targets.extend(number, file.target);
+    }
+    let visit = |&pack| Visit {
+        pack,
+        bytes: 0,
+        uses: Vec::new(),
+    };
+    let mut visits: Vec<Visit> = packs.iter().map(visit).collect();
+    for (file, (recipe, copies)) in index.recipes.iter().zip(copies).enumerate() {
+        let mut at = 0;
+        for &chunk in recipe.chunks.iter().filter(|_| copies > 0) {
+            let visit = &mut visits[chunk.place.pack as usize];
+            visit.bytes = visit.bytes.saturating_add(copies * u64::from(chunk.length));
+            visit.uses.push(Use { chunk, file, at });
+            at += u64::from(chunk.length);
+        }
+    }
+    visits.retain(|visit| !visit.uses.is_empty());
+    for visit in &mut visits {
+        visit.uses.sort_by_key(|it| it.chunk.place);
+    }
+    Ok((targets, visits))
+}
+
+impl Visit {
+    /// A thinned copy is read whole, since its frames have moved.
+    pub(super) fn spans(&self, copy: PackCopy) -> Vec<Span> {
+        if let PackCopy::Thinned(size) = copy {
+            let (bytes, uses) = (0..size.clamp(1, MAX_PACK), 0..self.uses.len());
+            return vec![Span { bytes, uses, copy }];
+        }
+        let mut spans: Vec<Span> = Vec::new();
+        for (number, bytes) in self
+            .uses
+            .iter()
+            .map(|it| it.chunk.place.range())
+            .enumerate()
+        {
+            match spans.last_mut() {
+                Some(last) if bytes.start <= last.bytes.end + WORTH_SKIPPING => {
+                    last.bytes.end = last.bytes.end.max(bytes.end);
+                    last.uses.end = number + 1;
+                }
+                _ => spans.push(Span {
+                    bytes,
+                    uses: number..number + 1,
+                    copy,
+                }),
+            }
+        }
+        spans
+    }
+
+    /// Checks each chunk that `span` is for, and gives it to `write` with its file and its place
+    /// there. The inner error is a fault in `bytes`.
+    pub(super) fn unpack(
+        &self,
+        span: &Span,
+        bytes: &[u8],
+        unpacker: &mut Unpacker,
+        mut write: impl FnMut(usize, u64, &[u8]) -> Result<()>,
+    ) -> Result<Result<(), Fault>> {
+        let mut moved = frames(bytes).map_while(Result::ok);
+        for uses in self.uses[span.uses.clone()].chunk_by(|a, b| a.chunk == b.chunk) {
+            let wanted = &uses[0].chunk;
+            let frame = match span.copy {
+                PackCopy::Original => {
+                    let start = (wanted.place.offset - span.bytes.start) as usize;
+                    Frame::parse(bytes.get(start..).unwrap_or_default())
+                }
+                PackCopy::Thinned(_) => moved
+                    .find(|frame| frame.offset == wanted.place.offset)
+                    .ok_or(Fault::LACKS_CHUNK),
+            };
+            let chunk = frame.and_then(|frame| wanted.check(frame));
+            match chunk.and_then(|frame| unpacker.unpack(&frame)) {
+                Ok(chunk) => uses
+                    .iter()
+                    .try_for_each(|it| write(it.file, it.at, chunk))?,
+                Err(fault) => return Ok(Err(fault)),
+            }
+        }
+        Ok(Ok(()))
+    }
+}

@@ -1,0 +1,71 @@
+//! The local files that chunks are written into, in any order. Everything here blocks.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use ckptsync_core::{Error, Result};
+
+/// For each recipe of an index, the files that are to hold it.
+pub(super) struct Targets(Vec<Vec<Target>>);
+
+struct Target {
+    path: PathBuf,
+    /// The kernel lets one thread write to a file at a time, and has the others spin. Here they
+    /// sleep, which leaves their cores to the unpacking.
+    turn: Mutex<()>,
+}
+
+/// One thread's way to write. It keeps one file open, since a checkpoint may have millions.
+pub(super) struct Output<'a> {
+    targets: &'a Targets,
+    open: Option<(&'a Target, File)>,
+}
+
+impl Targets {
+    pub(super) fn new(recipes: usize) -> Self {
+        Self((0..recipes).map(|_| Vec::new()).collect())
+    }
+
+    pub(super) fn extend(&mut self, recipe: usize, path: Option<PathBuf>) {
+        self.0[recipe].extend(path.map(|path| Target {
+            path,
+            turn: Mutex::default(),
+        }));
+    }
+
+    /// Creates them all, empty.
+    pub(super) fn create(&self) -> Result<()> {
+        for Target { path, .. } in self.0.iter().flatten() {
+            File::create_new(path).map_err(|cause| Error::io("create", path, cause))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn output(&self) -> Output<'_> {
+        Output {
+            targets: self,
+            open: None,
+        }
+    }
+}
+
+impl Output<'_> {
+    pub(super) fn write(&mut self, recipe: usize, at: u64, chunk: &[u8]) -> Result<()> {
+        for target in &self.targets.0[recipe] {
+            let failed = |cause| Error::io("write", &target.path, cause);
+            let file = match self.open.take() {
+                Some((last, file)) if std::ptr::eq(last, target) => file,
+                _ => File::options()
+                    .write(true)
+                    .open(&target.path)
+                    .map_err(failed)?,
+            };
+            let _turn = target.turn.lock().unwrap_or_else(PoisonError::into_inner);
+            file.write_all_at(chunk, at).map_err(failed)?;
+            self.open = Some((target, file));
+        }
+        Ok(())
+    }
+}

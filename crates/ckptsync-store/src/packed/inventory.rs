@@ -1,0 +1,65 @@
+//! One listing of `packs/`, or of a folder in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ckptsync_core::{Key, ObjectInfo, Result};
+
+use super::names::{Name, Object, PackCopy};
+use crate::Store;
+
+#[derive(Debug, Default)]
+pub(super) struct Inventory {
+    pub(super) indexes: BTreeSet<Name>,
+    pub(super) packs: BTreeMap<Name, Pack>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Pack {
+    /// Each with its size. Any of them serves every checkpoint that counts.
+    pub(super) copies: BTreeMap<PackCopy, u64>,
+    pub(super) is_marked_damaged: bool,
+}
+
+impl Inventory {
+    pub(super) fn of(objects: impl IntoIterator<Item = ObjectInfo>) -> Self {
+        let mut inventory = Self::default();
+        for info in objects {
+            match Name::parse_key(&info.key) {
+                Some((name, Object::Index)) => inventory.indexes.extend([name]),
+                Some((name, Object::Pack(copy))) => {
+                    let pack = inventory.packs.entry(name).or_default();
+                    pack.copies.insert(copy, info.size);
+                }
+                Some((name, Object::DamageMark)) => {
+                    inventory.packs.entry(name).or_default().is_marked_damaged = true;
+                }
+                None => {}
+            }
+        }
+        inventory
+    }
+}
+
+impl Pack {
+    /// The copy that stays, and its size.
+    pub(super) fn smallest(&self) -> Option<(PackCopy, u64)> {
+        let (&copy, &size) = self.copies.first_key_value()?;
+        Some((copy, size))
+    }
+
+    /// Whether, for all that a listing shows, the frame that ends at `end` is there and whole.
+    pub(super) fn seems_to_hold(&self, end: u32) -> bool {
+        let is_long_enough = match self.smallest() {
+            Some((PackCopy::Thinned(written), size)) => size == u64::from(written),
+            Some((PackCopy::Original, size)) => size >= u64::from(end),
+            None => false,
+        };
+        is_long_enough && !self.is_marked_damaged
+    }
+}
+
+impl Store {
+    pub(super) async fn inventory(&self, folder: &Key) -> Result<Inventory> {
+        Ok(Inventory::of(self.engine()?.list(folder, None).await?))
+    }
+}

@@ -1,0 +1,88 @@
+//! Where each chunk of an upload is, and the index that is being filled.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use ckptsync_pack::{Index, Place, Recipe};
+use ckptsync_sync::Hash;
+
+use crate::packed::bases::Known;
+use crate::packed::names::Name;
+
+/// Its places number the known packs first, and the upload's own after them.
+pub(super) struct Ledger {
+    known: Arc<Known>,
+    own: HashMap<Hash, Place>,
+    open_index: Name,
+    recipes: Vec<Recipe>,
+    files: HashSet<Hash>,
+    /// The chunks and files in the open index, and how many fill it.
+    entries: usize,
+    room: usize,
+}
+
+impl Ledger {
+    pub(super) fn new(known: Arc<Known>, first: Name, room: usize) -> Self {
+        Self {
+            known,
+            own: HashMap::new(),
+            open_index: first,
+            recipes: Vec::new(),
+            files: HashSet::new(),
+            entries: 0,
+            room,
+        }
+    }
+
+    /// Where this upload has already put the chunk.
+    pub(super) fn own_place(&self, hash: &Hash) -> Option<Place> {
+        self.own.get(hash).copied()
+    }
+
+    /// Notes a chunk that is at `place` among the upload's own packs.
+    pub(super) fn add_chunk(&mut self, hash: Hash, mut place: Place) -> Place {
+        place.pack += self.known.packs.len() as u32;
+        self.own.insert(hash, place);
+        place
+    }
+
+    /// The index that the next file goes into.
+    pub(super) fn open_index(&self) -> Name {
+        self.open_index
+    }
+
+    pub(super) fn add_file(&mut self, recipe: Recipe) {
+        if self.files.insert(recipe.file) {
+            self.entries += 1 + recipe.chunks.len();
+            self.recipes.push(recipe);
+        }
+    }
+
+    pub(super) fn is_index_full(&self) -> bool {
+        self.entries >= self.room
+    }
+
+    /// The open index, with only the packs that it uses. The next one is opened.
+    pub(super) fn close_index(&mut self) -> Index {
+        let (mut packs, mut numbers) = (Vec::new(), HashMap::new());
+        let mut recipes = std::mem::take(&mut self.recipes);
+        for chunk in recipes.iter_mut().flat_map(|recipe| &mut recipe.chunks) {
+            let pack = chunk.place.pack;
+            chunk.place.pack = *numbers.entry(pack).or_insert_with(|| {
+                packs.push(self.name_of(pack).to_string());
+                packs.len() as u32 - 1
+            });
+        }
+        self.open_index = self.open_index.numbered(self.open_index.part.number + 1);
+        self.files.clear();
+        self.entries = 0;
+        Index { packs, recipes }
+    }
+
+    fn name_of(&self, pack: u32) -> Name {
+        match pack.checked_sub(self.known.packs.len() as u32) {
+            Some(own) => self.open_index.numbered(own),
+            None => self.known.packs[pack as usize],
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Fills packs, and sends them and the indexes while the next are made.
+
+use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_pack::{Index, MAX_INDEX, Place, place_frame};
+use ckptsync_sync::{Buffer, Engine, Meter};
+use tokio::task::{JoinError, JoinSet};
+
+use crate::packed::names::{Name, PackCopy};
+
+/// The engine's memory budget bounds the packs that are on their way. Dropping this stops them.
+pub(super) struct Outbox {
+    engine: Engine,
+    meter: Meter,
+    pack_size: usize,
+    name: Name,
+    buffer: Option<Buffer>,
+    filled: usize,
+    /// The bytes of files that are stored once the open pack is.
+    pending: u64,
+    sending: JoinSet<Result<()>>,
+}
+
+impl Outbox {
+    pub(super) fn new(engine: &Engine, first: Name, pack_size: usize, meter: &Meter) -> Self {
+        Self {
+            engine: engine.clone(),
+            meter: meter.clone(),
+            pack_size,
+            name: first,
+            buffer: None,
+            filled: 0,
+            pending: 0,
+            sending: JoinSet::new(),
+        }
+    }
+
+    /// Puts a frame into a pack, and says where: the pack's number is the one in its name.
+    pub(super) async fn add_frame(&mut self, frame: &[u8]) -> Result<Place> {
+        if self.filled + frame.len() > self.pack_size {
+            self.send_pack();
+        }
+        while let Some(sent) = self.sending.try_join_next() {
+            outcome(sent)?;
+        }
+        let buffer = match &mut self.buffer {
+            Some(buffer) => buffer,
+            none => none.insert(self.engine.buffer(self.pack_size).await?),
+        };
+        let place = Place {
+            pack: self.name.part.number,
+            offset: self.filled as u32,
+            length: frame.len() as u32,
+        };
+        place_frame(frame, buffer, place.offset);
+        self.filled += frame.len();
+        Ok(place)
+    }
+
+    /// So many more bytes of the files are in packs, old or new.
+    pub(super) fn count(&mut self, bytes: u64) {
+        // A long run of known chunks should show as progress, with no pack to carry it.
+        if self.pending > 4 * self.pack_size as u64 {
+            self.meter.add(bytes);
+        } else {
+            self.pending += bytes;
+        }
+    }
+
+    pub(super) fn add_index(&mut self, name: Name, index: &Index) -> Result<()> {
+        let (engine, key, bytes) = (self.engine.clone(), name.index(), index.encode());
+        if bytes.len() as u64 > MAX_INDEX {
+            let message = "cannot pack a file with so many chunks";
+            return Err(Error::new(ErrorKind::Unsupported, message)
+                .with_hint("save it in several files, or use the plain layout"));
+        }
+        self.sending
+            .spawn(async move { engine.put(&key, &bytes.into()).await });
+        Ok(())
+    }
+
+    /// Returns once everything is stored.
+    pub(super) async fn finish(mut self) -> Result<()> {
+        self.send_pack();
+        while let Some(sent) = self.sending.join_next().await {
+            outcome(sent)?;
+        }
+        self.meter.add(self.pending);
+        self.engine.release_buffers();
+        Ok(())
+    }
+
+    fn send_pack(&mut self) {
+        let Some(mut buffer) = self.buffer.take() else {
+            return;
+        };
+        buffer.truncate(std::mem::take(&mut self.filled));
+        let (engine, meter) = (self.engine.clone(), self.meter.clone());
+        let key = self.name.pack(PackCopy::Original);
+        let pending = std::mem::take(&mut self.pending);
+        self.name = self.name.numbered(self.name.part.number + 1);
+        self.sending.spawn(async move {
+            engine.put_buffer(&key, buffer).await?;
+            meter.add(pending);
+            Ok(())
+        });
+    }
+}
+
+fn outcome(sent: Result<Result<()>, JoinError>) -> Result<()> {
+    sent.map_err(|cause| Error::new(ErrorKind::Other, "cannot send a pack").with_cause(cause))?
+}

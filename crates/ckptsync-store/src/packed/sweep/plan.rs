@@ -1,0 +1,73 @@
+//! What a sweep deletes and thins, as a pure function of what it has listed.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use ckptsync_core::Key;
+
+use super::usage::{Usage, length};
+use crate::id::Version;
+use crate::packed::inventory::Inventory;
+use crate::packed::names::{Name, PackCopy};
+
+/// Unneeded bytes may stay while they are at most this many in 100 needed ones. Freeing the last
+/// of them would cost the most copying.
+const SLACK_IN_100: u64 = 15;
+
+#[derive(Debug, Default)]
+pub(super) struct Plan {
+    pub(super) delete: Vec<Key>,
+    /// Those that gain most for each byte copied come first.
+    pub(super) thin: Vec<Thinning>,
+}
+
+#[derive(Debug)]
+pub(super) struct Thinning {
+    pub(super) pack: Name,
+    pub(super) copy: PackCopy,
+    pub(super) size: u64,
+    pub(super) keep: Vec<Range<u32>>,
+}
+
+impl Plan {
+    /// Only packs of versions that are `gone` are touched: any other may still get an index.
+    pub(super) fn of(listed: &Inventory, gone: &BTreeSet<Version>, mut needed: Usage) -> Self {
+        let all_needed: u64 = needed.0.values().map(|ranges| length(ranges)).sum();
+        let mut plan = Self::default();
+        for (&name, pack) in &listed.packs {
+            if !gone.contains(&name.version) {
+                continue;
+            }
+            let keep = needed.0.remove(&name);
+            let copies = pack.copies.keys().skip(usize::from(keep.is_some()));
+            plan.delete.extend(copies.map(|&copy| name.pack(copy)));
+            match (keep, pack.smallest()) {
+                (None, _) if pack.is_marked_damaged => plan.delete.push(name.damage_mark()),
+                (Some(keep), Some((copy, size))) if !pack.is_marked_damaged => {
+                    plan.thin.push(Thinning {
+                        pack: name,
+                        copy,
+                        size,
+                        keep,
+                    });
+                }
+                _ => {}
+            }
+        }
+        plan.thin
+            .sort_by_key(|it| length(&it.keep) * 1000 / it.size.max(1));
+        let mut waste: u64 = plan.thin.iter().map(Thinning::gain).sum();
+        plan.thin.retain(|thinning| {
+            let is_needed = waste > all_needed / 100 * SLACK_IN_100;
+            waste -= thinning.gain();
+            is_needed
+        });
+        plan
+    }
+}
+
+impl Thinning {
+    fn gain(&self) -> u64 {
+        self.size.saturating_sub(length(&self.keep))
+    }
+}

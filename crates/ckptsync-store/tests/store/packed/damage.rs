@@ -1,0 +1,180 @@
+use std::fs;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ckptsync_core::ErrorKind;
+use ckptsync_pack::Index;
+use ckptsync_store::{Checkpoint, Selection};
+
+use super::observed::observed;
+use super::{PACK, noise};
+use crate::fixture::{Fixture, keep};
+
+type Harm = fn(Vec<u8>) -> Option<Vec<u8>>;
+
+const FLIP: Harm = |mut bytes| {
+    *bytes.last_mut()? ^= 1;
+    Some(bytes)
+};
+const CUT: Harm = |bytes| Some(bytes[..bytes.len() / 2].to_vec());
+const LOSE: Harm = |_| None;
+
+fn harm(fixture: &Fixture, path: &str, harm: Harm) {
+    match harm(fs::read(fixture.path(path)).unwrap()) {
+        Some(bytes) => fixture.write(path, bytes),
+        None => fs::remove_file(fixture.path(path)).unwrap(),
+    }
+}
+
+async fn fault_of(fixture: &Fixture, checkpoint: &Checkpoint) -> String {
+    let error = fixture.store().verify(checkpoint).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Damaged, "{error}");
+    error.to_string()
+}
+
+#[tokio::test]
+async fn a_damaged_pack_is_named_for_each_checkpoint_that_needs_it_and_for_no_other() {
+    for (how, fault) in [
+        (FLIP, "holds a chunk that does not match its hash"),
+        (CUT, "is cut short"),
+        (LOSE, "is missing"),
+    ] {
+        let fixture = Fixture::new();
+        let unaffected = fixture.pack(1, &noise(1, PACK)).await;
+        let owner = fixture.pack(2, &noise(2, 3 * PACK)).await;
+        let sharer = fixture.pack(3, &noise(2, 4 * PACK)).await;
+        let pack = &fixture.objects_of(&owner, "/1.pack")[0];
+        harm(&fixture, pack, how);
+
+        for checkpoint in [&owner, &sharer] {
+            let said = fault_of(&fixture, checkpoint).await;
+            assert!(said.ends_with(&format!("{pack} {fault}")), "{said}");
+        }
+        fixture.store().verify(&unaffected).await.unwrap();
+        fixture.restore(Selection::Newest).await.unwrap();
+        assert_eq!(fixture.files("out"), ["step-1/weights"]);
+    }
+}
+
+#[tokio::test]
+async fn no_save_builds_on_packs_that_were_found_damaged_through_a_checkpoint_that_has_gone() {
+    let fixture = Fixture::new();
+    let weights = noise(1, 6 * PACK);
+    let first = fixture.pack(1, &weights).await;
+    fixture.pack(2, &weights).await;
+    for ending in ["/1.pack", "/4.pack"] {
+        harm(&fixture, &fixture.objects_of(&first, ending)[0], FLIP);
+    }
+    assert!(
+        fault_of(&fixture, &first)
+            .await
+            .ends_with("and one more pack is damaged")
+    );
+    fixture.store().prune(&keep(1)).await.unwrap();
+    assert_eq!(fixture.steps().await, [2]);
+
+    let third = fixture.pack(3, &weights).await;
+    assert!((PACK..3 * PACK).contains(&fixture.added_by(&third)));
+    fixture.assert_restores(3).await;
+    fixture.store().prune(&keep(1)).await.unwrap();
+    assert_eq!(fixture.objects_of(&first, ".damaged"), [""; 0]);
+}
+
+#[tokio::test]
+async fn no_save_builds_on_what_is_lost_or_cut_even_if_nobody_has_checked() {
+    for (ending, how) in [
+        ("/1.pack", LOSE),
+        ("/1.pack", CUT),
+        (".index", LOSE),
+        (".index", FLIP),
+    ] {
+        let fixture = Fixture::new();
+        let first = fixture.pack(1, &noise(1, 3 * PACK)).await;
+        harm(&fixture, &fixture.objects_of(&first, ending)[0], how);
+        fixture.pack(2, &noise(1, 3 * PACK)).await;
+        fixture.assert_restores(2).await;
+    }
+}
+
+#[tokio::test]
+async fn no_pack_is_freed_while_a_kept_index_is_lost_or_damaged() {
+    for (how, fault) in [(LOSE, "is missing"), (FLIP, "does not match its checksum")] {
+        let fixture = Fixture::new();
+        fixture.pack(1, &noise(1, 2 * PACK)).await;
+        let second = fixture.pack(2, &noise(1, 2 * PACK)).await;
+        let index = &fixture.objects_of(&second, ".index")[0];
+        let good = fs::read(fixture.path(index)).unwrap();
+        harm(&fixture, index, how);
+        fixture.store().prune(&keep(1)).await.unwrap();
+        assert!(
+            fault_of(&fixture, &second)
+                .await
+                .ends_with(&format!("{index} {fault}"))
+        );
+
+        fixture.write(index, good);
+        fixture.assert_restores(2).await;
+    }
+}
+
+#[tokio::test]
+async fn a_pack_that_is_found_damaged_while_it_is_thinned_stays_and_is_built_on_no_more() {
+    let fixture = Fixture::new();
+    let weights = noise(1, PACK / 2);
+    let first = fixture
+        .pack(1, &[&noise(2, PACK / 3), &weights[..]].concat())
+        .await;
+    fixture.pack(2, &weights).await;
+    harm(&fixture, &fixture.objects_of(&first, ".pack")[0], FLIP);
+    fixture.store().prune(&keep(1)).await.unwrap();
+    assert_eq!(fixture.objects_of(&first, "/0.pack").len(), 1);
+    fixture.pack(3, &weights).await;
+    fixture.assert_restores(3).await;
+}
+
+#[tokio::test]
+async fn a_byte_flipped_on_the_way_costs_one_more_read() {
+    let fixture = Fixture::new();
+    let saved = fixture.pack(1, &noise(1, PACK / 2)).await;
+    let (store, backend) = observed(&fixture);
+    backend.flips_next_read.store(true, Relaxed);
+    store.verify(&saved).await.unwrap();
+    assert_eq!(backend.reads.load(Relaxed), 2);
+}
+
+#[tokio::test]
+async fn a_made_up_index_is_damage_and_writes_nothing() {
+    let edits: [(fn(&mut Index), &str); 5] = [
+        (
+            |index| index.packs[0] = "../../../../etc/passwd".into(),
+            "no pack",
+        ),
+        (
+            |index| index.recipes[0].chunks[0].length = u32::MAX,
+            "impossible size",
+        ),
+        (
+            |index| index.recipes[0].chunks[0].place.length = u32::MAX,
+            "impossible size",
+        ),
+        (
+            |index| index.recipes[0].chunks[0].place.offset += 1,
+            "0.pack ",
+        ),
+        (
+            |index| index.recipes[0].chunks.truncate(1),
+            "does not list step-1/weights",
+        ),
+    ];
+    for (edit, fault) in edits {
+        let fixture = Fixture::new();
+        let saved = fixture.pack(1, &noise(1, PACK / 2)).await;
+        let path = &fixture.objects_of(&saved, ".index")[0];
+        let mut index = Index::decode(&fs::read(fixture.path(path)).unwrap()).unwrap();
+        edit(&mut index);
+        fixture.write(path, index.encode());
+        let error = fixture.restore(Selection::Newest).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Damaged);
+        assert!(error.to_string().contains(fault), "{error}");
+        assert!(fixture.files("out").is_empty());
+    }
+}

@@ -1,0 +1,139 @@
+//! Large objects and ranges that their user makes or takes apart in memory.
+
+use std::ops::{Deref, DerefMut, Range};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use futures::TryStreamExt;
+use tokio::time::sleep;
+
+use super::Engine;
+use crate::link::{Attempts, Lease, Link, Pulse};
+
+/// Bytes within the memory budget. Dropping it frees them for the next.
+pub struct Buffer {
+    bytes: BytesMut,
+    length: usize,
+    lease: Option<Lease>,
+    link: Link,
+}
+
+impl Buffer {
+    /// Keeps the first `length` bytes.
+    pub fn truncate(&mut self, length: usize) {
+        self.length = self.length.min(length);
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[..self.length]
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[..self.length]
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let Some(lease) = self.lease.take() {
+            let bytes = std::mem::take(&mut self.bytes).freeze();
+            self.link.buffers().give_back(bytes, lease);
+        }
+    }
+}
+
+impl Engine {
+    /// Waits for room for `length` bytes, which hold whatever they held before.
+    pub async fn buffer(&self, length: usize) -> Result<Buffer> {
+        let (bytes, lease) = self.link.buffers().take(length).await?;
+        Ok(Buffer {
+            bytes,
+            length,
+            lease: Some(lease),
+            link: self.link.clone(),
+        })
+    }
+
+    /// Writes `buffer` as an object, in one request.
+    pub async fn put_buffer(&self, key: &Key, mut buffer: Buffer) -> Result<()> {
+        let (bytes, lease) = (
+            std::mem::take(&mut buffer.bytes).freeze(),
+            buffer.lease.take(),
+        );
+        self.put(key, &bytes.slice(..buffer.length)).await?;
+        if let Some(lease) = lease {
+            self.link.buffers().give_back(bytes, lease);
+        }
+        Ok(())
+    }
+
+    /// Reads as much of `range`, which is not empty, as the object has.
+    pub async fn read_range(&self, key: &Key, range: Range<u64>) -> Result<Buffer> {
+        let length = range.end - range.start;
+        let mut buffer = self.buffer(length as usize).await?;
+        let mut received = 0;
+        let read = async {
+            let mut attempts = Attempts::new(&self.link, self.action("read", key));
+            loop {
+                let (pulse, resumed_at) = (Pulse::new(Duration::ZERO), received);
+                let attempt = self.fill(key, range.start, &mut buffer, &mut received, &pulse);
+                let Err(error) = attempts.watch(&pulse, attempt).await else {
+                    return Ok(());
+                };
+                if received > resumed_at {
+                    attempts.made_headway();
+                }
+                attempts.pause_after(error).await?;
+            }
+        };
+        self.in_lane(length, read).await?;
+        buffer.truncate(received);
+        Ok(buffer)
+    }
+
+    /// Reads on from `received`, so a broken connection loses nothing.
+    async fn fill(
+        &self,
+        key: &Key,
+        start: u64,
+        buffer: &mut [u8],
+        received: &mut usize,
+        pulse: &Pulse,
+    ) -> Result<()> {
+        let wanted = start + *received as u64..start + buffer.len() as u64;
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let unusable = |fault: &str| {
+            let message = format!(
+                "cannot {}: the answer was {fault}",
+                self.action("read", key)
+            );
+            Error::new(ErrorKind::Unavailable, message)
+        };
+        let mut chunks = self.storage.read(key, wanted).await?;
+        while let Some(chunk) = chunks.try_next().await? {
+            let room = buffer.get_mut(*received..*received + chunk.len());
+            room.ok_or_else(|| unusable("too long"))?
+                .copy_from_slice(&chunk);
+            *received += chunk.len();
+            let delay = self.link.throttle().book(chunk.len());
+            pulse.beat(chunk.len(), delay);
+            if !delay.is_zero() {
+                sleep(delay).await;
+            }
+        }
+        if *received < buffer.len() && self.storage.stat(key).await?.size > start + *received as u64
+        {
+            return Err(unusable("cut short"));
+        }
+        Ok(())
+    }
+}
