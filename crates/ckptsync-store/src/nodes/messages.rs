@@ -206,7 +206,9 @@ impl From<Failure> for Error {
 
 impl Store {
     pub(super) async fn say(&self, key: &Key, body: &(impl Serialize + Sync)) -> Result<()> {
-        self.remote().write_record(key, envelope::seal(body)?).await
+        self.remote()
+            .write_record(key, envelope::seal(body, &[])?)
+            .await
     }
 
     /// `None` if nothing readable is there.
