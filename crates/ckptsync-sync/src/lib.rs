@@ -28,7 +28,7 @@ pub use hash::{Hash, PartHash, hash_file};
 pub use link::{Link, Trouble};
 pub use meter::Meter;
 pub use mirror::{
-    Endpoint, Mirror, MirrorOptions, Report, Schedule, StorageSyncClient, is_empty_folder,
+    Endpoint, Mirror, MirrorOptions, Report, Schedule, StorageSyncClient, Tally, is_empty_folder,
 };
 pub use remote::{Incoming, Outgoing, Remote, remote};
 pub use task::blocking;

@@ -17,6 +17,7 @@ mod scratch;
 mod sender;
 mod side;
 mod stage;
+mod tally;
 mod transfer;
 
 use std::path::{Path, PathBuf};
@@ -35,6 +36,7 @@ pub use repeat::{Schedule, is_empty_folder};
 pub use report::Report;
 use sender::Sender;
 use side::Side;
+pub use tally::Tally;
 
 /// The source or the target of a [`Mirror`].
 #[derive(Clone, Debug)]
@@ -127,6 +129,7 @@ struct Rules {
     filter: Filter,
     /// Its limit on bytes a second applies to a copy into a local folder.
     link: Link,
+    tally: Tally,
 }
 
 impl Mirror {
@@ -158,6 +161,7 @@ impl Mirror {
                 cache: places.iter().find_map(inside),
             },
             link: link.clone(),
+            tally: Tally::default(),
         };
         let local_source = source.location.as_local().map(Path::to_owned);
         let links = [link.twin(), link.clone()];
@@ -189,6 +193,13 @@ impl Mirror {
                 cache_root.map_or_else(Cache::default, |root| Cache::open(&root, &places)),
             ),
         })
+    }
+
+    /// Counts each pass on `tally`. What a tool such as rsync moves cannot be counted.
+    #[must_use]
+    pub fn with_tally(mut self, tally: Tally) -> Self {
+        self.rules.tally = tally;
+        self
     }
 
     /// Brings the target up to date once.

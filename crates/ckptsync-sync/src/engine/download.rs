@@ -119,11 +119,11 @@ impl Engine {
                 }
                 let delay = self.link.throttle().book(chunk.len());
                 pulse.beat(chunk.len(), delay);
-                self.meter.add(chunk.len() as u64);
                 sink.push(&chunk).await?;
                 if !delay.is_zero() {
                     sleep(delay).await;
                 }
+                self.meter.add(chunk.len() as u64);
             }
         }
         if sink.received_to() == end {

@@ -178,10 +178,18 @@ impl Pass<'_> {
     }
 
     async fn copy(&mut self, paths: &[Key]) -> Result<()> {
+        let tally = &self.transfer.rules.tally;
+        let size = |path: &Key| self.source[path].as_file().map_or(0, |file| file.size);
+        tally.begin(paths.iter().map(size).fold(0, u64::saturating_add));
         let jobs = (0..paths.len()).map(|index| {
             let (transfer, path) = (Arc::clone(self.transfer), paths[index].clone());
             let (source, target) = (self.source[&path].clone(), self.target.get(&path).cloned());
-            async move { Ok(transfer.bring(&path, source, target).await) }
+            let share = tally.share(size(&path));
+            async move {
+                let outcome = transfer.bring(&path, source, target, &share.meter()).await;
+                share.end();
+                Ok(outcome)
+            }
         });
         let outcomes = adaptively(jobs).await?;
         for (path, outcome) in paths.iter().zip(outcomes) {

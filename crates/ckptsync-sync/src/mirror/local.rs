@@ -10,7 +10,7 @@ use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::{Entry, EntryKind, Stamp, create_parents, walk};
 
 use super::listing::{FileInfo, Filter, Item, Listing};
-use crate::{Hash, Link, Source, blocking};
+use crate::{Hash, Link, Meter, Source, blocking};
 
 /// The coarsest clock of a common file system.
 const COARSEST_TICK: Duration = Duration::from_secs(2);
@@ -102,7 +102,7 @@ pub(super) fn source(path: PathBuf) -> Result<Source> {
 /// to that new file too, with the mode and mtime, as fast as that link allows.
 pub(super) async fn read(
     path: PathBuf,
-    copy: Option<(&Path, &Link)>,
+    copy: Option<(&Path, &Link, &Meter)>,
 ) -> Result<(Hash, Option<String>)> {
     let now = SystemTime::now();
     let source = blocking(move || source(path)).await?;
@@ -116,7 +116,7 @@ pub(super) async fn read_so_far(path: PathBuf, copy: &Path, link: &Link) -> Resu
         may_change: true,
         ..blocking(move || source(path)).await?
     };
-    let hash = read_source(source.clone(), Some((copy, link))).await?;
+    let hash = read_source(source.clone(), Some((copy, link, &Meter::default()))).await?;
     let held_still = read_source(source.clone(), None).await? == hash;
     if held_still {
         Ok(hash)
@@ -125,8 +125,9 @@ pub(super) async fn read_so_far(path: PathBuf, copy: &Path, link: &Link) -> Resu
     }
 }
 
-async fn read_source(source: Source, copy: Option<(&Path, &Link)>) -> Result<Hash> {
-    let (copy, link) = copy.map(|(path, link)| (path.to_owned(), link)).unzip();
+async fn read_source(source: Source, copy: Option<(&Path, &Link, &Meter)>) -> Result<Hash> {
+    let meter = copy.map(|(_, _, meter)| meter.clone()).unwrap_or_default();
+    let (copy, link) = copy.map(|(path, link, _)| (path.to_owned(), link)).unzip();
     let mut reading = blocking(move || Reading::open(source, copy)).await?;
     loop {
         let throttle = link
@@ -142,6 +143,7 @@ async fn read_source(source: Source, copy: Option<(&Path, &Link)>) -> Result<Has
         if let Some(throttle) = throttle {
             throttle.pay(length).await;
         }
+        meter.add(length);
         if length < step {
             return Ok(reading.hasher.finalize());
         }

@@ -6,7 +6,7 @@ use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Result};
 
 use super::cache::Cache;
 use super::listing::{FileInfo, Filter, Item, Listing, upwards};
-use crate::{Engine, Hash, Source};
+use crate::{Engine, Hash, Meter, Source};
 
 #[derive(Clone, Debug)]
 pub(super) struct Objects {
@@ -47,10 +47,12 @@ impl Objects {
         &self,
         path: &Key,
         file: &FileInfo,
-        copy: Option<&Path>,
+        copy: Option<(&Path, &Meter)>,
     ) -> Result<Hash> {
+        let (copy, meter) = copy.unzip();
         let read = match self
             .engine
+            .metered(meter.unwrap_or(&Meter::default()))
             .download(&self.folder.join(path), file.size, copy)
             .await
         {
@@ -70,9 +72,16 @@ impl Objects {
         read
     }
 
-    pub(super) async fn write(&self, path: &Key, source: &Source, cache: &Cache) -> Result<Hash> {
+    pub(super) async fn write(
+        &self,
+        path: &Key,
+        source: &Source,
+        cache: &Cache,
+        meter: &Meter,
+    ) -> Result<Hash> {
         let key = self.folder.join(path);
-        let hash = self.engine.upload(source, &key, Some(cache)).await?;
+        let engine = self.engine.metered(meter);
+        let hash = engine.upload(source, &key, Some(cache)).await?;
         cache.forget_uploads_of(&key);
         // The file is stored either way. Without its version, the next pass reads it back.
         if let Ok(Some(written)) = self.look(path).await

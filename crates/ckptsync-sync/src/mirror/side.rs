@@ -8,7 +8,7 @@ use super::cache::Hashes;
 use super::listing::{FileInfo, Filter, Items, Listing};
 use super::local;
 use super::objects::Objects;
-use crate::{Hash, Link, blocking};
+use crate::{Hash, Link, Meter, blocking};
 
 #[derive(Clone, Debug)]
 pub(super) enum Side {
@@ -54,13 +54,15 @@ impl Side {
         &self,
         path: &Key,
         file: &FileInfo,
-        copy: Option<(&Path, &Link)>,
+        copy: Option<(&Path, &Link, &Meter)>,
         known: &Hashes,
     ) -> Result<Hash> {
         let (hash, version) = match self {
             Self::Local(root) => local::read(root.join(path), copy).await?,
             Self::Objects(objects) => {
-                let hash = objects.read(path, file, copy.map(|(copy, _)| copy)).await?;
+                let hash = objects
+                    .read(path, file, copy.map(|(copy, _, meter)| (copy, meter)))
+                    .await?;
                 (hash, file.version.clone())
             }
         };

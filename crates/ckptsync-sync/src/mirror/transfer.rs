@@ -13,7 +13,7 @@ use super::listing::{FileInfo, Item};
 use super::scratch::{Scratch, Temporary};
 use super::side::Side;
 use super::{Rules, local};
-use crate::{Hash, Link, blocking};
+use crate::{Hash, Link, Meter, blocking};
 
 /// How often a file that changes under us is tried in one pass.
 const TRIES: u32 = 3;
@@ -50,10 +50,11 @@ impl Transfer {
         path: &Key,
         source: Item,
         target: Option<Item>,
+        meter: &Meter,
     ) -> Result<Outcome> {
         match source {
             Item::File(file) => {
-                self.bring_file(path, file, target.as_ref().and_then(Item::as_file))
+                self.bring_file(path, file, target.as_ref().and_then(Item::as_file), meter)
                     .await
             }
             Item::Link(ref leads_to) if target.as_ref() != Some(&source) => {
@@ -74,10 +75,11 @@ impl Transfer {
         path: &Key,
         mut file: FileInfo,
         present: Option<&FileInfo>,
+        meter: &Meter,
     ) -> Result<Outcome> {
         let (mut tries, mut only_grows) = (1, true);
         loop {
-            let changed = match self.try_file(path, &file, present, tries > 1).await {
+            let changed = match self.try_file(path, &file, present, tries > 1, meter).await {
                 Err(error) if error.kind() == ErrorKind::SourceChanged => error,
                 result => return result,
             };
@@ -100,8 +102,14 @@ impl Transfer {
         let copy = self.scratch.name();
         let hash = local::read_so_far(root.join(path), &copy.0, &self.fetch_link()).await?;
         if !self.rules.dry_run {
-            self.copy(path, file, Some(Fetched { file: copy, hash }), true)
-                .await?;
+            self.copy(
+                path,
+                file,
+                Some(Fetched { file: copy, hash }),
+                true,
+                &Meter::default(),
+            )
+            .await?;
         }
         Ok(Outcome::Copied(file.size))
     }
@@ -112,6 +120,7 @@ impl Transfer {
         file: &FileInfo,
         present: Option<&FileInfo>,
         is_busy: bool,
+        meter: &Meter,
     ) -> Result<Outcome> {
         let (known, is_remote) = (&self.cache.source, matches!(self.source, Side::Objects(_)));
         let passes_through = (is_remote || is_busy) && matches!(self.target, Side::Objects(_));
@@ -126,7 +135,7 @@ impl Transfer {
             }
             // Reading it only to hash it would mean reading it again if it differs.
             let hash = if is_remote && !self.rules.dry_run && known.get(path, file).is_none() {
-                fetched.insert(self.fetch(path, file).await?).hash
+                fetched.insert(self.fetch(path, file, meter).await?).hash
             } else {
                 self.source.hash(path, file, known).await?
             };
@@ -143,7 +152,7 @@ impl Transfer {
             }
         }
         if !self.rules.dry_run {
-            self.copy(path, file, fetched, is_busy).await?;
+            self.copy(path, file, fetched, is_busy, meter).await?;
         }
         Ok(Outcome::Copied(file.size))
     }
@@ -154,6 +163,7 @@ impl Transfer {
         file: &FileInfo,
         fetched: Option<Fetched>,
         is_busy: bool,
+        meter: &Meter,
     ) -> Result<()> {
         // A file that is being written, such as a log, may hold still for a local copy but not for
         // an upload.
@@ -161,7 +171,7 @@ impl Transfer {
             (&self.source, &self.target, is_busy)
         {
             let (now, source) = (SystemTime::now(), local::source(root.join(path))?);
-            let hash = objects.write(path, &source, &self.cache).await?;
+            let hash = objects.write(path, &source, &self.cache, meter).await?;
             self.cache
                 .source
                 .note(path, local::settled_version(source.stamp, now), hash);
@@ -169,7 +179,7 @@ impl Transfer {
         }
         let Fetched { file: copy, hash } = match fetched {
             Some(fetched) => fetched,
-            None => self.fetch(path, file).await?,
+            None => self.fetch(path, file, meter).await?,
         };
         match &self.target {
             Side::Local(root) => self
@@ -178,14 +188,14 @@ impl Transfer {
                 .note(path, place(copy, root, path).await?, hash),
             Side::Objects(objects) => {
                 objects
-                    .write(path, &local::source(copy.0.clone())?, &self.cache)
+                    .write(path, &local::source(copy.0.clone())?, &self.cache, meter)
                     .await?;
             }
         }
         Ok(())
     }
 
-    async fn fetch(&self, path: &Key, file: &FileInfo) -> Result<Fetched> {
+    async fn fetch(&self, path: &Key, file: &FileInfo, meter: &Meter) -> Result<Fetched> {
         let (copy, known) = (self.scratch.name(), &self.cache.source);
         let is_linked = match &self.source {
             Side::Local(root) => {
@@ -194,7 +204,12 @@ impl Transfer {
             Side::Objects(_) => false,
         };
         let link = self.fetch_link();
-        let destination = (!is_linked).then_some((copy.0.as_path(), &link));
+        // On the way to a service, the upload is what counts.
+        let meter = match self.target {
+            Side::Local(_) => meter,
+            Side::Objects(_) => &Meter::default(),
+        };
+        let destination = (!is_linked).then_some((copy.0.as_path(), &link, meter));
         let read = self.source.read(path, file, destination, known).await;
         let hash = read.map_err(|error| match error.kind() {
             // The error may name only the scratch file.

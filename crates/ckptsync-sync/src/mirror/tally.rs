@@ -1,0 +1,101 @@
+//! How far a pass has got.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::Meter;
+
+type Listener = dyn Fn(u64, u64) + Send + Sync;
+
+/// Counts the bytes of a pass. The default tells nobody.
+#[derive(Clone, Default)]
+pub struct Tally(Option<Arc<Counts>>);
+
+struct Counts {
+    listener: Box<Listener>,
+    done_and_total: Mutex<(u64, u64)>,
+}
+
+/// One file's part in a [`Tally`].
+pub(super) struct Share {
+    tally: Tally,
+    left: Arc<AtomicU64>,
+}
+
+impl Tally {
+    /// Calls `listener` with the bytes moved and the bytes to move, from any thread. The latter
+    /// falls as files turn out to be right already, and the two are equal at the end.
+    pub fn new(listener: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(Counts {
+            listener: Box::new(listener),
+            done_and_total: Mutex::default(),
+        })))
+    }
+
+    pub(super) fn begin(&self, total: u64) {
+        self.update(|_, _| (0, total));
+    }
+
+    pub(super) fn share(&self, size: u64) -> Share {
+        Share {
+            tally: self.clone(),
+            left: Arc::new(size.into()),
+        }
+    }
+
+    fn update(&self, change: impl FnOnce(u64, u64) -> (u64, u64)) {
+        if let Some(counts) = &self.0 {
+            let mut now = (counts.done_and_total.lock()).unwrap_or_else(PoisonError::into_inner);
+            *now = change(now.0, now.1);
+            (counts.listener)(now.0, now.1);
+        }
+    }
+}
+
+impl Share {
+    /// It counts no more than the file's size, however often the file is tried.
+    pub(super) fn meter(&self) -> Meter {
+        let (tally, left) = (self.tally.clone(), self.left.clone());
+        Meter::new(move |bytes| {
+            tally.update(|done, total| {
+                let bytes = bytes.min(left.load(Ordering::Relaxed));
+                left.fetch_sub(bytes, Ordering::Relaxed);
+                (done.saturating_add(bytes), total)
+            });
+        })
+    }
+
+    /// Takes what was not moved out of the total.
+    pub(super) fn end(self) {
+        let left = || self.left.swap(0, Ordering::Relaxed);
+        (self.tally).update(|done, total| (done, total.saturating_sub(left())));
+    }
+}
+
+impl fmt::Debug for Tally {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("Tally")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_sent_twice_counts_once_and_an_unchanged_one_leaves_the_total() {
+        let seen = Arc::new(Mutex::new(Vec::new()));
+        let record = seen.clone();
+        let tally = Tally::new(move |done, total| record.lock().unwrap().push((done, total)));
+        tally.begin(30);
+        let (sent, unchanged) = (tally.share(10), tally.share(20));
+        sent.meter().add(8);
+        sent.meter().add(10);
+        unchanged.end();
+        assert_eq!(
+            *seen.lock().unwrap(),
+            [(0, 30), (8, 30), (10, 30), (10, 10)]
+        );
+    }
+}
