@@ -11,7 +11,7 @@ use ckptsync_core::{Error, ErrorKind, Key, Location, Result};
 use crate::id::{CheckpointId, Version};
 use crate::manifest::{Author, Manifest};
 use crate::packed::Name;
-use crate::retention::Candidate;
+use crate::retention::{Candidate, Score};
 use crate::{Layout, Metrics, layout};
 pub(crate) use view::{Standing, View};
 
@@ -38,6 +38,9 @@ pub struct Checkpoint {
     pub metrics: Metrics,
     /// The name of the checkpoint that it calls its best.
     pub best: Option<Key>,
+    /// The score that checkpoints were ranked by when it was committed.
+    #[doc(hidden)]
+    pub score: Option<Score>,
     /// The token of the disk that it came from.
     #[doc(hidden)]
     pub origin: Option<String>,
@@ -90,6 +93,7 @@ impl Summary {
                 name: manifest.name.clone(),
                 metrics: manifest.metrics.clone(),
                 best: manifest.best.clone(),
+                score: manifest.score.clone(),
                 origin: manifest.origin.clone(),
                 ..*manifest
             },
@@ -124,6 +128,7 @@ impl Checkpoint {
             step: head.step,
             metrics: head.metrics.0,
             best: head.best,
+            score: head.score.and_then(|score| score.parse().ok()),
             origin: head.origin,
             bytes: summary.bytes,
             nodes: head.nodes,

@@ -53,6 +53,7 @@ impl Commit {
             step: draft.step,
             metrics: MetricsJson(draft.metrics.clone()),
             best: draft.best.clone(),
+            score: store.score.as_ref().map(ToString::to_string),
             origin: draft.origin.clone(),
             nodes,
             entries,

@@ -29,6 +29,9 @@ pub(crate) struct Manifest {
     pub(crate) step: Option<u64>,
     pub(crate) metrics: MetricsJson,
     pub(crate) best: Option<Key>,
+    /// The `--best` of whoever committed it. Nothing is kept or removed by this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) score: Option<String>,
     pub(crate) origin: Option<String>,
     /// How many nodes the job had.
     #[serde(default = "one", skip_serializing_if = "is_one")]

@@ -1,5 +1,6 @@
 //! Brings a checkpoint back, or the one before it if it is damaged.
 
+mod include;
 mod node;
 mod placement;
 mod selection;
@@ -150,9 +151,9 @@ impl Store {
         beside: Option<&Placed>,
     ) -> Result<Placed> {
         let placed = self.download(checkpoint, work, node, beside).await;
-        // Only a read of every node's files can show that it has been repaired.
+        // Only a read of all its files can show that it has been repaired.
         match placed {
-            Ok(placed) if node.only_own_and.is_some() => Ok(placed),
+            Ok(placed) if node.only_own_and.is_some() || self.include.is_some() => Ok(placed),
             placed => self.judge(checkpoint, placed).await,
         }
     }
@@ -168,7 +169,7 @@ impl Store {
         let manifest = self.read_manifest(checkpoint.version).await?;
         let (dir, stage) = (work.dir().to_owned(), work.path().join(STAGE));
         let placed = async {
-            let manifest = node.narrow(manifest)?;
+            let manifest = self.included(node.narrow(manifest)?)?;
             let (stage, beside, now) = (stage.clone(), beside.cloned(), self.now());
             let placement =
                 blocking(move || Placement::prepare(manifest, dir, stage, beside, now)).await?;
@@ -225,7 +226,8 @@ impl Store {
                 .hint()
                 .map(|hint| format!(" ({hint})"))
                 .unwrap_or_default();
-            tracing::warn!("{fault}{hint}; using {} ({})", instead.name, instead.id);
+            let (name, id) = (&instead.name, instead.id);
+            tracing::warn!(event = "failure", "{fault}{hint}; using {name} ({id})");
         }
     }
 

@@ -68,6 +68,19 @@ impl FromStr for Score {
     }
 }
 
+/// The shortest text that parses to this score.
+impl fmt::Display for Score {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let has_prefix = self.metric.starts_with("min-") || self.metric.starts_with("max-");
+        let direction = match (self.lower_wins, has_prefix) {
+            (true, _) => "min-",
+            (false, true) => "max-",
+            (false, false) => "",
+        };
+        write!(formatter, "{direction}{}", self.metric)
+    }
+}
+
 /// What retention knows of a checkpoint.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {

@@ -14,6 +14,7 @@ use crate::catalog::Summary;
 use crate::id::{CheckpointId, Version};
 use crate::packed::{Packing, SweepMemory};
 use crate::progress::Listener;
+use crate::retention::Score;
 
 /// Small requests that are in flight at once.
 const REQUESTS_AT_ONCE: usize = 16;
@@ -28,6 +29,8 @@ pub struct Store {
     clock: Arc<Clock>,
     pub(crate) listener: Option<Arc<Listener>>,
     pub(crate) packing: Packing,
+    pub(crate) include: Option<ckptsync_tree::Excludes>,
+    pub(crate) score: Option<Score>,
     memory: Arc<Mutex<Memory>>,
 }
 
@@ -51,6 +54,8 @@ impl Store {
             remote: ckptsync_sync::remote(backend, location, link),
             clock: Arc::new(Timestamp::now),
             listener: None,
+            include: None,
+            score: None,
             memory: Arc::new(Mutex::new(Memory {
                 random: fastrand::Rng::with_seed(seed),
                 summaries: BTreeMap::new(),
@@ -69,6 +74,13 @@ impl Store {
     ) -> Self {
         self.memory().random.seed(seed);
         self.clock = Arc::new(clock);
+        self
+    }
+
+    /// A handle that notes in each commit which score ranks the checkpoints, for those who list them.
+    #[must_use]
+    pub fn ranked_by(mut self, score: Option<Score>) -> Self {
+        self.score = score;
         self
     }
 

@@ -16,6 +16,16 @@ pub fn transfer(bytes: u64, elapsed: Duration) -> String {
     format!("{} in {:.1} s", size(bytes), elapsed.as_secs_f64())
 }
 
+/// `45 s`, `12 min`, `3 h` or `9 d`, rounded down.
+pub fn span(time: Duration) -> String {
+    match time.as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ 120..7_200 => format!("{} min", seconds / 60),
+        seconds @ 7_200..172_800 => format!("{} h", seconds / 3_600),
+        seconds => format!("{} d", seconds / 86_400),
+    }
+}
+
 /// `accuracy 0.9312, lr 3.000e-5`
 pub fn metrics(metrics: &Metrics) -> String {
     let pairs = metrics
@@ -35,6 +45,12 @@ pub fn number(value: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_span_takes_the_next_unit_at_two_of_it() {
+        let texts = [119, 120, 7_199, 7_200, 172_800].map(|time| span(Duration::from_secs(time)));
+        assert_eq!(texts, ["119 s", "2 min", "119 min", "2 h", "2 d"]);
+    }
 
     #[test]
     fn numbers_are_short_and_small_ones_do_not_become_zero() {

@@ -11,8 +11,13 @@ pub struct Excludes(GlobSet);
 impl Excludes {
     /// Compiles the globs, and names the first that is malformed.
     pub fn new(globs: &[impl AsRef<str>]) -> Result<Self> {
+        Self::of_option("--exclude", globs)
+    }
+
+    /// The same, for another `option` whose globs are read alike.
+    pub fn of_option(option: &str, globs: &[impl AsRef<str>]) -> Result<Self> {
         let malformed = |cause: globset::Error| {
-            Error::new(ErrorKind::Invalid, "cannot use --exclude").with_cause(cause)
+            Error::new(ErrorKind::Invalid, format!("cannot use {option}")).with_cause(cause)
         };
         let mut set = GlobSetBuilder::new();
         for glob in globs {

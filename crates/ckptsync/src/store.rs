@@ -136,6 +136,14 @@ impl Store {
         Ok(self)
     }
 
+    /// For the command line's `--best`. No part of the stable API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn ranked_by(mut self, score: Option<crate::Score>) -> Self {
+        self.inner = self.inner.ranked_by(score);
+        self
+    }
+
     /// For the command line's `run`. No part of the stable API.
     #[doc(hidden)]
     pub fn inner(&self) -> &ckptsync_store::Store {

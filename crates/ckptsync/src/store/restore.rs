@@ -20,6 +20,7 @@ pub struct Restore {
     store: Store,
     dir: PathBuf,
     selection: Selection,
+    include: Vec<String>,
     work_dir: Option<PathBuf>,
 }
 
@@ -29,6 +30,7 @@ impl Restore {
             store,
             dir,
             selection: Selection::Newest,
+            include: Vec::new(),
             work_dir: None,
         }
     }
@@ -37,6 +39,13 @@ impl Restore {
     /// restore fails with [`NotFound`](crate::ErrorKind::NotFound).
     pub fn select(mut self, selection: Selection) -> Self {
         self.selection = selection;
+        self
+    }
+
+    /// Fetches only the files that match this glob or another that is given, read as in
+    /// `.gitignore`, and leaves the other files in `dir` alone. The restore fails if none matches.
+    pub fn include(mut self, glob: impl Into<String>) -> Self {
+        self.include.push(glob.into());
         self
     }
 
@@ -56,14 +65,16 @@ impl IntoFuture for Restore {
             store,
             dir,
             selection,
+            include,
             work_dir,
         } = self;
         Box::pin(async move {
+            let inner = store.inner.including(&include)?;
             let restore = async {
                 let turn = turn_at(&dir).await;
                 let open = move || Ok(Arc::new((WorkDir::open(&dir, work_dir.as_deref())?, turn)));
                 let held = blocking(open).await?;
-                guarded(held.clone(), store.inner.restore(&selection, &held.0)).await
+                guarded(held.clone(), inner.restore(&selection, &held.0)).await
             };
             store.cancellation.guard(restore).await
         })
