@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ckptsync::{Backend, Config, Location, Registry, Result, Store};
+use ckptsync::{Backend, Location, Registry, Result, Store};
 use ckptsync_sync::Link;
 use clap::Args;
 
@@ -12,8 +12,14 @@ use crate::values;
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Backend options")]
 pub(crate) struct BackendOptions {
-    /// A TOML file that describes further backends
-    #[arg(long, global = true, value_name = "FILE", env = "CKPTSYNC_CONFIG")]
+    /// A TOML file of options and further backends
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "CKPTSYNC_CONFIG",
+        hide_env_values = true
+    )]
     config: Option<std::ffi::OsString>,
 
     /// Reach the URI with this shell command, which copies the folder {source} to {target}
@@ -47,15 +53,27 @@ pub(crate) struct Backends {
     pub(crate) registry: Registry,
     /// Shared by all that is opened, so that `--bwlimit` and `--memory` hold for the whole process.
     pub(crate) link: Link,
+    /// What another command needs to reach the same backends. A template may hold a secret.
+    pub(crate) flags: Vec<String>,
     template: Option<Box<dyn ckptsync::BackendConfig>>,
 }
 
 impl BackendOptions {
-    pub(crate) fn resolve(self, mut registry: Registry) -> Result<Backends> {
+    pub(crate) fn config_file(&self) -> Option<PathBuf> {
         // `CKPTSYNC_CONFIG=` is how a script turns the variable off.
-        if let Some(path) = self.config.filter(|path| !path.is_empty()) {
-            registry.configure(&Config::load(&PathBuf::from(path))?)?;
-        }
+        self.config
+            .as_ref()
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+    }
+
+    pub(crate) fn resolve(self, registry: Registry) -> Result<Backends> {
+        let config = self.config_file().map(|file| file.display().to_string());
+        let config = config.map(|file| ["--config".to_owned(), file]);
+        let elided = self
+            .sync_template
+            .as_ref()
+            .map(|_| ["--sync-template", "..."].map(String::from));
         let template = self
             .sync_template
             .map(|sync| template(sync, self.delete_template));
@@ -64,6 +82,7 @@ impl BackendOptions {
         Ok(Backends {
             registry,
             link,
+            flags: config.into_iter().chain(elided).flatten().collect(),
             template: template.transpose()?,
         })
     }

@@ -15,47 +15,92 @@ mod commands;
 mod output;
 mod packing_options;
 mod retention_options;
+mod settings;
 mod values;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
-use ckptsync::{Error, ErrorKind, Registry, Result};
-use clap::Parser;
+use ckptsync::{Config, Error, ErrorKind, Registry, Result};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 
 use backend_options::BackendOptions;
-use commands::Command;
+use commands::{Command, FAILURE, USAGE};
+use output::OutputOptions;
+use settings::{Settings, Typed};
 
 /// Keeps a training job's checkpoints safe off the machine, and brings them back.
 #[derive(Debug, Parser)]
-#[command(
-    name = "ckptsync",
-    version,
-    after_help = "Example:\n  ckptsync run out s3://bucket/run-7 --keep 2 --best min-eval_loss -- python train.py"
-)]
+#[command(name = "ckptsync", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
 
-    /// Also report retries and other details
-    #[arg(short, long, global = true)]
-    verbose: bool,
-
     #[command(flatten)]
     backend: BackendOptions,
+
+    #[command(flatten)]
+    output: OutputOptions,
 }
+
+const EXAMPLES: &str = "\
+Examples:
+  ckptsync run out s3://bucket/run-7 --keep 2 --best min-eval_loss -- python train.py
+  ckptsync ls s3://bucket/run-7
+  ckptsync restore s3://bucket/run-7 out --best min-eval_loss --include '*.safetensors'
+
+Most options can also come from a variable, such as CKPTSYNC_BWLIMIT, or from [options] in the
+config file. A flag wins over a variable, and a variable over the file.";
 
 /// Runs the command that the process's arguments name, with the backends of `registry`.
 pub fn main(registry: Registry) -> ExitCode {
-    let arguments = Arguments::parse();
-    output::log_to_stderr(arguments.verbose);
-    ExitCode::from(execute(arguments, registry).unwrap_or_else(|error| {
+    let (cli, matches) = (Arguments::command(), Arguments::command().get_matches());
+    let (typed, mut settings) = (Typed::new(&matches), Settings::default());
+    // Faults wait until we know in which format to report them.
+    let config = read_settings(&mut settings, &cli, &matches);
+    let arguments = parsed(&settings.as_defaults(cli.clone(), &typed).get_matches());
+    arguments.output.install();
+    let status = config.and_then(|config| {
+        let announced = settings.announce(&cli, &typed);
+        announced.map_err(|error| (USAGE, error))?;
+        execute(arguments, &settings, config, registry).map_err(|error| (FAILURE, error))
+    });
+    output::end_progress();
+    ExitCode::from(status.unwrap_or_else(|(status, error)| {
         output::report(&error);
-        commands::FAILURE
+        status
     }))
 }
 
-fn execute(arguments: Arguments, registry: Registry) -> Result<u8> {
+fn parsed(matches: &ArgMatches) -> Arguments {
+    Arguments::from_arg_matches(matches).unwrap_or_else(|error| error.exit())
+}
+
+/// Gives the config file, or an error with its exit status.
+fn read_settings(
+    settings: &mut Settings,
+    cli: &clap::Command,
+    matches: &ArgMatches,
+) -> Result<Option<Config>, (u8, Error)> {
+    let usage = |error| (USAGE, error);
+    settings.read_variables(cli).map_err(usage)?;
+    let Some(file) = parsed(matches).backend.config_file() else {
+        return Ok(None);
+    };
+    let config = Config::load(&file).map_err(|error| (FAILURE, error))?;
+    settings.read_file(cli, &config, &file).map_err(usage)?;
+    Ok(Some(config))
+}
+
+fn execute(
+    arguments: Arguments,
+    settings: &Settings,
+    config: Option<Config>,
+    mut registry: Registry,
+) -> Result<u8> {
+    if let Some(config) = &config {
+        registry.configure(config)?;
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(worker_threads())
         .enable_all()
@@ -63,7 +108,7 @@ fn execute(arguments: Arguments, registry: Registry) -> Result<u8> {
         .map_err(|cause| Error::new(ErrorKind::Other, "cannot start").with_cause(cause))?;
     let status = runtime.block_on(async {
         let backends = arguments.backend.resolve(registry)?;
-        arguments.command.execute(&backends).await
+        arguments.command.execute(&backends, settings).await
     });
     // A read that hangs on a dead mount must not keep the process alive.
     runtime.shutdown_timeout(Duration::from_secs(1));

@@ -1,21 +1,21 @@
 //! The flags that say which checkpoints to keep.
 
-use std::num::{NonZeroU64, NonZeroUsize};
+use std::num::NonZeroU64;
 
 use ckptsync::{Retention, Score};
 use clap::Args;
 
-use crate::values;
+use crate::values::{self, Kept};
 
 #[derive(Debug, Args)]
 pub(crate) struct RetentionOptions {
     /// Keep the newest N checkpoints; with --best, the best N and the newest [default: all]
-    #[arg(long, value_name = "N", value_parser = values::count::<NonZeroUsize>, allow_negative_numbers = true)]
-    keep: Option<NonZeroUsize>,
+    #[arg(long, value_name = "N", value_parser = values::kept, allow_negative_numbers = true)]
+    keep: Option<Kept>,
 
     /// Rank by this metric: `accuracy` (higher wins) or `min-eval_loss` (lower wins)
     #[arg(long, value_name = "SCORE")]
-    best: Option<Score>,
+    pub(crate) best: Option<Score>,
 
     /// Also keep each checkpoint whose step is a multiple of this
     #[arg(long, value_name = "STEPS", value_parser = values::count::<NonZeroU64>, allow_negative_numbers = true)]
@@ -24,11 +24,12 @@ pub(crate) struct RetentionOptions {
 
 impl RetentionOptions {
     pub(crate) fn removes_any(&self) -> bool {
-        self.keep.is_some()
+        self.keep.is_some_and(|Kept(count)| count.is_some())
     }
 
     pub(crate) fn retention(&self) -> Retention {
-        let retention = self.keep.map_or_else(Retention::all, Retention::from);
+        let keep = self.keep.and_then(|Kept(count)| count);
+        let retention = keep.map_or_else(Retention::all, Retention::from);
         let retention = self
             .best
             .clone()

@@ -1,6 +1,7 @@
 //! Reads flag values as people type them.
 
 use std::ffi::OsStr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -9,18 +10,17 @@ use bytesize::ByteSize;
 use ckptsync::Location;
 use ckptsync_sync::Link;
 use clap::builder::TypedValueParser;
-use jiff::SignedDuration;
+use jiff::{Span, SpanRelativeTo};
 
 /// Longer is a mistake, and could overflow a clock.
 const LONGEST: Duration = Duration::from_hours(24 * 365);
 
-/// Seconds (`90`, `0.5`), or a time with units (`90s`, `5m`, `1h30m`).
+/// Seconds (`90`, `0.5`), or a time with units (`90s`, `5m`, `1h30m`, `2 days`).
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let duration = match text.trim().parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => text
-            .trim()
-            .parse::<SignedDuration>()
+        Err(_) => (text.trim().to_lowercase().parse::<Span>())
+            .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()))
             .ok()
             .and_then(|time| time.try_into().ok()),
     };
@@ -35,6 +35,13 @@ pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
 
 /// Bytes a second: `100M` is 100,000,000 and `100MiB` is 104,857,600.
 pub(crate) fn rate(text: &str) -> Result<u64, String> {
+    let is_in_bits = |unit: &&str| text.trim().ends_with(unit);
+    if ["Kb/s", "Mb/s", "Gb/s", "bit", "bit/s", "bps"]
+        .iter()
+        .any(is_in_bits)
+    {
+        return Err("give bytes a second, not bits: 100 Mbit/s is 12.5M".to_owned());
+    }
     match text.trim().trim_end_matches("/s").parse::<ByteSize>() {
         Ok(ByteSize(bytes @ 1..)) => Ok(bytes),
         _ => Err("give bytes a second, above 0, such as 500k, 100M or 1.5GiB".to_owned()),
@@ -53,6 +60,18 @@ pub(crate) fn memory(text: &str) -> Result<u64, String> {
 pub(crate) fn count<T: FromStr>(text: &str) -> Result<T, String> {
     text.parse()
         .map_err(|_| "give a whole number, 1 or more".to_owned())
+}
+
+/// How many checkpoints to keep. `None` is all.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Kept(pub(crate) Option<NonZeroUsize>);
+
+/// A count, or `all`, which overrules a count from a variable or the config file.
+pub(crate) fn kept(text: &str) -> Result<Kept, String> {
+    match text {
+        "all" => Ok(Kept(None)),
+        _ => (count(text).map(Some).map(Kept)).map_err(|advice| format!("{advice}, or all")),
+    }
 }
 
 /// `NAME=VALUE`. The name may itself hold `=`, and the value may be `nan` or `inf`.
@@ -112,10 +131,16 @@ mod tests {
             ("5m", 300_000),
             ("1h30m", 5_400_000),
             ("0", 0),
+            ("1.5h", 5_400_000),
+            ("5 Min", 300_000),
+            ("250ms", 250),
+            ("2 days", 172_800_000),
         ] {
             assert_eq!(duration(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        for text in ["", "-1", "-5m", "nan", "inf", "1e18", "soon"] {
+        for text in [
+            "", "-1", "-5m", "nan", "inf", "1e18", "soon", "1 month", "1:30",
+        ] {
             assert!(duration(text).is_err(), "{text}");
         }
     }
@@ -128,10 +153,14 @@ mod tests {
             ("500k", 500_000),
             ("10 MB/s", 10_000_000),
             ("7", 7),
+            ("512Mi", 512 << 20),
+            ("100mb", 100_000_000),
         ] {
             assert_eq!(rate(text), Ok(bytes), "{text}");
         }
-        for text in ["", "0", "-1M", "fast"] {
+        for text in [
+            "", "0", "-1M", "fast", "1,5G", "100Mb/s", "1Gbit", "100Mbps",
+        ] {
             assert!(rate(text).is_err(), "{text}");
         }
     }

@@ -15,10 +15,13 @@ const MAX_BYTES: u64 = 1 << 20;
 /// [backends.vault]    # serves vault://some/path
 /// type = "command"    # the other keys belong to this type
 /// ```
+///
+/// An `[options]` table belongs to the command line, and has no effect on a registry.
 #[derive(Clone)]
 pub struct Config {
     origin: String,
     backends: BTreeMap<String, toml::Table>,
+    options: toml::Table,
 }
 
 #[derive(Deserialize)]
@@ -26,6 +29,8 @@ pub struct Config {
 struct Sections {
     #[serde(default)]
     backends: BTreeMap<String, toml::Table>,
+    #[serde(default)]
+    options: toml::Table,
 }
 
 impl Config {
@@ -41,8 +46,18 @@ impl Config {
     }
 
     fn from_toml(text: &str, origin: String) -> Result<Self> {
-        let Sections { backends } = text_file::parse_toml(text, &origin)?;
-        Ok(Self { origin, backends })
+        let Sections { backends, options } = text_file::parse_toml(text, &origin)?;
+        Ok(Self {
+            origin,
+            backends,
+            options,
+        })
+    }
+
+    /// For the command line. No part of the stable API.
+    #[doc(hidden)]
+    pub fn options(&self) -> &toml::Table {
+        &self.options
     }
 
     pub(crate) fn backends(

@@ -12,7 +12,7 @@ use ckptsync_sync::Link;
 use tokio::process::Command;
 
 use crate::archive::JobFolder;
-use crate::{Archive, Cluster};
+use crate::{Archive, Cluster, events};
 
 /// The pause before a restart, so that a command that fails at once does not spin.
 pub(crate) const RESTART_PAUSE: Duration = Duration::from_millis(500);
@@ -162,7 +162,9 @@ impl Prepared<'_> {
             return false;
         }
         *restarts += 1;
-        tracing::warn!("the command failed with status {status}: restart {restarts} of {allowed}");
+        events::setback(format_args!(
+            "the command failed with status {status}: restart {restarts} of {allowed}"
+        ));
         true
     }
 

@@ -19,7 +19,7 @@ use crate::outage::{self, Outage};
 use crate::queue::Queue;
 use crate::session::Session;
 use crate::startup::{self, Outset};
-use crate::{late_parts, uploader};
+use crate::{Safe, late_parts, uploader};
 
 pub(crate) const POLL_EVERY: Duration = Duration::from_millis(100);
 
@@ -129,6 +129,10 @@ impl Keeper {
 
     pub fn is_store_down(&self) -> bool {
         self.shared.pace().is_store_down
+    }
+
+    pub fn last_safe(&self) -> Option<Safe> {
+        lock(&self.shared.queue).last_safe_with_step()
     }
 
     /// Makes a handle that a signal can use while the keeper is being flushed.

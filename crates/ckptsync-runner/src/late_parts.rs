@@ -6,6 +6,7 @@ use ckptsync_core::ErrorKind;
 use ckptsync_store::Draft;
 use tokio::time::{Instant, sleep_until};
 
+use crate::events;
 use crate::keeper::Shared;
 use crate::uploader::with_hint;
 
@@ -18,11 +19,17 @@ pub(crate) async fn send(shared: &Shared) -> bool {
     };
     while let Some(id) = session.role.crew().and_then(|crew| crew.late()) {
         match session.role.revise(id, &draft, &[]).await {
-            Ok(checkpoint) => tracing::info!("saved late files with {}", checkpoint.name),
+            Ok(checkpoint) => {
+                let message = format_args!("saved late files with {}", checkpoint.name);
+                events::revision(session.store().location(), &checkpoint, message);
+            }
             Err(error) if error.kind() == ErrorKind::NotFound => tracing::debug!("{error}"),
             Err(error) => {
                 if !shared.note_if_replaced(&error) {
-                    tracing::warn!("cannot save late files: {}", with_hint(&error));
+                    events::setback(format_args!(
+                        "cannot save late files: {}",
+                        with_hint(&error)
+                    ));
                 }
                 return false;
             }

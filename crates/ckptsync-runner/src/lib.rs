@@ -10,6 +10,7 @@ mod archive;
 mod cluster;
 mod embedded;
 mod ending;
+pub mod events;
 mod follower;
 mod job;
 mod keep_local;
@@ -39,7 +40,7 @@ pub use job::{Job, Prepared};
 pub use launcher::which_node;
 pub use lines::{Line, Listener, StdStream};
 pub use nodes::Nodes;
-pub use run::run;
+pub use run::{Ended, Safe, run};
 pub use session::Options;
 pub use sidecar::watch;
 

@@ -5,6 +5,8 @@ use std::time::Duration;
 use ckptsync_core::Key;
 use ckptsync_sync::Trouble;
 
+use crate::events;
+
 const FIRST_WARNING: Duration = Duration::from_secs(3);
 const REMINDER: Duration = Duration::from_secs(300);
 
@@ -25,7 +27,9 @@ impl Outage {
         if duration >= self.warned_at.map_or(FIRST_WARNING, |at| at + REMINDER) {
             self.warned_at = Some(duration);
             let (seconds, last_safe) = (duration.as_secs(), last_safe());
-            tracing::warn!("the store has been failing for {seconds} s ({cause}); {last_safe}");
+            events::setback(format_args!(
+                "the store has been failing for {seconds} s ({cause}); {last_safe}"
+            ));
         }
     }
 }

@@ -10,7 +10,7 @@ use ckptsync_watch::{Event, Scores, Serial, Snapshot};
 use tokio::time::Instant;
 
 use crate::schedule::{self, Fate};
-use crate::startup;
+use crate::{Safe, events, startup};
 
 /// No upload is put off for longer than this at a time.
 pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -160,7 +160,7 @@ impl Queue {
             return;
         };
         if let Err(error) = untried.absorb(&revision) {
-            tracing::warn!("cannot save {}: {error}", item.name);
+            events::setback(format_args!("cannot save {}: {error}", item.name));
             self.give_up(serial);
         }
         self.discarded.push(revision);
@@ -348,10 +348,18 @@ impl Queue {
 
     /// The newest checkpoint that is in the store.
     pub fn last_safe(&self) -> Option<&Key> {
-        self.items
-            .iter()
-            .rfind(|item| item.id.is_some())
-            .map(|item| &item.name)
+        self.newest_stored().map(|item| &item.name)
+    }
+
+    pub fn last_safe_with_step(&self) -> Option<Safe> {
+        self.newest_stored().map(|item| Safe {
+            name: item.name.clone(),
+            step: item.step,
+        })
+    }
+
+    fn newest_stored(&self) -> Option<&Item> {
+        self.items.iter().rfind(|item| item.id.is_some())
     }
 
     /// Whether the store holds a checkpoint called `name`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ckptsync_core::{Backend, Error, ErrorKind, Location, Result};
+use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
 use ckptsync_process::Descendants;
 use ckptsync_store::Store;
 use ckptsync_sync::Link;
@@ -16,7 +16,37 @@ use crate::stop::Stop;
 use crate::supervisor::{Supervisor, end_workers};
 use crate::{Job, Options, follower, startup};
 
-/// Runs `job` to its end, and returns the exit status. An error means that it was not started.
+/// How a [`run`] has ended.
+#[derive(Debug)]
+pub struct Ended {
+    /// The exit status.
+    pub status: u8,
+    /// The newest checkpoint that is in the store, if [`Self::knows_store`].
+    pub last_safe: Option<Safe>,
+    /// It does not on a node other than node 0, or after a signal during the start.
+    pub knows_store: bool,
+}
+
+/// A checkpoint that is in the store.
+#[derive(Debug)]
+pub struct Safe {
+    /// Its path in DIR.
+    pub name: Key,
+    /// Its step, if that is known.
+    pub step: Option<u64>,
+}
+
+impl Ended {
+    fn blind(status: u8) -> Self {
+        Self {
+            status,
+            last_safe: None,
+            knows_store: false,
+        }
+    }
+}
+
+/// Runs `job` to its end. An error means that it was not started.
 ///
 /// This takes over the process's signals and orphans. `link` is the one that `store` uses, and
 /// `open` opens the backend of an archive that is not local.
@@ -26,7 +56,7 @@ pub async fn run<Opening: Future<Output = Result<Backend>>>(
     store: &Store,
     link: &Link,
     open: impl FnOnce(Location) -> Opening,
-) -> Result<u8> {
+) -> Result<Ended> {
     if job.restarts > 0 && options.nodes.count > 1 {
         let message = "cannot use --restarts on several nodes: one node cannot restart the others";
         return Err(Error::new(ErrorKind::Invalid, message)
@@ -37,18 +67,20 @@ pub async fn run<Opening: Future<Output = Result<Backend>>>(
     // First, so that a job that cannot start does not take the store from one that is running.
     let job = match stop.unless_requested(job.prepare(open, link)).await {
         Ok(prepared) => prepared?,
-        Err(signal) => return Ok(signal.exit_status()),
+        Err(signal) => return Ok(Ended::blind(signal.exit_status())),
     };
     let supervisor = Supervisor {
         job,
         stop,
         descendants,
     };
-    let status = match options.nodes.rank {
+    let ended = match options.nodes.rank {
         0 => lead(supervisor, options, store, link).await,
-        _ => follower::run(supervisor, options, store, link).await,
+        _ => follower::run(supervisor, options, store, link)
+            .await
+            .map(Ended::blind),
     };
-    status.map_err(not_started)
+    ended.map_err(not_started)
 }
 
 /// On the only node, or node 0.
@@ -57,7 +89,7 @@ async fn lead(
     options: Options,
     store: &Store,
     link: &Link,
-) -> Result<u8> {
+) -> Result<Ended> {
     let start = async {
         let session = Session::open(options, store, link.clone()).await?;
         Result::<_>::Ok((
@@ -67,7 +99,7 @@ async fn lead(
     };
     let (mut keeper, session) = match supervisor.stop.unless_requested(start).await {
         Ok(started) => started?,
-        Err(signal) => return Ok(signal.exit_status()),
+        Err(signal) => return Ok(Ended::blind(signal.exit_status())),
     };
 
     supervisor
@@ -101,9 +133,12 @@ async fn lead(
             Err(_) => break status,
         }
     };
-    Ok(finish(&mut keeper, &session, &mut supervisor.stop)
-        .await
-        .after(status))
+    let outcome = finish(&mut keeper, &session, &mut supervisor.stop).await;
+    Ok(Ended {
+        status: outcome.after(status),
+        last_safe: keeper.last_safe(),
+        knows_store: true,
+    })
 }
 
 async fn attend(supervisor: &mut Supervisor<'_>, session: &Session, keeper: &Keeper) -> Result<u8> {

@@ -13,6 +13,7 @@ use ckptsync_tree::{Entry, WorkDir};
 use ckptsync_watch::{Evidence, Local, Scan, Stored, Trainer, Verdict, scan};
 use tokio::time::Instant;
 
+use crate::events;
 use crate::session::{Role, Session};
 use plan::{History, Mark};
 pub(crate) use together::together;
@@ -260,12 +261,14 @@ async fn look(session: &Arc<Session<impl Role>>, outset: &Outset) -> Result<Scan
 async fn restore(session: &Session<impl Role>) -> Result<Option<Restored>> {
     let started = Instant::now();
     let restored = session.role.resume(&session.work, &session.node()).await?;
-    if let Some(Restored {
-        checkpoint,
-        best,
-        fetched,
-        ..
-    }) = &restored
+    if let Some(
+        restored @ Restored {
+            checkpoint,
+            best,
+            fetched,
+            ..
+        },
+    ) = &restored
     {
         let best = best
             .as_ref()
@@ -274,10 +277,13 @@ async fn restore(session: &Session<impl Role>) -> Result<Option<Restored>> {
             0 => "already in place".to_owned(),
             _ => words::transfer(*fetched, started.elapsed()),
         };
-        tracing::info!(
-            "restored {}{} ({transfer})",
-            checkpoint.name,
-            best.unwrap_or_default()
+        let (name, best) = (&checkpoint.name, best.unwrap_or_default());
+        let message = format_args!("restored {name}{best} ({transfer})");
+        events::restore(
+            session.store().location(),
+            restored,
+            started.elapsed(),
+            message,
         );
     }
     Ok(restored)

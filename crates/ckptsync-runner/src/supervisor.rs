@@ -8,6 +8,7 @@ use ckptsync_process::{Descendants, Signal, Trainer};
 use ckptsync_watch::Trainer as State;
 use tokio::time::{sleep, timeout};
 
+use crate::events;
 use crate::job::Prepared;
 use crate::lookout::Lookout;
 use crate::stop::{Awaited, Stop};
@@ -41,11 +42,12 @@ impl Supervisor<'_> {
             stop,
             descendants,
         } = self;
-        match resume {
-            Some(name) => tracing::info!("resuming from {name}"),
-            None => tracing::info!("no checkpoint in {store} yet: starting afresh"),
-        }
+        let message = match resume {
+            Some(name) => format!("resuming from {name}"),
+            None => format!("no checkpoint in {store} yet: starting afresh"),
+        };
         let resume = resume.map(|name| dir.join(name));
+        events::start(store, resume.as_deref(), message);
         let mut trainer = Trainer::spawn(&mut job.trainer(dir, resume.as_deref()))?;
         lookout.set_trainer(State::Running);
         let status = supervise(&mut trainer, stop).await;

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::keeper::{Shared, lock};
 use crate::queue::{LONGEST_PAUSE, Target, Upload};
 use crate::session::Session;
-use crate::{keep_local, late_parts, outage};
+use crate::{events, keep_local, late_parts, outage};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 /// How often a refused upload is tried once the trainer has ended.
@@ -145,7 +145,7 @@ async fn recover(shared: &Shared, mut upload: Upload, error: Error) {
     let has_crew = shared.session.role.nodes() > 1;
     if error.kind() == ErrorKind::Damaged && is_new && has_crew {
         let last_safe = outage::safe_so_far(lock(&shared.queue).last_safe());
-        tracing::warn!("cannot save {name}: {error}; {last_safe}");
+        events::setback(format_args!("cannot save {name}: {error}; {last_safe}"));
         return lock(&shared.queue).failed(upload);
     }
     // The watcher reports a file that was overwritten again, once it is finished again.
@@ -174,7 +174,8 @@ async fn recover(shared: &Shared, mut upload: Upload, error: Error) {
     let is_news = upload.failures == 1 || upload.failures.is_multiple_of(10);
     if is_news && !is_ending && (error.kind() != ErrorKind::SourceChanged || upload.failures > 1) {
         let last_safe = outage::safe_so_far(lock(&shared.queue).last_safe());
-        tracing::warn!("cannot save {name} yet: {}; {last_safe}", with_hint(&error));
+        let error = with_hint(&error);
+        events::setback(format_args!("cannot save {name} yet: {error}; {last_safe}"));
     }
     upload.not_before = Instant::now() + pause;
     lock(&shared.queue).put_back(upload);
@@ -191,6 +192,7 @@ pub(crate) fn with_hint(error: &Error) -> String {
 
 fn report(session: &Session, upload: &Upload, checkpoint: &Checkpoint, elapsed: Duration) {
     let (snapshot, name) = (&upload.snapshot, &checkpoint.name);
+    let store = session.store().location();
     if let Target::Revision(_) = upload.target {
         let entries = snapshot.entries.iter().chain(&snapshot.companions);
         let files: Vec<_> = entries
@@ -205,14 +207,16 @@ fn report(session: &Session, upload: &Upload, checkpoint: &Checkpoint, elapsed: 
             0 | 1 => String::new(),
             count => format!(" and {} more", count - 1),
         };
-        return tracing::info!("saved {largest}{more} with {name} ({transfer})");
+        let message = format_args!("saved {largest}{more} with {name} ({transfer})");
+        return events::revision(store, checkpoint, message);
     }
     let score = session.options.policy.best.as_ref().and_then(|score| {
         let value = checkpoint.metrics.get(score.metric())?;
         Some(format!("{} {}; ", score.metric(), words::number(*value)))
     });
     let transfer = words::transfer(checkpoint.bytes, elapsed);
-    tracing::info!("saved {name} ({}{transfer})", score.unwrap_or_default());
+    let message = format!("saved {name} ({}{transfer})", score.unwrap_or_default());
+    events::commit(store, checkpoint, elapsed, message);
 }
 
 /// What a failure leaves is removed after the next commit.
@@ -222,17 +226,21 @@ async fn prune(shared: &Shared) {
         Ok(removed) => {
             let mut queue = lock(&shared.queue);
             queue.removed(&removed);
-            for Checkpoint { name, .. } in removed {
-                let which = if queue.has_stored(&name) {
+            for checkpoint @ Checkpoint { name, .. } in &removed {
+                let which = if queue.has_stored(name) {
                     "an older "
                 } else {
                     ""
                 };
-                tracing::info!("removed {which}{name}");
+                let message = format_args!("removed {which}{name}");
+                events::prune(session.store().location(), checkpoint, message);
             }
         }
         Err(error) if shared.note_if_replaced(&error) => {}
-        Err(error) => tracing::warn!("cannot remove old checkpoints: {}", with_hint(&error)),
+        Err(error) => events::setback(format_args!(
+            "cannot remove old checkpoints: {}",
+            with_hint(&error)
+        )),
     }
 }
 

@@ -5,6 +5,10 @@ use ckptsync::{Registry, Result};
 use super::SUCCESS;
 use crate::output;
 
+pub(super) const EXAMPLES: &str = "\
+Examples:
+  ckptsync backends --config ckptsync.toml";
+
 pub(super) fn execute(registry: &Registry) -> Result<u8> {
     let row = |(scheme, config): (&str, &dyn ckptsync::BackendConfig)| {
         [format!("{scheme}://"), config.description()]

@@ -1,6 +1,6 @@
 //! `ckptsync ls`
 
-use ckptsync::{Error, ErrorKind, Location, Result};
+use ckptsync::{Error, ErrorKind, Location, Result, Score};
 use ckptsync_store::{Checkpoint, MetricsJson, words};
 use clap::Args;
 use jiff::Timestamp;
@@ -10,11 +10,22 @@ use super::{FAILURE, SUCCESS};
 use crate::backend_options::Backends;
 use crate::{output, values};
 
+const EXAMPLES: &str = "\
+Examples:
+  ckptsync ls s3://bucket/run-7
+  ckptsync ls s3://bucket/run-7 --best accuracy
+  ckptsync ls s3://bucket/run-7 --json | jq '.[-1].step'";
+
 #[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Ls {
     /// The store
     #[arg(value_parser = values::Uri)]
     uri: Location,
+
+    /// Show this metric, and mark the best by it [default: the --best of the last commit]
+    #[arg(long, value_name = "SCORE")]
+    best: Option<Score>,
 
     /// Print one JSON array
     #[arg(long)]
@@ -43,7 +54,7 @@ impl Ls {
             [] if !complete => {}
             checkpoints if self.json => print_json(checkpoints)?,
             [] => tracing::info!("{} has no checkpoints", self.uri),
-            checkpoints => print_table(checkpoints)?,
+            checkpoints => print_table(checkpoints, score(self.best.as_ref(), checkpoints))?,
         }
         catalog.unreadable.iter().for_each(output::report);
         Ok(if complete { SUCCESS } else { FAILURE })
@@ -73,29 +84,77 @@ fn print_json(checkpoints: &[Checkpoint]) -> Result<()> {
     )
 }
 
-fn print_table(checkpoints: &[Checkpoint]) -> Result<()> {
-    let row = |checkpoint: &Checkpoint| {
+/// With a score, its metric has a column. Without one, all metrics come last.
+fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> {
+    let newest = checkpoints.iter().rfind(|it| !it.damaged);
+    let best = best(checkpoints, score, newest);
+    let is = |one: Option<&Checkpoint>, other: &Checkpoint| one.is_some_and(|it| it.id == other.id);
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+    let row = |it: &Checkpoint| {
+        let notes = [
+            (is(newest, it), "newest"),
+            (is(best, it), "best"),
+            (it.damaged, "damaged"),
+        ];
+        let notes: Vec<_> = notes
+            .iter()
+            .filter(|note| note.0)
+            .map(|note| note.1)
+            .collect();
+        let value = |score: &Score| it.metrics.get(score.metric()).copied().map(words::number);
         [
-            checkpoint.id.to_string(),
-            format!(
-                "{}{}",
-                checkpoint.name,
-                if checkpoint.damaged { " (damaged)" } else { "" }
-            ),
-            checkpoint
-                .step
-                .map_or_else(|| "-".to_owned(), |step| step.to_string()),
-            words::size(checkpoint.bytes),
-            created(checkpoint)
-                .strftime("%Y-%m-%d %H:%M:%S")
-                .to_string(),
-            words::metrics(&checkpoint.metrics),
+            it.id.to_string(),
+            it.name.to_string(),
+            or_dash(it.step.map(|step| step.to_string())),
+            score.map(|score| or_dash(value(score))).unwrap_or_default(),
+            words::size(it.bytes),
+            // The clock that stamped it may be ahead of ours.
+            words::span(it.created.elapsed().unwrap_or_default()),
+            notes.join(", "),
+            score.map_or_else(|| words::metrics(&it.metrics), |_| String::new()),
         ]
     };
-    let header = ["ID", "NAME", "STEP", "SIZE", "CREATED (UTC)", "METRICS"].map(String::from);
+    let has_metrics = score.is_none() && checkpoints.iter().any(|it| !it.metrics.is_empty());
+    let (metric, metrics) = (
+        score.map_or("", Score::metric),
+        if has_metrics { "METRICS" } else { "" },
+    );
+    let header = ["ID", "NAME", "STEP", metric, "SIZE", "AGE", "NOTE", metrics].map(String::from);
     let rows: Vec<_> = [header]
         .into_iter()
         .chain(checkpoints.iter().map(row))
         .collect();
     output::print(output::table(&rows))
+}
+
+/// The whole one with the best score, or without a score the one that `newest` names.
+fn best<'a>(
+    checkpoints: &'a [Checkpoint],
+    score: Option<&Score>,
+    newest: Option<&Checkpoint>,
+) -> Option<&'a Checkpoint> {
+    let mut whole = checkpoints.iter().filter(|it| !it.damaged);
+    match score {
+        // Of equals this takes the last, so ties go to the newer.
+        Some(score) => whole
+            .filter(|it| score.value(&it.metrics).is_some())
+            .max_by(|a, b| score.compare(&a.metrics, &b.metrics)),
+        None => {
+            let named = newest?.best.as_ref()?;
+            whole.rfind(|it| it.name == *named)
+        }
+    }
+}
+
+/// The score that was asked for, or else the one that the store was last written under. One that
+/// no checkpoint has would hide the metrics that they do have.
+fn score<'a>(asked: Option<&'a Score>, checkpoints: &'a [Checkpoint]) -> Option<&'a Score> {
+    let score = asked.or_else(|| checkpoints.iter().rev().find_map(|it| it.score.as_ref()))?;
+    let is_there = checkpoints
+        .iter()
+        .any(|it| it.metrics.contains_key(score.metric()));
+    if !is_there {
+        tracing::warn!("no checkpoint has a value for {}", score.metric());
+    }
+    is_there.then_some(score)
 }

@@ -1,6 +1,7 @@
 //! `ckptsync prune`
 
 use ckptsync::{Decision, Location, Result};
+use ckptsync_runner::events;
 use clap::Args;
 
 use super::SUCCESS;
@@ -9,8 +10,14 @@ use crate::packing_options::ThreadOptions;
 use crate::retention_options::RetentionOptions;
 use crate::{output, values};
 
+const EXAMPLES: &str = "\
+Examples:
+  ckptsync prune s3://bucket/run-7 --keep 3 --best min-eval_loss --dry-run
+  ckptsync prune s3://bucket/run-7 --keep 1 --keep-every 10000";
+
 #[derive(Debug, Args)]
 #[command(mut_arg("keep", |keep| keep.required(true).help("Keep the newest N checkpoints; with --best, the best N and the newest")))]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Prune {
     /// The store
     #[arg(value_parser = values::Uri)]
@@ -37,7 +44,12 @@ impl Prune {
                 ["would keep", "would remove"],
             )
         } else {
-            (store.prune(&retention).await?, ["kept", "removed"])
+            let decisions = store.prune(&retention).await?;
+            // People read it in the table.
+            if output::is_json() {
+                report_removed(&self.uri, &decisions);
+            }
+            (decisions, ["kept", "removed"])
         };
         let row = |Decision {
                        checkpoint, kept, ..
@@ -59,5 +71,15 @@ impl Prune {
             ))?;
         }
         Ok(SUCCESS)
+    }
+}
+
+pub(super) fn report_removed(store: &Location, decisions: &[Decision]) {
+    for Decision { checkpoint, .. } in decisions.iter().filter(|it| it.kept.is_none()) {
+        events::prune(
+            store,
+            checkpoint,
+            format_args!("removed {}", checkpoint.name),
+        );
     }
 }

@@ -4,15 +4,22 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use ckptsync::{CheckpointId, Error, ErrorKind, Location, Result, Score, Selection};
+use ckptsync_runner::events;
 use ckptsync_store::words;
 use clap::Args;
 
-use super::{EMPTY_STORE, SUCCESS};
+use super::{EMPTY_STORE, SUCCESS, progress};
 use crate::backend_options::Backends;
 use crate::packing_options::ThreadOptions;
 use crate::{output, values};
 
+const EXAMPLES: &str = "\
+Examples:
+  ckptsync restore s3://bucket/run-7 out
+  ckptsync restore s3://bucket/run-7 out --best min-eval_loss --include '*.safetensors'";
+
 #[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Restore {
     /// The store
     #[arg(value_parser = values::Uri)]
@@ -34,8 +41,12 @@ pub(crate) struct Restore {
     #[arg(long, group = "which")]
     id: Option<CheckpointId>,
 
+    /// Fetch only the files that match, as in .gitignore; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+
     /// Where to download before renaming into DIR [default: beside DIR]
-    #[arg(long, value_name = "FOLDER")]
+    #[arg(long, value_name = "FOLDER", value_parser = values::local_path)]
     work_dir: Option<PathBuf>,
 
     #[command(flatten)]
@@ -50,7 +61,12 @@ impl Restore {
             .or(self.id.map(Selection::Id))
             .unwrap_or(Selection::Newest);
         let store = self.threads.apply(backends.store(&self.uri).await?)?;
-        let restore = store.restore(self.dir).select(selection);
+        let store = store.with_progress(progress("restoring"));
+        let restore = store.restore(&self.dir).select(selection);
+        let restore = self
+            .include
+            .iter()
+            .fold(restore, ckptsync::Restore::include);
         let Some(restored) = self
             .work_dir
             .into_iter()
@@ -62,8 +78,24 @@ impl Restore {
             return Ok(EMPTY_STORE);
         };
         let transfer = words::transfer(restored.fetched, started.elapsed());
-        tracing::info!("restored {} ({transfer})", restored.checkpoint.name);
-        output::print(restored.path.display())?;
+        let name = &restored.checkpoint.name;
+        let message = match (self.include.is_empty(), restored.paths.len()) {
+            (true, _) => format!("restored {name} ({transfer})"),
+            (false, 1) => format!("restored 1 file of {name} ({transfer})"),
+            (false, count) => format!("restored {count} files of {name} ({transfer})"),
+        };
+        events::restore(&self.uri, &restored, started.elapsed(), message);
+        if self.include.is_empty() {
+            output::print(restored.path.display())?;
+        } else {
+            let dir = self
+                .dir
+                .canonicalize()
+                .map_err(|cause| Error::io("find", &self.dir, cause))?;
+            for path in &restored.paths {
+                output::print(dir.join(path).display())?;
+            }
+        }
         Ok(SUCCESS)
     }
 }

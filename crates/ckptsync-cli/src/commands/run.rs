@@ -1,18 +1,26 @@
 //! `ckptsync run`
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ckptsync::{Archive, Cluster, Location, Result};
-use ckptsync_runner::Job;
+use ckptsync_runner::{Ended, Job, Safe, events};
 use clap::{Args, ValueEnum};
 
+use super::progress;
 use super::watch::UploadOptions;
 use crate::backend_options::Backends;
+use crate::settings::Settings;
 use crate::values;
 
+const EXAMPLES: &str = "\
+Examples:
+  ckptsync run out s3://bucket/run-7 --keep 2 --best min-eval_loss -- python train.py
+  ckptsync run out /mnt/nas/run-7 --resume-arg='--resume_from_checkpoint {}' -- python train.py";
+
 #[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Run {
     #[command(flatten)]
     upload: UploadOptions,
@@ -64,8 +72,13 @@ enum Whose {
 }
 
 impl Run {
-    pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
+    pub(super) async fn execute(self, backends: &Backends, settings: &Settings) -> Result<u8> {
         let mut job = Job::new(self.command);
+        job.env.extend(
+            settings
+                .for_trainer()
+                .map(|(name, value)| (name.into(), value.into())),
+        );
         for text in &self.resume_args {
             job = job.with_resume_arg(text)?;
         }
@@ -80,8 +93,9 @@ impl Run {
         }
         let mut options = self.upload.resolve()?;
         options.nodes.restores_own = self.restore == Whose::Own;
-        let store = backends.store(&self.upload.uri).await?;
-        let store = self.upload.packing.apply(store)?;
+        let store = self.upload.store(backends).await?;
+        // Nothing is shown once the trainer has started.
+        let store = store.with_progress(progress("restoring"));
         // --sync-template is for the store, and may not reach another kind of place.
         let store_scheme = self.upload.uri.scheme();
         let open = |folder: Location| async move {
@@ -90,7 +104,36 @@ impl Run {
                 false => backends.registry.open(&folder).await,
             }
         };
-        ckptsync_runner::run(&job, options, store.inner(), &backends.link, open).await
+        let ended =
+            ckptsync_runner::run(&job, options, store.inner(), &backends.link, open).await?;
+        let UploadOptions { uri, dir, .. } = &self.upload;
+        events::end(uri, &ended, last_line(&ended, uri, dir, &backends.flags));
+        Ok(ended.status)
+    }
+}
+
+/// What is safe, and the command that fetches it. `flags` are those that reach the store.
+fn last_line(ended: &Ended, store: &Location, dir: &Path, flags: &[String]) -> String {
+    let (uri, dir) = (store.to_string(), dir.to_string_lossy());
+    let command = |words: &[&str]| {
+        let words = words
+            .iter()
+            .copied()
+            .chain(flags.iter().map(String::as_str));
+        // No argument of a process can hold the NUL that this fails on.
+        format!("ckptsync {}", shlex::try_join(words).unwrap_or_default())
+    };
+    let restore = command(&["restore", &uri, &dir]);
+    match &ended.last_safe {
+        Some(Safe {
+            name,
+            step: Some(step),
+        }) => {
+            format!("step {step} is safe as {name}; to get it: {restore}")
+        }
+        Some(Safe { name, .. }) => format!("{name} is safe; to get it: {restore}"),
+        None if ended.knows_store => format!("no checkpoint was stored in {store}"),
+        None => format!("to see what is safe: {}", command(&["ls", &uri])),
     }
 }
 

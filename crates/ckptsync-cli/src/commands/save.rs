@@ -4,16 +4,24 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use ckptsync::{Location, Result};
+use ckptsync_runner::events;
 use ckptsync_store::words;
 use clap::Args;
 
-use super::SUCCESS;
+use super::prune::report_removed;
+use super::{SUCCESS, progress};
 use crate::backend_options::Backends;
 use crate::packing_options::PackingOptions;
 use crate::retention_options::RetentionOptions;
 use crate::{output, values};
 
+const EXAMPLES: &str = "\
+Examples:
+  ckptsync save out/checkpoint-500 s3://bucket/run-7
+  ckptsync save model.pt s3://bucket/run-7 --step 500 --metric loss=1.84 --keep 2 --best min-loss";
+
 #[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Save {
     /// The checkpoint: a file or a folder
     #[arg(value_parser = values::local_path)]
@@ -42,6 +50,9 @@ impl Save {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let started = Instant::now();
         let store = self.packing.apply(backends.store(&self.uri).await?)?;
+        let store = store
+            .ranked_by(self.retention.best.clone())
+            .with_progress(progress("saving"));
         let save = self
             .step
             .into_iter()
@@ -52,18 +63,15 @@ impl Save {
             .fold(save, |save, (name, value)| save.metric(name, value))
             .await?;
         let transfer = words::transfer(checkpoint.bytes, started.elapsed());
-        tracing::info!("saved {} ({transfer})", checkpoint.name);
+        let message = format_args!("saved {} ({transfer})", checkpoint.name);
+        events::commit(&self.uri, &checkpoint, started.elapsed(), message);
         output::print(checkpoint.id)?;
 
         if self.retention.removes_any() {
             // The checkpoint is stored, which is what the exit status is about.
             match store.prune(&self.retention.retention()).await {
-                Ok(decisions) => {
-                    for decision in decisions.iter().filter(|decision| decision.kept.is_none()) {
-                        tracing::info!("removed {}", decision.checkpoint.name);
-                    }
-                }
-                Err(error) => tracing::warn!("{}", output::explain(&error).trim_end()),
+                Ok(decisions) => report_removed(&self.uri, &decisions),
+                Err(error) => events::setback(output::explain(&error).trim_end()),
             }
         }
         Ok(SUCCESS)

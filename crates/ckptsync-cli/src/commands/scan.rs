@@ -15,7 +15,13 @@ use crate::{output, values};
 /// More logs than this are counted, not listed.
 const MOST_OTHERS: usize = 20;
 
+const EXAMPLES: &str = "\
+Examples:
+  ckptsync scan out
+  ckptsync scan out --pattern 'snap_*' --marker DONE";
+
 #[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Scan {
     /// The folder that the trainer saves into
     #[arg(value_parser = values::local_path)]

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use ckptsync::{Location, Result};
 use ckptsync_process::{Signal, Signals};
+use ckptsync_runner::events;
 use ckptsync_store::words;
-use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Report, Schedule};
+use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Report, Schedule, Tally};
 use clap::Args;
 use tokio::sync::{Notify, oneshot};
 
@@ -18,7 +19,13 @@ use crate::{output, values};
 /// A wrong key fails every file alike.
 const FAILURES_SHOWN: usize = 20;
 
+const EXAMPLES: &str = "\
+Examples:
+  ckptsync sync s3://bucket/data data
+  ckptsync sync logs gs://bucket/logs --every 5m --exclude '*.tmp'";
+
 #[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct SyncFolders {
     /// The folder to read: a path or a URI
     #[arg(value_parser = values::Uri)]
@@ -55,7 +62,16 @@ impl SyncFolders {
 
     async fn once(&self, backends: &Backends) -> Result<u8> {
         let start = Instant::now();
-        let report = self.mirror(backends).await?.pass().await?;
+        let tally = match self.dry_run {
+            true => Tally::default(),
+            false => Tally::new(|done, total| output::show_progress("syncing", done, total)),
+        };
+        let report = self
+            .mirror(backends)
+            .await?
+            .with_tally(tally)
+            .pass()
+            .await?;
         if self.dry_run {
             for (verb, paths) in [("copy", &report.copied), ("delete", &report.deleted)] {
                 paths
@@ -179,10 +195,10 @@ fn log_pass(outcome: Result<Report>) {
                 .failures
                 .iter()
                 .take(FAILURES_SHOWN)
-                .for_each(|failure| tracing::warn!("{failure}"));
+                .for_each(events::setback);
             tracing::info!("{}", summary(&report));
         }
-        Err(error) => tracing::warn!("{error}; the next pass tries again"),
+        Err(error) => events::setback(format_args!("{error}; the next pass tries again")),
     }
 }
 

@@ -4,12 +4,17 @@ use ckptsync::{Error, ErrorKind, Location, Result};
 use ckptsync_store::words;
 use clap::Args;
 
-use super::SUCCESS;
+use super::{SUCCESS, progress};
 use crate::backend_options::Backends;
 use crate::packing_options::ThreadOptions;
 use crate::{output, values};
 
+const EXAMPLES: &str = "\
+Examples:
+  ckptsync verify s3://bucket/run-7";
+
 #[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Verify {
     /// The store
     #[arg(value_parser = values::Uri)]
@@ -22,6 +27,7 @@ pub(crate) struct Verify {
 impl Verify {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let store = self.threads.apply(backends.store(&self.uri).await?)?;
+        let store = store.with_progress(progress("verifying"));
         let catalog = store.catalog().await?;
         let total = catalog.checkpoints.len() + catalog.unreadable.len();
         let mut faults = catalog.unreadable.len();

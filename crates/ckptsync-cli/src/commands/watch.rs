@@ -1,10 +1,10 @@
 //! `ckptsync watch`, and the arguments that it shares with `run`.
 
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ckptsync::{Location, Result};
+use ckptsync::{Location, Result, Store};
 use ckptsync_runner::{Nodes, Options, which_node};
 use clap::Args;
 
@@ -12,9 +12,14 @@ use super::scan::FindingOptions;
 use crate::backend_options::Backends;
 use crate::packing_options::PackingOptions;
 use crate::retention_options::RetentionOptions;
-use crate::values;
+use crate::values::{self, Kept};
+
+const EXAMPLES: &str = "\
+Examples:
+  ckptsync watch out s3://bucket/run-7 --keep 2 --linger 30s";
 
 #[derive(Debug, Args)]
+#[command(after_help = EXAMPLES)]
 pub(crate) struct Watch {
     #[command(flatten)]
     upload: UploadOptions,
@@ -28,7 +33,7 @@ pub(crate) struct Watch {
 pub(super) struct UploadOptions {
     /// The folder that the trainer saves into
     #[arg(value_parser = values::local_path)]
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
 
     /// The store
     #[arg(value_parser = values::Uri)]
@@ -38,11 +43,11 @@ pub(super) struct UploadOptions {
     retention: RetentionOptions,
 
     #[command(flatten)]
-    pub(super) packing: PackingOptions,
+    packing: PackingOptions,
 
-    /// Delete committed local checkpoints beyond the newest N [default: never]
-    #[arg(long, value_name = "N", value_parser = values::count::<NonZeroUsize>, allow_negative_numbers = true)]
-    keep_local: Option<NonZeroUsize>,
+    /// Keep the newest N checkpoints in DIR, and delete older ones once they are stored
+    #[arg(long, value_name = "N", default_value = "all", value_parser = values::kept, allow_negative_numbers = true)]
+    keep_local: Kept,
 
     #[command(flatten)]
     finding: FindingOptions,
@@ -69,6 +74,11 @@ pub(super) struct UploadOptions {
 }
 
 impl UploadOptions {
+    pub(super) async fn store(&self, backends: &Backends) -> Result<Store> {
+        let store = self.packing.apply(backends.store(&self.uri).await?)?;
+        Ok(store.ranked_by(self.retention.best.clone()))
+    }
+
     pub(super) fn resolve(&self) -> Result<Options> {
         let env = |name: &str| std::env::var(name).ok();
         let (rank, count) = which_node(self.node_rank, self.nodes.map(u32::from), &env)?;
@@ -78,7 +88,7 @@ impl UploadOptions {
             rules: self.finding.rules()?,
             policy: self.retention.retention().into(),
             every: self.every,
-            keep_local: self.keep_local,
+            keep_local: self.keep_local.0,
             nodes: Nodes {
                 rank,
                 count,
@@ -92,8 +102,7 @@ impl UploadOptions {
 impl Watch {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let options = self.upload.resolve()?;
-        let store = backends.store(&self.upload.uri).await?;
-        let store = self.upload.packing.apply(store)?;
+        let store = self.upload.store(backends).await?;
         ckptsync_runner::watch(options, self.linger, store.inner(), &backends.link).await
     }
 }

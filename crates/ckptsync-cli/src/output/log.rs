@@ -1,0 +1,194 @@
+//! Turns the events of ckptsync's crates into lines on stderr, for people or as JSON.
+
+use std::sync::OnceLock;
+use std::{env, fmt, io};
+
+use anstream::{AutoStream, ColorChoice};
+use anstyle::{AnsiColor, Style};
+use ckptsync::Error;
+use ckptsync_runner::events;
+use clap::{Args, ValueEnum};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::{Map, Value};
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+use super::{printable, progress, stderr};
+
+static CHOSEN: OnceLock<OutputOptions> = OnceLock::new();
+
+#[derive(Clone, Copy, Debug, Default, Args)]
+#[command(next_help_heading = "Output options")]
+pub(crate) struct OutputOptions {
+    /// Report only warnings and errors
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    quiet: bool,
+
+    /// Also report retries and other details
+    #[arg(short, long, global = true)]
+    verbose: bool,
+
+    /// Write to stderr for people, or one JSON object a line
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        value_name = "FORMAT",
+        default_value = "text"
+    )]
+    log_format: Format,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+impl OutputOptions {
+    pub(crate) fn install(self) {
+        let _ = CHOSEN.set(self);
+        // The trainer of a `run` has started us.
+        if env::var_os("CKPTSYNC_DIR").is_some_and(|dir| !dir.is_empty()) {
+            stderr::share_with_trainer();
+        }
+        // A program that embeds the command line may have set its own.
+        let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Lines));
+    }
+}
+
+fn chosen() -> OutputOptions {
+    CHOSEN.get().copied().unwrap_or_default()
+}
+
+pub(super) fn allows_bars() -> bool {
+    !chosen().quiet && !is_json()
+}
+
+pub(crate) fn is_json() -> bool {
+    chosen().log_format == Format::Json
+}
+
+/// Reports an error that fails the command.
+pub(crate) fn report(error: &Error) {
+    let line = Line {
+        message: error.to_string(),
+        hint: error.hint(),
+        ..Line::default()
+    };
+    line.write("", Level::ERROR);
+}
+
+struct Lines;
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        let least = if chosen().verbose {
+            Level::DEBUG
+        } else {
+            Level::INFO
+        };
+        // Dependencies log URLs and headers, which can hold secrets.
+        *metadata.level() <= least && metadata.target().starts_with("ckptsync")
+    }
+
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let (mut line, level) = (Line::default(), *event.metadata().level());
+        event.record(&mut line);
+        let starts_trainer = line.event.as_deref() == Some(events::START);
+        if level <= Level::WARN || !chosen().quiet {
+            line.write("ckptsync: ", level);
+        }
+        if starts_trainer {
+            stderr::share_with_trainer();
+            progress::end_progress();
+        }
+    }
+}
+
+#[derive(Default)]
+struct Line<'a> {
+    event: Option<String>,
+    message: String,
+    hint: Option<&'a str>,
+    details: Map<String, Value>,
+}
+
+#[derive(Serialize)]
+struct JsonLine<'a> {
+    time: String,
+    level: &'a str,
+    event: &'a str,
+    message: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hint: Option<&'a str>,
+    #[serde(flatten)]
+    details: &'a Map<String, Value>,
+}
+
+impl Visit for Line<'_> {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.record_debug(field, &format_args!("{value}"));
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        let text = format!("{value:?}");
+        match field.name() {
+            "message" => self.message = text,
+            "event" => self.event = Some(text),
+            "details" => self.details = serde_json::from_str(&text).unwrap_or_default(),
+            _ => {}
+        }
+    }
+}
+
+impl Line<'_> {
+    fn write(&self, prefix: &str, level: Level) {
+        let text = match chosen().log_format {
+            Format::Text => format!("{prefix}{}", self.for_people(level)),
+            Format::Json => self.as_json(level),
+        };
+        progress::above_bar(|| stderr::write_line(&text));
+    }
+
+    fn for_people(&self, level: Level) -> String {
+        let label = match level {
+            Level::ERROR => label("error", AnsiColor::Red),
+            Level::WARN => label("warning", AnsiColor::Yellow),
+            _ => String::new(),
+        };
+        let hint = self.hint.map(|hint| format!("\nhint: {hint}"));
+        let text = format!("{}{}", self.message, hint.unwrap_or_default());
+        format!("{label}{}", printable(&text))
+    }
+
+    fn as_json(&self, level: Level) -> String {
+        let (level, event) = match level {
+            Level::ERROR => ("error", events::FAILURE),
+            Level::WARN => ("warning", "message"),
+            Level::INFO => ("info", "message"),
+            _ => ("debug", "message"),
+        };
+        let line = JsonLine {
+            time: format!("{:.3}", Timestamp::now()),
+            level,
+            event: self.event.as_deref().unwrap_or(event),
+            message: &self.message,
+            hint: self.hint,
+            details: &self.details,
+        };
+        printable(&serde_json::to_string(&line).unwrap_or_default())
+    }
+}
+
+/// Coloured by the rules that `--help` follows, `NO_COLOR` among them.
+fn label(word: &str, colour: AnsiColor) -> String {
+    let style = match AutoStream::choice(&io::stderr()) {
+        ColorChoice::Never => Style::new(),
+        _ => colour.on_default().bold(),
+    };
+    format!("{style}{word}:{style:#} ")
+}

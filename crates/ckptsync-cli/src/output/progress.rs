@@ -1,0 +1,122 @@
+//! Shows how far a transfer has got: as a bar on a terminal of our own, and otherwise in lines.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use ckptsync_store::words;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
+
+use super::{log, printable, stderr};
+
+const LINE_EVERY: Duration = Duration::from_secs(10);
+/// A stalled transfer reports nothing, and its rate should be seen to fall.
+const REDRAW_EVERY: Duration = Duration::from_millis(200);
+
+/// The program has one transfer at a time to show.
+static SHOWN: Mutex<Option<Shown>> = Mutex::new(None);
+
+struct Shown {
+    action: String,
+    bar: ProgressBar,
+    last_line: Instant,
+}
+
+/// `action`, such as `saving checkpoint-500`, has moved `done` of `total` bytes.
+pub(crate) fn show_progress(action: &str, done: u64, total: u64) {
+    let mut slot = shown();
+    let is_over = done >= total || stderr::has_trainer();
+    slot.take_if(|shown| is_over || shown.action != action || done < shown.bar.position());
+    if is_over {
+        return;
+    }
+    let shown = slot.get_or_insert_with(|| Shown::new(action, total));
+    if shown.bar.length() != Some(total) {
+        shown.bar.set_length(total);
+    }
+    shown.bar.set_position(done);
+    if shown.last_line.elapsed() >= LINE_EVERY && shown.bar.is_hidden() {
+        shown.last_line = Instant::now();
+        let figures = figures(done, total, shown.bar.elapsed());
+        drop(slot);
+        tracing::info!("{action}: {figures}");
+    }
+}
+
+/// Takes the bar away, also that of a transfer that was cut short.
+pub(crate) fn end_progress() {
+    shown().take();
+}
+
+/// Lets `print` write lines, and draws the bar again below them.
+pub(super) fn above_bar<T>(print: impl FnOnce() -> T) -> T {
+    match &*shown() {
+        Some(shown) => shown.bar.suspend(print),
+        None => print(),
+    }
+}
+
+fn shown() -> MutexGuard<'static, Option<Shown>> {
+    SHOWN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Shown {
+    fn new(action: &str, total: u64) -> Self {
+        let target = match log::allows_bars() && stderr::is_own_terminal() {
+            true => ProgressDrawTarget::stderr(),
+            false => ProgressDrawTarget::hidden(),
+        };
+        let write_figures = |now: &ProgressState, text: &mut dyn std::fmt::Write| {
+            let _ = text.write_str(&figures(now.pos(), now.len().unwrap_or(0), now.elapsed()));
+        };
+        let style = ProgressStyle::with_template("{msg} [{wide_bar}] {figures}")
+            .expect("the template is well formed")
+            .progress_chars("=> ")
+            .with_key("figures", write_figures);
+        let bar = ProgressBar::with_draw_target(Some(total), target)
+            .with_style(style)
+            .with_message(printable(action));
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(REDRAW_EVERY);
+        }
+        Self {
+            action: action.to_owned(),
+            bar,
+            last_line: Instant::now(),
+        }
+    }
+}
+
+impl Drop for Shown {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+/// The rate is the mean since the start: uploads count in whole parts, so a recent rate would jump.
+fn figures(done: u64, total: u64, elapsed: Duration) -> String {
+    let amount = format!("{} of {}", words::size(done), words::size(total));
+    let rate = done as f64 / elapsed.as_secs_f64();
+    match Duration::try_from_secs_f64(total.saturating_sub(done) as f64 / rate) {
+        Ok(left) if rate.is_finite() => {
+            let (rate, left) = (words::size(rate as u64), words::span(left));
+            format!("{amount}, {rate}/s, {left} left")
+        }
+        _ => amount,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rate_and_time_left_appear_once_something_has_moved() {
+        let second = Duration::from_secs(1);
+        assert_eq!(figures(0, 1 << 30, second), "0 B of 1.0 GiB");
+        assert_eq!(figures(1, 1 << 30, Duration::ZERO), "1 B of 1.0 GiB");
+        assert_eq!(
+            figures(256 << 20, 1 << 30, 4 * second),
+            "256.0 MiB of 1.0 GiB, 64.0 MiB/s, 12 s left"
+        );
+    }
+}

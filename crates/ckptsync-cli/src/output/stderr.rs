@@ -1,0 +1,69 @@
+//! Writes lines to a stderr that the trainer may be drawing its bar on.
+//!
+//! The trainer's output does not pass through us, since it must outlive us and keep its terminal.
+//! So each kind of stderr has its own way to get to the start of a line.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rustix::fs::{FileType, fstat};
+use rustix::process::getpgrp;
+use rustix::termios::{tcgetpgrp, tcgetwinsize};
+
+const ERASE_LINE: &str = "\x1b[K";
+
+static HAS_TRAINER: AtomicBool = AtomicBool::new(false);
+
+/// From now on a trainer may write here too.
+pub(super) fn share_with_trainer() {
+    HAS_TRAINER.store(true, Ordering::Relaxed);
+}
+
+pub(super) fn has_trainer() -> bool {
+    HAS_TRAINER.load(Ordering::Relaxed)
+}
+
+/// Whether this is a terminal that no trainer and no other job of the shell is using.
+pub(super) fn is_own_terminal() -> bool {
+    let is_in_background = || tcgetpgrp(io::stderr()).is_ok_and(|group| group != getpgrp());
+    !has_trainer() && io::stderr().is_terminal() && !is_in_background()
+}
+
+/// One write, so that the trainer's output cannot land inside the line.
+pub(super) fn write_line(line: &str) {
+    let _ = io::stderr().write_all(format!("{}{line}\n", to_fresh_line()).as_bytes());
+}
+
+fn to_fresh_line() -> String {
+    if is_own_terminal() {
+        return String::new();
+    }
+    match tcgetwinsize(io::stderr()) {
+        // A row of spaces wraps only if the row has something in it already.
+        Ok(size) if size.ws_col > 0 => {
+            let is_dumb = std::env::var_os("TERM").is_none_or(|name| name == "dumb");
+            let erase = if is_dumb { "" } else { ERASE_LINE };
+            format!("{}\r{erase}", " ".repeat(size.ws_col.into()))
+        }
+        // A pipe cannot be read back.
+        _ if file_ends_mid_line().unwrap_or_else(has_trainer) => "\n".to_owned(),
+        _ => String::new(),
+    }
+}
+
+/// `None` unless stderr is a file that we can read.
+fn file_ends_mid_line() -> Option<bool> {
+    let status = fstat(io::stderr()).ok()?;
+    FileType::from_raw_mode(status.st_mode)
+        .is_file()
+        .then_some(())?;
+    let Ok(end) = u64::try_from(status.st_size - 1) else {
+        return Some(false);
+    };
+    let mut last = [0];
+    let file = File::open("/dev/stderr").ok()?;
+    file.read_exact_at(&mut last, end).ok()?;
+    Some(last != *b"\n")
+}

@@ -1,0 +1,337 @@
+//! Options from `CKPTSYNC_*` variables and from the config file's `[options]`.
+//!
+//! They become the defaults of their flags. So a flag wins, and one parser reads all three.
+
+use std::collections::BTreeMap;
+use std::env::{self, VarError};
+use std::error::Error as _;
+use std::path::Path;
+
+use ckptsync::{Config, Error, ErrorKind, Result};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use toml::Value;
+
+/// The flags that can be set so. Any other says what one call is to do, and must be typed.
+const SETTABLE: [&str; 26] = [
+    "best",
+    "bwlimit",
+    "every",
+    "exclude",
+    "grace",
+    "keep",
+    "keep-every",
+    "keep-local",
+    "layout",
+    "linger",
+    "log-format",
+    "marker",
+    "memory",
+    "node-rank",
+    "node-wait",
+    "nodes",
+    "pattern",
+    "quiet",
+    "restarts",
+    "restore",
+    "resume-arg",
+    "settle",
+    "threads",
+    "timeout",
+    "verbose",
+    "work-dir",
+];
+
+/// A job's setting would do harm here: delete from another store, fetch another checkpoint, or
+/// never end.
+const NOT_FOR: [(&str, &str); 4] = [
+    ("keep", "save"),
+    ("keep", "prune"),
+    ("best", "restore"),
+    ("every", "sync"),
+];
+
+const DELETING: [&str; 2] = ["keep", "keep-local"];
+/// Two ends of one scale: whichever is set in the weightier place decides.
+const LOUDNESS: [&str; 2] = ["quiet", "verbose"];
+
+/// By the name of the flag.
+#[derive(Debug, Default)]
+pub(crate) struct Settings(BTreeMap<&'static str, Setting>);
+
+#[derive(Debug)]
+struct Setting {
+    values: Vec<String>,
+    origin: String,
+}
+
+impl Settings {
+    /// Adds the variables that are set and not empty.
+    pub(crate) fn read_variables(&mut self, cli: &Command) -> Result<()> {
+        let mut found = Self::default();
+        let mut outcome = Ok(());
+        // The good ones still count, since one of them may say how to report the bad one.
+        for (name, flag) in settable(cli) {
+            match from_variable(name, flag) {
+                Ok(setting) => found.0.extend(setting.map(|setting| (name, setting))),
+                Err(error) => {
+                    outcome = Err(error.context(format!("cannot use {}", variable(name))))
+                }
+            }
+        }
+        self.fall_back_on(found).and(outcome)
+    }
+
+    /// Adds the options that no variable has set. It checks all, whatever the command.
+    pub(crate) fn read_file(&mut self, cli: &Command, config: &Config, file: &Path) -> Result<()> {
+        let mut found = Self::default();
+        for (key, value) in config.options() {
+            let refuse = |error: Error| {
+                error.context(format!(
+                    "cannot use `{key}` in [options] of {}",
+                    file.display()
+                ))
+            };
+            let wanted = key.replace('_', "-");
+            let known = settable(cli).find(|(name, _)| *name == wanted);
+            let (name, flag) = known.ok_or_else(|| refuse(unknown_key(cli, &wanted)))?;
+            let values = texts(value, flag).and_then(|texts| checked(texts, flag));
+            let setting = Setting {
+                values: values.map_err(refuse)?,
+                origin: file.display().to_string(),
+            };
+            if found.0.insert(name, setting).is_some() {
+                return Err(refuse(invalid("it is there twice")));
+            }
+        }
+        self.fall_back_on(found)
+    }
+
+    fn fall_back_on(&mut self, mut other: Self) -> Result<()> {
+        other
+            .0
+            .retain(|name, setting| !setting.values.is_empty() && !self.0.contains_key(name));
+        if self.loudness().next().is_some() {
+            other.0.retain(|name, _| !LOUDNESS.contains(name));
+        }
+        self.0.extend(other.0);
+        match self.loudness().collect::<Vec<_>>()[..] {
+            [quiet, verbose] => Err(invalid(format!(
+                "cannot be both quiet (from {}) and verbose (from {})",
+                quiet.origin, verbose.origin
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn loudness(&self) -> impl Iterator<Item = &Setting> {
+        let set = LOUDNESS.iter().filter_map(|name| self.0.get(name));
+        set.filter(|setting| setting.values == ["true"])
+    }
+
+    /// `cli` with these as the defaults of the command that was `typed`.
+    pub(crate) fn as_defaults(&self, cli: Command, typed: &Typed<'_>) -> Command {
+        let with_default = |flag: Arg| match self.in_force(&flag, typed) {
+            // Clap keeps defaults for as long as the program runs.
+            Some(setting) => {
+                flag.default_values(setting.values.iter().map(|text| &*text.clone().leak()))
+            }
+            None => flag,
+        };
+        cli.mut_args(with_default)
+            .mut_subcommand(typed.command, |command| command.mut_args(with_default))
+    }
+
+    fn in_force(&self, flag: &Arg, typed: &Typed<'_>) -> Option<&Setting> {
+        let name = flag.get_long()?;
+        let is_overruled = match LOUDNESS.contains(&name) {
+            true => LOUDNESS.iter().any(|id| typed.has(id)),
+            false => typed.has(flag.get_id().as_str()),
+        };
+        let applies = !is_overruled && !NOT_FOR.contains(&(name, typed.command));
+        self.0.get(name).filter(|_| applies)
+    }
+
+    /// Says where a deleting option comes from, and which variables are passed over.
+    pub(crate) fn announce(&self, cli: &Command, typed: &Typed<'_>) -> Result<()> {
+        let own = cli.find_subcommand(typed.command).into_iter();
+        let flags = own.chain([cli]).flat_map(Command::get_arguments);
+        for flag in flags.filter(|flag| !typed.has(flag.get_id().as_str())) {
+            let Some(name) = flag.get_long().filter(|_| flag.get_env().is_none()) else {
+                continue;
+            };
+            if let Some(Setting { values, origin }) = self.in_force(flag, typed) {
+                let line = format!("--{name} {} (from {origin})", values.join(", "));
+                match DELETING.contains(&name) && *values != ["all"] {
+                    true => tracing::info!("{line}"),
+                    false => tracing::debug!("{line}"),
+                }
+            } else if !LOUDNESS.contains(&name) {
+                pass_over(name, typed.command)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The variables that keep a ckptsync which the trainer starts from deleting by our settings.
+    pub(crate) fn for_trainer(&self) -> impl Iterator<Item = (String, &'static str)> {
+        let set = DELETING.iter().filter(|name| self.0.contains_key(*name));
+        set.map(|name| (variable(name), "all"))
+    }
+}
+
+/// What the command line itself says.
+pub(crate) struct Typed<'a> {
+    command: &'a str,
+    flags: &'a ArgMatches,
+}
+
+impl<'a> Typed<'a> {
+    pub(crate) fn new(matches: &'a ArgMatches) -> Self {
+        let (command, flags) = matches.subcommand().expect("clap requires a command");
+        Self { command, flags }
+    }
+
+    fn has(&self, id: &str) -> bool {
+        self.flags.value_source(id) == Some(ValueSource::CommandLine)
+    }
+}
+
+/// Warns if the variable for a flag that `command` takes only as typed is set.
+fn pass_over(name: &str, command: &str) -> Result<()> {
+    let variable = variable(name);
+    let value = env::var_os(&variable).unwrap_or_default();
+    if value.is_empty() || value == "all" || value.to_str().and_then(switch) == Some(false) {
+        return Ok(());
+    }
+    let message = format!("{command} does not read {variable}; it takes --{name} only as a flag");
+    // Going on would delete what was only to be shown.
+    if name == "dry-run" {
+        return Err(invalid(message));
+    }
+    tracing::warn!("{message}");
+    Ok(())
+}
+
+fn variable(name: &str) -> String {
+    format!("CKPTSYNC_{}", name.to_uppercase().replace('-', "_"))
+}
+
+fn find_flag<'a>(cli: &'a Command, name: &str) -> Option<&'a Arg> {
+    let commands = [cli].into_iter().chain(cli.get_subcommands());
+    let mut flags = commands.flat_map(Command::get_arguments);
+    flags.find(|flag| flag.get_long() == Some(name))
+}
+
+fn settable(cli: &Command) -> impl Iterator<Item = (&'static str, &Arg)> {
+    (SETTABLE.into_iter()).filter_map(|name| Some((name, find_flag(cli, name)?)))
+}
+
+fn unknown_key(cli: &Command, name: &str) -> Error {
+    match find_flag(cli, name) {
+        Some(_) => invalid(format!("--{name} can be given only as a flag")),
+        None => invalid("unknown key").with_hint(format!("the keys are {}", SETTABLE.join(", "))),
+    }
+}
+
+fn from_variable(name: &str, flag: &Arg) -> Result<Option<Setting>> {
+    let origin = variable(name);
+    let values = match env::var(&origin).as_deref().map(str::trim) {
+        Ok("") | Err(VarError::NotPresent) => return Ok(None),
+        Err(VarError::NotUnicode(_)) => return Err(invalid("it is not UTF-8")),
+        Ok(globs) if matches!(name, "pattern" | "exclude") => split_globs(globs),
+        Ok(text) => vec![text.to_owned()],
+    };
+    let values = checked(values, flag)?;
+    Ok(Some(Setting { values, origin }))
+}
+
+/// Splits at the commas that are no part of a glob's `{a,b}`.
+fn split_globs(text: &str) -> Vec<String> {
+    let mut depth = 0;
+    let is_separator = |next: char| {
+        depth += i32::from(next == '{') - i32::from(next == '}');
+        next == ',' && depth == 0
+    };
+    let globs = text.split(is_separator).map(str::trim);
+    globs
+        .filter(|glob| !glob.is_empty())
+        .map(String::from)
+        .collect()
+}
+
+/// A value of the file, as it would be typed after `flag`.
+fn texts(value: &Value, flag: &Arg) -> Result<Vec<String>> {
+    let is_switch = !flag.get_action().takes_values();
+    let text = |value: &Value| match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Integer(number) => Ok(number.to_string()),
+        Value::Float(number) => Ok(number.to_string()),
+        Value::Boolean(is_on) if is_switch => Ok(is_on.to_string()),
+        _ => Err(invalid(format!("it takes no {}", value.type_str()))),
+    };
+    match (value, flag.get_action()) {
+        (Value::Array(values), ArgAction::Append) => values.iter().map(text).collect(),
+        _ => Ok(vec![text(value)?]),
+    }
+}
+
+/// Tries each text on the flag's own parser.
+fn checked(texts: Vec<String>, flag: &Arg) -> Result<Vec<String>> {
+    let check = |text: String| {
+        if !flag.get_action().takes_values() {
+            let is_on = switch(&text).ok_or_else(|| invalid("give true or false"))?;
+            return Ok(is_on.to_string());
+        }
+        let value = Arg::new("value").value_parser(flag.get_value_parser().clone());
+        let Err(error) = Command::new("")
+            .arg(value)
+            .try_get_matches_from(["", "--", &text])
+        else {
+            return Ok(text);
+        };
+        let choices = flag.get_possible_values();
+        let choices: Vec<_> = choices.iter().map(|choice| choice.get_name()).collect();
+        let choose = || format!("give {}", choices.join(" or "));
+        let reason = error.source().map_or_else(choose, ToString::to_string);
+        Err(invalid(format!("invalid value {text:?}: {reason}")))
+    };
+    texts.into_iter().map(check).collect()
+}
+
+fn switch(text: &str) -> Option<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "true" | "1" | "yes" | "on" => Some(true),
+        "false" | "0" | "no" | "off" => Some(false),
+        _ => None,
+    }
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Invalid, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn each_setting_is_a_flag_and_is_in_the_manual() {
+        let manual = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/terminal.md");
+        let manual = std::fs::read_to_string(manual).unwrap();
+        for name in SETTABLE {
+            assert!(
+                find_flag(&crate::Arguments::command(), name).is_some(),
+                "{name}"
+            );
+            assert!(manual.contains(&format!("`{name}`")), "{name}");
+        }
+    }
+
+    #[test]
+    fn globs_are_split_at_commas_outside_braces() {
+        assert_eq!(split_globs("*.{log,tmp}, wandb,"), ["*.{log,tmp}", "wandb"]);
+    }
+}

@@ -1,0 +1,156 @@
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::TWO_SAVES;
+use crate::machine::{Ended, Machine};
+
+/// Every line but the plain messages, without the fields that vary.
+fn events(ended: &Ended) -> Value {
+    let steady = |line: &str| {
+        let mut event: Value = serde_json::from_str(line).expect(line);
+        let fields = event.as_object_mut().unwrap();
+        let time = fields.remove("time").unwrap();
+        time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+        assert!(fields.remove("message").unwrap().is_string());
+        for name in ["store", "id", "seconds", "path", "hint"] {
+            if let Some(value) = fields.get_mut(name).filter(|value| !value.is_null()) {
+                *value = json!(if value.is_number() { "number" } else { "text" });
+            }
+        }
+        event
+    };
+    let all = ended.log.lines().map(steady);
+    all.filter(|event| event["event"] != "message").collect()
+}
+
+fn about(event: &str, step: u32, loss: f64, bytes: u32, more: Value) -> Value {
+    let mut fields = json!({
+        "level": "info", "event": event, "store": "text", "id": "text",
+        "name": format!("step-{step}"), "step": step, "metrics": {"loss": loss}, "bytes": bytes,
+    });
+    let Value::Object(more) = more else { panic!() };
+    fields.as_object_mut().unwrap().extend(more);
+    fields
+}
+
+#[test]
+fn a_run_reports_its_start_each_commit_and_prune_its_end_and_then_the_restore() {
+    let machine = Machine::new();
+    let options = "--marker DONE --keep 1 --log-format json";
+    let start = |path| json!({"level": "info", "event": "start", "store": "text", "path": path});
+    let end = |status| json!({"level": "info", "event": "end", "store": "text", "status": status, "name": "step-2", "step": 2});
+    let timed = json!({"seconds": "number"});
+    assert_eq!(
+        events(&machine.run(options, TWO_SAVES)),
+        json!([
+            start(None),
+            about("commit", 1, 0.5, 13, timed.clone()),
+            about("commit", 2, 0.25, 14, timed),
+            about("prune", 1, 0.5, 13, json!({})),
+            end(0),
+        ])
+    );
+    let fetched = json!({"seconds": "number", "path": "text", "fetched": 14});
+    assert_eq!(
+        events(&machine.neighbour().run(options, "raise SystemExit(7)")),
+        json!([
+            about("restore", 2, 0.25, 14, fetched),
+            start(Some("text")),
+            end(7)
+        ])
+    );
+}
+
+#[test]
+fn save_prune_and_restore_report_the_same_events() {
+    let machine = Machine::new();
+    machine.save(1, "--metric loss=0.5");
+    let saved = machine.save(2, "--metric loss=0.25 --log-format json");
+    let timed = json!({"seconds": "number"});
+    assert_eq!(events(&saved), json!([about("commit", 2, 0.25, 4, timed)]));
+    let pruned = machine.ckptsync("prune store --keep 1 --log-format json");
+    assert_eq!(
+        events(&pruned),
+        json!([about("prune", 1, 0.5, 4, json!({}))])
+    );
+    let restored = machine.ckptsync("restore store out --log-format json");
+    let fetched = json!({"seconds": "number", "path": "text", "fetched": 4});
+    assert_eq!(
+        events(&restored),
+        json!([about("restore", 2, 0.25, 4, fetched)])
+    );
+}
+
+#[test]
+fn a_failure_is_an_event_even_when_quiet_or_caused_by_a_setting() {
+    let machine = Machine::new();
+    machine.save(1, "");
+    let missing = machine.ckptsync("restore store out --step 9 -q --log-format json");
+    let failure = json!([{"level": "error", "event": "failure", "hint": "text"}]);
+    assert_eq!(events(&missing), failure);
+    let variables = [
+        ("CKPTSYNC_LOG_FORMAT", "json"),
+        ("CKPTSYNC_BWLIMIT", "fast"),
+    ];
+    let refused = machine.with(&variables, "ls store");
+    assert_eq!(
+        events(&refused),
+        json!([{"level": "error", "event": "failure"}])
+    );
+    let restarted = machine.run("--restarts 1 -q --log-format json", "raise SystemExit(1)");
+    assert_eq!(
+        events(&restarted),
+        json!([{"level": "warning", "event": "failure"}])
+    );
+}
+
+#[test]
+fn the_last_line_of_a_run_is_a_command_that_fetches_the_last_safe_step() {
+    let machine = Machine::new();
+    let log = machine.run("", "pass").log;
+    assert!(
+        log.lines()
+            .last()
+            .unwrap()
+            .contains("no checkpoint was stored"),
+        "{log}"
+    );
+
+    let log = machine.run("--marker DONE", TWO_SAVES).log;
+    let (news, command) = log
+        .lines()
+        .last()
+        .unwrap()
+        .split_once("; to get it: ckptsync ")
+        .unwrap();
+    assert_eq!(news, "ckptsync: step 2 is safe as step-2");
+    let elsewhere = Machine::new();
+    elsewhere.ckptsync(command).with_status(0);
+    assert_eq!(elsewhere.local(), ["step-2"]);
+}
+
+#[test]
+fn a_line_does_not_run_into_the_trainers_bar_in_a_file_or_a_pipe() {
+    let (machine, bar) = (Machine::new(), r"import sys; sys.stderr.write('\r50%')");
+    let log = machine.run("", bar).log;
+    assert!(log.contains("afresh\n\r50%\nckptsync: "), "{log:?}");
+    let log = machine.run("", "pass").log;
+    assert!(!log.contains("\n\n"), "{log:?}");
+
+    let mut piped = machine.command("run out store -- python3 -c");
+    let log = piped
+        .arg(bar)
+        .stderr(Stdio::piped())
+        .output()
+        .unwrap()
+        .stderr;
+    let log = String::from_utf8(log).unwrap();
+    assert!(log.contains("afresh\n\r50%\nckptsync: "), "{log:?}");
+}
+
+#[test]
+fn quiet_leaves_the_results() {
+    let saved = Machine::new().save(1, "--quiet");
+    assert_eq!((saved.log.as_str(), saved.stdout.lines().count()), ("", 1));
+}

@@ -1,0 +1,86 @@
+//! The lines that a program may act on, and their fields. docs/terminal.md promises these for ever.
+//!
+//! Each is a tracing event with a `message` for people, an `event` that names its kind, and
+//! `details`, a JSON object.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::time::Duration;
+
+use ckptsync_core::Location;
+use ckptsync_store::{Checkpoint, MetricsJson, Restored};
+use serde_json::{Value, json};
+
+use crate::Ended;
+
+/// The kind of the event that comes just before the trainer can print.
+pub const START: &str = "start";
+/// The kind of every error, and of a warning that work is at risk.
+pub const FAILURE: &str = "failure";
+
+/// `restored` is in DIR.
+pub fn restore(store: &Location, restored: &Restored, elapsed: Duration, message: impl Display) {
+    let mut details = about(store, &restored.checkpoint);
+    details["path"] = json!(restored.path.to_string_lossy());
+    details["fetched"] = json!(restored.fetched);
+    details["seconds"] = seconds(elapsed);
+    tracing::info!(event = "restore", %details, "{message}");
+}
+
+/// `checkpoint` is safe.
+pub fn commit(store: &Location, checkpoint: &Checkpoint, elapsed: Duration, message: impl Display) {
+    let mut details = about(store, checkpoint);
+    details["seconds"] = seconds(elapsed);
+    tracing::info!(event = "commit", %details, "{message}");
+}
+
+/// Files have been added to `checkpoint`, or replaced in it.
+pub(crate) fn revision(store: &Location, checkpoint: &Checkpoint, message: impl Display) {
+    let details = about(store, checkpoint);
+    tracing::info!(event = "revision", %details, "{message}");
+}
+
+/// `checkpoint` has been removed from the store.
+pub fn prune(store: &Location, checkpoint: &Checkpoint, message: impl Display) {
+    let details = about(store, checkpoint);
+    tracing::info!(event = "prune", %details, "{message}");
+}
+
+/// The trainer is about to start, from the checkpoint at `resume` or afresh.
+pub(crate) fn start(store: &Location, resume: Option<&Path>, message: impl Display) {
+    let path = resume.map(Path::to_string_lossy);
+    let details = json!({ "store": store.to_string(), "path": path });
+    tracing::info!(event = START, %details, "{message}");
+}
+
+/// `run` is about to exit.
+pub fn end(store: &Location, ended: &Ended, message: impl Display) {
+    let safe = ended.last_safe.as_ref();
+    let details = json!({
+        "store": store.to_string(),
+        "status": ended.status,
+        "name": safe.map(|safe| safe.name.as_str()),
+        "step": safe.and_then(|safe| safe.step),
+    });
+    tracing::info!(event = "end", %details, "{message}");
+}
+
+/// Something has failed, and the work goes on.
+pub fn setback(message: impl Display) {
+    tracing::warn!(event = FAILURE, "{message}");
+}
+
+fn about(store: &Location, checkpoint: &Checkpoint) -> Value {
+    json!({
+        "store": store.to_string(),
+        "id": checkpoint.id.to_string(),
+        "name": checkpoint.name.as_str(),
+        "step": checkpoint.step,
+        "metrics": MetricsJson(checkpoint.metrics.clone()),
+        "bytes": checkpoint.bytes,
+    })
+}
+
+fn seconds(elapsed: Duration) -> Value {
+    json!(elapsed.as_millis() as f64 / 1e3)
+}
