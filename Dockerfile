@@ -1,0 +1,18 @@
+# Adds ckptsync to a training image. BASE is yours; it needs glibc 2.34 or later, and no CA
+# certificates, since the binary brings its own.
+#
+#   docker build --build-arg BASE=python:3.12-slim --tag trainer .
+#   docker run --rm --volume "$PWD/store:/store" trainer
+
+ARG BASE=python:3.12-slim
+
+FROM rust:1.95-bookworm AS build
+COPY . /source
+RUN cargo install --locked --path /source/crates/ckptsync-cli --root /usr/local
+
+FROM ${BASE}
+COPY --from=build /usr/local/bin/ckptsync /usr/local/bin/ckptsync
+WORKDIR /job
+COPY examples/train.py .
+# No shell stands in between, so `docker stop` reaches ckptsync and the last checkpoint is stored.
+CMD ["ckptsync", "run", "out", "/store", "--keep", "2", "--best", "min-loss", "--", "python3", "train.py", "out"]
