@@ -142,11 +142,14 @@ impl Engine {
         Request: Future<Output = Result<T>>,
     {
         let length = bytes.len() as u64;
+        let sent_so_far = self.meter.of_furthest();
         let attempt = |pulse: Pulse| {
             let (link, observed) = (self.link.clone(), pulse.clone());
+            let sent_so_far = sent_so_far.clone();
             let sent = request(Payload::observed(bytes.clone(), move |chunk| {
                 let delay = link.throttle().book(chunk);
                 observed.beat(chunk, delay);
+                sent_so_far(observed.bytes().min(length));
                 delay
             }));
             async move { Ok((sent.await?, pulse.bytes())) }
@@ -155,6 +158,7 @@ impl Engine {
         let action = self.action("write", key);
         let (answer, seen) = self.link.slow_request(action, allowance, attempt).await?;
         self.link.throttle().pay(length.saturating_sub(seen)).await;
+        sent_so_far(length);
         Ok(answer)
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Is told each time that some bytes of a file have arrived. Bytes that are moved again count
 /// again. The default tells nobody.
@@ -20,10 +21,35 @@ impl Meter {
             count(bytes);
         }
     }
+
+    /// For one request: takes how far an attempt has got, and counts what no earlier one reached.
+    pub(crate) fn of_furthest(&self) -> impl Fn(u64) + Clone + Send + Sync + use<> {
+        let (meter, furthest) = (self.clone(), Arc::new(AtomicU64::new(0)));
+        move |reached| {
+            let before = furthest.fetch_max(reached, Ordering::Relaxed);
+            if reached > before {
+                meter.add(reached - before);
+            }
+        }
+    }
 }
 
 impl fmt::Debug for Meter {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("Meter")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_retried_request_counts_only_beyond_its_earlier_attempts() {
+        let sum = Arc::new(AtomicU64::new(0));
+        let added = sum.clone();
+        let reached = Meter::new(move |bytes| _ = added.fetch_add(bytes, Ordering::Relaxed));
+        [3, 6, 3, 6, 9].into_iter().for_each(reached.of_furthest());
+        assert_eq!(sum.load(Ordering::Relaxed), 9);
     }
 }

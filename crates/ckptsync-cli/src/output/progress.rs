@@ -12,6 +12,9 @@ const LINE_EVERY: Duration = Duration::from_secs(10);
 /// A stalled transfer reports nothing, and its rate should be seen to fall.
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
 
+/// The small files that come first say nothing of the rate.
+const ESTIMATE_FROM: u64 = 64 << 10;
+
 /// The program has one transfer at a time to show.
 static SHOWN: Mutex<Option<Shown>> = Mutex::new(None);
 
@@ -92,12 +95,13 @@ impl Drop for Shown {
     }
 }
 
-/// The rate is the mean since the start: uploads count in whole parts, so a recent rate would jump.
+/// The rate is the mean so far: a recent one would jump where uploads count in whole parts.
 fn figures(done: u64, total: u64, elapsed: Duration) -> String {
     let amount = format!("{} of {}", words::size(done), words::size(total));
     let rate = done as f64 / elapsed.as_secs_f64();
-    match Duration::try_from_secs_f64(total.saturating_sub(done) as f64 / rate) {
-        Ok(left) if rate.is_finite() => {
+    let left = (total.saturating_sub(done) as f64 / rate).ceil();
+    match Duration::try_from_secs_f64(left) {
+        Ok(left) if rate.is_finite() && done >= ESTIMATE_FROM => {
             let (rate, left) = (words::size(rate as u64), words::span(left));
             format!("{amount}, {rate}/s, {left} left")
         }
@@ -112,8 +116,11 @@ mod tests {
     #[test]
     fn rate_and_time_left_appear_once_something_has_moved() {
         let second = Duration::from_secs(1);
-        assert_eq!(figures(0, 1 << 30, second), "0 B of 1.0 GiB");
-        assert_eq!(figures(1, 1 << 30, Duration::ZERO), "1 B of 1.0 GiB");
+        assert_eq!(figures(33, 1 << 30, second), "33 B of 1.0 GiB");
+        assert_eq!(
+            figures(1 << 20, 1 << 30, Duration::ZERO),
+            "1.0 MiB of 1.0 GiB"
+        );
         assert_eq!(
             figures(256 << 20, 1 << 30, 4 * second),
             "256.0 MiB of 1.0 GiB, 64.0 MiB/s, 12 s left"

@@ -150,6 +150,19 @@ fn a_line_does_not_run_into_the_trainers_bar_in_a_file_or_a_pipe() {
 }
 
 #[test]
+fn a_long_transfer_reports_in_plain_lines_off_a_terminal() {
+    let machine = Machine::new();
+    for shard in 0..200 {
+        machine.write(&format!("data/{shard}"), vec![shard; 100_000]);
+    }
+    let syncing = machine.spawn(&mut machine.command("sync data copy --bwlimit 200k"));
+    syncing
+        .logged("ckptsync: syncing: ")
+        .logged(" of 19.1 MiB, ")
+        .logged(" left\n");
+}
+
+#[test]
 fn quiet_leaves_the_results() {
     let saved = Machine::new().save(1, "--quiet");
     assert_eq!((saved.log.as_str(), saved.stdout.lines().count()), ("", 1));

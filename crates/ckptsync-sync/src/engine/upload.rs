@@ -158,7 +158,6 @@ impl Engine {
         let (buffer, hash) = blocking(move || read(buffer)).await?;
         let answer = self.send(key, &buffer.slice(..length), request).await?;
         self.link.buffers().give_back(buffer, lease);
-        self.meter.add(length as u64);
         Ok((hash, answer))
     }
 
