@@ -76,6 +76,7 @@ impl Follower {
                 spawn(keep_polling(shared.clone())),
                 spawn(keep_mirroring(shared.clone(), logs.clone())),
                 spawn(keep_reporting_outages(shared.clone())),
+                spawn(warn_if_never_asked(shared.clone())),
             ],
             shared,
             logs,
@@ -148,6 +149,8 @@ impl Shared {
         let lost = std::mem::take(&mut lock(&self.parts).lost);
         lost.into_iter()
             .for_each(|serial| local.watcher.disown(serial));
+        let steps = lock(&self.parts).awaited_steps();
+        local.watcher.set_finished_on_node_0(steps);
         let events = match thorough {
             true => local.watcher.poll_all(trainer, now),
             false => local.watcher.poll(trainer, now),
@@ -211,6 +214,21 @@ async fn keep_reporting_outages(shared: Arc<Shared>) {
         sleep(Duration::from_secs(1)).await;
         let no_commit = || "no checkpoint is committed without this node".to_owned();
         outage.report(shared.session.link.trouble(), no_commit);
+    }
+}
+
+/// Node 0 asks only for what has finished there, and a launcher may have put rank 0 elsewhere.
+async fn warn_if_never_asked(shared: Arc<Shared>) {
+    let unasked = || lock(&shared.parts).never_asked_for();
+    while unasked().is_none() {
+        sleep(Duration::from_secs(1)).await;
+    }
+    sleep(shared.session.role.place().silence).await;
+    if let Some(name) = unasked() {
+        tracing::warn!(
+            "{name} is not stored, because no checkpoint has finished on node 0; the trainer's \
+             rank 0 must run there, so give torchrun the same --node-rank and no c10d rendezvous"
+        );
     }
 }
 

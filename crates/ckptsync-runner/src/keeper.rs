@@ -247,6 +247,15 @@ impl Lookout for Keeper {
     async fn unfinished(&self) -> Result<Vec<Local>> {
         self.ask(Watcher::unfinished).await
     }
+
+    async fn until_other_trainers_end(&self) -> bool {
+        let session = &self.shared.session;
+        let patience = session.options.nodes.place().silence;
+        match &session.register {
+            Some(register) => register.until_all_end(patience).await,
+            None => true,
+        }
+    }
 }
 
 impl Shared {

@@ -1,5 +1,7 @@
 //! Which node this is, from the flags or from the variables that a launcher has set.
 
+use std::ffi::OsString;
+
 use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_store::nodes::MAX_NODES;
 use serde_json::Value;
@@ -71,6 +73,33 @@ pub fn which_node(rank: Option<u32>, count: Option<u32>, env: Env) -> Result<(u3
             tracing::info!("this is node {rank} of {count} (from {source})");
             Ok((rank, count))
         }
+    }
+}
+
+/// For a ckptsync that takes itself for the only node: it would commit its own shards as whole
+/// checkpoints if `command` starts one node of several.
+pub(crate) fn refuse_several_nodes(command: &[OsString]) -> Result<()> {
+    let words: Vec<_> = command.iter().filter_map(|word| word.to_str()).collect();
+    let program = words.first().and_then(|path| path.rsplit('/').next());
+    let is_launcher = match program.unwrap_or_default() {
+        "torchrun" | "accelerate" => true,
+        python if python.starts_with("python") => {
+            words.iter().any(|it| it.starts_with("torch.distributed."))
+        }
+        _ => false,
+    };
+    let mut words = words.into_iter().flat_map(|word| word.splitn(2, '='));
+    let is_count = |word: &&str| matches!(*word, "--nnodes" | "--num_machines" | "--num-machines");
+    let (Some(flag), Some(count), true) = (words.find(is_count), words.next(), is_launcher) else {
+        return Ok(());
+    };
+    match count.rsplit(':').next().map(str::parse::<u32>) {
+        Some(Ok(2..)) => Err(invalid(
+            format!("the command has {flag} {count}, and ckptsync knows of only one node"),
+            "give --nodes and --node-rank on every node, or --nodes 1 if only this one runs \
+             ckptsync and all of each checkpoint is in its DIR",
+        )),
+        _ => Ok(()),
     }
 }
 
@@ -260,6 +289,27 @@ mod tests {
             node(None, Some(1), "LOCAL_WORLD_SIZE=8 SLURM_NODEID=3").unwrap(),
             (0, 1)
         );
+    }
+
+    #[test]
+    fn a_command_that_starts_one_node_of_several_is_told_from_others() {
+        for (command, is_refused) in [
+            ("torchrun --nnodes 2 train.py", true),
+            ("/venv/bin/torchrun --nnodes=1:4 train.py", true),
+            ("python3 -m torch.distributed.run --nnodes=2 train.py", true),
+            ("accelerate launch --num_machines 2 train.py", true),
+            ("torchrun --nnodes=1 --nproc-per-node 8 train.py", false),
+            ("torchrun --nnodes", false),
+            ("srun torchrun --nnodes 2 train.py", false),
+            ("python graph.py --nnodes 100", false),
+        ] {
+            let words: Vec<_> = command.split(' ').map(OsString::from).collect();
+            assert_eq!(
+                refuse_several_nodes(&words).is_err(),
+                is_refused,
+                "{command}"
+            );
+        }
     }
 
     #[test]

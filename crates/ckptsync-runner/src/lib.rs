@@ -27,6 +27,7 @@ mod queue;
 mod run;
 mod schedule;
 mod session;
+mod shared_dir;
 mod sidecar;
 mod startup;
 mod stop;

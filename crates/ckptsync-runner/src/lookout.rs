@@ -18,6 +18,11 @@ pub(crate) trait Lookout {
     /// As of the last poll.
     async fn unfinished(&self) -> Result<Vec<Local>>;
 
+    /// Waits for the trainers of other nodes that write to this DIR. Returns whether all ended well.
+    async fn until_other_trainers_end(&self) -> bool {
+        true
+    }
+
     /// Returns when nothing is unfinished, or none of it has changed for `--settle`.
     async fn until_no_save_moves(&self) -> Result<()> {
         let mut stillness = Stillness::new();

@@ -1,17 +1,18 @@
 //! How the nodes of a job find one another, and whether they share DIR.
 
 use std::fs;
-use std::hash::{BuildHasher, RandomState};
-use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use ckptsync_core::{Error, Result};
+use ckptsync_core::Result;
 use ckptsync_store::nodes::{Member, Place};
 use ckptsync_store::{Node, Store, Writer};
 use ckptsync_tree::WorkDir;
 use ckptsync_watch::is_shared_by_nodes;
 
 use crate::Options;
+use crate::keeper::lock;
+use crate::shared_dir::{Presence, Register};
 
 /// Machines of one job may be minutes apart in pulling their image.
 const ARRIVAL: Duration = Duration::from_secs(600);
@@ -25,6 +26,8 @@ pub struct Nodes {
     pub rank: u32,
     /// 1 for a job on one machine.
     pub count: u32,
+    /// Whether the user gave the count.
+    pub is_count_typed: bool,
     /// How long to wait for a node that gives no sign of life, if not the default.
     pub wait: Option<Duration>,
     /// Restore only what this node wrote, and node 0's small files.
@@ -36,6 +39,7 @@ impl Default for Nodes {
         Self {
             rank: 0,
             count: 1,
+            is_count_typed: false,
             wait: None,
             restores_own: false,
         }
@@ -52,7 +56,7 @@ impl Nodes {
         }
     }
 
-    fn place(self) -> Place {
+    pub(crate) fn place(self) -> Place {
         Place {
             rank: self.rank,
             count: self.count,
@@ -63,31 +67,35 @@ impl Nodes {
 }
 
 /// On node 0: returns once all other nodes are there.
-pub(crate) async fn call_roll(writer: &mut Writer, nodes: Nodes, work: &WorkDir) -> Result<()> {
-    let token = RandomState::new().hash_one(std::process::id());
-    let file = token_file(work.path(), token);
-    fs::write(&file, "").map_err(|cause| Error::io("write", &file, cause))?;
-    let _token = tempfile::TempPath::try_from_path(file);
+pub(crate) async fn call_roll(
+    writer: &mut Writer,
+    nodes: Nodes,
+    work: &WorkDir,
+) -> Result<Register> {
+    let register = Register::open(work)?;
     tracing::info!("waiting for the other nodes");
-    writer.call_roll(nodes.place(), &host(), token).await?;
+    writer
+        .call_roll(nodes.place(), &host(), register.token)
+        .await?;
     if writer.nodes() == 1 {
         tracing::info!("all nodes share this folder, so node 0 alone restores and uploads");
     }
-    Ok(())
+    Ok(register)
 }
 
-/// On any other: returns once node 0 has admitted it.
-pub(crate) async fn join(options: &Options, store: &Store) -> Result<Member> {
+/// On any other: returns once node 0 has admitted it, with its presence in node 0's DIR if any.
+pub(crate) async fn join(options: &Options, store: &Store) -> Result<(Member, Option<Presence>)> {
+    let presence = Mutex::new(None);
     let sees = |token| {
-        let mut places = WorkDir::places(&options.dir, options.work_dir.as_deref()).into_iter();
-        places.any(|work| token_file(&work, token).exists())
+        let mut presence = lock(&presence);
+        // Node 0 may call again with the same token, so the old one must go first.
+        drop(presence.take());
+        *presence = Presence::enter(options, token);
+        presence.is_some()
     };
     tracing::info!("waiting for node 0");
-    store.join(options.nodes.place(), &host(), sees).await
-}
-
-fn token_file(work: &Path, token: u64) -> PathBuf {
-    work.join(format!("node-0-{token:016x}"))
+    let member = store.join(options.nodes.place(), &host(), sees).await?;
+    Ok((member, lock(&presence).take()))
 }
 
 fn host() -> String {

@@ -14,7 +14,7 @@ use crate::keeper::Keeper;
 use crate::session::Session;
 use crate::stop::Stop;
 use crate::supervisor::{Supervisor, end_workers};
-use crate::{Job, Options, follower, startup};
+use crate::{Job, Options, follower, launcher, startup};
 
 /// How a [`run`] has ended.
 #[derive(Debug)]
@@ -61,6 +61,9 @@ pub async fn run<Opening: Future<Output = Result<Backend>>>(
         let message = "cannot use --restarts on several nodes: one node cannot restart the others";
         return Err(Error::new(ErrorKind::Invalid, message)
             .with_hint("let the scheduler start every node again"));
+    }
+    if options.nodes.count == 1 && !options.nodes.is_count_typed {
+        launcher::refuse_several_nodes(&job.words)?;
     }
     let mut stop = Stop::listen(job.grace).await?;
     let descendants = Descendants::adopt()?;

@@ -13,6 +13,7 @@ use ckptsync_watch::Rules;
 
 use crate::nodes::{self, Nodes};
 use crate::notes::Notes;
+use crate::shared_dir::Register;
 
 /// What to watch, and what to keep.
 #[derive(Clone, Debug)]
@@ -55,13 +56,15 @@ pub(crate) struct Session<R = Writer> {
     pub role: R,
     pub link: Link,
     pub notes: Notes,
+    /// On node 0 of several.
+    pub register: Option<Register>,
     pub work: WorkDir,
 }
 
 impl Session {
     /// For the only node, or node 0. The folder comes first: a second ckptsync on it must not
     /// replace the first as the writer.
-    pub async fn open(options: Options, store: &Store, link: Link) -> Result<Arc<Self>> {
+    pub async fn open(mut options: Options, store: &Store, link: Link) -> Result<Arc<Self>> {
         options.check(store)?;
         let work = WorkDir::open(&options.dir, options.work_dir.as_deref())?;
         let mut writer = store.claim(work.scratch()?).await?;
@@ -69,10 +72,18 @@ impl Session {
             let location = store.location();
             tracing::warn!("--keep has no effect: the backend of {location} has no way to delete");
         }
-        if options.nodes.count > 1 {
-            nodes::call_roll(&mut writer, options.nodes, &work).await?;
+        let register = match options.nodes.count {
+            1 => None,
+            _ => Some(nodes::call_roll(&mut writer, options.nodes, &work).await?),
+        };
+        if writer.nodes() > 1 {
+            options.rules = options.rules.among_nodes();
         }
-        Self::new(options, writer, work, link)
+        let session = Self::new(options, writer, work, link)?;
+        Ok(Arc::new(Self {
+            register,
+            ..session
+        }))
     }
 
     /// Passes `started` on, after telling the other nodes if it is a failure.
@@ -85,14 +96,15 @@ impl Session {
 }
 
 impl<R: Role> Session<R> {
-    pub fn new(options: Options, role: R, work: WorkDir, link: Link) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self {
+    pub fn new(options: Options, role: R, work: WorkDir, link: Link) -> Result<Self> {
+        Ok(Self {
             notes: Notes::open(&work)?,
             options,
             role,
             link,
+            register: None,
             work,
-        }))
+        })
     }
 
     pub fn store(&self) -> &Store {

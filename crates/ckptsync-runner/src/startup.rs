@@ -32,6 +32,8 @@ pub(crate) struct Outset {
     pub trainer: Trainer,
     /// Whether this node wrote any of the newest checkpoint.
     pub has_part: bool,
+    /// Parts beyond the store that are not uploaded, since they may be of an earlier attempt.
+    pub withheld: Vec<Key>,
 }
 
 /// For `run`: restores, and moves out of the trainer's sight whatever it should not resume from.
@@ -119,6 +121,11 @@ pub(crate) async fn join(session: &Arc<Session<impl Role>>) -> Result<Outset> {
     found.retain(|local| matches!(local.verdict, Verdict::Finished(_)));
     // Each node's may be of another attempt.
     if session.notes.among_nodes_since_ns().is_some() {
+        for local in found.iter().filter(|it| plan::is_ahead(it, &history)) {
+            let name = &local.name;
+            tracing::warn!("{name} is not uploaded: it was here before the nodes met");
+            outset.withheld.push(name.clone());
+        }
         history = History::Foreign;
     }
     session.notes.set_among_nodes(session.role.nodes() > 1)?;
@@ -158,6 +165,7 @@ impl Outset {
             restored_files: Vec::new(),
             trainer: Trainer::Unwatched,
             has_part,
+            withheld: Vec::new(),
         })
     }
 

@@ -67,7 +67,11 @@ impl Supervisor<'_> {
             _ => State::Stopped,
         };
         let were_interrupted = see_off(descendants, lookout, stop).await?;
-        if !were_interrupted {
+        let others = lookout.until_other_trainers_end();
+        if state != State::Stopped
+            && stop.within(Awaited::Processes, others).await == Some(true)
+            && !were_interrupted
+        {
             lookout.set_trainer(state);
         }
         Ok(status)

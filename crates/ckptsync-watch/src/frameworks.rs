@@ -3,7 +3,7 @@
 //!
 //! Names are patterns: `*` is any text, `#` a number and `?` one digit.
 
-use crate::names::matches_any;
+use crate::names::{matches, matches_any};
 
 /// How one framework's checkpoints look on disk.
 #[derive(Debug, PartialEq, Eq)]
@@ -93,6 +93,8 @@ pub(crate) const FRAMEWORKS: &[Framework] = &[
             "adapter_*",
             "pytorch_model*",
             "global_step#",
+            // All that other nodes have, unless the model is sharded.
+            "rng_state_#.pth",
         ],
         finish: Finish::Marker("trainer_state.json"),
         in_progress: &["checkpoint-is-incomplete.txt"],
@@ -244,6 +246,14 @@ pub(crate) fn lists(column: fn(&Framework) -> &'static [&'static str], name: &st
 pub(crate) fn is_telltale(name: &str) -> bool {
     let mut rows = FRAMEWORKS.iter();
     rows.any(|row| row.folders.is_empty() && row.has_sign(name))
+}
+
+/// Whether a marker vouches for the file `name`, because it is written after every rank's.
+pub(crate) fn is_marked_shard(name: &str) -> bool {
+    FRAMEWORKS.iter().any(|row| match row.finish {
+        Finish::MarkerAfterShards { shards, .. } => matches(shards, name),
+        _ => false,
+    })
 }
 
 impl Framework {

@@ -11,6 +11,7 @@ pub struct Rules {
     pub(crate) marker: Option<Key>,
     pub(crate) settle: Duration,
     pub(crate) excludes: Excludes,
+    pub(crate) is_among_nodes: bool,
     pub(crate) is_part: bool,
 }
 
@@ -21,6 +22,7 @@ impl Default for Rules {
             marker: None,
             settle: Duration::from_secs(2),
             excludes: Excludes::default(),
+            is_among_nodes: false,
             is_part: false,
         }
     }
@@ -71,6 +73,14 @@ impl Rules {
     #[must_use]
     pub fn with_excludes(mut self, excludes: Excludes) -> Self {
         self.excludes = excludes;
+        self
+    }
+
+    /// For node 0 of several that have their own disks. Of `model-00001-of-00004` and its like, the
+    /// others may hold the rest.
+    #[must_use]
+    pub fn among_nodes(mut self) -> Self {
+        self.is_among_nodes = true;
         self
     }
 

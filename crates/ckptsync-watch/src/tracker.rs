@@ -58,6 +58,8 @@ struct Series {
 
 pub(crate) struct Tracker {
     pub dir: PathBuf,
+    /// The steps of the checkpoints that node 0 has seen finish.
+    pub finished_on_node_0: Vec<u64>,
     pub rules: Rules,
     pub survey: Survey,
     pub units: BTreeMap<UnitId, Tracked>,
@@ -90,6 +92,7 @@ impl Tracker {
         let mut tracker = Self {
             foreign: Arc::new(Foreign::in_dir(&dir, &stored.foreign)),
             dir,
+            finished_on_node_0: Vec::new(),
             rules,
             survey: Survey::default(),
             units: BTreeMap::new(),

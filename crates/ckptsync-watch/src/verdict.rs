@@ -40,6 +40,8 @@ pub enum Evidence {
     Marker(String),
     /// The framework's pointer names it, or a later one.
     Pointer,
+    /// It is one node's part, and node 0 has the marker or pointer.
+    MarkedOnNode0,
     /// The framework renames it into place.
     Renamed,
     /// It is no folder, and its weights are structurally whole.
@@ -92,6 +94,7 @@ impl fmt::Display for Evidence {
         formatter.write_str(match self {
             Self::Marker(marker) => return write!(formatter, "it has its {marker}"),
             Self::Pointer => "the framework's pointer has reached it",
+            Self::MarkedOnNode0 => "node 0 has its marker",
             Self::Renamed => "it was renamed into place",
             Self::WholeFiles => "it is closed and whole",
             Self::SameFiles => "it has the files of the one before, all whole",

@@ -113,6 +113,11 @@ impl Watcher {
         self.are_companions_orphaned |= was_newest && self.heads.is_empty();
     }
 
+    /// Tells which `steps` have finished on node 0, whose marker then counts for the parts here.
+    pub fn set_finished_on_node_0(&mut self, steps: Vec<u64>) {
+        self.tracker.finished_on_node_0 = steps;
+    }
+
     /// The name of the checkpoint that finished last.
     pub fn newest(&self) -> Option<&Key> {
         self.heads.back().map(|head| &head.unit.name)

@@ -92,6 +92,7 @@ impl UploadOptions {
             nodes: Nodes {
                 rank,
                 count,
+                is_count_typed: self.nodes.is_some(),
                 wait: self.node_wait,
                 restores_own: false,
             },

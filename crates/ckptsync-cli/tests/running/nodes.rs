@@ -1,7 +1,12 @@
 //! Jobs on several nodes, each with a disk of its own and the same store.
 
 mod committing;
+mod layouts;
 mod meeting;
+mod sharing;
+mod sidecars;
+
+use rustix::process::Signal;
 
 use crate::machine::{Ended, Machine, Running};
 
@@ -54,6 +59,17 @@ impl Disks {
     #[track_caller]
     fn run_well(&self, options: &str, trainer: &str) -> Vec<Ended> {
         self.run_to(&vec![0; self.0.len()], options, trainer)
+    }
+
+    /// Sends SIGTERM to all nodes once each trainer is ready, and expects `status` of each.
+    #[track_caller]
+    fn preempt(&self, status: i32, trainer: &str) {
+        let nodes = self.start("", trainer);
+        nodes.iter().for_each(|node| _ = node.logged("ready"));
+        nodes.iter().for_each(|node| _ = node.signal(Signal::TERM));
+        for node in nodes {
+            println!("{}", node.end().with_status(status).log);
+        }
     }
 
     fn stored(&self) -> Vec<String> {

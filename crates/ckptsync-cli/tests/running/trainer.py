@@ -30,8 +30,9 @@ def torch(tag: object, size: int = 0) -> bytes:
     """A file as `torch.save` writes it, which `tag_of` gives `tag` for."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        archive.writestr("archive/data.pkl", str(tag))
-        archive.writestr("archive/data/0", str(tag).encode()[-1:] * size)
+        # A ZipInfo has a fixed date, so that one tag gives the same bytes at any time.
+        archive.writestr(zipfile.ZipInfo("archive/data.pkl"), str(tag))
+        archive.writestr(zipfile.ZipInfo("archive/data/0"), str(tag).encode()[-1:] * size)
     return buffer.getvalue()
 
 

@@ -14,6 +14,7 @@ use super::Follower;
 use crate::ending::{self, Outcome};
 use crate::lookout::{Lookout, Nobody};
 use crate::session::Session;
+use crate::shared_dir::Presence;
 use crate::sidecar::until_stopped;
 use crate::stop::{Awaited, Stop};
 use crate::supervisor::Supervisor;
@@ -23,7 +24,7 @@ use crate::{NOT_STORED, Options, nodes, startup};
 enum Started {
     Apart(Follower),
     /// In node 0's DIR.
-    Beside(Member),
+    Beside(Member, Option<Presence>),
 }
 
 /// Returns the exit status. An error means that the trainer was not started.
@@ -74,7 +75,7 @@ pub(crate) async fn watch(
     let hurry = || link.set_bwlimit(None);
     match &started {
         Started::Apart(follower) => until_stopped(follower, linger, &mut stop, hurry).await,
-        Started::Beside(_) => until_stopped(&Nobody, linger, &mut stop, hurry).await,
+        Started::Beside(..) => until_stopped(&Nobody, linger, &mut stop, hurry).await,
     }
     Ok(started.finish(link, &mut stop).await.of_sidecar())
 }
@@ -92,13 +93,16 @@ async fn start(
 ) -> Result<Started> {
     options.check(store)?;
     options.rules = options.rules.as_part();
-    let member = nodes::join(&options, store).await?;
+    let (member, mut presence) = nodes::join(&options, store).await?;
     let node = options.nodes.among(options.nodes.count);
     if member.shares_dir() {
         tracing::info!("node 0 shares this folder, and restores and uploads for this node");
+        if let Some(presence) = presence.take_if(|_| !restores) {
+            presence.leave();
+        }
         member.resume(None, &node).await?;
         link.persist();
-        return Ok(Started::Beside(member));
+        return Ok(Started::Beside(member, presence));
     }
     let work = match WorkDir::open(&options.dir, options.work_dir.as_deref()) {
         Ok(work) => work,
@@ -107,7 +111,7 @@ async fn start(
             return Err(error);
         }
     };
-    let session = Session::new(options, member, work, link.clone())?;
+    let session = Arc::new(Session::new(options, member, work, link.clone())?);
     let follower = follow(&session, restores).await;
     if let Err(error) = &follower {
         session.role.leave(Some(error)).await;
@@ -128,30 +132,37 @@ impl Started {
     fn member(&self) -> &Member {
         match self {
             Self::Apart(follower) => &follower.shared.session.role,
-            Self::Beside(member) => member,
+            Self::Beside(member, _) => member,
         }
     }
 
-    async fn attend(&self, supervisor: &mut Supervisor<'_>, dir: &Path) -> u8 {
+    async fn attend(&mut self, supervisor: &mut Supervisor<'_>, dir: &Path) -> u8 {
         let resume: Option<Key> = self.member().resumes_from();
         let (resume, store) = (resume.as_ref(), self.member().store().location());
-        let status = match self {
+        let status = match &*self {
             Self::Apart(follower) => supervisor.attend(follower, dir, resume, store).await,
-            Self::Beside(_) => supervisor.attend(&Nobody, dir, resume, store).await,
+            Self::Beside(..) => supervisor.attend(&Nobody, dir, resume, store).await,
         };
-        status.unwrap_or_else(|error| ending::failure(&error))
+        let status = status.unwrap_or_else(|error| ending::failure(&error));
+        if let Self::Beside(_, presence) = self
+            && let Some(presence) = presence.take()
+            && (status == 0 || supervisor.stop.request.is_some())
+        {
+            presence.leave();
+        }
+        status
     }
 
     async fn finish(&mut self, link: &Link, stop: &mut Stop) -> Outcome {
         link.wind_down();
+        tracing::info!("waiting for node 0 to finish");
         let flush = async {
             match self {
                 Self::Apart(follower) => {
-                    follower.poll().await?;
-                    let unfinished = follower.unfinished().await?;
-                    Ok(Outcome::of(follower.flush().await?, &unfinished))
+                    let is_stored = follower.flush().await?;
+                    Ok(Outcome::of(is_stored, &follower.unfinished().await?))
                 }
-                Self::Beside(member) => {
+                Self::Beside(member, _) => {
                     let last_word = member.last_word().await;
                     match &last_word {
                         Ok(true) => {}

@@ -62,7 +62,7 @@ impl Disk {
     }
 
     async fn look(&self, stillness: &mut Stillness) -> Result<Duration> {
-        self.0.poll_off_thread(false).await?;
+        self.0.poll_off_thread(self.has_ended()).await?;
         Ok(stillness.after(&lock(&self.0.parts).unfinished))
     }
 

@@ -69,8 +69,8 @@ pub(super) fn is_of(subject: &Subject, name: &Key, step: Option<u64>) -> bool {
     step.is_some() && (step == subject.step || *name == subject.name)
 }
 
-fn series(subject: &Subject) -> String {
-    subject.name.as_str().replace(char::is_numeric, "")
+fn series(name: &Key) -> String {
+    name.as_str().replace(char::is_numeric, "")
 }
 
 fn remember<T>(list: &mut VecDeque<T>, item: T) {
@@ -112,11 +112,16 @@ impl Parts {
             lost: Vec::new(),
             discarded: Vec::new(),
         };
+        for name in &outset.withheld {
+            parts.habits.insert(series(name), Habit::PartBefore);
+        }
         if let Some(newest) = startup::newest(&outset.checkpoints) {
             let (name, step) = (newest.name.clone(), newest.step);
             let subject = Subject { name, step };
             if outset.has_part {
-                parts.habits.insert(series(&subject), Habit::PartBefore);
+                parts
+                    .habits
+                    .insert(series(&subject.name), Habit::PartBefore);
             }
             parts.best.clone_from(&newest.best);
             parts.add(Serial::STORED, subject).commit = Some(newest.id);
@@ -204,12 +209,12 @@ impl Parts {
                 self.committed.push(part.serial);
             }
             if !serials.is_empty() {
-                self.habits.insert(series(subject), Habit::Part);
+                self.habits.insert(series(&subject.name), Habit::Part);
                 tracing::info!("saved this node's part of {}", subject.name);
             }
             if !ticket.is_revision() {
                 if serials.is_empty() {
-                    self.habits.insert(series(subject), Habit::Nothing);
+                    self.habits.insert(series(&subject.name), Habit::Nothing);
                 }
                 self.best.clone_from(&outcome.best);
                 remember(&mut self.commits, (ticket.id(), subject.clone(), names));
@@ -251,6 +256,11 @@ impl Parts {
         }
     }
 
+    /// The steps that have finished on node 0, and are not committed yet.
+    pub fn awaited_steps(&self) -> Vec<u64> {
+        self.waiting.iter().filter_map(|it| it.step).collect()
+    }
+
     /// The parts with the step of `subject`, or `None` if one is no longer whole here.
     pub fn numbered(&self, subject: &Subject) -> Option<Vec<Serial>> {
         let parts: Vec<_> = self
@@ -283,13 +293,13 @@ impl Parts {
 
     pub fn habit(&self, subject: &Subject) -> Habit {
         self.habits
-            .get(&series(subject))
+            .get(&series(&subject.name))
             .copied()
             .unwrap_or(Habit::Unknown)
     }
 
     pub fn forget_habit(&mut self, subject: &Subject) {
-        self.habits.remove(&series(subject));
+        self.habits.remove(&series(&subject.name));
     }
 
     pub fn has_had_a_part(&self) -> bool {
@@ -357,6 +367,13 @@ impl Parts {
     pub fn told(&mut self, id: CheckpointId, change: Change) {
         let parts = self.list.iter_mut().filter(|part| part.commit == Some(id));
         parts.for_each(|part| part.told = change);
+    }
+
+    /// As [`Self::unsent`], if node 0 has asked for nothing in this attempt.
+    pub fn never_asked_for(&self) -> Option<Key> {
+        let was_asked = !self.waiting.is_empty() || !self.commits.is_empty();
+        self.unsent()
+            .filter(|_| !was_asked && self.offers.is_empty())
     }
 
     /// The name of the part that finished last, if the store lacks any of it.

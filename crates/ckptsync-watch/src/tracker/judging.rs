@@ -139,10 +139,15 @@ impl Tracker {
                 pointer.names(unit) && pointer.entry.stamp.mtime_ns >= tracked.mtime_ns()
             }),
         };
+        let is_marked_on_node_0 = is_left_to_node_0
+            && (framework.finish != Finish::Unmarked || self.rules.marker.is_some())
+            && (unit.step).is_some_and(|step| self.finished_on_node_0.contains(&step));
         let facts = Facts {
             files: tracked.file_facts(),
             is_folder: unit.is_folder,
             is_part,
+            is_among_nodes: self.rules.is_among_nodes,
+            is_marked_on_node_0,
             finish,
             in_progress: framework.in_progress,
             pointer: (framework.pointers.first().unwrap_or(&""), is_named),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Evidence, Obstacle, Trainer, Verdict};
 use crate::formats::{EMPTY, Integrity};
-use crate::frameworks::Finish;
+use crate::frameworks::{self, Finish};
 use crate::names;
 
 /// Two saves of one model differ in size by a few bytes, since their numbers do in length.
@@ -26,6 +26,10 @@ pub(crate) struct Facts<'a> {
     pub is_folder: bool,
     /// Whether it is one node's shards, for which another node has the marker.
     pub is_part: bool,
+    /// Whether it is node 0's, and other nodes may hold some of its shards.
+    pub is_among_nodes: bool,
+    /// Whether node 0 has the marker or pointer that this part will never have.
+    pub is_marked_on_node_0: bool,
     pub finish: Finish<'a>,
     pub in_progress: &'a [&'a str],
     /// The name of the framework's pointer, and whether it has reached this checkpoint.
@@ -67,7 +71,8 @@ pub(crate) fn judge(facts: &Facts) -> Verdict {
             None => facts
                 .without_marker()
                 .and_then(|evidence| facts.unless_reserved(evidence)),
-        });
+        })
+        .and_then(|evidence| facts.unless_shards_may_follow(evidence));
     evidence.map_or_else(Verdict::Waiting, Verdict::Finished)
 }
 
@@ -126,14 +131,38 @@ impl Facts<'_> {
             return Err(Obstacle::Empty);
         }
         self.check_files()?;
-        let counts = self.shape_counts();
-        for file in self.files.iter().filter(|_| !self.is_part) {
-            let shape = || names::shape(file.path);
-            if names::shard_count(file.name()).is_some_and(|count| counts[&shape()] < count) {
-                return Err(Obstacle::Lacks(shape()));
-            }
+        match self.lacking_shard() {
+            Some(obstacle) if !self.is_among_nodes => Err(obstacle),
+            _ => Ok(()),
         }
-        Ok(())
+    }
+
+    /// Going by names such as `model-00001-of-00004`.
+    fn lacking_shard(&self) -> Option<Obstacle> {
+        let counts = self.shape_counts();
+        let mut files = self.files.iter().filter(|_| !self.is_part);
+        files.find_map(|file| {
+            let (count, shape) = (names::shard_count(file.name())?, names::shape(file.path));
+            (counts[&shape] < count).then_some(Obstacle::Lacks(shape))
+        })
+    }
+
+    /// Shards that node 0 lacks are either on other nodes or not written yet. Quiet cannot tell
+    /// which, but an index, which follows all shards, or the save before can.
+    fn unless_shards_may_follow(&self, evidence: Evidence) -> Result<Evidence, Obstacle> {
+        let is_weak = matches!(
+            evidence,
+            Evidence::Quiet | Evidence::WholeFiles | Evidence::Renamed | Evidence::LastSave
+        );
+        let has_index = || self.files.iter().any(|it| it.path.ends_with(".index.json"));
+        let is_as_before = || self.expected.is_some() && self.lacking().is_none();
+        if !self.is_among_nodes || !is_weak || has_index() || is_as_before() {
+            return Ok(evidence);
+        }
+        match (self.lacking_shard(), self.trainer) {
+            (None, _) | (_, Trainer::Succeeded) => Ok(evidence),
+            (Some(obstacle), _) => Err(obstacle),
+        }
     }
 
     /// `None` if the framework gives no sign.
@@ -196,11 +225,24 @@ impl Facts<'_> {
         if self.is_followed() {
             return Ok(Evidence::Successor);
         }
+        if self.is_vouched_for_by_node_0(lacking.as_ref().or(mixed.as_ref())) {
+            return Ok(Evidence::MarkedOnNode0);
+        }
         match (self.patience(), lacking) {
             (Some(Evidence::CleanExit), _) => Ok(Evidence::CleanExit),
             (Some(Evidence::Quiet), None) if !self.is_half_rewritten() => Ok(Evidence::Quiet),
             (_, lacking) => Err(lacking.or(mixed).unwrap_or(Obstacle::NoEvidence)),
         }
+    }
+
+    /// Its marker counts as one here would, once nothing more is being written.
+    fn is_vouched_for_by_node_0(&self, doubt: Option<&Obstacle>) -> bool {
+        let is_sound =
+            |file: &FileFacts| file.is_whole() || frameworks::is_marked_shard(file.name());
+        self.is_marked_on_node_0
+            && (self.is_quiet || self.trainer != Trainer::Running)
+            && self.files.iter().all(is_sound)
+            && doubt.is_none_or(|doubt| self.is_overcome(doubt))
     }
 
     fn unless_reserved(&self, evidence: Evidence) -> Result<Evidence, Obstacle> {

@@ -110,6 +110,34 @@ fn a_part_of_full_size_is_finished_although_its_trainer_was_killed() {
 }
 
 #[test]
+fn node_0s_marker_counts_for_a_part_but_not_for_one_that_lacks_a_shard_after_a_kill() {
+    let mut desk = Desk::with(part());
+    desk.write("step_1/__2_0.distcp", [1; 1000]);
+    desk.write("step_1/__3_0.distcp", [1; 1000]);
+    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    desk.watcher.set_finished_on_node_0(vec![1, 2]);
+    assert_eq!(desk.poll_as(Trainer::Stopped), ["step_1"]);
+    desk.write("step_2/__1_0.distcp", [2; 2000]);
+    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    // The job has come back with fewer ranks on each node.
+    assert_eq!(desk.wait(), ["step_2"]);
+}
+
+#[test]
+fn node_0_leaves_numbered_shards_to_others_on_better_evidence_than_quiet() {
+    let mut desk = Desk::with(Rules::default().among_nodes());
+    desk.save("step_1/model-00001-of-00002.safetensors");
+    assert_eq!(desk.wait(), NOTHING);
+    desk.save("step_2/model-00001-of-00002.safetensors");
+    assert_eq!(desk.wait(), ["step_1", "step_2"]);
+
+    let mut desk = Desk::with(Rules::default().among_nodes());
+    desk.save("step_1/model-00001-of-00002.safetensors");
+    desk.write("step_1/model.safetensors.index.json", "{}");
+    assert_eq!(desk.wait(), ["step_1"]);
+}
+
+#[test]
 fn joined_snapshots_outlive_their_parts() {
     let mut desk = Desk::new();
     for path in ["step_1.pt", "last.pt"] {

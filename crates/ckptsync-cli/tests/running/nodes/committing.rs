@@ -305,40 +305,8 @@ fn the_save_that_all_make_on_sigterm_is_committed() {
     let trainer = "
         signal.signal(signal.SIGTERM, lambda *_: (dcp('step_2', 2), sys.exit(143)))
         dcp('step_1', 1); saved('step_1'); wait_for('never')";
-    let nodes = disks.start("", trainer);
-    nodes.iter().for_each(|node| _ = node.logged("ready"));
-    nodes.iter().for_each(|node| _ = node.signal(Signal::TERM));
-    nodes
-        .into_iter()
-        .for_each(|node| _ = node.end().with_status(143));
+    disks.preempt(143, trainer);
     disks
         .replaced(2)
         .run_well("", "assert shards(RESUME) == ['2 of 0', '2 of 1']");
-}
-
-#[test]
-fn sidecars_commit_one_checkpoint_too() {
-    let disks = Disks::new(2);
-    let watch = |rank: usize| {
-        let (disk, line) = (&disks.0[rank], "watch out store --settle 0.5 --nodes 2");
-        disk.spawn(
-            disk.command(line)
-                .env("JOB_COMPLETION_INDEX", rank.to_string()),
-        )
-    };
-    let sidecars = [watch(0), watch(1)];
-    sidecars[1]
-        .logged("node 1 of 2 (from --nodes, and JOB_COMPLETION_INDEX)")
-        .logged("watching");
-    disks.0[1].python("write('step_1/__1_0.distcp', b'1 of 1')");
-    disks.0[0].python("write('step_1/__0_0.distcp', b'1 of 0'); write('step_1/.metadata', b'm')");
-    sidecars
-        .iter()
-        .for_each(|sidecar| _ = sidecar.signal(Signal::TERM));
-    sidecars
-        .into_iter()
-        .for_each(|sidecar| _ = sidecar.end().with_status(0));
-    disks
-        .replaced(2)
-        .run_well("", "assert shards(RESUME) == ['1 of 0', '1 of 1']");
 }

@@ -1,7 +1,5 @@
 //! How the nodes find one another, and what stops them before any trainer starts.
 
-use std::os::unix::fs::symlink;
-
 use rustix::process::Signal;
 
 use super::Disks;
@@ -30,26 +28,6 @@ fn the_nodes_may_start_in_any_order_and_one_may_be_started_again_while_they_wait
     for node in [first, again, disks.start_node(1, "", check)] {
         node.end().with_status(0);
     }
-}
-
-#[test]
-fn nodes_that_share_a_file_system_leave_all_to_node_0() {
-    let disks = Disks::new(2);
-    std::fs::create_dir(disks.0[0].path("out")).unwrap();
-    symlink(disks.0[0].path("out"), disks.0[1].path("out")).unwrap();
-    let ended = disks.run_well("", "write(f'{RANK}.log', b'x'); dcp('step_1', 1)");
-    assert!(
-        ended[1].log.contains("node 0 shares this folder"),
-        "{}",
-        ended[1].log
-    );
-    assert!(disks.0[0].has("store/files/1.log"));
-    std::fs::remove_dir_all(disks.0[0].path("out/step_1")).unwrap();
-    disks.run_well("", "assert shards(RESUME) == ['1 of 0', '1 of 1']");
-    disks.replaced(2).run_well(
-        "",
-        "assert len(shards(RESUME)) == 2; dcp('step_2', 2); saved('step_2')",
-    );
 }
 
 #[test]
@@ -114,6 +92,23 @@ fn what_cannot_work_on_several_nodes_is_refused_at_once() {
     let per_gpu = machine.spawn(per_gpu.env("LOCAL_WORLD_SIZE", "8")).end();
     per_gpu.with_status(1).says("outside the launcher");
     assert!(!machine.has("store"));
+}
+
+#[test]
+fn a_launcher_for_several_nodes_is_refused_while_ckptsync_knows_of_one() {
+    let machine = Machine::new();
+    std::os::unix::fs::symlink("/bin/sh", machine.path("torchrun")).unwrap();
+    let run = |options: &str| {
+        machine.ckptsync(&format!(
+            "run out store {options} -- ./torchrun -c : --nnodes 2"
+        ))
+    };
+    run("")
+        .with_status(1)
+        .says("--nnodes 2")
+        .says("--node-rank");
+    assert!(!machine.has("store"));
+    run("--nodes 1").with_status(0);
 }
 
 #[test]
