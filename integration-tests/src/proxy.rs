@@ -1,7 +1,7 @@
 //! A bad network between a client and a loopback server.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 /// A TCP proxy that passes everything on until it is told to stall, throttle or reset.
 pub struct Proxy {
-    port: u16,
+    address: SocketAddr,
     link: Arc<Link>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -45,15 +45,18 @@ enum Direction {
 impl Proxy {
     /// Starts a proxy to a port on 127.0.0.1.
     pub fn start(server_port: u16) -> Self {
+        Self::start_at(Ipv4Addr::LOCALHOST, server_port)
+    }
+
+    /// Likewise, for clients that reach this machine at `address`.
+    pub fn start_at(address: Ipv4Addr, server_port: u16) -> Self {
         let socket = TcpSocket::new_v4().expect("a socket");
         // The kernel would let this grow to many megabytes, all of which look sent to the client.
         socket
             .set_recv_buffer_size(256 << 10)
             .expect("an open socket");
-        socket
-            .bind((Ipv4Addr::LOCALHOST, 0).into())
-            .expect("a port");
-        let port = socket.local_addr().expect("a bound socket").port();
+        socket.bind((address, 0).into()).expect("a port");
+        let address = socket.local_addr().expect("a bound socket");
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
@@ -72,20 +75,20 @@ impl Proxy {
             });
         });
         Self {
-            port,
+            address,
             link,
             running: Some((stop, thread)),
         }
     }
 
-    /// Its port on 127.0.0.1.
+    /// Its port.
     pub fn port(&self) -> u16 {
-        self.port
+        self.address.port()
     }
 
-    /// `http://127.0.0.1:PORT`.
+    /// `http://ADDRESS:PORT`.
     pub fn endpoint(&self) -> String {
-        format!("http://127.0.0.1:{}", self.port)
+        format!("http://{}", self.address)
     }
 
     /// Goes on accepting connections, but passes no byte either way until [`Proxy::heal`].

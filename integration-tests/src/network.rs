@@ -1,0 +1,139 @@
+//! Hosts with network namespaces of their own, on one bridge.
+//!
+//! The bridge is in a namespace too, and none of them has a name. So nothing can clash with the
+//! machine's network or with another test, and the kernel removes it all with the last process.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs;
+use std::net::Ipv4Addr;
+use std::process::{Command, Stdio};
+use std::thread;
+
+use crate::{Job, Machine, Run, tools};
+
+const MARK: &str = "CKPTSYNC_TEST_UNSHARED";
+const NEEDS: &str = "this test needs network namespaces with bridges and veth pairs: run it as \
+                     root (in a container, with CAP_SYS_ADMIN and CAP_NET_ADMIN), or allow \
+                     unprivileged user namespaces";
+
+/// The bridge, on which the test and its servers are [`Network::SERVERS`].
+pub struct Network(());
+
+/// A place on the [`Network`], whose interface is [`Host::INTERFACE`].
+pub struct Host {
+    address: Ipv4Addr,
+    /// Keeps the namespace alive.
+    holder: Job,
+}
+
+impl Network {
+    /// The address at which hosts reach what the test serves.
+    pub const SERVERS: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 254);
+
+    /// Runs the calling test again in a new namespace, and calls `test` only there.
+    pub fn run(test: impl FnOnce(&Self)) {
+        if env::var_os(MARK).is_none() {
+            return run_unshared();
+        }
+        // Only in a new namespace is everything down. Whoever set the mark, no other is touched.
+        assert!(ip(None, "-o link show up").is_empty(), "unset {MARK}");
+        ip(None, "link set lo up");
+        ip(None, "link add switch up type bridge");
+        ip(None, &format!("addr add {}/24 dev switch", Self::SERVERS));
+        test(&Self(()));
+    }
+
+    /// Adds the host with this number, from 0.
+    pub fn host(&self, number: u8) -> Host {
+        let [a, b, c, _] = Self::SERVERS.octets();
+        let address = Ipv4Addr::new(a, b, c, number + 1);
+        let holder = Command::new(tools::program("unshare"))
+            .args(["--net", "sh", "-c", "echo inside; exec sleep infinity"])
+            .start();
+        holder.wait_for_output("inside");
+        let (pid, end) = (holder.pid().as_raw_nonzero(), Host::INTERFACE);
+        let pair = format!("port{number} up master switch type veth peer name {end} netns {pid}");
+        ip(None, &format!("link add {pair}"));
+        let host = Host { address, holder };
+        ip(Some(&host), "link set lo up");
+        ip(Some(&host), &format!("link set {end} up"));
+        ip(Some(&host), &format!("addr add {address}/24 dev {end}"));
+        host
+    }
+}
+
+impl Host {
+    /// The name of its link to the bridge.
+    pub const INTERFACE: &str = "eth0";
+
+    /// Its address.
+    pub fn address(&self) -> Ipv4Addr {
+        self.address
+    }
+
+    /// A program that runs here, on the disk of `machine`.
+    pub fn command(&self, machine: &Machine, program: impl AsRef<OsStr>) -> Command {
+        let mut command = machine.command(tools::program("nsenter"));
+        let pid = self.holder.pid().as_raw_nonzero();
+        command
+            .arg(format!("--net=/proc/{pid}/ns/net"))
+            .arg(program);
+        command
+    }
+
+    /// Drops its packets to and from [`Network::SERVERS`]. Other hosts still reach it.
+    pub fn cut_off_from_servers(&self) {
+        self.drop_packets("add");
+    }
+
+    /// Undoes [`Host::cut_off_from_servers`].
+    pub fn reconnect(&self) {
+        self.drop_packets("del");
+    }
+
+    fn drop_packets(&self, verb: &str) {
+        let (there, here) = (Network::SERVERS, self.address);
+        ip(Some(self), &format!("route {verb} blackhole {there}"));
+        ip(None, &format!("route {verb} blackhole {here}"));
+    }
+}
+
+fn run_unshared() {
+    let unshare = || {
+        let mut unshare = Command::new(tools::program("unshare"));
+        if !rustix::process::geteuid().is_root() {
+            unshare.arg("--map-root-user");
+        }
+        unshare.arg("--net").stdin(Stdio::null());
+        unshare
+    };
+    let probe = unshare().arg("true").finishes();
+    assert!(probe.status.success(), "{NEEDS}: {probe}");
+    let thread = thread::current();
+    let name = thread.name().expect("a test's thread has its name");
+    let ended = unshare()
+        .arg(env::current_exe().expect("our own path"))
+        .args(["--exact", name, "--nocapture"])
+        .env(MARK, "1")
+        // There is no network to build it with in there.
+        .env(
+            "CKPTSYNC_BIN",
+            fs::canonicalize(tools::ckptsync()).expect("the binary"),
+        )
+        .output()
+        .expect("unshare starts");
+    let [stdout, stderr] = [&ended.stdout, &ended.stderr].map(|it| String::from_utf8_lossy(it));
+    println!("{stdout}{stderr}");
+    assert!(ended.status.success(), "it failed in its namespace");
+    assert!(stdout.contains(" 1 passed;"), "no test is called {name}");
+}
+
+/// Runs `ip` on `host`, or else beside the bridge, and returns what it prints.
+fn ip(host: Option<&Host>, line: &str) -> String {
+    let (machine, ip) = (Machine::new(), tools::program("ip"));
+    let mut command = host.map_or_else(|| machine.command(&ip), |host| host.command(&machine, &ip));
+    let ended = command.args(line.split(' ')).finishes();
+    assert!(ended.status.success(), "{NEEDS}: ip {line}: {ended}");
+    ended.stdout
+}
