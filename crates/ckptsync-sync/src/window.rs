@@ -12,10 +12,12 @@ use tokio::time::Instant;
 
 /// Twice the width is kept if it moves this much more.
 const WORTH_WIDENING: f64 = 1.15;
-/// Half the width is kept if it still moves this much.
-const WORTH_NARROWING: f64 = 0.95;
+/// Half the width is kept if it still moves this much. Rounds differ by some hundredths anyway.
+const WORTH_NARROWING: f64 = 0.9;
 /// The rounds between a trial that failed and the next.
 const REST: u32 = 16;
+/// A rest ends early if throughput grows or shrinks by this factor: the link has changed.
+const UPHEAVAL: f64 = 2.0;
 /// The fewest transfers that make a round.
 const SHORTEST_ROUND: usize = 8;
 /// Transfers that take longer are not waiting for round trips, and more would only starve them.
@@ -164,6 +166,8 @@ struct Search {
     /// The width and the throughput before this round's, if it is a trial.
     tried_from: Option<(usize, f64)>,
     rest: u32,
+    /// The throughput when the rest began.
+    usual: f64,
 }
 
 impl Search {
@@ -174,6 +178,7 @@ impl Search {
             widening: true,
             tried_from: None,
             rest: 0,
+            usual: 0.0,
         }
     }
 
@@ -185,10 +190,14 @@ impl Search {
             };
             if throughput < before * needed {
                 self.width = width;
-                return self.turn_round();
+                return self.turn_round(before);
             }
         } else if self.rest > 0 {
             self.rest -= 1;
+            // This round saw both the old link and the new, so a trial is measured against the next.
+            if !(self.usual / UPHEAVAL..self.usual * UPHEAVAL).contains(&throughput) {
+                (self.rest, self.widening) = (0, throughput > self.usual);
+            }
             return;
         }
         self.widening &= !is_crawling;
@@ -197,13 +206,14 @@ impl Search {
             false => (self.width / 2).max(self.bounds.0),
         };
         if next == self.width {
-            return self.turn_round();
+            return self.turn_round(throughput);
         }
         self.tried_from = Some((self.width, throughput));
         self.width = next;
     }
 
-    fn turn_round(&mut self) {
+    fn turn_round(&mut self, throughput: f64) {
+        self.usual = throughput;
         self.widening = !self.widening;
         self.rest = REST;
     }
