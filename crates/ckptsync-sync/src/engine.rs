@@ -17,6 +17,7 @@ use crate::Meter;
 use crate::link::{Link, Pulse};
 use crate::window::Window;
 pub use in_memory::Buffer;
+pub use sink::make_room;
 pub use upload::{OpenSource, Source, UploadLog};
 
 /// A transfer of no more than this takes no lane.
@@ -33,8 +34,10 @@ pub struct Engine {
     storage: Arc<dyn Storage>,
     location: Arc<Location>,
     link: Link,
-    /// For the large transfers of all files.
+    /// For the large transfers of all files, which take a lane and then memory.
     parts: Window,
+    /// For those that have their memory already. In one window, each kind could wait for the other.
+    in_memory: Window,
     meter: Meter,
 }
 
@@ -46,6 +49,7 @@ impl Engine {
             location: Arc::new(location),
             link,
             parts: Window::for_parts(),
+            in_memory: Window::for_parts(),
             meter: Meter::default(),
         }
     }
@@ -86,7 +90,7 @@ impl Engine {
     /// Writes an object from memory, in one request.
     pub async fn put(&self, key: &Key, bytes: &Bytes) -> Result<()> {
         let sent = self.send(key, bytes, |body| self.storage.put(key, body));
-        self.in_lane(bytes.len() as u64, sent).await
+        in_lane(&self.in_memory, bytes.len() as u64, sent).await
     }
 
     /// Deletes objects. Missing ones are no error.
@@ -114,21 +118,6 @@ impl Engine {
     /// Gives idle buffers back to the system. Call it after a batch of uploads.
     pub fn release_buffers(&self) {
         self.link.buffers().release_idle();
-    }
-
-    /// Runs a transfer of `length` bytes. A large one waits for a lane.
-    async fn in_lane<T>(
-        &self,
-        length: u64,
-        transfer: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        if length <= SMALL {
-            return transfer.await;
-        }
-        let lane = self.parts.lane().await;
-        let value = transfer.await?;
-        lane.finish(length);
-        Ok(value)
     }
 
     /// Makes a request that carries `bytes`, throttled, and timed by their progress.
@@ -165,4 +154,19 @@ impl Engine {
     fn action(&self, verb: &str, key: &Key) -> String {
         format!("{verb} {}", self.location.join(key))
     }
+}
+
+/// Runs a transfer of `length` bytes. A large one waits for a lane of `window`.
+async fn in_lane<T>(
+    window: &Window,
+    length: u64,
+    transfer: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    if length <= SMALL {
+        return transfer.await;
+    }
+    let lane = window.lane().await;
+    let value = transfer.await?;
+    lane.finish(length);
+    Ok(value)
 }

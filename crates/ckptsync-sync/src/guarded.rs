@@ -9,7 +9,7 @@ tokio::task_local! {
 }
 
 /// Runs `work`, and keeps `guard` until each [`blocking`](crate::blocking) call that `work` has made
-/// on this task has ended. Those go on if `work` is dropped.
+/// has ended, on this task or for a transfer. Those go on if `work` is dropped.
 pub async fn guarded<T>(guard: Guard, work: impl Future<Output = T>) -> T {
     GUARD.scope(guard, work).await
 }
@@ -21,6 +21,12 @@ pub(crate) fn with_guard<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
         let _guard = guard;
         work()
     }
+}
+
+/// `work`, to be spawned under this task's guard if there is one.
+pub(crate) fn under_guard<Work: Future>(work: Work) -> impl Future<Output = Work::Output> {
+    let guard = GUARD.try_with(Arc::clone).unwrap_or_else(|_| Arc::new(()));
+    GUARD.scope(guard, work)
 }
 
 #[cfg(test)]
@@ -42,5 +48,20 @@ mod tests {
         assert!(lock.try_lock().is_err());
         drop(end);
         drop(lock.lock().await);
+    }
+
+    #[tokio::test]
+    async fn the_tasks_of_a_transfer_pass_the_guard_on_to_their_threads() {
+        let guard = Arc::new(());
+        let seen = Arc::downgrade(&guard);
+        let (end, ended) = channel::<()>();
+        let (begin, begun) = tokio::sync::oneshot::channel();
+        let job = blocking(move || Ok((begin.send(()), ended.recv())));
+        tokio::select! {
+            _ = guarded(guard, crate::task::adaptively([job].into_iter())) => unreachable!(),
+            _ = begun => {}
+        }
+        assert!(seen.upgrade().is_some());
+        drop(end);
     }
 }

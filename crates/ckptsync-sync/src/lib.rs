@@ -21,7 +21,7 @@ mod task;
 mod window;
 
 use damage::damaged;
-pub use engine::{Buffer, Engine, OpenSource, Source, UploadLog};
+pub use engine::{Buffer, Engine, OpenSource, Source, UploadLog, make_room};
 pub use fetch_file::fetch_file;
 pub use guarded::guarded;
 pub use hash::{Hash, PartHash, hash_file};

@@ -6,13 +6,14 @@ use ckptsync_core::{Error, ErrorKind, Result};
 use futures::future::BoxFuture;
 use tokio::task::{JoinError, JoinSet};
 
+use crate::guarded::{under_guard, with_guard};
 use crate::window::Window;
 
 /// Runs file system or hashing work off the async threads.
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let work = crate::guarded::with_guard(work);
+    let work = with_guard(work);
     tokio::task::spawn_blocking(work).await.map_err(lost)?
 }
 
@@ -52,11 +53,11 @@ where
             lane = &mut next_lane, if may_start => {
                 next_lane.set(window.lane());
                 if let Some((index, (work, job))) = jobs.next() {
-                    running.spawn(async move {
+                    running.spawn(under_guard(async move {
                         let value = job.await?;
                         lane.finish(work);
                         Ok::<_, Error>((index, value))
-                    });
+                    }));
                 }
             }
             else => break,

@@ -41,17 +41,17 @@ impl Inventory {
 }
 
 impl Pack {
-    /// The copy that stays, and its size.
+    /// The copy that stays, and its size. One that is visibly cut is the last choice.
     pub(super) fn smallest(&self) -> Option<(PackCopy, u64)> {
-        let (&copy, &size) = self.copies.first_key_value()?;
-        Some((copy, size))
+        let copies = self.copies.iter().map(|(&copy, &size)| (copy, size));
+        copies.min_by_key(|&(copy, size)| copy.is_cut_at(size))
     }
 
     /// Whether, for all that a listing shows, the frame that ends at `end` is there and whole.
     pub(super) fn seems_to_hold(&self, end: u32) -> bool {
         let is_long_enough = match self.smallest() {
-            Some((PackCopy::Thinned(written), size)) => size == u64::from(written),
             Some((PackCopy::Original, size)) => size >= u64::from(end),
+            Some((copy, size)) => !copy.is_cut_at(size),
             None => false,
         };
         is_long_enough && !self.is_marked_damaged

@@ -99,6 +99,13 @@ impl Name {
     }
 }
 
+impl PackCopy {
+    /// Whether its name shows that it should not have `size` bytes.
+    pub(super) fn is_cut_at(self, size: u64) -> bool {
+        matches!(self, Self::Thinned(written) if size != u64::from(written))
+    }
+}
+
 impl Part {
     fn parse(text: &str) -> Option<Self> {
         let (folder, last) = text.split_once('/')?;

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_pack::{ChunkRef, Recipe};
 use ckptsync_sync::{Meter, Outgoing, PartHash};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
+use tokio::task::JoinError;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::names::{self, Name, Part};
 use crate::id::Version;
@@ -51,8 +53,11 @@ impl Store {
         };
         let cutter = Arc::new(Cutter::new(known));
         let cut = |batch| {
-            let cutter = cutter.clone();
-            self.compute(move || cutter.cut(batch))
+            let (store, cutter) = (self.clone(), cutter.clone());
+            // A task of its own: while we wait for a buffer, nothing polls these, and one that had
+            // been granted a thread would keep it from whoever is to free that buffer.
+            let task = tokio::spawn(async move { store.compute(move || cutter.cut(batch)).await });
+            AbortOnDropHandle::new(task).map(outcome)
         };
         // One more than the threads, so that none waits while a batch is put into packs.
         let batches = stream::iter(cutter::batches(files, geometry)).map(cut);
@@ -77,6 +82,10 @@ impl Store {
             .delete(&keys.filter(is_own).collect::<Vec<_>>())
             .await
     }
+}
+
+fn outcome<T>(ended: Result<Result<T>, JoinError>) -> Result<T> {
+    ended.map_err(|cause| Error::new(ErrorKind::Other, "cannot pack").with_cause(cause))?
 }
 
 fn check_size(file: &Outgoing) -> Result<()> {

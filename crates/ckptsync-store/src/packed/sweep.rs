@@ -65,7 +65,7 @@ impl Store {
                 Err(fault) if fault.kind() == ErrorKind::Damaged => {
                     if self.first_mention(fault.to_string()) {
                         tracing::warn!(
-                            "no pack is freed until this is repaired or its checkpoint is removed: {fault}"
+                            "no pack is freed until this is repaired or removed: {fault}"
                         );
                     }
                     break;
@@ -124,10 +124,17 @@ impl Store {
 
     async fn bases_of_uploads(&self, view: &View) -> Result<BTreeSet<Name>> {
         let uploads = view.records.iter().filter(|it| it.announces().is_some());
-        let read = |record| self.read_record_if_there::<Contents>(record);
-        let contents = each(uploads.copied().collect(), read).await?;
-        let bases = contents.into_iter().flatten().flat_map(|it| it.bases);
-        Ok(bases.collect())
+        let read = |record: Record| async move {
+            match self.read_record::<Contents>(record).await {
+                Ok(Some(contents)) => Ok(contents.bases),
+                // Its upload may be alive, and build on anything.
+                Ok(None) => Err(self.damaged(&record.key(), "cannot be read")),
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+                Err(error) => Err(error),
+            }
+        };
+        let bases = each(uploads.copied().collect(), read).await?;
+        Ok(bases.into_iter().flatten().collect())
     }
 
     /// Deletes the `spent` indexes, and adds up what the others list. `None` if one of them went.

@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use tokio::time::sleep;
 
 use super::sink::{BATCH, Sink, Target};
-use super::{Engine, parts};
+use super::{Engine, in_lane, parts};
 use crate::damaged;
 use crate::hash::{self, Hash, PartHash};
 use crate::link::{Attempts, Pulse};
@@ -37,7 +37,9 @@ impl Engine {
                 .download_range(key.clone(), range, size, target.clone())
         };
         if size <= parts::USUAL_SIZE {
-            return Ok(hash::join([self.in_lane(size, fetch(0..size)).await?]));
+            return Ok(hash::join([
+                in_lane(&self.parts, size, fetch(0..size)).await?
+            ]));
         }
         let ranges = parts::ranges(size, parts::USUAL_SIZE);
         let jobs = ranges.map(|range| (range.end - range.start, fetch(range)));
@@ -74,10 +76,10 @@ impl Engine {
         size: u64,
         target: Option<Arc<Target>>,
     ) -> Result<PartHash> {
-        let _turn = self.link.throttle().lane().await;
         // As much again waits in the backend's own buffers.
         let held = (range.end - range.start).min(2 * BATCH);
         let _room = self.link.buffers().reserve(held as usize).await?;
+        let _turn = self.link.throttle().lane().await;
         let mut sink = Sink::new(target, range.clone());
         let mut attempts = Attempts::new(&self.link, self.action("read", &key));
         loop {

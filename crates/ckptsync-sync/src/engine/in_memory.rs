@@ -8,7 +8,7 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use futures::TryStreamExt;
 use tokio::time::sleep;
 
-use super::Engine;
+use super::{Engine, in_lane};
 use crate::link::{Attempts, Lease, Link, Pulse};
 
 /// Bytes within the memory budget. Dropping it frees them for the next.
@@ -67,6 +67,7 @@ impl Engine {
             std::mem::take(&mut buffer.bytes).freeze(),
             buffer.lease.take(),
         );
+        let _turn = self.link.throttle().lane().await;
         self.put(key, &bytes.slice(..buffer.length)).await?;
         if let Some(lease) = lease {
             self.link.buffers().give_back(bytes, lease);
@@ -78,6 +79,7 @@ impl Engine {
     pub async fn read_range(&self, key: &Key, range: Range<u64>) -> Result<Buffer> {
         let length = range.end - range.start;
         let mut buffer = self.buffer(length as usize).await?;
+        let _turn = self.link.throttle().lane().await;
         let mut received = 0;
         let read = async {
             let mut attempts = Attempts::new(&self.link, self.action("read", key));
@@ -93,7 +95,7 @@ impl Engine {
                 attempts.pause_after(error).await?;
             }
         };
-        self.in_lane(length, read).await?;
+        in_lane(&self.in_memory, length, read).await?;
         buffer.truncate(received);
         Ok(buffer)
     }

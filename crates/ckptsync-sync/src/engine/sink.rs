@@ -1,6 +1,7 @@
 //! The local end of a download: bytes are gathered, hashed and written in place.
 
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -89,31 +90,49 @@ impl Target {
         Arc::new(Self { path, file })
     }
 
-    /// Finds a full disk before the download. FUSE often reports no blocks at all.
     pub(super) fn check_room(&self, size: u64) -> Result<()> {
-        self.with_file("make room for", |file| match fstatvfs(file) {
-            Ok(disk) if disk.f_blocks > 0 && size > disk.f_bfree.saturating_mul(disk.f_frsize) => {
-                Err(rustix::io::Errno::NOSPC.into())
-            }
-            _ => Ok(()),
-        })
+        self.with_file("make room for", |file| check_room(file, size))
     }
 
     fn write(&self, bytes: &[u8], offset: u64, range: Range<u64>) -> Result<()> {
         self.with_file("write", |file| {
             if offset == range.start && range.end - offset > BATCH {
-                // Saves ext4 a quarter of the work of writing. Not every file system can do it.
-                let _ = fallocate(file, FallocateFlags::empty(), offset, range.end - offset);
+                allocate(file, range);
             }
             file.write_all_at(bytes, offset)
         })
     }
 
-    fn with_file(&self, verb: &str, work: impl FnOnce(&File) -> std::io::Result<()>) -> Result<()> {
+    fn with_file(&self, verb: &str, work: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
         let create =
             || File::create_new(&self.path).map_err(|cause| Error::io("create", &self.path, cause));
         let mut slot = self.file.lock().unwrap_or_else(PoisonError::into_inner);
         let file = slot.take().map_or_else(create, Ok)?;
         work(slot.insert(file)).map_err(|cause| Error::io(verb, &self.path, cause))
     }
+}
+
+/// Prepares a new file for `size` bytes that will come in any order, or finds the disk too full.
+pub fn make_room(file: &File, size: u64) -> io::Result<()> {
+    if size > BATCH {
+        check_room(file, size)?;
+        allocate(file, 0..size);
+    }
+    Ok(())
+}
+
+/// Finds a full disk before the download. FUSE often reports no blocks at all.
+fn check_room(file: &File, size: u64) -> io::Result<()> {
+    match fstatvfs(file) {
+        Ok(disk) if disk.f_blocks > 0 && size > disk.f_bfree.saturating_mul(disk.f_frsize) => {
+            Err(rustix::io::Errno::NOSPC.into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Saves ext4 a quarter of the work of writing. Not every file system can do it.
+fn allocate(file: &File, range: Range<u64>) {
+    let length = range.end - range.start;
+    let _ = fallocate(file, FallocateFlags::empty(), range.start, length);
 }

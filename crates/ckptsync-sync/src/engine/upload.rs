@@ -14,7 +14,7 @@ use bytes::{Bytes, BytesMut};
 use ckptsync_core::{Error, ErrorKind, Key, Part, Payload, Result};
 use ckptsync_tree::Stamp;
 
-use super::{Engine, parts};
+use super::{Engine, in_lane, parts};
 use crate::hash::{self, Hash, PartHash};
 use crate::task::{blocking, in_lanes};
 
@@ -67,7 +67,7 @@ impl Engine {
             let read = move |buffer| OpenSource::new(source)?.read(0..size, buffer);
             let put = |body| self.storage.put(key, body);
             let sent = self.read_and_send(size, read, key, put);
-            let (hash, ()) = self.in_lane(size, sent).await?;
+            let (hash, ()) = in_lane(&self.parts, size, sent).await?;
             return Ok(hash::join([hash]));
         }
 
@@ -153,8 +153,8 @@ impl Engine {
         Request: Future<Output = Result<T>>,
     {
         let length = length as usize;
-        let _turn = self.link.throttle().lane().await;
         let (buffer, lease) = self.link.buffers().take(length).await?;
+        let _turn = self.link.throttle().lane().await;
         let (buffer, hash) = blocking(move || read(buffer)).await?;
         let answer = self.send(key, &buffer.slice(..length), request).await?;
         self.link.buffers().give_back(buffer, lease);

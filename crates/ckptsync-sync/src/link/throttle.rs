@@ -55,7 +55,8 @@ impl Throttle {
         }
     }
 
-    /// Under a low limit, waits for the turn to be the only transfer.
+    /// Under a low limit, waits for the turn to be the only transfer. Take memory first: whoever
+    /// has some may be waiting here.
     pub(crate) async fn lane(&self) -> Option<tokio::sync::MutexGuard<'_, ()>> {
         let is_low = || self.rate().is_some_and(|rate| rate < SINGLE_LANE_BELOW);
         if !is_low() {

@@ -52,7 +52,7 @@ pub(super) fn of(
     for file in files {
         let &number = recipes.get(&(file.hash, file.size)).ok_or(file.path)?;
         copies[number] += 1;
-        targets.extend(number, file.target);
+        targets.extend(number, file.target, file.size);
     }
     let visit = |&pack| Visit {
         pack,

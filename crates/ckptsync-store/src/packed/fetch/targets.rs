@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use ckptsync_core::{Error, Result};
+use ckptsync_sync::make_room;
 
 /// For each recipe of an index, the files that are to hold it.
 pub(super) struct Targets(Vec<Vec<Target>>);
 
 struct Target {
     path: PathBuf,
+    size: u64,
     /// The kernel lets one thread write to a file at a time, and has the others spin. Here they
     /// sleep, which leaves their cores to the unpacking.
     turn: Mutex<()>,
@@ -28,17 +30,19 @@ impl Targets {
         Self((0..recipes).map(|_| Vec::new()).collect())
     }
 
-    pub(super) fn extend(&mut self, recipe: usize, path: Option<PathBuf>) {
+    pub(super) fn extend(&mut self, recipe: usize, path: Option<PathBuf>, size: u64) {
         self.0[recipe].extend(path.map(|path| Target {
             path,
+            size,
             turn: Mutex::default(),
         }));
     }
 
-    /// Creates them all, empty.
+    /// Creates them all.
     pub(super) fn create(&self) -> Result<()> {
-        for Target { path, .. } in self.0.iter().flatten() {
-            File::create_new(path).map_err(|cause| Error::io("create", path, cause))?;
+        for Target { path, size, .. } in self.0.iter().flatten() {
+            let file = File::create_new(path).map_err(|cause| Error::io("create", path, cause))?;
+            make_room(&file, *size).map_err(|cause| Error::io("make room for", path, cause))?;
         }
         Ok(())
     }

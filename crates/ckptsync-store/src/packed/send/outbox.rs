@@ -3,8 +3,9 @@
 use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_pack::{Index, MAX_INDEX, Place, place_frame};
 use ckptsync_sync::{Buffer, Engine, Meter};
-use tokio::task::{JoinError, JoinSet};
+use tokio::task::JoinSet;
 
+use super::outcome;
 use crate::packed::names::{Name, PackCopy};
 
 /// The engine's memory budget bounds the packs that are on their way. Dropping this stops them.
@@ -104,8 +105,4 @@ impl Outbox {
             Ok(())
         });
     }
-}
-
-fn outcome(sent: Result<Result<()>, JoinError>) -> Result<()> {
-    sent.map_err(|cause| Error::new(ErrorKind::Other, "cannot send a pack").with_cause(cause))?
 }

@@ -38,12 +38,17 @@ impl Plan {
             if !gone.contains(&name.version) {
                 continue;
             }
-            let keep = needed.0.remove(&name);
-            let copies = pack.copies.keys().skip(usize::from(keep.is_some()));
-            plan.delete.extend(copies.map(|&copy| name.pack(copy)));
-            match (keep, pack.smallest()) {
-                (None, _) if pack.is_marked_damaged => plan.delete.push(name.damage_mark()),
+            let copies = pack.copies.keys();
+            match (needed.0.remove(&name), pack.smallest()) {
+                (None, _) => {
+                    plan.delete.extend(copies.map(|&copy| name.pack(copy)));
+                    plan.delete
+                        .extend(pack.is_marked_damaged.then(|| name.damage_mark()));
+                }
+                // Of a damaged pack, any copy may be the one that a repair needs.
                 (Some(keep), Some((copy, size))) if !pack.is_marked_damaged => {
+                    let larger = copies.filter(|&&other| other > copy);
+                    plan.delete.extend(larger.map(|&other| name.pack(other)));
                     plan.thin.push(Thinning {
                         pack: name,
                         copy,

@@ -178,3 +178,37 @@ async fn a_made_up_index_is_damage_and_writes_nothing() {
         assert!(fixture.files("out").is_empty());
     }
 }
+
+#[tokio::test]
+async fn no_pack_is_freed_while_the_record_of_an_upload_cannot_be_read() {
+    let fixture = Fixture::new();
+    let frozen = noise(0, 3 * PACK);
+    fixture.pack(1, &frozen).await;
+    let (store, backend) = observed(&fixture);
+    let writer = store.claim(fixture.path("")).await.unwrap();
+    let draft = fixture.weights(3, &[frozen, noise(3, 2 * PACK)].concat());
+    let (mut slot, gate) = (writer.reserve(), backend.gate.write().await);
+    let meanwhile = async {
+        backend.at_gate.notified().await;
+        let mut records = fixture.files("store/writers").into_iter();
+        let record = records.find(|path| path.starts_with("upload-")).unwrap();
+        harm(&fixture, &format!("store/writers/{record}"), FLIP);
+        fixture.pack(2, &noise(2, PACK)).await;
+        fixture.store().prune(&keep(1)).await.unwrap();
+        drop(gate);
+    };
+    let (committed, ()) = tokio::join!(writer.commit(&mut slot, &draft), meanwhile);
+    committed.unwrap();
+    fixture.assert_restores(3).await;
+}
+
+#[tokio::test]
+async fn a_thinned_copy_that_is_cut_does_not_replace_the_whole_pack() {
+    let fixture = Fixture::new();
+    let first = fixture.pack(1, &noise(1, PACK / 2)).await;
+    fixture.pack(2, &noise(1, PACK / 2)).await;
+    let pack = &fixture.objects_of(&first, ".pack")[0];
+    fixture.write(&pack.replace(".pack", ".2000.pack"), noise(2, 1000));
+    fixture.store().prune(&keep(1)).await.unwrap();
+    fixture.assert_restores(2).await;
+}

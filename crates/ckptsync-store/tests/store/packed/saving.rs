@@ -2,9 +2,12 @@ use std::fs;
 use std::num::NonZeroUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use ckptsync_core::ErrorKind;
+use ckptsync_fs::FsStorage;
 use ckptsync_store::{Draft, Layout, Selection};
+use ckptsync_sync::Link;
 
 use super::observed::observed;
 use super::{PACK, noise, packed};
@@ -184,4 +187,32 @@ async fn a_file_that_changes_while_it_is_packed_leaves_no_checkpoint_and_holds_n
     fixture.save(3).await;
     fixture.store().prune(&keep(1)).await.unwrap();
     assert_eq!(fixture.objects_of(&first, ""), [""; 0]);
+}
+
+#[tokio::test]
+async fn transfers_of_every_kind_share_one_buffer_and_one_thread_without_waiting_for_each_other() {
+    let fixture = Fixture::new();
+    let link = Link::with_memory(Duration::from_secs(30), Some(Link::LEAST_MEMORY));
+    let plain = fixture.store_on(Arc::new(FsStorage::new(fixture.path("store"))), link);
+    let plain = plain.with_threads(NonZeroUsize::MIN);
+    let packed = plain.clone().with_layout(Layout::Packed).unwrap();
+    let first = fixture.weights(1, &noise(1, 20 << 20));
+    let first = packed.save(&first).await.unwrap();
+    for number in 0..12 {
+        fixture.write(&format!("src/step-3/{number}"), noise(number, 2 << 20));
+    }
+    let drafts = [
+        fixture.weights(2, &noise(2, 40 << 20)),
+        fixture.weights(3, &[]),
+    ];
+    let checks = async {
+        for _ in 0..3 {
+            packed.verify(&first).await?;
+        }
+        Ok(())
+    };
+    let all = async { tokio::try_join!(packed.save(&drafts[0]), plain.save(&drafts[1]), checks) };
+    let ended = tokio::time::timeout(Duration::from_secs(120), all).await;
+    ended.expect("no deadlock").unwrap();
+    fixture.assert_restores(2).await;
 }
