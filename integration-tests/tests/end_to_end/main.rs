@@ -6,4 +6,5 @@ mod harness;
 mod kills;
 mod main_job;
 mod odd_names;
+mod packed;
 mod retention;

@@ -6,16 +6,17 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use integration_tests::{Job, Machine, Minio, Proxy, Run, SteadyTrainer};
 
-use crate::contender::empty_store;
+use crate::Bench;
 use crate::measure::{Series, sample};
-use crate::report::{Target, print_targets};
+use crate::report::{Report, Target};
 
 const MARKER: &str = "trainer_state.json";
 const FILES_IN_AN_OLD_CHECKPOINT: u64 = 100;
 /// The default `--every`, so that it takes in one mirroring of other files.
 const IDLE_WINDOW: Duration = Duration::from_secs(60);
 
-pub fn measure(minio: &Minio, history: u64, rounds: u32) {
+pub fn measure(bench: &Bench, history: u64, report: &mut Report) {
+    let (minio, rounds) = (&bench.minio, bench.rounds.unwrap_or(5));
     let mut targets = Vec::new();
     let mut note = |what: String, measured: f64, at_most| {
         eprintln!("{what}: {measured:.2}");
@@ -58,10 +59,7 @@ pub fn measure(minio: &Minio, history: u64, rounds: u32) {
         idle,
         2.0,
     );
-    empty_store(minio);
-
-    println!("\n## Costs");
-    print_targets(&targets);
+    report.targets(targets);
 }
 
 /// `ckptsync run` around a command that does nothing.

@@ -1,14 +1,15 @@
 //! Losing the machine at a random instant, and resuming on another.
 
 use std::fs;
-use std::thread::sleep;
+use std::thread::{scope, sleep};
 use std::time::Duration;
 
 use integration_tests::{Job, Machine, Minio, Run, SteadyTrainer, first_step};
 
+use crate::Bench;
 use crate::contender::{Tool, empty_store};
 use crate::measure::Series;
-use crate::report::print_table;
+use crate::report::Report;
 
 const TRAINER: SteadyTrainer = SteadyTrainer {
     interval: 0.8,
@@ -43,44 +44,51 @@ struct Outcome {
     saves_lost: Option<u64>,
 }
 
-pub fn compare(minio: &Minio, tools: &[Tool], losses: u32, seed: u64) {
+pub fn compare(bench: &Bench, losses: u32, side_by_side: usize, report: &mut Report) {
     // restic is no sync loop.
-    let rows = tools
-        .iter()
-        .filter(|&&tool| tool != Tool::Restic)
-        .map(|&tool| {
-            // Every tool meets the same instants, late enough for the slowest to have stored something.
-            let mut instants = fastrand::Rng::with_seed(seed);
-            let outcomes: Vec<_> = (1..=losses)
-                .map(|loss| {
-                    eprintln!("{}: loss {loss} of {losses}", tool.name());
-                    let last_step =
-                        train_and_die(minio, tool, Duration::from_millis(instants.u64(2400..4000)));
-                    let outcome = resume(minio, tool, last_step);
-                    empty_store(minio);
-                    outcome
-                })
-                .collect();
-            summarize(tool, &outcomes)
+    let mut tools = bench.tools.clone();
+    tools.retain(|&tool| tool != Tool::Restic);
+    let (seed, mut rows) = (bench.seed, Vec::new());
+    for group in tools.chunks(side_by_side) {
+        scope(|threads| {
+            let start = |&tool| threads.spawn(move || summarize(tool, &lose(tool, losses, seed)));
+            for thread in Vec::from_iter(group.iter().map(start)) {
+                rows.push(thread.join().expect("the tool's trials ended"));
+            }
         });
-    let rows: Vec<_> = rows.collect();
-
-    println!("\n## Losing the machine\n\n{losses} losses for each tool, seed {seed}.");
-    print_table(
-        [
-            "Tool",
-            "Newest unusable",
-            "Nothing whole",
-            "Saves lost, median",
-            "At worst",
-        ],
-        rows,
-    );
-    println!("\n```sh\nckptsync run out {URI} --keep 2 -- TRAINER");
-    for [mirror, _] in tools.iter().copied().filter_map(mirror_and_fetch) {
-        println!("{}", beside("TRAINER", mirror));
     }
-    println!("```");
+
+    let company = match side_by_side {
+        1 => String::new(),
+        _ => format!(", {side_by_side} tools at a time"),
+    };
+    report.text(format!("{losses} losses for each tool{company}."));
+    let header = [
+        "Tool",
+        "Newest unusable",
+        "Nothing whole",
+        "Saves lost, median",
+        "At worst",
+    ];
+    report.table(header, rows);
+    report.commands(format!("ckptsync run out {URI} --keep 2 -- TRAINER\n"));
+    for [mirror, _] in tools.into_iter().filter_map(mirror_and_fetch) {
+        report.commands(format!("{}\n", beside("TRAINER", mirror)));
+    }
+}
+
+fn lose(tool: Tool, losses: u32, seed: u64) -> Vec<Outcome> {
+    let minio = &Minio::start_as_process();
+    // Every tool meets the same instants, late enough for the slowest to have stored something.
+    let mut instants = fastrand::Rng::with_seed(seed);
+    let lose_once = |loss| {
+        eprintln!("{}: loss {loss} of {losses}", tool.name());
+        let lifetime = Duration::from_millis(instants.u64(2400..4000));
+        let outcome = resume(minio, tool, train_and_die(minio, tool, lifetime));
+        empty_store(minio);
+        outcome
+    };
+    (1..=losses).map(lose_once).collect()
 }
 
 fn beside(trainer: &str, mirror: &str) -> String {

@@ -6,6 +6,7 @@ mod chart;
 mod contender;
 mod costs;
 mod distance;
+mod index;
 mod link;
 mod machine_loss;
 mod measure;
@@ -63,12 +64,17 @@ struct Options {
     /// How often each tool loses its machine in "machine-loss"
     #[arg(long, default_value_t = 30)]
     losses: u32,
+    /// How many tools go through "machine-loss" side by side, each with a server of its own
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
+    side_by_side: u8,
     /// Picks the instants of the losses, and the changes in "pruning"
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// How many commits and old checkpoints (of 100 files) there are in "costs"
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u64).range(1..))]
     history: u64,
+    #[arg(long, hide = true)]
+    index_step: Option<index::Step>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -89,6 +95,8 @@ enum Scenario {
     PackedSize,
     /// Packing and unpacking, for each core
     PackedSpeed,
+    /// The memory for the chunks of a 100 GB checkpoint
+    PackedIndex,
     /// The size of a packed store after 50 saves that keep two
     Pruning,
     /// Ten times the size
@@ -114,6 +122,10 @@ struct Bench {
 
 fn main() -> ExitCode {
     let options = Options::parse();
+    if let Some(step) = options.index_step {
+        step.run().expect("a store in a folder");
+        return ExitCode::SUCCESS;
+    }
     let mut scenarios = all_if_empty(&options.scenarios);
     scenarios.retain(|scenario| !options.skip.contains(scenario));
     if scenarios.iter().any(|scenario| scenario.is_shaped()) {
@@ -171,7 +183,6 @@ impl Scenario {
     }
 
     fn measure(self, bench: &Bench, options: &Options, report: &mut Report) {
-        let Bench { minio, tools, .. } = bench;
         match self {
             Self::Transfer => transfer::nearby(bench, report),
             Self::SmallFiles => transfer::small_files(bench, report),
@@ -181,11 +192,14 @@ impl Scenario {
             Self::PackedLink => link::second_checkpoint(bench, report),
             Self::PackedSize => packed::size(bench, report),
             Self::PackedSpeed => packed::speed(bench, report),
+            Self::PackedIndex => index::memory(report),
             Self::Pruning => pruning::keep_two(bench, report),
             Self::ScaleSize => scale::size(bench, report),
             Self::ScaleFiles => scale::files(bench, report),
-            Self::MachineLoss => machine_loss::compare(minio, tools, options.losses, options.seed),
-            Self::Costs => costs::measure(minio, options.history, options.rounds.unwrap_or(5)),
+            Self::MachineLoss => {
+                machine_loss::compare(bench, options.losses, options.side_by_side.into(), report)
+            }
+            Self::Costs => costs::measure(bench, options.history, report),
         }
     }
 }

@@ -81,14 +81,6 @@ impl Report {
     }
 }
 
-pub fn print_table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    println!("\n{}", table(header, rows));
-}
-
-pub fn print_targets(targets: &[Target]) {
-    println!("\n{}", ceilings(targets));
-}
-
 /// Empty if there are no rows.
 fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: String = rows

@@ -96,13 +96,21 @@ impl Checkpoint {
 
     /// `files` files of `size` random bytes each.
     pub fn random(files: u64, size: u64) -> Self {
+        Self::seeded(0, files, size)
+    }
+
+    /// The same. Those of different seeds share no bytes.
+    pub fn seeded(seed: u64, files: u64, size: u64) -> Self {
         // Small, because a child's peak memory is never reported as less than ours.
         const BLOCK: u64 = 1 << 20;
         let disk = Machine::new();
         for number in 0..files {
             let mut file = File::create(disk.path(format!("{number}.bin"))).expect("a new file");
             for offset in (0..size).step_by(BLOCK as usize) {
-                let block = random_bytes(number * size + offset, BLOCK.min(size - offset) as usize);
+                let block = random_bytes(
+                    (seed * files + number) * size + offset,
+                    BLOCK.min(size - offset) as usize,
+                );
                 file.write_all(&block).expect("room for the checkpoint");
             }
         }
