@@ -8,6 +8,8 @@ use node::{Node, TRAINER, training_machine};
 
 /// Far less than a shard, and far more than the nodes say to one another.
 const PART_OF_A_SHARD: u64 = 500_000;
+/// Shorter than the defaults, and still long for a node that is only slow.
+const IMPATIENT: &[&str] = &["--node-wait=10", "--timeout=5"];
 
 #[test]
 fn two_nodes_that_are_killed_cut_off_and_replaced_end_on_the_weights_of_an_uninterrupted_run() {
@@ -73,7 +75,7 @@ fn kill_node_1_while_it_saves(nodes: [Node; 2], uri: &str) {
     assert!(first.stderr.contains("no sign of life from node 1"));
 }
 
-/// Training goes on to its end, and node 0 must not say that it is stored.
+/// Training goes on to its end, and neither node may say that it is stored.
 fn cut_node_1_off_from_the_store(nodes: [Node; 2], uri: &str) {
     nodes[1].hold_in("step-30");
     let [first, second] = nodes.each_ref().map(|node| node.start(uri, IMPATIENT));
@@ -82,16 +84,13 @@ fn cut_node_1_off_from_the_store(nodes: [Node; 2], uri: &str) {
 
     nodes[1].host.cut_off_from_servers();
     nodes[1].release("step-30");
-    let (first, second) = (first.wait(), second.kill());
+    let (first, second) = (first.wait(), second.wait());
     println!("=== node 1 is cut off, node 0: {first}\n=== node 1: {second}");
     assert!(first.stdout.contains("final weights"));
-    assert_eq!(first.status.code(), Some(74));
+    assert_eq!([first.status.code(), second.status.code()], [Some(74); 2]);
     assert!(first.stderr.contains("no sign of life from node 1"));
     nodes[1].host.reconnect();
 }
-
-/// Shorter than the default, and still long for a node that is only slow.
-const IMPATIENT: &[&str] = &["--node-wait", "10"];
 
 fn resume_on_one_node_with_one_rank(minio: &Minio, uri: &str) -> Finished {
     training_machine()
