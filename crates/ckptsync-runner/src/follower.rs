@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_store::nodes::Member;
-use ckptsync_sync::blocking;
+use ckptsync_sync::{Link, blocking};
 use ckptsync_watch::{Local, Trainer, Watcher};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -88,7 +88,10 @@ impl Follower {
         let (shared, member) = (&self.shared, &self.shared.session.role);
         self.poll().await?;
         lock(&shared.trainer).1 = true;
-        let (last_word, _) = tokio::join!(member.last_word(), mirror(shared, &self.logs));
+        let (last_word, _) = tokio::join!(
+            last_word(member, &shared.session.link),
+            mirror(shared, &self.logs)
+        );
         match &last_word {
             // It ends once it has heard what became of our parts.
             Ok(_) => drop((&mut self.server).await),
@@ -183,6 +186,26 @@ impl Shared {
             lock(&self.parts).told(id, change);
         }
         Ok(())
+    }
+}
+
+/// A store that never answers makes each look at node 0 take a whole time-out, so the wait for its
+/// word ends when retries do.
+async fn last_word(member: &Member, link: &Link) -> Result<bool> {
+    let patience = link.timeout().saturating_mul(2);
+    let store_is_down = async {
+        sleep(patience).await;
+        loop {
+            match link.trouble().filter(|it| it.duration >= patience) {
+                Some(trouble) => return Error::new(ErrorKind::Unavailable, trouble.cause),
+                None => sleep(POLL_EVERY).await,
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        word = member.last_word() => word,
+        error = store_is_down => Err(error),
     }
 }
 

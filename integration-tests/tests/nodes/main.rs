@@ -1,6 +1,7 @@
 //! Real torchrun on two nodes, each with its own disk and network namespace, and MinIO.
 
 mod node;
+mod outage;
 
 use integration_tests::{Finished, Machine, Minio, Network, Run, first_step, tools};
 

@@ -163,7 +163,7 @@ impl Started {
                     Ok(Outcome::of(is_stored, &follower.unfinished().await?))
                 }
                 Self::Beside(member, _) => {
-                    let last_word = member.last_word().await;
+                    let last_word = super::last_word(member, link).await;
                     match &last_word {
                         Ok(true) => {}
                         Ok(false) => tracing::error!("node 0 could not store every checkpoint"),

@@ -1,0 +1,39 @@
+//! A node whose link to the store stops in the middle of a commit.
+
+use integration_tests::{Machine, Minio, Proxy, Run};
+
+/// Saves its shard when it is told to, and ends when it is told to.
+const TRAINER: &str = r#"
+    wait_for() { until [ -e "$1" ]; do sleep 0.05; done; }
+    echo ready; wait_for save
+    mkdir out/step_1; head -c 4000000 /dev/urandom > "out/step_1/__$0_0.distcp"
+    [ "$0" = 1 ] || echo > out/step_1/.metadata
+    wait_for end"#;
+
+#[test]
+fn a_node_that_the_store_stops_answering_ends_when_its_retries_do() {
+    let minio = Minio::start();
+    let link = Proxy::start(minio.port());
+    let machines = [
+        Machine::new().connected_to(&minio),
+        Machine::new().connected_to(&minio.through(&link)),
+    ];
+    let [_first, second] = [0, 1].map(|rank| {
+        machines[rank]
+            .ckptsync(["run", "out", &minio.uri("run"), "--nodes=2"])
+            .arg(format!("--node-rank={rank}"))
+            .args(["--timeout=3", "--node-wait=3600", "--", "sh", "-c", TRAINER])
+            .arg(rank.to_string())
+            .start()
+    });
+    second.wait_for_output("ready");
+    link.stall_after(1_000_000);
+    machines.iter().for_each(|it| it.write("save", ""));
+    second.wait_until("its upload stalls", |_| link.is_stalled());
+    machines[1].write("end", "");
+
+    let ended = second.wait();
+    assert_eq!(ended.status.code(), Some(74), "{ended}");
+    assert!(ended.stderr.contains("last word: cannot "), "{ended}");
+    assert!(machines[0].checkpoints(&minio.uri("run")).is_empty());
+}
