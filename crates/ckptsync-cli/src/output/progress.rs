@@ -15,6 +15,9 @@ const REDRAW_EVERY: Duration = Duration::from_millis(200);
 /// The small files that come first say nothing of the rate.
 const ESTIMATE_FROM: u64 = 64 << 10;
 
+/// The columns that the figures and a short bar take.
+const BESIDE_ACTION: usize = 56;
+
 /// The program has one transfer at a time to show.
 static SHOWN: Mutex<Option<Shown>> = Mutex::new(None);
 
@@ -77,7 +80,10 @@ impl Shown {
             .with_key("figures", write_figures);
         let bar = ProgressBar::with_draw_target(Some(total), target)
             .with_style(style)
-            .with_message(printable(action));
+            .with_message(shortened(
+                &printable(action),
+                stderr::columns().unwrap_or(80),
+            ));
         if !bar.is_hidden() {
             bar.enable_steady_tick(REDRAW_EVERY);
         }
@@ -92,6 +98,15 @@ impl Shown {
 impl Drop for Shown {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
+    }
+}
+
+/// As much of `action` as keeps the bar on one row. Lightning's names are long.
+fn shortened(action: &str, columns: usize) -> String {
+    let room = columns.saturating_sub(BESIDE_ACTION).max(12);
+    match action.chars().count() > room {
+        true => action.chars().take(room - 2).chain("..".chars()).collect(),
+        false => action.to_owned(),
     }
 }
 
@@ -112,6 +127,13 @@ fn figures(done: u64, total: u64, elapsed: Duration) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_name_gives_way_to_the_bar() {
+        let action = "saving epoch=12-step=4000-val_loss=0.51";
+        assert_eq!(shortened(action, 80), "saving epoch=12-step=4..");
+        assert_eq!(shortened(action, 120), action);
+    }
 
     #[test]
     fn rate_and_time_left_appear_once_something_has_moved() {

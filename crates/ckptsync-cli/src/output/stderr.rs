@@ -31,6 +31,12 @@ pub(super) fn is_own_terminal() -> bool {
     !has_trainer() && io::stderr().is_terminal() && !is_in_background()
 }
 
+/// The terminal's width, if this is one that knows it.
+pub(super) fn columns() -> Option<usize> {
+    let size = tcgetwinsize(io::stderr()).ok()?;
+    Some(size.ws_col.into()).filter(|columns| *columns > 0)
+}
+
 /// One write, so that the trainer's output cannot land inside the line.
 pub(super) fn write_line(line: &str) {
     let _ = io::stderr().write_all(format!("{}{line}\n", to_fresh_line()).as_bytes());
@@ -40,16 +46,16 @@ fn to_fresh_line() -> String {
     if is_own_terminal() {
         return String::new();
     }
-    match tcgetwinsize(io::stderr()) {
+    match columns() {
         // A row of spaces wraps only if the row has something in it already.
-        Ok(size) if size.ws_col > 0 => {
+        Some(columns) => {
             let is_dumb = std::env::var_os("TERM").is_none_or(|name| name == "dumb");
             let erase = if is_dumb { "" } else { ERASE_LINE };
-            format!("{}\r{erase}", " ".repeat(size.ws_col.into()))
+            format!("{}\r{erase}", " ".repeat(columns))
         }
         // A pipe cannot be read back.
-        _ if file_ends_mid_line().unwrap_or_else(has_trainer) => "\n".to_owned(),
-        _ => String::new(),
+        None if file_ends_mid_line().unwrap_or_else(has_trainer) => "\n".to_owned(),
+        None => String::new(),
     }
 }
 
