@@ -1,6 +1,9 @@
 //! Lays what the nodes offer over a checkpoint's earlier entries, and says who sends what.
 //! Pure functions.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};

@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ckptsync_core::{ErrorKind, Key, Result};
 use ckptsync_store::retention::Policy;
-use ckptsync_store::{Checkpoint, Draft, Selection, Store};
+use ckptsync_store::{Checkpoint, Draft, Node, Restored, Selection, Store};
 use ckptsync_tree::{Entry, WorkDir};
 use tempfile::TempDir;
 
+use crate::nodes::{Post, wrong_file};
 use crate::world::Process;
 
 const STEPS: u64 = 24;
@@ -60,6 +61,7 @@ fn contents(path: &str) -> Vec<u8> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Writer { commits: u64, revisions: u64 },
+    Node(Post),
     Save,
     Prune,
     Restore,
@@ -79,6 +81,7 @@ impl Actor<'_> {
     pub async fn play(&self, role: Role) -> Result<()> {
         match role {
             Role::Writer { commits, revisions } => return self.write(commits, revisions).await,
+            Role::Node(post) => return self.work_as_node(post).await,
             Role::Save => {
                 self.report(&self.store.save(&self.draft()).await?);
                 self.store.prune(&self.policy()).await?;
@@ -117,9 +120,40 @@ impl Actor<'_> {
     }
 
     async fn restore(&self, disk: &TempDir) -> Result<Option<Checkpoint>> {
-        let reported = self.process.world.state().bucket.reported.last().cloned();
+        let reported = self.newest_reported();
         let work = WorkDir::open(&disk.path().join("out"), None)?;
         let restored = self.store.restore(&Selection::Resume, &work).await;
+        let Some(restored) = self.judge_restore(reported, restored)? else {
+            return Ok(None);
+        };
+        let bucket = &mut self.process.world.state().bucket;
+        let name = &restored.checkpoint.name;
+        if restored.checkpoint.origin.is_some() {
+            if let Some(fault) = wrong_file(&restored, &Node::ALONE, &work) {
+                bucket.fail(fault);
+            }
+            return Ok(Some(restored.checkpoint));
+        }
+        let companions = restored.paths.iter().filter(|path| *path != name);
+        let own = [format!("{name}/weights"), format!("{name}/state")];
+        for path in companions.map(Key::to_string).chain(own) {
+            if fs::read(work.dir().join(&path)).ok() != Some(contents(&path)) {
+                bucket.fail(format!("{path} came back wrong"));
+            }
+        }
+        Ok(Some(restored.checkpoint))
+    }
+
+    pub fn newest_reported(&self) -> Option<String> {
+        self.process.world.state().bucket.reported.last().cloned()
+    }
+
+    /// Checks that a restore gave no less than was `reported` before it began, and passes it on.
+    pub fn judge_restore(
+        &self,
+        reported: Option<String>,
+        restored: Result<Option<Restored>>,
+    ) -> Result<Option<Restored>> {
         let bucket = &mut self.process.world.state().bucket;
         let restored = match restored {
             Err(error) if error.kind() == ErrorKind::Damaged && !bucket.may_refuse(&error) => {
@@ -136,20 +170,7 @@ impl Actor<'_> {
                 "{reported:?} was reported saved, and then {id:?} was restored"
             ));
         }
-        if let Some(restored) = &restored {
-            let name = &restored.checkpoint.name;
-            let companions = restored
-                .paths
-                .iter()
-                .filter(|path| *path != name)
-                .map(Key::to_string);
-            for path in companions.chain([format!("{name}/weights"), format!("{name}/state")]) {
-                if fs::read(work.dir().join(&path)).ok() != Some(contents(&path)) {
-                    bucket.fail(format!("{path} came back wrong"));
-                }
-            }
-        }
-        Ok(restored.map(|restored| restored.checkpoint))
+        Ok(restored)
     }
 
     fn draft(&self) -> Draft {
@@ -179,14 +200,14 @@ impl Actor<'_> {
         self.next_step.fetch_add(1, Ordering::Relaxed) % STEPS
     }
 
-    fn policy(&self) -> Policy {
+    pub fn policy(&self) -> Policy {
         Policy {
             keep: NonZeroUsize::new(self.keep),
             ..Policy::default()
         }
     }
 
-    fn report(&self, checkpoint: &Checkpoint) {
+    pub fn report(&self, checkpoint: &Checkpoint) {
         self.process
             .world
             .state()
@@ -196,7 +217,7 @@ impl Actor<'_> {
 }
 
 /// An empty machine. In memory where there is such a folder, since thousands are made.
-fn disk() -> TempDir {
+pub fn disk() -> TempDir {
     tempfile::tempdir_in("/dev/shm")
         .or_else(|_| tempfile::tempdir())
         .unwrap()

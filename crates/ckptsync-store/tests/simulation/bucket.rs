@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use crate::pack_reader::copies;
-use crate::reader::{Objects, Reader, id_of};
+use crate::reader::{File, Objects, Reader, id_of};
+use crate::sharded;
 
 const FOREIGN: [&str; 3] = ["notes.txt", "data/train.csv", "commits/README"];
 
@@ -16,6 +17,9 @@ pub enum Flaw {
     DataDeletedFirst,
     /// Uploads do not say what they build on.
     BasesUnannounced,
+    /// A node that has a shard answers that it has nothing.
+    PartLeftOut,
+    PartOfAnotherLaunch,
 }
 
 #[derive(Debug, Default)]
@@ -28,11 +32,15 @@ pub struct Bucket {
     pub damaged: BTreeSet<String>,
     /// How many thinned copies of packs were written.
     pub thinned: usize,
+    /// By launch, the id that its first node to start resumed from.
+    pub resumed: BTreeMap<u64, Option<String>>,
     pub broken: Option<String>,
     pub flaw: Option<Flaw>,
     keep: usize,
     held_back: Vec<(String, Option<Bytes>)>,
     reader: Reader,
+    /// The versions that were found to be all of one save.
+    unmixed: BTreeSet<String>,
 }
 
 impl Bucket {
@@ -55,7 +63,7 @@ impl Bucket {
         let (hold, release) = match self.flaw {
             Some(Flaw::ManifestBeforeData) => (is_data, key.starts_with("commits/")),
             Some(Flaw::DataDeletedFirst) => (unlists, is_data),
-            Some(Flaw::BasesUnannounced) | None => (false, false),
+            _ => (false, false),
         };
         if hold {
             return self.held_back.push((key.to_owned(), bytes));
@@ -108,10 +116,13 @@ impl Bucket {
 
     pub fn damage_the_newest(&mut self) {
         if let Some((_, files)) = self.reader.list(&self.objects).pop_last() {
-            let pack = self.reader.packs_of(&self.objects, &files[0]).pop();
+            // Of several nodes' files, one that not all may read.
+            let shard = files.iter().rfind(|file| file.path.contains("/shard-"));
+            let file = shard.unwrap_or(&files[0]);
+            let pack = self.reader.packs_of(&self.objects, file).pop();
             let key = match &pack {
                 Some(pack) => copies(&self.objects, pack)[0].0.clone(),
-                None => files[0].key.clone(),
+                None => file.key.clone(),
             };
             // In a pack, this is the hash of its first chunk.
             let mut bytes = self.objects[&key].to_vec();
@@ -134,6 +145,7 @@ impl Bucket {
     fn check(&mut self) {
         let listed = self.reader.list(&self.objects);
         for (version, files) in &listed {
+            self.check_unmixed(version, files);
             for file in files {
                 if self.reader.is_whole(&self.objects, file) || self.damaged.contains(&file.key) {
                     continue;
@@ -158,6 +170,18 @@ impl Bucket {
         }
     }
 
+    fn check_unmixed(&mut self, version: &str, files: &[File]) {
+        if self.unmixed.insert(version.to_owned())
+            && let Some((name, origin)) = self.reader.name_and_origin(&self.objects, version)
+            && let Some((launch, save)) = sharded::identify(&origin, &name)
+        {
+            let found = files.iter().map(|it| (it.path.clone(), it.hash.clone()));
+            if let Some(fault) = sharded::fault(launch, save, &found.collect()) {
+                self.fail(format!("{version} is listed, but {fault}"));
+            }
+        }
+    }
+
     /// What is neither a listed checkpoint, nor foreign, nor a record that is meant to stay.
     pub fn leftovers(&mut self) -> Vec<String> {
         let listed = self.reader.list(&self.objects);
@@ -174,10 +198,17 @@ impl Bucket {
                 expected.insert(file.key);
             }
         }
+        // The last word stays, for a node that has yet to read it.
+        let boards = self.objects.keys().filter(|it| it.ends_with("/board.json"));
+        expected.extend(boards.last().cloned());
         let stays = |key: &str| {
-            ["writers/claim-", "writers/found-"]
-                .iter()
-                .any(|start| key.starts_with(start))
+            [
+                "writers/claim-",
+                "writers/found-",
+                "writers/nodes/call.json",
+            ]
+            .iter()
+            .any(|start| key.starts_with(start))
                 || key.ends_with("sentinel.txt")
         };
         let objects = self

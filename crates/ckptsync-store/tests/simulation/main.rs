@@ -1,27 +1,35 @@
-//! Writers, a paused and replaced writer, saves, prunes and restores share one store whose requests
-//! fail, hang, or succeed and report failure. Time is simulated, and a seed fixes everything.
+//! Writers, a paused and replaced writer, jobs of several nodes, saves, prunes and restores share one
+//! store whose requests fail, hang, or succeed and report failure.
+//! Time is simulated, and a seed fixes everything.
 //!
 //! `CKPTSYNC_SEED=N` runs one seed alone and prints each request.
 
 mod actors;
 mod backend;
 mod bucket;
+mod cast;
+mod nodes;
 mod pack_reader;
 mod reader;
 mod schedule;
+mod sharded;
 mod world;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bucket::Flaw;
+use nodes::Quirk;
 use schedule::{Schedule, Transport};
+
+/// Without optimisation, all seeds take minutes. `scripts/test` runs them with it.
+const STRIDE: usize = if cfg!(debug_assertions) { 19 } else { 1 };
 
 /// Runs the seeds on every core, and fails with the first broken promise.
 fn check(seeds: std::ops::Range<u64>, run: impl Fn(u64) -> Result<(), String> + Sync) {
     let only = std::env::var("CKPTSYNC_SEED")
         .ok()
         .map(|seed| seed.parse::<u64>().unwrap());
-    let seeds: Vec<u64> = only.map_or_else(|| seeds.collect(), |seed| vec![seed]);
+    let seeds: Vec<u64> = only.map_or_else(|| seeds.step_by(STRIDE).collect(), |seed| vec![seed]);
     let threads = std::thread::available_parallelism().unwrap().get();
     std::thread::scope(|scope| {
         for share in seeds.chunks(seeds.len().div_ceil(threads)) {
@@ -34,6 +42,14 @@ fn check(seeds: std::ops::Range<u64>, run: impl Fn(u64) -> Result<(), String> + 
             });
         }
     });
+}
+
+fn one_writer(transport: Transport) -> Schedule {
+    Schedule::of(cast::of_one_writer(3, 3), transport)
+}
+
+fn two_nodes(transport: Transport, quirk: Option<Quirk>) -> Schedule {
+    Schedule::of(cast::of_one_launch(0, 2, quirk), transport)
 }
 
 #[test]
@@ -65,11 +81,11 @@ fn random_schedules_keep_every_promise_where_only_folders_move_and_writes_tear()
 #[test]
 fn a_crash_at_every_request_in_turn_loses_nothing_and_leaves_nothing() {
     for transport in [Transport::Objects, Transport::Packs, Transport::Folders] {
-        let requests = Schedule::crash_at(None, transport).run().unwrap().requests[0];
+        let requests = one_writer(transport).run().unwrap().requests[0];
         assert!(requests > 50, "only {requests} requests");
         // Each request twice: before it takes effect, and after.
         check(0..2 * requests, |seed| {
-            Schedule::crash_at(Some(seed), transport).run().map(drop)
+            one_writer(transport).with_crash(0, seed).run().map(drop)
         });
     }
 }
@@ -85,21 +101,21 @@ fn a_seed_gives_the_same_requests_each_time() {
 
 #[test]
 fn a_commit_written_before_its_data_is_caught() {
-    let schedule = Schedule::crash_at(None, Transport::Objects).with_flaw(Flaw::ManifestBeforeData);
+    let schedule = one_writer(Transport::Objects).with_flaw(Flaw::ManifestBeforeData);
     let broken = schedule.run().unwrap_err();
     assert!(broken.contains("is listed, but lacks"), "{broken}");
 }
 
 #[test]
 fn bytes_deleted_before_their_manifest_are_caught() {
-    let schedule = Schedule::crash_at(None, Transport::Objects).with_flaw(Flaw::DataDeletedFirst);
+    let schedule = one_writer(Transport::Objects).with_flaw(Flaw::DataDeletedFirst);
     let broken = schedule.run().unwrap_err();
     assert!(broken.contains("is listed, but lacks"), "{broken}");
 }
 
 #[test]
 fn a_commit_written_before_its_packs_is_caught() {
-    let schedule = Schedule::crash_at(None, Transport::Packs).with_flaw(Flaw::ManifestBeforeData);
+    let schedule = one_writer(Transport::Packs).with_flaw(Flaw::ManifestBeforeData);
     let broken = schedule.run().unwrap_err();
     assert!(broken.contains("is listed, but lacks packs/"), "{broken}");
 }
@@ -109,4 +125,53 @@ fn chunks_collected_under_an_upload_that_builds_on_them_are_caught() {
     let flawed = |seed| Schedule::random(seed, Transport::Packs).with_flaw(Flaw::BasesUnannounced);
     let broken = (0..1000).find_map(|seed| flawed(seed).run().err());
     assert!(broken.unwrap().contains("is listed, but lacks packs/"));
+}
+
+#[test]
+fn random_launches_of_several_nodes_keep_every_promise() {
+    let (schedules, with_a_resume) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    check(0..300, |seed| {
+        let transport = [Transport::Packs, Transport::Objects, Transport::Objects];
+        let outcome = Schedule::random_launches(seed, transport[seed as usize % 3]).run()?;
+        let resumes = outcome.resumed.values().flatten().count();
+        schedules.fetch_add(1, Ordering::Relaxed);
+        with_a_resume.fetch_add(resumes.min(1), Ordering::Relaxed);
+        Ok(())
+    });
+    assert!(with_a_resume.into_inner() >= schedules.into_inner() / 2);
+}
+
+/// Among these, one node has sent its part of a save that the next launch makes again.
+#[test]
+fn a_crash_of_either_node_at_every_request_in_turn_mixes_nothing_and_leaves_nothing() {
+    let schedule = || two_nodes(Transport::Objects, None);
+    let requests = schedule().run().unwrap().requests;
+    for (node, requests) in requests.into_iter().enumerate() {
+        assert!(requests > 20, "only {requests} requests");
+        check(0..requests, |seed| {
+            schedule().with_crash(node, 2 * seed + 1).run().map(drop)
+        });
+    }
+}
+
+#[test]
+fn a_slow_shard_is_waited_for_and_a_lost_one_costs_only_its_checkpoint() {
+    let saved = |quirk| {
+        two_nodes(Transport::Objects, Some(quirk))
+            .run()
+            .unwrap()
+            .saved
+    };
+    assert_eq!(saved(Quirk::WritesSlowly), 3);
+    assert_eq!(saved(Quirk::Loses(0)), 2);
+}
+
+#[test]
+fn a_part_left_out_or_taken_from_another_launch_is_caught() {
+    let broken = |flaw| {
+        let schedule = two_nodes(Transport::Objects, None).with_flaw(flaw);
+        schedule.run().unwrap_err()
+    };
+    assert!(broken(Flaw::PartLeftOut).contains("is listed, but has no sharded-0/"));
+    assert!(broken(Flaw::PartOfAnotherLaunch).ends_with("of another save"));
 }

@@ -25,7 +25,8 @@ pub type Listed = BTreeMap<String, Vec<File>>;
 pub struct File {
     /// Of its bytes in `data/`, or of its index in `packs/`.
     pub key: String,
-    hash: String,
+    pub path: String,
+    pub hash: String,
 }
 
 impl Reader {
@@ -49,6 +50,16 @@ impl Reader {
             Some(hasher.finalize())
         };
         read().is_some_and(|hash| hash.to_hex().as_str() == file.hash)
+    }
+
+    pub fn name_and_origin(
+        &mut self,
+        objects: &Objects,
+        version: &str,
+    ) -> Option<(String, String)> {
+        let manifest = self.open(objects.get(&format!("commits/{version}/manifest.json"))?)?;
+        let text = |field: &str| manifest[field].as_str().map(str::to_owned);
+        text("name").zip(text("origin"))
     }
 
     fn open(&mut self, bytes: &Bytes) -> Option<Arc<Value>> {
@@ -107,6 +118,7 @@ impl Reader {
                         Some(index) => format!("packs/{}/{index}.index", text(entry, "data")),
                         None => format!("data/{}/{}", text(entry, "data"), text(entry, "path")),
                     },
+                    path: text(entry, "path"),
                     hash: text(entry, "blake3"),
                 };
                 listed.insert(version.to_owned(), files.map(file).collect());

@@ -1,5 +1,6 @@
 //! Who runs when, and what must be true at the end.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -15,7 +16,9 @@ use tokio::time::{sleep, timeout};
 use crate::actors::{Actor, Role};
 use crate::backend::Simulated;
 use crate::bucket::{Bucket, Flaw};
-use crate::world::{Faults, Process, World};
+use crate::cast::{self, Cast};
+use crate::sharded::LAUNCHES;
+use crate::world::{Process, World};
 
 const DAY: Duration = Duration::from_hours(24);
 /// A checkpoint has about ten chunks in three packs.
@@ -40,7 +43,7 @@ pub struct Schedule {
     transport: Transport,
     keep: usize,
     flaw: Option<Flaw>,
-    cast: Vec<(Duration, Role, Faults)>,
+    cast: Cast,
 }
 
 #[derive(Debug)]
@@ -48,67 +51,36 @@ pub struct Outcome {
     /// How many requests each of the cast made.
     pub requests: Vec<u64>,
     pub thinned: usize,
+    /// How many checkpoints were reported saved.
+    pub saved: usize,
+    /// What each launch resumed from, if anything.
+    pub resumed: BTreeMap<u64, Option<String>>,
     pub trace: Vec<String>,
 }
 
 impl Schedule {
     pub fn random(seed: u64, transport: Transport) -> Self {
         let mut dice = fastrand::Rng::with_seed(seed);
-        let failures_in_100 = [0, 2, 10][dice.usize(..3)];
-        let mut cast = Vec::new();
-        for index in 0..dice.usize(2..6) {
-            let role = match dice.u8(..12) {
-                kind if kind < 4 || index == 0 => Role::Writer {
-                    commits: dice.u64(1..4),
-                    revisions: [0, 0, 1, 4][dice.usize(..4)],
-                },
-                4..6 => Role::Save,
-                6..9 => Role::Prune,
-                9..11 => Role::Restore,
-                _ => Role::BitRot,
-            };
-            let moments = match (role, transport) {
-                (Role::Writer { .. }, Transport::Packs) => 300,
-                (Role::Writer { .. }, _) => 160,
-                (_, Transport::Packs) => 100,
-                _ => 40,
-            };
-            let mut sometimes = || (dice.u8(..3) == 0).then(|| dice.u64(..moments));
-            let faults = Faults {
-                failures_in_100,
-                crash_at: sometimes(),
-                pause_at: sometimes(),
-            };
-            let start = if index == 0 {
-                0
-            } else {
-                [500, 8000, 25_000][dice.usize(..3)]
-            };
-            cast.push((Duration::from_millis(dice.u64(..=start)), role, faults));
-        }
+        let cast = cast::of_single_machines(&mut dice, transport);
         Self {
             seed,
-            transport,
             keep: dice.usize(1..3),
-            flaw: None,
-            cast,
+            ..Self::of(cast, transport)
         }
     }
 
-    /// One writer with `--keep 2`, and no fault but its crash.
-    pub fn crash_at(moment: Option<u64>, transport: Transport) -> Self {
-        let faults = Faults {
-            crash_at: moment,
-            ..Faults::default()
-        };
-        let cast = vec![(
-            Duration::ZERO,
-            Role::Writer {
-                commits: 3,
-                revisions: 3,
-            },
-            faults,
-        )];
+    pub fn random_launches(seed: u64, transport: Transport) -> Self {
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let cast = cast::of_launches(&mut dice);
+        Self {
+            seed,
+            keep: dice.usize(1..3),
+            ..Self::of(cast, transport)
+        }
+    }
+
+    /// With `--keep 2`.
+    pub fn of(cast: Cast, transport: Transport) -> Self {
         Self {
             seed: 0,
             transport,
@@ -116,6 +88,11 @@ impl Schedule {
             flaw: None,
             cast,
         }
+    }
+
+    pub fn with_crash(mut self, index: usize, moment: u64) -> Self {
+        self.cast[index].2.crash_at = Some(moment);
+        self
     }
 
     pub fn with_flaw(mut self, flaw: Flaw) -> Self {
@@ -143,6 +120,8 @@ impl Schedule {
             let outcome = Outcome {
                 requests,
                 thinned: state.bucket.thinned,
+                saved: state.bucket.reported.len(),
+                resumed: state.bucket.resumed.clone(),
                 trace: std::mem::take(&mut state.trace),
             };
             state.bucket.broken.take().map_or(Ok(outcome), Err)
@@ -174,22 +153,31 @@ impl Schedule {
             return Vec::new();
         };
 
-        // The next machine, once a dead `save` is no longer spared.
+        // The next machines, once a dead `save` is no longer spared.
         sleep(DAY * 2).await;
-        let process = Process::new(world, "last".to_owned(), Faults::default());
-        let role = Role::Writer {
-            commits: 0,
-            revisions: 0,
+        let is_node = |(_, role, _): &(_, Role, _)| matches!(role, Role::Node(_));
+        let last = match self.cast.iter().any(is_node) {
+            true => cast::of_one_launch(LAUNCHES - 1, 1, None),
+            false => cast::of_one_writer(0, 0),
         };
-        let result = self.act(&process, self.cast.len(), role, next_step).await;
+        let last = last.into_iter().enumerate();
+        let last = last.map(|(index, (_, role, faults))| async move {
+            let process = Process::new(world, format!("last {index}"), faults);
+            self.act(&process, self.cast.len() + index, role, next_step)
+                .await
+        });
+        let result = join_all(last)
+            .await
+            .into_iter()
+            .collect::<Result<Vec<()>>>();
         let bucket = &mut world.state().bucket;
         match result {
             Err(error) if !bucket.may_refuse(&error) => {
                 bucket.fail(format!("the next machine fails: {error}"))
             }
-            Ok(()) => {
+            Ok(_) => {
                 let mut leftovers = bucket.leftovers();
-                leftovers.retain(|key| self.collects_everything() || key.starts_with("packs/"));
+                leftovers.retain(|key| self.collects_everything() || is_listed_whole(key));
                 if !leftovers.is_empty() {
                     bucket.fail(format!("never collected: {leftovers:?}"));
                 }
@@ -199,14 +187,17 @@ impl Schedule {
         requests
     }
 
-    /// A replaced writer can send a file after its successor has collected that upload. Packs are
-    /// listed, so none escapes.
+    /// A replaced writer, or a node that node 0 gave up on, can send a file after that upload was
+    /// collected.
     fn collects_everything(&self) -> bool {
-        self.cast
-            .iter()
-            .filter(|(_, role, _)| matches!(role, Role::Writer { .. }))
-            .count()
-            == 1
+        let writers = self.cast.iter().map(|(_, role, faults)| match role {
+            Role::Node(post) if post.rank > 0 => {
+                usize::from(faults.pause_at.is_some() || faults.failures_in_100 > 0)
+            }
+            Role::Writer { .. } | Role::Node(_) => 1,
+            _ => 0,
+        });
+        writers.sum::<usize>() == 1
     }
 
     async fn act(
@@ -249,4 +240,9 @@ impl Schedule {
         .play(role)
         .await
     }
+}
+
+/// Collection lists these folders, so nothing in them escapes it.
+fn is_listed_whole(key: &str) -> bool {
+    key.starts_with("packs/") || key.starts_with("writers/nodes/")
 }

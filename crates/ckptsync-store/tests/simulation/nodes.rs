@@ -1,0 +1,265 @@
+//! What the nodes of a job do, and the promises that they can check by themselves.
+
+use std::fs;
+use std::future::pending;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_store::nodes::{Held, Holdings, Member, Outcome, Place, Subject, Ticket};
+use ckptsync_store::{CheckpointId, Draft, Node, Restored, Writer};
+use ckptsync_tree::{Entry, WorkDir};
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use crate::actors::{Actor, disk};
+use crate::bucket::Flaw;
+use crate::sharded::{self, LAUNCHES, Launch, Shape};
+
+const ARRIVAL: Duration = Duration::from_secs(20);
+const SILENCE: Duration = Duration::from_secs(12);
+
+/// One node's role in one launch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Post {
+    pub launch: Launch,
+    pub rank: u32,
+    /// On node 0, how many checkpoints it asks for.
+    pub saves: u64,
+    pub restores_own: bool,
+    pub quirk: Option<Quirk>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Quirk {
+    /// Its shard takes longer than a node may be silent.
+    WritesSlowly,
+    AddsLateFiles,
+    /// Its part of this save is gone.
+    Loses(u64),
+}
+
+impl Actor<'_> {
+    pub async fn work_as_node(&self, post: Post) -> Result<()> {
+        let place = Place {
+            rank: post.rank,
+            count: post.launch.nodes,
+            arrival: ARRIVAL,
+            silence: SILENCE,
+        };
+        let disk = disk();
+        let work = WorkDir::open(&disk.path().join("out"), None)?;
+        if post.rank > 0 {
+            return self.follow(post, place, &work).await;
+        }
+        let mut writer = self.store.claim(work.scratch()?).await?;
+        writer.call_roll(place, "sim", post.launch.token()).await?;
+        let crew = writer.crew().unwrap();
+        let (reported, node) = (self.newest_reported(), post.among(writer.nodes()));
+        let restored = writer.resume(&work, &node).await;
+        let restored = match self.judge_restore(reported, restored) {
+            Ok(restored) => restored,
+            Err(error) => {
+                crew.call_off(&error).await;
+                return Err(error);
+            }
+        };
+        self.start_trainer(post.launch, &node, restored.as_ref(), &work);
+        crew.start(restored.map(|restored| restored.checkpoint.name));
+        let led = self.lead(post, &writer).await;
+        crew.dismiss(led.is_ok()).await;
+        led
+    }
+
+    async fn lead(&self, post: Post, writer: &Writer) -> Result<()> {
+        let (crew, mut result) = (writer.crew().unwrap(), Ok(()));
+        for save in 0..post.saves {
+            let (mut slot, draft) = (writer.reserve(), part(post.launch, 0, save));
+            let committed = match writer.commit(&mut slot, &draft).await {
+                Err(error) if error.is_retryable() => writer.commit(&mut slot, &draft).await,
+                first => first,
+            };
+            // A checkpoint that one node vetoed does not end the job.
+            result = committed.map(|checkpoint| self.report(&checkpoint));
+            writer.prune(&self.policy()).await?;
+        }
+        crew.close().await?;
+        while let Some(id) = crew.late() {
+            match writer.revise(id, &Draft::default(), &[]).await {
+                Err(pruned) if pruned.kind() == ErrorKind::NotFound => {}
+                revised => self.report(&revised?),
+            }
+        }
+        result
+    }
+
+    async fn follow(&self, post: Post, place: Place, work: &WorkDir) -> Result<()> {
+        // It may be admitted by the node 0 of another launch, and then trains in that one.
+        let token = AtomicU64::new(0);
+        let sees = |theirs| {
+            token.store(theirs, Ordering::Relaxed);
+            Launch::of_token(theirs).shape == Shape::OneFileSystem
+        };
+        let member = self.store.join(place, "sim", sees).await?;
+        let (launch, node) = (
+            Launch::of_token(token.into_inner()),
+            post.among(place.count),
+        );
+        if member.shares_dir() {
+            member.resume(None, &node).await?;
+            return member.last_word().await.map(drop);
+        }
+        let restored = member.resume(Some(work), &node).await?;
+        self.start_trainer(launch, &node, restored.as_ref(), work);
+
+        let (committed, mut to_revise) = mpsc::unbounded_channel();
+        let shelf = Shelf {
+            post: Post { launch, ..post },
+            flaw: self.process.world.state().bucket.flaw,
+            member: &member,
+            committed,
+            untold: Mutex::default(),
+        };
+        let add_late_files = async {
+            while to_revise.recv().await.is_some() {
+                let _ = shelf.close().await;
+            }
+        };
+        let serve = async {
+            member.serve(&shelf, work.path()).await;
+            pending::<()>().await;
+        };
+        let last_word = tokio::select! {
+            biased;
+            () = serve => unreachable!(),
+            () = add_late_files => unreachable!(),
+            last_word = member.last_word() => last_word,
+        };
+        // It stays to hear what became of its parts.
+        match &last_word {
+            Ok(_) => member.serve(&shelf, work.path()).await,
+            Err(error) => member.leave(Some(error)).await,
+        }
+        match last_word {
+            // Node 0 took long over its pruning.
+            Err(error) if error.kind() == ErrorKind::Cancelled => Ok(()),
+            last_word => last_word.map(drop),
+        }
+    }
+
+    /// Checks that this node starts from what the others do, and has the right bytes of it.
+    fn start_trainer(&self, launch: Launch, node: &Node, from: Option<&Restored>, work: &WorkDir) {
+        let bucket = &mut self.process.world.state().bucket;
+        let id = from.map(|restored| restored.checkpoint.id.to_string());
+        let first = bucket.resumed.entry(launch.number).or_insert(id.clone());
+        if *first != id {
+            let fault = format!("one node resumes from {first:?}, and another from {id:?}");
+            bucket.fail(fault);
+        }
+        if let Some(fault) = from.and_then(|restored| wrong_file(restored, node, work)) {
+            bucket.fail(fault);
+        }
+    }
+}
+
+/// The first file of a restored checkpoint that is not as `node` must have it.
+pub fn wrong_file(restored: &Restored, node: &Node, work: &WorkDir) -> Option<String> {
+    let checkpoint = &restored.checkpoint;
+    let (launch, save) = sharded::identify(checkpoint.origin.as_ref()?, checkpoint.name.as_str())?;
+    let [mut files, _] = launch.stored(save);
+    if launch.writers() == node.count {
+        let own = sharded::part(launch.number, node.rank, save);
+        files.retain(|path, _| node.only_own_and.is_none() && !path.contains(".node-"));
+        files.extend(own);
+    } else if node.only_own_and.is_some() && node.rank > 0 {
+        files.clear();
+    }
+    let is_wrong =
+        |(path, bytes): &(_, _)| fs::read(work.dir().join(path)).ok().as_ref() != Some(bytes);
+    let (path, _) = files.into_iter().find(is_wrong)?;
+    Some(format!("{path} came back wrong on node {}", node.rank))
+}
+
+impl Post {
+    fn among(self, count: u32) -> Node {
+        Node {
+            rank: self.rank,
+            count,
+            only_own_and: self.restores_own.then_some(|_, _| false),
+        }
+    }
+}
+
+fn draft(launch: Launch, rank: u32, save: u64, paths: Vec<String>) -> Draft {
+    let (root, name) = (launch.disk(rank), sharded::name(save));
+    let read = |path: &String| Entry::read(&root, &Key::new(path).unwrap()).unwrap();
+    Draft {
+        entries: [name.clone()].iter().chain(&paths).flat_map(read).collect(),
+        name: Key::new(name).unwrap(),
+        step: Some(save),
+        origin: Some(launch.token().to_string()),
+        root,
+        ..Draft::default()
+    }
+}
+
+fn part(launch: Launch, rank: u32, save: u64) -> Draft {
+    let files = sharded::part(launch.number, rank, save).into_iter();
+    draft(launch, rank, save, files.map(|(path, _)| path).collect())
+}
+
+/// The disk of a node other than node 0.
+struct Shelf<'a> {
+    post: Post,
+    flaw: Option<Flaw>,
+    member: &'a Member,
+    committed: mpsc::UnboundedSender<()>,
+    untold: Mutex<Vec<CheckpointId>>,
+}
+
+#[async_trait]
+impl Holdings for Shelf<'_> {
+    async fn offer(&self, ticket: Ticket, subject: &Subject) -> Result<Option<Held>> {
+        let (mut launch, rank, save) = (self.post.launch, self.post.rank, subject.step.unwrap());
+        match (self.post.quirk, self.flaw) {
+            _ if rank >= launch.writers() => return Ok(None),
+            (_, Some(Flaw::PartLeftOut)) => return Ok(None),
+            (_, Some(Flaw::PartOfAnotherLaunch)) => launch.number = (launch.number + 1) % LAUNCHES,
+            (Some(Quirk::WritesSlowly), _) => sleep(SILENCE * 2).await,
+            (Some(Quirk::Loses(lost)), _) if lost == save => {
+                return Err(Error::new(ErrorKind::Damaged, "its part is gone"));
+            }
+            _ => {}
+        }
+        let late = || vec![sharded::late(launch.number, rank, save).0];
+        Ok(Some(Held {
+            draft: match ticket.is_revision() {
+                true => draft(launch, rank, save, late()),
+                false => part(launch, rank, save),
+            },
+            is_rewritable: false,
+            keeper: Box::new(()),
+        }))
+    }
+
+    fn hear(&self, _: &[Subject], outcomes: &[Outcome]) {
+        let is_new = |outcome: &&Outcome| outcome.is_committed && !outcome.ticket.is_revision();
+        for outcome in outcomes.iter().filter(is_new) {
+            if self.post.quirk == Some(Quirk::AddsLateFiles) {
+                self.untold.lock().unwrap().push(outcome.ticket.id());
+                let _ = self.committed.send(());
+            }
+        }
+    }
+
+    async fn close(&self) -> Result<()> {
+        let untold = self.untold.lock().unwrap().clone();
+        for id in untold {
+            self.member.tell_of_late_files(id).await?;
+            self.untold.lock().unwrap().retain(|other| *other != id);
+        }
+        Ok(())
+    }
+}
