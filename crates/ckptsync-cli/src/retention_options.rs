@@ -37,6 +37,8 @@ impl RetentionOptions {
             .fold(retention, Retention::best);
         self.keep_every
             .into_iter()
-            .fold(retention, |retention, steps| retention.every(steps.get()))
+            .fold(retention, |retention, steps| {
+                retention.keep_every(steps.get())
+            })
     }
 }

@@ -35,7 +35,8 @@ struct Sections {
 
 impl Config {
     /// Reads a file of at most 1 MiB: UTF-8, or UTF-16 with a byte order mark.
-    pub fn load(path: &Path) -> Result<Self> {
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
         let text = text_file::read(path, MAX_BYTES)?;
         Self::from_toml(&text, path.display().to_string())
     }

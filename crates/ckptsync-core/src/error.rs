@@ -1,6 +1,8 @@
+use std::error::Error as StdError;
 use std::fmt;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 /// The result of everything in ckptsync that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -41,12 +43,14 @@ pub enum ErrorKind {
 /// What was being done to which path, why it failed, and the way out if there is one.
 ///
 /// `Display` gives the action and the cause on one line. The [hint](Self::hint) is separate.
+#[derive(Clone)]
 pub struct Error(Box<Details>);
 
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     message: String,
-    cause: Option<anyhow::Error>,
+    cause: Option<Arc<dyn StdError + Send + Sync>>,
     hint: Option<String>,
 }
 
@@ -70,8 +74,8 @@ impl Error {
 
     /// Attaches the underlying error. It is printed, so it must hold no secret.
     #[must_use]
-    pub fn with_cause(mut self, cause: impl Into<anyhow::Error>) -> Self {
-        self.0.cause = Some(cause.into());
+    pub fn with_cause(mut self, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        self.0.cause = Some(cause.into().into());
         self
     }
 
@@ -79,6 +83,13 @@ impl Error {
     #[must_use]
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());
+        self
+    }
+
+    /// Changes what a caller can conclude, and keeps the rest.
+    #[must_use]
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
         self
     }
 
@@ -105,7 +116,7 @@ impl Error {
     }
 
     /// The underlying error, for downcasting. `Display` already includes its text.
-    pub fn underlying(&self) -> Option<&(dyn std::error::Error + Send + Sync + 'static)> {
+    pub fn underlying(&self) -> Option<&(dyn StdError + Send + Sync + 'static)> {
         self.0.cause.as_deref()
     }
 }
@@ -113,7 +124,8 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut line = self.0.message.clone();
-        for cause in self.0.cause.iter().flat_map(anyhow::Error::chain) {
+        let first = self.underlying().map(|cause| cause as &dyn StdError);
+        for cause in std::iter::successors(first, |&cause| cause.source()) {
             // Many errors repeat their source's text in their own.
             let text = cause.to_string();
             if !line.contains(&text) {
@@ -135,7 +147,7 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl StdError for Error {}
 
 #[cfg(test)]
 mod tests {
@@ -143,7 +155,19 @@ mod tests {
 
     #[test]
     fn the_line_gives_the_action_then_each_cause_once() {
-        let cause = anyhow::anyhow!("refused").context("connect: refused");
+        #[derive(Debug)]
+        struct Connect(io::Error);
+        impl fmt::Display for Connect {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(formatter, "connect: {}", self.0)
+            }
+        }
+        impl StdError for Connect {
+            fn source(&self) -> Option<&(dyn StdError + 'static)> {
+                Some(&self.0)
+            }
+        }
+        let cause = Connect(io::Error::other("refused"));
         let error = Error::new(ErrorKind::Unavailable, "cannot list s3://b")
             .with_cause(cause)
             .context("cannot start");
@@ -152,6 +176,7 @@ mod tests {
             "cannot start: cannot list s3://b: connect: refused"
         );
         assert!(error.is_retryable());
+        assert!(error.clone().underlying().unwrap().is::<Connect>());
     }
 
     #[test]

@@ -7,6 +7,9 @@
 //!
 //! A [`BackendConfig`] opens either for a [`Location`], and a [`Registry`] picks the config by the
 //! location's scheme. This crate knows nothing of checkpoints or of any one service.
+//!
+//! The contract includes the types and macros of `async-trait` 0.1, `bytes` 1, `futures` 0.3,
+//! `serde` 1 and `typetag` 0.2.
 
 mod config;
 mod error;

@@ -226,11 +226,10 @@ impl fmt::Display for Location {
             authority,
             path,
         } = self;
+        let has_port = authority.contains(':') && !authority.ends_with(']');
         match scheme.as_str() {
             FILE => formatter.write_str(path),
-            SSH if path.starts_with('/')
-                && (authority.contains(':') || !authority.contains('@')) =>
-            {
+            SSH if path.starts_with('/') && (has_port || !authority.contains('@')) => {
                 write!(formatter, "ssh://{authority}{path}")
             }
             SSH => write!(formatter, "{authority}:{path}"),

@@ -24,6 +24,7 @@ pub struct Payload {
 impl Payload {
     /// A body that tells `observer` the length of each chunk as it is taken. The observer answers
     /// how long to hold that chunk back.
+    #[doc(hidden)]
     pub fn observed(
         bytes: Bytes,
         observer: impl Fn(usize) -> Duration + Send + Sync + 'static,

@@ -31,6 +31,9 @@ impl Backend {
 ///
 /// Mark the `impl` with `#[typetag::serde(name = "…")]`, and a config file can choose it by
 /// `type = "…"`. Mark the struct with `#[serde(deny_unknown_fields)]`, so that a typo is refused.
+///
+/// All backends in a program share these names. Those without a `.` are kept for built-in ones, so
+/// put your project's name first, as in `acme.vault`.
 #[typetag::serde(tag = "type")]
 #[async_trait]
 pub trait BackendConfig: Debug + Send + Sync {
@@ -68,6 +71,7 @@ impl Registry {
 
     /// Records that the cargo feature `feature` would bring these schemes and config types, so that
     /// the error for one of them can say so.
+    #[doc(hidden)]
     pub fn register_left_out(&mut self, feature: &str, names: &[&str]) {
         let pairs = names.iter().map(|&name| (name.into(), feature.into()));
         self.left_out.extend(pairs);

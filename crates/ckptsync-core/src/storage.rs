@@ -190,8 +190,10 @@ impl Capabilities {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MultipartLimits {
-    /// The smallest and the largest part, in bytes. The last part may be smaller.
-    pub part_size: (u64, u64),
+    /// The smallest part but the last, in bytes.
+    pub min_part_size: u64,
+    /// The largest part, in bytes. Parts have a power of two as their size, so one must fit.
+    pub max_part_size: u64,
     /// The most parts in one object.
     pub max_parts: u64,
     /// Parts must be sent one after another, first to last. One that failed is sent again before
@@ -202,7 +204,8 @@ pub struct MultipartLimits {
 impl Default for MultipartLimits {
     fn default() -> Self {
         Self {
-            part_size: (1, u64::MAX),
+            min_part_size: 1,
+            max_part_size: u64::MAX,
             max_parts: u64::MAX,
             in_order: false,
         }
@@ -213,7 +216,7 @@ impl MultipartLimits {
     /// Sets the smallest and the largest part.
     #[must_use]
     pub fn with_part_size(mut self, min: u64, max: u64) -> Self {
-        self.part_size = (min, max);
+        (self.min_part_size, self.max_part_size) = (min, max);
         self
     }
 
@@ -226,7 +229,7 @@ impl MultipartLimits {
 
     /// Asks for parts one after another, for a service that can only append.
     #[must_use]
-    pub fn in_order(mut self) -> Self {
+    pub fn with_in_order(mut self) -> Self {
         self.in_order = true;
         self
     }

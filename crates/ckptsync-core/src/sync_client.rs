@@ -27,6 +27,7 @@ pub trait SyncClient: Debug + Send + Sync {
     async fn sync_down(&self, remote: &Key, local: &Path, options: &SyncOptions) -> Result<()>;
 
     /// Deletes a folder with all that it holds. One that is not there may be an error.
+    /// `sync --delete` also passes single files, and then checks whether they are gone.
     async fn delete(&self, remote: &Key, _options: &SyncOptions) -> Result<()> {
         let message = format!("cannot delete {remote}: this backend cannot delete");
         Err(Error::new(ErrorKind::Unsupported, message))

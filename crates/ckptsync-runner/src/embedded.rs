@@ -19,7 +19,7 @@ const LAST_OUTPUT: Duration = Duration::from_secs(1);
 const PIPE_BYTES: usize = 1 << 20;
 
 /// How a job ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 #[must_use = "the job may have failed"]
 pub struct JobEnd {

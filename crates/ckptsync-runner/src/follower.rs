@@ -17,11 +17,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::keep_local::{self, Ledger};
 use crate::keeper::{LocalSide, POLL_EVERY, lock, spawn};
-use crate::logs::{self, Logs};
+use crate::logs::Logs;
 use crate::lookout::Lookout;
 use crate::outage::Outage;
 use crate::session::Session;
 use crate::startup::Outset;
+use crate::unrecognised;
 pub(crate) use life::{run, watch};
 use parts::Parts;
 
@@ -267,7 +268,7 @@ async fn mirror(shared: &Shared, logs: &tokio::sync::Mutex<Logs>) {
     if let Err(error) = logs.send_changed(&shared.session).await {
         logs.warn_of(&error);
     }
-    let warning = logs::unrecognised(logs.sent());
+    let warning = unrecognised::warning_of(logs.sent());
     // A shard under a name that we do not know would be missing from every checkpoint.
     if !lock(&shared.parts).has_had_a_part()
         && let Some(warning) = warning

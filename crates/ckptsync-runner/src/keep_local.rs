@@ -50,13 +50,16 @@ impl Ledger {
                 });
             }
             Event::Gone(serial) => self.0.retain(|line| line.serial != Some(*serial)),
+            Event::Revised(serial, snapshot) if !snapshot.entries.is_empty() => {
+                self.set_committed(*serial, false);
+            }
             Event::Revised(..) => {}
         }
     }
 
-    pub fn committed(&mut self, serial: Serial) {
+    fn set_committed(&mut self, serial: Serial, is_committed: bool) {
         let lines = self.0.iter_mut().filter(|line| line.serial == Some(serial));
-        lines.for_each(|line| line.is_committed = true);
+        lines.for_each(|line| line.is_committed = is_committed);
     }
 
     /// Takes out the committed ones beyond the newest `count` of their series. The trainer may still
@@ -84,7 +87,7 @@ pub(crate) fn trim(
     work: &WorkDir,
     now: Instant,
 ) {
-    local.ledger.committed(committed);
+    local.ledger.set_committed(committed, true);
     let surplus = count.map(|count| local.ledger.take_surplus(count, best));
     for name in surplus.unwrap_or_default() {
         match local

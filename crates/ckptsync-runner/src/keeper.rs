@@ -13,13 +13,13 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::keep_local::Ledger;
-use crate::logs::{self, Logs};
+use crate::logs::Logs;
 use crate::lookout::Lookout;
 use crate::outage::{self, Outage};
 use crate::queue::Queue;
 use crate::session::Session;
 use crate::startup::{self, Outset};
-use crate::{Safe, late_parts, uploader};
+use crate::{Safe, late_parts, unrecognised, uploader};
 
 pub(crate) const POLL_EVERY: Duration = Duration::from_millis(100);
 
@@ -31,7 +31,7 @@ pub(crate) struct Keeper {
     chores: Vec<AbortOnDropHandle<()>>,
     _reporter: AbortOnDropHandle<()>,
     are_logs_sent: bool,
-    are_late_parts_lost: bool,
+    are_late_files_lost: bool,
     missed: Option<Missed>,
 }
 
@@ -116,13 +116,13 @@ impl Keeper {
             chores: vec![
                 spawn(keep_polling(shared.clone())),
                 spawn(keep_mirroring(shared.clone(), logs.clone())),
-                spawn(logs::keep_looking_for_unrecognised(shared.clone())),
+                spawn(unrecognised::keep_looking(shared.clone())),
                 spawn(missed::keep_looking(shared.clone())),
             ],
             shared,
             logs,
             are_logs_sent: false,
-            are_late_parts_lost: false,
+            are_late_files_lost: false,
             missed: None,
         })
     }
@@ -204,10 +204,11 @@ impl Keeper {
         // After a crash the other nodes may be gone, and waiting would only put off the restart.
         let pace = self.shared.pace();
         if self.shared.can_send() && !pace.has_lost_a_node && pace.trainer != Trainer::Stopped {
-            self.are_late_parts_lost = true;
-            self.are_late_parts_lost = !late_parts::send_last(&self.shared).await;
+            self.are_late_files_lost = true;
+            self.are_late_files_lost = !late_parts::send_last(&self.shared).await;
         }
-        logs::is_unrecognised_settled(&self.shared).await;
+        self.are_late_files_lost |= self.ask(Watcher::owes_companions).await?;
+        unrecognised::is_settled(&self.shared).await;
         self.are_logs_sent =
             self.shared.can_send() && self.logs.lock().await.mirror(&self.shared).await;
         self.missed = missed::search(&self.shared).await;
@@ -217,7 +218,7 @@ impl Keeper {
     /// Says what is not in the store, and returns whether all that finished is.
     pub fn report(&self) -> bool {
         let queue = lock(&self.shared.queue);
-        if !queue.is_all_stored() || self.are_late_parts_lost {
+        if !queue.is_all_stored() || self.are_late_files_lost {
             let last_safe = outage::safe_so_far(queue.last_safe());
             tracing::error!("not every checkpoint reached the store; {last_safe}");
             return false;

@@ -4,11 +4,11 @@ use std::future::pending;
 
 use ckptsync_core::ErrorKind;
 use ckptsync_store::Draft;
+use ckptsync_store::words::with_hint;
 use tokio::time::{Instant, sleep_until};
 
 use crate::events;
 use crate::keeper::Shared;
-use crate::uploader::with_hint;
 
 /// Revises each checkpoint that has any, and returns whether none is left.
 pub(crate) async fn send(shared: &Shared) -> bool {

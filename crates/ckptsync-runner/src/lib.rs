@@ -32,6 +32,7 @@ mod sidecar;
 mod startup;
 mod stop;
 mod supervisor;
+mod unrecognised;
 mod uploader;
 
 pub use archive::Archive;

@@ -1,4 +1,7 @@
-//! What one run leaves in the work folder for the next. Without it, the next is only more careful.
+//! What one run leaves in the work folder for the next.
+//!
+//! Without it, the next trusts the store over DIR. If the store is empty too, it judges a checkpoint
+//! by its files alone, and cannot know that a trainer was killed over it.
 
 use std::fs;
 use std::hash::{BuildHasher, RandomState};
@@ -8,7 +11,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::SystemTime;
 
 use ckptsync_core::{Error, Result};
-use ckptsync_tree::WorkDir;
+use ckptsync_tree::{WorkDir, nanos};
 
 const ORIGIN: &str = "origin";
 const AMONG_NODES: &str = "among-nodes-since";
@@ -102,11 +105,4 @@ impl Notes {
             tracing::debug!("{}", Error::io("write", &self.doubt_file, cause));
         }
     }
-}
-
-fn nanos(time: SystemTime) -> i64 {
-    let since = time
-        .duration_since(SystemTime::UNIX_EPOCH)
-        .unwrap_or_default();
-    i64::try_from(since.as_nanos()).unwrap_or(i64::MAX)
 }

@@ -64,6 +64,13 @@ impl Item {
         self.interrupted.is_some() || self.untried.is_some()
     }
 
+    /// Whether it is listed in the store without files of its own that came late.
+    fn is_listed_short(&self) -> bool {
+        let interrupted = self.interrupted.as_ref().map(|upload| &upload.snapshot);
+        let mut waiting = self.untried.iter().chain(interrupted);
+        self.id.is_some() && waiting.any(|snapshot| !snapshot.entries.is_empty())
+    }
+
     fn ready_at(&self, now: Instant) -> Option<Instant> {
         let retry = self.interrupted.as_ref().map(|upload| upload.not_before);
         self.is_waiting()
@@ -175,9 +182,17 @@ impl Queue {
             damaged: false,
         });
         let candidates: Vec<_> = candidates.collect();
-        schedule::fates(&self.policy, &candidates, |index| {
-            self.items[index].is_in_dir
-        })
+        let is_at_hand = |item: &Item| item.is_in_dir || item.is_listed_short();
+        let fates = schedule::fates(&self.policy, &candidates, |at| is_at_hand(&self.items[at]));
+        let pin_if_short = |(fate, item): (Fate, &Item)| match fate {
+            Fate::Follows if item.is_listed_short() => Fate::Pinned,
+            fate => fate,
+        };
+        fates
+            .into_iter()
+            .zip(&self.items)
+            .map(pin_if_short)
+            .collect()
     }
 
     fn skip_ahead(&mut self) {
@@ -360,6 +375,17 @@ impl Queue {
 
     fn newest_stored(&self) -> Option<&Item> {
         self.items.iter().rfind(|item| item.id.is_some())
+    }
+
+    /// Whether the newest checkpoint in the store waits for late files.
+    pub fn is_newest_short(&self) -> bool {
+        self.newest_stored().is_some_and(Item::is_listed_short)
+    }
+
+    /// Whether no file of the committed checkpoint `serial` waits.
+    pub fn has_all_of(&self, serial: Serial) -> bool {
+        let mut items = self.items.iter().filter(|item| item.serial == Some(serial));
+        !items.any(Item::is_listed_short)
     }
 
     /// Whether the store holds a checkpoint called `name`.

@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use ckptsync_store::retention::{Candidate, Policy, Reason, plan};
+use ckptsync_store::retention::{Candidate, KeepReason, Policy, plan};
 
 /// What becomes of a checkpoint that waits for its upload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,10 +29,10 @@ pub(crate) fn fates(
     };
     let reasons = plan(&choosy, candidates).into_iter().enumerate();
     let fates = reasons.map(|(index, reason)| match reason {
-        Some(Reason::Newest) => Fate::Newest,
-        Some(Reason::Best | Reason::NamedBest | Reason::Milestone | Reason::Furthest) => {
-            Fate::Pinned
-        }
+        Some(KeepReason::Newest) => Fate::Newest,
+        Some(
+            KeepReason::Best | KeepReason::NamedBest | KeepReason::Milestone | KeepReason::Furthest,
+        ) => Fate::Pinned,
         None if policy.keep.is_some() => Fate::Skipped,
         _ if in_dir(index) => Fate::Follows,
         _ => Fate::Skipped,

@@ -16,7 +16,7 @@ use crate::stop::{Awaited, Stop};
 use crate::{NOT_STORED, Options, follower, startup};
 
 /// Uploads checkpoints until `linger` after SIGTERM, and returns the exit status. It restores
-/// nothing, and moves nothing in the folder.
+/// nothing, and sets nothing aside.
 ///
 /// This takes over the process's signals. `link` is the one that `store` uses.
 pub async fn watch(options: Options, linger: Duration, store: &Store, link: &Link) -> Result<u8> {

@@ -3,13 +3,13 @@
 mod plan;
 mod together;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ckptsync_core::{Key, Result};
 use ckptsync_store::{Checkpoint, Restored, words};
 use ckptsync_sync::blocking;
-use ckptsync_tree::{Entry, WorkDir};
+use ckptsync_tree::{Entry, WorkDir, nanos};
 use ckptsync_watch::{Evidence, Local, Scan, Stored, Trainer, Verdict, scan};
 use tokio::time::Instant;
 
@@ -44,7 +44,7 @@ pub(crate) async fn prepare(session: &Arc<Session>) -> Result<Outset> {
     let (mut outset, mut history) = read_store(session).await?;
     let doubt_after_ns = session.notes.doubt_after_ns();
     let mut found = look(session, &outset).await?;
-    let mut restored_names = HashSet::new();
+    let (mut restored_names, mut to_send_again) = (HashSet::new(), None);
     let mut resumed = match &history {
         History::Ours(newest) => Some(newest.clone()),
         History::Empty | History::Foreign => None,
@@ -53,22 +53,10 @@ pub(crate) async fn prepare(session: &Arc<Session>) -> Result<Outset> {
         && let Some(restored) = restore(session).await?
     {
         let checkpoint = &restored.checkpoint;
-        let names = [checkpoint]
-            .into_iter()
-            .chain(&restored.best)
-            .map(|it| it.name.clone());
-        restored_names.extend(names.chain(restored.paths.iter().cloned()));
-        // A fall-back has shown the later ones to be damaged.
-        for later in outset
-            .checkpoints
-            .iter_mut()
-            .filter(|it| it.id > checkpoint.id)
-        {
-            later.damaged = true;
-            outset.stored.names.remove(&later.name);
-        }
-        outset.stored.names.extend(restored_names.iter().cloned());
-        outset.stored.newest = Some(checkpoint.name.clone());
+        restored_names = names_of(&restored);
+        outset = Outset::after(session, outset.checkpoints, &restored).await?;
+        // DIR had the bytes that the store has lost.
+        to_send_again = checkpoint.damaged.then(|| checkpoint.name.clone());
         found = look(session, &outset).await?;
         let local = found
             .checkpoints
@@ -107,6 +95,11 @@ pub(crate) async fn prepare(session: &Arc<Session>) -> Result<Outset> {
     outset
         .restore_files(session, !restored_names.is_empty())
         .await?;
+    if let Some(name) = to_send_again {
+        tracing::warn!("the store's {name} is damaged, so the one here is sent again");
+        outset.stored.names.remove(&name);
+        outset.committed_here.retain(|other| *other != name);
+    }
     Ok(outset)
 }
 
@@ -169,6 +162,25 @@ impl Outset {
         })
     }
 
+    /// From what the store listed, and what the restore has shown.
+    async fn after(
+        session: &Session<impl Role>,
+        mut checkpoints: Vec<Checkpoint>,
+        restored: &Restored,
+    ) -> Result<Self> {
+        let resumed = &restored.checkpoint;
+        // A fall-back has shown the later ones, and this one's later revisions, to be damaged.
+        for listed in checkpoints.iter_mut().filter(|it| it.id >= resumed.id) {
+            match listed.id == resumed.id {
+                true => *listed = resumed.clone(),
+                false => listed.damaged = true,
+            }
+        }
+        let mut outset = Self::of(session, checkpoints).await?;
+        outset.stored.names.extend(names_of(restored));
+        Ok(outset)
+    }
+
     async fn restore_files(
         &mut self,
         session: &Session<impl Role>,
@@ -200,7 +212,7 @@ impl Outset {
             .checkpoints
             .iter()
             .filter(|it| !it.damaged && it.origin.as_ref() == Some(&session.notes.origin));
-        let ours: HashSet<_> = ours.map(|checkpoint| &checkpoint.name).collect();
+        let ours: HashMap<_, _> = ours.map(|it| (&it.name, it)).collect();
         let is_whole = |local: &&Local| matches!(local.verdict, Verdict::Finished(_));
         for local in locals
             .iter()
@@ -208,12 +220,27 @@ impl Outset {
             .filter(|local| !plan::is_ahead(local, history))
         {
             self.stored.names.insert(local.name.clone());
+            let is_as_committed = ours
+                .get(&local.name)
+                .is_some_and(|it| !has_grown(local, it));
             let is_committed = local.verdict == Verdict::Finished(Evidence::Stored)
-                && (ours.contains(&local.name) || restored.contains(&local.name));
+                && (is_as_committed || restored.contains(&local.name));
             self.committed_here
                 .extend(is_committed.then(|| local.name.clone()));
         }
     }
+}
+
+/// All in DIR that is as the restore left it.
+fn names_of(restored: &Restored) -> HashSet<Key> {
+    let checkpoints = [&restored.checkpoint].into_iter().chain(&restored.best);
+    let names = checkpoints.map(|checkpoint| &checkpoint.name);
+    names.chain(&restored.paths).cloned().collect()
+}
+
+/// Whether something was put into `local` after its commit.
+fn has_grown(local: &Local, committed: &Checkpoint) -> bool {
+    local.bytes > committed.bytes || local.mtime_ns > nanos(committed.created)
 }
 
 async fn read_store(session: &Session<impl Role>) -> Result<(Outset, History)> {

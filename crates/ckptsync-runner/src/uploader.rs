@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use ckptsync_store::{Checkpoint, Draft, words};
+use ckptsync_store::words::{self, with_hint};
+use ckptsync_store::{Checkpoint, Draft};
 use ckptsync_sync::blocking;
 use ckptsync_watch::Serial;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -184,12 +185,6 @@ async fn recover(shared: &Shared, mut upload: Upload, error: Error) {
     }
 }
 
-pub(crate) fn with_hint(error: &Error) -> String {
-    error
-        .hint()
-        .map_or_else(|| error.to_string(), |hint| format!("{error} ({hint})"))
-}
-
 fn report(session: &Session, upload: &Upload, checkpoint: &Checkpoint, elapsed: Duration) {
     let (snapshot, name) = (&upload.snapshot, &checkpoint.name);
     let store = session.store().location();
@@ -221,6 +216,10 @@ fn report(session: &Session, upload: &Upload, checkpoint: &Checkpoint, elapsed: 
 
 /// What a failure leaves is removed after the next commit.
 async fn prune(shared: &Shared) {
+    // Until those files are stored, the one before is the last that a trainer can resume from.
+    if lock(&shared.queue).is_newest_short() {
+        return;
+    }
     let session = &shared.session;
     match session.role.prune(&session.options.policy).await {
         Ok(removed) => {
@@ -252,6 +251,9 @@ async fn trim_dir(shared: &Arc<Shared>, committed: Serial) {
     let trimmed = blocking(move || {
         // No poll may come between: the ledger and the best must be of one moment.
         let mut local = lock(&shared.local);
+        if !lock(&shared.queue).has_all_of(committed) {
+            return Ok(());
+        }
         let best = lock(&shared.queue).named_best().cloned();
         let Session { options, work, .. } = &*shared.session;
         keep_local::trim(

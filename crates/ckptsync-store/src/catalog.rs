@@ -139,8 +139,7 @@ impl Checkpoint {
     }
 
     /// What retention needs to know of it.
-    #[doc(hidden)]
-    pub fn candidate(&self) -> Candidate<'_> {
+    pub(crate) fn candidate(&self) -> Candidate<'_> {
         Candidate {
             name: self.name.as_str(),
             step: self.step,

@@ -38,7 +38,7 @@ pub use id::CheckpointId;
 pub use metrics::{Metrics, MetricsJson};
 pub use packed::Layout;
 pub use progress::Progress;
-pub use prune::Decision;
+pub use prune::PruneDecision;
 pub use restore::{Node, Restored, Selection};
 pub use store::Store;
 pub use writer::{Slot, Writer};

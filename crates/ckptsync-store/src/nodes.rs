@@ -27,6 +27,7 @@ pub use serving::{Held, Holdings};
 pub const MAX_NODES: u32 = 5000;
 /// How often a node with nothing to do makes a request.
 const IDLE_POLL: Duration = Duration::from_secs(1);
+const ONE_COMMAND: &str = "use `run` on all nodes, or `watch` on all";
 
 /// This node's place in a job, and its patience with the others.
 #[derive(Clone, Copy, Debug)]

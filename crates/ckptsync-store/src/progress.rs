@@ -14,7 +14,7 @@ pub(crate) type Listener = dyn Fn(&Progress) + Send + Sync;
 /// The first event has `done` 0. `done` never falls, and reaches `total` when all bytes have moved,
 /// which is shortly before the commit or the rename. A restore that falls back begins anew under
 /// another name. A backend that moves only folders reports nothing in between.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Progress {
     /// The checkpoint's name.

@@ -5,33 +5,33 @@ use std::collections::BTreeSet;
 use ckptsync_core::{Error, ErrorKind, Result};
 
 use crate::catalog::View;
-use crate::retention::{self, Policy, Reason, Score};
+use crate::retention::{self, KeepReason, Policy, Score};
 use crate::{Catalog, Checkpoint, Store};
 
 /// What a prune does with one checkpoint.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Decision {
+pub struct PruneDecision {
     /// The checkpoint.
     pub checkpoint: Checkpoint,
     /// Why it is kept, or `None` if it is removed.
-    pub kept: Option<Reason>,
+    pub kept: Option<KeepReason>,
 }
 
 /// The decisions, oldest first, and the listing that they were made on.
 pub(crate) struct Decisions {
-    pub(crate) list: Vec<Decision>,
+    pub(crate) list: Vec<PruneDecision>,
     pub(crate) view: View,
 }
 
 impl Store {
     /// What [`Self::prune`] would do, oldest first.
-    pub async fn plan_prune(&self, policy: &Policy) -> Result<Vec<Decision>> {
+    pub async fn plan_prune(&self, policy: &Policy) -> Result<Vec<PruneDecision>> {
         Ok(self.decide(self.catalog().await?, policy)?.list)
     }
 
     /// Removes what `policy` does not keep, and collects leftovers. It may run beside a writer.
-    pub async fn prune(&self, policy: &Policy) -> Result<Vec<Decision>> {
+    pub async fn prune(&self, policy: &Policy) -> Result<Vec<PruneDecision>> {
         if !self.can_remove() {
             let message = format!(
                 "cannot prune {}: its backend cannot delete",
@@ -63,11 +63,11 @@ impl Store {
             .filter(|checkpoint| is_certain(checkpoint));
         let candidates: Vec<_> = certain.map(Checkpoint::candidate).collect();
         let mut reasons = retention::plan(policy, &candidates).into_iter();
-        let decide = |checkpoint: Checkpoint| Decision {
+        let decide = |checkpoint: Checkpoint| PruneDecision {
             kept: if is_certain(&checkpoint) {
                 reasons.next().flatten()
             } else {
-                Some(Reason::Unsettled)
+                Some(KeepReason::Unsettled)
             },
             checkpoint,
         };

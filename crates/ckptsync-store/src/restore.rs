@@ -13,7 +13,7 @@ use ckptsync_sync::blocking;
 use ckptsync_tree::{WorkDir, remove_tree};
 
 use crate::catalog::Standing;
-use crate::{Catalog, Checkpoint, Store};
+use crate::{Catalog, Checkpoint, Store, words};
 pub use node::Node;
 use placement::{Placed, Placement};
 pub use selection::Selection;
@@ -34,6 +34,7 @@ pub struct Restored {
     /// The checkpoint that it names as its best, if that was restored too.
     pub best: Option<Checkpoint>,
     /// The outermost paths in DIR that now are as the store has them, companions included.
+    #[doc(hidden)]
     pub paths: Vec<Key>,
     /// The bytes that were downloaded. Files that were already right are not.
     pub fetched: u64,
@@ -109,11 +110,15 @@ impl Store {
     /// Fails as [`Self::verify`] does. Training can go on without the best, so that only warns.
     pub(crate) async fn restore_choice(
         &self,
-        Choice { checkpoint, best }: Choice,
+        Choice {
+            mut checkpoint,
+            best,
+        }: Choice,
         work: &WorkDir,
         node: &Node,
     ) -> Result<Restored> {
         let main = self.place(&checkpoint, work, node, None).await?;
+        checkpoint.damaged &= main.fetched < checkpoint.bytes;
         let mut restored = Restored {
             path: work.dir().join(&checkpoint.name),
             checkpoint,
@@ -151,9 +156,9 @@ impl Store {
         beside: Option<&Placed>,
     ) -> Result<Placed> {
         let placed = self.download(checkpoint, work, node, beside).await;
-        // Only a read of all its files can show that it has been repaired.
         match placed {
-            Ok(placed) if node.only_own_and.is_some() || self.include.is_some() => Ok(placed),
+            // Only a read of all its bytes can show that it has been repaired.
+            Ok(placed) if placed.fetched < checkpoint.bytes => Ok(placed),
             placed => self.judge(checkpoint, placed).await,
         }
     }
@@ -222,12 +227,9 @@ impl Store {
 
     fn warn_of_skipped(&self, fault: &Error, instead: &Checkpoint) {
         if self.first_mention(fault.to_string()) {
-            let hint = fault
-                .hint()
-                .map(|hint| format!(" ({hint})"))
-                .unwrap_or_default();
+            let fault = words::with_hint(fault);
             let (name, id) = (&instead.name, instead.id);
-            tracing::warn!(event = "failure", "{fault}{hint}; using {name} ({id})");
+            tracing::warn!(event = "failure", "{fault}; using {name} ({id})");
         }
     }
 

@@ -99,7 +99,7 @@ pub struct Candidate<'a> {
 /// Why a checkpoint is kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Reason {
+pub enum KeepReason {
     /// It is the newest.
     Newest,
     /// It is among the best.
@@ -120,7 +120,7 @@ pub enum Reason {
     Unsettled,
 }
 
-impl fmt::Display for Reason {
+impl fmt::Display for KeepReason {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(match self {
             Self::Newest => "the newest",
@@ -137,7 +137,7 @@ impl fmt::Display for Reason {
 }
 
 /// For each candidate, oldest first, why it is kept, or `None` if it is to go.
-pub fn plan(policy: &Policy, candidates: &[Candidate<'_>]) -> Vec<Option<Reason>> {
+pub fn plan(policy: &Policy, candidates: &[Candidate<'_>]) -> Vec<Option<KeepReason>> {
     let mut kept = vec![None; candidates.len()];
     let all: Vec<usize> = (0..candidates.len()).collect();
     let whole: Vec<usize> = all
@@ -151,23 +151,27 @@ pub fn plan(policy: &Policy, candidates: &[Candidate<'_>]) -> Vec<Option<Reason>
     // A damaged one takes no place from the others. It stays for its time: most of it may be good.
     for (index, _) in choose(policy, candidates, &all) {
         if candidates[index].damaged {
-            kept[index] = Some(Reason::Damaged);
+            kept[index] = Some(KeepReason::Damaged);
         }
     }
     kept
 }
 
 /// The reasons for keeping some of `among`, the weightiest first.
-fn choose(policy: &Policy, candidates: &[Candidate<'_>], among: &[usize]) -> Vec<(usize, Reason)> {
+fn choose(
+    policy: &Policy,
+    candidates: &[Candidate<'_>],
+    among: &[usize],
+) -> Vec<(usize, KeepReason)> {
     let Some(&newest) = among.last() else {
         return Vec::new();
     };
-    let mut chosen = vec![(newest, Reason::Newest)];
+    let mut chosen = vec![(newest, KeepReason::Newest)];
     let mut keep = |indices: &mut dyn Iterator<Item = &usize>, reason| {
         chosen.extend(indices.map(|&index| (index, reason)));
     };
     let Some(count) = policy.keep else {
-        keep(&mut among.iter(), Reason::NoLimit);
+        keep(&mut among.iter(), KeepReason::NoLimit);
         return chosen;
     };
 
@@ -177,16 +181,16 @@ fn choose(policy: &Policy, candidates: &[Candidate<'_>], among: &[usize]) -> Vec
         ranked.sort_by(|&a, &b| score.compare(candidates[a].metrics, candidates[b].metrics));
     }
     let reason = if policy.best.is_some() {
-        Reason::Best
+        KeepReason::Best
     } else {
-        Reason::Recent
+        KeepReason::Recent
     };
     keep(&mut ranked.iter().rev().take(count.get()), reason);
 
     let named = among
         .iter()
         .rfind(|&&index| Some(candidates[index].name) == candidates[newest].best);
-    keep(&mut named.into_iter(), Reason::NamedBest);
+    keep(&mut named.into_iter(), KeepReason::NamedBest);
 
     let step = |index: &&usize| candidates[**index].step;
     let is_milestone = |index: &&usize| {
@@ -194,7 +198,10 @@ fn choose(policy: &Policy, candidates: &[Candidate<'_>], among: &[usize]) -> Vec
             .zip(policy.keep_every)
             .is_some_and(|(step, every)| step % every == 0)
     };
-    keep(&mut among.iter().filter(is_milestone), Reason::Milestone);
+    keep(
+        &mut among.iter().filter(is_milestone),
+        KeepReason::Milestone,
+    );
 
     // A checkpoint without a step says nothing of which way steps went.
     let last_step = among.iter().rev().find_map(|index| step(&index));
@@ -202,6 +209,6 @@ fn choose(policy: &Policy, candidates: &[Candidate<'_>], among: &[usize]) -> Vec
         .iter()
         .max_by_key(step)
         .filter(|index| step(index) > last_step);
-    keep(&mut furthest.into_iter(), Reason::Furthest);
+    keep(&mut furthest.into_iter(), KeepReason::Furthest);
     chosen
 }

@@ -102,15 +102,9 @@ impl Store {
 
     /// Refuses a local store inside `folder`, which would go on to store itself.
     pub fn refuse_inside(&self, folder: &Path) -> Result<()> {
-        // The store may not exist yet, so resolve the part of its path that does.
-        let resolve = |path: &Path| {
-            let mut above = path.ancestors();
-            above.find_map(|top| Some(top.canonicalize().ok()?.join(path.strip_prefix(top).ok()?)))
-        };
-        let store = self.local_folder.as_deref().and_then(resolve);
-        let folder = std::path::absolute(folder)
-            .ok()
-            .and_then(|folder| resolve(&folder));
+        let store = self.local_folder.as_deref().map(ckptsync_tree::resolved);
+        let folder = std::path::absolute(folder).ok();
+        let folder = folder.as_deref().map(ckptsync_tree::resolved);
         match (store, folder) {
             (Some(store), Some(folder)) if store.starts_with(&folder) => {
                 let message = format!(

@@ -16,6 +16,14 @@ pub fn transfer(bytes: u64, elapsed: Duration) -> String {
     format!("{} in {:.1} s", size(bytes), elapsed.as_secs_f64())
 }
 
+/// `cause (hint)`, for a line that has no room for a second.
+pub fn with_hint(error: &ckptsync_core::Error) -> String {
+    match error.hint() {
+        Some(hint) => format!("{error} ({hint})"),
+        None => error.to_string(),
+    }
+}
+
 /// `45 s`, `12 min`, `3 h` or `9 d`, rounded down.
 pub fn span(time: Duration) -> String {
     match time.as_secs() {

@@ -209,6 +209,7 @@ impl Writer {
             step: base.step,
             metrics: base.metrics.0.clone(),
             best: draft.best.clone().or(base.best.clone()),
+            origin: draft.origin.clone().or(base.origin.clone()),
             ..draft.clone()
         };
         let revision = Some(self.next_revision());
@@ -258,7 +259,7 @@ impl Writer {
     }
 
     /// Fails with [`ErrorKind::Replaced`] if a later epoch has been claimed.
-    pub async fn check_epoch(&self) -> Result<()> {
+    pub(crate) async fn check_epoch(&self) -> Result<()> {
         self.check_claims(&self.store.list_records().await?)
     }
 

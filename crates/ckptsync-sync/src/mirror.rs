@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
-use ckptsync_tree::Excludes;
+use ckptsync_tree::{Excludes, resolved};
 
 use crate::{Engine, Link};
 pub use adapter::StorageSyncClient;
@@ -217,19 +217,4 @@ impl Mirror {
         cache.save().await;
         report
     }
-}
-
-/// `path` with the links resolved in as much of it as exists.
-fn resolved(path: &Path) -> PathBuf {
-    let resolve = |start: &Path| {
-        Some(
-            start
-                .canonicalize()
-                .ok()?
-                .join(path.strip_prefix(start).ok()?),
-        )
-    };
-    let resolved = path.ancestors().find_map(resolve);
-    // This also drops a trailing `/`, which would make it another folder to the cache.
-    resolved.as_deref().unwrap_or(path).components().collect()
 }

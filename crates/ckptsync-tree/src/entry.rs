@@ -2,6 +2,7 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::SystemTime;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 
@@ -81,6 +82,12 @@ fn unless_gone<T>(result: io::Result<T>, path: &Path) -> Result<Option<T>> {
 pub(crate) fn not_utf8(what: &str, path: &Path) -> Error {
     let message = format!("cannot store {what} {}: it is not UTF-8", path.display());
     Error::new(ErrorKind::Invalid, message).with_hint("rename it")
+}
+
+/// `time` as a [`Stamp`] has it: in nanoseconds since 1970.
+pub fn nanos(time: SystemTime) -> i64 {
+    let since = time.duration_since(SystemTime::UNIX_EPOCH);
+    i64::try_from(since.unwrap_or_default().as_nanos()).unwrap_or(i64::MAX)
 }
 
 /// What the file system says of a file's state. Equal stamps mean equal bytes, unless the second

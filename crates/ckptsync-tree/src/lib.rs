@@ -9,8 +9,8 @@ mod place;
 mod walk;
 mod work_dir;
 
-pub use entry::{Entry, EntryKind, Stamp};
+pub use entry::{Entry, EntryKind, Stamp, nanos};
 pub use exclude::Excludes;
-pub use place::{create_parents, link_or_copy, remove_tree, set_mtime};
+pub use place::{create_parents, link_or_copy, remove_tree, resolved, set_mtime};
 pub use walk::{Walk, walk};
-pub use work_dir::{Scratch, WorkDir, is_work_dir_name};
+pub use work_dir::{Scratch, WorkDir, is_work_dir_name, same_mount};

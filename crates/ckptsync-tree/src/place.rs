@@ -1,7 +1,7 @@
 use std::fs;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT, utimensat};
@@ -36,6 +36,13 @@ fn resolves_inside(link: &Path, root: &Path) -> bool {
         (link.canonicalize(), root.canonicalize()),
         (Ok(target), Ok(root)) if target.starts_with(&root)
     )
+}
+
+/// `path` with the links resolved in as much of it as exists, and no `/` at its end.
+pub fn resolved(path: &Path) -> PathBuf {
+    let resolve = |top: &Path| Some(top.canonicalize().ok()?.join(path.strip_prefix(top).ok()?));
+    let resolved = path.ancestors().find_map(resolve);
+    resolved.as_deref().unwrap_or(path).components().collect()
 }
 
 /// Gives the file `from` the second name `to`: a hard link where that works, otherwise a copy.

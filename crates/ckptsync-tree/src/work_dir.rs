@@ -20,7 +20,7 @@ pub fn is_work_dir_name(name: &str) -> bool {
 ///
 /// A stray name in DIR breaks some frameworks, so the work folder is `.<DIR's name>.ckptsync`
 /// beside it. Renames between the two must work, so it is `DIR/.ckptsync` where DIR is a mount
-/// point or its parent is read-only. Losing it costs time, never correctness.
+/// point or its parent is read-only. Nothing in the store depends on it.
 #[derive(Debug)]
 pub struct WorkDir {
     dir: PathBuf,
@@ -153,7 +153,8 @@ fn name_in_chosen(dir: &Path) -> String {
     format!(".{inode}{}", name_for(dir))
 }
 
-fn same_mount(a: &Path, b: &Path) -> bool {
+/// Whether renames and hard links work between two folders.
+pub fn same_mount(a: &Path, b: &Path) -> bool {
     matches!((mount_of(a), mount_of(b)), (Ok(a), Ok(b)) if a == b)
 }
 

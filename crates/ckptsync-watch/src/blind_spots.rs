@@ -62,8 +62,7 @@ pub struct Missed {
 }
 
 pub(crate) fn now_ns() -> i64 {
-    let since = (SystemTime::now() - TICK).duration_since(SystemTime::UNIX_EPOCH);
-    i64::try_from(since.unwrap_or_default().as_nanos()).unwrap_or(i64::MAX)
+    ckptsync_tree::nanos(SystemTime::now() - TICK)
 }
 
 impl BlindSpots {

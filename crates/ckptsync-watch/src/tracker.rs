@@ -108,9 +108,7 @@ impl Tracker {
             open_files: None,
         };
         let settled_before = SystemTime::now().checked_sub(tracker.rules.settle);
-        let settled_before =
-            settled_before.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let settled_before = settled_before.unwrap_or_default().as_nanos() as i64;
+        let settled_before = settled_before.map_or(0, ckptsync_tree::nanos);
         for id in tracker.refresh(now, true).unsettled {
             let Some(tracked) = tracker.units.get_mut(&id) else {
                 continue;

@@ -8,7 +8,7 @@ use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use ckptsync_core::Key;
+use ckptsync_core::{Error, ErrorKind, Key};
 use ckptsync_tree::Entry;
 
 use crate::blind_spots::{self, BlindSpots};
@@ -55,6 +55,8 @@ pub struct Watcher {
     companions: Companions,
     /// Companions that the store has, and that we have no copy of yet.
     unheld: Vec<UnitId>,
+    /// Checkpoints of an earlier run that have had files added.
+    beyond_the_store: HashSet<UnitId>,
     heads: VecDeque<Head>,
     last_serial: u64,
     is_escort_outdated: bool,
@@ -80,6 +82,7 @@ impl Watcher {
         });
         Self {
             unheld: unheld.map(|(id, _)| id.clone()).collect(),
+            beyond_the_store: HashSet::new(),
             tracker,
             holds: holds.to_owned(),
             companions: Companions::default(),
@@ -165,6 +168,11 @@ impl Watcher {
             .collect()
     }
 
+    /// Whether the last poll could not report companions that go with the newest checkpoint.
+    pub fn owes_companions(&self) -> bool {
+        self.is_escort_outdated && !self.heads.is_empty()
+    }
+
     /// Whether anything in DIR has ever looked like a checkpoint.
     pub fn has_recognised_any(&self) -> bool {
         self.last_serial > 0 || !self.tracker.units.is_empty()
@@ -182,6 +190,9 @@ impl Watcher {
         let tracked =
             units.find(|tracked| tracked.unit.name == *name && !tracked.unit.is_companion)?;
         let (id, serial) = (tracked.unit.id.clone(), tracked.serial());
+        if self.beyond_the_store.contains(&id) {
+            return None;
+        }
         let mut paths = Vec::new();
         for part in self.tracker.units.values_mut() {
             let is_twin = serial.is_some() && part.serial() == serial && !part.unit.is_companion;
@@ -237,9 +248,17 @@ impl Watcher {
             }
         }
         if let Err(error) = self.revise_escort() {
-            tracing::warn!("{error}");
+            self.is_escort_outdated = true;
+            self.warn_of_companions(&error);
         }
         std::mem::take(&mut self.events)
+    }
+
+    /// Once, since every poll tries again.
+    fn warn_of_companions(&mut self, error: &Error) {
+        if error.kind() != ErrorKind::SourceChanged && self.warned.insert("companions".to_owned()) {
+            tracing::warn!("cannot take hold of the files beside the checkpoint: {error}");
+        }
     }
 
     fn is_finished(&mut self, id: &UnitId, trainer: Trainer, now: Instant) -> bool {

@@ -69,7 +69,7 @@ pub struct MirrorOutcome {
 }
 
 /// What a pass did. rsync and templates do not tell: all that they were given counts as copied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct MirrorReport {
     /// The number of files that were copied.

@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use ckptsync_core::Result;
-use ckptsync_store::retention::{self, Candidate, Policy, Reason};
+use ckptsync_store::retention::{self, Candidate, KeepReason, Policy};
 use ckptsync_tree::remove_tree;
 
 use crate::Retention;
@@ -74,7 +74,7 @@ impl<T> CheckpointManager<T> {
         let mut reasons = retention::plan(&self.policy, &candidates);
         // What is in memory goes with the process, so it cannot replace the last one on disk.
         if let Some(index) = self.kept.iter().rposition(|kept| kept.path().is_some()) {
-            reasons[index] = Some(Reason::Newest);
+            reasons[index] = Some(KeepReason::Newest);
         }
         let mut reasons = reasons.into_iter();
         let gone = self.kept.extract_if(.., |_| reasons.next() == Some(None));

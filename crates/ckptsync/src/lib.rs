@@ -85,9 +85,10 @@ pub use ckptsync_opendal::OpendalConfig;
 #[cfg(feature = "rsync")]
 pub use ckptsync_rsync::RsyncConfig;
 pub use ckptsync_runner::{Archive, Cluster, JobEnd, Line, StdStream};
-pub use ckptsync_store::retention::{Reason, Score};
+pub use ckptsync_store::retention::{KeepReason, Score};
 pub use ckptsync_store::{
-    Catalog, Checkpoint, CheckpointId, Decision, Layout, Metrics, Progress, Restored, Selection,
+    Catalog, Checkpoint, CheckpointId, Layout, Metrics, Progress, PruneDecision, Restored,
+    Selection,
 };
 pub use ckptsync_sync::StorageSyncClient;
 /// # Example

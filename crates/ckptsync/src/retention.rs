@@ -10,7 +10,7 @@ use ckptsync_store::retention::{Policy, Score};
 /// ```
 /// # fn main() -> ckptsync::Result<()> {
 /// // As `--keep 2 --best min-eval_loss --keep-every 1000`.
-/// let retention = ckptsync::Retention::keep(2)?.best("min-eval_loss".parse()?).every(1000);
+/// let retention = ckptsync::Retention::keep(2)?.best("min-eval_loss".parse()?).keep_every(1000);
 /// # Ok(())
 /// # }
 /// ```
@@ -41,7 +41,7 @@ impl Retention {
 
     /// Also keeps each checkpoint whose step is a multiple of `steps`. 0 adds none.
     #[must_use]
-    pub fn every(mut self, steps: u64) -> Self {
+    pub fn keep_every(mut self, steps: u64) -> Self {
         self.0.keep_every = NonZeroU64::new(steps);
         self
     }

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::pin::Pin;
 
 use ckptsync_core::{Backend, Location, Result};
-use ckptsync_store::{Catalog, Checkpoint, Decision, Layout, Progress};
+use ckptsync_store::{Catalog, Checkpoint, Layout, Progress, PruneDecision};
 use ckptsync_sync::Link;
 
 use crate::{Cancellation, Retention};
@@ -104,14 +104,14 @@ impl Store {
 
     /// Removes what `retention` does not keep, and says for each checkpoint what became of it. Also
     /// kept are the one that the newest names as its best, and the one with the highest step.
-    pub async fn prune(&self, retention: &Retention) -> Result<Vec<Decision>> {
+    pub async fn prune(&self, retention: &Retention) -> Result<Vec<PruneDecision>> {
         self.cancellation
             .guard(self.inner.prune(&retention.0))
             .await
     }
 
     /// What [`Self::prune`] would do.
-    pub async fn plan_prune(&self, retention: &Retention) -> Result<Vec<Decision>> {
+    pub async fn plan_prune(&self, retention: &Retention) -> Result<Vec<PruneDecision>> {
         self.cancellation
             .guard(self.inner.plan_prune(&retention.0))
             .await

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::storage::FlatStorage;
 
-/// The settings of `type = "flat"`.
+/// The settings of `type = "example.flat"`.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct FlatConfig {
@@ -21,7 +21,7 @@ impl Default for FlatConfig {
     }
 }
 
-#[typetag::serde(name = "flat")]
+#[typetag::serde(name = "example.flat")]
 #[async_trait]
 impl BackendConfig for FlatConfig {
     fn description(&self) -> String {

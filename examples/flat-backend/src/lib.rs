@@ -9,7 +9,7 @@ mod storage;
 
 pub use config::FlatConfig;
 
-/// Serves `flat:///absolute/folder`. Calling this also keeps `type = "flat"` in the binary: the
+/// Serves `flat:///absolute/folder`. Calling this also keeps `type = "example.flat"` in the binary: the
 /// linker drops a crate that nothing names.
 pub fn register(registry: &mut ckptsync::Registry) {
     registry.register("flat", FlatConfig::default());

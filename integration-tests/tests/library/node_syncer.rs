@@ -40,7 +40,7 @@ async fn a_trial_is_pulled_at_each_checkpoint_and_moves_to_a_new_worker() {
     let ssh_config = driver.path().join("ssh_config");
     fs::write(&ssh_config, hosts.concat()).unwrap();
     let rsync = RsyncConfig::default().with_ssh(["ssh", "-F", ssh_config.to_str().unwrap()]);
-    let node = node(&old, SyncMethod::backend(rsync.with_compression()), &local).await;
+    let node = node(&old, SyncMethod::backend(rsync.with_compress(true)), &local).await;
 
     node.set_worker("old").await.unwrap();
     let (on_old, on_new) = (old.root().join(TRIAL), new.root().join(TRIAL));

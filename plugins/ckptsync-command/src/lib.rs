@@ -9,6 +9,8 @@
 //! down = "cp -a {source}/. {target}"
 //! delete = "rm -rf {target}"
 //! ```
+//!
+//! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
 mod client;
 mod config;

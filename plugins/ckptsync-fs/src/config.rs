@@ -24,10 +24,10 @@ pub struct FsConfig {
 
 impl FsConfig {
     /// Serves a scheme from the folder `root`, which must be absolute and exist.
-    pub fn with_root(root: impl Into<PathBuf>) -> Self {
-        Self {
-            root: Some(root.into()),
-        }
+    #[must_use]
+    pub fn with_root(mut self, root: impl Into<PathBuf>) -> Self {
+        self.root = Some(root.into());
+        self
     }
 
     fn folder(&self, location: &Location) -> Result<PathBuf> {

@@ -2,6 +2,8 @@
 //!
 //! An object is a plain file. It is written in the hidden folder `.ckptsync-partial`, synced to
 //! disk and renamed into place, so neither a kill nor a power cut leaves half of one.
+//!
+//! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
 mod config;
 mod failure;

@@ -264,8 +264,7 @@ fn explain(error: object_store::Error) -> Error {
     let outermost: &dyn std::error::Error = &error;
     let mut causes = std::iter::successors(Some(outermost), |cause| cause.source());
     if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {
-        let copy = Error::new(ours.kind(), ours.to_string());
-        return ours.hint().into_iter().fold(copy, Error::with_hint);
+        return ours.clone();
     }
     let (kind, reason) = match error {
         object_store::Error::NotFound { .. } => (ErrorKind::NotFound, "no such object".into()),

@@ -4,6 +4,8 @@
 //! OpenDAL gives every service the same calls but not the same promises. This crate adds what the
 //! `Storage` contract needs: whole or absent writes, uploads in bounded memory, and deletes that
 //! take no folder with them.
+//!
+//! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
 mod config;
 mod failure;

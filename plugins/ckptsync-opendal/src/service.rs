@@ -164,7 +164,7 @@ fn would_be_trimmed(key: &Key) -> Error {
 /// Gives an error of one kind another, and leaves other errors as they are.
 pub(crate) fn recast(error: Error, from: ErrorKind, to: ErrorKind) -> Error {
     match error.kind() == from {
-        true => Error::new(to, error.to_string()),
+        true => error.with_kind(to),
         false => error,
     }
 }

@@ -59,7 +59,7 @@ impl OpendalStorage {
 impl Storage for OpendalStorage {
     fn capabilities(&self) -> Capabilities {
         let (service, can) = (&self.service, self.service.operator.info().capability());
-        let mut limits = MultipartLimits::default().in_order();
+        let mut limits = MultipartLimits::default().with_in_order();
         if service.kind == Kind::Azblob {
             let size = BLOCK_SIZE as u64;
             limits = limits

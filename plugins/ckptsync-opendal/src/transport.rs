@@ -40,9 +40,17 @@ enum Puts {
 
 impl Transport {
     pub(crate) fn new(endpoint: &str) -> reqwest::Result<Self> {
+        // Another crate in the build may turn decoding on, which would alter an object's bytes.
+        let verbatim = || {
+            Client::builder()
+                .no_gzip()
+                .no_brotli()
+                .no_zstd()
+                .no_deflate()
+        };
         let builder = || match is_loopback(endpoint) {
-            true => Client::builder().no_proxy(),
-            false => Client::builder(),
+            true => verbatim().no_proxy(),
+            false => verbatim(),
         };
         // Slim container images have no roots of their own.
         let client = builder().build().or_else(|_| {

@@ -69,10 +69,10 @@ impl RsyncConfig {
         self
     }
 
-    /// Compresses on the wire.
+    /// Whether to compress on the wire.
     #[must_use]
-    pub fn with_compression(mut self) -> Self {
-        self.compress = true;
+    pub fn with_compress(mut self, compress: bool) -> Self {
+        self.compress = compress;
         self
     }
 

@@ -1,5 +1,7 @@
 //! The ckptsync backend for rsync: `user@host:dir` and `ssh://` over ssh, and `rsync://` to a
 //! daemon. It runs the system's `rsync`, and knows nothing of checkpoints.
+//!
+//! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
 mod address;
 mod client;

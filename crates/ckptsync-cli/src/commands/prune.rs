@@ -1,6 +1,6 @@
 //! `ckptsync prune`
 
-use ckptsync::{Decision, Location, Result};
+use ckptsync::{Location, PruneDecision, Result};
 use ckptsync_runner::events;
 use clap::Args;
 
@@ -51,7 +51,7 @@ impl Prune {
             }
             (decisions, ["kept", "removed"])
         };
-        let row = |Decision {
+        let row = |PruneDecision {
                        checkpoint, kept, ..
                    }| {
             let (verb, reason) =
@@ -74,8 +74,8 @@ impl Prune {
     }
 }
 
-pub(super) fn report_removed(store: &Location, decisions: &[Decision]) {
-    for Decision { checkpoint, .. } in decisions.iter().filter(|it| it.kept.is_none()) {
+pub(super) fn report_removed(store: &Location, decisions: &[PruneDecision]) {
+    for PruneDecision { checkpoint, .. } in decisions.iter().filter(|it| it.kept.is_none()) {
         events::prune(
             store,
             checkpoint,

@@ -3,6 +3,7 @@
 mod archives;
 mod commits;
 mod ending;
+mod late_files;
 mod layouts;
 mod machine;
 mod nodes;

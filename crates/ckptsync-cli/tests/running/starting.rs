@@ -357,3 +357,27 @@ fn a_disk_that_fills_during_the_restore_stops_the_run_and_the_next_restores_whol
         .run("", "assert tag_of(RESUME + '/pytorch_model.bin') == '1'")
         .with_status(0);
 }
+
+#[test]
+fn a_checkpoint_that_is_damaged_in_the_store_and_whole_here_is_sent_again() {
+    let (first, trainer) = (Machine::new(), "hf(1); hf(2)");
+    let second = first.neighbour();
+    first.run("", trainer).with_status(0);
+    second.ckptsync("restore store out").with_status(0);
+    first.python("next(Path('store/data').rglob('checkpoint-2/optimizer.pt')).write_text('x')");
+    first.ckptsync("verify store").with_status(1);
+    second
+        .run("--keep 2", "assert RESUME == 'checkpoint-2'")
+        .with_status(0)
+        .says("saved checkpoint-2");
+    second.after_restart("assert tag_of('checkpoint-2/optimizer.pt') == '2'");
+}
+
+#[test]
+fn a_run_whose_only_files_the_store_cannot_take_fails() {
+    let trainer = "Path('store/files').touch(); write('notes/a.txt', b'a')";
+    Machine::new()
+        .run("", trainer)
+        .with_status(74)
+        .says("cannot mirror the other files");
+}

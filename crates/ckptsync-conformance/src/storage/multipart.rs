@@ -32,7 +32,7 @@ impl<'a> Upload<'a> {
     /// Starts an upload of `count` parts, of which the last is short.
     async fn start(suite: &'a StorageSuite, key: &'a Key, seed: u64, count: u64) -> Result<Self> {
         let limits = suite.storage.capabilities().multipart.unwrap_or_default();
-        let (min, max) = limits.part_size;
+        let (min, max) = (limits.min_part_size, limits.max_part_size);
         let size = PREFERRED_PART_SIZE.max(min).min(max) as usize;
         let count = count.min(limits.max_parts) as usize;
         let bytes = noise(seed, size * (count - 1) + size.min(17));

@@ -1,14 +1,13 @@
 //! The start on a disk that holds only one node's part of each checkpoint. What it has beyond the
 //! store may lack other parts, or be of another attempt than theirs, so only the store counts.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_watch::{Local, Scan, Stored, Trainer, Verdict, scan};
 
 use super::plan::{self, History};
-use super::{Outset, look, mark, restore, set_aside_with_pointers};
+use super::{Outset, look, mark, names_of, restore, set_aside_with_pointers};
 use crate::session::{Role, Session};
 
 /// Restores what all nodes resume from, and moves anything later out of the trainer's sight.
@@ -17,26 +16,17 @@ pub(crate) async fn together(session: &Arc<Session<impl Role>>) -> Result<Outset
     if session.node().rank == 0 && since_ns.is_none() {
         refuse_to_start_afresh(session).await?;
     }
-    let restored = restore(session).await?;
-    let (mut checkpoints, mut restored_names) = (Vec::new(), HashSet::new());
-    if let Some(restored) = &restored {
-        let resumed = &restored.checkpoint;
-        checkpoints = session.role.checkpoints(restored).await?;
-        // A fall-back has shown the later ones, and this one's later revisions, to be damaged.
-        for listed in checkpoints.iter_mut().filter(|it| it.id >= resumed.id) {
-            if listed.id == resumed.id {
-                *listed = resumed.clone();
-            }
-            listed.damaged = listed.id != resumed.id;
+    let mut restored = restore(session).await?;
+    let restored_names = restored.as_ref().map(names_of).unwrap_or_default();
+    let mut outset = match &mut restored {
+        None => Outset::of(session, Vec::new()).await?,
+        Some(restored) => {
+            // The other nodes hold no parts of it, so it cannot be sent again.
+            restored.checkpoint.damaged = false;
+            let checkpoints = session.role.checkpoints(restored).await?;
+            Outset::after(session, checkpoints, restored).await?
         }
-        let names = [resumed]
-            .into_iter()
-            .chain(&restored.best)
-            .map(|it| &it.name);
-        restored_names.extend(names.chain(&restored.paths).cloned());
-    }
-    let mut outset = Outset::of(session, checkpoints).await?;
-    outset.stored.names.extend(restored_names.iter().cloned());
+    };
 
     let Scan {
         checkpoints,

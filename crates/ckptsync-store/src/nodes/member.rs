@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::keys::{self, Attempt, Note};
 use super::messages::{Answer, Board, Call, Farewell, Phase, Pulse, Question, Reply, Round};
-use super::{IDLE_POLL, Place};
+use super::{IDLE_POLL, ONE_COMMAND, Place};
 use crate::catalog::Summary;
 use crate::id::Version;
 use crate::restore::Choice;
@@ -102,6 +102,10 @@ impl Member {
                 Phase::Starting if now.is_node_0_silent => return Err(self.node_0_is_silent()),
                 Phase::Starting => {}
                 Phase::NotStarted(failure) => return Err(failure.into()),
+                _ if work.is_some() && answered == 0 => {
+                    let message = "node 0 has begun without restoring";
+                    return Err(Error::new(ErrorKind::Invalid, message).with_hint(ONE_COMMAND));
+                }
                 Phase::Running | Phase::Ended { .. } => return Ok(restored),
             }
             if let (Some(round), Some(work)) = (self.question(&now.board, answered), work)

@@ -7,8 +7,8 @@ use std::path::Path;
 use async_trait::async_trait;
 use ckptsync_core::{Error, ErrorKind, Result};
 
-use super::Member;
 use super::messages::{Answer, Outcome, Question, Subject, Ticket};
+use super::{Member, ONE_COMMAND};
 use crate::Draft;
 use crate::manifest::StoredEntry;
 use crate::merge::Offered;
@@ -129,8 +129,9 @@ impl Desk<'_> {
                 Ok(Answer::Sent(entries.collect()))
             }
             Question::Close => self.holdings.close().await.map(|()| Answer::Nothing),
-            Question::Restore { .. } => Err(Error::new(ErrorKind::Invalid, "it does not restore")
-                .with_hint("use `run` on all nodes, or `watch` on all")),
+            Question::Restore { .. } => {
+                Err(Error::new(ErrorKind::Invalid, "it does not restore").with_hint(ONE_COMMAND))
+            }
         }
     }
 

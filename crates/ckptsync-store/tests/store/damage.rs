@@ -143,3 +143,18 @@ async fn a_store_whose_manifests_were_taken_away_or_came_too_late_is_not_an_empt
     rename("store/commits", "aside");
     assert!(refusal().await.contains("their manifests are gone"));
 }
+
+#[tokio::test]
+async fn a_restore_that_finds_the_files_in_place_does_not_take_the_store_for_repaired() {
+    let fixture = Fixture::new();
+    fixture.save(1).await;
+    let newest = fixture.save(2).await;
+    fixture.restore(Selection::Newest).await.unwrap();
+    fixture.write(&weights_of(&newest), "weights of 3");
+    fixture.store().verify(&newest).await.unwrap_err();
+
+    let restored = fixture.restore(Selection::Newest).await.unwrap();
+    assert!(restored.checkpoint.damaged && restored.fetched == 0);
+    fixture.store().prune(&keep(1)).await.unwrap();
+    assert_eq!(fixture.steps().await, [1, 2]);
+}

@@ -17,7 +17,7 @@ pub(super) fn upload_size(file_size: u64, limits: Option<MultipartLimits>) -> Op
     let Some(limits) = limits else {
         return (file_size <= LARGEST_WHOLE_FILE).then_some(LARGEST_WHOLE_FILE);
     };
-    let (min, max) = limits.part_size;
+    let (min, max) = (limits.min_part_size, limits.max_part_size);
     let needed = file_size
         .div_ceil(limits.max_parts.max(1))
         .max(min)

@@ -1,4 +1,6 @@
-//! For a mirror, which may have a backend on each side.
+//! Links to several backends, under one memory budget.
+
+use std::time::Duration;
 
 use super::Link;
 
@@ -7,9 +9,14 @@ impl Link {
         self.0.throttle.rate()
     }
 
+    /// A link that has only its memory budget in common with this one.
+    pub fn sharing_memory(&self, timeout: Duration) -> Self {
+        Self::with_buffers(timeout, self.0.buffers.clone())
+    }
+
     /// A link with the same settings and memory for another backend, whose outages are its own.
-    pub(crate) fn twin(&self) -> Self {
-        let twin = Self::with_buffers(self.timeout(), self.0.buffers.clone());
+    pub fn twin(&self) -> Self {
+        let twin = self.sharing_memory(self.timeout());
         twin.set_bwlimit(self.bwlimit());
         twin
     }

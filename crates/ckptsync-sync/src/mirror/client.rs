@@ -49,7 +49,7 @@ impl Client {
         cache: &Arc<Cache>,
     ) -> Result<Report> {
         let scratch = if rules.dry_run {
-            Scratch::anywhere()?
+            Scratch::anywhere()
         } else {
             Scratch::for_target(target).await?
         };

@@ -45,7 +45,7 @@ pub(super) async fn mirror(
     };
     let scratch = match target {
         Side::Local(root) if !rules.dry_run => Scratch::for_target(root).await?,
-        _ => Scratch::anywhere()?,
+        _ => Scratch::anywhere(),
     };
     let transfer = Transfer {
         source: source.clone(),

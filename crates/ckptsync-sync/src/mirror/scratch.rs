@@ -3,10 +3,11 @@
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use ckptsync_core::{Error, Result};
-use ckptsync_tree::{WorkDir, remove_tree};
+use ckptsync_tree::{WorkDir, remove_tree, same_mount};
 use tokio::sync::Semaphore;
 
 use crate::blocking;
@@ -14,10 +15,11 @@ use crate::blocking;
 /// Between two services, each file passes through the local disk. This bounds the room it takes.
 const LARGE_FILES_AT_ONCE: usize = 2;
 
-/// A temporary folder.
+/// A temporary folder. It is made when it is first needed, since a container may have no place for one.
 #[derive(Debug)]
 pub(super) struct Scratch {
-    folder: Temporary,
+    parent: PathBuf,
+    folder: OnceLock<Temporary>,
     names: AtomicU64,
     pub(super) large_files: Semaphore,
     _work: Option<WorkDir>,
@@ -29,50 +31,57 @@ impl Scratch {
         let target = target.to_owned();
         blocking(move || {
             let work = WorkDir::open(&target, None)?;
-            Self::new(&work.scratch()?, Some(work))
+            Ok(Self::new(&work.scratch()?, Some(work)))
         })
         .await
     }
 
-    /// One into which the files of `source` can be linked, if its parent is writable.
-    pub(super) fn for_source(source: &Path) -> Result<Self> {
-        let beside = source.parent().map(|parent| Self::new(parent, None));
-        beside.and_then(Result::ok).map_or_else(Self::anywhere, Ok)
+    /// One into which the files of `source` can be linked, if any folder near it is writable.
+    pub(super) fn for_source(source: &Path) -> Self {
+        let parent = source.parent().filter(|parent| same_mount(parent, source));
+        let near = Self::new(parent.unwrap_or(source), None);
+        match near.folder() {
+            Ok(_) => near,
+            Err(_) => Self::anywhere(),
+        }
     }
 
-    pub(super) fn anywhere() -> Result<Self> {
+    pub(super) fn anywhere() -> Self {
         Self::new(&std::env::temp_dir(), None)
     }
 
-    fn new(parent: &Path, work: Option<WorkDir>) -> Result<Self> {
-        // A work folder's name, so that nothing else of ours stores it.
-        let mut builder = tempfile::Builder::new();
-        builder
-            .prefix(".sync-")
-            .suffix(".ckptsync")
-            .permissions(Permissions::from_mode(0o700));
-        let folder = builder
-            .tempdir_in(parent)
-            .map_err(|cause| Error::io("create a folder in", parent, cause))?;
-        Ok(Self {
-            folder: Temporary(folder.keep()),
+    fn new(parent: &Path, work: Option<WorkDir>) -> Self {
+        Self {
+            parent: parent.to_owned(),
+            folder: OnceLock::new(),
             names: AtomicU64::new(0),
             large_files: Semaphore::new(LARGE_FILES_AT_ONCE),
             _work: work,
-        })
+        }
+    }
+
+    fn folder(&self) -> Result<&Path> {
+        if let Some(folder) = self.folder.get() {
+            return Ok(&folder.0);
+        }
+        // A work folder's name, so that nothing else of ours stores it.
+        let folder = tempfile::Builder::new()
+            .prefix(".sync-")
+            .suffix(".ckptsync")
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(&self.parent)
+            .map_err(|cause| Error::io("create a folder in", &self.parent, cause))?;
+        Ok(&self.folder.get_or_init(|| Temporary(folder.keep())).0)
     }
 
     /// A path at which there is nothing yet.
-    pub(super) fn name(&self) -> Temporary {
-        Temporary(
-            self.folder
-                .0
-                .join(self.names.fetch_add(1, Ordering::Relaxed).to_string()),
-        )
+    pub(super) fn name(&self) -> Result<Temporary> {
+        let number = self.names.fetch_add(1, Ordering::Relaxed);
+        Ok(Temporary(self.folder()?.join(number.to_string())))
     }
 
     pub(super) fn new_folder(&self) -> Result<Temporary> {
-        let folder = self.name();
+        let folder = self.name()?;
         std::fs::create_dir(&folder.0).map_err(|cause| Error::io("create", &folder.0, cause))?;
         Ok(folder)
     }

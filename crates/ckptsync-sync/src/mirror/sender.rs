@@ -68,7 +68,12 @@ impl Sender {
         let contents = self.read_all(&mut listing, cache).await?;
         let delete = may_delete(&listing, rules, cache);
         let Listing { items, failures } = listing;
-        let chosen = self.choose(&contents);
+        self.may_have_extras |= self.sent.keys().any(|path| !contents.contains_key(path));
+        let deletes_only_by_sending = !self.target.client.capabilities().delete;
+        let chosen = match delete && self.may_have_extras && deletes_only_by_sending {
+            true => contents.keys().cloned().collect(),
+            false => self.choose(&contents),
+        };
         let mut report = Report {
             bytes: chosen.iter().map(|path| items[path].size()).sum(),
             unchanged: contents.len() - chosen.len(),
@@ -78,7 +83,6 @@ impl Sender {
             ..Report::default()
         };
 
-        self.may_have_extras |= self.sent.keys().any(|path| !contents.contains_key(path));
         let is_all = report.unchanged == 0 && report.failures.is_empty();
         let client_deletes = delete && is_all && self.target.client.capabilities().delete_extra;
         if !report.copied.is_empty() {
@@ -194,7 +198,7 @@ impl Sender {
 
     /// Fetches the target to learn what it holds, and has the client delete each extra path.
     async fn delete_extras(&self, source: &Items, rules: &Rules) -> Result<Vec<Key>> {
-        let scratch = Scratch::anywhere()?;
+        let scratch = Scratch::anywhere();
         let (target, hidden) = self.view(&scratch, rules).await?;
         // With a template that copies into the wrong folder, our own files would look extra.
         let is_absent = |(path, item): &(&Key, &Item)| {
@@ -244,7 +248,7 @@ impl Sender {
 
     /// A dry run against a copy of the target.
     async fn rehearse(&self, rules: &Rules, cache: &Arc<Cache>) -> Result<Report> {
-        let scratch = Scratch::anywhere()?;
+        let scratch = Scratch::anywhere();
         let view = scratch.new_folder()?;
         match self.target.fetch(&view.0).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {}

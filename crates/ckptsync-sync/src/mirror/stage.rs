@@ -22,7 +22,7 @@ impl Stage {
     pub(super) async fn new(source: &Path, items: Items) -> Result<Self> {
         let source = source.to_owned();
         blocking(move || {
-            let scratch = Scratch::for_source(&source)?;
+            let scratch = Scratch::for_source(&source);
             let stage = Self {
                 folder: scratch.new_folder()?,
                 _scratch: scratch,

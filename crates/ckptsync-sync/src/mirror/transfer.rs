@@ -59,7 +59,7 @@ impl Transfer {
             }
             Item::Link(ref leads_to) if target.as_ref() != Some(&source) => {
                 if let (Side::Local(root), false) = (&self.target, self.rules.dry_run) {
-                    let link = self.scratch.name();
+                    let link = self.scratch.name()?;
                     symlink(leads_to, &link.0)
                         .map_err(|cause| Error::io("create", &root.join(path), cause))?;
                     place(link, root, path).await?;
@@ -99,7 +99,7 @@ impl Transfer {
 
     /// A log that is written to all the time would otherwise never be copied.
     async fn bring_log(&self, root: &Path, path: &Key, file: &FileInfo) -> Result<Outcome> {
-        let copy = self.scratch.name();
+        let copy = self.scratch.name()?;
         let hash = local::read_so_far(root.join(path), &copy.0, &self.fetch_link()).await?;
         if !self.rules.dry_run {
             self.copy(
@@ -196,7 +196,7 @@ impl Transfer {
     }
 
     async fn fetch(&self, path: &Key, file: &FileInfo, meter: &Meter) -> Result<Fetched> {
-        let (copy, known) = (self.scratch.name(), &self.cache.source);
+        let (copy, known) = (self.scratch.name()?, &self.cache.source);
         let is_linked = match &self.source {
             Side::Local(root) => {
                 self.source_is_ours && fs::hard_link(root.join(path), &copy.0).is_ok()

@@ -73,7 +73,8 @@ impl Folders {
             .call_client(attempt)
             .await
             .map_err(|error| match error.kind() {
-                ErrorKind::NotFound => Error::new(ErrorKind::Invalid, error.to_string())
+                ErrorKind::NotFound => error
+                    .with_kind(ErrorKind::Invalid)
                     .with_hint("check the path, and that it may be created there"),
                 _ => error,
             })

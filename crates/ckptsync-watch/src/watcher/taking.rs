@@ -110,11 +110,14 @@ impl Watcher {
                     serial,
                     snapshot(&unit, scores, hold, entries),
                 ));
-            } else if change.added.iter().any(is_weights) {
-                tracing::warn!(
-                    "weights were added to {}, which this run has not committed: they are not stored",
-                    unit.name
-                );
+            } else {
+                if change.added.iter().any(is_weights) {
+                    tracing::warn!(
+                        "weights were added to {}, which this run has not committed: they are not stored",
+                        unit.name
+                    );
+                }
+                self.beyond_the_store.insert(id.clone());
             }
             self.tracker.accept(id, former);
             return Ok(None);
@@ -205,7 +208,13 @@ impl Watcher {
             .get(id)
             .is_some_and(|tracked| tracked.phase() == Phase::Settled);
         // If it is being rewritten already, its next version will do.
-        if is_settled && self.take_companion(id).is_ok() {
+        if !is_settled {
+            return;
+        }
+        if let Err(error) = self.take_companion(id) {
+            self.warn_of_companions(&error);
+            self.unheld.push(id.clone());
+        } else {
             for head in self.heads.iter_mut().filter(|head| head.unit.id != *id) {
                 let entries = self.companions.0[id].entries.iter();
                 head.carried.extend(

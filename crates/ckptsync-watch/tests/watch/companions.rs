@@ -172,3 +172,19 @@ fn the_companions_of_a_lost_checkpoint_go_with_the_one_before() {
     desk.watcher.disown(*serial);
     assert_eq!(desk.poll(), ["step_1.pt gets final.pt"]);
 }
+
+#[test]
+fn a_revision_that_cannot_be_held_is_owed_until_it_can() {
+    let mut desk = Desk::new();
+    desk.save("step=1.ckpt");
+    assert_eq!(desk.poll(), ["step=1.ckpt"]);
+    desk.rename("../holds", "../away");
+    desk.write("../holds", "no folder");
+    desk.link("last.ckpt", "step=1.ckpt");
+    assert_eq!(desk.poll(), NOTHING);
+    assert!(desk.watcher.owes_companions());
+    desk.remove("../holds");
+    desk.rename("../away", "../holds");
+    assert_eq!(desk.poll(), ["step=1.ckpt gets last.ckpt"]);
+    assert!(!desk.watcher.owes_companions());
+}

@@ -84,7 +84,7 @@ impl BackgroundMirrorBuilder {
         self
     }
 
-    /// The most memory for bytes in flight, for each pair.
+    /// The most memory for bytes in flight, over all pairs.
     /// By default 1/256 of the machine's, from 128 MiB to 2 GiB. Less than 8 MiB counts as that.
     pub fn memory(mut self, bytes: u64) -> Self {
         self.memory = Some(bytes);
@@ -96,6 +96,7 @@ impl BackgroundMirrorBuilder {
         refuse_zero("interval", self.schedule.interval.is_zero())?;
         refuse_zero("attempts", self.schedule.attempts == 0)?;
         let registry = self.registry.take().unwrap_or_else(default_registry);
+        let link = link(self.timeout, self.bwlimit, self.memory)?;
         let (mut mirrors, mut targets) = (Vec::new(), Vec::<Endpoint>::new());
         for (local, remote) in self.pairs {
             let source = local_endpoint(&local).await?;
@@ -108,8 +109,7 @@ impl BackgroundMirrorBuilder {
                     .with_hint("give each pair a remote outside the others"));
             }
             targets.push(target.clone());
-            let link = link(self.timeout, self.bwlimit, self.memory)?;
-            let mirror = Mirror::new(source, target, &link, self.options.clone())?;
+            let mirror = Mirror::new(source, target, &link.twin(), self.options.clone())?;
             mirrors.push((local, remote, mirror));
         }
         Ok(BackgroundMirror::spawn(mirrors, self.schedule))

@@ -97,7 +97,7 @@ impl Queue {
     }
 
     fn retire(&self, number: u64, result: Result<()>, is_cancelled: bool) -> Result<()> {
-        let for_ticket = copy(&result);
+        let for_ticket = result.clone();
         // A closure may give this kind for reasons of its own, and then it has failed.
         let is_obeying = |error: &Error| is_cancelled && error.kind() == ErrorKind::Cancelled;
         let failure = result.err().filter(|error| !is_obeying(error));
@@ -161,7 +161,7 @@ impl Ticket {
     async fn ended(mut self) -> Result<()> {
         let _ = self.result.wait_for(Option::is_some).await;
         let result = self.result.borrow();
-        result.as_ref().map_or_else(|| Err(ended_early()), copy)
+        result.clone().unwrap_or_else(|| Err(ended_early()))
     }
 }
 
@@ -173,14 +173,6 @@ pub(super) fn first_of(failures: Vec<Error>) -> Result<()> {
         Some(only) if count == 1 => Err(only),
         Some(first) => Err(first.context(format!("{count} syncs failed, the first"))),
     }
-}
-
-fn copy(result: &Result<()>) -> Result<()> {
-    let Err(error) = result else {
-        return Ok(());
-    };
-    let copy = Error::new(error.kind(), error.to_string());
-    Err(error.hint().into_iter().fold(copy, Error::with_hint))
 }
 
 fn ended_early() -> Error {

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use ckptsync_core::{Backend, Error, Key, Location, Result, SyncClient, SyncOptions};
@@ -39,7 +39,9 @@ impl Route {
         backend: Backend,
         timeout: Duration,
     ) -> Result<Self> {
-        let link = Link::new(timeout);
+        // A sweep has a syncer for each trial.
+        static ALL_SYNCERS: LazyLock<Link> = LazyLock::new(Link::default);
+        let link = ALL_SYNCERS.sharing_memory(timeout);
         let carrier = match backend {
             Backend::SyncClient(client) => {
                 Carrier::Client(client, SyncOptions::default().with_timeout(link.timeout()))
@@ -63,6 +65,8 @@ impl Route {
     pub(super) async fn sync(&self, direction: Direction) -> Result<()> {
         let (local, root) = (&self.local, &Key::root());
         match (&self.carrier, direction) {
+            // A tool that mirrors would empty the remote.
+            (_, Direction::Up) if self.has_nothing_to_send() => Ok(()),
             (Carrier::Mirrors(mirrors), _) => {
                 let report = mirrors.lock().await[direction as usize].pass().await?;
                 report.complete().map(drop)

@@ -257,7 +257,7 @@ async fn a_worker_is_a_host_with_or_without_a_user_and_nothing_else() {
     node.checkpoint_reported().await.unwrap();
     node.set_worker("::1").await.unwrap();
     node.checkpoint_reported().await.unwrap();
-    assert_eq!(rig.calls(), ["from you@w1:/dir", "from ssh://me@[::1]/dir"]);
+    assert_eq!(rig.calls(), ["from you@w1:/dir", "from me@[::1]:/dir"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -331,7 +331,10 @@ async fn a_set_has_one_syncer_for_each_pair_and_waits_for_all_despite_a_failure(
 async fn by_default_a_folder_makes_the_round_trip_through_the_registrys_backend() {
     let rig = Rig::new();
     let path = rig.folder.path().join("bucket").display().to_string();
-    for (uri, back) in [("memory://b", "one"), (path.as_str(), "other")] {
+    for (uri, back) in [
+        ("memory://syncer-round-trip", "one"),
+        (path.as_str(), "other"),
+    ] {
         let config = SyncConfig::default().with_upload_dir(uri.parse().unwrap());
         let (syncers, back) = (Syncers::new(config).unwrap(), rig.folder.path().join(back));
         syncers.cloud(rig.local(), "run").await.unwrap().sync_up();
@@ -447,4 +450,15 @@ async fn a_closure_that_was_cancelled_by_something_else_has_failed() {
     syncer.sync_up();
     sleep(SYNC_TIME).await;
     assert_eq!(syncer.wait().await.unwrap_err().to_string(), "mine");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_folder_that_a_failed_download_left_empty_is_not_sent() {
+    let rig = Rig::new();
+    fs::remove_dir_all(rig.local()).unwrap();
+    let syncer = rig.cloud(rig.config()).await;
+    rig.fail(1);
+    assert_eq!((syncer.sync_down(), syncer.sync_up()), (Started, Queued));
+    syncer.wait().await.unwrap_err();
+    assert_eq!(rig.calls(), ["from x://b"]);
 }

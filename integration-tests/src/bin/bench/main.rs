@@ -11,6 +11,7 @@ mod link;
 mod machine_loss;
 mod measure;
 mod namespace;
+mod nodes;
 mod packed;
 mod page;
 mod pruning;
@@ -107,6 +108,9 @@ enum Scenario {
     MachineLoss,
     /// ckptsync's reaction time, idle CPU and start-up
     Costs,
+    /// Requests and delays of 8, 64 and 512 simulated nodes
+    // Last, because its nodes take over this process's signals.
+    Nodes,
 }
 
 /// What the scenarios share.
@@ -200,6 +204,7 @@ impl Scenario {
                 machine_loss::compare(bench, options.losses, options.side_by_side.into(), report)
             }
             Self::Costs => costs::measure(bench, options.history, report),
+            Self::Nodes => nodes::scale(report),
         }
     }
 }

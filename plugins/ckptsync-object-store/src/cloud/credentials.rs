@@ -107,9 +107,8 @@ impl<S: Source> Credentials<S> {
             Ok(_) => Error::new(ErrorKind::Denied, format!("{} is gone", held.lease.origin)),
             Err(error) => error,
         };
-        let message = format!("cannot renew the credentials: {error}");
-        let passing = Error::new(ErrorKind::Unavailable, message);
-        Err(error.hint().into_iter().fold(passing, Error::with_hint))
+        let error = error.context("cannot renew the credentials");
+        Err(error.with_kind(ErrorKind::Unavailable))
     }
 }
 

@@ -133,6 +133,7 @@ impl BackendConfig for GcsConfig {
     }
 
     async fn open(&self, location: &Location) -> Result<Backend> {
+        self.check()?;
         match self.storage(location).await {
             Ok(storage) => Ok(Backend::Storage(Arc::new(storage))),
             Err(error) => Err(error.context(format!("cannot open {location}"))),

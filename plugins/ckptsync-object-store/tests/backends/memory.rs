@@ -12,12 +12,12 @@ fn registry() -> Registry {
 
 #[tokio::test]
 async fn memory_passes_the_conformance_suite() {
-    let storage = open_in(&registry(), "memory://a/run").await.unwrap();
+    let storage = open_in(&registry(), "memory://suite/run").await.unwrap();
     StorageSuite::new(storage).run().await;
 }
 
 #[tokio::test]
-async fn a_store_is_shared_by_name_within_one_registry_only() {
+async fn a_store_is_shared_by_name_within_the_process() {
     let (first, second) = (registry(), registry());
     let writer = open_in(&first, "memory://a/run").await.unwrap();
     writer.put(&key("x"), "1".into()).await.unwrap();
@@ -28,12 +28,12 @@ async fn a_store_is_shared_by_name_within_one_registry_only() {
     };
     assert_eq!(seen(&first, "memory://a").await, ["run/x"]);
     assert!(seen(&first, "memory://b").await.is_empty());
-    assert!(seen(&second, "memory://a").await.is_empty());
+    assert_eq!(seen(&second, "memory://a").await, ["run/x"]);
 }
 
 #[tokio::test]
 async fn the_callers_buffer_is_free_after_a_write() {
-    let storage = open_in(&registry(), "memory://a").await.unwrap();
+    let storage = open_in(&registry(), "memory://buffers").await.unwrap();
     let bytes = Bytes::from(vec![1; 100]);
     storage.put(&key("x"), bytes.clone().into()).await.unwrap();
     assert!(bytes.is_unique());

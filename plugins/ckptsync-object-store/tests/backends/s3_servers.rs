@@ -140,7 +140,10 @@ async fn a_server_without_bulk_delete_gets_single_deletes() {
 async fn the_limits_on_parts_are_those_of_s3() {
     let storage = User::of(&Mock::empty_bucket()).with_keys().s3().await;
     let limits = storage.capabilities().multipart.unwrap();
-    assert_eq!(limits.part_size, (5 * 1024 * 1024, 5 * 1024 * 1024 * 1024));
+    assert_eq!(
+        (limits.min_part_size, limits.max_part_size),
+        (5 * 1024 * 1024, 5 * 1024 * 1024 * 1024)
+    );
     assert_eq!(limits.max_parts, 10_000);
 }
 
