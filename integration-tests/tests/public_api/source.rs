@@ -83,7 +83,10 @@ fn public_name(item: &Item) -> Option<String> {
 
 fn is_impl_of(item: &Item, name: &str) -> bool {
     let Item::Impl(it) = item else { return false };
-    matches!(&*it.self_ty, Type::Path(path) if path.path.is_ident(name)) && !is_hidden(&it.attrs)
+    let Type::Path(path) = &*it.self_ty else {
+        return false;
+    };
+    path.path.segments[0].ident == name && !is_hidden(&it.attrs)
 }
 
 /// The declarations of all that a crate exports, without docs, bodies and private parts.
