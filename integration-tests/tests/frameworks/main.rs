@@ -3,4 +3,5 @@
 
 mod hugging_face;
 mod pytorch;
+mod readme;
 mod trial;

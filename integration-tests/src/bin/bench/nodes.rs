@@ -118,7 +118,9 @@ fn measure(count: u32) -> Figures {
     let saves = saves.collect::<Vec<_>>().split_off(KEEP);
     let idle = cluster.idle();
     cluster.runtime.shutdown_timeout(AFTERMATH);
-    Figures { count, idle, saves }
+    let figures = Figures { count, idle, saves };
+    eprintln!("{}", figures.row().join(" | "));
+    figures
 }
 
 impl Cluster {
