@@ -163,7 +163,7 @@ impl Shared {
         let mut parts = lock(&self.parts);
         parts.apply(events, local.watcher.unfinished());
         let discarded = std::mem::take(&mut parts.discarded);
-        let (committed, best) = (std::mem::take(&mut parts.committed), parts.best.clone());
+        let (committed, best) = (parts.take_committed(), parts.best.clone());
         drop(parts);
         for serial in committed {
             let (options, work) = (&self.session.options, &self.session.work);

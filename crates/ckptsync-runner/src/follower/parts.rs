@@ -59,7 +59,7 @@ pub(super) struct Parts {
     /// The checkpoint that node 0's newest names as its best.
     pub best: Option<Key>,
     /// For the next poll to deal with, since that may block.
-    pub committed: Vec<Serial>,
+    committed: Vec<Serial>,
     pub lost: Vec<Serial>,
     pub discarded: Vec<Snapshot>,
 }
@@ -244,8 +244,10 @@ impl Parts {
                 part.is_whole = false;
             }
             let is_useless = !part.is_in_dir && !is_awaited;
-            unclaimed += usize::from(is_useless && part.commit.is_none());
-            if is_useless && (is_old || (part.commit.is_none() && unclaimed > UNCLAIMED_KEPT)) {
+            let is_unsent = part.commit.is_none() || part.is_late();
+            unclaimed += usize::from(is_useless && is_unsent);
+            let is_surplus = is_unsent && unclaimed > UNCLAIMED_KEPT;
+            if is_useless && ((is_old && !part.is_late()) || is_surplus) {
                 let part = self.list.remove(index);
                 self.discarded.extend(part.snapshot);
                 if part.commit.is_none() {
@@ -254,6 +256,14 @@ impl Parts {
                 }
             }
         }
+    }
+
+    /// The parts that were committed since the last call, and have no late files to send.
+    pub fn take_committed(&mut self) -> Vec<Serial> {
+        let mut committed = std::mem::take(&mut self.committed);
+        let late = || self.list.iter().filter(|part| part.is_late());
+        committed.retain(|serial| late().all(|part| part.serial != *serial));
+        committed
     }
 
     /// The steps that have finished on node 0, and are not committed yet.

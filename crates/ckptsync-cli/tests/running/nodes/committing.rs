@@ -187,6 +187,20 @@ fn a_file_that_comes_late_on_another_node_is_a_revision() {
 }
 
 #[test]
+fn a_late_file_is_sent_although_its_folder_is_deleted_and_a_later_checkpoint_commits_first() {
+    let disks = Disks::new(2);
+    let trainer = "
+        dcp('step_1', 1); saved('step_1'); dcp('step_2', 2, 50_000)
+        if RANK == 1:
+            held('step_2/__1_0.distcp'); time.sleep(1.5)
+            write('step_1/late.pt', torch('late')); held('step_1/late.pt')
+            shutil.rmtree(OUT / 'step_1')
+        saved('step_2')";
+    disks.run_well("--bwlimit 100k", trainer);
+    assert!(disks.objects().contains(&"step_1/late.pt".to_owned()));
+}
+
+#[test]
 fn a_folder_that_is_saved_again_and_again_never_mixes_two_saves() {
     let disks = Disks::new(2);
     let trainer = "
