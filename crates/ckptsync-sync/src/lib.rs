@@ -25,7 +25,7 @@ pub use engine::{Buffer, Engine, OpenSource, Source, UploadLog, make_room};
 pub use fetch_file::fetch_file;
 pub use guarded::guarded;
 pub use hash::{Hash, PartHash, hash_file};
-pub use link::{Link, Trouble};
+pub use link::{Link, Trouble, aligned_buffer};
 pub use meter::Meter;
 pub use mirror::{
     Endpoint, Mirror, MirrorOptions, Report, Schedule, StorageSyncClient, Tally, is_empty_folder,

@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub(crate) use attempts::{Attempts, Pulse};
+pub use buffers::aligned_buffer;
 pub(crate) use buffers::{Buffers, Lease};
 pub(crate) use throttle::Throttle;
 

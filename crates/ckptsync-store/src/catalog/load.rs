@@ -201,12 +201,17 @@ impl Store {
     }
 
     pub(crate) async fn read_manifest(&self, version: Version) -> Result<Manifest> {
-        let bytes = self
-            .remote()
-            .read_record(&layout::manifest(version), envelope::MAX_BYTES)
-            .await?;
-        let manifest = blocking(move || Manifest::decode(&bytes, version)).await;
-        manifest.map_err(|error| self.unreadable(version, error))
+        let read = || async {
+            let key = layout::manifest(version);
+            let bytes = self.remote().read_record(&key, envelope::MAX_BYTES).await?;
+            let manifest = blocking(move || Manifest::decode(&bytes, version)).await;
+            manifest.map_err(|error| self.unreadable(version, error))
+        };
+        match read().await {
+            // An answer that was cut or garbled on the way must not cost a checkpoint.
+            Err(error) if error.kind() == ErrorKind::Damaged => read().await,
+            manifest => manifest,
+        }
     }
 
     fn unreadable(&self, version: Version, error: Error) -> Error {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_pack::Unpacker;
-use ckptsync_sync::{Incoming, Meter};
+use ckptsync_sync::{Buffer, Incoming, Meter};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::inventory::{Inventory, Pack};
@@ -20,7 +20,7 @@ use plan::Visit;
 use targets::Targets;
 
 const INDEXES_AT_ONCE: usize = 8;
-/// For each index. The engine's memory budget decides how many are really in flight.
+/// For each index. The engine decides how many are really in flight.
 const PACKS_AT_ONCE: usize = 256;
 /// How often a pack may be thinned under one reader before that gives up.
 const MOST_MOVES: usize = 10;
@@ -174,17 +174,17 @@ impl Fetch<'_> {
         let key = visit.pack.pack(copy);
         for span in visit.spans(copy) {
             let range = u64::from(span.bytes.start)..u64::from(span.bytes.end);
-            let bytes = self.store.engine()?.read_range(&key, range).await?;
             let (visit, targets) = (visit.clone(), targets.clone());
             let unpackers = self.unpackers.clone();
-            let unpack = move || {
+            let unpack = move |bytes: Buffer| {
                 let (mut unpacker, mut output) = (unpackers.take(), targets.output());
                 let write = |file, at, chunk: &[u8]| output.write(file, at, chunk);
                 let outcome = visit.unpack(&span, &bytes, &mut unpacker, write);
                 unpackers.give_back(unpacker);
                 outcome
             };
-            if let Err(fault) = self.store.compute(unpack).await? {
+            let take = |bytes| self.store.compute(move || unpack(bytes));
+            if let Err(fault) = self.store.engine()?.read_range(&key, range, take).await? {
                 return Err(self.store.damaged(&key, fault));
             }
         }

@@ -75,29 +75,37 @@ impl Engine {
         Ok(())
     }
 
-    /// Reads as much of `range`, which is not empty, as the object has.
-    pub async fn read_range(&self, key: &Key, range: Range<u64>) -> Result<Buffer> {
+    /// Reads as much of `range`, which is not empty, as the object has, and gives it to `take`.
+    /// That counts as part of the transfer, so reading runs no further ahead than pays. It must
+    /// not make a transfer itself.
+    pub async fn read_range<T, Taking: Future<Output = Result<T>>>(
+        &self,
+        key: &Key,
+        range: Range<u64>,
+        take: impl FnOnce(Buffer) -> Taking,
+    ) -> Result<T> {
         let length = range.end - range.start;
-        let mut buffer = self.buffer(length as usize).await?;
+        let transfer = async { take(self.read_into_buffer(key, range).await?).await };
+        in_lane(&self.parts, length, transfer).await
+    }
+
+    async fn read_into_buffer(&self, key: &Key, range: Range<u64>) -> Result<Buffer> {
+        let mut buffer = self.buffer((range.end - range.start) as usize).await?;
         let _turn = self.link.throttle().lane().await;
+        let mut attempts = Attempts::new(&self.link, self.action("read", key));
         let mut received = 0;
-        let read = async {
-            let mut attempts = Attempts::new(&self.link, self.action("read", key));
-            loop {
-                let (pulse, resumed_at) = (Pulse::new(Duration::ZERO), received);
-                let attempt = self.fill(key, range.start, &mut buffer, &mut received, &pulse);
-                let Err(error) = attempts.watch(&pulse, attempt).await else {
-                    return Ok(());
-                };
-                if received > resumed_at {
-                    attempts.made_headway();
-                }
-                attempts.pause_after(error).await?;
+        loop {
+            let (pulse, resumed_at) = (Pulse::new(Duration::ZERO), received);
+            let attempt = self.fill(key, range.start, &mut buffer, &mut received, &pulse);
+            let Err(error) = attempts.watch(&pulse, attempt).await else {
+                buffer.truncate(received);
+                return Ok(buffer);
+            };
+            if received > resumed_at {
+                attempts.made_headway();
             }
-        };
-        in_lane(&self.in_memory, length, read).await?;
-        buffer.truncate(received);
-        Ok(buffer)
+            attempts.pause_after(error).await?;
+        }
     }
 
     /// Reads on from `received`, so a broken connection loses nothing.

@@ -12,7 +12,7 @@ const LARGEST_WHOLE_FILE: u64 = 4 << 30;
 const SMALLEST_SIZE: u64 = blake3::CHUNK_LEN as u64;
 
 /// The part size for uploading `file_size` bytes, or `None` if the backend cannot take so many.
-/// It is a power of two, so that parts can be hashed apart.
+/// If the file has several parts it is a power of two, so that they can be hashed apart.
 pub(super) fn upload_size(file_size: u64, limits: Option<MultipartLimits>) -> Option<u64> {
     let Some(limits) = limits else {
         return (file_size <= LARGEST_WHOLE_FILE).then_some(LARGEST_WHOLE_FILE);
@@ -26,7 +26,10 @@ pub(super) fn upload_size(file_size: u64, limits: Option<MultipartLimits>) -> Op
     let size = needed
         .checked_next_power_of_two()?
         .max(USUAL_SIZE.min(largest));
-    (size <= largest).then_some(size)
+    let whole = max.min(LARGEST_WHOLE_FILE);
+    (size <= largest)
+        .then_some(size)
+        .or((file_size <= whole).then_some(whole))
 }
 
 /// The parts of a file. An empty file has one, which is empty.
@@ -81,6 +84,13 @@ mod tests {
             upload_size(USUAL_SIZE * 10_000 + 1, s3()),
             Some(2 * USUAL_SIZE)
         );
+    }
+
+    #[test]
+    fn a_file_that_fits_one_request_needs_no_usable_part_size() {
+        let odd = Some(MultipartLimits::default().with_part_size(5_000_000, 6_000_000));
+        assert_eq!(upload_size(1, odd), Some(6_000_000));
+        assert_eq!(upload_size(6_000_001, odd), None);
     }
 
     #[test]

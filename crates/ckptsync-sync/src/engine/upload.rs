@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
-use ckptsync_core::{Error, ErrorKind, Key, Part, Payload, Result};
+use ckptsync_core::{Error, ErrorKind, Key, ObjectInfo, Part, Payload, Result};
 use ckptsync_tree::Stamp;
 
 use super::{Engine, in_lane, parts};
@@ -111,11 +111,12 @@ impl Engine {
                     let (file, key, upload) = (file.clone(), key.clone(), upload.clone());
                     (length, engine.send_part(file, index, range, key, upload))
                 });
-            let (hashes, receipts): (Vec<_>, Vec<_>) = in_lanes(&self.parts, jobs, at_once)
-                .await?
-                .into_iter()
-                .unzip();
-            self.complete(key, &upload, &receipts, size).await?;
+            let before = async { Ok(self.stat(key).await) };
+            let (parts, before) = futures::try_join!(in_lanes(&self.parts, jobs, at_once), before)?;
+            let (hashes, receipts): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+            let is_ours = |found: ObjectInfo| found.size == size && is_newer(&found, &before);
+            self.complete(key, &upload, &receipts, size, is_ours)
+                .await?;
             Ok(hash::join(hashes))
         };
         let result: Result<Hash> = sent.await;
@@ -167,6 +168,7 @@ impl Engine {
         upload: &str,
         receipts: &[String],
         size: u64,
+        is_ours: impl Fn(ObjectInfo) -> bool,
     ) -> Result<()> {
         let tried = AtomicBool::new(false);
         let attempt = |_| async {
@@ -174,8 +176,8 @@ impl Engine {
             match self.storage.complete_multipart(key, upload, receipts).await {
                 // The attempt before may have worked and only lost its answer.
                 Err(error) if is_retry && error.kind() == ErrorKind::NotFound => {
-                    let whole = self.storage.stat(key).await?.size == size;
-                    if whole { Ok(()) } else { Err(error) }
+                    let found = self.storage.stat(key).await?;
+                    if is_ours(found) { Ok(()) } else { Err(error) }
                 }
                 result => result,
             }
@@ -184,6 +186,14 @@ impl Engine {
         self.link
             .slow_request(self.action("write", key), allowance, attempt)
             .await
+    }
+}
+
+/// Whether `found` is certainly not what a look at its key showed `before`.
+fn is_newer(found: &ObjectInfo, before: &Result<ObjectInfo>) -> bool {
+    match before {
+        Ok(before) => (before.size, &before.version) != (found.size, &found.version),
+        Err(error) => error.kind() == ErrorKind::NotFound,
     }
 }
 

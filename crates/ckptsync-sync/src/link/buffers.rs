@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use ckptsync_core::{Error, ErrorKind, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -10,6 +10,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 const UNIT: usize = 1024;
 /// Smaller buffers are left to the allocator.
 const WORTH_KEEPING: usize = 512 << 10;
+const CACHE_LINE: usize = 64;
+
+/// Zeroed bytes to read a file into. A large allocation begins 16 bytes into a page, and on AMD's
+/// Zen 3 the kernel copies to such an address at a quarter of its usual speed.
+pub fn aligned_buffer(size: usize) -> BytesMut {
+    let mut buffer = BytesMut::zeroed(size + CACHE_LINE);
+    buffer.advance(buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE);
+    buffer.truncate(size);
+    buffer
+}
 
 /// Hands out buffers, and reuses them: fresh memory costs a page fault for every 4 KiB.
 #[derive(Debug)]
@@ -48,7 +58,7 @@ impl Buffers {
         let reused = idle.iter().rposition(|buffer| buffer.len() == size);
         let reused = reused.map(|index| idle.remove(index));
         self.evict(&mut idle);
-        Ok((reused.unwrap_or_else(|| BytesMut::zeroed(size)), lease))
+        Ok((reused.unwrap_or_else(|| aligned_buffer(size)), lease))
     }
 
     /// Waits for room for `size` bytes that the caller allocates.
@@ -110,6 +120,7 @@ mod tests {
         assert!(buffers.take(1).now_or_never().is_none());
 
         let address = first.as_ptr();
+        assert_eq!(address.addr() % CACHE_LINE, 0);
         buffers.give_back(first.freeze(), lease);
         assert_eq!(buffers.take(4000).await.unwrap().0.as_ptr(), address);
     }

@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use bytes::BytesMut;
 use ckptsync_core::Result;
 use ckptsync_pack::{Geometry, Packer, Place, Segment};
-use ckptsync_sync::{Hash, OpenSource, Outgoing, PartHash, Source};
+use ckptsync_sync::{Hash, OpenSource, Outgoing, PartHash, Source, aligned_buffer};
 
 use crate::packed::bases::Known;
 use crate::packed::pool::Pool;
@@ -77,7 +78,7 @@ pub(super) fn batches(
 
 pub(super) struct Cutter {
     known: Arc<Known>,
-    tools: Pool<(Packer, Vec<u8>)>,
+    tools: Pool<(Packer, BytesMut)>,
     frames: Pool<Vec<u8>>,
 }
 
@@ -97,7 +98,10 @@ impl Cutter {
         for Job { file, segment } in batch {
             let (window, size) = (segment.window(), file.source.stamp.size);
             let length = (window.end - window.start) as usize;
-            buffer.resize(buffer.len().max(length), 0);
+            if buffer.len() < length {
+                // What is never touched costs nothing, and a later window may be a little larger.
+                buffer = aligned_buffer(length.next_power_of_two());
+            }
             file.open()?.read_at(window.start, &mut buffer[..length])?;
             let bytes = |range: &Range<u64>| {
                 &buffer[(range.start - window.start) as usize..(range.end - window.start) as usize]

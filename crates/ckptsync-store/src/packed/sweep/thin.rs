@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use ckptsync_core::{ErrorKind, Result};
 use ckptsync_pack::{Fault, MAX_PACK, Unpacker, frames};
+use ckptsync_sync::Buffer;
 
 use super::plan::Thinning;
 use super::usage::{length, merge};
@@ -19,8 +20,9 @@ impl Store {
         let old = pack.pack(thinning.copy);
         let read = || async {
             let whole = 0..thinning.size.clamp(1, MAX_PACK.into());
-            let (bytes, keep) = (engine.read_range(&old, whole).await?, thinning.keep.clone());
-            self.compute(move || Ok(thinned(&bytes, &keep))).await
+            let keep = thinning.keep.clone();
+            let take = |bytes: Buffer| self.compute(move || Ok(thinned(&bytes, &keep)));
+            engine.read_range(&old, whole, take).await
         };
         let outcome = match read().await {
             // A byte may have flipped on the way.

@@ -142,6 +142,16 @@ async fn a_byte_flipped_on_the_way_costs_one_more_read() {
 }
 
 #[tokio::test]
+async fn a_manifest_that_is_cut_on_the_way_is_no_damage() {
+    let fixture = Fixture::new();
+    let saved = fixture.pack(1, &noise(1, PACK / 2)).await;
+    let (store, backend) = observed(&fixture);
+    backend.cuts_next_manifest.store(true, Relaxed);
+    store.verify(&saved).await.unwrap();
+    assert!(!backend.cuts_next_manifest.load(Relaxed));
+}
+
+#[tokio::test]
 async fn a_made_up_index_is_damage_and_writes_nothing() {
     let edits: [(fn(&mut Index), &str); 5] = [
         (

@@ -20,6 +20,7 @@ pub struct Observed {
     pub reads: AtomicUsize,
     pub bytes_read: AtomicUsize,
     pub flips_next_read: AtomicBool,
+    pub cuts_next_manifest: AtomicBool,
     /// While this is locked for writing, requests for packs and writes of indexes wait.
     pub gate: RwLock<()>,
     pub at_gate: Notify,
@@ -31,6 +32,7 @@ pub fn observed(fixture: &Fixture) -> (Store, Arc<Observed>) {
         reads: 0.into(),
         bytes_read: 0.into(),
         flips_next_read: false.into(),
+        cuts_next_manifest: false.into(),
         gate: RwLock::default(),
         at_gate: Notify::new(),
     });
@@ -55,6 +57,9 @@ impl Storage for Observed {
     }
 
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
+        if key.name() == "manifest.json" && self.cuts_next_manifest.swap(false, Ordering::Relaxed) {
+            return self.inner.read(key, 0..100).await;
+        }
         if !key.as_str().ends_with(".pack") {
             return self.inner.read(key, range).await;
         }
