@@ -32,11 +32,6 @@ impl Trainer {
         Ok(Self { child, started })
     }
 
-    /// Its process id.
-    pub fn id(&self) -> u32 {
-        self.child.pid().as_raw_pid().cast_unsigned()
-    }
-
     /// Takes its stdout and stderr, where the command asked for pipes.
     pub fn take_output(&mut self) -> (Option<ChildStdout>, Option<ChildStderr>) {
         (self.child.stdout.take(), self.child.stderr.take())

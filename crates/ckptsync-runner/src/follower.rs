@@ -11,17 +11,18 @@ use std::time::Duration;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_store::nodes::Member;
 use ckptsync_sync::{Link, blocking};
-use ckptsync_watch::{Local, Trainer, Watcher};
+use ckptsync_watch::{Local, Trainer};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::keep_local::{self, Ledger};
-use crate::keeper::{LocalSide, POLL_EVERY, lock, spawn};
+use crate::keep_local;
 use crate::logs::Logs;
 use crate::lookout::Lookout;
-use crate::outage::Outage;
+use crate::outage;
+use crate::polling::{LocalSide, POLL_EVERY, Poller, keep_polling};
 use crate::session::Session;
 use crate::startup::Outset;
+use crate::tasks::{lock, spawn};
 use crate::unrecognised;
 pub(crate) use life::{run, watch};
 use parts::Parts;
@@ -49,15 +50,10 @@ impl Follower {
         let holds = session.work.scratch()?;
         let scratch = holds.clone();
         let (shared, logs) = blocking(move || {
-            let rules = session.options.rules.clone();
-            let watcher = Watcher::new(session.work.dir(), &holds, rules, &outset.stored, now);
             let logs = Logs::new(&session.work, &outset.restored_files);
             let shared = Shared {
                 parts: Mutex::new(Parts::new(holds, &outset)),
-                local: Mutex::new(LocalSide {
-                    watcher,
-                    ledger: Ledger::new(outset.committed_here),
-                }),
+                local: Mutex::new(LocalSide::new(&session, &outset, now)?),
                 trainer: Mutex::new((outset.trainer, false)),
                 session,
             };
@@ -75,6 +71,7 @@ impl Follower {
             server: spawn(serve),
             chores: vec![
                 spawn(keep_polling(shared.clone())),
+                spawn(keep_telling_of_late_files(shared.clone())),
                 spawn(keep_mirroring(shared.clone(), logs.clone())),
                 spawn(keep_reporting_outages(shared.clone())),
                 spawn(warn_if_never_asked(shared.clone())),
@@ -138,28 +135,13 @@ impl Lookout for Follower {
     }
 }
 
-impl Shared {
-    async fn poll_off_thread(self: &Arc<Self>, thorough: bool) -> Result<()> {
-        let (shared, now) = (self.clone(), Instant::now().into_std());
-        blocking(move || {
-            shared.poll(thorough, now);
-            Ok(())
-        })
-        .await
-    }
-
+impl Poller for Shared {
     fn poll(&self, thorough: bool, now: std::time::Instant) {
         let (mut local, trainer) = (lock(&self.local), lock(&self.trainer).0);
         let lost = std::mem::take(&mut lock(&self.parts).lost);
-        lost.into_iter()
-            .for_each(|serial| local.watcher.disown(serial));
         let steps = lock(&self.parts).awaited_steps();
         local.watcher.set_finished_on_node_0(steps);
-        let events = match thorough {
-            true => local.watcher.poll_all(trainer, now),
-            false => local.watcher.poll(trainer, now),
-        };
-        events.iter().for_each(|event| local.ledger.note(event));
+        let events = local.poll(lost, trainer, thorough, now);
         let mut parts = lock(&self.parts);
         parts.apply(events, local.watcher.unfinished());
         let discarded = std::mem::take(&mut parts.discarded);
@@ -179,7 +161,9 @@ impl Shared {
         drop(local);
         drop(discarded);
     }
+}
 
+impl Shared {
     async fn tell_of_late_files(&self) -> Result<()> {
         let untold = lock(&self.parts).untold();
         for (id, change) in untold {
@@ -210,35 +194,20 @@ async fn last_word(member: &Member, link: &Link) -> Result<bool> {
     }
 }
 
-async fn keep_polling(shared: Arc<Shared>) {
-    let look = async {
-        loop {
-            sleep(POLL_EVERY).await;
-            if let Err(error) = shared.poll_off_thread(false).await {
-                tracing::warn!("cannot look for checkpoints: {error}");
-            }
+/// Apart from the polling, so that a store that is down does not keep us from holding on to what finishes.
+async fn keep_telling_of_late_files(shared: Arc<Shared>) {
+    loop {
+        sleep(POLL_EVERY).await;
+        if let Err(error) = shared.tell_of_late_files().await {
+            tracing::warn!("cannot tell node 0 of late files: {error}");
+            sleep(shared.session.options.every).await;
         }
-    };
-    // Apart, so that a store that is down does not keep us from holding on to what finishes.
-    let tell = async {
-        loop {
-            sleep(POLL_EVERY).await;
-            if let Err(error) = shared.tell_of_late_files().await {
-                tracing::warn!("cannot tell node 0 of late files: {error}");
-                sleep(shared.session.options.every).await;
-            }
-        }
-    };
-    tokio::join!(look, tell);
+    }
 }
 
 async fn keep_reporting_outages(shared: Arc<Shared>) {
-    let mut outage = Outage::default();
-    loop {
-        sleep(Duration::from_secs(1)).await;
-        let no_commit = || "no checkpoint is committed without this node".to_owned();
-        outage.report(shared.session.link.trouble(), no_commit);
-    }
+    let no_commit = || "no checkpoint is committed without this node".to_owned();
+    outage::keep_reporting(&shared.session.link, no_commit).await;
 }
 
 /// Node 0 asks only for what has finished there, and a launcher may have put rank 0 elsewhere.

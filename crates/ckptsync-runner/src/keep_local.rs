@@ -9,7 +9,7 @@ use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::{WorkDir, remove_tree};
 use ckptsync_watch::{Event, Serial};
 
-use crate::keeper::LocalSide;
+use crate::polling::LocalSide;
 
 /// The finished checkpoints in DIR, oldest first.
 pub(crate) struct Ledger(Vec<Line>);

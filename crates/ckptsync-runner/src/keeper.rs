@@ -2,7 +2,7 @@
 
 mod missed;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
@@ -12,16 +12,15 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::keep_local::Ledger;
 use crate::logs::Logs;
 use crate::lookout::Lookout;
-use crate::outage::{self, Outage};
+use crate::outage;
+use crate::polling::{LocalSide, Poller, keep_polling};
 use crate::queue::Queue;
 use crate::session::Session;
 use crate::startup::{self, Outset};
+use crate::tasks::{lock, spawn};
 use crate::{Safe, late_parts, unrecognised, uploader};
-
-pub(crate) const POLL_EVERY: Duration = Duration::from_millis(100);
 
 /// Keeps the store up with DIR until it is [flushed](Self::flush) or dropped.
 pub(crate) struct Keeper {
@@ -45,11 +44,6 @@ pub(crate) struct Shared {
     pub session: Arc<Session>,
 }
 
-pub(crate) struct LocalSide {
-    pub watcher: Watcher,
-    pub ledger: Ledger,
-}
-
 #[derive(Clone, Copy)]
 pub(crate) struct Pace {
     trainer: Trainer,
@@ -64,29 +58,16 @@ pub(crate) struct Pace {
     pub has_named_unrecognised: bool,
 }
 
-/// A panic while the lock was held has been reported by then, and the state is still usable.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Keeper {
     /// Returns once it holds the checkpoints that are in DIR already and are to be uploaded.
     pub async fn start(session: &Arc<Session>, outset: Outset) -> Result<Self> {
         let (session, now) = (session.clone(), Instant::now().into_std());
         let (shared, logs) = blocking(move || {
-            let (options, holds) = (&session.options, session.work.scratch()?);
-            let watcher = Watcher::new(
-                session.work.dir(),
-                &holds,
-                options.rules.clone(),
-                &outset.stored,
-                now,
-            );
             let logs = Logs::new(&session.work, &outset.restored_files);
-            let ledger = Ledger::new(outset.committed_here);
+            let policy = session.options.policy.clone();
             let shared = Shared {
-                local: Mutex::new(LocalSide { watcher, ledger }),
-                queue: Mutex::new(Queue::new(options.policy.clone(), &outset.checkpoints)),
+                local: Mutex::new(LocalSide::new(&session, &outset, now)?),
+                queue: Mutex::new(Queue::new(policy, &outset.checkpoints)),
                 pace: Mutex::new(Pace {
                     trainer: outset.trainer,
                     is_hurried: false,
@@ -301,27 +282,14 @@ impl Shared {
         }
         is_replaced
     }
+}
 
-    async fn poll_off_thread(self: &Arc<Self>, thorough: bool) -> Result<()> {
-        let (shared, now) = (self.clone(), Instant::now().into_std());
-        blocking(move || {
-            shared.poll(thorough, now);
-            Ok(())
-        })
-        .await
-    }
-
+impl Poller for Shared {
     fn poll(&self, thorough: bool, now: std::time::Instant) {
         let mut local = lock(&self.local);
         let lost = std::mem::take(&mut lock(&self.queue).lost);
-        lost.into_iter()
-            .for_each(|serial| local.watcher.disown(serial));
-        let events = match thorough {
-            true => local.watcher.poll_all(self.pace().trainer, now),
-            false => local.watcher.poll(self.pace().trainer, now),
-        };
+        let events = local.poll(lost, self.pace().trainer, thorough, now);
         for event in &events {
-            local.ledger.note(event);
             if let Event::Finished(_, snapshot) | Event::Revised(_, snapshot) = event {
                 self.session
                     .notes
@@ -340,26 +308,9 @@ impl Shared {
     }
 }
 
-pub(crate) fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
-    AbortOnDropHandle::new(tokio::spawn(task))
-}
-
-async fn keep_polling(shared: Arc<Shared>) {
-    loop {
-        sleep(POLL_EVERY).await;
-        if let Err(error) = shared.poll_off_thread(false).await {
-            tracing::warn!("cannot look for checkpoints: {error}");
-        }
-    }
-}
-
 async fn keep_reporting_outages(shared: Arc<Shared>) {
-    let mut outage = Outage::default();
-    loop {
-        sleep(Duration::from_secs(1)).await;
-        let last_safe = || outage::safe_so_far(lock(&shared.queue).last_safe());
-        outage.report(shared.session.link.trouble(), last_safe);
-    }
+    let last_safe = || outage::safe_so_far(lock(&shared.queue).last_safe());
+    outage::keep_reporting(&shared.session.link, last_safe).await;
 }
 
 async fn keep_mirroring(shared: Arc<Shared>, logs: Arc<tokio::sync::Mutex<Logs>>) {

@@ -23,6 +23,7 @@ mod lookout;
 mod nodes;
 mod notes;
 mod outage;
+mod polling;
 mod queue;
 mod run;
 mod schedule;
@@ -32,6 +33,7 @@ mod sidecar;
 mod startup;
 mod stop;
 mod supervisor;
+mod tasks;
 mod unrecognised;
 mod uploader;
 

@@ -11,8 +11,8 @@ use ckptsync_tree::WorkDir;
 use ckptsync_watch::is_shared_by_nodes;
 
 use crate::Options;
-use crate::keeper::lock;
 use crate::shared_dir::{Presence, Register};
+use crate::tasks::lock;
 
 /// Machines of one job may be minutes apart in pulling their image.
 const ARRIVAL: Duration = Duration::from_secs(600);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ckptsync_core::Key;
-use ckptsync_sync::Trouble;
+use ckptsync_sync::{Link, Trouble};
 
 use crate::events;
 
@@ -11,13 +11,22 @@ const FIRST_WARNING: Duration = Duration::from_secs(3);
 const REMINDER: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
-pub(crate) struct Outage {
+struct Outage {
     /// How far into the outage the last warning came.
     warned_at: Option<Duration>,
 }
 
+/// Never returns. `at_stake` ends each warning.
+pub(crate) async fn keep_reporting(link: &Link, at_stake: impl Fn() -> String) {
+    let mut outage = Outage::default();
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        outage.report(link.trouble(), &at_stake);
+    }
+}
+
 impl Outage {
-    pub fn report(&mut self, trouble: Option<Trouble>, last_safe: impl FnOnce() -> String) {
+    fn report(&mut self, trouble: Option<Trouble>, last_safe: impl FnOnce() -> String) {
         let Some(Trouble { duration, cause }) = trouble else {
             if self.warned_at.take().is_some() {
                 tracing::info!("the store answers again");

@@ -12,7 +12,7 @@ use ckptsync_tree::{WorkDir, remove_tree};
 use tokio::time::{sleep, timeout};
 
 use crate::Options;
-use crate::keeper::POLL_EVERY;
+use crate::polling::POLL_EVERY;
 
 const PREFIX: &str = "nodes-";
 const RUNNING: &str = "running";

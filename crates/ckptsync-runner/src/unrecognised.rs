@@ -9,7 +9,8 @@ use ckptsync_sync::blocking;
 use ckptsync_watch::other_files;
 use tokio::time::{Instant, sleep};
 
-use crate::keeper::{Shared, lock};
+use crate::keeper::Shared;
+use crate::tasks::lock;
 
 /// A file this large that is no log may be a checkpoint under a name that we do not know.
 const LARGE: u64 = 8 << 20;

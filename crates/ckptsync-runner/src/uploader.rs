@@ -10,9 +10,10 @@ use ckptsync_sync::blocking;
 use ckptsync_watch::Serial;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::keeper::{Shared, lock};
+use crate::keeper::Shared;
 use crate::queue::{LONGEST_PAUSE, Target, Upload};
 use crate::session::Session;
+use crate::tasks::lock;
 use crate::{events, keep_local, late_parts, outage};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);

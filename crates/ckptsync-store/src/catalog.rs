@@ -12,7 +12,7 @@ use crate::id::{CheckpointId, Version};
 use crate::manifest::{Author, Manifest};
 use crate::packed::Name;
 use crate::retention::{Candidate, Score};
-use crate::{Layout, Metrics, layout};
+use crate::{Layout, Metrics, paths};
 pub(crate) use view::{Standing, View};
 
 /// One listing of a store.
@@ -116,9 +116,9 @@ impl Checkpoint {
     pub(crate) fn new(store: &Location, summary: &Summary) -> Self {
         let head = summary.head.clone();
         let (layout, place) = if summary.indexes.is_empty() {
-            (Layout::Plain, layout::data(summary.home).join(&head.name))
+            (Layout::Plain, paths::data(summary.home).join(&head.name))
         } else {
-            (Layout::Packed, layout::manifest(head.version))
+            (Layout::Packed, paths::manifest(head.version))
         };
         Self {
             id: head.version.id,

@@ -10,7 +10,7 @@ use jiff::SignedDuration;
 
 use crate::catalog::{Standing, View};
 use crate::id::Version;
-use crate::layout::{self, Record};
+use crate::paths::{self, Record};
 use crate::prune::Decisions;
 use crate::records::{Contents, Multipart};
 use crate::store::each;
@@ -63,7 +63,7 @@ impl Store {
         records.extend(folders.iter().filter_map(|folder| folder.removal));
         let remove = |folder: Unlisted| async move {
             self.remote()
-                .remove(&layout::data(folder.version), &folder.files)
+                .remove(&paths::data(folder.version), &folder.files)
                 .await
         };
         each(folders, remove).await?;
@@ -122,7 +122,7 @@ impl Store {
         }
         // With a removal record, the manifest may have been written after we listed.
         if standing.is_some() || view.has(removal) {
-            self.delete_with_folder(layout::manifest(version)).await?;
+            self.delete_with_folder(paths::manifest(version)).await?;
         }
         Ok(unlisted)
     }

@@ -9,10 +9,10 @@ use ckptsync_sync::blocking;
 
 use crate::catalog::Summary;
 use crate::id::Version;
-use crate::layout::{self, Record};
 use crate::manifest::{Author, Content, Manifest};
 use crate::merge::{Merged, Offers, Senders};
 use crate::packed::Name;
+use crate::paths::{self, Record};
 use crate::records::Contents;
 use crate::share::{Sent, Share};
 use crate::{Catalog, Draft, MetricsJson, Store};
@@ -116,7 +116,7 @@ impl Commit {
         .await?;
         self.store
             .remote()
-            .write_record(&layout::manifest(version), bytes)
+            .write_record(&paths::manifest(version), bytes)
             .await?;
         self.store
             .memory()

@@ -13,14 +13,14 @@ use crate::draft::outgoing;
 use crate::id::Version;
 use crate::nodes::Member;
 use crate::share::MultipartLog;
-use crate::{Store, Writer, layout};
+use crate::{Store, Writer, paths};
 
 const NODE: &str = "node-";
 
 /// The folder of one node's files, which is `files/` itself where there is only one DIR.
 fn folder_of(rank: Option<u32>) -> Key {
     let node = rank.and_then(|rank| Key::new(format!("{NODE}{rank}")).ok());
-    layout::files().join(&node.unwrap_or_default())
+    paths::files().join(&node.unwrap_or_default())
 }
 
 fn is_of_a_node(path: &Key) -> bool {

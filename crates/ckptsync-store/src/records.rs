@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::envelope;
 use crate::id::Version;
-use crate::layout::Record;
 use crate::packed::Name;
+use crate::paths::Record;
 use crate::store::{Store, each};
 
 /// The body of a claim and of a found record: the manifests that counted when it was written.

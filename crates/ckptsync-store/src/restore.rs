@@ -159,7 +159,7 @@ impl Store {
         match placed {
             // Only a read of all its bytes can show that it has been repaired.
             Ok(placed) if placed.fetched < checkpoint.bytes => Ok(placed),
-            placed => self.judge(checkpoint, placed).await,
+            placed => self.record_health(checkpoint, placed).await,
         }
     }
 

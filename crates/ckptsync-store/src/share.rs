@@ -10,9 +10,9 @@ use ckptsync_sync::{Meter, Outgoing, UploadLog, blocking};
 use tokio::sync::OnceCell;
 
 use crate::id::Version;
-use crate::layout::{self, Record};
 use crate::manifest::StoredFile;
 use crate::packed::{Name, choose_bases};
+use crate::paths::{self, Record};
 use crate::records::{Contents, Multipart};
 use crate::store::each;
 use crate::{Catalog, Layout, Store};
@@ -78,7 +78,7 @@ impl Share {
     }
 
     async fn send_plain(&self, scratch: &Path, meter: &Meter) -> Result<Vec<StoredFile>> {
-        let (folder, log) = (layout::data(self.version), self.multiparts.clone());
+        let (folder, log) = (paths::data(self.version), self.multiparts.clone());
         let remote = self.store.remote();
         let hashes = remote
             .send(&folder, &self.files, log, scratch, meter)
@@ -115,7 +115,7 @@ impl Share {
         let store = &self.store;
         let files: Vec<_> = self.files.iter().map(|file| file.path.clone()).collect();
         let aborted = each(self.records(), |record| store.abort(record)).await;
-        let folder = layout::data(self.version);
+        let folder = paths::data(self.version);
         let removed = if self.is_packed() {
             store.discard_packed(self.version, self.rank).await
         } else {

@@ -10,10 +10,10 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use crate::catalog::Summary;
 use crate::commit::Commit;
 use crate::id::{Revision, Version};
-use crate::layout::Record;
 use crate::manifest::Author;
 use crate::merge::Offers;
 use crate::nodes::{Crew, Gathering};
+use crate::paths::Record;
 use crate::records::Seen;
 use crate::retention::Policy;
 use crate::{Catalog, Checkpoint, CheckpointId, Draft, Store};
@@ -329,8 +329,8 @@ impl Writer {
         }
     }
 
-    pub(crate) fn attempt(&self, version: Version) -> Attempt<'_> {
-        Attempt {
+    pub(crate) fn attempt(&self, version: Version) -> Abandonment<'_> {
+        Abandonment {
             writer: self,
             version: Some(version),
         }
@@ -342,18 +342,18 @@ impl Writer {
 }
 
 /// Leaves a version to the next prune if its upload fails or is dropped.
-pub(crate) struct Attempt<'a> {
+pub(crate) struct Abandonment<'a> {
     writer: &'a Writer,
     version: Option<Version>,
 }
 
-impl Attempt<'_> {
+impl Abandonment<'_> {
     pub(crate) fn keep(&mut self) {
         self.version = None;
     }
 }
 
-impl Drop for Attempt<'_> {
+impl Drop for Abandonment<'_> {
     fn drop(&mut self) {
         self.writer.state().abandoned.extend(self.version);
     }

@@ -12,8 +12,9 @@ use tokio::time::{Instant, sleep};
 
 use super::parts::{Habit, Parts, is_of};
 use super::{Shared, veto};
-use crate::keeper::{POLL_EVERY, lock};
 use crate::lookout::Stillness;
+use crate::polling::{POLL_EVERY, Poller};
+use crate::tasks::lock;
 
 pub(super) struct Disk(pub Arc<Shared>);
 

@@ -16,6 +16,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::Options;
+use crate::polling::POLL_EVERY;
 
 const MINUTE: Duration = Duration::from_secs(60);
 

@@ -8,8 +8,8 @@ use ckptsync_sync::blocking;
 
 use super::{Catalog, Checkpoint, Standing, Summary, View};
 use crate::id::Version;
-use crate::layout::{self, Record};
 use crate::manifest::Manifest;
+use crate::paths::{self, Record};
 use crate::store::each;
 use crate::{Store, envelope};
 
@@ -62,10 +62,10 @@ impl Store {
     /// The order matters: a manifest that was listed before a listing without a later claim will
     /// be found by whoever makes that claim.
     async fn list_once(&self) -> Result<Catalog> {
-        let objects = self.remote().list_records(&layout::commits()).await?;
+        let objects = self.remote().list_records(&paths::commits()).await?;
         let sizes = objects
             .iter()
-            .filter_map(|object| Some((layout::parse_manifest(&object.key)?, object.size)));
+            .filter_map(|object| Some((paths::parse_manifest(&object.key)?, object.size)));
         let (summaries, mut view) =
             futures::try_join!(self.summaries(sizes.collect()), self.epochs())?;
 
@@ -96,7 +96,7 @@ impl Store {
     /// The newest checkpoint is never removed. So a store that shows none, and yet has had one, was
     /// changed by hand or merged with another, and must not pass for a new one.
     fn why_not_empty(&self, view: &View) -> Option<Error> {
-        let (location, writers) = (self.location(), self.location().join(&layout::writers()));
+        let (location, writers) = (self.location(), self.location().join(&paths::writers()));
         let is_late =
             |version: Version| view.came_too_late(version) && !view.has(Record::Removal(version));
         let mut void = view
@@ -130,7 +130,7 @@ impl Store {
     }
 
     pub(crate) async fn list_records(&self) -> Result<BTreeSet<Record>> {
-        let objects = self.remote().list_records(&layout::writers()).await?;
+        let objects = self.remote().list_records(&paths::writers()).await?;
         Ok(objects
             .iter()
             .filter_map(|object| Record::parse(&object.key))
@@ -202,7 +202,7 @@ impl Store {
 
     pub(crate) async fn read_manifest(&self, version: Version) -> Result<Manifest> {
         let read = || async {
-            let key = layout::manifest(version);
+            let key = paths::manifest(version);
             let bytes = self.remote().read_record(&key, envelope::MAX_BYTES).await?;
             let manifest = blocking(move || Manifest::decode(&bytes, version)).await;
             manifest.map_err(|error| self.unreadable(version, error))
@@ -215,12 +215,12 @@ impl Store {
     }
 
     fn unreadable(&self, version: Version, error: Error) -> Error {
-        let manifest = self.location().join(&layout::manifest(version));
+        let manifest = self.location().join(&paths::manifest(version));
         let error = error.context(format!("cannot read {manifest}"));
         if error.kind() == ErrorKind::TooNew {
             return error;
         }
-        let data = self.location().join(&layout::data(version));
+        let data = self.location().join(&paths::data(version));
         error.with_hint(format!(
             "put a good copy of it back, or delete it to give that checkpoint up; files in the plain layout are in {data}"
         ))

@@ -7,8 +7,8 @@ use ckptsync_core::Location;
 
 use super::{Checkpoint, Summary};
 use crate::id::{CheckpointId, Version};
-use crate::layout::Record;
 use crate::manifest::Author;
+use crate::paths::Record;
 use crate::records::Seen;
 
 /// What a manifest amounts to.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::catalog::{Standing, View};
 use crate::id::{CheckpointId, Version};
-use crate::layout::Record;
+use crate::paths::Record;
 
 /// A checkpoint keeps this many of its last versions, so that a restore has one to fall back on.
 const VERSIONS_KEPT: usize = 2;

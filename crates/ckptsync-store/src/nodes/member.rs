@@ -40,7 +40,8 @@ pub struct Member {
 #[derive(Clone, Debug, Default)]
 pub(super) struct News {
     pub(super) board: Board,
-    is_node_0_silent: bool,
+    /// How that shows, if node 0 has not been heard for too long.
+    silence: Option<String>,
 }
 
 impl Member {
@@ -99,8 +100,7 @@ impl Member {
         loop {
             let now = news.borrow_and_update().clone();
             match now.board.phase {
-                Phase::Starting if now.is_node_0_silent => return Err(self.node_0_is_silent()),
-                Phase::Starting => {}
+                Phase::Starting => now.check_node_0()?,
                 Phase::NotStarted(failure) => return Err(failure.into()),
                 _ if work.is_some() && answered == 0 => {
                     let message = "node 0 has begun without restoring";
@@ -186,14 +186,14 @@ impl Member {
         while idle < self.place.silence {
             {
                 let news = self.news.borrow();
-                match news.board.phase {
-                    Phase::Ended { is_stored } => return Ok(is_stored),
-                    _ if news.is_node_0_silent => return Err(self.node_0_is_silent()),
-                    _ if news.board.round.is_some() || !news.board.waiting.is_empty() => {
-                        idle = Duration::ZERO;
-                    }
-                    _ => idle += SHORTEST_POLL,
+                if let Phase::Ended { is_stored } = news.board.phase {
+                    return Ok(is_stored);
                 }
+                news.check_node_0()?;
+                idle = match news.board.round.is_some() || !news.board.waiting.is_empty() {
+                    true => Duration::ZERO,
+                    false => idle + SHORTEST_POLL,
+                };
             }
             sleep(SHORTEST_POLL).await;
         }
@@ -226,15 +226,15 @@ impl Member {
             _ => Ok(()),
         }
     }
-
-    fn node_0_is_silent(&self) -> Error {
-        Error::new(ErrorKind::Unavailable, silence_of_node_0(self.place))
-    }
 }
 
-fn silence_of_node_0(place: Place) -> String {
-    let seconds = place.silence.as_secs_f64();
-    format!("no sign of life from node 0 for {seconds} s")
+impl News {
+    fn check_node_0(&self) -> Result<()> {
+        match &self.silence {
+            Some(silence) => Err(Error::new(ErrorKind::Unavailable, silence)),
+            None => Ok(()),
+        }
+    }
 }
 
 async fn follow_board(store: Store, place: Place, attempt: Attempt, news: watch::Sender<News>) {
@@ -243,6 +243,7 @@ async fn follow_board(store: Store, place: Place, attempt: Attempt, news: watch:
     loop {
         let board = store.hear::<Board>(&attempt.board()).await;
         let board = board.inspect_err(|error| tracing::debug!("{error}"));
+        let read_fault = board.as_ref().err().map(Error::to_string);
         let (last, number) = (news.borrow().clone(), |board: &Board| {
             board.round.as_ref().map(|round| round.number)
         });
@@ -255,18 +256,23 @@ async fn follow_board(store: Store, place: Place, attempt: Attempt, news: watch:
                 let is_last = matches!(board.phase, Phase::Ended { .. } | Phase::NotStarted(_));
                 news.send_replace(News {
                     board,
-                    is_node_0_silent: false,
+                    silence: None,
                 });
                 if is_last {
                     // Those who wait for a change would otherwise spin.
                     return news.closed().await;
                 }
             }
-            None if silent >= place.silence.max(SHORTEST_SILENCE) && !last.is_node_0_silent => {
+            None if silent >= place.silence.max(SHORTEST_SILENCE) && last.silence.is_none() => {
+                let seconds = place.silence.as_secs_f64();
+                let silence = match read_fault {
+                    Some(fault) => format!("cannot hear node 0 for {seconds} s: {fault}"),
+                    None => format!("no sign of life from node 0 for {seconds} s"),
+                };
                 if matches!(last.board.phase, Phase::Running) {
-                    tracing::warn!("{}: nothing is stored without it", silence_of_node_0(place));
+                    tracing::warn!("{silence}: nothing is stored without it");
                 }
-                news.send_modify(|news| news.is_node_0_silent = true);
+                news.send_modify(|news| news.silence = Some(silence));
             }
             None => {}
         }

@@ -11,7 +11,7 @@ use super::inventory::Inventory;
 use super::names::Name;
 use crate::id::Version;
 use crate::store::each;
-use crate::{Catalog, Store, layout};
+use crate::{Catalog, Store, paths};
 
 /// How many of the newest packed checkpoints an upload builds on. Each costs a few requests.
 const CHECKPOINTS: usize = 8;
@@ -84,7 +84,7 @@ impl Store {
     async fn still_committed(&self, bases: &[Name]) -> Result<BTreeSet<Version>> {
         let versions: BTreeSet<Version> = bases.iter().map(|name| name.version).collect();
         let look = |version| async move {
-            match self.engine()?.stat(&layout::manifest(version)).await {
+            match self.engine()?.stat(&paths::manifest(version)).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
                 found => found.map(|_| Some(version)),
             }

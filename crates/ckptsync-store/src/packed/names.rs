@@ -6,7 +6,7 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::id::{Version, padded, random_part};
-use crate::layout::key;
+use crate::paths::key;
 
 /// Names a pack or an index: `<version>/<rank>-<8 hex digits>/<number>`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

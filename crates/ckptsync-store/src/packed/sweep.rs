@@ -17,7 +17,7 @@ use super::names::Name;
 use crate::Store;
 use crate::catalog::{Standing, View};
 use crate::id::Version;
-use crate::layout::{self, Record};
+use crate::paths::{self, Record};
 use crate::records::{Contents, Sweep};
 use crate::store::each;
 use plan::Plan;
@@ -78,7 +78,7 @@ impl Store {
 
     /// The order of these listings is what makes a sweep safe.
     async fn survey(&self) -> Result<Survey> {
-        let listed = self.inventory(&layout::packs()).await?;
+        let listed = self.inventory(&paths::packs()).await?;
         let names = listed.packs.keys().chain(&listed.indexes);
         let mut gone: BTreeSet<Version> = names.map(|name| name.version).collect();
         if gone.is_empty() {
@@ -149,7 +149,7 @@ impl Store {
             self.delete_records(others).await?;
             self.engine()?.delete(&spent).await?;
         }
-        let Inventory { indexes, .. } = self.inventory(&layout::packs()).await?;
+        let Inventory { indexes, .. } = self.inventory(&paths::packs()).await?;
         if let Some(lost) = self.lost_index(view, &indexes).await? {
             return Err(lost);
         }

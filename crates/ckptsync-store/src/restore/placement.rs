@@ -12,8 +12,8 @@ use ckptsync_tree::{
 };
 use jiff::Timestamp;
 
+use crate::fetch::Fetches;
 use crate::manifest::{Content, Manifest, StoredEntry};
-use crate::verify::Fetches;
 
 /// A checkpoint on its way into DIR. Everything here blocks.
 pub(super) struct Placement {

@@ -1,0 +1,61 @@
+//! Fetches a checkpoint's files from either layout, with every byte checked.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use ckptsync_core::{Key, Result};
+use ckptsync_sync::Incoming;
+
+use crate::id::Version;
+use crate::manifest::StoredFile;
+use crate::packed::Name;
+use crate::{Checkpoint, Store, paths};
+
+/// Files to fetch.
+#[derive(Debug, Default)]
+pub(crate) struct Fetches {
+    /// By the version whose data folder holds them.
+    plain: BTreeMap<Version, Vec<Incoming>>,
+    /// By the index that lists their chunks.
+    packed: BTreeMap<Name, Vec<Incoming>>,
+}
+
+impl Fetches {
+    /// Adds the file `path`, which is to be created at `target`, or only checked.
+    pub(crate) fn add(&mut self, path: &Key, file: &StoredFile, target: Option<PathBuf>) {
+        let files = match file.index_name() {
+            Some(index) => self.packed.entry(index).or_default(),
+            None => self.plain.entry(file.data).or_default(),
+        };
+        files.push(Incoming {
+            path: path.clone(),
+            size: file.size,
+            hash: file.hash,
+            target,
+        });
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        let files = self.plain.values().chain(self.packed.values()).flatten();
+        files.fold(0, |sum, file| file.size.saturating_add(sum))
+    }
+}
+
+impl Store {
+    pub(crate) async fn fetch(
+        &self,
+        checkpoint: &Checkpoint,
+        fetches: &Fetches,
+        scratch: &Path,
+    ) -> Result<()> {
+        let meter = self.meter(&checkpoint.name, fetches.bytes());
+        self.fetch_packed(checkpoint.version, &fetches.packed, &meter)
+            .await?;
+        for (&version, files) in &fetches.plain {
+            self.remote()
+                .fetch(&paths::data(version), files, scratch, &meter)
+                .await?;
+        }
+        Ok(())
+    }
+}
