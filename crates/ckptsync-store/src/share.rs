@@ -45,7 +45,7 @@ impl Share {
     pub(crate) fn build_on(&self, catalog: &Catalog) {
         if self.is_packed() {
             // Bases that are settled stay so.
-            let _ = self.bases.set(choose_bases(catalog));
+            let _ = self.bases.set(choose_bases(catalog, &self.store.packing));
         }
     }
 

@@ -7,6 +7,7 @@ use ckptsync_pack::{Index, Place};
 use ckptsync_sync::Hash;
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::Packing;
 use super::inventory::Inventory;
 use super::names::Name;
 use crate::id::Version;
@@ -15,13 +16,14 @@ use crate::{Catalog, Store, paths};
 
 /// How many of the newest packed checkpoints an upload builds on. Each costs a few requests.
 const CHECKPOINTS: usize = 8;
-/// A node takes no further index once its bases cover this many bytes, unless the newest
+/// A node takes no index that would bring its bases past about this many chunks, unless the newest
 /// checkpoint has it. That bounds the memory for known chunks.
-const BYTES_A_NODE: u64 = 128 << 30;
+const CHUNKS_A_NODE: u64 = 1 << 20;
 const INDEXES_AT_ONCE: usize = 4;
 
 /// The indexes to build on, newest first. They must be in the upload's record before any is used.
-pub(crate) fn choose_bases(catalog: &Catalog) -> Vec<Name> {
+pub(crate) fn choose_bases(catalog: &Catalog, packing: &Packing) -> Vec<Name> {
+    let room = CHUNKS_A_NODE * packing.geometry.chunk as u64;
     let view = &catalog.view;
     let whole = catalog.checkpoints.iter().rev().filter(|it| !it.damaged);
     let summaries = whole.filter_map(|checkpoint| view.summary(checkpoint.version));
@@ -30,8 +32,9 @@ pub(crate) fn choose_bases(catalog: &Catalog) -> Vec<Name> {
     for (age, summary) in packed.take(CHECKPOINTS).enumerate() {
         for (&name, &bytes) in &summary.indexes {
             let covered = covered.entry(name.part.rank).or_default();
-            if (age == 0 || *covered < BYTES_A_NODE) && !view.is_damaged(name.version) {
-                *covered = covered.saturating_add(bytes);
+            let with_it = covered.saturating_add(bytes);
+            if (age == 0 || with_it <= room) && !view.is_damaged(name.version) {
+                *covered = with_it;
                 bases.push(name);
             }
         }
