@@ -16,6 +16,7 @@ mod output;
 mod packing_options;
 mod retention_options;
 mod settings;
+mod slips;
 mod values;
 
 use std::process::ExitCode;
@@ -54,12 +55,16 @@ config file. A flag wins over a variable, and a variable over the file.";
 
 /// Runs the command that the process's arguments name, with the backends of `registry`.
 pub fn main(registry: Registry) -> ExitCode {
-    let (cli, matches) = (Arguments::command(), Arguments::command().get_matches());
+    let cli = Arguments::command();
+    let matches = cli.clone().try_get_matches();
+    let matches = matches.unwrap_or_else(|error| slips::exit_with(error));
     let (typed, mut settings) = (Typed::new(&matches), Settings::default());
     // Faults wait until we know in which format to report them.
     let config = read_settings(&mut settings, &cli, &matches);
-    let arguments = parsed(&settings.as_defaults(cli.clone(), &typed).get_matches());
+    let with_settings = settings.as_defaults(cli.clone(), &typed).get_matches();
+    let arguments = parsed(&with_settings);
     arguments.output.install();
+    slips::warn_if_highest_loss_wins(&with_settings);
     let status = config.and_then(|config| {
         let announced = settings.announce(&cli, &typed);
         announced.map_err(|error| (USAGE, error))?;

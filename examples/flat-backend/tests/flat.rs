@@ -22,7 +22,7 @@ async fn it_keeps_the_contract() {
 }
 
 fn ckptsync_flat(folder: &Path, settings: &str, arguments: &[&str]) -> Output {
-    let config = format!("[backends.shelf]\ntype = 'flat'\n{settings}");
+    let config = format!("[backends.shelf]\ntype = 'example.flat'\n{settings}");
     fs::write(folder.join("config.toml"), config).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_ckptsync-flat"));
     command.current_dir(folder).env_clear().args(arguments);

@@ -53,6 +53,9 @@ impl Ls {
             // `[]` would say that the store is empty.
             [] if !complete => {}
             checkpoints if self.json => print_json(checkpoints)?,
+            [] if self.uri.as_local().is_some_and(|folder| !folder.exists()) => {
+                tracing::info!("{} has no checkpoints: there is no such folder", self.uri);
+            }
             [] => tracing::info!("{} has no checkpoints", self.uri),
             checkpoints => print_table(checkpoints, score(self.best.as_ref(), checkpoints))?,
         }

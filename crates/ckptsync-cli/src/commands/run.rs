@@ -39,7 +39,7 @@ pub(crate) struct Run {
     restarts: u32,
 
     /// On several nodes, whose files each of them restores
-    #[arg(long, value_enum, value_name = "WHOSE", default_value = "all")]
+    #[arg(long, value_enum, value_name = "FILES", default_value = "all")]
     restore: Whose,
 
     /// The longest time from SIGTERM to exit [default: no limit]
@@ -132,7 +132,10 @@ fn last_line(ended: &Ended, store: &Location, dir: &Path, flags: &[String]) -> S
             format!("step {step} is safe as {name}; to get it: {restore}")
         }
         Some(Safe { name, .. }) => format!("{name} is safe; to get it: {restore}"),
-        None if ended.knows_store => format!("no checkpoint was stored in {store}"),
+        None if ended.knows_store => {
+            let scan = shlex::try_join(["ckptsync", "scan", &dir]).unwrap_or_default();
+            format!("no checkpoint was stored in {store}; to see whether {dir} has any: {scan}")
+        }
         None => format!("to see what is safe: {}", command(&["ls", &uri])),
     }
 }

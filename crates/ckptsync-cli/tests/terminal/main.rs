@@ -8,6 +8,7 @@ mod include;
 mod machine;
 mod screen;
 mod settings;
+mod slips;
 mod table;
 
 use std::fs;

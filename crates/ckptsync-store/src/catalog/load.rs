@@ -238,9 +238,9 @@ impl Store {
         let message = format!(
             "cannot use {location}: it is no ckptsync store, and holds other files, such as {object}"
         );
-        Error::new(ErrorKind::Invalid, message).with_hint(format!(
-            "choose an empty prefix; to import a checkpoint from here, fetch it with \
-             `ckptsync sync {location} old` and commit it with `ckptsync save old/NAME NEW_URI`"
-        ))
+        Error::new(ErrorKind::Invalid, message).with_hint(
+            "give the whole URI of a store, or an empty prefix for a new one; to import a \
+             checkpoint, fetch it with `ckptsync sync` and commit it with `ckptsync save`",
+        )
     }
 }
