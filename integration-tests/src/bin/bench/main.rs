@@ -76,6 +76,9 @@ struct Options {
     history: u64,
     #[arg(long, hide = true)]
     index_step: Option<index::Step>,
+    /// What "nodes" runs in a process of its own
+    #[arg(long, hide = true)]
+    nodes_step: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -109,7 +112,6 @@ enum Scenario {
     /// ckptsync's reaction time, idle CPU and start-up
     Costs,
     /// Requests and delays of 8, 64 and 512 simulated nodes
-    // Last, because its nodes take over this process's signals.
     Nodes,
 }
 
@@ -126,6 +128,10 @@ struct Bench {
 
 fn main() -> ExitCode {
     let options = Options::parse();
+    if let Some(count) = options.nodes_step {
+        nodes::step(count);
+        return ExitCode::SUCCESS;
+    }
     if let Some(step) = options.index_step {
         step.run().expect("a store in a folder");
         return ExitCode::SUCCESS;

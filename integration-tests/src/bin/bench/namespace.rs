@@ -1,4 +1,4 @@
-//! A network namespace of the benchmark's own, in which loopback can be slowed down.
+//! Namespaces of the benchmark's own: one in which loopback can be slowed down, and one without `/proc`.
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -14,10 +14,7 @@ static INSIDE: AtomicBool = AtomicBool::new(false);
 /// Starts this program again in a new namespace, and returns only there.
 pub fn enter() {
     if env::var_os(MARK).is_none() {
-        let mut unshare = Command::new(tools::program("unshare"));
-        if !rustix::process::geteuid().is_root() {
-            unshare.arg("--map-root-user");
-        }
+        let mut unshare = unshare();
         let program = env::current_exe().expect("our own path");
         unshare
             .arg("--net")
@@ -29,6 +26,28 @@ pub fn enter() {
     assert!(run("ip -o link show up").is_empty(), "unset {MARK}");
     run("ip link set lo up");
     INSIDE.store(true, Ordering::Relaxed);
+}
+
+/// A command that runs this program with an empty `/proc`.
+pub fn ourselves_without_proc() -> Command {
+    let mut command = unshare();
+    command.args([
+        "--mount",
+        "sh",
+        "-c",
+        r#"mount -t tmpfs none /proc && exec "$@""#,
+        "sh",
+    ]);
+    command.arg(env::current_exe().expect("our own path"));
+    command
+}
+
+fn unshare() -> Command {
+    let mut unshare = Command::new(tools::program("unshare"));
+    if !rustix::process::geteuid().is_root() {
+        unshare.arg("--map-root-user");
+    }
+    unshare
 }
 
 /// While this lives, loopback is an Ethernet link that both directions share.

@@ -15,11 +15,13 @@ use ckptsync_runner::{Nodes, Options};
 use ckptsync_store::Store;
 use ckptsync_store::retention::Policy;
 use ckptsync_sync::Link;
-use integration_tests::wait_until;
+use integration_tests::{Run, wait_until};
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::measure::Series;
+use crate::namespace;
 use crate::report::{Report, Target};
 use bucket::{Bucket, Connection, Request, Verb};
 
@@ -38,6 +40,7 @@ struct Cluster {
     count: u32,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Figures {
     count: u32,
     /// Requests a second of the busiest node.
@@ -45,6 +48,7 @@ struct Figures {
     saves: Vec<Save>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Save {
     reads: f64,
     writes: f64,
@@ -111,16 +115,24 @@ impl Figures {
     }
 }
 
+/// A node looks through `/proc` for open files, and here would find those of all the others.
 fn measure(count: u32) -> Figures {
-    eprintln!("{count} nodes");
+    let mut child = namespace::ourselves_without_proc();
+    let printed = child.arg(format!("--nodes-step={count}")).succeeds().stdout;
+    let figures: Figures = serde_json::from_str(&printed).expect("the child's figures");
+    eprintln!("{}", figures.row().join(" | "));
+    figures
+}
+
+/// The child's side of [`measure`].
+pub fn step(count: u32) {
     let cluster = Cluster::start(count);
     let saves = (1..=KEEP + SAVES).map(|step| cluster.save(step));
     let saves = saves.collect::<Vec<_>>().split_off(KEEP);
     let idle = cluster.idle();
     cluster.runtime.shutdown_timeout(AFTERMATH);
-    let figures = Figures { count, idle, saves };
-    eprintln!("{}", figures.row().join(" | "));
-    figures
+    let figures = serde_json::to_string(&Figures { count, idle, saves });
+    println!("{}", figures.expect("plain numbers"));
 }
 
 impl Cluster {
