@@ -10,9 +10,10 @@ use serde_json::Value;
 type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
 /// A rank and a count, of which a launcher may give one. Either may be unreadable.
 type Reading = (Option<Result<u32>>, Option<Result<u32>>);
+type Reader = fn(Env) -> Reading;
 
 /// The first that says anything wins.
-const LAUNCHERS: [(&str, fn(Env) -> Reading); 6] = [
+const LAUNCHERS: [(&str, Reader); 6] = [
     ("PET_NODE_RANK and PET_NNODES", kubeflow),
     ("SKYPILOT_NODE_RANK and SKYPILOT_NUM_NODES", |env| {
         (

@@ -1,7 +1,7 @@
 """Writes the stores that every later version must open: `python3 write.py CKPTSYNC NEW_FOLDER`.
 
-Run it when the format gains something, into a new folder beside this file. The old ones never change.
-Each `expected.json` describes what the trainers wrote, not what ckptsync made of it.
+Run it when the format gains something, into a new folder beside this file. The old ones never
+change. Each `expected.json` describes what the trainers wrote, not what ckptsync made of it.
 """
 
 import hashlib

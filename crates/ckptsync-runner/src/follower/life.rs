@@ -24,7 +24,7 @@ use crate::{NOT_STORED, Options, nodes, startup};
 enum Started {
     Apart(Follower),
     /// In node 0's DIR.
-    Beside(Member, Option<Presence>),
+    Beside(Box<Member>, Option<Presence>),
 }
 
 /// Returns the exit status. An error means that the trainer was not started.
@@ -102,7 +102,7 @@ async fn start(
         }
         member.resume(None, &node).await?;
         link.persist();
-        return Ok(Started::Beside(member, presence));
+        return Ok(Started::Beside(Box::new(member), presence));
     }
     let work = match WorkDir::open(&options.dir, options.work_dir.as_deref()) {
         Ok(work) => work,

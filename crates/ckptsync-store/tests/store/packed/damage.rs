@@ -153,7 +153,8 @@ async fn a_manifest_that_is_cut_on_the_way_is_no_damage() {
 
 #[tokio::test]
 async fn a_made_up_index_is_damage_and_writes_nothing() {
-    let edits: [(fn(&mut Index), &str); 5] = [
+    type Edit = fn(&mut Index);
+    let edits: [(Edit, &str); 5] = [
         (
             |index| index.packs[0] = "../../../../etc/passwd".into(),
             "no pack",
