@@ -226,7 +226,9 @@ impl fmt::Display for Location {
             authority,
             path,
         } = self;
-        let has_port = authority.contains(':') && !authority.ends_with(']');
+        // The colons of an IPv6 address are no port's.
+        let short = format!("{authority}:");
+        let has_port = split_at_leading_colon(&short) != Some((authority, ""));
         match scheme.as_str() {
             FILE => formatter.write_str(path),
             SSH if path.starts_with('/') && (has_port || !authority.contains('@')) => {

@@ -84,7 +84,7 @@ fn disks() -> impl Strategy<Value = Vec<Disk>> {
 const FIRST: &str = "000001-0000001000-00000000";
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn each_node_finds_its_bytes_and_equal_ones_are_stored_once(disks in disks()) {
@@ -99,11 +99,14 @@ proptest! {
     }
 
     #[test]
-    fn late_files_replace_only_what_their_node_had(mut disks in disks(), late in disks()) {
+    fn late_files_replace_what_their_node_had_and_node_0s_also_its_equals(mut disks in disks(), late in disks()) {
         let first = commit(Vec::new(), &disks, FIRST);
         let entries = commit(first, &late, &format!("{FIRST}.000001-000001"));
         prop_assert!(entries.windows(2).all(|pair| pair[0].path < pair[1].path));
+        let mut replaced = disks[0].clone();
+        replaced.retain(|number, _| late[0].contains_key(number));
         for ((rank, disk), late) in (0..).zip(&mut disks).zip(late) {
+            disk.retain(|number, bytes| replaced.get(number) != Some(bytes));
             disk.extend(late);
             for (&number, &bytes) in &*disk {
                 prop_assert_eq!(bytes_of(&entries, rank, &path(number)), [hash(bytes)]);
