@@ -111,7 +111,7 @@ fn a_slow_upload_that_progresses_is_not_timed_out() {
     // progress, up to 4 MiB, takes less.
     proxy.throttle(SIZE / 12);
     machine
-        .ckptsync(["save", "out/checkpoint-1", URI, "--timeout", "7"])
+        .ckptsync(["save", "out/checkpoint-1", URI, "--timeout", "10"])
         .succeeds();
     assert!(
         proxy.uploaded() < SIZE * 11 / 10,

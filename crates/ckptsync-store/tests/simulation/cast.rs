@@ -116,3 +116,20 @@ pub fn of_one_writer(commits: u64, revisions: u64) -> Cast {
     let role = Role::Writer { commits, revisions };
     vec![(Duration::ZERO, role, Faults::default())]
 }
+
+/// A `save` builds on a checkpoint, and sleeps from `moment` on while a new writer replaces that.
+pub fn of_a_paused_save(moment: u64) -> Cast {
+    let writer = |commits| Role::Writer {
+        commits,
+        revisions: 0,
+    };
+    let paused = Faults {
+        pause_at: Some(moment),
+        ..Faults::default()
+    };
+    vec![
+        (Duration::ZERO, writer(1), Faults::default()),
+        (Duration::from_mins(1), Role::Save, paused),
+        (Duration::from_mins(3), writer(6), Faults::default()),
+    ]
+}

@@ -122,9 +122,14 @@ fn a_commit_written_before_its_packs_is_caught() {
 
 #[test]
 fn chunks_collected_under_an_upload_that_builds_on_them_are_caught() {
-    let flawed = |seed| Schedule::random(seed, Transport::Packs).with_flaw(Flaw::BasesUnannounced);
-    let broken = (0..1000).find_map(|seed| flawed(seed).run().err());
-    assert!(broken.unwrap().contains("is listed, but lacks packs/"));
+    let schedule = |moment| Schedule::of(cast::of_a_paused_save(moment), Transport::Packs);
+    let flawed = |moment| schedule(moment).with_flaw(Flaw::BasesUnannounced).run();
+    let mut moments = (0..100).step_by(4);
+    let caught = moments.find_map(|moment| Some((moment, flawed(moment).err()?)));
+    let (moment, broken) = caught.expect("a moment at which the flaw shows");
+    assert!(broken.contains("is listed, but lacks packs/"), "{broken}");
+    schedule(moment).run().unwrap();
+    check(0..100, |moment| schedule(moment).run().map(drop));
 }
 
 #[test]
