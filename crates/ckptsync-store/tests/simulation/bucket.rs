@@ -198,9 +198,11 @@ impl Bucket {
                 expected.insert(file.key);
             }
         }
-        // The last word stays, for a node that has yet to read it.
-        let boards = self.objects.keys().filter(|it| it.ends_with("/board.json"));
-        expected.extend(boards.last().cloned());
+        // The last attempt's last word stays, as does a farewell that crossed it.
+        let mut keys = self.objects.keys();
+        if let Some(board) = keys.rfind(|it| it.ends_with("/board.json")) {
+            expected.extend([board.clone(), board.replace("board", "notes/1")]);
+        }
         let stays = |key: &str| {
             [
                 "writers/claim-",
