@@ -58,3 +58,13 @@ fn a_part_from_before_its_sidecar_started_does_not_pass_for_nothing() {
     first.with_status(74).says("node 1: its part of step_1");
     assert_eq!(disks.stored(), NOTHING);
 }
+
+#[test]
+fn run_beside_a_node_0_that_only_watches_does_not_start_afresh() {
+    let disks = Disks::new(2);
+    let mut watch = disks.0[0].command("watch out store --nodes 2 --node-rank 0");
+    let _sidecar = disks.0[0].spawn(&mut watch);
+    let ended = disks.start_node(1, "", "Path('trained').touch()").end();
+    ended.with_status(1).says("use `run` on all nodes");
+    assert!(!disks.0[1].has("trained"));
+}
