@@ -4,7 +4,6 @@ mod listing;
 mod multipart;
 mod naming;
 mod objects;
-mod optional;
 
 use std::io;
 use std::ops::Range;
@@ -70,8 +69,6 @@ impl StorageSuite {
             (true, listing::CASES),
             (true, objects::CASES),
             (true, naming::CASES),
-            (declared.put_if_absent, optional::PUT_IF_ABSENT),
-            (declared.copy, optional::COPY),
             (declared.multipart.is_some(), multipart::CASES),
         ];
         case::check(&self, &groups).await

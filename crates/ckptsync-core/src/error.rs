@@ -14,8 +14,6 @@ pub enum ErrorKind {
     /// The store answered that this object is not there. A missing bucket is [`Self::Invalid`]:
     /// ckptsync takes this kind as proof of absence.
     NotFound,
-    /// A create-if-absent found the object already there.
-    AlreadyExists,
     /// Credentials are missing or wrong, or do not allow this.
     Denied,
     /// An argument, a URI or a setting is wrong.

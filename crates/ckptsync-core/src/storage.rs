@@ -35,12 +35,6 @@ pub trait Storage: Debug + Send + Sync {
     /// Writes an object or replaces it. Readers see the old object or the new one, never a part.
     async fn put(&self, key: &Key, body: Payload) -> Result<()>;
 
-    /// Writes an object unless it exists, and then fails with [`ErrorKind::AlreadyExists`]. Of
-    /// several racing calls exactly one succeeds.
-    async fn put_if_absent(&self, key: &Key, _body: Payload) -> Result<()> {
-        Err(unsupported("create-if-absent", key))
-    }
-
     /// Reads the part of `range` that the object has, which is nothing if the range starts at or
     /// past its end. The range is never empty. A missing object is [`ErrorKind::NotFound`], from
     /// the call or as the stream's first item.
@@ -53,11 +47,6 @@ pub trait Storage: Debug + Send + Sync {
     /// exist is empty. A listing that cannot be completed must yield an error: ckptsync believes
     /// one that ends without.
     fn list(&self, folder: &Key) -> ObjectStream<'_>;
-
-    /// Copies an object within the backend, replacing `to` as [`put`](Self::put) does.
-    async fn copy(&self, from: &Key, _to: &Key) -> Result<()> {
-        Err(unsupported("copying", from))
-    }
 
     /// Deletes an object. A missing one is no error.
     async fn delete(&self, key: &Key) -> Result<()>;
@@ -74,7 +63,7 @@ pub trait Storage: Debug + Send + Sync {
     /// Begins an object that is sent in parts, and returns the upload's id. Nothing is visible at
     /// `key`, or in a listing, until the upload is completed.
     async fn start_multipart(&self, key: &Key) -> Result<String> {
-        Err(unsupported("multipart upload", key))
+        Err(no_multipart(key))
     }
 
     /// Sends one part and returns its receipt. Parts may be sent at once, in any order and more
@@ -87,7 +76,7 @@ pub trait Storage: Debug + Send + Sync {
         _part: Part,
         _body: Payload,
     ) -> Result<String> {
-        Err(unsupported("multipart upload", key))
+        Err(no_multipart(key))
     }
 
     /// Makes the parts the object, as [`put`](Self::put) would. `receipts` are in part order. An
@@ -98,18 +87,18 @@ pub trait Storage: Debug + Send + Sync {
         _upload: &str,
         _receipts: &[String],
     ) -> Result<()> {
-        Err(unsupported("multipart upload", key))
+        Err(no_multipart(key))
     }
 
     /// Frees the parts of an upload, which another process may have started. An upload that is
     /// unknown or completed is no error, and a completed object stays.
     async fn abort_multipart(&self, key: &Key, _upload: &str) -> Result<()> {
-        Err(unsupported("multipart upload", key))
+        Err(no_multipart(key))
     }
 }
 
-fn unsupported(what: &str, key: &Key) -> Error {
-    let message = format!("cannot write {key}: this backend has no {what}");
+fn no_multipart(key: &Key) -> Error {
+    let message = format!("cannot write {key}: this backend has no multipart upload");
     Error::new(ErrorKind::Unsupported, message)
 }
 
@@ -154,30 +143,12 @@ impl Part {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Capabilities {
-    /// [`Storage::put_if_absent`] works.
-    pub put_if_absent: bool,
-    /// [`Storage::copy`] works.
-    pub copy: bool,
     /// The multipart methods work, within these limits. Without them, each file is held in memory
     /// whole while it is sent.
     pub multipart: Option<MultipartLimits>,
 }
 
 impl Capabilities {
-    /// Declares [`Storage::put_if_absent`].
-    #[must_use]
-    pub fn with_put_if_absent(mut self) -> Self {
-        self.put_if_absent = true;
-        self
-    }
-
-    /// Declares [`Storage::copy`].
-    #[must_use]
-    pub fn with_copy(mut self) -> Self {
-        self.copy = true;
-        self
-    }
-
     /// Declares the multipart methods.
     #[must_use]
     pub fn with_multipart(mut self, limits: MultipartLimits) -> Self {

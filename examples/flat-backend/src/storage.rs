@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use ckptsync::{
-    ByteStream, Capabilities, Error, ErrorKind, Key, ObjectInfo, ObjectStream, Payload, Result,
-    Storage,
+    ByteStream, Error, ErrorKind, Key, ObjectInfo, ObjectStream, Payload, Result, Storage,
 };
 use futures::stream::{self, StreamExt, TryStreamExt};
 use tempfile::NamedTempFile;
@@ -28,37 +27,22 @@ impl FlatStorage {
         let name = key.as_str().replace('%', "%25").replace('/', "%2F");
         self.folder.join(format!("{PREFIX}{name}"))
     }
+}
 
+#[async_trait]
+impl Storage for FlatStorage {
     /// Readers must never see half an object, so it gets its name only when it is whole.
-    async fn write(&self, key: &Key, body: Payload, replace: bool) -> Result<()> {
+    async fn put(&self, key: &Key, body: Payload) -> Result<()> {
         let folder = self.folder.clone();
         blocking("write", self.path(key), move |path| {
             fs::create_dir_all(&folder)?;
             let mut file = NamedTempFile::new_in(&folder)?;
             file.write_all(body.bytes())?;
             file.as_file().sync_all()?;
-            match replace {
-                true => file.persist(path)?,
-                false => file.persist_noclobber(path)?,
-            };
+            file.persist(path)?;
             File::open(&folder)?.sync_all()
         })
         .await
-    }
-}
-
-#[async_trait]
-impl Storage for FlatStorage {
-    fn capabilities(&self) -> Capabilities {
-        Capabilities::default().with_put_if_absent()
-    }
-
-    async fn put(&self, key: &Key, body: Payload) -> Result<()> {
-        self.write(key, body, true).await
-    }
-
-    async fn put_if_absent(&self, key: &Key, body: Payload) -> Result<()> {
-        self.write(key, body, false).await
     }
 
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
@@ -131,7 +115,6 @@ async fn blocking<T: Send + 'static>(
     outcome.map_err(io::Error::from).flatten().map_err(|cause| {
         let kind = match cause.kind() {
             io::ErrorKind::NotFound => ErrorKind::NotFound,
-            io::ErrorKind::AlreadyExists => ErrorKind::AlreadyExists,
             io::ErrorKind::PermissionDenied => ErrorKind::Denied,
             io::ErrorKind::TimedOut => ErrorKind::Unavailable,
             _ => ErrorKind::Io,

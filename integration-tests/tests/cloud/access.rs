@@ -62,13 +62,11 @@ pub async fn put_in_parts(storage: &dyn Storage, key: &Key, bytes: &[u8], part_s
 /// Tries every kind of request, and wants each to fail with `kind` and to say `words`.
 pub async fn assert_every_request_fails(storage: &dyn Storage, kind: ErrorKind, words: &str) {
     let (a, b) = (key("a"), key("b"));
-    let errors: [Error; 9] = [
+    let errors: [Error; 7] = [
         names(storage).await.unwrap_err(),
         storage.stat(&a).await.unwrap_err(),
         read(storage, &a).await.unwrap_err(),
         storage.put(&a, "x".into()).await.unwrap_err(),
-        storage.put_if_absent(&a, "x".into()).await.unwrap_err(),
-        storage.copy(&a, &b).await.unwrap_err(),
         storage.start_multipart(&a).await.unwrap_err(),
         storage.delete(&a).await.unwrap_err(),
         storage.delete_many(&[a, b]).await.unwrap_err(),

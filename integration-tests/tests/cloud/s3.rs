@@ -76,7 +76,7 @@ async fn names_that_look_like_server_errors_are_ordinary() {
     let storage = open(s3_config(), &MINIO.uri("SlowDown")).await;
     let keys = [key("InternalError"), key(" <Error> & ")];
     put_in_parts(&*storage, &keys[0], b"weights", PART).await;
-    storage.copy(&keys[0], &keys[1]).await.unwrap();
+    storage.put(&keys[1], "weights".into()).await.unwrap();
     let listed = names(&*storage).await.unwrap();
     assert_eq!(listed, [" <Error> & ", "InternalError"]);
     storage.delete_many(&keys).await.unwrap();

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 
 use crate::failure::{failure, is_absent};
-use crate::publish::{Mode, publish};
+use crate::publish::publish;
 use crate::staging::{self, Staging};
 
 /// Never creates the file: an aborted upload must not come back with holes.
@@ -49,7 +49,7 @@ pub(crate) fn complete(root: &Path, key: &Key, upload: &str, receipts: &[String]
     if size < written {
         file.set_len(size).map_err(failed)?;
     }
-    publish(root, key, file, &path, Mode::Replace)?;
+    publish(root, key, file, &path)?;
     staging::discard(&path).map_err(failed)
 }
 

@@ -33,16 +33,10 @@ impl Staging {
             "{:0ID_DIGITS$x}",
             getrandom::u64().map_err(io::Error::other)?
         );
-        Ok((self.create_at(self.path(key, &id))?, id))
-    }
-
-    /// Creates the file that only one caller at a time can hold for `key`.
-    pub(crate) fn try_lock(&self, key: &Key) -> io::Result<Staged> {
-        self.create_at(self.lock_path(key))
-    }
-
-    pub(crate) fn lock_path(&self, key: &Key) -> PathBuf {
-        self.0.join(format!("lock-{}", tag(key)))
+        let path = self.path(key, &id);
+        let file = folders::inside(&self.0, || File::create_new(&path))?;
+        let path = Cleanup(Some(path));
+        Ok((Staged { file, path }, id))
     }
 
     /// Where the upload `id` is. Ids come back from the store, so one that this module could not
@@ -62,9 +56,7 @@ impl Staging {
             let name = entry.file_name();
             let owner = name.to_str().and_then(|name| name.split_once('-'));
             if owner.is_some_and(|(tag, _)| tags.contains(tag))
-                || entry
-                    .metadata()
-                    .is_ok_and(|file| idle_for(&file, ABANDONED_AFTER))
+                || entry.metadata().is_ok_and(|file| is_abandoned(&file))
             {
                 let _ = fs::remove_file(entry.path());
             }
@@ -75,14 +67,6 @@ impl Staging {
     fn path(&self, key: &Key, id: &str) -> PathBuf {
         self.0.join(format!("{}-{id}", tag(key)))
     }
-
-    fn create_at(&self, path: PathBuf) -> io::Result<Staged> {
-        let file = folders::inside(&self.0, || File::create_new(&path))?;
-        Ok(Staged {
-            file,
-            path: Cleanup(Some(path)),
-        })
-    }
 }
 
 /// A key's own name could be too long to take a suffix.
@@ -90,9 +74,9 @@ fn tag(key: &Key) -> String {
     blake3::hash(key.as_str().as_bytes()).to_hex()[..24].to_owned()
 }
 
-pub(crate) fn idle_for(file: &Metadata, time: Duration) -> bool {
+fn is_abandoned(file: &Metadata) -> bool {
     let age = file.modified().ok().and_then(|then| then.elapsed().ok());
-    age.is_some_and(|age| age > time)
+    age.is_some_and(|age| age > ABANDONED_AFTER)
 }
 
 /// Removes a staged file, and the staging folder if that was its last.

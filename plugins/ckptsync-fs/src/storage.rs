@@ -16,7 +16,7 @@ use ckptsync_core::{
 use futures::stream::{self, StreamExt, TryStreamExt};
 
 use crate::failure::{blocking, failure, is_absent};
-use crate::publish::{Mode, publish};
+use crate::publish::publish;
 use crate::staging::{self, Staged, Staging};
 use crate::{folders, list, multipart};
 
@@ -53,15 +53,6 @@ impl FsStorage {
     ) -> Result<T> {
         let (root, key) = (Arc::clone(&self.0), key.clone());
         blocking(move || work(&root, &key)).await
-    }
-
-    async fn write(&self, key: &Key, body: Payload, mode: Mode) -> Result<()> {
-        let (staged, _) = self.with_key(key, Root::stage).await?;
-        let Staged { file, path } = self.fill(key, staged, |it| &it.file, 0, &body).await?;
-        self.with_key(key, move |root, key| {
-            publish(&root.path, key, file, path.as_path(), mode)
-        })
-        .await
     }
 
     /// `holder` travels with each write, so that a dropped call cleans up after the last one.
@@ -181,10 +172,7 @@ fn read_some(rest: &mut io::Take<File>) -> io::Result<Bytes> {
 #[async_trait]
 impl Storage for FsStorage {
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default()
-            .with_put_if_absent()
-            .with_copy()
-            .with_multipart(MultipartLimits::default())
+        Capabilities::default().with_multipart(MultipartLimits::default())
     }
 
     fn local_folder(&self) -> Option<&Path> {
@@ -192,11 +180,12 @@ impl Storage for FsStorage {
     }
 
     async fn put(&self, key: &Key, body: Payload) -> Result<()> {
-        self.write(key, body, Mode::Replace).await
-    }
-
-    async fn put_if_absent(&self, key: &Key, body: Payload) -> Result<()> {
-        self.write(key, body, Mode::IfAbsent).await
+        let (staged, _) = self.with_key(key, Root::stage).await?;
+        let Staged { file, path } = self.fill(key, staged, |it| &it.file, 0, &body).await?;
+        self.with_key(key, move |root, key| {
+            publish(&root.path, key, file, path.as_path())
+        })
+        .await
     }
 
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
@@ -225,17 +214,6 @@ impl Storage for FsStorage {
 
     fn list(&self, folder: &Key) -> ObjectStream<'_> {
         list::list(self.0.path.clone(), folder)
-    }
-
-    async fn copy(&self, from: &Key, to: &Key) -> Result<()> {
-        let mut source = self.with_key(from, Root::open).await?;
-        self.with_key(to, move |root, to| {
-            let (Staged { mut file, path }, _) = root.stage(to)?;
-            // This shares blocks, or copies on the server, where the file system can.
-            io::copy(&mut source, &mut file).map_err(|cause| root.failure("write", to, cause))?;
-            publish(&root.path, to, file, path.as_path(), Mode::Replace)
-        })
-        .await
     }
 
     async fn delete(&self, key: &Key) -> Result<()> {

@@ -12,9 +12,7 @@ use ckptsync_core::{
 use futures::stream::{self, StreamExt, TryStreamExt};
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
-use object_store::{
-    GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload,
-};
+use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 
 /// S3 and Cloud Storage take no longer name.
 const MAX_NAME_BYTES: usize = 1024;
@@ -110,14 +108,6 @@ impl ObjectStorage {
         chunks.concat().into()
     }
 
-    async fn write(&self, key: &Key, body: Payload, mode: PutMode) -> Result<()> {
-        let (path, bytes) = (self.path(key)?, self.hand_over(&body).await);
-        let request = self.client.put_opts(&path, bytes, mode.into());
-        let outcome = UPLOAD.scope(body, request).await;
-        outcome.map_err(|error| self.failure("write", key, error))?;
-        Ok(())
-    }
-
     fn describe(&self, object: ObjectMeta) -> Result<ObjectInfo> {
         let key = Key::new(object.location.as_ref())?;
         let key = key.strip_prefix(&self.prefix).ok_or_else(|| {
@@ -142,18 +132,14 @@ impl ObjectStorage {
 #[async_trait]
 impl Storage for ObjectStorage {
     fn capabilities(&self) -> Capabilities {
-        Capabilities::default()
-            .with_put_if_absent()
-            .with_copy()
-            .with_multipart(self.limits)
+        Capabilities::default().with_multipart(self.limits)
     }
 
     async fn put(&self, key: &Key, body: Payload) -> Result<()> {
-        self.write(key, body, PutMode::Overwrite).await
-    }
-
-    async fn put_if_absent(&self, key: &Key, body: Payload) -> Result<()> {
-        self.write(key, body, PutMode::Create).await
+        let (path, bytes) = (self.path(key)?, self.hand_over(&body).await);
+        let outcome = UPLOAD.scope(body, self.client.put(&path, bytes)).await;
+        outcome.map_err(|error| self.failure("write", key, error))?;
+        Ok(())
     }
 
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
@@ -197,11 +183,6 @@ impl Storage for ObjectStorage {
             Err(error) => Err(self.failure("list", &folder, error)),
         });
         described.boxed()
-    }
-
-    async fn copy(&self, from: &Key, to: &Key) -> Result<()> {
-        let outcome = self.client.copy(&self.path(from)?, &self.path(to)?).await;
-        outcome.map_err(|error| self.failure("copy", from, error))
     }
 
     async fn delete(&self, key: &Key) -> Result<()> {
@@ -268,9 +249,6 @@ fn explain(error: object_store::Error) -> Error {
     }
     let (kind, reason) = match error {
         object_store::Error::NotFound { .. } => (ErrorKind::NotFound, "no such object".into()),
-        object_store::Error::AlreadyExists { .. } => {
-            (ErrorKind::AlreadyExists, "it already exists".into())
-        }
         object_store::Error::Generic { source, .. } => match source.to_string() {
             // The in-memory store's error type is private.
             text if text.starts_with("MultipartUpload not found") => {

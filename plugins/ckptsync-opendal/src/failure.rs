@@ -48,7 +48,6 @@ fn classify(error: &opendal::Error, reason: &str) -> (ErrorKind, Option<&'static
         Theirs::NotFound => ErrorKind::NotFound,
         Theirs::ConfigInvalid => ErrorKind::Invalid,
         Theirs::Unsupported => ErrorKind::Unsupported,
-        Theirs::AlreadyExists | Theirs::ConditionNotMatch => ErrorKind::AlreadyExists,
         // Ranges are cut to the size first, so the object has been replaced since.
         Theirs::RangeNotSatisfied | Theirs::RateLimited => ErrorKind::Unavailable,
         _ if reason.contains("invalid peer certificate") => {

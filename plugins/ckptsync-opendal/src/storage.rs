@@ -43,10 +43,10 @@ impl OpendalStorage {
     }
 
     /// Writes to an object store, in one request.
-    async fn write(&self, key: &Key, body: &Payload, if_absent: bool) -> Result<()> {
+    async fn write(&self, key: &Key, body: &Payload) -> Result<()> {
         let (service, path) = (&self.service, self.writable_path(key)?);
         let write = service.operator.write_with(&path, body.bytes().clone());
-        let written = service.call("write", key, write.if_not_exists(if_absent).into_future());
+        let written = service.call("write", key, write.into_future());
         // What is missing is the bucket.
         written
             .await
@@ -67,7 +67,6 @@ impl Storage for OpendalStorage {
                 .with_max_parts(MAX_AZURE_BLOCKS);
         }
         let mut declared = Capabilities::default();
-        declared.put_if_absent = can.write_with_if_not_exists && !service.is_file_system();
         declared.multipart =
             (can.write_can_multi || service.kind.takes_one_body()).then_some(limits);
         declared
@@ -75,7 +74,7 @@ impl Storage for OpendalStorage {
 
     async fn put(&self, key: &Key, body: Payload) -> Result<()> {
         if !self.service.is_file_system() {
-            return self.write(key, &body, false).await;
+            return self.write(key, &body).await;
         }
         self.writable_path(key)?;
         let length = body.bytes().len() as u64;
@@ -87,15 +86,6 @@ impl Storage for OpendalStorage {
             outflow.discard().await;
         }
         published.map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Unavailable))
-    }
-
-    async fn put_if_absent(&self, key: &Key, body: Payload) -> Result<()> {
-        if !self.capabilities().put_if_absent {
-            let action = self.service.action("write", key);
-            let message = format!("{action}: this service has no create-if-absent");
-            return Err(Error::new(ErrorKind::Unsupported, message));
-        }
-        self.write(key, &body, true).await
     }
 
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {

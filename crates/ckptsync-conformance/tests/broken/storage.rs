@@ -22,8 +22,6 @@ enum Flaw {
     ListsOnePage,
     ListsByTextPrefix,
     VersionIsSize,
-    ChecksThenCreates,
-    CopyMoves,
     DeletesByTextPrefix,
     JoinsPartsByArrival,
     AbortDeletesTheObject,
@@ -79,8 +77,7 @@ impl Memory {
 #[async_trait]
 impl Storage for Memory {
     fn capabilities(&self) -> Capabilities {
-        let all = Capabilities::default().with_put_if_absent().with_copy();
-        all.with_multipart(MultipartLimits::default())
+        Capabilities::default().with_multipart(MultipartLimits::default())
     }
 
     async fn put(&self, key: &Key, body: Payload) -> Result<()> {
@@ -92,17 +89,6 @@ impl Storage for Memory {
             }
         }
         self.set(key, received);
-        Ok(())
-    }
-
-    async fn put_if_absent(&self, key: &Key, body: Payload) -> Result<()> {
-        if self.get(key).is_ok() {
-            return Err(Error::new(ErrorKind::AlreadyExists, "it exists"));
-        }
-        if self.has(Flaw::ChecksThenCreates) {
-            tokio::task::yield_now().await;
-        }
-        self.set(key, body.bytes().clone());
         Ok(())
     }
 
@@ -134,14 +120,6 @@ impl Storage for Memory {
             Ok(self.describe(Key::new(name.replace("%25", "%"))?, bytes))
         };
         stream::iter(below.take(page).map(describe).collect::<Vec<_>>()).boxed()
-    }
-
-    async fn copy(&self, from: &Key, to: &Key) -> Result<()> {
-        self.set(to, self.get(from)?);
-        if self.has(Flaw::CopyMoves) {
-            self.delete(from).await?;
-        }
-        Ok(())
     }
 
     async fn delete(&self, key: &Key) -> Result<()> {
@@ -224,11 +202,6 @@ async fn each_flaw_of_a_storage_is_caught() {
             "a_listing_leaves_out_siblings_with_the_same_start",
         ),
         (VersionIsSize, "the_version_changes_with_the_bytes"),
-        (ChecksThenCreates, "of_racing_creates_exactly_one_succeeds"),
-        (
-            CopyMoves,
-            "a_copy_replaces_its_target_and_outlives_its_source",
-        ),
         (DeletesByTextPrefix, "a_folder_is_no_object"),
         (
             JoinsPartsByArrival,

@@ -1,8 +1,7 @@
 //! Checks the body of an answer whose status says success, before object_store reads it.
 //!
-//! object_store takes any XML, or a web page, for an empty listing, and a copy's `<Error>` for a
-//! success. It lists the folder marker `x/` as the object `x`. And it fails a request whose answer
-//! merely holds a name with `SlowDown` in it.
+//! object_store takes any XML, or a web page, for an empty listing. It lists the folder marker `x/`
+//! as the object `x`. And it fails a request whose answer merely holds a name with `SlowDown` in it.
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use http::Method;
@@ -17,7 +16,6 @@ use crate::storage::MAX_TOKEN_BYTES;
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Expected {
     Listing,
-    Copy,
     Completion,
     Deletions,
 }
@@ -33,7 +31,6 @@ impl Expected {
         let has = |name| request.parameter(name).is_some();
         match request.method {
             Method::GET if has("list-type") => Some(Self::Listing),
-            Method::PUT if request.is_copy() => Some(Self::Copy),
             Method::POST if has("uploadId") => Some(Self::Completion),
             Method::POST if has("delete") => Some(Self::Deletions),
             _ => None,
@@ -47,7 +44,6 @@ impl Expected {
             (Self::Listing, Some("ListBucketResult")) => {
                 return parse::<Page>(body)?.checked().map_err(Rejection::Unusable);
             }
-            (Self::Copy, Some("CopyObjectResult")) => "",
             (Self::Completion, Some("CompleteMultipartUploadResult")) => "<R><ETag/></R>",
             (Self::Deletions, Some("DeleteResult")) => {
                 let mut failures = parse::<Deletions>(body)?.error.into_iter();
@@ -57,8 +53,8 @@ impl Expected {
                 }
                 "<R><Deleted><Key/></Deleted></R>"
             }
-            // S3 sends blanks while it works on these, and may then drop the connection.
-            (Self::Copy | Self::Completion, None) => {
+            // S3 sends blanks while it works on this, and may then drop the connection.
+            (Self::Completion, None) => {
                 let error = Error::new(ErrorKind::Unavailable, "the answer was cut short");
                 return Err(Rejection::Unusable(error));
             }

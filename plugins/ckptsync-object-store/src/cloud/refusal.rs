@@ -55,9 +55,7 @@ impl Refusal {
 
     /// `who` names the credentials that were used, without their secret.
     pub(crate) fn into_error(self, bucket: &str, who: &str) -> Error {
-        use ErrorKind::{
-            AlreadyExists, Denied, Invalid, NotFound, Other, Unavailable, Unsupported,
-        };
+        use ErrorKind::{Denied, Invalid, NotFound, Other, Unavailable, Unsupported};
         let said = self.summary();
         let (kind, message, hint) = match (self.status.as_u16(), self.code.as_str()) {
             (_, "NoSuchKey") => (NotFound, "no such object".into(), None),
@@ -95,20 +93,14 @@ impl Refusal {
             (408 | 429 | 500.., _)
             | (
                 _,
-                "ConditionalRequestConflict"
-                | "IncompleteBody"
-                | "InternalError"
-                | "OperationAborted"
-                | "RequestTimeout"
-                | "ServiceUnavailable"
-                | "SlowDown",
+                "IncompleteBody" | "InternalError" | "OperationAborted" | "RequestTimeout"
+                | "ServiceUnavailable" | "SlowDown",
             ) => (Unavailable, said, None),
             (403, _) | (_, "AccessDenied") => (
                 Denied,
                 format!("access denied for {who}: {said}"),
                 Some("ckptsync needs to list the bucket, and to read, write and delete objects"),
             ),
-            (304 | 412, _) => (AlreadyExists, "it already exists".into(), None),
             (416, _) | (200..300, _) => (Other, said, None),
             (400, "") => (
                 Invalid,

@@ -61,14 +61,9 @@ impl Request {
         self.headers.insert(CONNECTION, close);
     }
 
-    pub(crate) fn is_copy(&self) -> bool {
-        let names = ["x-amz-copy-source", "x-goog-copy-source"];
-        names.iter().any(|&name| self.headers.contains_key(name))
-    }
-
     /// Whether the body is an object or a part of one.
     pub(crate) fn is_upload(&self) -> bool {
-        self.method == Method::PUT && !self.is_copy()
+        self.method == Method::PUT
     }
 }
 

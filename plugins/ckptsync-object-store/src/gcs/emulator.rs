@@ -20,8 +20,6 @@ use crate::cloud::{Endpoint, Refusal, Request, Response, Service, Transport, rea
 
 const UPLOADS: &str = ".ckptsync-uploads/";
 const MAX_COMPOSED: usize = 32;
-const ALWAYS: &str = "";
-const IF_ABSENT: &str = "&ifGenerationMatch=0";
 
 #[derive(Debug)]
 pub(super) struct Emulator {
@@ -62,16 +60,12 @@ impl Service for Emulator {
         match (request.method.as_str(), parts) {
             ("GET", _) if name.is_empty() => self.list(&request).await,
             ("GET" | "HEAD", _) => self.download(&name, request).await,
-            ("PUT", None) if request.is_copy() => self.copy(&request.headers, &name).await,
-            ("PUT", None) if request.headers.contains_key("x-goog-if-generation-match") => {
-                self.upload(&name, IF_ABSENT, request.body).await
-            }
-            ("PUT", None) => self.upload(&name, ALWAYS, request.body).await,
+            ("PUT", None) => self.upload(&name, request.body).await,
             ("PUT", Some(parts)) => {
                 self.require_open(&parts).await?;
                 let number = request.parameter("partNumber").unwrap_or("");
                 let part = format!("{parts}{number}");
-                self.upload(&part, ALWAYS, request.body).await
+                self.upload(&part, request.body).await
             }
             ("POST", None) => self.start().await,
             ("POST", Some(parts)) => self.complete(&name, &parts, request.body.bytes()).await,
@@ -130,12 +124,11 @@ impl Emulator {
         self.call(request).await
     }
 
-    /// Only this form of upload honours `condition`. The simpler form also holds up every other
-    /// request until its last byte has arrived.
-    async fn upload(&self, name: &str, condition: &str, body: Payload) -> Result<Response> {
+    /// The simpler form of upload holds up every other request until its last byte has arrived.
+    async fn upload(&self, name: &str, body: Payload) -> Result<Response> {
         let (bucket, boundary) = (self.bucket_path(), random_id()?);
         let crc = crc32c(body.bytes());
-        let target = format!("/upload{bucket}/o?uploadType=multipart{condition}");
+        let target = format!("/upload{bucket}/o?uploadType=multipart");
         let content_type = format!("multipart/related; boundary={boundary}");
         let mut request = post(target, &content_type, body);
         let before = format!(
@@ -156,15 +149,6 @@ impl Emulator {
         Ok(response)
     }
 
-    async fn copy(&self, headers: &HeaderMap, to: &str) -> Result<Response> {
-        let source = headers.get("x-goog-copy-source");
-        let source = source.and_then(|source| source.to_str().ok()?.split_once('/'));
-        let from = self.object_path(&decode(source.map_or("", |(_bucket, name)| name)));
-        let target = format!("{from}/copyTo/b/{}/o/{}", self.bucket, encode(to));
-        self.call(bare(Method::POST, target)).await?;
-        Ok(document("<CopyObjectResult/>".to_owned()))
-    }
-
     async fn delete(&self, name: &str) -> Result<Response> {
         let request = bare(Method::DELETE, self.object_path(name));
         match self.call(request).await {
@@ -176,7 +160,7 @@ impl Emulator {
     async fn start(&self) -> Result<Response> {
         let id = random_id()?;
         let marker = format!("{UPLOADS}{id}/open");
-        self.upload(&marker, ALWAYS, "".into()).await?;
+        self.upload(&marker, "".into()).await?;
         Ok(document(format!("<R><UploadId>{id}</UploadId></R>")))
     }
 

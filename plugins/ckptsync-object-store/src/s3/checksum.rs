@@ -106,12 +106,7 @@ impl Checksums {
         if !unknown_to_server || !(sent.contains_key(CRC) || sent.contains_key(ALGORITHM)) {
             return false;
         }
-        let mut support = self.support();
-        // Uploads in flight need the CRC, and a server that has taken it is refusing something else.
-        if *support == Support::Echoed && sent.contains_key("if-none-match") {
-            return false;
-        }
-        if std::mem::replace(&mut *support, Support::Refused) != Support::Refused {
+        if std::mem::replace(&mut *self.support(), Support::Refused) != Support::Refused {
             tracing::info!("the server refuses CRC64NVME, so uploads carry MD5");
         }
         true

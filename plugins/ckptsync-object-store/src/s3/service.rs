@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use ckptsync_core::{Error, ErrorKind, Result};
-use http::header::IF_NONE_MATCH;
 use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::{HttpRequest, HttpRequestBody};
 
@@ -45,10 +44,6 @@ impl S3Service {
                 "set AWS_REGION={named}, and any endpoint to that region's"
             ));
         }
-        // S3 copies at most 5 GiB in one request.
-        if refusal.message.contains("copy source is larger") {
-            return Error::new(ErrorKind::Unsupported, "it is too large to copy");
-        }
         // A new bucket's name takes a while to reach every one of Amazon's servers.
         if refusal.code == "TemporaryRedirect" {
             return Error::new(ErrorKind::Unavailable, "the bucket is not ready");
@@ -69,10 +64,6 @@ impl Service for S3Service {
             let mut request = unsigned.clone();
             self.checksums.prepare(&mut request).await?;
             sign(&mut request, &base, &region, &lease.secret)?;
-            if request.headers.contains_key(IF_NONE_MATCH) {
-                // MinIO hangs up after a condition that failed.
-                request.close_connection_after();
-            }
             let sent = request.headers.clone();
             let response = self.transport.send(&base, request).await?;
             if response.status().is_success() {

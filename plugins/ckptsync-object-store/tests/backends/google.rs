@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use ckptsync_core::ErrorKind::{AlreadyExists, Denied, Invalid, Unavailable};
+use ckptsync_core::ErrorKind::{Denied, Invalid, Unavailable};
 use ckptsync_core::{Error, Result, Storage};
 use ckptsync_object_store::GcsConfig;
 use serde_json::{Value, json};
@@ -176,15 +176,14 @@ async fn a_denial_names_the_account_and_the_permission() {
 }
 
 #[tokio::test]
-async fn a_create_carries_its_checksum_and_its_condition() {
-    let server = Mock::always(Answer::error(412, "PreconditionFailed", ""));
+async fn an_upload_carries_its_checksum() {
+    let server = Mock::always(Answer::error(503, "SlowDown", ""));
     let user = with_file(user_login(&token_server().url));
     let storage = gcs(&user, &server).await;
-    let outcome = storage.put_if_absent(&key("a"), "123456789".into()).await;
-    assert_error(&outcome.unwrap_err(), AlreadyExists, "gs://ml/run/a");
+    let outcome = storage.put(&key("a"), "123456789".into()).await;
+    assert_error(&outcome.unwrap_err(), Unavailable, "gs://ml/run/a");
     // The published check value of CRC32C.
     assert_eq!(server.last().header("x-goog-hash"), "crc32c=4waSgw==");
-    assert_eq!(server.last().header("x-goog-if-generation-match"), "0");
 }
 
 #[tokio::test]

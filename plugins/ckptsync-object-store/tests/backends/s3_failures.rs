@@ -5,9 +5,7 @@ use std::net::TcpListener;
 use std::time::Duration;
 
 use bytes::Bytes;
-use ckptsync_core::ErrorKind::{
-    AlreadyExists, Denied, Invalid, NotFound, Unavailable, Unsupported,
-};
+use ckptsync_core::ErrorKind::{Denied, Invalid, NotFound, Unavailable, Unsupported};
 use ckptsync_core::Payload;
 use futures::TryStreamExt;
 
@@ -32,8 +30,7 @@ async fn each_refusal_has_its_kind_and_is_sent_once() {
         (400, "RequestTimeout", Unavailable, "word… (RequestTimeout)"),
         (400, "BadDigest", Unavailable, "changed on their way"),
         (400, "KeyTooLongError", Invalid, "KeyTooLongError"),
-        (409, "ConditionalRequestConflict", Unavailable, "Conflict"),
-        (412, "PreconditionFailed", AlreadyExists, "already exists"),
+        (409, "OperationAborted", Unavailable, "OperationAborted"),
         (429, "", Unavailable, "429 Too Many Requests"),
         (500, "InternalError", Unavailable, "InternalError"),
         (503, "SlowDown", Unavailable, "SlowDown"),
@@ -41,7 +38,7 @@ async fn each_refusal_has_its_kind_and_is_sent_once() {
     for (status, code, kind, words) in cases {
         let server = Mock::always(Answer::error(status, code, &long));
         let storage = User::of(&server).with_keys().s3().await;
-        let error = storage.put_if_absent(&key("a"), "1".into()).await;
+        let error = storage.put(&key("a"), "1".into()).await;
         let error = error.unwrap_err();
         assert_error(&error, kind, words);
         assert_error(&error, kind, "cannot write s3://ml/run/a: ");
@@ -112,7 +109,6 @@ async fn a_success_that_holds_an_error_or_nothing_is_no_success() {
         let (a, receipts) = (key("a"), ["1".to_owned()]);
         let completion = storage.complete_multipart(&a, "id", &receipts).await;
         assert_error(&completion.unwrap_err(), kind, "run/a");
-        assert_error(&storage.copy(&a, &key("b")).await.unwrap_err(), kind, "a");
     }
 }
 
@@ -123,15 +119,6 @@ async fn a_bulk_delete_names_the_object_that_stays() {
     let storage = User::of(&Mock::always(answer)).with_keys().s3().await;
     let outcome = storage.delete_many(&[key("a"), key("b")]).await;
     assert_error(&outcome.unwrap_err(), Denied, "run/locked");
-}
-
-#[tokio::test]
-async fn an_object_too_large_to_copy_is_left_to_be_sent_again() {
-    let message = "The specified copy source is larger than the maximum allowable size";
-    let server = Mock::always(Answer::error(400, "InvalidRequest", message));
-    let storage = User::of(&server).with_keys().s3().await;
-    let outcome = storage.copy(&key("a"), &key("b")).await;
-    assert_error(&outcome.unwrap_err(), Unsupported, "too large");
 }
 
 #[tokio::test]
