@@ -11,9 +11,11 @@ import struct
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 LOSSES = {1: 0.9, 2: float("nan"), 3: 0.25}
+LATE_PATH, LATE_BYTES = "checkpoint-3/samples.txt", b"written after the commit"
 
 
 def floats(seed):
@@ -37,10 +39,20 @@ def part(step, rank):
             "metrics.json": json.dumps({"loss": LOSSES[step]}).encode(),
             "DONE": b"",
         }
-    return {f"checkpoint-{step}/{path}": content for path, content in files.items()}
+    files = {f"checkpoint-{step}/{path}": content for path, content in files.items()}
+    return files | ({"latest": f"checkpoint-{step}".encode()} if rank == 0 else {})
 
 
-def train(out, rank):
+def wait_for_commit(store, path):
+    def is_stored():
+        manifests = store.glob("commits/*/manifest.json")
+        return any(f'"{path}"' in manifest.read_text() for manifest in manifests)
+
+    while not is_stored():
+        time.sleep(0.1)
+
+
+def train(out, rank, store):
     for step in LOSSES:
         for path, content in part(step, rank).items():
             (out / path).parent.mkdir(parents=True, exist_ok=True)
@@ -48,11 +60,15 @@ def train(out, rank):
                 (out / path).symlink_to(content)
             else:
                 (out / path).write_bytes(content)
+        # Otherwise it would be skipped, and no later one would build on its pack.
+        wait_for_commit(store, f"checkpoint-{step}/shard-{rank}.raw")
+    if rank == 0:
+        (out / LATE_PATH).write_bytes(LATE_BYTES)
     (out / "train.log").write_text(f"rank {rank}\n")
 
 
 def expected(step, nodes):
-    files = part(step, 0)
+    files = part(step, 0) | ({LATE_PATH: LATE_BYTES} if step == 3 else {})
     for rank in range(1, nodes):
         for path, content in part(step, rank).items():
             is_rival = files.get(path, content) != content
@@ -76,16 +92,19 @@ def write_store(ckptsync, folder, layout, nodes):
         for rank in range(nodes):
             out = f"{disks}/{rank}/out"
             options = ["--layout", layout, "--nodes", str(nodes), "--node-rank", str(rank)]
-            trainer = [sys.executable, __file__, "--train", out, str(rank)]
+            options += ["--best", "min-loss"]
+            trainer = [sys.executable, __file__, "--train", out, str(rank), store]
             jobs.append(subprocess.Popen([ckptsync, "run", out, store, *options, "--", *trainer]))
         assert [job.wait() for job in jobs] == [0] * nodes
     subprocess.run([ckptsync, "prune", store, "--keep", "2"], check=True)
+    assert any(store.glob("commits/*.*")), "there is no revision"
+    assert layout == "plain" or any(store.glob("packs/*/*/*.*.pack")), "no pack is thinned"
     checkpoints = [expected(step, nodes) for step in (2, 3)]
     (folder / "expected.json").write_text(json.dumps(checkpoints, indent=1) + "\n")
 
 
 if sys.argv[1] == "--train":
-    train(Path(sys.argv[2]), int(sys.argv[3]))
+    train(Path(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4]))
 else:
     for layout in ("plain", "packed"):
         write_store(sys.argv[1], Path(sys.argv[2], layout), layout, 1)
