@@ -89,6 +89,14 @@ impl Location {
         (self.scheme == FILE).then(|| Path::new(&self.path))
     }
 
+    /// All after the scheme, for a backend that has a root of its own: `vault://some/path` gives
+    /// `some/path`. A key cannot hold `..`, so it stays below that root.
+    pub fn to_key(&self) -> Result<Key> {
+        let below = format!("{}/{}", self.authority, self.path);
+        Key::new(below.trim_matches('/'))
+            .map_err(|error| error.context(format!("cannot open {self}")))
+    }
+
     /// The location of `key` inside this one, for messages and for other tools.
     #[must_use]
     pub fn join(&self, key: &Key) -> Self {

@@ -14,15 +14,23 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
     File::open(path)
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
         .map_err(|cause| Error::io("read", path, cause))?;
-    let refusal = |reason: &str| {
-        Error::new(ErrorKind::Invalid, reason).context(format!("cannot use {}", path.display()))
-    };
     if bytes.len() as u64 > limit {
-        return Err(refusal(&format!("it is larger than {} MiB", limit >> 20)));
+        return Err(refusal(
+            path,
+            &format!("it is larger than {} MiB", limit >> 20),
+        ));
     }
     match decode_text(bytes) {
         Some(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        None => Err(refusal("it is not UTF-8").with_hint("save it as UTF-8")),
+        None => Err(refusal(path, "it is not UTF-8").with_hint("save it as UTF-8")),
+    }
+}
+
+/// Reads as [`read`] does, and parses JSON.
+pub fn read_json<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
+    match read(path, limit)? {
+        text if text.trim().is_empty() => Err(refusal(path, "it is empty")),
+        text => serde_json::from_str(&text).map_err(|cause| refusal(path, &cause.to_string())),
     }
 }
 
@@ -37,6 +45,10 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
         let message = format!("cannot use {origin}: line {line}: {reason}");
         Error::new(ErrorKind::Invalid, message)
     })
+}
+
+fn refusal(path: &Path, reason: &str) -> Error {
+    Error::new(ErrorKind::Invalid, reason).context(format!("cannot use {}", path.display()))
 }
 
 /// UTF-8, or the UTF-16 that Windows PowerShell's `>` writes.

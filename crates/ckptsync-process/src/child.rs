@@ -1,17 +1,21 @@
 use std::io;
 use std::ops::{Deref, DerefMut};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitStatus, Stdio};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::path::Path;
+use std::process::Stdio;
 
-use rustix::process::Pid;
+use ckptsync_core::{Error, ErrorKind, Result};
+use parking_lot::{Mutex, MutexGuard};
+use rustix::process::{Pid, kill_process};
 use tokio::process::{Child, Command};
+
+use crate::{Signal, find_program};
 
 static CLAIMED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
 /// The children whose exit status someone is waiting for. None is started while this is held.
 pub(crate) fn claimed() -> MutexGuard<'static, Vec<Pid>> {
-    CLAIMED.lock().unwrap_or_else(PoisonError::into_inner)
+    CLAIMED.lock()
 }
 
 /// A child that is neither reaped nor listed as an orphan.
@@ -31,8 +35,42 @@ impl ClaimedChild {
         Ok(Self { child, pid })
     }
 
+    /// Starts a command of the user's or a backend's, which errors call `name`.
+    pub(crate) fn start(command: &mut Command, name: &str) -> Result<Self> {
+        Self::spawn(command).map_err(|cause| {
+            let kind = match cause.kind() {
+                io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => ErrorKind::Unavailable,
+                _ => ErrorKind::Invalid,
+            };
+            let other = || Error::new(kind, format!("cannot run {name}")).with_cause(cause);
+            let missing = find_program(command.as_std().get_program()).err();
+            missing.unwrap_or_else(other)
+        })
+    }
+
     pub(crate) fn pid(&self) -> Pid {
         self.pid
+    }
+
+    /// Once it is reaped, its id may be another process's.
+    pub(crate) fn unreaped(&self) -> Option<Pid> {
+        self.child.id().map(|_| self.pid)
+    }
+
+    /// Signals it and none of its workers. After its end this does nothing.
+    pub(crate) fn signal(&self, signal: Signal) {
+        if let Some(Err(cause)) = self.unreaped().map(|pid| kill_process(pid, signal.raw())) {
+            tracing::warn!("cannot send {signal} to the command: {cause}");
+        }
+    }
+
+    /// Waits for its status as a shell reports it: 128 plus the signal if it was killed.
+    pub(crate) async fn shell_status(&mut self) -> Result<u8> {
+        let status = self.child.wait().await;
+        let status =
+            status.map_err(|cause| Error::io("wait for", Path::new("the command"), cause))?;
+        let code = status.code().or(status.signal().map(|signal| 128 + signal));
+        Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(1))
     }
 }
 
@@ -66,10 +104,4 @@ pub(crate) fn companion(script: &str) -> Command {
     command.stdin(Stdio::piped()).kill_on_drop(true);
     command.stdout(Stdio::null()).stderr(Stdio::null());
     command
-}
-
-/// The status as a shell reports it: 128 plus the signal for a process that was killed.
-pub(crate) fn shell_status(status: ExitStatus) -> u8 {
-    let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    code.and_then(|code| code.try_into().ok()).unwrap_or(1)
 }

@@ -2,8 +2,8 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 const TAIL_BYTES: usize = 2048;
@@ -31,7 +31,7 @@ impl Output {
         stderr: Option<impl AsyncRead + Unpin>,
     ) {
         let keep_tail = |chunk: &[u8]| {
-            let mut tail = self.tail();
+            let mut tail = self.tail.lock();
             tail.extend(chunk);
             let excess = tail.len().saturating_sub(TAIL_BYTES);
             tail.drain(..excess);
@@ -58,14 +58,10 @@ impl Output {
 
     /// The end of stderr, on one line.
     pub(crate) fn stderr(&self) -> String {
-        let mut tail = self.tail();
+        let mut tail = self.tail.lock();
         let text = String::from_utf8_lossy(tail.make_contiguous());
         let lines = text.split(['\n', '\r']).map(str::trim);
         let lines: Vec<&str> = lines.filter(|line| !line.is_empty()).collect();
         lines.join("; ").replace(char::is_control, " ")
-    }
-
-    fn tail(&self) -> MutexGuard<'_, VecDeque<u8>> {
-        self.tail.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

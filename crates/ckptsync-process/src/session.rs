@@ -1,14 +1,12 @@
-use std::io;
-use std::path::Path;
 use std::process::Stdio;
 
-use ckptsync_core::{Error, ErrorKind, Result};
-use rustix::process::{Pid, kill_process, kill_process_group, setsid};
+use ckptsync_core::Result;
+use rustix::process::{Pid, kill_process_group, setsid};
 use tokio::process::{ChildStderr, ChildStdout, Command};
 
-use crate::child::{ClaimedChild, companion, shell_status};
+use crate::child::{ClaimedChild, companion};
 use crate::tool::STARTED_BY;
-use crate::{Signal, find_program, table};
+use crate::{Signal, table};
 
 /// A command and the processes that it starts, cut off from the terminal and without stdin.
 ///
@@ -29,8 +27,7 @@ impl Session {
         command.stdin(Stdio::null());
         // SAFETY: `setsid` is one system call, which neither allocates nor locks.
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
-        let leader =
-            ClaimedChild::spawn(command).map_err(|cause| unstarted(command, name, cause))?;
+        let leader = ClaimedChild::start(command, name)?;
         let script = format!("read _; kill -s KILL -- -{}", leader.pid().as_raw_pid());
         let _guard = ClaimedChild::spawn(companion(&script).process_group(0)).ok();
         Ok(Self { leader, _guard })
@@ -43,17 +40,13 @@ impl Session {
 
     /// Signals the command and none of its workers, which it may need for a last save.
     pub fn signal(&self, signal: Signal) {
-        // Once it is reaped, its id may be another process's.
-        if self.leader.id().is_some() {
-            let _ = kill_process(self.id(), signal.raw());
-        }
+        self.leader.signal(signal);
     }
 
     /// Waits for the command's status, which is 128 plus the signal if it was killed. The call may
     /// be cancelled and repeated.
     pub async fn wait(&mut self) -> Result<u8> {
-        let status = self.leader.wait().await.map(shell_status);
-        status.map_err(|cause| Error::io("wait for", Path::new("the command"), cause))
+        self.leader.shell_status().await
     }
 
     pub(crate) fn id(&self) -> Pid {
@@ -67,13 +60,4 @@ impl Drop for Session {
         // Programs such as `timeout` move to a process group of their own.
         table::in_session(self.id()).for_each(|process| process.signal(Signal::Kill));
     }
-}
-
-fn unstarted(command: &Command, name: &str, cause: io::Error) -> Error {
-    let kind = match cause.kind() {
-        io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => ErrorKind::Unavailable,
-        _ => ErrorKind::Invalid,
-    };
-    let missing = find_program(command.as_std().get_program()).err();
-    missing.unwrap_or_else(|| Error::new(kind, format!("cannot run {name}")).with_cause(cause))
 }

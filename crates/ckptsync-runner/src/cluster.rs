@@ -5,8 +5,8 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
+use ckptsync_core::text_file::read_json;
 use ckptsync_core::{Error, ErrorKind, Result};
-use ckptsync_watch::read_json;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::json;

@@ -5,13 +5,14 @@ mod life;
 mod offering;
 mod parts;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_store::nodes::Member;
 use ckptsync_sync::{Link, blocking};
-use ckptsync_watch::{Local, Trainer};
+use ckptsync_watch::{Local, TrainerState};
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -22,7 +23,7 @@ use crate::outage;
 use crate::polling::{LocalSide, POLL_EVERY, Poller, keep_polling};
 use crate::session::Session;
 use crate::startup::Outset;
-use crate::tasks::{lock, spawn};
+use crate::tasks::spawn;
 use crate::unrecognised;
 pub(crate) use life::{run, watch};
 use parts::Parts;
@@ -41,7 +42,7 @@ struct Shared {
     local: Mutex<LocalSide>,
     parts: Mutex<Parts>,
     /// With whether no more checkpoints will come.
-    trainer: Mutex<(Trainer, bool)>,
+    trainer: Mutex<(TrainerState, bool)>,
 }
 
 impl Follower {
@@ -58,7 +59,7 @@ impl Follower {
                 session,
             };
             shared.poll(true, now);
-            lock(&shared.trainer).0 = Trainer::Running;
+            shared.trainer.lock().0 = TrainerState::Running;
             Ok((Arc::new(shared), Arc::new(tokio::sync::Mutex::new(logs))))
         })
         .await?;
@@ -85,7 +86,7 @@ impl Follower {
     async fn flush(&mut self) -> Result<bool> {
         let (shared, member) = (&self.shared, &self.shared.session.role);
         self.poll().await?;
-        lock(&shared.trainer).1 = true;
+        shared.trainer.lock().1 = true;
         let (last_word, _) = tokio::join!(
             last_word(member, &shared.session.link),
             mirror(shared, &self.logs)
@@ -98,14 +99,14 @@ impl Follower {
         self.chores.clear();
         self.server.abort();
         self.poll().await?;
-        let unsent = lock(&shared.parts).unsent();
+        let unsent = shared.parts.lock().unsent();
         match (&unsent, &last_word) {
             (Some(name), _) => tracing::error!("this node's part of {name} is not in the store"),
             (None, Ok(false)) => tracing::error!("node 0 could not store every checkpoint"),
             (None, _) => {}
         }
         if last_word.is_err() {
-            let is_needed = unsent.is_some() || lock(&shared.parts).has_had_a_part();
+            let is_needed = unsent.is_some() || shared.parts.lock().has_had_a_part();
             let gone = Error::new(
                 ErrorKind::Damaged,
                 "it has ended, and has a part in each checkpoint",
@@ -121,8 +122,8 @@ impl Lookout for Follower {
         self.shared.session.options.rules.settle()
     }
 
-    fn set_trainer(&self, trainer: Trainer) {
-        lock(&self.shared.trainer).0 = trainer;
+    fn set_trainer(&self, trainer: TrainerState) {
+        self.shared.trainer.lock().0 = trainer;
     }
 
     async fn poll(&self) -> Result<()> {
@@ -131,18 +132,18 @@ impl Lookout for Follower {
 
     async fn unfinished(&self) -> Result<Vec<Local>> {
         let shared = self.shared.clone();
-        blocking(move || Ok(lock(&shared.local).watcher.unfinished())).await
+        blocking(move || Ok(shared.local.lock().watcher.unfinished())).await
     }
 }
 
 impl Poller for Shared {
     fn poll(&self, thorough: bool, now: std::time::Instant) {
-        let (mut local, trainer) = (lock(&self.local), lock(&self.trainer).0);
-        let lost = std::mem::take(&mut lock(&self.parts).lost);
-        let steps = lock(&self.parts).awaited_steps();
+        let (mut local, trainer) = (self.local.lock(), self.trainer.lock().0);
+        let lost = std::mem::take(&mut self.parts.lock().lost);
+        let steps = self.parts.lock().awaited_steps();
         local.watcher.set_finished_on_node_0(steps);
         let events = local.poll(lost, trainer, thorough, now);
-        let mut parts = lock(&self.parts);
+        let mut parts = self.parts.lock();
         parts.apply(events, local.watcher.unfinished());
         let discarded = std::mem::take(&mut parts.discarded);
         let (committed, best) = (parts.take_committed(), parts.best.clone());
@@ -165,10 +166,10 @@ impl Poller for Shared {
 
 impl Shared {
     async fn tell_of_late_files(&self) -> Result<()> {
-        let untold = lock(&self.parts).untold();
+        let untold = self.parts.lock().untold();
         for (id, change) in untold {
             self.session.role.tell_of_late_files(id).await?;
-            lock(&self.parts).told(id, change);
+            self.parts.lock().told(id, change);
         }
         Ok(())
     }
@@ -212,7 +213,7 @@ async fn keep_reporting_outages(shared: Arc<Shared>) {
 
 /// Node 0 asks only for what has finished there, and a launcher may have put rank 0 elsewhere.
 async fn warn_if_never_asked(shared: Arc<Shared>) {
-    let unasked = || lock(&shared.parts).never_asked_for();
+    let unasked = || shared.parts.lock().never_asked_for();
     while unasked().is_none() {
         sleep(Duration::from_secs(1)).await;
     }
@@ -239,7 +240,7 @@ async fn mirror(shared: &Shared, logs: &tokio::sync::Mutex<Logs>) {
     }
     let warning = unrecognised::warning_of(logs.sent());
     // A shard under a name that we do not know would be missing from every checkpoint.
-    if !lock(&shared.parts).has_had_a_part()
+    if !shared.parts.lock().has_had_a_part()
         && let Some(warning) = warning
     {
         logs.warn_once(warning);

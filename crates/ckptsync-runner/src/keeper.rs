@@ -2,12 +2,13 @@
 
 mod missed;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
-use ckptsync_watch::{Event, Local, Missed, Obstacle, Serial, Trainer, Verdict, Watcher};
+use ckptsync_watch::{Event, Local, Missed, Obstacle, Serial, TrainerState, Verdict, Watcher};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -19,7 +20,7 @@ use crate::polling::{LocalSide, Poller, keep_polling};
 use crate::queue::Queue;
 use crate::session::Session;
 use crate::startup::{self, Outset};
-use crate::tasks::{lock, spawn};
+use crate::tasks::spawn;
 use crate::{Safe, late_parts, unrecognised, uploader};
 
 /// Keeps the store up with DIR until it is [flushed](Self::flush) or dropped.
@@ -46,7 +47,7 @@ pub(crate) struct Shared {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Pace {
-    trainer: Trainer,
+    trainer: TrainerState,
     /// The machine is about to go.
     pub is_hurried: bool,
     /// No more checkpoints will come.
@@ -81,8 +82,8 @@ impl Keeper {
                 session,
             };
             shared.poll(true, now);
-            shared.update_pace(|pace| pace.trainer = Trainer::Running);
-            if outset.trainer != Trainer::Running {
+            shared.update_pace(|pace| pace.trainer = TrainerState::Running);
+            if outset.trainer != TrainerState::Running {
                 shared.session.notes.begin_doubt();
             }
             Ok((Arc::new(shared), Arc::new(tokio::sync::Mutex::new(logs))))
@@ -113,7 +114,7 @@ impl Keeper {
     }
 
     pub fn last_safe(&self) -> Option<Safe> {
-        lock(&self.shared.queue).last_safe_with_step()
+        self.shared.queue.lock().last_safe()
     }
 
     /// Makes a handle that a signal can use while the keeper is being flushed.
@@ -134,7 +135,7 @@ impl Keeper {
 
     async fn ask<T: Send + 'static>(&self, question: fn(&Watcher) -> T) -> Result<T> {
         let shared = self.shared.clone();
-        blocking(move || Ok(question(&lock(&shared.local).watcher))).await
+        blocking(move || Ok(question(&shared.local.lock().watcher))).await
     }
 
     /// Sets aside what a failed trainer has left half written. Returns whether DIR then holds all
@@ -178,13 +179,14 @@ impl Keeper {
             })?;
         }
         // The companions of a checkpoint that was lost go with the one before it.
-        while self.shared.can_send() && !lock(&self.shared.queue).lost.is_empty() {
+        while self.shared.can_send() && !self.shared.queue.lock().lost.is_empty() {
             self.poll().await?;
             uploader::send_all(&self.shared).await;
         }
         // After a crash the other nodes may be gone, and waiting would only put off the restart.
         let pace = self.shared.pace();
-        if self.shared.can_send() && !pace.has_lost_a_node && pace.trainer != Trainer::Stopped {
+        if self.shared.can_send() && !pace.has_lost_a_node && pace.trainer != TrainerState::Stopped
+        {
             self.are_late_files_lost = true;
             self.are_late_files_lost = !late_parts::send_last(&self.shared).await;
         }
@@ -198,7 +200,7 @@ impl Keeper {
 
     /// Says what is not in the store, and returns whether all that finished is.
     pub fn report(&self) -> bool {
-        let queue = lock(&self.shared.queue);
+        let queue = self.shared.queue.lock();
         if !queue.is_all_stored() || self.are_late_files_lost {
             let last_safe = outage::safe_so_far(queue.last_safe());
             tracing::error!("not every checkpoint reached the store; {last_safe}");
@@ -218,7 +220,7 @@ impl Lookout for Keeper {
         self.shared.session.options.rules.settle()
     }
 
-    fn set_trainer(&self, trainer: Trainer) {
+    fn set_trainer(&self, trainer: TrainerState) {
         self.shared.update_pace(|pace| pace.trainer = trainer);
     }
 
@@ -253,18 +255,18 @@ impl Shared {
         let (shared, now) = (self.clone(), Instant::now().into_std());
         let is_still = blocking(move || {
             shared.poll(false, now);
-            let local = lock(&shared.local);
-            Ok(local.watcher.unfinished().is_empty() && lock(&shared.queue).is_last(serial))
+            let local = shared.local.lock();
+            Ok(local.watcher.unfinished().is_empty() && shared.queue.lock().is_last(serial))
         });
         is_still.await.unwrap_or(false)
     }
 
     pub fn pace(&self) -> Pace {
-        *lock(&self.pace)
+        *self.pace.lock()
     }
 
     pub fn update_pace(&self, update: impl FnOnce(&mut Pace)) {
-        update(&mut lock(&self.pace));
+        update(&mut self.pace.lock());
         self.wake.notify_one();
     }
 
@@ -286,8 +288,8 @@ impl Shared {
 
 impl Poller for Shared {
     fn poll(&self, thorough: bool, now: std::time::Instant) {
-        let mut local = lock(&self.local);
-        let lost = std::mem::take(&mut lock(&self.queue).lost);
+        let mut local = self.local.lock();
+        let lost = std::mem::take(&mut self.queue.lock().lost);
         let events = local.poll(lost, self.pace().trainer, thorough, now);
         for event in &events {
             if let Event::Finished(_, snapshot) | Event::Revised(_, snapshot) = event {
@@ -296,7 +298,7 @@ impl Poller for Shared {
                     .vouch_until(snapshot.mtime_ns().unwrap_or(i64::MIN));
             }
         }
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         if !events.is_empty() {
             queue.apply(events, &self.session.role, now.into());
             self.tell_crew(&queue);
@@ -309,7 +311,7 @@ impl Poller for Shared {
 }
 
 async fn keep_reporting_outages(shared: Arc<Shared>) {
-    let last_safe = || outage::safe_so_far(lock(&shared.queue).last_safe());
+    let last_safe = || outage::safe_so_far(shared.queue.lock().last_safe());
     outage::keep_reporting(&shared.session.link, last_safe).await;
 }
 

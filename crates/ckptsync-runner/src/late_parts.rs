@@ -9,9 +9,37 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::events;
 use crate::keeper::Shared;
+use crate::queue::LONGEST_PAUSE;
+
+/// When to try next: a failure puts it off.
+pub(crate) struct Turn(Instant);
+
+impl Turn {
+    pub fn now() -> Self {
+        Self(Instant::now())
+    }
+
+    pub async fn send_if_due(&mut self, shared: &Shared) {
+        if self.0 <= Instant::now() && !send(shared).await {
+            self.0 = Instant::now() + LONGEST_PAUSE / 4;
+        }
+    }
+
+    /// Returns when there are any, and it is time to try.
+    pub async fn until_due(&self, shared: &Shared) {
+        let crew = shared.session.role.crew();
+        let Some(crew) = crew.filter(|_| !shared.pace().is_replaced) else {
+            return pending().await;
+        };
+        sleep_until(self.0).await;
+        while crew.late().is_none() {
+            crew.late_came().await;
+        }
+    }
+}
 
 /// Revises each checkpoint that has any, and returns whether none is left.
-pub(crate) async fn send(shared: &Shared) -> bool {
+async fn send(shared: &Shared) -> bool {
     let session = &shared.session;
     let draft = Draft {
         origin: Some(session.notes.origin.clone()),
@@ -46,20 +74,4 @@ pub(crate) async fn send_last(shared: &Shared) -> bool {
         tracing::warn!("cannot tell whether another node has late files: {error}");
     }
     send(shared).await
-}
-
-/// Returns when there are any, and it is time to try.
-pub(crate) async fn until_due(shared: &Shared, not_before: Instant) {
-    let Some(crew) = shared
-        .session
-        .role
-        .crew()
-        .filter(|_| !shared.pace().is_replaced)
-    else {
-        return pending().await;
-    };
-    sleep_until(not_before).await;
-    while crew.late().is_none() {
-        crew.late_came().await;
-    }
 }

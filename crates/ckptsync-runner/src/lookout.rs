@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use ckptsync_core::Result;
-use ckptsync_watch::{Local, Trainer};
+use ckptsync_watch::{Local, TrainerState};
 use tokio::time::{Instant, sleep};
 
 pub(crate) trait Lookout {
     /// `--settle`.
     fn settle(&self) -> Duration;
 
-    fn set_trainer(&self, trainer: Trainer);
+    fn set_trainer(&self, trainer: TrainerState);
 
     /// Looks at every file now.
     async fn poll(&self) -> Result<()>;
@@ -45,7 +45,7 @@ impl Lookout for Nobody {
         Duration::ZERO
     }
 
-    fn set_trainer(&self, _: Trainer) {}
+    fn set_trainer(&self, _: TrainerState) {}
 
     async fn poll(&self) -> Result<()> {
         Ok(())

@@ -1,7 +1,5 @@
 //! How the nodes of a job find one another, and whether they share DIR.
 
-use std::fs;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use ckptsync_core::Result;
@@ -9,10 +7,10 @@ use ckptsync_store::nodes::{Member, Place};
 use ckptsync_store::{Node, Store, Writer};
 use ckptsync_tree::WorkDir;
 use ckptsync_watch::is_shared_by_nodes;
+use parking_lot::Mutex;
 
 use crate::Options;
 use crate::shared_dir::{Presence, Register};
-use crate::tasks::lock;
 
 /// Machines of one job may be minutes apart in pulling their image.
 const ARRIVAL: Duration = Duration::from_secs(600);
@@ -87,7 +85,7 @@ pub(crate) async fn call_roll(
 pub(crate) async fn join(options: &Options, store: &Store) -> Result<(Member, Option<Presence>)> {
     let presence = Mutex::new(None);
     let sees = |token| {
-        let mut presence = lock(&presence);
+        let mut presence = presence.lock();
         // Node 0 may call again with the same token, so the old one must go first.
         drop(presence.take());
         *presence = Presence::enter(options, token);
@@ -95,12 +93,11 @@ pub(crate) async fn join(options: &Options, store: &Store) -> Result<(Member, Op
     };
     tracing::info!("waiting for node 0");
     let member = store.join(options.nodes.place(), &host(), sees).await?;
-    Ok((member, lock(&presence).take()))
+    Ok((member, presence.lock().take()))
 }
 
 fn host() -> String {
-    let name =
-        fs::read_to_string("/proc/sys/kernel/hostname").or_else(|_| std::env::var("HOSTNAME"));
-    let name = name.as_deref().map_or("an unknown host", str::trim);
+    let system = rustix::system::uname();
+    let name = system.nodename().to_string_lossy();
     format!("{name}, process {}", std::process::id())
 }

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use ckptsync_core::Key;
 use ckptsync_sync::{Link, Trouble};
 
-use crate::events;
+use crate::{Safe, events};
 
 const FIRST_WARNING: Duration = Duration::from_secs(3);
 const REMINDER: Duration = Duration::from_secs(300);
@@ -43,9 +42,9 @@ impl Outage {
     }
 }
 
-pub(crate) fn safe_so_far(last_safe: Option<&Key>) -> String {
+pub(crate) fn safe_so_far(last_safe: Option<Safe>) -> String {
     match last_safe {
-        Some(name) => format!("the last safe checkpoint is {name}"),
+        Some(Safe { name, .. }) => format!("the last safe checkpoint is {name}"),
         None => "no checkpoint is safe yet".to_owned(),
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ckptsync_core::Result;
 use ckptsync_sync::blocking;
-use ckptsync_watch::{Event, Serial, Trainer, Watcher};
+use ckptsync_watch::{Event, Serial, TrainerState, Watcher};
 
 use crate::keep_local::Ledger;
 use crate::session::{Role, Session};
@@ -32,7 +32,7 @@ impl LocalSide {
     pub fn poll(
         &mut self,
         lost: Vec<Serial>,
-        trainer: Trainer,
+        trainer: TrainerState,
         thorough: bool,
         now: Instant,
     ) -> Vec<Event> {

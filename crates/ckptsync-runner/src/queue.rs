@@ -362,11 +362,7 @@ impl Queue {
     }
 
     /// The newest checkpoint that is in the store.
-    pub fn last_safe(&self) -> Option<&Key> {
-        self.newest_stored().map(|item| &item.name)
-    }
-
-    pub fn last_safe_with_step(&self) -> Option<Safe> {
+    pub fn last_safe(&self) -> Option<Safe> {
         self.newest_stored().map(|item| Safe {
             name: item.name.clone(),
             step: item.step,

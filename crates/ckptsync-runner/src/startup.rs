@@ -10,7 +10,7 @@ use ckptsync_core::{Key, Result};
 use ckptsync_store::{Checkpoint, Restored, words};
 use ckptsync_sync::blocking;
 use ckptsync_tree::{Entry, WorkDir, nanos};
-use ckptsync_watch::{Evidence, Local, Scan, Stored, Trainer, Verdict, scan};
+use ckptsync_watch::{Evidence, Local, Scan, Stored, TrainerState, Verdict, scan};
 use tokio::time::Instant;
 
 use crate::events;
@@ -29,7 +29,7 @@ pub(crate) struct Outset {
     /// The other files that were just restored, and so need not be sent back.
     pub restored_files: Vec<Key>,
     /// What is known of the process that wrote the rest.
-    pub trainer: Trainer,
+    pub trainer: TrainerState,
     /// Whether this node wrote any of the newest checkpoint.
     pub has_part: bool,
     /// Parts beyond the store that are not uploaded, since they may be of an earlier attempt.
@@ -106,7 +106,7 @@ pub(crate) async fn prepare(session: &Arc<Session>) -> Result<Outset> {
 /// For `watch`: the trainer is at work in DIR already, so nothing there is touched.
 pub(crate) async fn join(session: &Arc<Session<impl Role>>) -> Result<Outset> {
     let (mut outset, mut history) = read_store(session).await?;
-    outset.trainer = Trainer::Running;
+    outset.trainer = TrainerState::Running;
     if let Some(newest) = newest(&outset.checkpoints) {
         history = History::Ours(mark(newest, own_mtime(newest, &outset.stored.files)));
     }
@@ -156,7 +156,7 @@ impl Outset {
             stored,
             committed_here: Vec::new(),
             restored_files: Vec::new(),
-            trainer: Trainer::Unwatched,
+            trainer: TrainerState::Unwatched,
             has_part,
             withheld: Vec::new(),
         })

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ckptsync_core::{Key, Location, Result};
 use ckptsync_process::{Descendants, Signal, Trainer};
-use ckptsync_watch::Trainer as State;
+use ckptsync_watch::TrainerState;
 use tokio::time::{sleep, timeout};
 
 use crate::events;
@@ -49,9 +49,9 @@ impl Supervisor<'_> {
         let resume = resume.map(|name| dir.join(name));
         events::start(store, resume.as_deref(), message);
         let mut trainer = Trainer::spawn(&mut job.trainer(dir, resume.as_deref()))?;
-        lookout.set_trainer(State::Running);
+        lookout.set_trainer(TrainerState::Running);
         let status = supervise(&mut trainer, stop).await;
-        lookout.set_trainer(State::Stopped);
+        lookout.set_trainer(TrainerState::Stopped);
         let status = status?;
         if status != 0 {
             // A signal to the whole job may end the trainer before we hear of it.
@@ -59,16 +59,18 @@ impl Supervisor<'_> {
         }
         stop.note_exit(status);
         let state = match stop.request {
-            None if status == 0 => State::Succeeded,
+            None if status == 0 => TrainerState::Succeeded,
             // Any other signal, such as KILL, gave it no chance to save.
-            Some(signal) if status < KILLED || status == signal.exit_status() => State::Dismissed {
-                is_clean: status == 0,
-            },
-            _ => State::Stopped,
+            Some(signal) if status < KILLED || status == signal.exit_status() => {
+                TrainerState::Dismissed {
+                    is_clean: status == 0,
+                }
+            }
+            _ => TrainerState::Stopped,
         };
         let were_interrupted = see_off(descendants, lookout, stop).await?;
         let others = lookout.until_other_trainers_end();
-        if state != State::Stopped
+        if state != TrainerState::Stopped
             && stop.within(Awaited::Processes, others).await == Some(true)
             && !were_interrupted
         {

@@ -10,7 +10,6 @@ use ckptsync_watch::other_files;
 use tokio::time::{Instant, sleep};
 
 use crate::keeper::Shared;
-use crate::tasks::lock;
 
 /// A file this large that is no log may be a checkpoint under a name that we do not know.
 const LARGE: u64 = 8 << 20;
@@ -34,7 +33,7 @@ pub(crate) async fn keep_looking(shared: Arc<Shared>) {
 pub(crate) async fn is_settled(shared: &Arc<Shared>) -> bool {
     let shared = shared.clone();
     let settled = blocking(move || {
-        let has_recognised = || lock(&shared.local).watcher.has_recognised_any();
+        let has_recognised = || shared.local.lock().watcher.has_recognised_any();
         if shared.pace().has_named_unrecognised || has_recognised() {
             return Ok(true);
         }

@@ -13,7 +13,6 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::keeper::Shared;
 use crate::queue::{LONGEST_PAUSE, Target, Upload};
 use crate::session::Session;
-use crate::tasks::lock;
 use crate::{events, keep_local, late_parts, outage};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -25,22 +24,18 @@ const LOOK_UP_EVERY: Duration = Duration::from_millis(100);
 
 /// Returns once the trainer has ended and nothing waits any more.
 pub(crate) async fn send_all(shared: &Arc<Shared>) {
-    let (mut is_tidy, mut late_not_before) = (false, Instant::now());
+    let (mut is_tidy, mut late) = (false, late_parts::Turn::now());
     loop {
         let (pace, now) = (shared.pace(), Instant::now());
         if pace.is_replaced {
-            lock(&shared.queue).give_up_all();
+            shared.queue.lock().give_up_all();
         }
         // Without them the newest commit may lack what a resume needs.
-        if !pace.is_replaced
-            && !pace.is_hurried
-            && late_not_before <= now
-            && !late_parts::send(shared).await
-        {
-            late_not_before = Instant::now() + LONGEST_PAUSE / 4;
+        if !pace.is_replaced && !pace.is_hurried {
+            late.send_if_due(shared).await;
         }
         let (next, due) = {
-            let mut queue = lock(&shared.queue);
+            let mut queue = shared.queue.lock();
             // No pause of a minute is waited out at the end.
             let horizon = if pace.is_ending {
                 now + LONGEST_PAUSE
@@ -63,11 +58,7 @@ pub(crate) async fn send_all(shared: &Arc<Shared>) {
         } else {
             tokio::select! {
                 () = shared.wake.notified() => {}
-                () = late_parts::until_due(shared, late_not_before) => {
-                    if !late_parts::send(shared).await {
-                        late_not_before = Instant::now() + LONGEST_PAUSE / 4;
-                    }
-                }
+                () = late.until_due(shared) => late.send_if_due(shared).await,
                 () = sleep_until(due.unwrap_or(now + LONGEST_PAUSE)) => {}
             }
         }
@@ -83,11 +74,11 @@ async fn attempt(shared: &Arc<Shared>, mut upload: Upload) -> bool {
         () = outranked(shared, serial) => None,
     };
     match result {
-        None => lock(&shared.queue).put_back(upload),
+        None => shared.queue.lock().put_back(upload),
         Some(Err(error)) => recover(shared, upload, error).await,
         Some(Ok(checkpoint)) => {
             report(&shared.session, &upload, &checkpoint, started.elapsed());
-            lock(&shared.queue).succeeded(upload, checkpoint.id);
+            shared.queue.lock().succeeded(upload, checkpoint.id);
             prune(shared).await;
             trim_dir(shared, serial).await;
             return true;
@@ -126,7 +117,7 @@ async fn outranked(shared: &Shared, serial: Serial) {
         let (pace, trouble) = (shared.pace(), shared.session.link.trouble());
         let is_urgent = pace.is_hurried && (pace.is_ending || !began_in_a_hurry);
         let is_stalled = trouble.is_some_and(|trouble| trouble.duration >= STALLED_AFTER);
-        if (is_urgent || is_stalled) && lock(&shared.queue).has_newer_than(serial) {
+        if (is_urgent || is_stalled) && shared.queue.lock().has_newer_than(serial) {
             return;
         }
     }
@@ -138,29 +129,29 @@ async fn recover(shared: &Shared, mut upload: Upload, error: Error) {
         matches!(upload.target, Target::New(_)),
     );
     if shared.note_if_replaced(&error) {
-        return lock(&shared.queue).failed(upload);
+        return shared.queue.lock().failed(upload);
     }
     if error.kind() == ErrorKind::NotFound && !is_new {
         tracing::debug!("{error}");
-        return lock(&shared.queue).vanished(upload);
+        return shared.queue.lock().vanished(upload);
     }
     let has_crew = shared.session.role.nodes() > 1;
     if error.kind() == ErrorKind::Damaged && is_new && has_crew {
-        let last_safe = outage::safe_so_far(lock(&shared.queue).last_safe());
+        let last_safe = outage::safe_so_far(shared.queue.lock().last_safe());
         events::setback(format_args!("cannot save {name}: {error}; {last_safe}"));
-        return lock(&shared.queue).failed(upload);
+        return shared.queue.lock().failed(upload);
     }
     // The watcher reports a file that was overwritten again, once it is finished again.
     if upload.snapshot.drop_spoiled() && is_new {
         tracing::info!("dropped {name}: it was overwritten during its upload");
-        return lock(&shared.queue).vanished(upload);
+        return shared.queue.lock().vanished(upload);
     }
     let is_ending = shared.pace().is_ending;
     upload.failures += 1;
     // The link has already retried a passing fault for as long as is allowed.
     if is_ending && (error.is_retryable() || upload.failures >= LAST_TRIES) {
         tracing::error!("cannot save {name}: {}", with_hint(&error));
-        let mut queue = lock(&shared.queue);
+        let mut queue = shared.queue.lock();
         queue.failed(upload);
         if error.is_retryable() {
             queue.give_up_all();
@@ -175,12 +166,12 @@ async fn recover(shared: &Shared, mut upload: Upload, error: Error) {
     let pause = (FIRST_PAUSE * (1 << (upload.failures - 1).min(8))).min(LONGEST_PAUSE);
     let is_news = upload.failures == 1 || upload.failures.is_multiple_of(10);
     if is_news && !is_ending && (error.kind() != ErrorKind::SourceChanged || upload.failures > 1) {
-        let last_safe = outage::safe_so_far(lock(&shared.queue).last_safe());
+        let last_safe = outage::safe_so_far(shared.queue.lock().last_safe());
         let error = with_hint(&error);
         events::setback(format_args!("cannot save {name} yet: {error}; {last_safe}"));
     }
     upload.not_before = Instant::now() + pause;
-    lock(&shared.queue).put_back(upload);
+    shared.queue.lock().put_back(upload);
     if is_ending {
         sleep(pause).await;
     }
@@ -218,13 +209,13 @@ fn report(session: &Session, upload: &Upload, checkpoint: &Checkpoint, elapsed: 
 /// What a failure leaves is removed after the next commit.
 async fn prune(shared: &Shared) {
     // Until those files are stored, the one before is the last that a trainer can resume from.
-    if lock(&shared.queue).is_newest_short() {
+    if shared.queue.lock().is_newest_short() {
         return;
     }
     let session = &shared.session;
     match session.role.prune(&session.options.policy).await {
         Ok(removed) => {
-            let mut queue = lock(&shared.queue);
+            let mut queue = shared.queue.lock();
             queue.removed(&removed);
             for checkpoint @ Checkpoint { name, .. } in &removed {
                 let which = if queue.has_stored(name) {
@@ -251,11 +242,11 @@ async fn trim_dir(shared: &Arc<Shared>, committed: Serial) {
     let (shared, now) = (shared.clone(), Instant::now().into_std());
     let trimmed = blocking(move || {
         // No poll may come between: the ledger and the best must be of one moment.
-        let mut local = lock(&shared.local);
-        if !lock(&shared.queue).has_all_of(committed) {
+        let mut local = shared.local.lock();
+        if !shared.queue.lock().has_all_of(committed) {
             return Ok(());
         }
-        let best = lock(&shared.queue).named_best().cloned();
+        let best = shared.queue.lock().named_best().cloned();
         let Session { options, work, .. } = &*shared.session;
         keep_local::trim(
             &mut local,

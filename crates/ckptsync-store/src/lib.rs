@@ -8,6 +8,7 @@
 mod catalog;
 mod collect;
 mod commit;
+mod damage;
 mod draft;
 mod entries;
 mod envelope;

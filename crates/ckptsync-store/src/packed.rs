@@ -23,6 +23,7 @@ use ckptsync_sync::{Engine, blocking};
 use tokio::sync::Semaphore;
 
 use crate::Store;
+use crate::damage::again_if_damaged;
 pub(crate) use bases::choose_bases;
 pub(crate) use names::{Name, Part};
 pub(crate) use sweep::SweepMemory;
@@ -153,10 +154,7 @@ impl Store {
             let decoded: Result<_, String> = self.compute(move || Ok(decode())).await?;
             decoded.map_err(|fault| self.damaged(&name.index(), fault))
         };
-        match read().await {
-            Err(error) if error.kind() == ErrorKind::Damaged => read().await,
-            index => index,
-        }
+        again_if_damaged(read).await
     }
 
     /// Keeps later saves from building on any chunk of `pack`.

@@ -1,9 +1,10 @@
 //! Progress of the transfer of one checkpoint.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use ckptsync_core::Key;
 use ckptsync_sync::Meter;
+use parking_lot::Mutex;
 
 use crate::Store;
 
@@ -47,7 +48,7 @@ impl Store {
         // The lock is held during the call, so that events from several threads stay in order.
         let progress = Mutex::new(progress);
         Meter::new(move |bytes| {
-            let mut progress = progress.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut progress = progress.lock();
             progress.done = progress.done.saturating_add(bytes).min(total);
             listener(&progress);
         })

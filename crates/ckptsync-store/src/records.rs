@@ -66,7 +66,7 @@ impl Store {
         self.read_sealed(&record.key()).await
     }
 
-    pub(crate) async fn read_sealed<T>(&self, key: &Key) -> Result<Option<T>>
+    async fn read_sealed<T>(&self, key: &Key) -> Result<Option<T>>
     where
         T: DeserializeOwned + Send + 'static,
     {
@@ -88,7 +88,15 @@ impl Store {
     where
         T: DeserializeOwned + Send + 'static,
     {
-        match self.read_record(record).await {
+        self.read_if_there(&record.key()).await
+    }
+
+    /// `None` if nothing readable is at `key`.
+    pub(crate) async fn read_if_there<T>(&self, key: &Key) -> Result<Option<T>>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
+        match self.read_sealed(key).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             body => body,
         }

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use ckptsync_core::{Backend, Error, ErrorKind, Location, Result};
 use ckptsync_sync::{Link, Remote};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::catalog::Summary;
 use crate::id::{CheckpointId, Version};
@@ -29,7 +30,7 @@ pub struct Store {
     clock: Arc<Clock>,
     pub(crate) listener: Option<Arc<Listener>>,
     pub(crate) packing: Packing,
-    pub(crate) include: Option<ckptsync_tree::Excludes>,
+    pub(crate) include: Option<ckptsync_tree::Globs>,
     pub(crate) score: Option<Score>,
     memory: Arc<Mutex<Memory>>,
 }
@@ -146,7 +147,7 @@ impl Store {
     }
 
     pub(crate) fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+        self.memory.lock()
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
+use parking_lot::Mutex;
 
 use crate::catalog::Summary;
 use crate::commit::Commit;
@@ -129,7 +130,7 @@ impl Writer {
 
     /// Takes the next place in the order. Slots may be committed in any order, or never.
     pub fn reserve(&self) -> Slot {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.last_sequence = (state.last_sequence / STRIDE + 1) * STRIDE;
         Slot {
             sequence: state.last_sequence,
@@ -242,13 +243,14 @@ impl Writer {
         if !self.store.can_remove() {
             return Ok(Vec::new());
         }
-        let abandoned = self.state().abandoned.clone();
+        let abandoned = self.state.lock().abandoned.clone();
         let catalog = self.catalog().await?;
         let decisions = self.store.decide(catalog, policy)?;
         self.store
             .collect(&decisions, &abandoned, Some(self))
             .await?;
-        self.state()
+        self.state
+            .lock()
             .abandoned
             .retain(|version| !abandoned.contains(version));
         let removed = decisions
@@ -270,7 +272,7 @@ impl Writer {
         mut gathering: Gathering<'_>,
         before_manifest: impl FnOnce(),
     ) -> Result<Arc<Summary>> {
-        if self.state().replaced {
+        if self.state.lock().replaced {
             return Err(self.store.replaced());
         }
         let mut attempt = self.attempt(version);
@@ -297,7 +299,7 @@ impl Writer {
     async fn catalog(&self) -> Result<Catalog> {
         let catalog = self.store.catalog().await?;
         self.check_claims(&catalog.view.records)?;
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.last_sequence = state
             .last_sequence
             .max(catalog.view.last_sequence(self.epoch));
@@ -311,7 +313,7 @@ impl Writer {
             .max();
         // Without our claim the store was wiped, and any claim in it is a later one.
         let replaced = last.is_some_and(|last| last > self.epoch || !records.contains(&self.claim));
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.replaced |= replaced;
         if state.replaced {
             Err(self.store.replaced())
@@ -321,7 +323,7 @@ impl Writer {
     }
 
     fn next_revision(&self) -> Revision {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.revisions += 1;
         Revision {
             epoch: self.epoch,
@@ -334,10 +336,6 @@ impl Writer {
             writer: self,
             version: Some(version),
         }
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -355,6 +353,6 @@ impl Abandonment<'_> {
 
 impl Drop for Abandonment<'_> {
     fn drop(&mut self) {
-        self.writer.state().abandoned.extend(self.version);
+        self.writer.state.lock().abandoned.extend(self.version);
     }
 }

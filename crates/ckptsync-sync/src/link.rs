@@ -6,11 +6,12 @@ mod memory;
 mod throttle;
 mod twin;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ckptsync_core::{Result, SyncOptions};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -216,6 +217,6 @@ impl Link {
     }
 
     fn outage(&self) -> MutexGuard<'_, Option<Outage>> {
-        self.0.outage.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.outage.lock()
     }
 }

@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
-use ckptsync_tree::{Excludes, resolved};
+use ckptsync_tree::{Globs, resolved};
 
 use crate::{Engine, Link};
 pub use adapter::StorageSyncClient;
@@ -96,7 +96,7 @@ impl Endpoint {
 pub struct MirrorOptions {
     /// Delete from the target what the source lacks.
     pub delete: bool,
-    /// Globs, as [`Excludes`] reads them, for what is neither copied nor deleted.
+    /// Globs, as [`Globs`] reads them, for what is neither copied nor deleted.
     pub exclude: Vec<String>,
     /// Report what would be done, and change nothing.
     pub dry_run: bool,
@@ -157,7 +157,7 @@ impl Mirror {
             delete: options.delete,
             dry_run: options.dry_run,
             filter: Filter {
-                excludes: Excludes::new(&options.exclude)?,
+                excludes: Globs::new("--exclude", &options.exclude)?,
                 cache: places.iter().find_map(inside),
             },
             link: link.clone(),

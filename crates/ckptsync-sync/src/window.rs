@@ -3,9 +3,10 @@
 //! No fixed number suits both a home line and a data centre, and nothing tells us which this is. So
 //! a window tries twice its width and half of it, and keeps the narrowest that loses no throughput.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
@@ -88,7 +89,7 @@ impl Window {
     pub(crate) async fn lane(&self) -> Lane {
         // The semaphore is never closed.
         let permit = self.free.clone().acquire_owned().await.ok();
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.in_use += 1;
         Lane {
             window: self.clone(),
@@ -109,16 +110,12 @@ impl Window {
         self.free.add_permits(added - reprieved);
         state.surplus -= self.free.forget_permits(state.surplus);
     }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Lane {
     /// The transfer has succeeded. `work` is in any one unit: bytes, or files.
     pub(crate) fn finish(self, work: u64) {
-        let mut state = self.window.state();
+        let mut state = self.window.state.lock();
         let width = state.search.width;
         // A window that is not full says nothing of its width.
         if self.generation != state.generation || state.in_use * 4 < width * 3 {
@@ -146,7 +143,7 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        let mut state = self.window.state();
+        let mut state = self.window.state.lock();
         state.in_use -= 1;
         if let Some(permit) = self.permit.take()
             && state.surplus > 0
@@ -265,7 +262,7 @@ mod tests {
     fn parts_window() -> Window {
         let window = Window::for_parts();
         // Whatever this process may open.
-        window.state().search.bounds.1 = 512;
+        window.state.lock().search.bounds.1 = 512;
         window
     }
 
@@ -292,7 +289,7 @@ mod tests {
         let window = parts_window();
         for path in [DATA_CENTRE, OFFICE, HOME, DATA_CENTRE] {
             drive(&window, path, 500).await;
-            let state = window.state();
+            let state = window.state.lock();
             assert_eq!((state.in_use, state.surplus), (0, 0));
             assert_eq!(window.free.available_permits(), state.search.width);
         }

@@ -4,13 +4,13 @@
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
 mod entry;
-mod exclude;
+mod globs;
 mod place;
 mod walk;
 mod work_dir;
 
 pub use entry::{Entry, EntryKind, Stamp, nanos};
-pub use exclude::Excludes;
+pub use globs::Globs;
 pub use place::{create_parents, link_or_copy, remove_tree, resolved, set_mtime};
 pub use walk::{Walk, walk};
 pub use work_dir::{Scratch, WorkDir, is_work_dir_name, same_mount};

@@ -18,7 +18,7 @@ use crate::layout::{Layout, contents};
 use crate::survey::list;
 use crate::tracked::Tracked;
 use crate::tracker::Tracker;
-use crate::{Rules, Trainer, names};
+use crate::{Rules, TrainerState, names};
 
 /// How many names are read in one place. The outermost come first.
 const MOST_NAMES: usize = 20_000;
@@ -69,7 +69,7 @@ impl BlindSpots {
     /// Only what was written from `since_ns` on counts. `newest_ns` is the newest checkpoint's mtime.
     pub(crate) fn of(
         tracker: &Tracker,
-        trainer: Trainer,
+        trainer: TrainerState,
         since_ns: i64,
         newest_ns: Option<i64>,
     ) -> Self {
@@ -81,7 +81,7 @@ impl BlindSpots {
             after_ns: i64::MIN,
         };
         let abandoned_before = match trainer {
-            Trainer::Succeeded | Trainer::Dismissed { is_clean: true } => i64::MAX,
+            TrainerState::Succeeded | TrainerState::Dismissed { is_clean: true } => i64::MAX,
             _ => now_ns() - RENAMED_WITHIN.as_nanos() as i64,
         };
         let staging = paths(|layout| &layout.staging).map(|path| {

@@ -1,16 +1,15 @@
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_tree::Excludes;
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use ckptsync_tree::Globs;
 
 /// What the user has said about the checkpoints in DIR, beyond what the table of frameworks knows.
 #[derive(Clone, Debug)]
 pub struct Rules {
-    patterns: GlobSet,
+    patterns: Globs,
     pub(crate) marker: Option<Key>,
     pub(crate) settle: Duration,
-    pub(crate) excludes: Excludes,
+    pub(crate) excludes: Globs,
     pub(crate) is_among_nodes: bool,
     pub(crate) is_part: bool,
 }
@@ -18,10 +17,10 @@ pub struct Rules {
 impl Default for Rules {
     fn default() -> Self {
         Self {
-            patterns: GlobSet::empty(),
+            patterns: Globs::default(),
             marker: None,
             settle: Duration::from_secs(2),
-            excludes: Excludes::default(),
+            excludes: Globs::default(),
             is_among_nodes: false,
             is_part: false,
         }
@@ -31,23 +30,13 @@ impl Default for Rules {
 impl Rules {
     /// Files and folders that match are checkpoints too. A glob without a `/` matches at any depth.
     pub fn with_patterns(mut self, globs: &[impl AsRef<str>]) -> Result<Self> {
-        let malformed = |cause: globset::Error| {
-            Error::new(ErrorKind::Invalid, "cannot use --pattern").with_cause(cause)
-        };
-        let mut set = GlobSetBuilder::new();
-        for glob in globs {
-            let glob = glob.as_ref().trim_end_matches('/');
-            if glob.is_empty() || glob.starts_with('/') {
-                let message = format!("cannot use --pattern {glob:?}: it matches nothing in DIR");
-                return Err(Error::new(ErrorKind::Invalid, message)
-                    .with_hint("give a name or a path within DIR, such as 'snap_*'"));
-            }
-            let anywhere = if glob.contains('/') { "" } else { "**/" };
-            let glob = format!("{anywhere}{}", glob.trim_start_matches("./"));
-            let compiled = GlobBuilder::new(&glob).literal_separator(true).build();
-            set.add(compiled.map_err(malformed)?);
+        let mut texts = globs.iter().map(AsRef::as_ref);
+        if let Some(glob) = texts.find(|glob| glob.is_empty() || glob.starts_with('/')) {
+            let message = format!("cannot use --pattern {glob:?}: it matches nothing in DIR");
+            return Err(Error::new(ErrorKind::Invalid, message)
+                .with_hint("give a name or a path within DIR, such as 'snap_*'"));
         }
-        self.patterns = set.build().map_err(malformed)?;
+        self.patterns = Globs::new("--pattern", globs)?;
         Ok(self)
     }
 
@@ -71,7 +60,7 @@ impl Rules {
     /// What matches is neither a checkpoint nor mirrored. Checkpoints are not searched for matches:
     /// they are stored whole or not at all.
     #[must_use]
-    pub fn with_excludes(mut self, excludes: Excludes) -> Self {
+    pub fn with_excludes(mut self, excludes: Globs) -> Self {
         self.excludes = excludes;
         self
     }
@@ -98,6 +87,6 @@ impl Rules {
     }
 
     pub(crate) fn is_pattern(&self, path: &Key) -> bool {
-        !self.patterns.is_empty() && self.patterns.is_match(path)
+        self.patterns.matches_exactly(path)
     }
 }

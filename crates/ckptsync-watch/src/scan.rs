@@ -10,7 +10,7 @@ use crate::layout::Layout;
 use crate::survey::Survey;
 use crate::tracked::Phase;
 use crate::tracker::Tracker;
-use crate::{Local, Rules, Stored, Trainer, Verdict, names};
+use crate::{Local, Rules, Stored, TrainerState, Verdict, names};
 
 /// What is in a folder.
 #[derive(Debug, Default)]
@@ -28,7 +28,7 @@ pub struct Scan {
 }
 
 /// Judges everything in `dir`, and changes nothing.
-pub fn scan(dir: &Path, rules: &Rules, trainer: Trainer, stored: &Stored) -> Scan {
+pub fn scan(dir: &Path, rules: &Rules, trainer: TrainerState, stored: &Stored) -> Scan {
     let now = Instant::now();
     let mut tracker = Tracker::new(dir.to_owned(), rules.clone(), stored, now);
     let mut ids: Vec<_> = tracker.units.keys().cloned().collect();

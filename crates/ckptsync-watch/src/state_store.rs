@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fs, mem};
 
+use ckptsync_core::text_file::read_json;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::{Entry, EntryKind, walk};
 use serde::Deserialize;
 
 use crate::change::Change;
-use crate::read_json;
 pub use records::TrainingState;
 
 const CONFIG_VARIABLE: &str = "CHECKPOINT_CONFIG_FILE_PATH";

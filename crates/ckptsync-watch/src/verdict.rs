@@ -8,7 +8,7 @@ pub(crate) use facts::{Facts, FileFacts, judge, judge_additions};
 
 /// What is known of the process that writes the checkpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trainer {
+pub enum TrainerState {
     /// It lives, for all we know.
     Running,
     /// It exited with 0, unasked.

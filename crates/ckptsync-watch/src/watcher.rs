@@ -18,7 +18,7 @@ use crate::layout::{Unit, UnitId};
 use crate::pointer::Pointer;
 use crate::tracked::{Phase, Tracked};
 use crate::tracker::Tracker;
-use crate::{Evidence, Local, Obstacle, Rules, Scores, Snapshot, Stored, Trainer, Verdict};
+use crate::{Evidence, Local, Obstacle, Rules, Scores, Snapshot, Stored, TrainerState, Verdict};
 use crate::{metrics, names};
 use head::Head;
 
@@ -98,12 +98,12 @@ impl Watcher {
 
     /// What has happened since the last call. This is cheap enough for ten calls a second, and
     /// finds a change to an old checkpoint late.
-    pub fn poll(&mut self, trainer: Trainer, now: Instant) -> Vec<Event> {
+    pub fn poll(&mut self, trainer: TrainerState, now: Instant) -> Vec<Event> {
         self.look(trainer, false, now)
     }
 
     /// [`Self::poll`], but looks at every file.
-    pub fn poll_all(&mut self, trainer: Trainer, now: Instant) -> Vec<Event> {
+    pub fn poll_all(&mut self, trainer: TrainerState, now: Instant) -> Vec<Event> {
         self.look(trainer, true, now)
     }
 
@@ -179,7 +179,7 @@ impl Watcher {
     }
 
     /// The places that are not watched, for a search that needs no hold on the watcher.
-    pub fn blind_spots(&self, trainer: Trainer) -> BlindSpots {
+    pub fn blind_spots(&self, trainer: TrainerState) -> BlindSpots {
         let newest_ns = self.heads.back().map(|head| head.mtime_ns);
         BlindSpots::of(&self.tracker, trainer, self.since_ns, newest_ns)
     }
@@ -204,7 +204,7 @@ impl Watcher {
         Some(paths)
     }
 
-    fn look(&mut self, trainer: Trainer, thorough: bool, now: Instant) -> Vec<Event> {
+    fn look(&mut self, trainer: TrainerState, thorough: bool, now: Instant) -> Vec<Event> {
         let refresh = self.tracker.refresh(now, thorough);
         self.is_escort_outdated |= refresh.have_pointers_moved;
         let gone = refresh.gone.iter().filter_map(Tracked::serial);
@@ -223,7 +223,7 @@ impl Watcher {
             }
         }
         // The trainer's start does not wait for copies that nothing needs yet.
-        if trainer != Trainer::Unwatched || !finished.is_empty() || !companions.is_empty() {
+        if trainer != TrainerState::Unwatched || !finished.is_empty() || !companions.is_empty() {
             for id in std::mem::take(&mut self.unheld) {
                 self.hold_stored_companion(&id);
             }
@@ -261,7 +261,7 @@ impl Watcher {
         }
     }
 
-    fn is_finished(&mut self, id: &UnitId, trainer: Trainer, now: Instant) -> bool {
+    fn is_finished(&mut self, id: &UnitId, trainer: TrainerState, now: Instant) -> bool {
         let verdict = self.tracker.judge(id, trainer, now);
         let Rules {
             settle, is_part, ..

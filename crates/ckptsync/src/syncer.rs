@@ -8,10 +8,11 @@ mod route;
 mod set;
 mod worker;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::Result;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub use config::SyncConfig;
@@ -95,7 +96,7 @@ impl Syncer {
 
     /// Makes both directions due. Syncs under way go on, and failures are kept for `wait`.
     pub fn reset(&self) {
-        locked(&self.state).last_asked = [None; 2];
+        self.state.lock().last_asked = [None; 2];
     }
 
     /// Stops the syncs that are under way or queued. Whoever is already waiting for them gets
@@ -105,7 +106,7 @@ impl Syncer {
     }
 
     fn ask(&self, direction: Direction, period: Duration) -> (SyncStatus, Option<Ticket>) {
-        let mut state = locked(&self.state);
+        let mut state = self.state.lock();
         let Some(route) = state.route.clone() else {
             return (SyncStatus::NothingToDo, None);
         };
@@ -124,10 +125,6 @@ impl Syncer {
 
     /// Syncs that have been asked for keep the route that they had.
     fn reroute(&self, route: Option<Route>) {
-        locked(&self.state).route = route.map(Arc::new);
+        self.state.lock().route = route.map(Arc::new);
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

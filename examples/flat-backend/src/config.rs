@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use ckptsync::{Backend, BackendConfig, Error, ErrorKind, Key, Location, Result};
+use ckptsync::{Backend, BackendConfig, Error, ErrorKind, Location, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::storage::FlatStorage;
@@ -37,9 +37,7 @@ impl BackendConfig for FlatConfig {
     }
 
     async fn open(&self, location: &Location) -> Result<Backend> {
-        let below = format!("{}/{}", location.authority(), location.path());
-        // A key cannot hold `..`, so the folder stays below the root.
-        let folder = self.root.join(Key::new(below.trim_matches('/'))?);
+        let folder = self.root.join(location.to_key()?);
         Ok(Backend::Storage(Arc::new(FlatStorage::new(folder))))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ckptsync_core::{Backend, BackendConfig, Key, Location, Result};
+use ckptsync_core::{Backend, BackendConfig, Location, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::client::{CommandClient, Place, Templates};
@@ -86,10 +86,7 @@ impl CommandConfig {
         let Some(root) = self.root.clone() else {
             return Ok(Place::Uri(location.clone()));
         };
-        let path = format!("{}/{}", location.authority(), location.path());
-        let below = Key::new(path.trim_matches('/'));
-        let below = below.map_err(|error| error.context(format!("cannot open {location}")))?;
-        Ok(Place::Below(root, below))
+        Ok(Place::Below(root, location.to_key()?))
     }
 }
 

@@ -2,7 +2,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use ckptsync_core::{Backend, BackendConfig, Error, ErrorKind, Key, Location, Result};
+use ckptsync_core::{Backend, BackendConfig, Error, ErrorKind, Location, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{blocking, failure};
@@ -39,8 +39,7 @@ impl FsConfig {
             (None, Some(path)) => Ok(path.to_owned()),
             (Some(root), None) => {
                 require_mounted(root)?;
-                let below = format!("{}/{}", location.authority(), location.path());
-                Ok(root.join(Key::new(below.trim_matches('/'))?))
+                Ok(root.join(location.to_key()?))
             }
             (None, None) => refuse(
                 "its backend has no `root`",

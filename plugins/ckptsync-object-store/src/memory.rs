@@ -1,9 +1,10 @@
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use ckptsync_core::{Backend, BackendConfig, Location, Result};
 use object_store::memory::InMemory;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::storage::ObjectStorage;
@@ -26,7 +27,7 @@ impl BackendConfig for MemoryConfig {
     }
 
     async fn open(&self, location: &Location) -> Result<Backend> {
-        let mut stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stores = self.stores.lock();
         let store = stores.entry(location.authority().to_owned()).or_default();
         let storage = ObjectStorage::in_memory(store.clone(), location)?;
         Ok(Backend::Storage(Arc::new(storage)))

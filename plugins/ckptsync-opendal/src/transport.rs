@@ -5,7 +5,7 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +16,7 @@ use http::{Method, Request, Response, StatusCode};
 use opendal::{
     Buffer, Error, ErrorKind, HttpBody, HttpTransport, HttpTransporter, Operator, Result,
 };
+use parking_lot::Mutex;
 use reqwest::{Body, Certificate, Client};
 
 /// With pauses that double from this one, a block is tried for about half a minute.
@@ -126,7 +127,7 @@ impl HttpTransport for Transport {
         let bytes = body.to_bytes();
         match (&self.puts, &head.method) {
             (Puts::Replaced(chunks, length), &Method::PUT) => {
-                let chunks = chunks.lock().unwrap_or_else(PoisonError::into_inner).take();
+                let chunks = chunks.lock().take();
                 let chunks = chunks.ok_or_else(|| unexpected("the body was asked for twice"))?;
                 head.headers.remove(CONTENT_LENGTH);
                 head.headers

@@ -1,9 +1,10 @@
 //! Multipart uploads. The parts, in order, feed one [`Outflow`].
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Part, Payload, Result};
+use parking_lot::Mutex;
 
 use crate::outflow::Outflow;
 use crate::service::{Service, recast};
@@ -26,7 +27,8 @@ impl Uploads {
 
     pub(crate) fn start(&self, key: &Key) -> Result<String> {
         let id = staging::new_id()?;
-        self.open()
+        self.open
+            .lock()
             .insert((key.clone(), id.clone()), Upload::default());
         Ok(id)
     }
@@ -82,17 +84,13 @@ impl Uploads {
         }
     }
 
-    fn open(&self) -> MutexGuard<'_, Open> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn find(&self, key: &Key, id: &str) -> Result<Upload> {
-        let upload = self.open().get(&(key.clone(), id.to_owned())).cloned();
+        let upload = self.open.lock().get(&(key.clone(), id.to_owned())).cloned();
         upload.ok_or_else(|| self.gone(key))
     }
 
     fn forget(&self, key: &Key, id: &str) {
-        self.open().remove(&(key.clone(), id.to_owned()));
+        self.open.lock().remove(&(key.clone(), id.to_owned()));
     }
 
     fn gone(&self, key: &Key) -> Error {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{env, fmt};
 
 use async_trait::async_trait;
-use ckptsync_core::{Backend, BackendConfig, Error, ErrorKind, Key, Location, Result};
+use ckptsync_core::{Backend, BackendConfig, Error, ErrorKind, Location, Result};
 use ckptsync_process::find_program;
 use serde::{Deserialize, Serialize};
 
@@ -88,8 +88,7 @@ impl RsyncConfig {
         let Some(root) = &self.root else {
             return Address::new(location, user);
         };
-        let below = format!("{}/{}", location.authority(), location.path());
-        let below = Key::new(below.trim_matches('/'))?;
+        let below = location.to_key()?;
         Ok(Address::new(&Location::parse(root)?, user)?.join(&below))
     }
 

@@ -38,7 +38,7 @@ pub(crate) struct Run {
     )]
     restarts: u32,
 
-    /// On several nodes, whose files each of them restores
+    /// Whose files each node restores: all nodes', or only its own and node 0's small ones
     #[arg(long, value_enum, value_name = "FILES", default_value = "all")]
     restore: Whose,
 
@@ -65,9 +65,7 @@ pub(crate) struct Run {
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Whose {
-    /// Those of all nodes, so that the job can come back on another number of them
     All,
-    /// Its own, and the small ones of node 0
     Own,
 }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ckptsync::{Error, Key, Result};
 use ckptsync_store::words;
-use ckptsync_tree::Excludes;
-use ckptsync_watch::{Local, Rules, Stored, Trainer, Verdict, scan};
+use ckptsync_tree::Globs;
+use ckptsync_watch::{Local, Rules, Stored, TrainerState, Verdict, scan};
 use clap::Args;
 
 use super::SUCCESS;
@@ -54,7 +54,7 @@ impl FindingOptions {
     pub(super) fn rules(&self) -> Result<Rules> {
         let rules = Rules::default()
             .with_settle(self.settle)
-            .with_excludes(Excludes::new(&self.excludes)?)
+            .with_excludes(Globs::new("--exclude", &self.excludes)?)
             .with_patterns(&self.patterns)?;
         match &self.marker {
             Some(marker) => rules.with_marker(marker),
@@ -71,7 +71,7 @@ impl Scan {
             .dir
             .canonicalize()
             .map_err(|cause| Error::io("list", &self.dir, cause))?;
-        let found = scan(&dir, &rules, Trainer::Running, &Stored::default());
+        let found = scan(&dir, &rules, TrainerState::Running, &Stored::default());
 
         let mut rows = vec![["PATH", "STATE", "KIND", "STEP", "SIZE", "WHY"].map(String::from)];
         rows.extend(found.checkpoints.iter().map(checkpoint_row));

@@ -1,10 +1,10 @@
 //! Shows how far a transfer has got: as a bar on a terminal of our own, and otherwise in lines.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use ckptsync_store::words;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{log, printable, stderr};
 
@@ -62,7 +62,7 @@ pub(super) fn above_bar<T>(print: impl FnOnce() -> T) -> T {
 }
 
 fn shown() -> MutexGuard<'static, Option<Shown>> {
-    SHOWN.lock().unwrap_or_else(PoisonError::into_inner)
+    SHOWN.lock()
 }
 
 impl Shown {

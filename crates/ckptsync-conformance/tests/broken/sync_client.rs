@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ckptsync_conformance::{Failure, SyncClientSuite};
 use ckptsync_core::{Error, Key, Result, SyncCapabilities, SyncClient, SyncOptions};
-use ckptsync_tree::Excludes;
+use ckptsync_tree::Globs;
 use walkdir::WalkDir;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,8 +45,8 @@ impl Copier {
 
     fn delete_extra(&self, from: &Path, to: &Path, options: &SyncOptions) -> io::Result<()> {
         let spared = match self.has(Flaw::SparesNothing) {
-            true => Excludes::default(),
-            false => Excludes::new(&options.spare).unwrap(),
+            true => Globs::default(),
+            false => Globs::new("--exclude", &options.spare).unwrap(),
         };
         for entry in WalkDir::new(to).min_depth(1) {
             let entry = entry?;

@@ -1,6 +1,7 @@
+use std::io::{BufRead, BufReader};
+
 use ckptsync_process::Trainer;
 use rustix::process::Signal;
-use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::job::{Job, WRAPPER, is_alive, state_of, wait_until};
 
@@ -65,9 +66,9 @@ fn a_tool_does_not_survive_a_sigkill_to_us() {
 async fn killing_the_tree_takes_the_workers_too() {
     let mut command = tokio::process::Command::new("sh");
     command.args(["-c", "setsid sleep 600 & echo $!; wait"]);
-    let mut trainer = Trainer::spawn(command.stdout(std::process::Stdio::piped())).unwrap();
-    let mut lines = BufReader::new(trainer.take_output().0.unwrap()).lines();
-    let worker = lines.next_line().await.unwrap().unwrap();
+    let (reader, writer) = std::io::pipe().unwrap();
+    let mut trainer = Trainer::spawn(command.stdout(writer)).unwrap();
+    let worker = BufReader::new(reader).lines().next().unwrap().unwrap();
     trainer.kill_tree();
     assert_eq!(trainer.wait().await.unwrap(), 137);
     wait_until("the worker has ended", || !is_alive(&worker));

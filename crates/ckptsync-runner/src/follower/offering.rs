@@ -14,7 +14,6 @@ use super::parts::{Habit, Parts, is_of};
 use super::{Shared, veto};
 use crate::lookout::Stillness;
 use crate::polling::{POLL_EVERY, Poller};
-use crate::tasks::lock;
 
 pub(super) struct Disk(pub Arc<Shared>);
 
@@ -31,15 +30,15 @@ struct Waited {
 impl Holdings for Disk {
     async fn offer(&self, ticket: Ticket, subject: &Subject) -> Result<Option<Held>> {
         let serials = match ticket.is_revision() {
-            true => lock(&self.0.parts).late(ticket.id()),
+            true => self.0.parts.lock().late(ticket.id()),
             false => self.until_decided(subject).await?,
         };
         let shared = self.0.clone();
-        blocking(move || lock(&shared.parts).offer(ticket, serials)).await
+        blocking(move || shared.parts.lock().offer(ticket, serials)).await
     }
 
     fn hear(&self, waiting: &[Subject], outcomes: &[Outcome]) {
-        lock(&self.0.parts).hear(waiting, outcomes);
+        self.0.parts.lock().hear(waiting, outcomes);
     }
 
     async fn close(&self) -> Result<()> {
@@ -59,12 +58,12 @@ impl Disk {
     }
 
     fn has_ended(&self) -> bool {
-        lock(&self.0.trainer).1
+        self.0.trainer.lock().1
     }
 
     async fn look(&self, stillness: &mut Stillness) -> Result<Duration> {
         self.0.poll_off_thread(self.has_ended()).await?;
-        Ok(stillness.after(&lock(&self.0.parts).unfinished))
+        Ok(stillness.after(&self.0.parts.lock().unfinished))
     }
 
     async fn until_decided(&self, subject: &Subject) -> Result<Vec<Serial>> {
@@ -77,7 +76,7 @@ impl Disk {
                 has_settled: has_ended || has_settled,
                 is_stuck: has_ended || still >= patience,
             };
-            if let Some(decided) = decide(&mut lock(&self.0.parts), subject, waited) {
+            if let Some(decided) = decide(&mut self.0.parts.lock(), subject, waited) {
                 return decided;
             }
             sleep(POLL_EVERY).await;

@@ -7,7 +7,7 @@ use ckptsync_sync::blocking;
 use ckptsync_watch::Missed;
 use tokio::time::{Instant, sleep};
 
-use super::{Shared, lock};
+use super::Shared;
 
 /// Returns when it has warned of one.
 pub(super) async fn keep_looking(shared: Arc<Shared>) {
@@ -26,7 +26,7 @@ pub(super) async fn search(shared: &Arc<Shared>) -> Option<Missed> {
     let shared = shared.clone();
     let searched = blocking(move || {
         let trainer = shared.pace().trainer;
-        let spots = lock(&shared.local).watcher.blind_spots(trainer);
+        let spots = shared.local.lock().watcher.blind_spots(trainer);
         Ok(spots.search())
     });
     searched.await.ok()?

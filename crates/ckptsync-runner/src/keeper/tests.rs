@@ -135,7 +135,12 @@ impl Machine {
     }
 
     fn last_safe(&self) -> Option<u32> {
-        lock(&self.keeper.shared.queue).last_safe().map(step_of)
+        self.keeper
+            .shared
+            .queue
+            .lock()
+            .last_safe()
+            .map(|safe| step_of(&safe.name))
     }
 
     async fn until(&self, condition: impl Fn(&Self) -> bool) {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_watch::{Local, Scan, Stored, Trainer, Verdict, scan};
+use ckptsync_watch::{Local, Scan, Stored, TrainerState, Verdict, scan};
 
 use super::plan::{self, History};
 use super::{Outset, look, mark, names_of, restore, set_aside_with_pointers};
@@ -86,7 +86,14 @@ async fn refuse_to_start_afresh(session: &Arc<Session<impl Role>>) -> Result<()>
         return Ok(());
     }
     let (dir, rules) = (session.work.dir().to_owned(), session.options.rules.clone());
-    let look = move || Ok(scan(&dir, &rules, Trainer::Unwatched, &Stored::default()));
+    let look = move || {
+        Ok(scan(
+            &dir,
+            &rules,
+            TrainerState::Unwatched,
+            &Stored::default(),
+        ))
+    };
     let mut found = ckptsync_sync::blocking(look).await?.checkpoints.into_iter();
     let is_whole = |local: &Local| matches!(local.verdict, Verdict::Finished(_));
     let name: Option<Key> = found

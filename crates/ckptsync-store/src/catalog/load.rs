@@ -7,6 +7,7 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
 
 use super::{Catalog, Checkpoint, Standing, Summary, View};
+use crate::damage::again_if_damaged;
 use crate::id::Version;
 use crate::manifest::Manifest;
 use crate::paths::{self, Record};
@@ -207,11 +208,7 @@ impl Store {
             let manifest = blocking(move || Manifest::decode(&bytes, version)).await;
             manifest.map_err(|error| self.unreadable(version, error))
         };
-        match read().await {
-            // An answer that was cut or garbled on the way must not cost a checkpoint.
-            Err(error) if error.kind() == ErrorKind::Damaged => read().await,
-            manifest => manifest,
-        }
+        again_if_damaged(read).await
     }
 
     fn unreadable(&self, version: Version, error: Error) -> Error {

@@ -1,11 +1,12 @@
 //! Node 0's side of an attempt: it keeps the board, asks questions and waits for the answers.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
@@ -95,14 +96,14 @@ impl Crew {
     /// Tells the nodes to hold on to their parts of these checkpoints, the newest last.
     pub fn expect(&self, mut waiting: Vec<Subject>) {
         waiting.drain(..waiting.len().saturating_sub(LISTED));
-        if self.inner.state().board.waiting != waiting {
+        if self.inner.state.lock().board.waiting != waiting {
             self.inner.edit(|board| board.waiting = waiting);
         }
     }
 
     /// The newest checkpoint for which a node has files that came late.
     pub fn late(&self) -> Option<CheckpointId> {
-        self.inner.state().late.keys().next_back().copied()
+        self.inner.state.lock().late.keys().next_back().copied()
     }
 
     /// Returns when [`Self::late`] may have changed.
@@ -127,11 +128,17 @@ impl Crew {
     }
 
     pub(crate) fn take_late(&self, id: CheckpointId) -> BTreeSet<u32> {
-        self.inner.state().late.remove(&id).unwrap_or_default()
+        self.inner.state.lock().late.remove(&id).unwrap_or_default()
     }
 
     pub(super) fn put_back_late(&self, id: CheckpointId, ranks: BTreeSet<u32>) {
-        self.inner.state().late.entry(id).or_default().extend(ranks);
+        self.inner
+            .state
+            .lock()
+            .late
+            .entry(id)
+            .or_default()
+            .extend(ranks);
     }
 
     pub(super) fn announce(&self, outcome: Outcome) {
@@ -164,7 +171,7 @@ impl Crew {
         while !missing.is_empty() {
             sleep(LIST_ANSWERS_EVERY).await;
             // Read first, since a node may answer and then leave.
-            let left = inner.state().left.clone();
+            let left = inner.state.lock().left.clone();
             let mut heard = inner.read_answers(round.number, &missing).await?;
             for (rank, farewell) in left.into_iter().filter(|(rank, _)| missing.contains(rank)) {
                 heard
@@ -202,7 +209,7 @@ struct OpenRound<'a> {
 
 impl<'a> OpenRound<'a> {
     fn new(inner: &'a Inner, ranks: Option<BTreeSet<u32>>, question: Question) -> Self {
-        let mut state = inner.state();
+        let mut state = inner.state.lock();
         state.rounds += 1;
         let number = state.rounds;
         state.board.round = Some(Round {
@@ -217,7 +224,7 @@ impl<'a> OpenRound<'a> {
 impl Drop for OpenRound<'_> {
     fn drop(&mut self) {
         // The next question or an outcome follows at once, and takes this to the nodes.
-        let round = &mut self.inner.state().board.round;
+        let round = &mut self.inner.state.lock().board.round;
         round.take_if(|round| round.number == self.number);
     }
 }
@@ -260,19 +267,15 @@ impl Vigil {
 }
 
 impl Inner {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn edit(&self, change: impl FnOnce(&mut Board)) {
-        change(&mut self.state().board);
+        change(&mut self.state.lock().board);
         self.board_changed.notify_one();
     }
 
     async fn write_board(&self) -> Result<()> {
         let _pen = self.pen.lock().await;
         let board = {
-            let board = &mut self.state().board;
+            let board = &mut self.state.lock().board;
             board.beat += 1;
             board.clone()
         };
@@ -283,7 +286,7 @@ impl Inner {
     where
         T: serde::de::DeserializeOwned + Send + 'static,
     {
-        let read = |(rank, key)| async move { Ok((rank, self.store.hear(&key).await?)) };
+        let read = |(rank, key)| async move { Ok((rank, self.store.read_if_there(&key).await?)) };
         let bodies = stream::iter(keys).map(read).buffered(READS_AT_ONCE);
         bodies.boxed().try_collect().await
     }
@@ -301,7 +304,10 @@ impl Inner {
                 Error::new(ErrorKind::Other, message).with_hint("run one version on all nodes")
             };
             answers.insert(rank, reply.ok_or_else(unreadable)?.answer);
-            self.state().spent.push(self.attempt.answer(round, rank));
+            self.state
+                .lock()
+                .spent
+                .push(self.attempt.answer(round, rank));
         }
         Ok(answers)
     }
@@ -311,18 +317,19 @@ impl Inner {
         for key in self.store.keys_in(&self.attempt.notes()).await? {
             match (keys::sender(&key), Note::parse(&key)) {
                 (Some(rank), Some(Note::Late(id, _))) => {
-                    self.state().late.entry(id).or_default().insert(rank);
+                    self.state.lock().late.entry(id).or_default().insert(rank);
                     self.late_came.notify_one();
                     late.push(key);
                 }
-                (Some(rank), Some(Note::Left)) if !self.state().left.contains_key(&rank) => {
+                (Some(rank), Some(Note::Left)) if !self.state.lock().left.contains_key(&rank) => {
                     left.push((rank, key));
                 }
                 _ => {}
             }
         }
         for (rank, farewell) in self.read_all(left).await? {
-            self.state()
+            self.state
+                .lock()
                 .left
                 .extend(farewell.map(|farewell| (rank, farewell)));
         }
@@ -343,7 +350,7 @@ impl Inner {
                 tracing::debug!("{error}");
             }
             let spent = {
-                let mut state = self.state();
+                let mut state = self.state.lock();
                 let is_idle = state.board.round.is_none();
                 state.spent.extract_if(.., |_| is_idle).collect::<Vec<_>>()
             };
@@ -360,8 +367,8 @@ impl Inner {
             let is_news = timeout(beat, self.board_changed.notified()).await.is_ok();
             // An earlier write of the call may have landed on the decision.
             if !is_news
-                && matches!(self.state().board.phase, Phase::Starting)
-                && let Ok(Some(found)) = self.store.hear::<Call>(&keys::call()).await
+                && matches!(self.state.lock().board.phase, Phase::Starting)
+                && let Ok(Some(found)) = self.store.read_if_there::<Call>(&keys::call()).await
                 && found.attempt.epoch <= call.attempt.epoch
                 && (found.attempt != call.attempt || found.decision.is_none())
             {
@@ -371,7 +378,7 @@ impl Inner {
     }
 
     async fn end(&self, phase: Phase) {
-        self.state().board.phase = phase;
+        self.state.lock().board.phase = phase;
         if let Err(error) = self.write_board().await {
             return tracing::warn!("cannot tell the other nodes that this one ends: {error}");
         }

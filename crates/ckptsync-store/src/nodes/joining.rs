@@ -26,7 +26,7 @@ impl Store {
         // The store may hold the call of a node 0 that is long dead. Only one that changes is alive.
         let mut first_seen = None;
         loop {
-            let call: Option<Call> = self.hear(&keys::call()).await?;
+            let call: Option<Call> = self.read_if_there(&keys::call()).await?;
             let state = call.as_ref().map(|it| (it.attempt, it.decision.is_some()));
             let is_alive = *first_seen.get_or_insert(state) != state;
             if let Some(call) = &call {

@@ -221,7 +221,7 @@ impl Member {
 
     /// Fails with [`ErrorKind::Replaced`] if a later attempt has begun.
     pub(crate) async fn check_attempt(&self) -> Result<()> {
-        match self.store.hear::<Call>(&keys::call()).await? {
+        match self.store.read_if_there::<Call>(&keys::call()).await? {
             Some(call) if call.attempt.epoch > self.attempt.epoch => Err(self.store.replaced()),
             _ => Ok(()),
         }
@@ -241,7 +241,7 @@ async fn follow_board(store: Store, place: Place, attempt: Attempt, news: watch:
     let busy_poll = (IDLE_POLL * place.count / BUSY_READS_A_SECOND).clamp(SHORTEST_POLL, IDLE_POLL);
     let (mut silent, mut unchanged) = (Duration::ZERO, Duration::ZERO);
     loop {
-        let board = store.hear::<Board>(&attempt.board()).await;
+        let board = store.read_if_there::<Board>(&attempt.board()).await;
         let board = board.inspect_err(|error| tracing::debug!("{error}"));
         let read_fault = board.as_ref().err().map(Error::to_string);
         let (last, number) = (news.borrow().clone(), |board: &Board| {

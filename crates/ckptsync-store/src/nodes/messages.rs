@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::keys::Attempt;
@@ -209,17 +208,6 @@ impl Store {
         self.remote()
             .write_record(key, envelope::seal(body, &[])?)
             .await
-    }
-
-    /// `None` if nothing readable is there.
-    pub(super) async fn hear<T>(&self, key: &Key) -> Result<Option<T>>
-    where
-        T: DeserializeOwned + Send + 'static,
-    {
-        match self.read_sealed(key).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            body => body,
-        }
     }
 
     pub(super) async fn keys_in(&self, folder: &Key) -> Result<Vec<Key>> {

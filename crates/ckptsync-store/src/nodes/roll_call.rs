@@ -112,7 +112,7 @@ impl RollCall<'_> {
 
     /// Writes the call again if an earlier one has landed on it, and gives way to a later one.
     async fn defend(&self) -> Result<()> {
-        match self.store.hear::<Call>(&keys::call()).await? {
+        match self.store.read_if_there::<Call>(&keys::call()).await? {
             Some(call) if call.attempt == self.call.attempt => Ok(()),
             Some(call) if call.attempt.epoch > self.call.attempt.epoch => {
                 let hello = Hello {
@@ -150,7 +150,11 @@ impl RollCall<'_> {
     }
 
     async fn host_of(&self, hello: Hello) -> String {
-        match self.store.hear(&self.call.attempt.hello(hello)).await {
+        match self
+            .store
+            .read_if_there(&self.call.attempt.hello(hello))
+            .await
+        {
             Ok(Some(Host { host })) => host,
             _ => "an unknown host".to_owned(),
         }

@@ -4,12 +4,13 @@ mod plan;
 mod targets;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_pack::Unpacker;
 use ckptsync_sync::{Buffer, Incoming, Meter};
 use futures::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 
 use super::inventory::{Inventory, Pack};
 use super::names::{Name, PackCopy};
@@ -53,8 +54,7 @@ impl Store {
             .await;
         engine.release_buffers();
 
-        let faults = fetch.faults.into_inner();
-        let mut faults = faults.unwrap_or_else(PoisonError::into_inner);
+        let mut faults = fetch.faults.into_inner();
         // A thinned pack rightly lacks the chunks of a checkpoint that was pruned meanwhile.
         if !faults.is_empty() && self.catalog().await?.view.summary(version).is_some() {
             for &pack in faults.keys() {
@@ -108,7 +108,7 @@ impl Fetch<'_> {
             let pack = visit.pack;
             match self.visit(Arc::new(visit), &targets).await {
                 Err(fault) if fault.kind() == ErrorKind::Damaged => {
-                    let mut faults = self.faults.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut faults = self.faults.lock();
                     faults.insert(pack, fault.to_string());
                     if self.only_checks { Ok(()) } else { Err(fault) }
                 }
@@ -148,7 +148,7 @@ impl Fetch<'_> {
     /// The copy to read, given one that is `gone`.
     async fn find(&self, pack: Name, gone: Option<PackCopy>) -> Result<PackCopy> {
         let listed = {
-            let mut folders = self.folders.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut folders = self.folders.lock();
             folders.entry(pack.folder()).or_default().clone()
         };
         let mut listed = listed.lock().await;

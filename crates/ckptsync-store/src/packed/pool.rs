@@ -1,6 +1,6 @@
 //! Keeps buffers between jobs: fresh memory costs a page fault for every 4 KiB.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use parking_lot::{Mutex, MutexGuard};
 
 #[derive(Default)]
 pub(super) struct Pool<T>(Mutex<Vec<T>>);
@@ -16,6 +16,6 @@ impl<T: Default> Pool<T> {
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<T>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

@@ -1,7 +1,7 @@
 //! A restore of only some of a checkpoint's files.
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_tree::Excludes as Globs;
+use ckptsync_tree::Globs;
 
 use crate::Store;
 use crate::manifest::{Content, Manifest};
@@ -13,7 +13,7 @@ impl Store {
     /// A handle that restores only the files and links that match one of `globs`, or all if there
     /// is no glob. A path is matched both from DIR and from the checkpoint's own folder.
     pub fn including(mut self, globs: &[String]) -> Result<Self> {
-        self.include = Some(Globs::of_option("--include", globs)?).filter(|it| !it.is_empty());
+        self.include = Some(Globs::new("--include", globs)?).filter(|it| !it.is_empty());
         Ok(self)
     }
 

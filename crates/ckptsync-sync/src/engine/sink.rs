@@ -5,10 +5,11 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use blake3::Hasher;
 use ckptsync_core::{Error, Result};
+use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
 use crate::hash::{self, PartHash};
@@ -106,7 +107,7 @@ impl Target {
     fn with_file(&self, verb: &str, work: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
         let create =
             || File::create_new(&self.path).map_err(|cause| Error::io("create", &self.path, cause));
-        let mut slot = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.file.lock();
         let file = slot.take().map_or_else(create, Ok)?;
         work(slot.insert(file)).map_err(|cause| Error::io(verb, &self.path, cause))
     }

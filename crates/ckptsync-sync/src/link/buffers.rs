@@ -1,9 +1,10 @@
 //! Buffers under one memory budget.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use ckptsync_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// The semaphore counts in these, since it takes at most 2³² permits at once.
@@ -54,7 +55,7 @@ impl Buffers {
         // Rounding up lets a file's last part use the buffer of an earlier one.
         let size = length.next_power_of_two().min(self.budget).max(length);
         let lease = self.wait_for_room(size).await?;
-        let mut idle = self.idle();
+        let mut idle = self.idle.lock();
         let reused = idle.iter().rposition(|buffer| buffer.len() == size);
         let reused = reused.map(|index| idle.remove(index));
         self.evict(&mut idle);
@@ -64,7 +65,7 @@ impl Buffers {
     /// Waits for room for `size` bytes that the caller allocates.
     pub(crate) async fn reserve(&self, size: usize) -> Result<Lease> {
         let lease = self.wait_for_room(size).await?;
-        self.evict(&mut self.idle());
+        self.evict(&mut self.idle.lock());
         Ok(lease)
     }
 
@@ -93,16 +94,12 @@ impl Buffers {
     /// Keeps a buffer for reuse, unless the backend still holds on to it.
     pub(crate) fn give_back(&self, buffer: Bytes, _lease: Lease) {
         if buffer.len() >= WORTH_KEEPING.min(self.budget / 256) {
-            self.idle().extend(buffer.try_into_mut());
+            self.idle.lock().extend(buffer.try_into_mut());
         }
     }
 
     pub(crate) fn release_idle(&self) {
-        self.idle().clear();
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<BytesMut>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+        self.idle.lock().clear();
     }
 }
 
@@ -133,6 +130,6 @@ mod tests {
 
         buffers.give_back(small.freeze(), lease);
         assert_eq!(buffers.take(20_000).await.unwrap().0.len(), 20_000);
-        assert!(buffers.idle().is_empty());
+        assert!(buffers.idle.lock().is_empty());
     }
 }

@@ -1,8 +1,8 @@
 //! The limit on bytes a second.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 /// Below this, parallel requests would each sit idle for so long that servers hang up.
@@ -24,19 +24,22 @@ struct Limit {
 
 impl Throttle {
     pub(super) fn set_rate(&self, bytes_per_second: Option<u64>) {
-        *self.limit() = bytes_per_second.map(|rate| Limit {
+        *self.limit.lock() = bytes_per_second.map(|rate| Limit {
             bytes_per_second: rate.max(1),
             paid_until: Instant::now(),
         });
     }
 
     pub(super) fn rate(&self) -> Option<u64> {
-        self.limit().as_ref().map(|limit| limit.bytes_per_second)
+        self.limit
+            .lock()
+            .as_ref()
+            .map(|limit| limit.bytes_per_second)
     }
 
     /// Books `bytes`, and says how long to hold them back.
     pub(crate) fn book(&self, bytes: usize) -> Duration {
-        let mut limit = self.limit();
+        let mut limit = self.limit.lock();
         let Some(limit) = limit.as_mut() else {
             return Duration::ZERO;
         };
@@ -64,9 +67,5 @@ impl Throttle {
         }
         let turn = self.single_lane.lock().await;
         is_low().then_some(turn)
-    }
-
-    fn limit(&self) -> MutexGuard<'_, Option<Limit>> {
-        self.limit.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

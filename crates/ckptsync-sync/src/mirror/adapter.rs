@@ -1,10 +1,11 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use ckptsync_core::{Key, Location, Result, Storage, SyncCapabilities, SyncClient, SyncOptions};
-use ckptsync_tree::Excludes;
+use ckptsync_tree::Globs;
+use parking_lot::Mutex;
 
 use super::cache::Cache;
 use super::listing::Filter;
@@ -59,7 +60,7 @@ impl StorageSyncClient {
         let rules = Rules {
             delete: options.delete_extra,
             filter: Filter {
-                excludes: Excludes::new(&options.spare)?,
+                excludes: Globs::new("--exclude", &options.spare)?,
                 cache: None,
             },
             ..Rules::default()
@@ -74,7 +75,7 @@ impl StorageSyncClient {
         // It is taken out, so that a second call for the pair cannot abort this one's uploads.
         let cache = self.take_cache(&pair).unwrap_or_default();
         let report = files::mirror(&source, &target, &rules, &cache).await;
-        let mut caches = self.caches.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut caches = self.caches.lock();
         caches.push_back((pair, cache));
         if caches.len() > REMEMBERED_PAIRS {
             caches.pop_front();
@@ -83,7 +84,7 @@ impl StorageSyncClient {
     }
 
     fn take_cache(&self, pair: &Pair) -> Option<Arc<Cache>> {
-        let mut caches = self.caches.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut caches = self.caches.lock();
         let index = caches.iter().position(|(other, _)| other == pair)?;
         caches.remove(index).map(|(_, cache)| cache)
     }

@@ -6,11 +6,12 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use ckptsync_core::{Error, Key, Result};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -96,13 +97,13 @@ impl Cache {
 
     /// Keeps a mirror that runs for days from repeating itself.
     pub(super) fn warn_once(&self, warning: String) {
-        if locked(&self.warnings).insert(warning.clone()) {
+        if self.warnings.lock().insert(warning.clone()) {
             tracing::warn!("{warning}");
         }
     }
 
     pub(super) fn unfinished_uploads(&self) -> Vec<(Key, String)> {
-        locked(&self.uploads).clone()
+        self.uploads.lock().clone()
     }
 
     pub(super) fn forget_uploads_of(&self, key: &Key) {
@@ -110,7 +111,7 @@ impl Cache {
     }
 
     fn change_uploads(&self, change: impl FnOnce(&mut Vec<(Key, String)>)) {
-        let mut uploads = locked(&self.uploads);
+        let mut uploads = self.uploads.lock();
         let before = uploads.len();
         change(&mut uploads);
         let disk = self.disk.as_ref().filter(|_| uploads.len() != before);
@@ -130,7 +131,7 @@ impl UploadLog for Cache {
 
 impl Hashes {
     pub(super) fn get(&self, path: &Key, file: &FileInfo) -> Option<Hash> {
-        let table = locked(&self.table);
+        let table = self.table.lock();
         let (version, hash) = table.get(path)?;
         Hash::from_hex(hash)
             .ok()
@@ -139,14 +140,16 @@ impl Hashes {
 
     pub(super) fn note(&self, path: &Key, version: Option<String>, hash: Hash) {
         if let Some(version) = version {
-            locked(&self.table).insert(path.clone(), (version, hash.to_string()));
+            self.table
+                .lock()
+                .insert(path.clone(), (version, hash.to_string()));
             self.is_unsaved.store(true, Ordering::Relaxed);
         }
     }
 
     /// Forgets the files that are gone or have changed.
     pub(super) fn keep_only(&self, items: &Items) {
-        locked(&self.table).retain(|path, (version, _)| {
+        self.table.lock().retain(|path, (version, _)| {
             let file = items.get(path).and_then(Item::as_file);
             file.is_some_and(|file| file.version.as_ref() == Some(version))
         });
@@ -185,8 +188,4 @@ impl Disk {
             .and_then(|bytes| fs::write(&path, bytes))
             .map_err(|cause| Error::io("write the cache", &path, cause))
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ckptsync_core::{Error, Key};
-use ckptsync_tree::{Excludes, is_work_dir_name};
+use ckptsync_tree::{Globs, is_work_dir_name};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Item {
@@ -64,7 +64,7 @@ impl Listing {
 /// What a mirror leaves alone on both sides.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Filter {
-    pub(super) excludes: Excludes,
+    pub(super) excludes: Globs,
     /// Our cache, if it is inside one of the folders.
     pub(super) cache: Option<Key>,
 }

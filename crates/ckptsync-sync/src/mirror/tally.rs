@@ -1,8 +1,10 @@
 //! How far a pass has got.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+
+use parking_lot::Mutex;
 
 use crate::Meter;
 
@@ -46,7 +48,7 @@ impl Tally {
 
     fn update(&self, change: impl FnOnce(u64, u64) -> (u64, u64)) {
         if let Some(counts) = &self.0 {
-            let mut now = (counts.done_and_total.lock()).unwrap_or_else(PoisonError::into_inner);
+            let mut now = counts.done_and_total.lock();
             *now = change(now.0, now.1);
             (counts.listener)(now.0, now.1);
         }
@@ -87,15 +89,12 @@ mod tests {
     fn a_file_sent_twice_counts_once_and_an_unchanged_one_leaves_the_total() {
         let seen = Arc::new(Mutex::new(Vec::new()));
         let record = seen.clone();
-        let tally = Tally::new(move |done, total| record.lock().unwrap().push((done, total)));
+        let tally = Tally::new(move |done, total| record.lock().push((done, total)));
         tally.begin(30);
         let (sent, unchanged) = (tally.share(10), tally.share(20));
         sent.meter().add(8);
         sent.meter().add(10);
         unchanged.end();
-        assert_eq!(
-            *seen.lock().unwrap(),
-            [(0, 30), (8, 30), (10, 30), (10, 10)]
-        );
+        assert_eq!(*seen.lock(), [(0, 30), (8, 30), (10, 30), (10, 10)]);
     }
 }

@@ -6,13 +6,14 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Result, SyncClient, SyncOptions};
 use ckptsync_tree::{Entry, remove_tree, walk};
+use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::stage::{Stage, temporary_folder};
@@ -112,7 +113,7 @@ impl Folders {
 
     async fn fetch_records(&self, top: &Key) -> Result<Arc<TempDir>> {
         let copy = Arc::new(self.fetch_believably(top, &std::env::temp_dir()).await?);
-        let mut fetched = self.fetched.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut fetched = self.fetched.lock();
         fetched.insert(top.clone(), copy.clone());
         Ok(copy)
     }
@@ -182,12 +183,7 @@ impl Remote for Folders {
     async fn read_record(&self, key: &Key, limit: u64) -> Result<Bytes> {
         let (top, rest) = key.as_str().split_once('/').unwrap_or_default();
         let (top, rest) = (Key::new(top)?, Key::new(rest)?);
-        let last = self
-            .fetched
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(&top)
-            .cloned();
+        let last = self.fetched.lock().get(&top).cloned();
         let copy = match last.filter(|copy| copy.path().join(&rest).is_file()) {
             Some(copy) => copy,
             None => self.fetch_records(&top).await?,

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use ckptsync_core::text_file::read_json;
 use ckptsync_core::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use serde::ser::SerializeMap;
@@ -13,7 +14,6 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::is_missing;
-use crate::read_json;
 
 pub(super) const FILE: &str = "metadata.json";
 /// Over 100,000 records.

@@ -13,7 +13,7 @@ use crate::open_files::OpenFiles;
 use crate::pointer::Pointer;
 use crate::tracked::{Phase, Tracked};
 use crate::verdict::{self, Facts};
-use crate::{Obstacle, Serial, Trainer, Verdict};
+use crate::{Obstacle, Serial, TrainerState, Verdict};
 
 pub(super) struct Predecessor {
     shapes: Vec<String>,
@@ -27,7 +27,7 @@ pub(super) struct Predecessor {
 
 impl Tracker {
     /// Judges a unit that is not settled, and records the verdict.
-    pub fn judge(&mut self, id: &UnitId, trainer: Trainer, now: Instant) -> Option<Verdict> {
+    pub fn judge(&mut self, id: &UnitId, trainer: TrainerState, now: Instant) -> Option<Verdict> {
         let mut verdict = self.judge_alone(id, trainer, now)?;
         if matches!(verdict, Verdict::Finished(_))
             && let Some(obstacle) = self.awaited_twin(id, trainer, now)
@@ -42,7 +42,7 @@ impl Tracker {
     pub(super) fn judge_alone(
         &mut self,
         id: &UnitId,
-        trainer: Trainer,
+        trainer: TrainerState,
         now: Instant,
     ) -> Option<Verdict> {
         let tracked = self.units.get_mut(id)?;
@@ -53,7 +53,8 @@ impl Tracker {
                 .err()
                 .map(|error| error.to_string()),
         });
-        let is_at_rest = trainer == Trainer::Running && tracked.is_quiet(now, self.rules.settle);
+        let is_at_rest =
+            trainer == TrainerState::Running && tracked.is_quiet(now, self.rules.settle);
         let is_repeated = tracked.finished.is_some() && tracked.is_rewritten_again(is_at_rest);
         let tracked = &self.units[id];
         let mut verdict = match (unreadable, tracked.phase()) {
@@ -81,7 +82,7 @@ impl Tracker {
     fn weigh(
         &self,
         tracked: &Tracked,
-        trainer: Trainer,
+        trainer: TrainerState,
         is_repeated: bool,
         now: Instant,
     ) -> Verdict {

@@ -9,7 +9,7 @@ use ckptsync_core::Key;
 use super::Tracker;
 use crate::layout::{Unit, UnitId, is_self_contained};
 use crate::tracked::{Phase, Tracked};
-use crate::{Obstacle, Trainer, Verdict, names};
+use crate::{Obstacle, TrainerState, Verdict, names};
 
 #[derive(Default)]
 pub(super) struct Twins {
@@ -59,7 +59,7 @@ impl Tracker {
     pub(super) fn awaited_twin(
         &mut self,
         id: &UnitId,
-        trainer: Trainer,
+        trainer: TrainerState,
         now: Instant,
     ) -> Option<Obstacle> {
         let tracked = &self.units[id];
@@ -68,7 +68,7 @@ impl Tracker {
             return None;
         }
         let step = tracked.unit.step?;
-        let may_go_alone = trainer == Trainer::Succeeded || self.successor(tracked).is_some();
+        let may_go_alone = trainer == TrainerState::Succeeded || self.successor(tracked).is_some();
         let (_, name) =
             others
                 .into_iter()

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Evidence, Obstacle, Trainer, Verdict};
+use super::{Evidence, Obstacle, TrainerState, Verdict};
 use crate::formats::{EMPTY, Integrity};
 use crate::frameworks::{self, Finish};
 use crate::names;
@@ -51,7 +51,7 @@ pub(crate) struct Facts<'a> {
     pub is_quiet: bool,
     /// What speaks against it while the trainer may go on, however whole its files look.
     pub reservation: Option<Obstacle>,
-    pub trainer: Trainer,
+    pub trainer: TrainerState,
 }
 
 /// Judges all but open files, which are costly to find and matter only if the rest says finished.
@@ -63,7 +63,7 @@ pub(crate) fn judge(facts: &Facts) -> Verdict {
                 Ok(Evidence::Successor)
             }
             Some(Err(Obstacle::NotNamed(_) | Obstacle::NoMarker(_)))
-                if facts.is_finish_presumed && facts.trainer == Trainer::Succeeded =>
+                if facts.is_finish_presumed && facts.trainer == TrainerState::Succeeded =>
             {
                 Ok(Evidence::CleanExit)
             }
@@ -160,7 +160,7 @@ impl Facts<'_> {
             return Ok(evidence);
         }
         match (self.lacking_shard(), self.trainer) {
-            (None, _) | (_, Trainer::Succeeded) => Ok(evidence),
+            (None, _) | (_, TrainerState::Succeeded) => Ok(evidence),
             (Some(obstacle), _) => Err(obstacle),
         }
     }
@@ -191,7 +191,7 @@ impl Facts<'_> {
             shards.is_some_and(|shards| names::matches(shards, file.path))
                 && file.mtime_ns > found.mtime_ns
         };
-        let is_stale = found.is_stale && self.trainer != Trainer::Succeeded;
+        let is_stale = found.is_stale && self.trainer != TrainerState::Succeeded;
         if is_stale || self.files.iter().any(is_later_shard) {
             return Err(Obstacle::Stale(marker.to_owned()));
         }
@@ -240,15 +240,15 @@ impl Facts<'_> {
         let is_sound =
             |file: &FileFacts| file.is_whole() || frameworks::is_marked_shard(file.name());
         self.is_marked_on_node_0
-            && (self.is_quiet || self.trainer != Trainer::Running)
+            && (self.is_quiet || self.trainer != TrainerState::Running)
             && self.files.iter().all(is_sound)
             && doubt.is_none_or(|doubt| self.is_overcome(doubt))
     }
 
     fn unless_reserved(&self, evidence: Evidence) -> Result<Evidence, Obstacle> {
         match (&self.reservation, self.trainer) {
-            (None, _) | (_, Trainer::Succeeded) => Ok(evidence),
-            (_, Trainer::Unwatched) => Ok(Evidence::Quiet),
+            (None, _) | (_, TrainerState::Succeeded) => Ok(evidence),
+            (_, TrainerState::Unwatched) => Ok(Evidence::Quiet),
             (Some(obstacle), _) => Err(obstacle.clone()),
         }
     }
@@ -275,11 +275,11 @@ impl Facts<'_> {
     /// Whether the exit vouches for it. A signal may have cut it short, which only its size shows.
     fn is_last_save(&self) -> bool {
         match (self.trainer, self.bytes) {
-            (Trainer::Dismissed { is_clean: true }, (own, before)) => {
+            (TrainerState::Dismissed { is_clean: true }, (own, before)) => {
                 before.is_none_or(|before| own >= before - before / 10)
             }
-            (Trainer::Dismissed { is_clean: false }, (_, Some(_))) => self.is_full_size(),
-            (Trainer::Stopped, (_, Some(_))) => self.is_part && self.is_full_size(),
+            (TrainerState::Dismissed { is_clean: false }, (_, Some(_))) => self.is_full_size(),
+            (TrainerState::Stopped, (_, Some(_))) => self.is_part && self.is_full_size(),
             _ => false,
         }
     }
@@ -301,11 +301,11 @@ impl Facts<'_> {
     /// The kernel closes a killed trainer's files too, so quiet counts only while it lives.
     fn patience(&self) -> Option<Evidence> {
         match self.trainer {
-            Trainer::Succeeded => Some(Evidence::CleanExit),
-            Trainer::Running if self.is_quiet => Some(Evidence::Quiet),
-            Trainer::Unwatched => Some(Evidence::Quiet),
-            Trainer::Dismissed { is_clean: true } => Some(Evidence::LastSave),
-            Trainer::Running | Trainer::Stopped | Trainer::Dismissed { .. } => None,
+            TrainerState::Succeeded => Some(Evidence::CleanExit),
+            TrainerState::Running if self.is_quiet => Some(Evidence::Quiet),
+            TrainerState::Unwatched => Some(Evidence::Quiet),
+            TrainerState::Dismissed { is_clean: true } => Some(Evidence::LastSave),
+            TrainerState::Running | TrainerState::Stopped | TrainerState::Dismissed { .. } => None,
         }
     }
 
@@ -313,8 +313,8 @@ impl Facts<'_> {
     /// weights, so those may be missing only if the trainer has had the time to write them.
     fn is_overcome(&self, doubt: &Obstacle) -> bool {
         match self.trainer {
-            Trainer::Running | Trainer::Succeeded => self.patience().is_some(),
-            Trainer::Stopped | Trainer::Dismissed { .. } | Trainer::Unwatched => {
+            TrainerState::Running | TrainerState::Succeeded => self.patience().is_some(),
+            TrainerState::Stopped | TrainerState::Dismissed { .. } | TrainerState::Unwatched => {
                 matches!(doubt, Obstacle::Lacks(shape) if !names::is_weights(shape))
             }
         }

@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use ckptsync_tree::Excludes;
-use ckptsync_watch::{Rules, Trainer};
+use ckptsync_tree::Globs;
+use ckptsync_watch::{Rules, TrainerState};
 
 use crate::desk::{Desk, NOTHING};
 
-fn missed(desk: &mut Desk, trainer: Trainer) -> Option<String> {
+fn missed(desk: &mut Desk, trainer: TrainerState) -> Option<String> {
     desk.poll_as(trainer);
     let missed = desk.watcher.blind_spots(trainer).search()?;
     Some(missed.path.to_string_lossy().into_owned())
@@ -58,19 +58,19 @@ fn what_is_saved_behind_a_link_is_missed_even_beside_other_checkpoints() {
     ] {
         let mut desk = with_link(Rules::default(), link);
         desk.save("step_1.pt");
-        assert_eq!(missed(&mut desk, Trainer::Running), None);
+        assert_eq!(missed(&mut desk, TrainerState::Running), None);
         desk.save(file);
-        assert_eq!(missed(&mut desk, Trainer::Running).unwrap(), expected);
+        assert_eq!(missed(&mut desk, TrainerState::Running).unwrap(), expected);
     }
     let mut desk = Desk::new();
     desk.link("last.pt", "../elsewhere.pt");
     desk.save("last.pt");
-    assert_eq!(missed(&mut desk, Trainer::Running).unwrap(), "last.pt");
+    assert_eq!(missed(&mut desk, TrainerState::Running).unwrap(), "last.pt");
 }
 
 #[test]
 fn links_to_data_to_dir_itself_or_that_are_excluded_hide_nothing() {
-    let rules = Rules::default().with_excludes(Excludes::new(&["teacher"]).unwrap());
+    let rules = Rules::default().with_excludes(Globs::new("--exclude", &["teacher"]).unwrap());
     let mut desk = with_link(rules, "data");
     fs::create_dir(desk.path("../teacher")).unwrap();
     for (link, target) in [
@@ -89,7 +89,7 @@ fn links_to_data_to_dir_itself_or_that_are_excluded_hide_nothing() {
     ] {
         desk.save(file);
     }
-    assert_eq!(missed(&mut desk, Trainer::Succeeded), None);
+    assert_eq!(missed(&mut desk, TrainerState::Succeeded), None);
 }
 
 #[test]
@@ -101,14 +101,14 @@ fn a_staging_name_is_missed_only_if_the_trainer_ends_on_it() {
     ] {
         let mut desk = Desk::new();
         desk.save(file);
-        assert_eq!(missed(&mut desk, Trainer::Running), None);
-        assert_eq!(missed(&mut desk, Trainer::Succeeded).unwrap(), file);
+        assert_eq!(missed(&mut desk, TrainerState::Running), None);
+        assert_eq!(missed(&mut desk, TrainerState::Succeeded).unwrap(), file);
     }
     let mut desk = Desk::new();
     desk.save("tmp-checkpoint-2/model.safetensors");
     desk.save_hf(3);
     desk.save("tmp_model.pt");
-    assert_eq!(missed(&mut desk, Trainer::Succeeded), None);
+    assert_eq!(missed(&mut desk, TrainerState::Succeeded), None);
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn a_name_that_no_store_can_hold_is_missed() {
     let mut desk = Desk::new();
     desk.save("a\tb/step_1.pt");
     assert_eq!(
-        missed(&mut desk, Trainer::Running).unwrap(),
+        missed(&mut desk, TrainerState::Running).unwrap(),
         "a\tb/step_1.pt"
     );
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ckptsync_watch::{Event, Trainer};
+use ckptsync_watch::{Event, TrainerState};
 
 use crate::desk::{Desk, NOTHING};
 use crate::samples::torch;
@@ -108,7 +108,7 @@ fn two_fixed_names_of_one_save_are_never_taken_from_different_saves() {
     assert_eq!(desk.poll(), ["model.pt"]);
     desk.save("model.pt");
     assert_eq!(desk.poll(), NOTHING);
-    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    assert_eq!(desk.poll_as(TrainerState::Stopped), NOTHING);
     desk.save("optimizer.pt");
     desk.save("model.pt");
     assert_eq!(desk.poll(), NOTHING, "the next save has begun");
@@ -165,7 +165,7 @@ fn the_companions_of_a_lost_checkpoint_go_with_the_one_before() {
     assert_eq!(desk.poll(), ["step_1.pt"]);
     desk.save("step_2.pt");
     desk.save("final.pt");
-    let events = desk.watcher.poll_all(Trainer::Running, desk.now);
+    let events = desk.watcher.poll_all(TrainerState::Running, desk.now);
     let [Event::Finished(serial, _)] = &events[..] else {
         panic!("{events:?}");
     };

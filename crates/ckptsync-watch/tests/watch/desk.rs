@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ckptsync_tree::{EntryKind, set_mtime};
-use ckptsync_watch::{Event, Rules, Snapshot, Stored, Trainer, Watcher};
+use ckptsync_watch::{Event, Rules, Snapshot, Stored, TrainerState, Watcher};
 use tempfile::TempDir;
 
 use crate::samples;
@@ -100,7 +100,7 @@ impl Desk {
 
     /// What is reported at once.
     pub fn poll(&mut self) -> Vec<String> {
-        self.poll_as(Trainer::Running)
+        self.poll_as(TrainerState::Running)
     }
 
     /// What is reported by the time that `--settle` has long passed.
@@ -112,7 +112,7 @@ impl Desk {
     }
 
     /// A line for each checkpoint, `NAME + COMPANIONS`, and for each revision, `NAME gets FILES`.
-    pub fn poll_as(&mut self, trainer: Trainer) -> Vec<String> {
+    pub fn poll_as(&mut self, trainer: TrainerState) -> Vec<String> {
         self.now += Duration::from_millis(100);
         let events = self.watcher.poll_all(trainer, self.now);
         events
@@ -122,7 +122,7 @@ impl Desk {
     }
 
     /// The name of each commit that the next poll starts, with all the files that it gets at once.
-    pub fn commits_as(&mut self, trainer: Trainer) -> Vec<String> {
+    pub fn commits_as(&mut self, trainer: TrainerState) -> Vec<String> {
         let mut commits: Vec<String> = Vec::new();
         for line in self.poll_as(trainer) {
             match (line.split_once(" gets "), commits.last_mut()) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ckptsync_watch::{Rules, Trainer};
+use ckptsync_watch::{Rules, TrainerState};
 
 use crate::desk::{Desk, NOTHING};
 
@@ -95,7 +95,7 @@ fn a_fixed_name_that_has_had_the_marker_needs_it_again() {
 #[test]
 fn an_exit_on_request_vouches_only_for_a_save_that_lacks_nothing() {
     for is_clean in [true, false] {
-        let trainer = Trainer::Dismissed { is_clean };
+        let trainer = TrainerState::Dismissed { is_clean };
         let mut desk = Desk::new();
         desk.write("step_1/model.pkl", [1; 1000]);
         desk.write("step_1/optimizer.pkl", [1; 1000]);
@@ -172,8 +172,11 @@ fn a_file_that_is_renamed_over_its_like_needs_no_quiet() {
 fn a_lone_folder_that_borrows_a_frameworks_name_is_finished_by_a_clean_exit() {
     let mut desk = Desk::new();
     desk.save_unreported("checkpoint-100/", &["config.json", "model.safetensors"]);
-    assert_eq!(desk.poll_as(Trainer::Dismissed { is_clean: true }), NOTHING);
-    assert_eq!(desk.poll_as(Trainer::Succeeded), ["checkpoint-100"]);
+    assert_eq!(
+        desk.poll_as(TrainerState::Dismissed { is_clean: true }),
+        NOTHING
+    );
+    assert_eq!(desk.poll_as(TrainerState::Succeeded), ["checkpoint-100"]);
 }
 
 #[test]
@@ -198,7 +201,10 @@ fn the_marker_holds_back_the_first_save_of_a_fixed_name() {
     ] {
         let mut desk = Desk::with(Rules::default().with_marker("DONE").unwrap());
         desk.save_unreported("", &[weights]);
-        assert_eq!(desk.poll_as(Trainer::Dismissed { is_clean: true }), NOTHING);
+        assert_eq!(
+            desk.poll_as(TrainerState::Dismissed { is_clean: true }),
+            NOTHING
+        );
         desk.write(marker, "");
         assert_eq!(desk.poll().len(), 1, "{weights}");
         assert!(desk.held_files().contains(&marker));
@@ -212,7 +218,10 @@ fn an_export_does_without_the_marker_once_another_save_has_it_or_the_trainer_suc
     desk.write("step_1/DONE", "");
     assert_eq!(desk.poll(), ["step_1 + best/a.pt pretrained.pt"]);
     desk.save_unreported("", &["final/a.pt"]);
-    assert_eq!(desk.poll_as(Trainer::Succeeded), ["step_1 gets final/a.pt"]);
+    assert_eq!(
+        desk.poll_as(TrainerState::Succeeded),
+        ["step_1 gets final/a.pt"]
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use ckptsync_watch::Trainer;
+use ckptsync_watch::TrainerState;
 
 use crate::desk::{Desk, NOTHING};
 use crate::samples;
@@ -43,7 +43,7 @@ fn hugging_face_waits_for_a_slow_rank_whose_file_the_last_checkpoint_had() {
     desk.save_hf(2);
     desk.save("checkpoint-2/rng_state_0.pth");
     assert_eq!(desk.poll(), NOTHING);
-    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    assert_eq!(desk.poll_as(TrainerState::Stopped), NOTHING);
     desk.save("checkpoint-2/rng_state_1.pth");
     assert_eq!(desk.poll(), ["checkpoint-2"]);
 
@@ -130,7 +130,7 @@ fn a_staging_folder_counts_once_it_is_renamed() {
         "tmp-checkpoint-49/",
         &["model.safetensors", "trainer_state.json"],
     );
-    assert_eq!(desk.poll_as(Trainer::Succeeded), NOTHING);
+    assert_eq!(desk.poll_as(TrainerState::Succeeded), NOTHING);
     desk.rename("tmp-checkpoint-49", "checkpoint-49");
     assert_eq!(desk.wait(), ["checkpoint-49"]);
 }
@@ -160,7 +160,7 @@ fn torch_save_to_one_name_gives_a_checkpoint_for_each_whole_rewrite() {
     desk.write("last.pt", &samples::torch("second")[..50]);
     assert_eq!(desk.wait(), NOTHING);
     desk.write("last.pt", samples::zip(&[("archive/version", b"3")]));
-    assert_eq!(desk.poll_as(Trainer::Succeeded), NOTHING);
+    assert_eq!(desk.poll_as(TrainerState::Succeeded), NOTHING);
     assert_eq!(desk.held("last.pt"), samples::torch("first"));
     desk.write("last.pt", samples::torch("third"));
     assert_eq!(desk.poll(), ["last.pt"]);
@@ -173,7 +173,7 @@ fn a_distributed_checkpoint_needs_metadata_newer_than_every_shard() {
         let (mut desk, inside) = (Desk::new(), format!("{folder}/"));
         for _ in 0..2 {
             desk.save_unreported(&inside, &["__0_0.distcp", "__1_0.distcp", ".metadata.tmp"]);
-            assert_eq!(desk.poll_as(Trainer::Succeeded), NOTHING);
+            assert_eq!(desk.poll_as(TrainerState::Succeeded), NOTHING);
             desk.rename(
                 &format!("{folder}/.metadata.tmp"),
                 &format!("{folder}/.metadata"),
@@ -196,7 +196,10 @@ fn accelerate_is_guessed_once_and_then_known_by_its_files() {
     desk.remove("checkpoints/checkpoint_7");
     desk.save_unreported("checkpoints/checkpoint_0/", &files[..2]);
     desk.save("checkpoints/checkpoint_0/random_states_0.pkl");
-    assert_eq!(desk.poll_as(Trainer::Stopped), ["checkpoints/checkpoint_0"]);
+    assert_eq!(
+        desk.poll_as(TrainerState::Stopped),
+        ["checkpoints/checkpoint_0"]
+    );
 }
 
 #[test]
@@ -301,9 +304,9 @@ fn ray_tune_is_finished_by_a_successor_or_a_clean_exit() {
     assert_eq!(desk.poll(), NOTHING);
     desk.save("trial/checkpoint_000011/state");
     assert_eq!(desk.poll(), ["trial/checkpoint_000010"]);
-    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    assert_eq!(desk.poll_as(TrainerState::Stopped), NOTHING);
     assert_eq!(
-        desk.poll_as(Trainer::Succeeded),
+        desk.poll_as(TrainerState::Succeeded),
         ["trial/checkpoint_000011"]
     );
 }

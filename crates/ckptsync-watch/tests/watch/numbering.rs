@@ -1,7 +1,7 @@
 //! Names with more than one number, and numbers that are spread over a path.
 
 use ckptsync_core::Key;
-use ckptsync_watch::{Rules, Stored, Trainer, scan};
+use ckptsync_watch::{Rules, Stored, TrainerState, scan};
 
 use crate::desk::{Desk, NOTHING};
 
@@ -18,7 +18,7 @@ fn expect_in_order(saves: &[(&str, &str)]) {
     let found = scan(
         &at_once.path(""),
         &Rules::default(),
-        Trainer::Unwatched,
+        TrainerState::Unwatched,
         &Stored::default(),
     );
     for pair in found.checkpoints.windows(2) {

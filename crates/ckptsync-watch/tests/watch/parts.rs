@@ -2,7 +2,7 @@
 
 use ckptsync_core::Key;
 use ckptsync_tree::{Stamp, walk};
-use ckptsync_watch::{Rules, Snapshot, Stored, Trainer, is_shared_by_nodes};
+use ckptsync_watch::{Rules, Snapshot, Stored, TrainerState, is_shared_by_nodes};
 
 use crate::desk::{Desk, NOTHING};
 
@@ -101,12 +101,12 @@ fn a_part_needs_no_marker_pointer_or_other_shard_until_it_has_had_the_marker() {
 fn a_part_of_full_size_is_finished_although_its_trainer_was_killed() {
     let mut desk = Desk::with(part());
     desk.write("step_1/__1_0.distcp", [1; 1000]);
-    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    assert_eq!(desk.poll_as(TrainerState::Stopped), NOTHING);
     assert_eq!(desk.wait(), ["step_1"]);
     desk.write("step_2/__1_0.distcp", [2; 500]);
-    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    assert_eq!(desk.poll_as(TrainerState::Stopped), NOTHING);
     desk.write("step_2/__1_0.distcp", [2; 1000]);
-    assert_eq!(desk.poll_as(Trainer::Stopped), ["step_2"]);
+    assert_eq!(desk.poll_as(TrainerState::Stopped), ["step_2"]);
 }
 
 #[test]
@@ -114,11 +114,11 @@ fn node_0s_marker_counts_for_a_part_but_not_for_one_that_lacks_a_shard_after_a_k
     let mut desk = Desk::with(part());
     desk.write("step_1/__2_0.distcp", [1; 1000]);
     desk.write("step_1/__3_0.distcp", [1; 1000]);
-    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    assert_eq!(desk.poll_as(TrainerState::Stopped), NOTHING);
     desk.watcher.set_finished_on_node_0(vec![1, 2]);
-    assert_eq!(desk.poll_as(Trainer::Stopped), ["step_1"]);
+    assert_eq!(desk.poll_as(TrainerState::Stopped), ["step_1"]);
     desk.write("step_2/__1_0.distcp", [2; 2000]);
-    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    assert_eq!(desk.poll_as(TrainerState::Stopped), NOTHING);
     // The job has come back with fewer ranks on each node.
     assert_eq!(desk.wait(), ["step_2"]);
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ckptsync_tree::Excludes;
-use ckptsync_watch::{Rules, Trainer, other_files};
+use ckptsync_tree::Globs;
+use ckptsync_watch::{Rules, TrainerState, other_files};
 
 use crate::desk::{Desk, NOTHING};
 
@@ -46,7 +46,7 @@ fn quiet_is_evidence_only_while_the_trainer_lives() {
     desk.save("step_1/state");
     assert_eq!(desk.poll(), NOTHING);
     desk.now += Duration::from_secs(5);
-    assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
+    assert_eq!(desk.poll_as(TrainerState::Stopped), NOTHING);
     assert_eq!(desk.poll(), ["step_1"]);
 }
 
@@ -108,7 +108,7 @@ fn a_pattern_and_a_marker_cover_any_layout() {
     let mut desk = Desk::with(rules.with_marker("DONE").unwrap());
     desk.save_unreported("deep/snap7/", &["a.dat", "b.pt"]);
     desk.save_unreported("deep/snap8/", &["a.dat"]);
-    assert_eq!(desk.poll_as(Trainer::Succeeded), NOTHING);
+    assert_eq!(desk.poll_as(TrainerState::Succeeded), NOTHING);
     desk.write("deep/snap7/DONE", "");
     assert_eq!(desk.poll(), ["deep/snap7"]);
     assert_eq!(desk.last().step, Some(7));
@@ -125,7 +125,7 @@ fn a_malformed_pattern_or_marker_is_refused() {
 
 #[test]
 fn the_other_files_hold_no_checkpoint_pointer_or_staging_name() {
-    let rules = Rules::default().with_excludes(Excludes::new(&["wandb"]).unwrap());
+    let rules = Rules::default().with_excludes(Globs::new("--exclude", &["wandb"]).unwrap());
     let desk = Desk::with(rules.clone());
     desk.save_hf(1);
     for path in [
@@ -146,7 +146,7 @@ fn the_other_files_hold_no_checkpoint_pointer_or_staging_name() {
 fn polls_until_reported(desk: &mut Desk) -> (usize, Vec<String>) {
     for polls in 1..100 {
         desk.now += Duration::from_millis(100);
-        let events = desk.watcher.poll(Trainer::Running, desk.now);
+        let events = desk.watcher.poll(TrainerState::Running, desk.now);
         let lines: Vec<_> = events
             .into_iter()
             .filter_map(|event| desk.note(event))
@@ -167,7 +167,11 @@ fn among_many_old_checkpoints_a_new_one_is_found_at_once_and_a_late_file_in_its_
     }
     assert_eq!(desk.poll().len(), 200);
     desk.now += Duration::from_secs(60);
-    assert!(desk.watcher.poll(Trainer::Running, desk.now).is_empty());
+    assert!(
+        desk.watcher
+            .poll(TrainerState::Running, desk.now)
+            .is_empty()
+    );
 
     desk.save_hf(300);
     assert_eq!(

@@ -1,6 +1,6 @@
 //! Saves that are spread over several series, such as `actor/` and `critic/`.
 
-use ckptsync_watch::{Obstacle, Rules, Stored, Trainer, Verdict, scan};
+use ckptsync_watch::{Obstacle, Rules, Stored, TrainerState, Verdict, scan};
 
 use crate::desk::{Desk, NOTHING};
 
@@ -18,13 +18,16 @@ fn a_twin_waits_for_the_other_whichever_comes_first_and_however_the_trainer_is_s
     for [first, second] in [["actor", "critic"], ["critic", "actor"]] {
         let mut desk = after_a_first_pair();
         desk.save_unreported(first, &["/step_20.pt"]);
-        assert_eq!(desk.poll_as(Trainer::Stopped), NOTHING);
-        assert_eq!(desk.poll_as(Trainer::Dismissed { is_clean: true }), NOTHING);
+        assert_eq!(desk.poll_as(TrainerState::Stopped), NOTHING);
+        assert_eq!(
+            desk.poll_as(TrainerState::Dismissed { is_clean: true }),
+            NOTHING
+        );
         desk.write(&format!("{second}/step_20.pt"), "PK");
-        assert_eq!(desk.poll_as(Trainer::Succeeded), NOTHING);
+        assert_eq!(desk.poll_as(TrainerState::Succeeded), NOTHING);
         desk.save(&format!("{second}/step_20.pt"));
         assert_eq!(
-            desk.commits_as(Trainer::Running),
+            desk.commits_as(TrainerState::Running),
             [format!("{first}/step_20.pt {second}/step_20.pt")]
         );
     }
@@ -49,7 +52,7 @@ fn twins_of_any_kind_that_are_found_together_are_paired_by_their_steps() {
             desk.save(&other.replace('N', step));
             expected.push(format!("{name} {other}").replace('N', step));
         }
-        assert_eq!(desk.commits_as(Trainer::Running), expected);
+        assert_eq!(desk.commits_as(TrainerState::Running), expected);
     }
 }
 
@@ -72,7 +75,7 @@ fn a_best_copy_or_a_result_joins_its_step_and_is_never_waited_for() {
         desk.save("all/step_10.pt");
         desk.save(extra);
         assert_eq!(
-            desk.commits_as(Trainer::Running),
+            desk.commits_as(TrainerState::Running),
             [format!("all/step_10.pt {extra}")]
         );
         desk.save("all/step_20.pt");
@@ -107,7 +110,7 @@ fn each_twin_keeps_its_own_pointer() {
             ));
             desk.write(&format!("{role}/latest"), format!("global_step{step}"));
         }
-        assert_eq!(desk.commits_as(Trainer::Running).len(), 1);
+        assert_eq!(desk.commits_as(TrainerState::Running).len(), 1);
         assert_eq!(
             desk.held("critic/latest"),
             format!("global_step{step}").as_bytes()
@@ -122,7 +125,7 @@ fn a_scan_tells_which_twin_is_missing() {
     let found = scan(
         &desk.path(""),
         &Rules::default(),
-        Trainer::Unwatched,
+        TrainerState::Unwatched,
         &Stored::default(),
     );
     let lacks = Obstacle::Lacks("critic/step_#.pt".to_owned());

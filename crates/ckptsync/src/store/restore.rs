@@ -1,11 +1,12 @@
 use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use ckptsync_core::Result;
 use ckptsync_store::{Restored, Selection};
 use ckptsync_sync::{blocking, guarded};
 use ckptsync_tree::WorkDir;
+use parking_lot::Mutex;
 use tokio::sync::{Mutex as Turns, OwnedMutexGuard};
 
 use super::{Pending, Store};
@@ -85,7 +86,7 @@ impl IntoFuture for Restore {
 async fn turn_at(dir: &Path) -> OwnedMutexGuard<()> {
     static FOLDERS: Mutex<BTreeMap<PathBuf, Arc<Turns<()>>>> = Mutex::new(BTreeMap::new());
     let turns = {
-        let mut folders = FOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut folders = FOLDERS.lock();
         folders.retain(|_, turns| Arc::strong_count(turns) > 1);
         let dir = path::absolute(dir).unwrap_or_default();
         Arc::clone(folders.entry(dir).or_default())

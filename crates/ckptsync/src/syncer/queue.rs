@@ -1,15 +1,16 @@
 //! Runs one syncer's syncs in turn, and keeps their failures until someone has been told.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Result};
 use futures::FutureExt;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
+use super::SyncStatus;
 use super::route::{Direction, Route};
-use super::{SyncStatus, locked};
 use crate::Cancellation;
 
 /// A caller may never wait. Failures beyond these are only logged.
@@ -55,11 +56,11 @@ impl Queue {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        locked(&self.state).pending.is_empty()
+        self.state.lock().pending.is_empty()
     }
 
     pub(super) fn push(&self, route: Arc<Route>, direction: Direction) -> (SyncStatus, Ticket) {
-        let mut state = locked(&self.state);
+        let mut state = self.state.lock();
         // One that has not begun will see all that this one would, so the queue stays short.
         let is_alike = |other: &&Request| {
             other.direction == direction && Arc::ptr_eq(&other.route, &route) && !other.is_cancelled
@@ -104,7 +105,7 @@ impl Queue {
         if let Some(error) = &failure {
             tracing::warn!("{error}");
         }
-        let mut state = locked(&self.state);
+        let mut state = self.state.lock();
         state.pending.retain(|other| other.ticket.number != number);
         if state.failures.len() < FAILURES_KEPT {
             state.failures.extend(failure.map(|error| (number, error)));
@@ -129,7 +130,7 @@ impl Queue {
     }
 
     pub(super) fn take_failures(&self) -> Vec<Error> {
-        let failures = std::mem::take(&mut locked(&self.state).failures);
+        let failures = std::mem::take(&mut self.state.lock().failures);
         failures.into_iter().map(|(_, error)| error).collect()
     }
 
@@ -137,13 +138,13 @@ impl Queue {
     pub(super) async fn wait_for(&self, ticket: Ticket) -> Result<()> {
         let number = ticket.number;
         let result = ticket.ended().await;
-        let mut state = locked(&self.state);
+        let mut state = self.state.lock();
         let own = state.failures.iter().position(|other| other.0 == number);
         own.map_or(result, |index| Err(state.failures.remove(index).1))
     }
 
     pub(super) fn cancel(&self) {
-        let mut state = locked(&self.state);
+        let mut state = self.state.lock();
         std::mem::take(&mut state.cancellation).cancel();
         for request in &mut state.pending {
             request.is_cancelled = true;
@@ -151,7 +152,7 @@ impl Queue {
     }
 
     fn tickets(&self) -> Vec<Ticket> {
-        let state = locked(&self.state);
+        let state = self.state.lock();
         let wanted = state.pending.iter().filter(|other| !other.is_cancelled);
         wanted.map(|request| request.ticket.clone()).collect()
     }

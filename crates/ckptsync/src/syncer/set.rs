@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Key, Location, Registry, Result, SyncOptions};
+use parking_lot::Mutex;
 
 use super::queue::first_of;
 use super::route::Route;
-use super::{NodeSyncer, SyncConfig, SyncMethod, Syncer, locked};
+use super::{NodeSyncer, SyncConfig, SyncMethod, Syncer};
 use crate::default_registry;
 
 /// Hands out one syncer for each pair of folders, and waits for them all. Clones share them.
@@ -76,7 +77,7 @@ impl Syncers {
         };
         let remote = config.upload_dir.as_ref().map(|root| root.join(&below));
         let pair = absolute(local.as_ref())?.zip(remote);
-        let known = locked(&self.clouds).get(&pair).cloned();
+        let known = self.clouds.lock().get(&pair).cloned();
         if let Some(known) = known {
             return Ok(known);
         }
@@ -87,7 +88,7 @@ impl Syncers {
         }
         // Another task may have made it meanwhile.
         let new = Syncer::new(route, self.cloud_period);
-        Ok(locked(&self.clouds).entry(pair).or_insert(new).clone())
+        Ok(self.clouds.lock().entry(pair).or_insert(new).clone())
     }
 
     /// The syncer between `local` and the folder `dir` on a worker that is yet to be named. If
@@ -97,7 +98,7 @@ impl Syncers {
         let dir = Some(dir.display().to_string()).filter(|dir| !dir.is_empty());
         let pair = absolute(local.as_ref())?.zip(dir);
         let new = NodeSyncer::new(Arc::clone(&self.settings), pair.clone());
-        Ok(locked(&self.nodes).entry(pair).or_insert(new).clone())
+        Ok(self.nodes.lock().entry(pair).or_insert(new).clone())
     }
 
     /// [Waits](Syncer::wait) for every syncer, also after one has failed.
@@ -114,8 +115,8 @@ impl Syncers {
     }
 
     fn all(&self) -> Vec<Syncer> {
-        let mut all: Vec<Syncer> = locked(&self.clouds).values().cloned().collect();
-        all.extend(locked(&self.nodes).values().map(|node| node.syncer.clone()));
+        let mut all: Vec<Syncer> = self.clouds.lock().values().cloned().collect();
+        all.extend(self.nodes.lock().values().map(|node| node.syncer.clone()));
         all
     }
 }

@@ -1,6 +1,5 @@
 //! A worker's address.
 
-use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 
 use ckptsync_core::{Error, ErrorKind, Location, Result};
@@ -72,8 +71,8 @@ impl Worker {
         if let Ok(ip) = self.host.parse::<IpAddr>() {
             return ip.is_loopback() || source_for(ip) == Some(ip);
         }
-        let own_name = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        ["localhost", own_name.trim()]
+        let system = rustix::system::uname();
+        ["localhost", &system.nodename().to_string_lossy()]
             .iter()
             .any(|name| name.eq_ignore_ascii_case(&self.host))
     }

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Result};
 use http::StatusCode;
+use parking_lot::Mutex;
 use reqsign_core::{CommandExecute, CommandOutput, Context, FileRead, HttpSend, ProvideCredential};
 
 use super::refusal::one_line;
@@ -97,8 +98,7 @@ fn explain(error: &reqsign_core::Error) -> Error {
 
 impl Attempt {
     fn swap_fault(&self, fault: Option<Error>) -> Option<Error> {
-        let held = self.failed_request.lock();
-        std::mem::replace(&mut held.unwrap_or_else(PoisonError::into_inner), fault)
+        std::mem::replace(&mut self.failed_request.lock(), fault)
     }
 
     async fn exchange(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>> {

@@ -1,8 +1,7 @@
 //! Where a bucket is.
 
-use std::sync::{PoisonError, RwLock};
-
 use ckptsync_core::{Error, ErrorKind, Result};
+use parking_lot::RwLock;
 
 use super::S3Config;
 use super::profile::Profiles;
@@ -45,12 +44,11 @@ impl Address {
     }
 
     pub(super) fn region(&self) -> String {
-        let region = self.region.read();
-        region.unwrap_or_else(PoisonError::into_inner).clone()
+        self.region.read().clone()
     }
 
     pub(super) fn move_to(&self, region: &str) {
-        let mut current = self.region.write().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.region.write();
         if *current != region {
             tracing::info!("the bucket {} is in {region}, not {current}", self.bucket);
             *current = region.to_owned();

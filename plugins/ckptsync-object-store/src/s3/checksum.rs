@@ -4,13 +4,12 @@
 //! almost nothing, but a server that does not know it may ignore it. So MD5, which all know, goes
 //! along until the server has echoed the CRC.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use ckptsync_core::{Error, ErrorKind, Result};
 use http::{HeaderMap, HeaderValue};
 use md5::{Digest, Md5};
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use crate::cloud::{Refusal, Request};
@@ -113,6 +112,6 @@ impl Checksums {
     }
 
     fn support(&self) -> MutexGuard<'_, Support> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

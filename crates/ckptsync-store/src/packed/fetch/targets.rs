@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
 
 use ckptsync_core::{Error, Result};
 use ckptsync_sync::make_room;
+use parking_lot::Mutex;
 
 /// For each recipe of an index, the files that are to hold it.
 pub(super) struct Targets(Vec<Vec<Target>>);
@@ -66,7 +66,7 @@ impl Output<'_> {
                     .open(&target.path)
                     .map_err(failed)?,
             };
-            let _turn = target.turn.lock().unwrap_or_else(PoisonError::into_inner);
+            let _turn = target.turn.lock();
             file.write_all_at(chunk, at).map_err(failed)?;
             self.open = Some((target, file));
         }

@@ -1,12 +1,13 @@
 //! The work of one thread: read some segments, cut and hash them, and compress what is new.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use bytes::BytesMut;
 use ckptsync_core::Result;
 use ckptsync_pack::{Geometry, Packer, Place, Segment};
 use ckptsync_sync::{Hash, OpenSource, Outgoing, PartHash, Source, aligned_buffer};
+use parking_lot::Mutex;
 
 use crate::packed::bases::Known;
 use crate::packed::pool::Pool;
@@ -142,7 +143,7 @@ impl Cutter {
 
 impl SharedFile {
     fn open(&self) -> Result<Arc<OpenSource>> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = self.open.lock();
         match &*open {
             Some(file) => Ok(file.clone()),
             None => Ok(open

@@ -12,6 +12,7 @@ use ckptsync_sync::Buffer;
 use super::plan::Thinning;
 use super::usage::{length, merge};
 use crate::Store;
+use crate::damage::again_if_damaged;
 use crate::packed::names::PackCopy;
 
 impl Store {
@@ -22,15 +23,11 @@ impl Store {
             let whole = 0..thinning.size.clamp(1, MAX_PACK.into());
             let keep = thinning.keep.clone();
             let take = |bytes: Buffer| self.compute(move || Ok(thinned(&bytes, &keep)));
-            engine.read_range(&old, whole, take).await
+            let copy = engine.read_range(&old, whole, take).await?;
+            copy.map_err(|fault| self.damaged(&old, fault))
         };
-        let outcome = match read().await {
-            // A byte may have flipped on the way.
-            Ok(Err(_)) => read().await,
-            outcome => outcome,
-        };
-        match outcome {
-            Ok(Ok(Some(bytes))) => {
+        match again_if_damaged(read).await {
+            Ok(Some(bytes)) => {
                 let new = pack.pack(PackCopy::Thinned(bytes.len() as u32));
                 if new != old {
                     engine.put(&new, &bytes.into()).await?;
@@ -38,9 +35,8 @@ impl Store {
                 }
                 Ok(())
             }
-            Ok(Ok(None)) => Ok(()),
-            Ok(Err(fault)) => {
-                let fault = self.damaged(&old, fault);
+            Ok(None) => Ok(()),
+            Err(fault) if fault.kind() == ErrorKind::Damaged => {
                 tracing::warn!("{fault}; `ckptsync verify` names the checkpoints that need it");
                 self.mark_damaged(pack).await
             }

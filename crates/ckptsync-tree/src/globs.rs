@@ -1,21 +1,16 @@
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
-/// The globs of `--exclude`, read as in `.gitignore`.
+/// The globs of an option such as `--exclude`, read as in `.gitignore`.
 ///
 /// A glob without a `/` matches a name at any depth. One with a `/` before its end matches from the
-/// top, where `*` stays within one name and `**` crosses folders. A match takes all below it.
+/// top, where `*` stays within one name and `**` crosses folders.
 #[derive(Clone, Debug, Default)]
-pub struct Excludes(GlobSet);
+pub struct Globs(GlobSet);
 
-impl Excludes {
-    /// Compiles the globs, and names the first that is malformed.
-    pub fn new(globs: &[impl AsRef<str>]) -> Result<Self> {
-        Self::of_option("--exclude", globs)
-    }
-
-    /// The same, for another `option` whose globs are read alike.
-    pub fn of_option(option: &str, globs: &[impl AsRef<str>]) -> Result<Self> {
+impl Globs {
+    /// Compiles the globs of `option`, and names the first that is malformed.
+    pub fn new(option: &str, globs: &[impl AsRef<str>]) -> Result<Self> {
         let malformed = |cause: globset::Error| {
             Error::new(ErrorKind::Invalid, format!("cannot use {option}")).with_cause(cause)
         };
@@ -38,6 +33,11 @@ impl Excludes {
     /// Whether there is no glob.
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Whether `path` itself matches.
+    pub fn matches_exactly(&self, path: &Key) -> bool {
+        !self.is_empty() && self.0.is_match(path)
     }
 
     /// Whether `path`, or a folder above it, matches.
@@ -64,7 +64,7 @@ mod tests {
             ("./logs/**/*.txt", "logs/a/b.txt", true),
             ("log", "logs/a", false),
         ] {
-            let excludes = Excludes::new(&[glob]).unwrap();
+            let excludes = Globs::new("--exclude", &[glob]).unwrap();
             let matched = excludes.matches(&Key::new(path).unwrap());
             assert_eq!(matched, expected, "{glob} on {path}");
         }
@@ -72,7 +72,7 @@ mod tests {
 
     #[test]
     fn a_malformed_glob_is_named() {
-        let error = Excludes::new(&["a[b"]).unwrap_err();
+        let error = Globs::new("--exclude", &["a[b"]).unwrap_err();
         assert!(error.to_string().contains("a[b"), "{error}");
     }
 }
