@@ -11,6 +11,7 @@ const FORMAT: u64 = 1;
 pub(crate) const PACKED: &str = "packed";
 /// The features that this version knows.
 const FEATURES: [&str; 1] = [PACKED];
+const LINE_START: &str = "{\"checksum\":\"";
 /// The largest manifest or record.
 pub(crate) const MAX_BYTES: u64 = 512 << 20;
 
@@ -31,7 +32,7 @@ struct Stamped<'a, T> {
 }
 
 fn first_line(rest: &[u8]) -> String {
-    format!("{{\"checksum\":\"{}\",\n", blake3::hash(rest))
+    format!("{LINE_START}{}\",\n", blake3::hash(rest))
 }
 
 /// One JSON object, whose first line holds the hash of all that follows that line.
@@ -57,6 +58,13 @@ pub(crate) fn seal(body: &impl Serialize, requires: &[&str]) -> Result<Bytes> {
 /// what a version that we understand has written.
 pub(crate) fn check(bytes: &[u8]) -> Result<()> {
     let header: Header = parse(bytes)?;
+    let lines = bytes.split_at_checked(first_line(b"").len());
+    let is_intact = lines.is_some_and(|(line, rest)| line == first_line(rest).as_bytes());
+    let mismatch = || damaged("its checksum does not match");
+    // One flipped bit must not pass for a later format, which would stop every command.
+    if !is_intact && bytes.starts_with(LINE_START.as_bytes()) {
+        return Err(mismatch());
+    }
     let mut features = header.requires.iter();
     let needed = match features.find(|feature| !FEATURES.contains(&feature.as_str())) {
         _ if header.format > FORMAT => Some(format!("format {}", header.format)),
@@ -67,11 +75,9 @@ pub(crate) fn check(bytes: &[u8]) -> Result<()> {
         let message = format!("it is too new: it needs {needed}, which this version does not know");
         return Err(Error::new(ErrorKind::TooNew, message).with_hint("upgrade ckptsync"));
     }
-    let line_length = first_line(b"").len();
-    match bytes.split_at_checked(line_length) {
-        Some((line, rest)) if header.format > 0 && line == first_line(rest).as_bytes() => Ok(()),
-        _ => Err(damaged("its checksum does not match")),
-    }
+    (is_intact && header.format > 0)
+        .then_some(())
+        .ok_or_else(mismatch)
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

@@ -66,6 +66,8 @@ pub(crate) enum Record {
     Damaged(Version),
     /// Someone is adding up which chunks are needed.
     Sweep(u32),
+    /// A later version has stored something that this one would not know to keep.
+    Guard(u32),
 }
 
 impl Record {
@@ -93,6 +95,7 @@ impl Record {
             "removal" => Self::Removal(rest.parse().ok()?),
             "damaged" => Self::Damaged(rest.parse().ok()?),
             "sweep" => Self::Sweep(random_part(rest)?),
+            "guard" => Self::Guard(random_part(rest)?),
             _ => return None,
         })
     }
@@ -100,7 +103,7 @@ impl Record {
     /// The version that this is about.
     pub(crate) fn version(self) -> Option<Version> {
         match self {
-            Self::Claim { .. } | Self::Found { .. } | Self::Sweep(_) => None,
+            Self::Claim { .. } | Self::Found { .. } | Self::Sweep(_) | Self::Guard(_) => None,
             Self::Upload(version)
             | Self::Save(version)
             | Self::Multipart(version, _)
@@ -137,6 +140,7 @@ impl fmt::Display for Record {
             Self::Removal(version) => write!(formatter, "removal-{version}"),
             Self::Damaged(version) => write!(formatter, "damaged-{version}"),
             Self::Sweep(nonce) => write!(formatter, "sweep-{nonce:08x}"),
+            Self::Guard(nonce) => write!(formatter, "guard-{nonce:08x}"),
         }
     }
 }
@@ -161,6 +165,7 @@ mod tests {
             Record::Removal(version),
             Record::Damaged(version),
             Record::Sweep(255),
+            Record::Guard(255),
         ] {
             assert_eq!(Record::parse(&record.key()), Some(record));
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use ckptsync_core::{Error, ErrorKind, Result};
 
 use crate::catalog::View;
+use crate::paths::Record;
 use crate::retention::{self, KeepReason, Policy, Score};
 use crate::{Catalog, Checkpoint, Store};
 
@@ -49,6 +50,12 @@ impl Store {
         // We cannot tell what an unreadable manifest needs, or how it ranks.
         if let Some(error) = catalog.unreadable.pop() {
             return Err(error.context("nothing is removed"));
+        }
+        let mut records = catalog.view.records.iter();
+        if let Some(guard) = records.find(|record| matches!(record, Record::Guard(_))) {
+            let guard = self.location().join(&guard.key());
+            let message = format!("nothing is removed: a later version has set {guard}");
+            return Err(Error::new(ErrorKind::TooNew, message).with_hint("upgrade ckptsync"));
         }
         let Catalog {
             checkpoints, view, ..

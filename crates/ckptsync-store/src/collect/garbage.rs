@@ -69,7 +69,7 @@ impl Garbage {
                 Record::Upload(_) | Record::Save(_) | Record::Removal(_) => goes || committed,
                 Record::Multipart(version, _) => goes || committed || is_dead(version),
                 Record::Damaged(version) => goes || !view.manifests.contains_key(&version),
-                Record::Sweep(_) => false,
+                Record::Sweep(_) | Record::Guard(_) => false,
             };
             if served {
                 garbage.records.insert(record);

@@ -124,6 +124,60 @@ async fn a_manifest_that_is_too_new_stops_everything_that_would_guess() {
 }
 
 #[tokio::test]
+async fn damage_that_looks_like_a_later_format_stops_no_restore_and_no_save() {
+    for (good, bad) in [
+        ("\"format\":1", "\"format\":3"),
+        ("\"requires\":[]", "\"requires\":[\"x\"]"),
+    ] {
+        let fixture = Fixture::new();
+        let manifest = manifest_of(&fixture.save(1).await);
+        fixture.save(2).await;
+        fixture.write(&manifest, fixture.read(&manifest).replace(good, bad));
+
+        let catalog = fixture.store().catalog().await.unwrap();
+        assert_eq!(catalog.unreadable[0].kind(), ErrorKind::Damaged);
+        fixture.restore(Selection::Resume).await.unwrap();
+        fixture.save(3).await;
+    }
+}
+
+#[tokio::test]
+async fn a_later_format_may_start_in_another_way() {
+    let fixture = Fixture::new();
+    let manifest = manifest_of(&fixture.save(1).await);
+    for (text, kind) in [
+        (r#"{"format":2}"#, ErrorKind::TooNew),
+        (r#"{"format":1}"#, ErrorKind::Damaged),
+    ] {
+        fixture.write(&manifest, text);
+        let catalog = fixture.store().catalog().await.unwrap();
+        assert_eq!(catalog.unreadable[0].kind(), kind);
+    }
+}
+
+#[tokio::test]
+async fn a_later_versions_guard_stops_removals_and_nothing_else() {
+    let fixture = Fixture::new();
+    fixture.save(1).await;
+    let guard = sealed(r#"{"format":1,"requires":["pins"]}"#);
+    fixture.write("store/writers/guard-0000002a/record.json", guard);
+    fixture.save(2).await;
+    fixture.restore(Selection::Resume).await.unwrap();
+    let store = fixture.store();
+    let writer = store.claim(fixture.path("")).await.unwrap();
+    let before = fixture.files("store");
+
+    for error in [
+        store.prune(&keep(1)).await.unwrap_err(),
+        writer.prune(&keep(1)).await.unwrap_err(),
+    ] {
+        assert_eq!(error.kind(), ErrorKind::TooNew);
+        assert!(error.to_string().contains("guard-0000002a"), "{error}");
+    }
+    assert_eq!(fixture.files("store"), before);
+}
+
+#[tokio::test]
 async fn unknown_fields_are_ignored_and_set_id_bits_are_dropped() {
     use std::os::unix::fs::MetadataExt;
     let fixture = Fixture::new();
