@@ -152,7 +152,7 @@ impl Settings {
         self.0.get(name).filter(|_| applies)
     }
 
-    /// Says where a deleting option comes from, and which variables are passed over.
+    /// Says where the options that decide what is deleted come from, and which variables are passed over.
     pub(crate) fn announce(&self, cli: &Command, typed: &Typed<'_>) -> Result<()> {
         let own = cli.find_subcommand(typed.command).into_iter();
         let flags = own.chain([cli]).flat_map(Command::get_arguments);
@@ -162,7 +162,8 @@ impl Settings {
             };
             if let Some(Setting { values, origin }) = self.in_force(flag, typed) {
                 let line = format!("--{name} {} (from {origin})", values.join(", "));
-                match DELETING.contains(&name) && *values != ["all"] {
+                let ranks_for_keep = name == "best" && self.limits_the_store(typed);
+                match ranks_for_keep || (DELETING.contains(&name) && *values != ["all"]) {
                     true => tracing::info!("{line}"),
                     false => tracing::debug!("{line}"),
                 }
@@ -171,6 +172,15 @@ impl Settings {
             }
         }
         Ok(())
+    }
+
+    fn limits_the_store(&self, typed: &Typed<'_>) -> bool {
+        let is_set = self.0.contains_key("keep") && !NOT_FOR.contains(&("keep", typed.command));
+        is_set
+            || typed
+                .flags
+                .try_get_raw("keep")
+                .is_ok_and(|_| typed.has("keep"))
     }
 
     /// The variables that keep a ckptsync which the trainer starts from deleting by our settings.

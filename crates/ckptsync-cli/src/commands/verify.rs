@@ -58,7 +58,7 @@ impl Verify {
             return Err(Error::new(ErrorKind::Damaged, message));
         }
         if total == 0 {
-            tracing::info!("{} has no checkpoints", self.uri);
+            tracing::warn!("nothing is verified: {} has no checkpoints", self.uri);
         }
         Ok(SUCCESS)
     }

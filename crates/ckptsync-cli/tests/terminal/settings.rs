@@ -87,6 +87,17 @@ fn a_ckptsync_that_the_trainer_starts_does_not_inherit_what_deletes() {
 }
 
 #[test]
+fn a_score_from_a_setting_is_announced_where_it_decides_what_goes() {
+    let machine = with_three_checkpoints();
+    let best = [("CKPTSYNC_BEST", "min-loss")];
+    assert_eq!(machine.with(&best, "ls store").with_status(0).log, "");
+    machine
+        .with(&best, "prune store --keep 1")
+        .says("--best min-loss (from CKPTSYNC_BEST)");
+    assert_eq!(machine.stored(), ["step-1", "step-3"]);
+}
+
+#[test]
 fn save_prune_and_sync_delete_only_by_a_flag() {
     let machine = with_three_checkpoints();
     let keep = [("CKPTSYNC_KEEP", "1")];
