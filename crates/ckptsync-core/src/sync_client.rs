@@ -80,7 +80,7 @@ impl SyncCapabilities {
 }
 
 /// How one call of a [`SyncClient`] is to run.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SyncOptions {
     /// Also delete the target's files that the source lacks.

@@ -1,4 +1,4 @@
-//! Small files that people type. No part of the stable API.
+//! Small files that people and other programs write. No part of the stable API.
 
 use std::fs::File;
 use std::io::Read;

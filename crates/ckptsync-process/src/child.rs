@@ -35,8 +35,8 @@ impl ClaimedChild {
         Ok(Self { child, pid })
     }
 
-    /// Starts a command of the user's or a backend's, which errors call `name`.
-    pub(crate) fn start(command: &mut Command, name: &str) -> Result<Self> {
+    /// [`Self::spawn`], with an error for the user that calls the command `name`.
+    pub(crate) fn spawn_named(command: &mut Command, name: &str) -> Result<Self> {
         Self::spawn(command).map_err(|cause| {
             let kind = match cause.kind() {
                 io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => ErrorKind::Unavailable,

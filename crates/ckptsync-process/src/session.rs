@@ -27,7 +27,7 @@ impl Session {
         command.stdin(Stdio::null());
         // SAFETY: `setsid` is one system call, which neither allocates nor locks.
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
-        let leader = ClaimedChild::start(command, name)?;
+        let leader = ClaimedChild::spawn_named(command, name)?;
         let script = format!("read _; kill -s KILL -- -{}", leader.pid().as_raw_pid());
         let _guard = ClaimedChild::spawn(companion(&script).process_group(0)).ok();
         Ok(Self { leader, _guard })

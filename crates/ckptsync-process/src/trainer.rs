@@ -20,7 +20,7 @@ impl Trainer {
     /// [`find_program`](crate::find_program) finds the usual reasons for a failure beforehand.
     pub fn spawn(command: &mut Command) -> Result<Self> {
         let name = format!("{:?}", command.as_std().get_program());
-        let child = ClaimedChild::start(command, &name)?;
+        let child = ClaimedChild::spawn_named(command, &name)?;
         let started = Instant::now();
         Ok(Self { child, started })
     }

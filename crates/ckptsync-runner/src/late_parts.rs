@@ -25,7 +25,7 @@ impl Turn {
         }
     }
 
-    /// Returns when there are any, and it is time to try.
+    /// Returns when there are late files, and it is time to try.
     pub async fn until_due(&self, shared: &Shared) {
         let crew = shared.session.role.crew();
         let Some(crew) = crew.filter(|_| !shared.pace().is_replaced) else {

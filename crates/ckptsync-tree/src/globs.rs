@@ -64,8 +64,8 @@ mod tests {
             ("./logs/**/*.txt", "logs/a/b.txt", true),
             ("log", "logs/a", false),
         ] {
-            let excludes = Globs::new("--exclude", &[glob]).unwrap();
-            let matched = excludes.matches(&Key::new(path).unwrap());
+            let globs = Globs::new("--exclude", &[glob]).unwrap();
+            let matched = globs.matches(&Key::new(path).unwrap());
             assert_eq!(matched, expected, "{glob} on {path}");
         }
     }

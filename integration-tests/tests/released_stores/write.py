@@ -48,7 +48,9 @@ def wait_for_commit(store, path):
         manifests = store.glob("commits/*/manifest.json")
         return any(f'"{path}"' in manifest.read_text() for manifest in manifests)
 
+    deadline = time.monotonic() + 60
     while not is_stored():
+        assert time.monotonic() < deadline, f"{path} was never committed"
         time.sleep(0.1)
 
 

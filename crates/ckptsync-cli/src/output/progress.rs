@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use ckptsync_store::words;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 use super::{log, printable, stderr};
 
@@ -29,7 +29,7 @@ struct Shown {
 
 /// `action`, such as `saving checkpoint-500`, has moved `done` of `total` bytes.
 pub(crate) fn show_progress(action: &str, done: u64, total: u64) {
-    let mut slot = shown();
+    let mut slot = SHOWN.lock();
     let is_over = done >= total || stderr::has_trainer();
     slot.take_if(|shown| is_over || shown.action != action || done < shown.bar.position());
     if is_over {
@@ -50,19 +50,15 @@ pub(crate) fn show_progress(action: &str, done: u64, total: u64) {
 
 /// Takes the bar away, also that of a transfer that was cut short.
 pub(crate) fn end_progress() {
-    shown().take();
+    SHOWN.lock().take();
 }
 
 /// Lets `print` write lines, and draws the bar again below them.
 pub(super) fn above_bar<T>(print: impl FnOnce() -> T) -> T {
-    match &*shown() {
+    match &*SHOWN.lock() {
         Some(shown) => shown.bar.suspend(print),
         None => print(),
     }
-}
-
-fn shown() -> MutexGuard<'static, Option<Shown>> {
-    SHOWN.lock()
 }
 
 impl Shown {

@@ -132,13 +132,8 @@ impl Crew {
     }
 
     pub(super) fn put_back_late(&self, id: CheckpointId, ranks: BTreeSet<u32>) {
-        self.inner
-            .state
-            .lock()
-            .late
-            .entry(id)
-            .or_default()
-            .extend(ranks);
+        let mut state = self.inner.state.lock();
+        state.late.entry(id).or_default().extend(ranks);
     }
 
     pub(super) fn announce(&self, outcome: Outcome) {
@@ -304,10 +299,8 @@ impl Inner {
                 Error::new(ErrorKind::Other, message).with_hint("run one version on all nodes")
             };
             answers.insert(rank, reply.ok_or_else(unreadable)?.answer);
-            self.state
-                .lock()
-                .spent
-                .push(self.attempt.answer(round, rank));
+            let key = self.attempt.answer(round, rank);
+            self.state.lock().spent.push(key);
         }
         Ok(answers)
     }
@@ -328,10 +321,8 @@ impl Inner {
             }
         }
         for (rank, farewell) in self.read_all(left).await? {
-            self.state
-                .lock()
-                .left
-                .extend(farewell.map(|farewell| (rank, farewell)));
+            let farewell = farewell.map(|farewell| (rank, farewell));
+            self.state.lock().left.extend(farewell);
         }
         self.store.erase(&late).await;
         Ok(())

@@ -1,21 +1,17 @@
 //! Keeps buffers between jobs: fresh memory costs a page fault for every 4 KiB.
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 #[derive(Default)]
 pub(super) struct Pool<T>(Mutex<Vec<T>>);
 
 impl<T: Default> Pool<T> {
     pub(super) fn take(&self) -> T {
-        let idle = self.idle().pop();
+        let idle = self.0.lock().pop();
         idle.unwrap_or_default()
     }
 
     pub(super) fn give_back(&self, item: T) {
-        self.idle().push(item);
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Vec<T>> {
-        self.0.lock()
+        self.0.lock().push(item);
     }
 }

@@ -7,7 +7,7 @@ use crate::retention::Score;
 use crate::{Catalog, Checkpoint, CheckpointId};
 
 /// Which checkpoint to restore.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Selection {
     /// The newest, and also the one that it names as its best, as a trainer needs them.

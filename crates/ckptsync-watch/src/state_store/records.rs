@@ -29,7 +29,7 @@ const MODES: &str = "latest-mode-step";
 ///
 /// Steps are signed, because SageMaker Debugger counts from -1. A `""` in a file reads as 0, `None`
 /// or no modes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct TrainingState {
     /// How often the job had been started before.

@@ -79,7 +79,7 @@ impl BackgroundMirrorBuilder {
     }
 
     /// The most bytes a second, for each pair.
-    pub fn bwlimit(mut self, bytes_per_second: u64) -> Self {
+    pub fn bwlimit_per_pair(mut self, bytes_per_second: u64) -> Self {
         self.bwlimit = Some(bytes_per_second);
         self
     }

@@ -131,7 +131,7 @@ async fn settings_that_cannot_work_are_refused_at_the_start() {
         (good().interval(Duration::ZERO), "interval"),
         (good().attempts(0), "attempts"),
         (good().timeout(Duration::ZERO), "timeout"),
-        (good().bwlimit(0), "bwlimit"),
+        (good().bwlimit_per_pair(0), "bwlimit"),
         (good().exclude("a[b"), "a[b"),
         (good().pair("a", "nope://b".parse().unwrap()), "nope"),
         (mirroring(&disk, &["a", "a/b"]).delete(true), "each other"),

@@ -9,4 +9,5 @@ mod short_path;
 mod state_store;
 mod sync_config;
 mod syncers;
+mod threads;
 mod zips;

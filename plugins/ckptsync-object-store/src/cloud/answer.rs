@@ -1,7 +1,7 @@
 //! Checks the body of an answer whose status says success, before object_store reads it.
 //!
 //! object_store takes any XML, or a web page, for an empty listing. It lists the folder marker `x/`
-//! as the object `x`. And it fails a request whose answer merely holds a name with `SlowDown` in it.
+//! as the object `x`. And it fails a request whose answer merely holds a name with `SlowDown`.
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use http::Method;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Payload, Result};
 use futures::{StreamExt, stream};
-use http::header::{CONNECTION, CONTENT_LENGTH};
-use http::{HeaderMap, HeaderValue, Method};
+use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, Method};
 use http_body_util::{BodyExt, Limited};
 use reqwest::{Body, Client, Url};
 use rustls::CertificateError;
@@ -53,12 +53,6 @@ impl Request {
         let pairs = self.target.split_once('?')?.1.split('&');
         let mut pairs = pairs.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         pairs.find_map(|(key, value)| (key == name).then_some(value))
-    }
-
-    /// For a request after which a server may hang up unannounced, and so fail the next one.
-    pub(crate) fn close_connection_after(&mut self) {
-        let close = HeaderValue::from_static("close");
-        self.headers.insert(CONNECTION, close);
     }
 
     /// Whether the body is an object or a part of one.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use ckptsync_core::{Error, ErrorKind, Payload, Result};
-use http::header::{CONTENT_TYPE, ETAG, RANGE};
+use http::header::{CONNECTION, CONTENT_TYPE, ETAG, RANGE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use quick_xml::escape::escape;
@@ -118,8 +118,9 @@ impl Emulator {
         let mut request = bare(original.method, target);
         if let Some(range) = original.headers.get(RANGE) {
             request.headers.insert(RANGE, range.clone());
-            // The emulator hangs up after a range past the end.
-            request.close_connection_after();
+            // The emulator hangs up after a range past the end, and so would fail the next request.
+            let close = HeaderValue::from_static("close");
+            request.headers.insert(CONNECTION, close);
         }
         self.call(request).await
     }
