@@ -14,13 +14,11 @@ pub async fn guarded<T>(guard: Guard, work: impl Future<Output = T>) -> T {
     GUARD.scope(guard, work).await
 }
 
-/// `work`, holding this task's guard if there is one.
-pub(crate) fn with_guard<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+/// `work`, holding this task's guard if there is one. A result that nobody awaits any more may hold
+/// a lock too, so it is dropped before the guard.
+pub(crate) fn with_guard<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> (T, Option<Guard>) {
     let guard = GUARD.try_with(Arc::clone).ok();
-    move || {
-        let _guard = guard;
-        work()
-    }
+    move || (work(), guard)
 }
 
 /// `work`, to be spawned under this task's guard if there is one.

@@ -14,7 +14,8 @@ pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let work = with_guard(work);
-    tokio::task::spawn_blocking(work).await.map_err(lost)?
+    let (result, _guard) = tokio::task::spawn_blocking(work).await.map_err(lost)?;
+    result
 }
 
 /// Runs `jobs`, one for each file, as many at once as pays, and gives their results in order. The

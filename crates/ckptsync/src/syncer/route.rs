@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use ckptsync_core::{Backend, Error, Key, Location, Result, SyncClient, SyncOptions};
-use ckptsync_sync::{Endpoint, Link, Mirror, MirrorOptions, is_empty_folder};
+use ckptsync_sync::{Endpoint, Link, Mirror, MirrorOptions, guarded, is_empty_folder};
 use tokio::sync::Mutex;
 
 use crate::background_mirror::local_endpoint;
@@ -21,6 +21,8 @@ pub(super) enum Direction {
 pub(super) struct Route {
     local: PathBuf,
     carrier: Carrier,
+    /// Held until the threads of a cancelled pass have let go of the local folder.
+    turn: Arc<Mutex<()>>,
 }
 
 #[derive(Debug)]
@@ -55,7 +57,11 @@ impl Route {
                 Carrier::Mirrors(Box::new(Mutex::new([up, down])))
             }
         };
-        Ok(Self { local, carrier })
+        Ok(Self {
+            local,
+            carrier,
+            turn: Arc::default(),
+        })
     }
 
     pub(super) fn has_nothing_to_send(&self) -> bool {
@@ -68,7 +74,9 @@ impl Route {
             // A tool that mirrors would empty the remote.
             (_, Direction::Up) if self.has_nothing_to_send() => Ok(()),
             (Carrier::Mirrors(mirrors), _) => {
-                let report = mirrors.lock().await[direction as usize].pass().await?;
+                let turn = Arc::new(Arc::clone(&self.turn).lock_owned().await);
+                let mirror = &mut mirrors.lock().await[direction as usize];
+                let report = guarded(turn, mirror.pass()).await?;
                 report.complete().map(drop)
             }
             (Carrier::Client(client, options), Direction::Up) => {

@@ -188,6 +188,28 @@ async fn cancelling_stops_what_was_asked_for_and_no_more() {
     assert_eq!(rig.calls(), ["to x://b"]);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_download_may_follow_a_cancelled_one_at_once() {
+    let rig = Rig::new();
+    let remote = rig.folder.path().join("remote");
+    let config = SyncConfig::default().with_upload_dir(remote.to_str().unwrap().parse().unwrap());
+    for number in 0..8 {
+        fs::write(rig.local().join(number.to_string()), vec![number; 1 << 20]).unwrap();
+    }
+    let syncer = rig.cloud(config).await;
+    syncer.sync_up();
+    syncer.wait().await.unwrap();
+    for delay in 0..20 {
+        fs::remove_dir_all(rig.local()).unwrap();
+        syncer.sync_down();
+        sleep(Duration::from_millis(delay)).await;
+        syncer.cancel();
+        syncer.sync_down();
+        syncer.wait().await.unwrap();
+        assert_eq!(fs::read(rig.local().join("7")).unwrap(), vec![7; 1 << 20]);
+    }
+}
+
 #[tokio::test]
 async fn a_closure_that_panics_is_a_failure_and_blocks_nothing() {
     let rig = Rig::new();
