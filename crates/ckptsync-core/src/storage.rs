@@ -36,8 +36,8 @@ pub trait Storage: Debug + Send + Sync {
     async fn put(&self, key: &Key, body: Payload) -> Result<()>;
 
     /// Reads the part of `range` that the object has, which is nothing if the range starts at or
-    /// past its end. The range is never empty. A missing object is [`ErrorKind::NotFound`], from
-    /// the call or as the stream's first item.
+    /// past its end. The range is never empty, and may end at `u64::MAX`. A missing object is
+    /// [`ErrorKind::NotFound`], from the call or as the stream's first item.
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream>;
 
     /// Describes an object, or fails with [`ErrorKind::NotFound`]. A folder is no object.

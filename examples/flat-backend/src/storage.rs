@@ -45,6 +45,7 @@ impl Storage for FlatStorage {
         .await
     }
 
+    /// The range may reach past the object, as far as `u64::MAX`.
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
         let bytes = blocking("read", self.path(key), move |path| {
             let (mut file, mut bytes) = (File::open(path)?, Vec::new());

@@ -11,6 +11,7 @@ pub(super) const CASES: &[Case<StorageSuite>] = cases![
     a_fresh_location_is_empty,
     a_listing_gives_full_keys_and_sizes_at_any_depth,
     a_listing_leaves_out_siblings_with_the_same_start,
+    a_listing_takes_its_folder_literally,
     a_long_listing_is_complete_and_can_be_deleted,
 ];
 
@@ -54,6 +55,24 @@ async fn a_listing_leaves_out_siblings_with_the_same_start(
     suite.expect_listing(&at(&folder, "run"), &[]).await?;
     // Nothing is below an object.
     suite.expect_listing(&keys[2], &[]).await
+}
+
+/// SQL's `LIKE`, globs and regular expressions would each match a sibling.
+async fn a_listing_takes_its_folder_literally(suite: &StorageSuite, folder: Key) -> Result<()> {
+    let names = ["a-b", "a_b", "a%b", "a?b", "a*b", "a.b", "a[-]b"];
+    let [folders, keys] =
+        ["", "/1"].map(|end| names.map(|name| at(&folder, &format!("{name}{end}"))));
+    for key in &keys {
+        suite.put(key, "1").await?;
+    }
+    for (folder, key) in folders.iter().zip(&keys) {
+        suite.expect_listing(folder, &[key]).await?;
+    }
+    // A store may ignore case, if it does so everywhere.
+    match suite.storage.stat(&at(&folder, "A-B/1")).await {
+        Ok(_) => Ok(()),
+        Err(_) => suite.expect_listing(&at(&folder, "A-B"), &[]).await,
+    }
 }
 
 async fn a_long_listing_is_complete_and_can_be_deleted(

@@ -21,6 +21,8 @@ enum Flaw {
     MissingIsOther,
     ListsOnePage,
     ListsByTextPrefix,
+    ListsByPattern,
+    ListsInAnyCase,
     VersionIsSize,
     DeletesByTextPrefix,
     JoinsPartsByArrival,
@@ -110,7 +112,14 @@ impl Storage for Memory {
         let bare = folder.is_root() || self.has(Flaw::ListsByTextPrefix);
         let prefix = self.name(folder) + if bare { "" } else { "/" };
         let objects = self.objects.lock().unwrap();
-        let below = objects.iter().filter(|(name, _)| name.starts_with(&prefix));
+        let fits = |(found, wanted): (char, char)| {
+            found == wanted
+                || (self.has(Flaw::ListsByPattern) && wanted == '_')
+                || (self.has(Flaw::ListsInAnyCase) && found.eq_ignore_ascii_case(&wanted))
+        };
+        let is_below =
+            |name: &str| name.len() >= prefix.len() && name.chars().zip(prefix.chars()).all(fits);
+        let below = objects.iter().filter(|(name, _)| is_below(name));
         let page = if self.has(Flaw::ListsOnePage) {
             1000
         } else {
@@ -201,6 +210,8 @@ async fn each_flaw_of_a_storage_is_caught() {
             ListsByTextPrefix,
             "a_listing_leaves_out_siblings_with_the_same_start",
         ),
+        (ListsByPattern, "a_listing_takes_its_folder_literally"),
+        (ListsInAnyCase, "a_listing_takes_its_folder_literally"),
         (VersionIsSize, "the_version_changes_with_the_bytes"),
         (DeletesByTextPrefix, "a_folder_is_no_object"),
         (
