@@ -175,8 +175,8 @@ impl Catalog {
             && step < before
         {
             tracing::warn!(
-                "steps went backwards, from {before} to {step}: did the trainer resume? {} is now \
-                 the newest checkpoint, and the furthest one is kept too",
+                "steps went backwards, from {before} to {step}: did the trainer resume? It may \
+                 need --resume-arg. {} is now the newest checkpoint, and the furthest one is kept too",
                 new.name
             );
         }

@@ -82,6 +82,23 @@ impl Store {
         Ok(Decisions { list, view })
     }
 
+    /// Keeps the best of each score that earlier commits were ranked by. A writer prunes unattended,
+    /// so a `--best` that was mistyped or forgotten on a new machine must not cost that checkpoint.
+    pub(crate) fn spare_former_bests(&self, decisions: &mut [PruneDecision], policy: &Policy) {
+        let checkpoints: Vec<_> = decisions.iter().map(|it| &it.checkpoint).collect();
+        for (index, score) in former_bests(&checkpoints, policy) {
+            let PruneDecision { checkpoint, kept } = &mut decisions[index];
+            if kept.is_none() && self.first_mention(format!("former best {}", checkpoint.id)) {
+                tracing::warn!(
+                    "{} is kept too, as the best of an earlier run with --best {score}; pass that \
+                     again, or remove it with `ckptsync prune`",
+                    checkpoint.name
+                );
+            }
+            kept.get_or_insert(KeepReason::Best);
+        }
+    }
+
     fn warn_of_missing(&self, score: &Score, checkpoints: &[Checkpoint]) {
         let lacking: Vec<&Checkpoint> = checkpoints
             .iter()
@@ -99,6 +116,33 @@ impl Store {
             metrics_found(checkpoints)
         );
     }
+}
+
+/// For each score other than `policy`'s, the index of the best that was committed under it.
+fn former_bests(checkpoints: &[&Checkpoint], policy: &Policy) -> Vec<(usize, Score)> {
+    let mut bests: Vec<(usize, Score)> = Vec::new();
+    for (index, checkpoint) in checkpoints.iter().enumerate() {
+        let Checkpoint {
+            metrics,
+            score: Some(score),
+            damaged: false,
+            ..
+        } = checkpoint
+        else {
+            continue;
+        };
+        if policy.best.as_ref() == Some(score) || score.value(metrics).is_none() {
+            continue;
+        }
+        match bests.iter_mut().find(|(_, other)| other == score) {
+            None => bests.push((index, score.clone())),
+            Some((best, _)) if score.compare(metrics, &checkpoints[*best].metrics).is_ge() => {
+                *best = index
+            }
+            Some(_) => {}
+        }
+    }
+    bests
 }
 
 pub(crate) fn metrics_found(checkpoints: &[Checkpoint]) -> String {

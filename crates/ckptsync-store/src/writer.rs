@@ -245,7 +245,8 @@ impl Writer {
         }
         let abandoned = self.state.lock().abandoned.clone();
         let catalog = self.catalog().await?;
-        let decisions = self.store.decide(catalog, policy)?;
+        let mut decisions = self.store.decide(catalog, policy)?;
+        self.store.spare_former_bests(&mut decisions.list, policy);
         self.store
             .collect(&decisions, &abandoned, Some(self))
             .await?;

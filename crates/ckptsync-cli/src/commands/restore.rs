@@ -16,7 +16,8 @@ use crate::{output, values};
 const EXAMPLES: &str = "\
 Examples:
   ckptsync restore s3://bucket/run-7 out
-  ckptsync restore s3://bucket/run-7 out --best min-eval_loss --include '*.safetensors'";
+  ckptsync restore s3://bucket/run-7 out --best min-eval_loss
+  ckptsync restore s3://bucket/run-7 model --include '*.safetensors' --include config.json";
 
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
@@ -38,7 +39,7 @@ pub(crate) struct Restore {
     best: Option<Score>,
 
     /// The checkpoint with this id, as `ls` prints it
-    #[arg(long, group = "which")]
+    #[arg(long, group = "which", value_parser = id)]
     id: Option<CheckpointId>,
 
     /// Fetch only the files that match, as in .gitignore; may be repeated
@@ -98,4 +99,9 @@ impl Restore {
         }
         Ok(SUCCESS)
     }
+}
+
+fn id(text: &str) -> Result<CheckpointId, String> {
+    text.parse()
+        .map_err(|error| format!("{error}; take it from `ckptsync ls`, or use --step"))
 }

@@ -63,6 +63,13 @@ fn a_run_reports_its_start_each_commit_and_prune_its_end_and_then_the_restore() 
 }
 
 #[test]
+fn a_late_file_is_reported_as_a_revision() {
+    let late = format!("{TWO_SAVES}        Path('out/step-2/late').write_text('123456')\n");
+    let ended = Machine::new().run("--marker DONE --log-format json", &late);
+    assert_eq!(events(&ended)[3], about("revision", 2, 0.25, 20, json!({})));
+}
+
+#[test]
 fn save_prune_and_restore_report_the_same_events() {
     let machine = Machine::new();
     machine.save(1, "--metric loss=0.5");

@@ -18,6 +18,47 @@ fn a_loss_whose_highest_value_would_win_is_warned_of() {
 }
 
 #[test]
+fn a_run_whose_best_is_mistyped_or_forgotten_keeps_the_best_so_far() {
+    let save_step_4 =
+        "os.makedirs('out/step-4'); Path('out/step-4/metrics.json').write_text('{\"loss\": 4}')";
+    for slip in ["", "--best min-val_loss", "--best loss"] {
+        let machine = Machine::new();
+        for (step, loss) in [(1, 2), (2, 1), (3, 3)] {
+            machine.save(step, &format!("--metric loss={loss} --best min-loss"));
+        }
+        let options = format!("--keep 1 --marker metrics.json {slip}");
+        let ended = machine.run(&options, save_step_4).with_status(0);
+        let warning = "step-2 is kept too, as the best of an earlier run with --best min-loss";
+        assert_eq!(ended.log.matches(warning).count(), 1, "{}", ended.log);
+        assert_eq!(machine.stored(), ["step-2", "step-4"], "{slip}");
+
+        machine.ckptsync("prune store --keep 1").with_status(0);
+        assert_eq!(machine.stored(), ["step-4"]);
+    }
+}
+
+#[test]
+fn a_restore_that_fails_leaves_no_folder_of_its_own_making() {
+    let machine = Machine::new();
+    machine.save(1, "");
+    machine
+        .ckptsync("restore store new --step 7")
+        .with_status(1);
+    assert!(!machine.path("new").exists());
+    std::fs::create_dir(machine.path("mine")).unwrap();
+    machine
+        .ckptsync("restore store mine --step 7")
+        .with_status(1);
+    assert!(machine.path("mine").exists());
+}
+
+#[test]
+fn a_name_in_place_of_an_id_gets_a_tip() {
+    let ended = Machine::new().ckptsync("restore store out --id checkpoint-10");
+    ended.with_status(2).says("--step");
+}
+
+#[test]
 fn a_command_without_its_dashes_gets_a_tip() {
     let ended = Machine::new().ckptsync("run out store python3 train.py");
     ended.with_status(2).says("put `--` before the command");

@@ -73,9 +73,18 @@ impl IntoFuture for Restore {
             let inner = store.inner.including(&include)?;
             let restore = async {
                 let turn = turn_at(&dir).await;
-                let open = move || Ok(Arc::new((WorkDir::open(&dir, work_dir.as_deref())?, turn)));
-                let held = blocking(open).await?;
-                guarded(held.clone(), inner.restore(&selection, &held.0)).await
+                let open = move || {
+                    let is_new = !dir.exists();
+                    let work = WorkDir::open(&dir, work_dir.as_deref())?;
+                    Ok((Arc::new((work, turn)), is_new))
+                };
+                let (held, is_new) = blocking(open).await?;
+                let restored = guarded(held.clone(), inner.restore(&selection, &held.0)).await;
+                if is_new && restored.is_err() {
+                    // Fails, as it should, if anything is in it.
+                    let _ = std::fs::remove_dir(held.0.dir());
+                }
+                restored
             };
             store.cancellation.guard(restore).await
         })
