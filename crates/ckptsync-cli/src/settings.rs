@@ -152,7 +152,7 @@ impl Settings {
         self.0.get(name).filter(|_| applies)
     }
 
-    /// Says where the options that decide what is deleted come from, and which variables are passed over.
+    /// Says where the options that delete come from, and which variables are passed over.
     pub(crate) fn announce(&self, cli: &Command, typed: &Typed<'_>) -> Result<()> {
         let own = cli.find_subcommand(typed.command).into_iter();
         let flags = own.chain([cli]).flat_map(Command::get_arguments);
@@ -162,7 +162,7 @@ impl Settings {
             };
             if let Some(Setting { values, origin }) = self.in_force(flag, typed) {
                 let line = format!("--{name} {} (from {origin})", values.join(", "));
-                let ranks_for_keep = name == "best" && self.limits_the_store(typed);
+                let ranks_for_keep = name == "best" && self.limits_the_store(cli, typed);
                 match ranks_for_keep || (DELETING.contains(&name) && *values != ["all"]) {
                     true => tracing::info!("{line}"),
                     false => tracing::debug!("{line}"),
@@ -174,13 +174,25 @@ impl Settings {
         Ok(())
     }
 
-    fn limits_the_store(&self, typed: &Typed<'_>) -> bool {
-        let is_set = self.0.contains_key("keep") && !NOT_FOR.contains(&("keep", typed.command));
-        is_set
-            || typed
-                .flags
-                .try_get_raw("keep")
-                .is_ok_and(|_| typed.has("keep"))
+    /// Whether a `--keep` other than `all` is typed or in force.
+    fn limits_the_store(&self, cli: &Command, typed: &Typed<'_>) -> bool {
+        let own = cli.find_subcommand(typed.command).into_iter();
+        let mut flags = own.flat_map(Command::get_arguments);
+        let Some(keep) = flags.find(|flag| flag.get_id() == "keep") else {
+            return false;
+        };
+        match self.in_force(keep, typed) {
+            Some(setting) => setting.values != ["all"],
+            None => {
+                typed.has("keep")
+                    && typed
+                        .flags
+                        .get_raw("keep")
+                        .into_iter()
+                        .flatten()
+                        .ne(["all"])
+            }
+        }
     }
 
     /// The variables that keep a ckptsync which the trainer starts from deleting by our settings.

@@ -29,7 +29,7 @@ pub(crate) struct Manifest {
     pub(crate) step: Option<u64>,
     pub(crate) metrics: MetricsJson,
     pub(crate) best: Option<Key>,
-    /// The `--best` of whoever committed it. Nothing is kept or removed by this.
+    /// The `--best` of whoever first committed it with one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) score: Option<String>,
     pub(crate) origin: Option<String>,

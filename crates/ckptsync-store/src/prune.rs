@@ -1,5 +1,7 @@
 //! Applies a retention policy to a store.
 
+mod former_best;
+
 use std::collections::BTreeSet;
 
 use ckptsync_core::{Error, ErrorKind, Result};
@@ -51,12 +53,7 @@ impl Store {
         if let Some(error) = catalog.unreadable.pop() {
             return Err(error.context("nothing is removed"));
         }
-        let mut records = catalog.view.records.iter();
-        if let Some(guard) = records.find(|record| matches!(record, Record::Guard(_))) {
-            let guard = self.location().join(&guard.key());
-            let message = format!("nothing is removed: a later version has set {guard}");
-            return Err(Error::new(ErrorKind::TooNew, message).with_hint("upgrade ckptsync"));
-        }
+        self.refuse_if_guarded(&catalog.view)?;
         let Catalog {
             checkpoints, view, ..
         } = catalog;
@@ -82,21 +79,14 @@ impl Store {
         Ok(Decisions { list, view })
     }
 
-    /// Keeps the best of each score that earlier commits were ranked by. A writer prunes unattended,
-    /// so a `--best` that was mistyped or forgotten on a new machine must not cost that checkpoint.
-    pub(crate) fn spare_former_bests(&self, decisions: &mut [PruneDecision], policy: &Policy) {
-        let checkpoints: Vec<_> = decisions.iter().map(|it| &it.checkpoint).collect();
-        for (index, score) in former_bests(&checkpoints, policy) {
-            let PruneDecision { checkpoint, kept } = &mut decisions[index];
-            if kept.is_none() && self.first_mention(format!("former best {}", checkpoint.id)) {
-                tracing::warn!(
-                    "{} is kept too, as the best of an earlier run with --best {score}; pass that \
-                     again, or remove it with `ckptsync prune`",
-                    checkpoint.name
-                );
-            }
-            kept.get_or_insert(KeepReason::Best);
-        }
+    pub(crate) fn refuse_if_guarded(&self, view: &View) -> Result<()> {
+        let mut records = view.records.iter();
+        let Some(guard) = records.find(|record| matches!(record, Record::Guard(_))) else {
+            return Ok(());
+        };
+        let guard = self.location().join(&guard.key());
+        let message = format!("nothing is removed: a later version has set {guard}");
+        Err(Error::new(ErrorKind::TooNew, message).with_hint("upgrade ckptsync"))
     }
 
     fn warn_of_missing(&self, score: &Score, checkpoints: &[Checkpoint]) {
@@ -116,33 +106,6 @@ impl Store {
             metrics_found(checkpoints)
         );
     }
-}
-
-/// For each score other than `policy`'s, the index of the best that was committed under it.
-fn former_bests(checkpoints: &[&Checkpoint], policy: &Policy) -> Vec<(usize, Score)> {
-    let mut bests: Vec<(usize, Score)> = Vec::new();
-    for (index, checkpoint) in checkpoints.iter().enumerate() {
-        let Checkpoint {
-            metrics,
-            score: Some(score),
-            damaged: false,
-            ..
-        } = checkpoint
-        else {
-            continue;
-        };
-        if policy.best.as_ref() == Some(score) || score.value(metrics).is_none() {
-            continue;
-        }
-        match bests.iter_mut().find(|(_, other)| other == score) {
-            None => bests.push((index, score.clone())),
-            Some((best, _)) if score.compare(metrics, &checkpoints[*best].metrics).is_ge() => {
-                *best = index
-            }
-            Some(_) => {}
-        }
-    }
-    bests
 }
 
 pub(crate) fn metrics_found(checkpoints: &[Checkpoint]) -> String {

@@ -1,4 +1,4 @@
-//! Which checkpoints to keep. This is the one rule, and it is a pure function.
+//! Which checkpoints a policy keeps, as a pure function.
 
 use std::cmp::Ordering;
 use std::fmt;

@@ -78,7 +78,7 @@ impl Store {
         self
     }
 
-    /// A handle that notes in each commit which score ranks the checkpoints, for those who list them.
+    /// A handle that notes in each commit which score ranks the checkpoints.
     #[must_use]
     pub fn ranked_by(mut self, score: Option<Score>) -> Self {
         self.score = score;

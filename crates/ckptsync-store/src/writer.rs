@@ -213,6 +213,12 @@ impl Writer {
             origin: draft.origin.clone().or(base.origin.clone()),
             ..draft.clone()
         };
+        // A later run must not hide what the checkpoint was ranked by.
+        let score = base.score.as_ref().and_then(|text| text.parse().ok());
+        let store = self
+            .store
+            .clone()
+            .ranked_by(score.or(self.store.score.clone()));
         let revision = Some(self.next_revision());
         let version = Version { id, revision };
         let mut gathering = Gathering::new(self.crew(), version, &overlay);
@@ -229,7 +235,7 @@ impl Writer {
             let mut listed = catalog.checkpoints.into_iter();
             return listed.find(|listed| listed.id == id).ok_or_else(gone);
         }
-        let commit = Commit::new(&self.store, version, Author::Writer, &overlay, offers)?;
+        let commit = Commit::new(&store, version, Author::Writer, &overlay, offers)?;
         self.carry_out(commit, version, gathering, || ()).await?;
         // A `prune` may have removed what the revision builds on.
         let mut listed = self.catalog().await?.checkpoints.into_iter();
@@ -238,7 +244,8 @@ impl Writer {
             .ok_or_else(gone)
     }
 
-    /// Removes the checkpoints that `policy` does not keep and returns them, and collects leftovers.
+    /// Removes and returns the checkpoints that `policy` does not keep, but for the best of an
+    /// earlier score, and collects leftovers.
     pub async fn prune(&self, policy: &Policy) -> Result<Vec<Checkpoint>> {
         if !self.store.can_remove() {
             return Ok(Vec::new());

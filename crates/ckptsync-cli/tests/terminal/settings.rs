@@ -90,7 +90,10 @@ fn a_ckptsync_that_the_trainer_starts_does_not_inherit_what_deletes() {
 fn a_score_from_a_setting_is_announced_where_it_decides_what_goes() {
     let machine = with_three_checkpoints();
     let best = [("CKPTSYNC_BEST", "min-loss")];
-    assert_eq!(machine.with(&best, "ls store").with_status(0).log, "");
+    let with_keep = [best[0], ("CKPTSYNC_KEEP", "1")];
+    for line in ["ls store", "prune store --keep all"] {
+        assert_eq!(machine.with(&with_keep, line).with_status(0).log, "");
+    }
     machine
         .with(&best, "prune store --keep 1")
         .says("--best min-loss (from CKPTSYNC_BEST)");

@@ -1,5 +1,6 @@
 //! A newcomer's mistakes.
 
+use crate::TWO_SAVES;
 use crate::machine::Machine;
 
 #[test]
@@ -28,13 +29,45 @@ fn a_run_whose_best_is_mistyped_or_forgotten_keeps_the_best_so_far() {
         }
         let options = format!("--keep 1 --marker metrics.json {slip}");
         let ended = machine.run(&options, save_step_4).with_status(0);
-        let warning = "step-2 is kept too, as the best of an earlier run with --best min-loss";
+        let warning = "step-2 is kept too: an earlier run had --best min-loss";
         assert_eq!(ended.log.matches(warning).count(), 1, "{}", ended.log);
         assert_eq!(machine.stored(), ["step-2", "step-4"], "{slip}");
 
         machine.ckptsync("prune store --keep 1").with_status(0);
         assert_eq!(machine.stored(), ["step-4"]);
     }
+}
+
+#[test]
+fn the_best_so_far_stays_if_it_is_older_than_the_flag() {
+    let machine = Machine::new();
+    machine.save(1, "--metric loss=1");
+    machine.save(2, "--metric loss=5 --best min-loss");
+    machine.save(3, "--metric loss=6");
+    machine
+        .run(
+            "--keep 1 --marker DONE",
+            &TWO_SAVES.replace("(1, 0.5), (2, 0.25)", "(4, 7), (5, 8)"),
+        )
+        .with_status(0);
+    assert_eq!(machine.stored(), ["step-1", "step-2", "step-5"]);
+}
+
+#[test]
+fn the_best_so_far_stays_if_a_run_without_the_flag_revises_it() {
+    let machine = Machine::new();
+    let options = "--keep 1 --marker DONE";
+    machine.run(&format!("{options} --best min-loss"), TWO_SAVES);
+    let revise_and_save = r#"
+        Path("out/step-2/late").write_text("late")
+        while "late with step-2" not in Path("log").read_text():
+            time.sleep(0.02)
+        os.makedirs("out/step-3")
+        for name in ["metrics.json", "late", "DONE"]:
+            Path("out/step-3", name).write_text('{"loss": 5}')
+    "#;
+    machine.run(options, revise_and_save).with_status(0);
+    assert_eq!(machine.stored(), ["step-2", "step-3"]);
 }
 
 #[test]

@@ -94,6 +94,7 @@ impl Store {
             return Err(error);
         }
         let view = catalog.view;
+        self.refuse_if_guarded(&view)?;
         gone.retain(|version| !view.manifests.contains_key(version));
         if gone.is_empty() {
             return Ok(Survey::Planned(Plan::default()));

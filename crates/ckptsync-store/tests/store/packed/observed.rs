@@ -1,8 +1,8 @@
 //! A backend that counts the reads of packs, and can hold back or spoil requests for them.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use ckptsync_core::{ByteStream, Key, ObjectInfo, ObjectStream, Payload, Result, Storage};
@@ -21,6 +21,8 @@ pub struct Observed {
     pub bytes_read: AtomicUsize,
     pub flips_next_read: AtomicBool,
     pub cuts_next_manifest: AtomicBool,
+    /// Written just before the next delete, as by another process.
+    pub appears_at_next_delete: Mutex<Option<Key>>,
     /// While this is locked for writing, requests for packs and writes of indexes wait.
     pub gate: RwLock<()>,
     pub at_gate: Notify,
@@ -33,6 +35,7 @@ pub fn observed(fixture: &Fixture) -> (Store, Arc<Observed>) {
         bytes_read: 0.into(),
         flips_next_read: false.into(),
         cuts_next_manifest: false.into(),
+        appears_at_next_delete: Mutex::default(),
         gate: RwLock::default(),
         at_gate: Notify::new(),
     });
@@ -83,6 +86,10 @@ impl Storage for Observed {
     }
 
     async fn delete(&self, key: &Key) -> Result<()> {
+        let appearing = self.appears_at_next_delete.lock().unwrap().take();
+        if let Some(other) = appearing {
+            self.inner.put(&other, "".into()).await?;
+        }
         self.inner.delete(key).await
     }
 }

@@ -5,7 +5,7 @@ use ckptsync_store::Selection;
 
 use super::observed::observed;
 use super::{PACK, noise, packed};
-use crate::fixture::{Fixture, keep};
+use crate::fixture::{Fixture, keep, key};
 
 /// Rewrites a few stretches, each a small part of a pack: the worst case for giving space back.
 fn train(weights: &mut [u8], step: u64) {
@@ -122,4 +122,20 @@ async fn a_save_and_a_prune_beside_a_writer_neither_replace_it_nor_take_what_it_
 
     writer.prune(&keep(1)).await.unwrap();
     assert_eq!(fixture.objects_of(&base, ".index"), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_guard_that_is_set_during_a_prune_stops_its_sweep() {
+    let fixture = Fixture::new();
+    let (store, storage) = observed(&fixture);
+    for step in 1..=2 {
+        let draft = fixture.weights(step, &noise(step, PACK));
+        store.save(&draft).await.unwrap();
+    }
+    let packs = fixture.files("store/packs");
+    *storage.appears_at_next_delete.lock().unwrap() =
+        Some(key("writers/guard-0000002a/record.json"));
+    let error = store.prune(&keep(1)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TooNew);
+    assert_eq!(fixture.files("store/packs"), packs);
 }

@@ -1,0 +1,46 @@
+//! A writer prunes unattended, so a `--best` that was mistyped or forgotten on a new machine must
+//! not cost the checkpoint that an earlier run kept as its best.
+
+use super::PruneDecision;
+use crate::retention::{KeepReason, Policy, Score};
+use crate::{Checkpoint, Store};
+
+impl Store {
+    /// Also keeps the best by each score, other than `policy`'s, that a commit was ranked by.
+    pub(crate) fn spare_former_bests(&self, decisions: &mut [PruneDecision], policy: &Policy) {
+        let checkpoints: Vec<_> = decisions.iter().map(|it| it.checkpoint.clone()).collect();
+        let mut scores: Vec<_> = checkpoints
+            .iter()
+            .filter_map(|it| it.score.as_ref())
+            .collect();
+        scores.sort_by_key(ToString::to_string);
+        scores.dedup();
+        scores.retain(|&score| policy.best.as_ref() != Some(score));
+        for score in scores {
+            for index in to_spare(&checkpoints, score).into_iter().flatten() {
+                let PruneDecision { checkpoint, kept } = &mut decisions[index];
+                if kept.is_none() && self.first_mention(format!("former best {}", checkpoint.id)) {
+                    let now = policy.best.as_ref().map_or("none".into(), Score::to_string);
+                    tracing::warn!(
+                        "{} is kept too: an earlier run had --best {score}, and this one has {now}",
+                        checkpoint.name
+                    );
+                }
+                kept.get_or_insert(KeepReason::Best);
+            }
+        }
+    }
+}
+
+/// The best of those that `score` has ranked, and one that tells the next prune of that score. They
+/// are one, unless the best was committed without it.
+fn to_spare(checkpoints: &[Checkpoint], score: &Score) -> Option<[usize; 2]> {
+    let names_it = |checkpoint: &Checkpoint| checkpoint.score.as_ref() == Some(score);
+    let last = checkpoints.iter().rposition(names_it)?;
+    let (best, checkpoint) = checkpoints[..=last]
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| !it.damaged && score.value(&it.metrics).is_some())
+        .max_by(|(_, a), (_, b)| score.compare(&a.metrics, &b.metrics))?;
+    Some([best, if names_it(checkpoint) { best } else { last }])
+}
