@@ -176,7 +176,7 @@ impl Catalog {
         {
             tracing::warn!(
                 "steps went backwards, from {before} to {step}: did the trainer resume? It may \
-                 need --resume-arg. {} is now the newest checkpoint, and the furthest one is kept too",
+                 need --resume-arg. {} is now the newest checkpoint, and the furthest is kept too",
                 new.name
             );
         }
