@@ -62,9 +62,9 @@ pub fn main(registry: Registry) -> ExitCode {
     // Faults wait until we know in which format to report them.
     let config = read_settings(&mut settings, &cli, &matches);
     let with_settings = settings.as_defaults(cli.clone(), &typed).get_matches();
-    let arguments = parsed(&with_settings);
+    let (typed, arguments) = (Typed::new(&with_settings), parsed(&with_settings));
     arguments.output.install();
-    slips::warn_if_highest_loss_wins(&with_settings);
+    slips::warn_if_highest_loss_wins(typed.text("best"));
     let status = config.and_then(|config| {
         let announced = settings.announce(&cli, &typed);
         announced.map_err(|error| (USAGE, error))?;

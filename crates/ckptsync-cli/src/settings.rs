@@ -162,7 +162,8 @@ impl Settings {
             };
             if let Some(Setting { values, origin }) = self.in_force(flag, typed) {
                 let line = format!("--{name} {} (from {origin})", values.join(", "));
-                let ranks_for_keep = name == "best" && self.limits_the_store(cli, typed);
+                let ranks_for_keep =
+                    name == "best" && typed.text("keep").is_some_and(|keep| keep != "all");
                 match ranks_for_keep || (DELETING.contains(&name) && *values != ["all"]) {
                     true => tracing::info!("{line}"),
                     false => tracing::debug!("{line}"),
@@ -172,27 +173,6 @@ impl Settings {
             }
         }
         Ok(())
-    }
-
-    /// Whether a `--keep` other than `all` is typed or in force.
-    fn limits_the_store(&self, cli: &Command, typed: &Typed<'_>) -> bool {
-        let own = cli.find_subcommand(typed.command).into_iter();
-        let mut flags = own.flat_map(Command::get_arguments);
-        let Some(keep) = flags.find(|flag| flag.get_id() == "keep") else {
-            return false;
-        };
-        match self.in_force(keep, typed) {
-            Some(setting) => setting.values != ["all"],
-            None => {
-                typed.has("keep")
-                    && typed
-                        .flags
-                        .get_raw("keep")
-                        .into_iter()
-                        .flatten()
-                        .ne(["all"])
-            }
-        }
     }
 
     /// The variables that keep a ckptsync which the trainer starts from deleting by our settings.
@@ -212,6 +192,11 @@ impl<'a> Typed<'a> {
     pub(crate) fn new(matches: &'a ArgMatches) -> Self {
         let (command, flags) = matches.subcommand().expect("clap requires a command");
         Self { command, flags }
+    }
+
+    /// The flag's value, typed or by default. `None` also where the command has no such flag.
+    pub(crate) fn text(&self, id: &str) -> Option<&'a str> {
+        self.flags.try_get_raw(id).ok()??.next()?.to_str()
     }
 
     fn has(&self, id: &str) -> bool {

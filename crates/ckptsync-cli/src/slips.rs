@@ -1,16 +1,13 @@
 //! Command lines that probably do not say what was meant.
 
-use clap::ArgMatches;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 /// Parts of the names of metrics of which less is better.
 const COSTS: [&str; 6] = ["loss", "error", "perplexity", "ppl", "mse", "wer"];
 
 /// `--best loss` keeps the worst checkpoints, and deletes the others.
-pub(crate) fn warn_if_highest_loss_wins(matches: &ArgMatches) {
-    let typed = matches.subcommand().map(|(_, it)| it.try_get_raw("best"));
-    let typed = typed.and_then(|raw| raw.ok()??.next()?.to_str());
-    let Some(score) = typed.filter(|it| !it.starts_with("min-") && !it.starts_with("max-")) else {
+pub(crate) fn warn_if_highest_loss_wins(best: Option<&str>) {
+    let Some(score) = best.filter(|it| !it.starts_with("min-") && !it.starts_with("max-")) else {
         return;
     };
     let lower = score.to_lowercase();

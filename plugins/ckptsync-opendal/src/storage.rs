@@ -45,8 +45,8 @@ impl OpendalStorage {
     /// Writes to an object store, in one request.
     async fn write(&self, key: &Key, body: &Payload) -> Result<()> {
         let (service, path) = (&self.service, self.writable_path(key)?);
-        let write = service.operator.write_with(&path, body.bytes().clone());
-        let written = service.call("write", key, write.into_future());
+        let write = service.operator.write(&path, body.bytes().clone());
+        let written = service.call("write", key, write);
         // What is missing is the bucket.
         written
             .await

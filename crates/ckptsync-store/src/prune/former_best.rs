@@ -8,16 +8,17 @@ use crate::{Checkpoint, Store};
 impl Store {
     /// Also keeps the best by each score, other than `policy`'s, that a commit was ranked by.
     pub(crate) fn spare_former_bests(&self, decisions: &mut [PruneDecision], policy: &Policy) {
-        let checkpoints: Vec<_> = decisions.iter().map(|it| it.checkpoint.clone()).collect();
-        let mut scores: Vec<_> = checkpoints
+        let mut scores = Vec::new();
+        for score in decisions
             .iter()
-            .filter_map(|it| it.score.as_ref())
-            .collect();
-        scores.sort_by_key(ToString::to_string);
-        scores.dedup();
-        scores.retain(|&score| policy.best.as_ref() != Some(score));
-        for score in scores {
-            for index in to_spare(&checkpoints, score).into_iter().flatten() {
+            .filter_map(|it| it.checkpoint.score.as_ref())
+        {
+            if policy.best.as_ref() != Some(score) && !scores.contains(score) {
+                scores.push(score.clone());
+            }
+        }
+        for score in &scores {
+            for index in to_spare(decisions, score).into_iter().flatten() {
                 let PruneDecision { checkpoint, kept } = &mut decisions[index];
                 if kept.is_none() && self.first_mention(format!("former best {}", checkpoint.id)) {
                     let now = policy.best.as_ref().map_or("none".into(), Score::to_string);
@@ -34,11 +35,12 @@ impl Store {
 
 /// The best of those that `score` has ranked, and one that tells the next prune of that score. They
 /// are one, unless the best was committed without it.
-fn to_spare(checkpoints: &[Checkpoint], score: &Score) -> Option<[usize; 2]> {
+fn to_spare(decisions: &[PruneDecision], score: &Score) -> Option<[usize; 2]> {
+    let checkpoints = decisions.iter().map(|it| &it.checkpoint);
     let names_it = |checkpoint: &Checkpoint| checkpoint.score.as_ref() == Some(score);
-    let last = checkpoints.iter().rposition(names_it)?;
-    let (best, checkpoint) = checkpoints[..=last]
-        .iter()
+    let last = checkpoints.clone().rposition(names_it)?;
+    let (best, checkpoint) = checkpoints
+        .take(last + 1)
         .enumerate()
         .filter(|(_, it)| !it.damaged && score.value(&it.metrics).is_some())
         .max_by(|(_, a), (_, b)| score.compare(&a.metrics, &b.metrics))?;
