@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ckptsync::{Backend, Location, Registry, Result, Store};
 use ckptsync_sync::Link;
-use clap::Args;
+use clap::{Args, Command};
 
 use crate::values;
 
@@ -56,6 +56,18 @@ pub(crate) struct Backends {
     /// What another command needs to reach the same backends. A template may hold a secret.
     pub(crate) flags: Vec<String>,
     template: Option<Box<dyn ckptsync::BackendConfig>>,
+}
+
+/// Takes these flags, all but `--config`, out of the help of the commands that open no backend.
+pub(crate) fn hidden_where_idle(cli: Command) -> Command {
+    let all = BackendOptions::augment_args(Command::default());
+    let idle = all.get_arguments().filter(|flag| flag.get_id() != "config");
+    // A command's own flag takes the place of a global one with the same id.
+    let hidden: Vec<_> = idle.map(|flag| flag.clone().hide(true)).collect();
+    let hide = |cli: Command, name| cli.mut_subcommand(name, |command| command.args(&hidden));
+    ["scan", "backends", "completions"]
+        .into_iter()
+        .fold(cli, hide)
 }
 
 impl BackendOptions {

@@ -56,7 +56,7 @@ config file. A flag wins over a variable, and a variable over the file.";
 /// Runs the command that the process's arguments name, with the backends of `registry`.
 pub fn main(registry: Registry) -> ExitCode {
     let cli = Arguments::command();
-    let matches = cli.clone().try_get_matches();
+    let matches = backend_options::hidden_where_idle(cli.clone()).try_get_matches();
     let matches = matches.unwrap_or_else(|error| slips::exit_with(error));
     let (typed, mut settings) = (Typed::new(&matches), Settings::default());
     // Faults wait until we know in which format to report them.
