@@ -2,6 +2,7 @@
 
 mod backend;
 mod bad_network;
+mod full_disk;
 mod harness;
 mod kills;
 mod main_job;

@@ -201,6 +201,23 @@ fn a_late_file_is_sent_although_its_folder_is_deleted_and_a_later_checkpoint_com
 }
 
 #[test]
+fn keep_local_loses_no_late_file_of_another_node() {
+    let disks = Disks::new(2);
+    let trainer = "
+        dcp('step_1', 1); saved('step_1'); dcp('step_2', 2, 50_000)
+        if RANK == 1:
+            held('step_2/__1_0.distcp'); time.sleep(1.5)
+            write('step_1/late.pt', torch('late'))
+        saved('step_2'); saved('late files'); dcp('step_3', 3); saved('step_3')";
+    disks.run_well("--bwlimit 100k --keep-local 1", trainer);
+    assert!(disks.objects().contains(&"step_1/late.pt".to_owned()));
+    assert_eq!(
+        [disks.0[0].local(), disks.0[1].local()],
+        [["step_3"], ["step_3"]]
+    );
+}
+
+#[test]
 fn a_folder_that_is_saved_again_and_again_never_mixes_two_saves() {
     let disks = Disks::new(2);
     let trainer = "
