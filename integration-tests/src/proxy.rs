@@ -15,12 +15,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 /// A TCP proxy that passes everything on until it is told to stall, throttle or reset.
 pub struct Proxy {
     address: SocketAddr,
-    link: Arc<Link>,
+    link: Arc<TransferContext>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 #[derive(Default)]
-struct Link {
+struct TransferContext {
     state: Mutex<State>,
     reset: Notify,
 }
@@ -65,7 +65,7 @@ impl Proxy {
             let _context = runtime.enter();
             socket.listen(1024).expect("a bound socket")
         };
-        let link = Arc::new(Link::default());
+        let link = Arc::new(TransferContext::default());
         let (stop, stopped) = oneshot::channel();
         let serving = Arc::clone(&link).serve(listener, server_port);
         let thread = thread::spawn(move || {
@@ -148,7 +148,7 @@ impl Drop for Proxy {
     }
 }
 
-impl Link {
+impl TransferContext {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("no holder panics")
     }

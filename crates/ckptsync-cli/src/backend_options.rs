@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ckptsync::{Backend, Location, Registry, Result, Store};
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use clap::{Args, Command};
 
 use crate::values;
@@ -52,7 +52,7 @@ pub(crate) struct BackendOptions {
 pub(crate) struct Backends {
     pub(crate) registry: Registry,
     /// Shared by all that is opened, so that `--bwlimit` and `--memory` hold for the whole process.
-    pub(crate) link: Link,
+    pub(crate) link: TransferContext,
     /// What another command needs to reach the same backends. A template may hold a secret.
     pub(crate) flags: Vec<String>,
     template: Option<Box<dyn ckptsync::BackendConfig>>,
@@ -89,7 +89,7 @@ impl BackendOptions {
         let template = self
             .sync_template
             .map(|sync| template(sync, self.delete_template));
-        let link = Link::with_memory(self.timeout, self.memory);
+        let link = TransferContext::with_memory(self.timeout, self.memory);
         link.set_bwlimit(self.bwlimit);
         Ok(Backends {
             registry,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use ckptsync::Location;
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use clap::builder::TypedValueParser;
 use jiff::{Span, SpanRelativeTo};
 
@@ -51,7 +51,7 @@ pub(crate) fn rate(text: &str) -> Result<u64, String> {
 /// A memory budget. A bare `512`, meant as megabytes, is refused as too little.
 pub(crate) fn memory(text: &str) -> Result<u64, String> {
     match text.trim().parse::<ByteSize>() {
-        Ok(ByteSize(bytes @ Link::LEAST_MEMORY..)) => Ok(bytes),
+        Ok(ByteSize(bytes @ TransferContext::LEAST_MEMORY..)) => Ok(bytes),
         _ => Err("give a size of at least 8MiB, such as 64M or 2GiB".to_owned()),
     }
 }

@@ -28,7 +28,9 @@ pub use key::Key;
 pub use location::Location;
 pub use payload::Payload;
 pub use registry::{Backend, BackendConfig, Registry};
+#[allow(deprecated)]
+pub use storage::Part;
 pub use storage::{
-    ByteStream, Capabilities, MultipartLimits, ObjectInfo, ObjectStream, Part, Storage,
+    ByteStream, Capabilities, MultipartLimits, ObjectInfo, ObjectStream, Storage, UploadPart,
 };
 pub use sync_client::{SyncCapabilities, SyncClient, SyncOptions};

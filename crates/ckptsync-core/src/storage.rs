@@ -73,7 +73,7 @@ pub trait Storage: Debug + Send + Sync {
         &self,
         key: &Key,
         _upload: &str,
-        _part: Part,
+        _part: UploadPart,
         _body: Payload,
     ) -> Result<String> {
         Err(no_multipart(key))
@@ -125,14 +125,14 @@ impl ObjectInfo {
 /// Where a part belongs in its object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Part {
+pub struct UploadPart {
     /// The number of parts before it.
     pub index: usize,
     /// The number of bytes before it.
     pub offset: u64,
 }
 
-impl Part {
+impl UploadPart {
     /// The part that follows `index` parts, which hold `offset` bytes in all.
     pub fn new(index: usize, offset: u64) -> Self {
         Self { index, offset }
@@ -205,3 +205,7 @@ impl MultipartLimits {
         self
     }
 }
+
+/// The former name of [`UploadPart`].
+#[deprecated(note = "renamed to `UploadPart`")]
+pub type Part = UploadPart;

@@ -11,14 +11,14 @@ const SCRIPT: &str = r#"trap '' HUP INT TERM; read _; chmod -R u+rwx "$1"; rm -r
 
 /// Deletes a temporary folder if we are killed before we can. Dropping it deletes nothing.
 #[derive(Debug)]
-pub struct Janitor {
+pub struct TempDirCleaner {
     /// It is killed before the pipe closes.
     _shell: ClaimedChild,
     /// The shell goes to work when the last copy of this is closed.
     pipe: Arc<PipeWriter>,
 }
 
-impl Janitor {
+impl TempDirCleaner {
     /// One for `folder`, which is absolute. There is none on a system without a shell.
     pub fn start(folder: &Path) -> Option<Self> {
         let (reader, writer) = io::pipe().ok()?;

@@ -23,7 +23,7 @@ mod trainer;
 mod witness;
 
 pub use descendants::{Descendant, Descendants};
-pub use janitor::Janitor;
+pub use janitor::TempDirCleaner;
 pub use program::find_program;
 pub use session::Session;
 pub use signal::Signal;

@@ -7,7 +7,7 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use crate::witness::Witness;
+use crate::witness::SignalProbe;
 use crate::{Signal, group};
 
 /// The time that a sender has to get from us to the other processes of the job.
@@ -35,7 +35,7 @@ impl Signals {
     pub async fn listen() -> Result<Self> {
         let handlers = Handlers::install()?;
         let (sender, receiver) = mpsc::unbounded_channel();
-        let witness = Witness::start().await;
+        let witness = SignalProbe::start().await;
         tokio::spawn(async move {
             tokio::select! {
                 () = report(handlers, witness, &sender) => {}
@@ -56,7 +56,7 @@ impl Signals {
 
 async fn report(
     mut handlers: Handlers,
-    mut witness: Option<Witness>,
+    mut witness: Option<SignalProbe>,
     sender: &mpsc::UnboundedSender<Received>,
 ) {
     loop {
@@ -84,7 +84,7 @@ async fn report(
             time,
         });
         if seen.is_none() {
-            witness = Witness::start().await;
+            witness = SignalProbe::start().await;
         }
     }
 }

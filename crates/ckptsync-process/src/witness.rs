@@ -20,13 +20,13 @@ const RECENT: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
-pub(crate) struct Witness {
+pub(crate) struct SignalProbe {
     shell: ClaimedChild,
     reports: Lines<BufReader<ChildStdout>>,
     seen: HashMap<Signal, Instant>,
 }
 
-impl Witness {
+impl SignalProbe {
     pub(crate) async fn start() -> Option<Self> {
         let trap = |name| format!("trap 'echo {name}; woken=1' {name}\n");
         let traps = Signal::FORWARDED.map(Signal::name).map(trap).concat();

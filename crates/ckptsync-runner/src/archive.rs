@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
-use ckptsync_sync::{Link, blocking, fetch_file};
+use ckptsync_sync::{TransferContext, blocking, fetch_file};
 use ckptsync_tree::remove_tree;
 use tokio_util::sync::CancellationToken;
 
@@ -80,7 +80,7 @@ impl Archive {
     pub(crate) async fn unpack<Opening: Future<Output = Result<Backend>>>(
         &self,
         open: impl FnOnce(Location) -> Opening,
-        link: &Link,
+        link: &TransferContext,
     ) -> Result<Arc<JobFolder>> {
         let (folder, limits) = (Arc::new(JobFolder::create()?), self.limits);
         let mut fetched = PathBuf::new();

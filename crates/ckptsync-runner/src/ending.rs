@@ -1,7 +1,7 @@
 //! The end of a `run` or a `watch`: the final flush, and what came of it.
 
 use ckptsync_core::{Error, Result};
-use ckptsync_watch::{Local, Verdict};
+use ckptsync_watch::{LocalCheckpoint, Verdict};
 
 use crate::NOT_STORED;
 use crate::keeper::Keeper;
@@ -22,8 +22,8 @@ pub(crate) enum Outcome {
 
 impl Outcome {
     /// Also warns of each that is `unfinished`.
-    pub fn of(is_stored: bool, unfinished: &[Local]) -> Self {
-        for Local { name, verdict, .. } in unfinished {
+    pub fn of(is_stored: bool, unfinished: &[LocalCheckpoint]) -> Self {
+        for LocalCheckpoint { name, verdict, .. } in unfinished {
             if let Verdict::Waiting(obstacle) = verdict {
                 tracing::warn!("{name} is not finished, and so is not stored: {obstacle}");
             }
@@ -73,7 +73,7 @@ pub(crate) async fn in_time<T>(
 
 /// The final flush of the only node, or node 0, for as long as the store and `stop` allow.
 pub(crate) async fn finish(keeper: &mut Keeper, session: &Session, stop: &mut Stop) -> Outcome {
-    session.link.wind_down();
+    session.link.limit_retries();
     let mut unfinished = None;
     let flush = async {
         keeper.poll().await?;
@@ -88,8 +88,12 @@ pub(crate) async fn finish(keeper: &mut Keeper, session: &Session, stop: &mut St
         _ if !keeper.report() => Outcome::Lost,
         outcome => outcome,
     };
-    if let Some(crew) = session.role.crew().filter(|_| !keeper.is_store_down()) {
-        let last_word = crew.dismiss(outcome != Outcome::Lost);
+    if let Some(crew) = session
+        .role
+        .coordinator()
+        .filter(|_| !keeper.is_store_down())
+    {
+        let last_word = crew.finish(outcome != Outcome::Lost);
         stop.within(Awaited::Uploads, last_word).await;
     }
     outcome

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_store::nodes::Member;
-use ckptsync_sync::{Link, blocking};
-use ckptsync_watch::{Local, TrainerState};
+use ckptsync_sync::{TransferContext, blocking};
+use ckptsync_watch::{LocalCheckpoint, TrainerState};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -130,7 +130,7 @@ impl Lookout for Follower {
         self.shared.poll_off_thread(true).await
     }
 
-    async fn unfinished(&self) -> Result<Vec<Local>> {
+    async fn unfinished(&self) -> Result<Vec<LocalCheckpoint>> {
         let shared = self.shared.clone();
         blocking(move || Ok(shared.local.lock().watcher.unfinished())).await
     }
@@ -165,10 +165,10 @@ impl Poller for Shared {
 }
 
 impl Shared {
-    async fn tell_of_late_files(&self) -> Result<()> {
+    async fn report_late_files(&self) -> Result<()> {
         let untold = self.parts.lock().untold();
         for (id, change) in untold {
-            self.session.role.tell_of_late_files(id).await?;
+            self.session.role.report_late_files(id).await?;
             self.parts.lock().told(id, change);
         }
         Ok(())
@@ -177,12 +177,12 @@ impl Shared {
 
 /// A store that never answers makes each look at node 0 take a whole time-out, so the wait for its
 /// word ends when retries do.
-async fn last_word(member: &Member, link: &Link) -> Result<bool> {
+async fn last_word(member: &Member, link: &TransferContext) -> Result<bool> {
     let patience = link.timeout().saturating_mul(2);
     let store_is_down = async {
         sleep(patience).await;
         loop {
-            match link.trouble().filter(|it| it.duration >= patience) {
+            match link.outage().filter(|it| it.duration >= patience) {
                 Some(trouble) => return Error::new(ErrorKind::Unavailable, trouble.cause),
                 None => sleep(POLL_EVERY).await,
             }
@@ -190,7 +190,7 @@ async fn last_word(member: &Member, link: &Link) -> Result<bool> {
     };
     tokio::select! {
         biased;
-        word = member.last_word() => word,
+        word = member.final_message() => word,
         error = store_is_down => Err(error),
     }
 }
@@ -199,7 +199,7 @@ async fn last_word(member: &Member, link: &Link) -> Result<bool> {
 async fn keep_telling_of_late_files(shared: Arc<Shared>) {
     loop {
         sleep(POLL_EVERY).await;
-        if let Err(error) = shared.tell_of_late_files().await {
+        if let Err(error) = shared.report_late_files().await {
             tracing::warn!("cannot tell node 0 of late files: {error}");
             sleep(shared.session.options.every).await;
         }
@@ -217,7 +217,7 @@ async fn warn_if_never_asked(shared: Arc<Shared>) {
     while unasked().is_none() {
         sleep(Duration::from_secs(1)).await;
     }
-    sleep(shared.session.role.place().silence).await;
+    sleep(shared.session.role.config().silence_timeout).await;
     if let Some(name) = unasked() {
         tracing::warn!(
             "{name} is not stored, because no checkpoint has finished on node 0; the trainer's \

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ckptsync_core::{Backend, Error, ErrorKind, Location, Result};
 use ckptsync_process::find_program;
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use tokio::process::Command;
 
 use crate::archive::JobFolder;
@@ -69,7 +69,7 @@ impl Job {
     pub async fn prepare<Opening: Future<Output = Result<Backend>>>(
         &self,
         open: impl FnOnce(Location) -> Opening,
-        link: &Link,
+        link: &TransferContext,
     ) -> Result<Prepared<'_>> {
         let mut program = (self.words.first().cloned())
             .ok_or_else(|| Error::new(ErrorKind::Invalid, "there is no command to run"))?;

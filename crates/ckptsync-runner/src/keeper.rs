@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
-use ckptsync_watch::{Event, Local, Missed, Obstacle, Serial, TrainerState, Verdict, Watcher};
+use ckptsync_watch::{
+    Event, LocalCheckpoint, MissedCheckpoint, Serial, TrainerState, Verdict, WaitReason, Watcher,
+};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
@@ -32,7 +34,7 @@ pub(crate) struct Keeper {
     _reporter: AbortOnDropHandle<()>,
     are_logs_sent: bool,
     are_late_files_lost: bool,
-    missed: Option<Missed>,
+    missed: Option<MissedCheckpoint>,
 }
 
 /// `local` is locked before `queue`, and only on a thread that may block.
@@ -147,7 +149,7 @@ impl Keeper {
         }
         for local in self.ask(Watcher::partial).await? {
             match &local.verdict {
-                Verdict::Waiting(Obstacle::Empty) if local.is_companion => {}
+                Verdict::Waiting(WaitReason::Empty) if local.is_companion => {}
                 Verdict::Waiting(obstacle) => {
                     let reason = format!("is not finished ({obstacle})");
                     startup::set_aside(
@@ -190,7 +192,7 @@ impl Keeper {
             self.are_late_files_lost = true;
             self.are_late_files_lost = !late_parts::send_last(&self.shared).await;
         }
-        self.are_late_files_lost |= self.ask(Watcher::owes_companions).await?;
+        self.are_late_files_lost |= self.ask(Watcher::has_unreported_companions).await?;
         unrecognised::is_settled(&self.shared).await;
         self.are_logs_sent =
             self.shared.can_send() && self.logs.lock().await.mirror(&self.shared).await;
@@ -228,13 +230,13 @@ impl Lookout for Keeper {
         self.shared.poll_off_thread(true).await
     }
 
-    async fn unfinished(&self) -> Result<Vec<Local>> {
+    async fn unfinished(&self) -> Result<Vec<LocalCheckpoint>> {
         self.ask(Watcher::unfinished).await
     }
 
     async fn until_other_trainers_end(&self) -> bool {
         let session = &self.shared.session;
-        let patience = session.options.nodes.place().silence;
+        let patience = session.options.nodes.config().silence_timeout;
         match &session.register {
             Some(register) => register.until_all_end(patience).await,
             None => true,
@@ -245,8 +247,8 @@ impl Lookout for Keeper {
 impl Shared {
     /// Has the other nodes hold on to their parts of what waits in `queue`.
     pub fn tell_crew(&self, queue: &Queue) {
-        if let Some(crew) = self.session.role.crew() {
-            crew.expect(queue.waiting());
+        if let Some(crew) = self.session.role.coordinator() {
+            crew.set_pending(queue.waiting());
         }
     }
 

@@ -4,7 +4,7 @@ use std::future::pending;
 
 use ckptsync_core::ErrorKind;
 use ckptsync_store::Draft;
-use ckptsync_store::words::with_hint;
+use ckptsync_store::display::with_hint;
 use tokio::time::{Instant, sleep_until};
 
 use crate::events;
@@ -27,13 +27,13 @@ impl Turn {
 
     /// Returns when there are late files, and it is time to try.
     pub async fn until_due(&self, shared: &Shared) {
-        let crew = shared.session.role.crew();
+        let crew = shared.session.role.coordinator();
         let Some(crew) = crew.filter(|_| !shared.pace().is_replaced) else {
             return pending().await;
         };
         sleep_until(self.0).await;
-        while crew.late().is_none() {
-            crew.late_came().await;
+        while crew.newest_with_late_files().is_none() {
+            crew.late_files_reported().await;
         }
     }
 }
@@ -45,7 +45,11 @@ async fn send(shared: &Shared) -> bool {
         origin: Some(session.notes.origin.clone()),
         ..Draft::default()
     };
-    while let Some(id) = session.role.crew().and_then(|crew| crew.late()) {
+    while let Some(id) = session
+        .role
+        .coordinator()
+        .and_then(|crew| crew.newest_with_late_files())
+    {
         match session.role.revise(id, &draft, &[]).await {
             Ok(checkpoint) => {
                 let message = format_args!("saved late files with {}", checkpoint.name);
@@ -68,7 +72,7 @@ async fn send(shared: &Shared) -> bool {
 
 /// As [`send`], once every node has said that no more will come.
 pub(crate) async fn send_last(shared: &Shared) -> bool {
-    if let Some(crew) = shared.session.role.crew()
+    if let Some(crew) = shared.session.role.coordinator()
         && let Err(error) = crew.close().await
     {
         tracing::warn!("cannot tell whether another node has late files: {error}");

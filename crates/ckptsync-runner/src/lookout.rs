@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ckptsync_core::Result;
-use ckptsync_watch::{Local, TrainerState};
+use ckptsync_watch::{LocalCheckpoint, TrainerState};
 use tokio::time::{Instant, sleep};
 
 pub(crate) trait Lookout {
@@ -16,7 +16,7 @@ pub(crate) trait Lookout {
     async fn poll(&self) -> Result<()>;
 
     /// As of the last poll.
-    async fn unfinished(&self) -> Result<Vec<Local>>;
+    async fn unfinished(&self) -> Result<Vec<LocalCheckpoint>>;
 
     /// Waits for the trainers of other nodes that write to this DIR. Returns whether all ended well.
     async fn until_other_trainers_end(&self) -> bool {
@@ -51,7 +51,7 @@ impl Lookout for Nobody {
         Ok(())
     }
 
-    async fn unfinished(&self) -> Result<Vec<Local>> {
+    async fn unfinished(&self) -> Result<Vec<LocalCheckpoint>> {
         Ok(Vec::new())
     }
 }
@@ -70,7 +70,7 @@ impl Stillness {
         }
     }
 
-    pub fn after(&mut self, unfinished: &[Local]) -> Duration {
+    pub fn after(&mut self, unfinished: &[LocalCheckpoint]) -> Duration {
         let now: Vec<_> = unfinished
             .iter()
             .map(|it| (it.bytes, it.mtime_ns))

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ckptsync_core::Result;
-use ckptsync_store::nodes::{Member, Place};
+use ckptsync_store::nodes::{Member, NodeConfig};
 use ckptsync_store::{Node, Store, Writer};
 use ckptsync_tree::WorkDir;
 use ckptsync_watch::is_shared_by_nodes;
@@ -54,18 +54,18 @@ impl Nodes {
         }
     }
 
-    pub(crate) fn place(self) -> Place {
-        Place {
+    pub(crate) fn config(self) -> NodeConfig {
+        NodeConfig {
             rank: self.rank,
             count: self.count,
-            arrival: self.wait.unwrap_or(ARRIVAL),
-            silence: self.wait.unwrap_or(SILENCE),
+            join_timeout: self.wait.unwrap_or(ARRIVAL),
+            silence_timeout: self.wait.unwrap_or(SILENCE),
         }
     }
 }
 
 /// On node 0: returns once all other nodes are there.
-pub(crate) async fn call_roll(
+pub(crate) async fn wait_for_nodes(
     writer: &mut Writer,
     nodes: Nodes,
     work: &WorkDir,
@@ -73,7 +73,7 @@ pub(crate) async fn call_roll(
     let register = Register::open(work)?;
     tracing::info!("waiting for the other nodes");
     writer
-        .call_roll(nodes.place(), &host(), register.token)
+        .wait_for_nodes(nodes.config(), &host(), register.token)
         .await?;
     if writer.nodes() == 1 {
         tracing::info!("all nodes share this folder, so node 0 alone restores and uploads");
@@ -92,7 +92,7 @@ pub(crate) async fn join(options: &Options, store: &Store) -> Result<(Member, Op
         presence.is_some()
     };
     tracing::info!("waiting for node 0");
-    let member = store.join(options.nodes.place(), &host(), sees).await?;
+    let member = store.join(options.nodes.config(), &host(), sees).await?;
     Ok((member, presence.lock().take()))
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ckptsync_sync::{Link, Trouble};
+use ckptsync_sync::{Outage, TransferContext};
 
 use crate::{Safe, events};
 
@@ -10,23 +10,23 @@ const FIRST_WARNING: Duration = Duration::from_secs(3);
 const REMINDER: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
-struct Outage {
+struct OutageWarnings {
     /// How far into the outage the last warning came.
     warned_at: Option<Duration>,
 }
 
 /// Never returns. `at_stake` ends each warning.
-pub(crate) async fn keep_reporting(link: &Link, at_stake: impl Fn() -> String) {
-    let mut outage = Outage::default();
+pub(crate) async fn keep_reporting(link: &TransferContext, at_stake: impl Fn() -> String) {
+    let mut outage = OutageWarnings::default();
     loop {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        outage.report(link.trouble(), &at_stake);
+        outage.report(link.outage(), &at_stake);
     }
 }
 
-impl Outage {
-    fn report(&mut self, trouble: Option<Trouble>, last_safe: impl FnOnce() -> String) {
-        let Some(Trouble { duration, cause }) = trouble else {
+impl OutageWarnings {
+    fn report(&mut self, trouble: Option<Outage>, last_safe: impl FnOnce() -> String) {
+        let Some(Outage { duration, cause }) = trouble else {
             if self.warned_at.take().is_some() {
                 tracing::info!("the store answers again");
             }

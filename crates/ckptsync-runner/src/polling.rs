@@ -37,7 +37,7 @@ impl LocalSide {
         now: Instant,
     ) -> Vec<Event> {
         lost.into_iter()
-            .for_each(|serial| self.watcher.disown(serial));
+            .for_each(|serial| self.watcher.mark_not_stored(serial));
         let events = match thorough {
             true => self.watcher.poll_all(trainer, now),
             false => self.watcher.poll(trainer, now),

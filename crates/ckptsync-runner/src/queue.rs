@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use ckptsync_core::Key;
-use ckptsync_store::nodes::Subject;
+use ckptsync_store::nodes::CheckpointLabel;
 use ckptsync_store::retention::{Candidate, Policy};
 use ckptsync_store::{Checkpoint, CheckpointId, Slot, Writer};
-use ckptsync_watch::{Event, Scores, Serial, Snapshot};
+use ckptsync_watch::{Event, HeldCheckpoint, Scores, Serial};
 use tokio::time::Instant;
 
 use crate::schedule::{self, Fate};
@@ -19,7 +19,7 @@ pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 pub(crate) struct Upload {
     pub serial: Serial,
     pub target: Target,
-    pub snapshot: Snapshot,
+    pub snapshot: HeldCheckpoint,
     pub failures: u32,
     pub not_before: Instant,
 }
@@ -41,7 +41,7 @@ struct Item {
     id: Option<CheckpointId>,
     is_uploading: bool,
     interrupted: Option<Upload>,
-    untried: Option<Snapshot>,
+    untried: Option<HeldCheckpoint>,
     /// Its first upload waits until then for a revision that is on its way.
     held_until: Option<Instant>,
 }
@@ -56,7 +56,7 @@ pub(crate) struct Queue {
     /// Checkpoints that will never be stored, which the watcher has yet to be told.
     pub lost: Vec<Serial>,
     /// Deleting these takes time, so it is left to a thread that may block.
-    pub discarded: Vec<Snapshot>,
+    pub discarded: Vec<HeldCheckpoint>,
 }
 
 impl Item {
@@ -148,7 +148,7 @@ impl Queue {
         self.skip_ahead();
     }
 
-    fn revise(&mut self, serial: Serial, revision: Snapshot) {
+    fn revise(&mut self, serial: Serial, revision: HeldCheckpoint) {
         let Some(item) = self.find(serial) else {
             if revision.has_weights() {
                 tracing::warn!(
@@ -166,7 +166,7 @@ impl Queue {
             item.untried = Some(revision);
             return;
         };
-        if let Err(error) = untried.absorb(&revision) {
+        if let Err(error) = untried.apply_revision(&revision) {
             events::setback(format_args!("cannot save {}: {error}", item.name));
             self.give_up(serial);
         }
@@ -349,12 +349,12 @@ impl Queue {
     }
 
     /// What is being uploaded or waits for that, oldest first.
-    pub fn waiting(&self) -> Vec<Subject> {
+    pub fn waiting(&self) -> Vec<CheckpointLabel> {
         let waiting = self
             .items
             .iter()
             .filter(|it| it.is_waiting() || it.is_uploading);
-        let subject = |item: &Item| Subject {
+        let subject = |item: &Item| CheckpointLabel {
             name: item.name.clone(),
             step: item.step,
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
 use ckptsync_process::Descendants;
 use ckptsync_store::Store;
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use tokio::time::sleep;
 
 use crate::ending::{failure, finish};
@@ -54,7 +54,7 @@ pub async fn run<Opening: Future<Output = Result<Backend>>>(
     job: &Job,
     options: Options,
     store: &Store,
-    link: &Link,
+    link: &TransferContext,
     open: impl FnOnce(Location) -> Opening,
 ) -> Result<Ended> {
     if job.restarts > 0 && options.nodes.count > 1 {
@@ -91,7 +91,7 @@ async fn lead(
     mut supervisor: Supervisor<'_>,
     options: Options,
     store: &Store,
-    link: &Link,
+    link: &TransferContext,
 ) -> Result<Ended> {
     let start = async {
         let session = Session::open(options, store, link.clone()).await?;
@@ -108,7 +108,7 @@ async fn lead(
     supervisor
         .job
         .lead_to(&session.options.dir, session.work.dir());
-    link.persist();
+    link.retry_forever();
     let mut restarts = 0;
     let status = loop {
         supervisor.stop.on_request(keeper.hurry());
@@ -146,7 +146,7 @@ async fn lead(
 
 async fn attend(supervisor: &mut Supervisor<'_>, session: &Session, keeper: &Keeper) -> Result<u8> {
     let newest = keeper.newest().await?;
-    if let Some(crew) = session.role.crew() {
+    if let Some(crew) = session.role.coordinator() {
         crew.start(newest.clone());
     }
     let (dir, store) = (session.work.dir(), session.store().location());

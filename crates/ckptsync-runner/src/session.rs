@@ -7,7 +7,7 @@ use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_store::nodes::Member;
 use ckptsync_store::retention::Policy;
 use ckptsync_store::{Checkpoint, Node, Restored, Store, Writer};
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use ckptsync_tree::{Entry, WorkDir};
 use ckptsync_watch::Rules;
 
@@ -45,7 +45,7 @@ impl Options {
         }
         match self.nodes.count {
             1 => Ok(()),
-            _ => store.check_fit_for_nodes(),
+            _ => store.check_supports_nodes(),
         }
     }
 }
@@ -54,7 +54,7 @@ impl Options {
 pub(crate) struct Session<R = Writer> {
     pub options: Options,
     pub role: R,
-    pub link: Link,
+    pub link: TransferContext,
     pub notes: Notes,
     /// On node 0 of several.
     pub register: Option<Register>,
@@ -64,7 +64,11 @@ pub(crate) struct Session<R = Writer> {
 impl Session {
     /// For the only node, or node 0. The folder comes first: a second ckptsync on it must not
     /// replace the first as the writer.
-    pub async fn open(mut options: Options, store: &Store, link: Link) -> Result<Arc<Self>> {
+    pub async fn open(
+        mut options: Options,
+        store: &Store,
+        link: TransferContext,
+    ) -> Result<Arc<Self>> {
         options.check(store)?;
         let work = WorkDir::open(&options.dir, options.work_dir.as_deref())?;
         let mut writer = store.claim(work.scratch()?).await?;
@@ -74,7 +78,7 @@ impl Session {
         }
         let register = match options.nodes.count {
             1 => None,
-            _ => Some(nodes::call_roll(&mut writer, options.nodes, &work).await?),
+            _ => Some(nodes::wait_for_nodes(&mut writer, options.nodes, &work).await?),
         };
         if writer.nodes() > 1 {
             options.rules = options.rules.among_nodes();
@@ -88,15 +92,15 @@ impl Session {
 
     /// Passes `started` on, after telling the other nodes if it is a failure.
     pub async fn unless_called_off<T>(&self, started: Result<T>) -> Result<T> {
-        if let (Err(error), Some(crew)) = (&started, self.role.crew()) {
-            crew.call_off(error).await;
+        if let (Err(error), Some(crew)) = (&started, self.role.coordinator()) {
+            crew.abort_start(error).await;
         }
         started
     }
 }
 
 impl<R: Role> Session<R> {
-    pub fn new(options: Options, role: R, work: WorkDir, link: Link) -> Result<Self> {
+    pub fn new(options: Options, role: R, work: WorkDir, link: TransferContext) -> Result<Self> {
         Ok(Self {
             notes: Notes::open(&work)?,
             options,
@@ -165,7 +169,7 @@ impl Role for Member {
     }
 
     fn nodes(&self) -> u32 {
-        self.place().count
+        self.config().count
     }
 
     async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>> {

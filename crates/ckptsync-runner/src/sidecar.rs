@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ckptsync_core::Result;
 use ckptsync_store::Store;
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use tokio::time::sleep;
 
 use crate::ending::finish;
@@ -19,7 +19,12 @@ use crate::{NOT_STORED, Options, follower, startup};
 /// nothing, and sets nothing aside.
 ///
 /// This takes over the process's signals. `link` is the one that `store` uses.
-pub async fn watch(options: Options, linger: Duration, store: &Store, link: &Link) -> Result<u8> {
+pub async fn watch(
+    options: Options,
+    linger: Duration,
+    store: &Store,
+    link: &TransferContext,
+) -> Result<u8> {
     let mut stop = Stop::listen(None).await?;
     if options.nodes.rank > 0 {
         return follower::watch(stop, options, linger, store, link).await;
@@ -34,8 +39,8 @@ pub async fn watch(options: Options, linger: Duration, store: &Store, link: &Lin
         return Ok(NOT_STORED);
     };
     let (mut keeper, session) = started?;
-    link.persist();
-    if let Some(crew) = session.role.crew() {
+    link.retry_forever();
+    if let Some(crew) = session.role.coordinator() {
         crew.start(None);
     }
     tracing::info!("watching {}", session.work.dir().display());

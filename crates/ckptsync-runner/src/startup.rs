@@ -7,10 +7,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ckptsync_core::{Key, Result};
-use ckptsync_store::{Checkpoint, Restored, words};
+use ckptsync_store::{Checkpoint, Restored, display};
 use ckptsync_sync::blocking;
 use ckptsync_tree::{Entry, WorkDir, nanos};
-use ckptsync_watch::{Evidence, Local, Scan, Stored, TrainerState, Verdict, scan};
+use ckptsync_watch::{Evidence, LocalCheckpoint, Scan, Stored, TrainerState, Verdict, scan};
 use tokio::time::Instant;
 
 use crate::events;
@@ -148,7 +148,7 @@ impl Outset {
             stored.names = numbered.map(|checkpoint| checkpoint.name.clone()).collect();
             stored.newest = Some(newest.name.clone());
             let entries = session.store().entries(newest, &session.node()).await?;
-            (stored.files, stored.foreign, has_part) =
+            (stored.files, stored.other_nodes, has_part) =
                 (entries.own, entries.others, entries.has_part);
         }
         Ok(Self {
@@ -193,7 +193,7 @@ impl Outset {
             false => store.restore_files(work).await?,
         };
         // A checkpoint from `save` may have any name, and then looks like other files.
-        let of_newest = self.stored.files.iter().chain(&self.stored.foreign);
+        let of_newest = self.stored.files.iter().chain(&self.stored.other_nodes);
         let of_newest = of_newest.filter(|_| is_newest_restored);
         self.restored_files
             .extend(of_newest.map(|entry| entry.path.clone()));
@@ -204,7 +204,7 @@ impl Outset {
     fn settle(
         &mut self,
         session: &Session<impl Role>,
-        locals: &[Local],
+        locals: &[LocalCheckpoint],
         history: &History,
         restored: &HashSet<Key>,
     ) {
@@ -213,7 +213,7 @@ impl Outset {
             .iter()
             .filter(|it| !it.damaged && it.origin.as_ref() == Some(&session.notes.origin));
         let ours: HashMap<_, _> = ours.map(|it| (&it.name, it)).collect();
-        let is_whole = |local: &&Local| matches!(local.verdict, Verdict::Finished(_));
+        let is_whole = |local: &&LocalCheckpoint| matches!(local.verdict, Verdict::Finished(_));
         for local in locals
             .iter()
             .filter(is_whole)
@@ -239,7 +239,7 @@ fn names_of(restored: &Restored) -> HashSet<Key> {
 }
 
 /// Whether something was put into `local` after its commit.
-fn has_grown(local: &Local, committed: &Checkpoint) -> bool {
+fn has_grown(local: &LocalCheckpoint, committed: &Checkpoint) -> bool {
     local.bytes > committed.bytes || local.mtime_ns > nanos(committed.created)
 }
 
@@ -310,7 +310,7 @@ async fn restore(session: &Session<impl Role>) -> Result<Option<Restored>> {
             .map(|best| format!(" and its best, {}", best.name));
         let transfer = match fetched {
             0 => "already in place".to_owned(),
-            _ => words::transfer(*fetched, started.elapsed()),
+            _ => display::transfer(*fetched, started.elapsed()),
         };
         let (name, best) = (&checkpoint.name, best.unwrap_or_default());
         let message = format_args!("restored {name}{best} ({transfer})");
@@ -327,7 +327,7 @@ async fn restore(session: &Session<impl Role>) -> Result<Option<Restored>> {
 /// Moves `local`, and the `pointers` that name it and were not just `restored`.
 fn set_aside_with_pointers(
     work: &WorkDir,
-    local: &Local,
+    local: &LocalCheckpoint,
     reason: &str,
     pointers: &[(Key, Option<Key>)],
     restored: &HashSet<Key>,

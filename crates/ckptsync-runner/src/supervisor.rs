@@ -62,7 +62,7 @@ impl Supervisor<'_> {
             None if status == 0 => TrainerState::Succeeded,
             // Any other signal, such as KILL, gave it no chance to save.
             Some(signal) if status < KILLED || status == signal.exit_status() => {
-                TrainerState::Dismissed {
+                TrainerState::Terminated {
                     is_clean: status == 0,
                 }
             }

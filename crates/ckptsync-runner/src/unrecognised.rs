@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::Key;
-use ckptsync_store::words;
+use ckptsync_store::display;
 use ckptsync_sync::blocking;
 use ckptsync_watch::other_files;
 use tokio::time::{Instant, sleep};
@@ -60,6 +60,6 @@ pub(crate) fn warning_of<'a>(files: impl Iterator<Item = (&'a Key, u64)>) -> Opt
         "{path} is large ({}), but nothing here is recognised as a checkpoint, so it is only \
          mirrored like a log; if it is one, name it with --pattern, and with --marker the file \
          that is written last (`ckptsync scan` shows the effect)",
-        words::size(size)
+        display::size(size)
     ))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use ckptsync_store::words::{self, with_hint};
+use ckptsync_store::display::{self, with_hint};
 use ckptsync_store::{Checkpoint, Draft};
 use ckptsync_sync::blocking;
 use ckptsync_watch::Serial;
@@ -114,7 +114,7 @@ async fn outranked(shared: &Shared, serial: Serial) {
     let began_in_a_hurry = shared.pace().is_hurried;
     loop {
         sleep(LOOK_UP_EVERY).await;
-        let (pace, trouble) = (shared.pace(), shared.session.link.trouble());
+        let (pace, trouble) = (shared.pace(), shared.session.link.outage());
         let is_urgent = pace.is_hurried && (pace.is_ending || !began_in_a_hurry);
         let is_stalled = trouble.is_some_and(|trouble| trouble.duration >= STALLED_AFTER);
         if (is_urgent || is_stalled) && shared.queue.lock().has_newer_than(serial) {
@@ -142,7 +142,7 @@ async fn recover(shared: &Shared, mut upload: Upload, error: Error) {
         return shared.queue.lock().failed(upload);
     }
     // The watcher reports a file that was overwritten again, once it is finished again.
-    if upload.snapshot.drop_spoiled() && is_new {
+    if upload.snapshot.drop_overwritten() && is_new {
         tracing::info!("dropped {name}: it was overwritten during its upload");
         return shared.queue.lock().vanished(upload);
     }
@@ -156,7 +156,7 @@ async fn recover(shared: &Shared, mut upload: Upload, error: Error) {
         if error.is_retryable() {
             queue.give_up_all();
             // Otherwise it is a node that does not answer.
-            let is_store_down = !has_crew || shared.session.link.trouble().is_some();
+            let is_store_down = !has_crew || shared.session.link.outage().is_some();
             shared.update_pace(|pace| {
                 (pace.is_store_down, pace.has_lost_a_node) = (is_store_down, !is_store_down)
             });
@@ -185,7 +185,7 @@ fn report(session: &Session, upload: &Upload, checkpoint: &Checkpoint, elapsed: 
         let files: Vec<_> = entries
             .filter(|entry| entry.kind != ckptsync_tree::EntryKind::Folder)
             .collect();
-        let transfer = words::transfer(files.iter().map(|file| file.stamp.size).sum(), elapsed);
+        let transfer = display::transfer(files.iter().map(|file| file.stamp.size).sum(), elapsed);
         let largest = files
             .iter()
             .max_by_key(|file| file.stamp.size)
@@ -199,9 +199,9 @@ fn report(session: &Session, upload: &Upload, checkpoint: &Checkpoint, elapsed: 
     }
     let score = session.options.policy.best.as_ref().and_then(|score| {
         let value = checkpoint.metrics.get(score.metric())?;
-        Some(format!("{} {}; ", score.metric(), words::number(*value)))
+        Some(format!("{} {}; ", score.metric(), display::number(*value)))
     });
-    let transfer = words::transfer(checkpoint.bytes, elapsed);
+    let transfer = display::transfer(checkpoint.bytes, elapsed);
     let message = format!("saved {name} ({}{transfer})", score.unwrap_or_default());
     events::commit(store, checkpoint, elapsed, message);
 }

@@ -57,7 +57,7 @@ impl Member {
             return Ok(());
         }
         self.check_attempt().await?;
-        let (store, rank) = (self.store(), Some(self.place().rank));
+        let (store, rank) = (self.store(), Some(self.config().rank));
         store
             .send_files(store.version_for_files(self.epoch()), rank, &files, scratch)
             .await

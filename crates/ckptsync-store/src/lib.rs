@@ -9,6 +9,7 @@ mod catalog;
 mod collect;
 mod commit;
 mod damage;
+pub mod display;
 mod draft;
 mod entries;
 mod envelope;
@@ -30,7 +31,6 @@ mod save;
 mod share;
 mod store;
 mod verify;
-pub mod words;
 mod writer;
 
 pub use catalog::{Catalog, Checkpoint};

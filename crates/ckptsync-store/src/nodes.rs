@@ -1,6 +1,6 @@
 //! Several nodes commit one checkpoint, with nothing in common but the store.
 //!
-//! Node 0 is the store's [`Writer`](crate::Writer), and leads a [`Crew`]. It puts each question on
+//! Node 0 is the store's [`Writer`](crate::Writer), and leads a [`Coordinator`]. It puts each question on
 //! a board, which every [`Member`] reads and answers. `docs/nodes-protocol.md` has the exchange.
 
 mod crew;
@@ -17,11 +17,11 @@ use std::time::Duration;
 use ckptsync_core::{Error, ErrorKind, Result};
 
 use crate::Store;
-pub use crew::Crew;
+pub use crew::Coordinator;
 pub(crate) use gathering::Gathering;
 pub use member::Member;
-pub use messages::{Outcome, Subject, Ticket};
-pub use serving::{Held, Holdings};
+pub use messages::{CheckpointLabel, Outcome, Ticket};
+pub use serving::{HeldFiles, OfferSource};
 
 /// The most nodes in one job. Each reads one object once a second.
 pub const MAX_NODES: u32 = 5000;
@@ -31,20 +31,20 @@ const ONE_COMMAND: &str = "use `run` on all nodes, or `watch` on all";
 
 /// This node's place in a job, and its patience with the others.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct NodeConfig {
     /// From 0.
     pub rank: u32,
     /// How many nodes the job has.
     pub count: u32,
     /// How long to wait for the other nodes to start.
-    pub arrival: Duration,
+    pub join_timeout: Duration,
     /// How long a node that owes an answer may give no sign of life. Node 0's holds for all.
-    pub silence: Duration,
+    pub silence_timeout: Duration,
 }
 
 impl Store {
     /// Refuses a backend through which nodes cannot talk.
-    pub fn check_fit_for_nodes(&self) -> Result<()> {
+    pub fn check_supports_nodes(&self) -> Result<()> {
         if self.moves_only_folders() {
             let message = format!(
                 "cannot use {} for several nodes: its backend moves only folders",

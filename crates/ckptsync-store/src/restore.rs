@@ -13,7 +13,7 @@ use ckptsync_sync::blocking;
 use ckptsync_tree::{WorkDir, remove_tree};
 
 use crate::catalog::Standing;
-use crate::{Catalog, Checkpoint, Store, words};
+use crate::{Catalog, Checkpoint, Store, display};
 pub use node::Node;
 use placement::{Placed, Placement};
 pub use selection::Selection;
@@ -227,7 +227,7 @@ impl Store {
 
     fn warn_of_skipped(&self, fault: &Error, instead: &Checkpoint) {
         if self.first_mention(fault.to_string()) {
-            let fault = words::with_hint(fault);
+            let fault = display::with_hint(fault);
             let (name, id) = (&instead.name, instead.id);
             tracing::warn!(event = "failure", "{fault}; using {name} ({id})");
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ckptsync_core::{Backend, Error, ErrorKind, Location, Result};
-use ckptsync_sync::{Link, Remote};
+use ckptsync_sync::{Remote, TransferContext};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
@@ -46,7 +46,7 @@ pub(crate) struct Memory {
 
 impl Store {
     /// A store on `backend`, which was opened at `location`. Nothing is read or written yet.
-    pub fn new(location: Location, backend: Backend, link: Link) -> Self {
+    pub fn new(location: Location, backend: Backend, link: TransferContext) -> Self {
         // Machines cloned from one image can share a clock and a process id, so ask the kernel.
         let seed = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
         Self {

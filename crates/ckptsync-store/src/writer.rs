@@ -13,7 +13,7 @@ use crate::commit::Commit;
 use crate::id::{Revision, Version};
 use crate::manifest::Author;
 use crate::merge::Offers;
-use crate::nodes::{Crew, Gathering};
+use crate::nodes::{Coordinator, Gathering};
 use crate::paths::Record;
 use crate::records::Seen;
 use crate::retention::Policy;
@@ -31,7 +31,7 @@ pub struct Writer {
     pub(crate) store: Store,
     pub(crate) epoch: u64,
     pub(crate) scratch: PathBuf,
-    pub(crate) crew: Option<Crew>,
+    pub(crate) crew: Option<Coordinator>,
     claim: Record,
     state: Mutex<State>,
 }
@@ -118,14 +118,14 @@ impl Writer {
         &self.store
     }
 
-    /// The other nodes, after [`Self::call_roll`].
-    pub fn crew(&self) -> Option<&Crew> {
+    /// The other nodes, after [`Self::wait_for_nodes`].
+    pub fn coordinator(&self) -> Option<&Coordinator> {
         self.crew.as_ref()
     }
 
     /// How many nodes have a DIR of their own.
     pub fn nodes(&self) -> u32 {
-        self.crew().map_or(1, Crew::count)
+        self.coordinator().map_or(1, Coordinator::count)
     }
 
     /// Takes the next place in the order. Slots may be committed in any order, or never.
@@ -154,12 +154,13 @@ impl Writer {
         if !slot.in_doubt.is_empty() {
             let mut listed = self.catalog().await?.checkpoints.into_iter();
             if let Some(checkpoint) = listed.find(|listed| slot.in_doubt.contains(&listed.id)) {
-                Gathering::new(self.crew(), Version::first(checkpoint.id), draft).committed();
+                Gathering::new(self.coordinator(), Version::first(checkpoint.id), draft)
+                    .committed();
                 return Ok(checkpoint);
             }
         }
         let version = Version::first(self.store.new_id(self.epoch, slot.sequence));
-        let gathering = Gathering::new(self.crew(), version, draft);
+        let gathering = Gathering::new(self.coordinator(), version, draft);
         let mut offers = Offers::of(draft, self.nodes(), None);
         gathering.collect(&mut offers, draft, is_still).await?;
         let commit = Commit::new(&self.store, version, Author::Writer, draft, offers)?;
@@ -184,7 +185,7 @@ impl Writer {
         dropped: &[Key],
     ) -> Result<Checkpoint> {
         let gone = || {
-            if let Some(crew) = self.crew() {
+            if let Some(crew) = self.coordinator() {
                 crew.take_late(id);
             }
             let message = format!(
@@ -221,7 +222,7 @@ impl Writer {
             .ranked_by(score.or(self.store.score.clone()));
         let revision = Some(self.next_revision());
         let version = Version { id, revision };
-        let mut gathering = Gathering::new(self.crew(), version, &overlay);
+        let mut gathering = Gathering::new(self.coordinator(), version, &overlay);
         let mut offers = Offers::of(&overlay, self.nodes(), Some(base));
         gathering
             .collect(&mut offers, &overlay, async { true })

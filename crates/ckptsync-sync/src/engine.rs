@@ -14,7 +14,7 @@ use ckptsync_core::{Key, Location, ObjectInfo, Payload, Result, Storage};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::Meter;
-use crate::link::{Link, Pulse};
+use crate::link::{Pulse, TransferContext};
 use crate::window::Window;
 pub use in_memory::Buffer;
 pub use sink::make_room;
@@ -28,12 +28,12 @@ const SLOWEST_UNSEEN_UPLOAD: u64 = 64 << 10;
 const DELETE_BATCH: usize = 1000;
 
 /// Moves files to and from one `Storage`: in parts, in parallel, under one memory budget, hashed in
-/// passing, and with every request timed out and retried as its [`Link`] says. Clones share all.
+/// passing, and with every request timed out and retried as its [`TransferContext`] says. Clones share all.
 #[derive(Clone, Debug)]
 pub struct Engine {
     storage: Arc<dyn Storage>,
     location: Arc<Location>,
-    link: Link,
+    link: TransferContext,
     /// For the large transfers of all files, which take a lane and then memory.
     parts: Window,
     /// For those that have their memory already. In one window, each kind could wait for the other.
@@ -43,7 +43,7 @@ pub struct Engine {
 
 impl Engine {
     /// An engine for `storage`, which was opened at `location`.
-    pub fn new(storage: Arc<dyn Storage>, location: Location, link: Link) -> Self {
+    pub fn new(storage: Arc<dyn Storage>, location: Location, link: TransferContext) -> Self {
         Self {
             storage,
             location: Arc::new(location),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
 
-use crate::{Engine, Link};
+use crate::{Engine, TransferContext};
 
 /// Fetches `name`, of at most `limit` bytes, to `into/name`. `backend` was opened at `folder`, and
 /// nothing is written there. A `SyncClient` brings all that `folder` holds, whatever its size.
@@ -13,7 +13,7 @@ pub async fn fetch_file(
     folder: &Location,
     name: &Key,
     limit: u64,
-    link: &Link,
+    link: &TransferContext,
     into: &Path,
 ) -> Result<()> {
     let (source, target) = (folder.join(name), into.join(name));

@@ -1,6 +1,6 @@
 //! Moves bytes between the local disk and a backend.
 //!
-//! - A [`Link`] decides how long to wait, how often to retry, how fast to go and with what memory.
+//! - A [`TransferContext`] decides how long to wait, how often to retry, how fast to go and with what memory.
 //! - The [`Engine`] moves files to and from a `Storage`, in parallel and hashed in passing.
 //! - A [`Remote`] is the little that a checkpoint store needs, over either kind of backend.
 //!
@@ -25,7 +25,7 @@ pub use engine::{Buffer, Engine, OpenSource, Source, UploadLog, make_room};
 pub use fetch_file::fetch_file;
 pub use guarded::guarded;
 pub use hash::{Hash, PartHash, hash_file};
-pub use link::{Link, Trouble, aligned_buffer};
+pub use link::{Outage, TransferContext, aligned_buffer};
 pub use meter::Meter;
 pub use mirror::{
     Endpoint, Mirror, MirrorOptions, Report, Schedule, StorageSyncClient, Tally, is_empty_folder,

@@ -25,9 +25,9 @@ pub(crate) use throttle::Throttle;
 ///
 /// Until the backend has answered once, a link gives up within seconds: the likely cause is a wrong
 /// address. After that it retries for twice its time-out, or for ever if told to
-/// [`persist`](Self::persist).
+/// [`retry_forever`](Self::retry_forever).
 #[derive(Clone, Debug)]
-pub struct Link(Arc<Shared>);
+pub struct TransferContext(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
@@ -36,7 +36,7 @@ struct Shared {
     buffers: Arc<Buffers>,
     patience: watch::Sender<Patience>,
     answered: AtomicBool,
-    outage: Mutex<Option<Outage>>,
+    outage: Mutex<Option<Failures>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,7 +47,7 @@ enum Patience {
 
 /// A run of failed requests with no success among them.
 #[derive(Clone, Debug)]
-struct Outage {
+struct Failures {
     first_failure: Instant,
     last_failure: Instant,
     cause: String,
@@ -55,20 +55,20 @@ struct Outage {
 
 /// How long requests have been failing, and why the last one did.
 #[derive(Clone, Debug)]
-pub struct Trouble {
+pub struct Outage {
     /// The time since the first failure.
     pub duration: Duration,
     /// The last error's text.
     pub cause: String,
 }
 
-impl Default for Link {
+impl Default for TransferContext {
     fn default() -> Self {
         Self::new(SyncOptions::default().timeout)
     }
 }
 
-impl Link {
+impl TransferContext {
     /// The smallest memory budget: one part.
     pub const LEAST_MEMORY: u64 = 8 << 20;
 
@@ -112,12 +112,12 @@ impl Link {
     }
 
     /// Retries passing faults for ever.
-    pub fn persist(&self) {
+    pub fn retry_forever(&self) {
         self.0.patience.send_replace(Patience::Endless);
     }
 
-    /// Ends [`Self::persist`]: waiting requests are retried at once, and then for a bounded time.
-    pub fn wind_down(&self) {
+    /// Ends [`Self::retry_forever`]: waiting requests are retried at once, and then for a bounded time.
+    pub fn limit_retries(&self) {
         self.0.patience.send_if_modified(|patience| {
             let was_endless = *patience == Patience::Endless;
             if was_endless {
@@ -128,8 +128,8 @@ impl Link {
     }
 
     /// `Some` while every request since the last success has failed.
-    pub fn trouble(&self) -> Option<Trouble> {
-        self.outage().as_ref().map(|outage| Trouble {
+    pub fn outage(&self) -> Option<Outage> {
+        self.failures().as_ref().map(|outage| Outage {
             duration: outage.first_failure.elapsed(),
             cause: outage.cause.clone(),
         })
@@ -203,20 +203,20 @@ impl Link {
 
     fn note_success(&self) {
         self.0.answered.store(true, Ordering::Relaxed);
-        *self.outage() = None;
+        *self.failures() = None;
     }
 
     fn note_failure(&self, cause: String) {
         let now = Instant::now();
-        let mut outage = self.outage();
-        *outage = Some(Outage {
+        let mut outage = self.failures();
+        *outage = Some(Failures {
             first_failure: outage.as_ref().map_or(now, |outage| outage.first_failure),
             last_failure: now,
             cause,
         });
     }
 
-    fn outage(&self) -> MutexGuard<'_, Option<Outage>> {
+    fn failures(&self) -> MutexGuard<'_, Option<Failures>> {
         self.0.outage.lock()
     }
 }

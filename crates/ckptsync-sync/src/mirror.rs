@@ -26,7 +26,7 @@ use std::sync::Arc;
 use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
 use ckptsync_tree::{Globs, resolved};
 
-use crate::{Engine, Link};
+use crate::{Engine, TransferContext};
 pub use adapter::StorageSyncClient;
 use cache::Cache;
 use client::Client;
@@ -62,7 +62,7 @@ impl Endpoint {
         one.starts_with(&other) || other.starts_with(&one)
     }
 
-    fn access(self, link: Link) -> Access {
+    fn access(self, link: TransferContext) -> Access {
         let Self { backend, location } = self;
         match (backend, location.as_local()) {
             (Backend::SyncClient(client), _) => Access::Folders(Client {
@@ -109,7 +109,7 @@ pub struct MirrorOptions {
 pub struct Mirror {
     route: Route,
     local_source: Option<PathBuf>,
-    links: [Link; 2],
+    links: [TransferContext; 2],
     rules: Rules,
     cache: Arc<Cache>,
 }
@@ -128,7 +128,7 @@ struct Rules {
     dry_run: bool,
     filter: Filter,
     /// Its limit on bytes a second applies to a copy into a local folder.
-    link: Link,
+    link: TransferContext,
     tally: Tally,
 }
 
@@ -138,7 +138,7 @@ impl Mirror {
     pub fn new(
         source: Endpoint,
         target: Endpoint,
-        link: &Link,
+        link: &TransferContext,
         options: MirrorOptions,
     ) -> Result<Self> {
         let action = format!("cannot sync {} to {}", source.location, target.location);
@@ -164,7 +164,7 @@ impl Mirror {
             tally: Tally::default(),
         };
         let local_source = source.location.as_local().map(Path::to_owned);
-        let links = [link.twin(), link.clone()];
+        let links = [link.for_other_backend(), link.clone()];
         let route = match (
             source.access(links[0].clone()),
             target.access(links[1].clone()),

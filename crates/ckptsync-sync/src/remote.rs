@@ -12,10 +12,10 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use ckptsync_core::{Backend, Key, Location, ObjectInfo, Result};
 
-use crate::{Engine, Hash, Link, Meter, Source, UploadLog, damaged};
+use crate::{Engine, Hash, Meter, Source, TransferContext, UploadLog, damaged};
 
 /// The [`Remote`] for a backend that was opened at `location`.
-pub fn remote(backend: Backend, location: Location, link: Link) -> Arc<dyn Remote> {
+pub fn remote(backend: Backend, location: Location, link: TransferContext) -> Arc<dyn Remote> {
     match backend {
         Backend::Storage(storage) => {
             Arc::new(objects::Objects(Engine::new(storage, location, link)))

@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use async_trait::async_trait;
 use ckptsync_core::{
     ByteStream, Capabilities, Error, ErrorKind, Key, Location, MultipartLimits, ObjectInfo,
-    ObjectStream, Part, Payload, Result, Storage,
+    ObjectStream, Payload, Result, Storage, UploadPart,
 };
 use ckptsync_fs::FsStorage;
-use ckptsync_sync::{Engine, Link, Source};
+use ckptsync_sync::{Engine, Source, TransferContext};
 use ckptsync_tree::Stamp;
 
 #[derive(Debug)]
@@ -54,7 +54,13 @@ impl Storage for Forgetful {
         self.inner.start_multipart(key).await
     }
 
-    async fn put_part(&self, key: &Key, upload: &str, part: Part, body: Payload) -> Result<String> {
+    async fn put_part(
+        &self,
+        key: &Key,
+        upload: &str,
+        part: UploadPart,
+        body: Payload,
+    ) -> Result<String> {
         self.inner.put_part(key, upload, part, body).await
     }
 
@@ -96,7 +102,7 @@ async fn starts_needed(old: Option<Vec<u8>>, completes_before_it_fails: bool) ->
         may_change: false,
     };
     let location = Location::local(&root).unwrap();
-    let engine = Engine::new(storage.clone(), location, Link::default());
+    let engine = Engine::new(storage.clone(), location, TransferContext::default());
     engine.upload(&source, &key, None).await.unwrap();
     assert_eq!(fs::read(root.join("last.pt")).unwrap(), [2; 3000]);
     storage.starts.load(Relaxed)

@@ -29,7 +29,7 @@ const TICK: Duration = Duration::from_millis(10);
 
 /// Where a checkpoint would not be stored.
 #[derive(Debug)]
-pub struct BlindSpots {
+pub struct UnwatchedPaths {
     dir: PathBuf,
     rules: Rules,
     spots: Vec<Spot>,
@@ -54,7 +54,7 @@ enum Kind {
 
 /// A checkpoint that was written in a blind spot. It displays as the whole message.
 #[derive(Debug)]
-pub struct Missed {
+pub struct MissedCheckpoint {
     /// Within DIR.
     pub path: PathBuf,
     spot: PathBuf,
@@ -65,7 +65,7 @@ pub(crate) fn now_ns() -> i64 {
     ckptsync_tree::nanos(SystemTime::now() - TICK)
 }
 
-impl BlindSpots {
+impl UnwatchedPaths {
     /// Only what was written from `since_ns` on counts. `newest_ns` is the newest checkpoint's mtime.
     pub(crate) fn of(
         tracker: &Tracker,
@@ -81,7 +81,7 @@ impl BlindSpots {
             after_ns: i64::MIN,
         };
         let abandoned_before = match trainer {
-            TrainerState::Succeeded | TrainerState::Dismissed { is_clean: true } => i64::MAX,
+            TrainerState::Succeeded | TrainerState::Terminated { is_clean: true } => i64::MAX,
             _ => now_ns() - RENAMED_WITHIN.as_nanos() as i64,
         };
         let staging = paths(|layout| &layout.staging).map(|path| {
@@ -110,7 +110,7 @@ impl BlindSpots {
     }
 
     /// The first checkpoint that is found. Blocks.
-    pub fn search(&self) -> Option<Missed> {
+    pub fn search(&self) -> Option<MissedCheckpoint> {
         let dir = self.dir.canonicalize().ok()?;
         let mut spots = self.spots.iter().filter(|spot| !spot.changed_ns.is_empty());
         spots.find_map(|spot| {
@@ -127,7 +127,7 @@ impl BlindSpots {
                 (names::is_weights(&name) && spot.covers(&Stamp::of(&found)))
                     .then(|| spot.path.clone())?
             };
-            Some(Missed {
+            Some(MissedCheckpoint {
                 path,
                 spot: spot.path.clone(),
                 kind: spot.kind,
@@ -161,7 +161,7 @@ impl Spot {
     }
 }
 
-impl fmt::Display for Missed {
+impl fmt::Display for MissedCheckpoint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (path, spot) = (self.path.display(), self.spot.display());
         match self.kind {

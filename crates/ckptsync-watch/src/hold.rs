@@ -14,7 +14,7 @@ use crate::pointer::Pointer;
 
 /// A finished checkpoint, or what a revision lays over one, in a folder that goes when this does.
 #[derive(Debug)]
-pub struct Snapshot {
+pub struct HeldCheckpoint {
     /// The checkpoint's path in DIR.
     pub name: Key,
     /// The number in its name.
@@ -33,7 +33,7 @@ pub struct Snapshot {
     pub(crate) hold: Hold,
 }
 
-impl Snapshot {
+impl HeldCheckpoint {
     /// All of `parts` in a new folder within `holds`, each laid over those before it. It has the
     /// name and the step of the first, and the scores of the last.
     pub fn join(holds: &Path, parts: &[&Self]) -> Result<Self> {
@@ -41,7 +41,9 @@ impl Snapshot {
         let first =
             first.ok_or_else(|| Error::new(ErrorKind::Other, "there is no snapshot to join"))?;
         let mut joined = Self::new(first.name.clone(), first.step, Hold::new(holds)?);
-        parts.iter().try_for_each(|part| joined.absorb(part))?;
+        parts
+            .iter()
+            .try_for_each(|part| joined.apply_revision(part))?;
         Ok(joined)
     }
 
@@ -70,7 +72,7 @@ impl Snapshot {
     }
 
     /// Leaves out the files that were overwritten through another link, and tells if there were any.
-    pub fn drop_spoiled(&mut self) -> bool {
+    pub fn drop_overwritten(&mut self) -> bool {
         let count = self.entries.len() + self.companions.len();
         for list in [&mut self.entries, &mut self.companions] {
             list.retain(|entry| {
@@ -88,7 +90,7 @@ impl Snapshot {
     }
 
     /// Lays a later revision over this.
-    pub fn absorb(&mut self, later: &Self) -> Result<()> {
+    pub fn apply_revision(&mut self, later: &Self) -> Result<()> {
         for path in &later.dropped {
             self.remove(path)?;
             self.dropped.push(path.clone());

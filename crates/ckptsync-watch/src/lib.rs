@@ -27,14 +27,14 @@ mod tracker;
 mod verdict;
 mod watcher;
 
-pub use blind_spots::{BlindSpots, Missed};
+pub use blind_spots::{MissedCheckpoint, UnwatchedPaths};
 pub use foreign::is_shared_by_nodes;
-pub use hold::Snapshot;
+pub use hold::HeldCheckpoint;
 pub use metrics::{Scores, describe};
 pub use rules::Rules;
 pub use scan::{Scan, other_files, scan};
 pub use state_store::{StateStore, TrainingState};
-pub use tracked::Local;
+pub use tracked::LocalCheckpoint;
 pub use tracker::Stored;
-pub use verdict::{Evidence, Obstacle, TrainerState, Verdict};
+pub use verdict::{Evidence, TrainerState, Verdict, WaitReason};
 pub use watcher::{Event, Serial, Watcher};

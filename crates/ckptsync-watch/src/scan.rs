@@ -10,13 +10,13 @@ use crate::layout::Layout;
 use crate::survey::Survey;
 use crate::tracked::Phase;
 use crate::tracker::Tracker;
-use crate::{Local, Rules, Stored, TrainerState, Verdict, names};
+use crate::{LocalCheckpoint, Rules, Stored, TrainerState, Verdict, names};
 
 /// What is in a folder.
 #[derive(Debug, Default)]
 pub struct Scan {
     /// The checkpoints and companions, oldest first.
-    pub checkpoints: Vec<Local>,
+    pub checkpoints: Vec<LocalCheckpoint>,
     /// Each pointer, and the checkpoint that it names if that is there.
     pub pointers: Vec<(Key, Option<Key>)>,
     /// What is about to be renamed, and is never stored.

@@ -14,11 +14,11 @@ use crate::formats::{self, Integrity};
 use crate::frameworks::{self, Framework};
 use crate::layout::Unit;
 use crate::verdict::FileFacts;
-use crate::{Obstacle, Rules, Serial, Verdict, names};
+use crate::{Rules, Serial, Verdict, WaitReason, names};
 
 /// A checkpoint or a companion in DIR, as it is now.
 #[derive(Clone, Debug)]
-pub struct Local {
+pub struct LocalCheckpoint {
     /// The path to resume from.
     pub name: Key,
     /// The folder, or the files, that it consists of.
@@ -39,7 +39,7 @@ pub struct Local {
     pub verdict: Verdict,
 }
 
-impl Local {
+impl LocalCheckpoint {
     /// Whether it comes after the checkpoint `name`. `None` if their numbers cannot be compared.
     pub fn is_further_than(&self, name: &Key, step: Option<u64>) -> Option<bool> {
         names::is_further((&self.name, self.step?), (name, step?))
@@ -101,7 +101,7 @@ impl Tracked {
             entries: Arc::default(),
             finished: None,
             change: Change::default(),
-            verdict: Verdict::Waiting(Obstacle::Empty),
+            verdict: Verdict::Waiting(WaitReason::Empty),
             failure: None,
             changed: now,
             looked: now,
@@ -415,9 +415,9 @@ impl Tracked {
         !written.is_empty() && change.rewritten.len() == written.len()
     }
 
-    pub fn describe(&self) -> Local {
+    pub fn describe(&self) -> LocalCheckpoint {
         let unit = &self.unit;
-        Local {
+        LocalCheckpoint {
             name: unit.name.clone(),
             members: unit.members.clone(),
             step: unit.step,

@@ -45,7 +45,7 @@ pub struct Stored {
     /// Its files and companions, with only their sizes and mtimes.
     pub files: Vec<Entry>,
     /// Likewise, the files of other nodes. They are out of sight until they are rewritten.
-    pub foreign: Vec<Entry>,
+    pub other_nodes: Vec<Entry>,
 }
 
 /// Checkpoints that follow one another.
@@ -90,7 +90,7 @@ pub(crate) struct Refresh {
 impl Tracker {
     pub fn new(dir: PathBuf, rules: Rules, stored: &Stored, now: Instant) -> Self {
         let mut tracker = Self {
-            foreign: Arc::new(Foreign::in_dir(&dir, &stored.foreign)),
+            foreign: Arc::new(Foreign::in_dir(&dir, &stored.other_nodes)),
             dir,
             finished_on_node_0: Vec::new(),
             rules,
@@ -302,7 +302,7 @@ impl Stored {
                 .iter()
                 .any(|member| entry.path.strip_prefix(member).is_some())
         };
-        let foreign = self.foreign.iter().filter(is_member);
+        let foreign = self.other_nodes.iter().filter(is_member);
         let foreign: HashSet<_> = foreign.map(|entry| &entry.path).collect();
         let own = self
             .files

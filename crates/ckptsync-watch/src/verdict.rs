@@ -14,7 +14,7 @@ pub enum TrainerState {
     /// It exited with 0, unasked.
     Succeeded,
     /// It was asked to stop and did so, either after a last save or in the middle of one.
-    Dismissed {
+    Terminated {
         /// Whether it exited with 0.
         is_clean: bool,
     },
@@ -30,7 +30,7 @@ pub enum Verdict {
     /// It can be stored.
     Finished(Evidence),
     /// It cannot, or not yet.
-    Waiting(Obstacle),
+    Waiting(WaitReason),
 }
 
 /// Why a checkpoint is taken to be finished.
@@ -62,7 +62,7 @@ pub enum Evidence {
 
 /// Why a checkpoint is not.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Obstacle {
+pub enum WaitReason {
     /// It holds no file.
     Empty,
     /// It cannot be read, for this reason.
@@ -107,7 +107,7 @@ impl fmt::Display for Evidence {
     }
 }
 
-impl fmt::Display for Obstacle {
+impl fmt::Display for WaitReason {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Empty => write!(formatter, "it holds no file"),

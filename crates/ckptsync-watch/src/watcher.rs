@@ -11,14 +11,17 @@ use std::time::{Duration, Instant};
 use ckptsync_core::{Error, ErrorKind, Key};
 use ckptsync_tree::Entry;
 
-use crate::blind_spots::{self, BlindSpots};
+use crate::blind_spots::{self, UnwatchedPaths};
 use crate::companions::{Carried, Companions};
 use crate::hold::Hold;
 use crate::layout::{Unit, UnitId};
 use crate::pointer::Pointer;
 use crate::tracked::{Phase, Tracked};
 use crate::tracker::Tracker;
-use crate::{Evidence, Local, Obstacle, Rules, Scores, Snapshot, Stored, TrainerState, Verdict};
+use crate::{
+    Evidence, HeldCheckpoint, LocalCheckpoint, Rules, Scores, Stored, TrainerState, Verdict,
+    WaitReason,
+};
 use crate::{metrics, names};
 use head::Head;
 
@@ -41,9 +44,9 @@ impl Serial {
 #[derive(Debug)]
 pub enum Event {
     /// A checkpoint has finished.
-    Finished(Serial, Snapshot),
+    Finished(Serial, HeldCheckpoint),
     /// One has more files, or other companions. The snapshot holds only those.
-    Revised(Serial, Snapshot),
+    Revised(Serial, HeldCheckpoint),
     /// One is no longer in DIR, so its snapshot now takes room of its own.
     Gone(Serial),
 }
@@ -109,7 +112,7 @@ impl Watcher {
 
     /// Tells that the checkpoint `serial` will not be stored, so that companions go with the one
     /// before it.
-    pub fn disown(&mut self, serial: Serial) {
+    pub fn mark_not_stored(&mut self, serial: Serial) {
         let was_newest = self.heads.back().is_some_and(|head| head.serial == serial);
         self.heads.retain(|head| head.serial != serial);
         self.is_escort_outdated |= was_newest;
@@ -147,20 +150,20 @@ impl Watcher {
     }
 
     /// What is half written or half deleted, as of the last poll.
-    pub fn partial(&self) -> Vec<Local> {
+    pub fn partial(&self) -> Vec<LocalCheckpoint> {
         self.describe(|tracked| matches!(tracked.phase(), Phase::Saving | Phase::Shrinking))
     }
 
     /// What was written after the last checkpoint, and has not finished as of the last poll.
-    pub fn unfinished(&self) -> Vec<Local> {
+    pub fn unfinished(&self) -> Vec<LocalCheckpoint> {
         self.describe(|tracked| {
             matches!(tracked.phase(), Phase::Saving | Phase::Growing)
-                && tracked.verdict != Verdict::Waiting(Obstacle::Empty)
+                && tracked.verdict != Verdict::Waiting(WaitReason::Empty)
                 && !self.tracker.is_overtaken(tracked)
         })
     }
 
-    fn describe(&self, is_wanted: impl Fn(&Tracked) -> bool) -> Vec<Local> {
+    fn describe(&self, is_wanted: impl Fn(&Tracked) -> bool) -> Vec<LocalCheckpoint> {
         let units = self.tracker.units.values();
         units
             .filter(|tracked| is_wanted(tracked))
@@ -169,7 +172,7 @@ impl Watcher {
     }
 
     /// Whether the last poll could not report companions that go with the newest checkpoint.
-    pub fn owes_companions(&self) -> bool {
+    pub fn has_unreported_companions(&self) -> bool {
         self.is_escort_outdated && !self.heads.is_empty()
     }
 
@@ -179,9 +182,9 @@ impl Watcher {
     }
 
     /// The places that are not watched, for a search that needs no hold on the watcher.
-    pub fn blind_spots(&self, trainer: TrainerState) -> BlindSpots {
+    pub fn unwatched_paths(&self, trainer: TrainerState) -> UnwatchedPaths {
         let newest_ns = self.heads.back().map(|head| head.mtime_ns);
-        BlindSpots::of(&self.tracker, trainer, self.since_ns, newest_ns)
+        UnwatchedPaths::of(&self.tracker, trainer, self.since_ns, newest_ns)
     }
 
     /// The paths of the checkpoint `name` and its twins, if it is no companion and is exactly as it finished.
@@ -281,7 +284,7 @@ impl Watcher {
                 }
                 true
             }
-            Some(Verdict::Waiting(Obstacle::BeingDeleted | Obstacle::Empty)) | None => false,
+            Some(Verdict::Waiting(WaitReason::BeingDeleted | WaitReason::Empty)) | None => false,
             Some(Verdict::Waiting(obstacle)) => {
                 let is_stuck = now - tracked.changed >= STUCK_AFTER.max(settle)
                     || now - tracked.settled >= RESTLESS_AFTER;
@@ -311,10 +314,10 @@ fn scores_of(unit: &Unit, root: &Path) -> Scores {
     scores
 }
 
-fn snapshot(unit: &Unit, scores: Scores, hold: Hold, entries: Vec<Entry>) -> Snapshot {
-    Snapshot {
+fn snapshot(unit: &Unit, scores: Scores, hold: Hold, entries: Vec<Entry>) -> HeldCheckpoint {
+    HeldCheckpoint {
         scores,
         entries,
-        ..Snapshot::new(unit.name.clone(), unit.step, hold)
+        ..HeldCheckpoint::new(unit.name.clone(), unit.step, hold)
     }
 }

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use ckptsync::{BackgroundMirror, Staging};
+use ckptsync::{BackgroundMirror, MirrorStaging};
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -15,7 +15,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [uri, staging_root, node_rank] = arguments.as_slice() else {
         return Err("usage: background_mirror URI STAGING_ROOT NODE_RANK".into());
     };
-    let output = Staging::new(staging_root, uri, Some(node_rank.parse()?))?;
+    let output = MirrorStaging::new(staging_root, uri, Some(node_rank.parse()?))?;
     let mirror = BackgroundMirror::builder()
         .staged(&output)
         .interval(Duration::from_secs(1))

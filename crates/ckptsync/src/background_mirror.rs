@@ -12,6 +12,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use builder::BackgroundMirrorBuilder;
+pub use staging::MirrorStaging;
+#[allow(deprecated)]
 pub use staging::Staging;
 
 /// Keeps remote folders up to date with local ones, as `ckptsync sync --every` does.

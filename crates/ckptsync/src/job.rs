@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ckptsync_core::{Registry, Result};
 use ckptsync_runner::{Archive, Cluster, JobEnd, Line, Listener, run_embedded};
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 
 use crate::{Cancellation, default_registry};
 
@@ -127,7 +127,7 @@ impl Job {
     pub async fn run(self) -> Result<JobEnd> {
         let registry = self.registry.unwrap_or_else(default_registry);
         let open = |location| async move { registry.open(&location).await };
-        let link = Link::default();
+        let link = TransferContext::default();
         let job = self
             .cancellation
             .guard(self.inner.prepare(open, &link))

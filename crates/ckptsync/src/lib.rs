@@ -63,17 +63,21 @@ mod retention;
 mod store;
 mod syncer;
 
+#[allow(deprecated)]
+pub use background_mirror::Staging;
 pub use background_mirror::{
-    BackgroundMirror, BackgroundMirrorBuilder, MirrorOutcome, MirrorReport, Staging,
+    BackgroundMirror, BackgroundMirrorBuilder, MirrorOutcome, MirrorReport, MirrorStaging,
 };
 pub use cancellation::Cancellation;
 pub use checkpoint_manager::{CheckpointManager, ManagedCheckpoint};
 #[cfg(feature = "command")]
 pub use ckptsync_command::CommandConfig;
+#[allow(deprecated)]
+pub use ckptsync_core::Part;
 pub use ckptsync_core::{
     Backend, BackendConfig, ByteStream, Capabilities, Config, Error, ErrorKind, Key, Location,
-    MultipartLimits, ObjectInfo, ObjectStream, Part, Payload, Registry, Result, Storage,
-    SyncCapabilities, SyncClient, SyncOptions,
+    MultipartLimits, ObjectInfo, ObjectStream, Payload, Registry, Result, Storage,
+    SyncCapabilities, SyncClient, SyncOptions, UploadPart,
 };
 pub use ckptsync_fs::FsConfig;
 #[cfg(feature = "gcs")]

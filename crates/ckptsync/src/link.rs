@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Result, SyncOptions};
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 
 /// A link with these settings. 0 is refused: it would fail every request, or never end one.
 pub(crate) fn link(
     timeout: Option<Duration>,
     bwlimit: Option<u64>,
     memory: Option<u64>,
-) -> Result<Link> {
+) -> Result<TransferContext> {
     refuse_zero("timeout", timeout == Some(Duration::ZERO))?;
     refuse_zero("bwlimit", bwlimit == Some(0))?;
-    let link = Link::with_memory(timeout.unwrap_or(SyncOptions::default().timeout), memory);
+    let link =
+        TransferContext::with_memory(timeout.unwrap_or(SyncOptions::default().timeout), memory);
     link.set_bwlimit(bwlimit);
     Ok(link)
 }

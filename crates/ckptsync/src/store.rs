@@ -10,7 +10,7 @@ use std::pin::Pin;
 
 use ckptsync_core::{Backend, Location, Result};
 use ckptsync_store::{Catalog, Checkpoint, Layout, Progress, PruneDecision};
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 
 use crate::{Cancellation, Retention};
 pub use builder::StoreBuilder;
@@ -119,7 +119,7 @@ impl Store {
 
     /// For the command line, whose `run` steers the link. No part of the stable API.
     #[doc(hidden)]
-    pub fn on_link(location: Location, backend: Backend, link: Link) -> Self {
+    pub fn on_link(location: Location, backend: Backend, link: TransferContext) -> Self {
         Self {
             inner: ckptsync_store::Store::new(location, backend, link),
             cancellation: Cancellation::new(),

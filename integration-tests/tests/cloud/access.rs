@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use ckptsync_core::{Backend, BackendConfig, Error, ErrorKind, Key, Part, Result, Storage};
+use ckptsync_core::{Backend, BackendConfig, Error, ErrorKind, Key, Result, Storage, UploadPart};
 use ckptsync_object_store::{GcsConfig, S3Config};
 use futures::TryStreamExt;
 use integration_tests::{FakeGcs, Minio};
@@ -51,7 +51,7 @@ pub async fn put_in_parts(storage: &dyn Storage, key: &Key, bytes: &[u8], part_s
     let upload = storage.start_multipart(key).await.unwrap();
     let mut receipts = Vec::new();
     for (index, bytes) in bytes.chunks(part_size).enumerate() {
-        let part = Part::new(index, (index * part_size) as u64);
+        let part = UploadPart::new(index, (index * part_size) as u64);
         let receipt = storage.put_part(key, &upload, part, bytes.to_vec().into());
         receipts.push(receipt.await.unwrap());
     }

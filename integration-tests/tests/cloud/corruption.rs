@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
-use ckptsync_core::{ErrorKind, Part};
+use ckptsync_core::{ErrorKind, UploadPart};
 use ckptsync_object_store::{GcsConfig, S3Checksum};
 
 use crate::access::{EMULATOR, MINIO, key, names, open, s3_config};
@@ -46,7 +46,7 @@ async fn s3_refuses_a_flipped_bit_before_and_after_the_server_has_shown_its_chec
         storage.put(&key("good"), "1".into()).await.unwrap();
         let later = storage.put(&bad, body()).await.unwrap_err();
         let upload = storage.start_multipart(&bad).await.unwrap();
-        let part = storage.put_part(&bad, &upload, Part::new(0, 0), body());
+        let part = storage.put_part(&bad, &upload, UploadPart::new(0, 0), body());
         for error in [first, later, part.await.unwrap_err()] {
             assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
             assert!(error.to_string().ends_with("changed on their way"));

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use ckptsync_conformance::StorageSuite;
-use ckptsync_core::{ErrorKind, Key, Part};
+use ckptsync_core::{ErrorKind, Key, UploadPart};
 use ckptsync_object_store::GcsConfig;
 use futures::{StreamExt, TryStreamExt, stream};
 use integration_tests::{FakeGcs, Machine, random_bytes};
@@ -51,7 +51,7 @@ async fn more_parts_than_one_composition_takes_make_one_object_and_leave_nothing
     assert_eq!(read(&*storage, &large).await.unwrap(), bytes);
 
     let upload = storage.start_multipart(&large).await.unwrap();
-    let part = storage.put_part(&large, &upload, Part::new(0, 0), "1".into());
+    let part = storage.put_part(&large, &upload, UploadPart::new(0, 0), "1".into());
     part.await.unwrap();
     assert_eq!(names(&*storage).await.unwrap(), ["large"]);
     storage.abort_multipart(&large, &upload).await.unwrap();

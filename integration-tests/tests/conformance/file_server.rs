@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use ckptsync_conformance::StorageSuite;
-use ckptsync_core::{Backend, Config, ErrorKind, Key, Location, Part, Registry, Result, Storage};
+use ckptsync_core::{
+    Backend, Config, ErrorKind, Key, Location, Registry, Result, Storage, UploadPart,
+};
 use futures::TryStreamExt;
 use integration_tests::{Proxy, random_bytes, wait_until};
 
@@ -64,7 +66,12 @@ pub async fn leaves_nothing_behind(config: &str, uri: &str, root: &Path) {
 
     storage.put(&name, "1".into()).await.unwrap();
     let upload = storage.start_multipart(&name).await.unwrap();
-    let part = storage.put_part(&name, &upload, Part::new(0, 0), vec![7; 1 << 20].into());
+    let part = storage.put_part(
+        &name,
+        &upload,
+        UploadPart::new(0, 0),
+        vec![7; 1 << 20].into(),
+    );
     part.await.unwrap();
     wait_until("a staged file", || on_disk(&root.join(STAGING)).len() == 1);
     storage.abort_multipart(&name, &upload).await.unwrap();
@@ -132,7 +139,7 @@ pub async fn loses_only_the_upload_when_cut_off(
     let bytes = random_bytes(1, 16 << 20);
     let upload = storage.start_multipart(&name).await.unwrap();
     let send = |index: usize| {
-        let part = Part::new(index, (index * bytes.len()) as u64);
+        let part = UploadPart::new(index, (index * bytes.len()) as u64);
         storage.put_part(&name, &upload, part, bytes.clone().into())
     };
     let receipts = [send(0).await.unwrap()];

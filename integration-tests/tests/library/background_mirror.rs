@@ -1,7 +1,9 @@
 use std::fs;
 use std::time::Duration;
 
-use ckptsync::{BackgroundMirror, ErrorKind, GcsConfig, Registry, Staging, SyncConfig, Syncers};
+use ckptsync::{
+    BackgroundMirror, ErrorKind, GcsConfig, MirrorStaging, Registry, SyncConfig, Syncers,
+};
 use integration_tests::{FakeGcs, digests, random_bytes, wait_until};
 
 fn registry(gcs: &FakeGcs) -> Registry {
@@ -15,8 +17,8 @@ fn registry(gcs: &FakeGcs) -> Registry {
 async fn staged_folders_reach_the_bucket_while_the_job_runs_and_when_it_finishes() {
     let (gcs, disk) = (FakeGcs::start(), tempfile::tempdir().unwrap());
     let mounted = format!("/gcs/{}/run/logs", FakeGcs::BUCKET);
-    let logs = Staging::new(disk.path(), &mounted, Some(2)).unwrap();
-    let model = Staging::new(disk.path(), &gcs.uri("run/model"), None).unwrap();
+    let logs = MirrorStaging::new(disk.path(), &mounted, Some(2)).unwrap();
+    let model = MirrorStaging::new(disk.path(), &gcs.uri("run/model"), None).unwrap();
     let mirror = BackgroundMirror::builder()
         .registry(registry(&gcs))
         .staged(&logs)

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use ckptsync_core::{
     ByteStream, Capabilities, Error, ErrorKind, Key, MultipartLimits, ObjectInfo, ObjectStream,
-    Part, Payload, Result, Storage,
+    Payload, Result, Storage, UploadPart,
 };
 use futures::stream::{self, StreamExt, TryStreamExt};
 
@@ -238,7 +238,13 @@ impl Storage for FsStorage {
         Ok(id)
     }
 
-    async fn put_part(&self, key: &Key, upload: &str, part: Part, body: Payload) -> Result<String> {
+    async fn put_part(
+        &self,
+        key: &Key,
+        upload: &str,
+        part: UploadPart,
+        body: Payload,
+    ) -> Result<String> {
         let upload = upload.to_owned();
         let open = move |root: &Root, key: &Key| multipart::open(&root.path, key, &upload);
         let (file, _) = self.with_key(key, open).await?;

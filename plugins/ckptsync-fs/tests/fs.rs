@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use ckptsync_conformance::StorageSuite;
 use ckptsync_core::{
-    Backend, Config, ErrorKind, Key, Location, Part, Payload, Registry, Result, Storage,
+    Backend, Config, ErrorKind, Key, Location, Payload, Registry, Result, Storage, UploadPart,
 };
 use ckptsync_fs::FsStorage;
 use futures::{FutureExt, TryStreamExt};
@@ -125,7 +125,7 @@ async fn the_next_writer_clears_abandoned_uploads_and_spares_live_ones() {
 
     let next = FsStorage::new(folder.path());
     next.put(&key("x"), "".into()).await.unwrap();
-    let first = Part::new(0, 0);
+    let first = UploadPart::new(0, 0);
     let gone = next.put_part(&key("old"), &old, first, "1".into()).await;
     assert_eq!(gone.unwrap_err().kind(), ErrorKind::NotFound);
     let kept = next.put_part(&key("live"), &live, first, "1".into()).await;
@@ -162,7 +162,7 @@ async fn an_upload_id_cannot_name_another_file() {
     ] {
         storage.abort_multipart(&key("x"), id).await.unwrap();
         let sent = storage
-            .put_part(&key("x"), id, Part::new(0, 0), "2".into())
+            .put_part(&key("x"), id, UploadPart::new(0, 0), "2".into())
             .await;
         assert_eq!(sent.unwrap_err().kind(), ErrorKind::NotFound);
     }
@@ -174,7 +174,7 @@ async fn an_upload_with_a_hole_is_not_completed() {
     let (_folder, storage) = storage();
     let name = key("x");
     let id = storage.start_multipart(&name).await.unwrap();
-    let second = storage.put_part(&name, &id, Part::new(1, 1), "b".into());
+    let second = storage.put_part(&name, &id, UploadPart::new(1, 1), "b".into());
     let receipts = [second.await.unwrap()];
     let outcome = storage.complete_multipart(&name, &id, &receipts).await;
     assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Invalid);

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use ckptsync_core::{
     ByteStream, Capabilities, Error, ErrorKind, Key, Location, MultipartLimits, ObjectInfo,
-    ObjectStream, Part, Payload, Result, Storage,
+    ObjectStream, Payload, Result, Storage, UploadPart,
 };
 use futures::stream::{self, StreamExt, TryStreamExt};
 use object_store::multipart::{MultipartStore, PartId};
@@ -207,7 +207,13 @@ impl Storage for ObjectStorage {
         upload.map_err(|error| self.failure("write", key, error))
     }
 
-    async fn put_part(&self, key: &Key, upload: &str, part: Part, body: Payload) -> Result<String> {
+    async fn put_part(
+        &self,
+        key: &Key,
+        upload: &str,
+        part: UploadPart,
+        body: Payload,
+    ) -> Result<String> {
         let (path, upload) = self.upload(key, upload)?;
         let bytes = self.hand_over(&body).await;
         let request = self.client.put_part(&path, &upload, part.index, bytes);

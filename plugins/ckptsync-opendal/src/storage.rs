@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use ckptsync_core::{
     ByteStream, Capabilities, Error, ErrorKind, Key, MultipartLimits, ObjectInfo, ObjectStream,
-    Part, Payload, Result, Storage,
+    Payload, Result, Storage, UploadPart,
 };
 use futures::stream::{self, StreamExt, TryStreamExt};
 use opendal::BytesRange;
@@ -146,7 +146,13 @@ impl Storage for OpendalStorage {
         self.uploads.start(key)
     }
 
-    async fn put_part(&self, key: &Key, upload: &str, part: Part, body: Payload) -> Result<String> {
+    async fn put_part(
+        &self,
+        key: &Key,
+        upload: &str,
+        part: UploadPart,
+        body: Payload,
+    ) -> Result<String> {
         self.uploads.put_part(key, upload, part, &body).await
     }
 

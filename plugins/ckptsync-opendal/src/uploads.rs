@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ckptsync_core::{Error, ErrorKind, Key, Part, Payload, Result};
+use ckptsync_core::{Error, ErrorKind, Key, Payload, Result, UploadPart};
 use parking_lot::Mutex;
 
 use crate::outflow::Outflow;
@@ -37,7 +37,7 @@ impl Uploads {
         &self,
         key: &Key,
         id: &str,
-        part: Part,
+        part: UploadPart,
         body: &Payload,
     ) -> Result<String> {
         let upload = self.find(key, id)?;

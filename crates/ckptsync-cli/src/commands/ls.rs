@@ -1,7 +1,7 @@
 //! `ckptsync ls`
 
 use ckptsync::{Error, ErrorKind, Location, Result, Score};
-use ckptsync_store::{Checkpoint, MetricsJson, words};
+use ckptsync_store::{Checkpoint, MetricsJson, display};
 use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -104,17 +104,17 @@ fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> 
             .filter(|note| note.0)
             .map(|note| note.1)
             .collect();
-        let value = |score: &Score| it.metrics.get(score.metric()).copied().map(words::number);
+        let value = |score: &Score| it.metrics.get(score.metric()).copied().map(display::number);
         [
             it.id.to_string(),
             it.name.to_string(),
             or_dash(it.step.map(|step| step.to_string())),
             score.map(|score| or_dash(value(score))).unwrap_or_default(),
-            words::size(it.bytes),
+            display::size(it.bytes),
             // The clock that stamped it may be ahead of ours.
-            words::span(it.created.elapsed().unwrap_or_default()),
+            display::span(it.created.elapsed().unwrap_or_default()),
             notes.join(", "),
-            score.map_or_else(|| words::metrics(&it.metrics), |_| String::new()),
+            score.map_or_else(|| display::metrics(&it.metrics), |_| String::new()),
         ]
     };
     let has_metrics = score.is_none() && checkpoints.iter().any(|it| !it.metrics.is_empty());

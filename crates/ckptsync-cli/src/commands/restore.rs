@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use ckptsync::{CheckpointId, Error, ErrorKind, Location, Result, Score, Selection};
 use ckptsync_runner::events;
-use ckptsync_store::words;
+use ckptsync_store::display;
 use clap::Args;
 
 use super::{EMPTY_STORE, SUCCESS, progress};
@@ -78,7 +78,7 @@ impl Restore {
             output::report(&Error::new(ErrorKind::NotFound, message));
             return Ok(EMPTY_STORE);
         };
-        let transfer = words::transfer(restored.fetched, started.elapsed());
+        let transfer = display::transfer(restored.fetched, started.elapsed());
         let name = &restored.checkpoint.name;
         let message = match (self.include.is_empty(), restored.paths.len()) {
             (true, _) => format!("restored {name} ({transfer})"),

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use ckptsync::{Location, Result};
 use ckptsync_runner::events;
-use ckptsync_store::words;
+use ckptsync_store::display;
 use clap::Args;
 
 use super::prune::report_removed;
@@ -62,7 +62,7 @@ impl Save {
             .into_iter()
             .fold(save, |save, (name, value)| save.metric(name, value))
             .await?;
-        let transfer = words::transfer(checkpoint.bytes, started.elapsed());
+        let transfer = display::transfer(checkpoint.bytes, started.elapsed());
         let message = format_args!("saved {} ({transfer})", checkpoint.name);
         events::commit(&self.uri, &checkpoint, started.elapsed(), message);
         output::print(checkpoint.id)?;

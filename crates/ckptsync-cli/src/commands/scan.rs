@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ckptsync::{Error, Key, Result};
-use ckptsync_store::words;
+use ckptsync_store::display;
 use ckptsync_tree::Globs;
-use ckptsync_watch::{Local, Rules, Stored, TrainerState, Verdict, scan};
+use ckptsync_watch::{LocalCheckpoint, Rules, Stored, TrainerState, Verdict, scan};
 use clap::Args;
 
 use super::SUCCESS;
@@ -128,7 +128,7 @@ impl Scan {
     }
 }
 
-fn checkpoint_row(local: &Local) -> [String; 6] {
+fn checkpoint_row(local: &LocalCheckpoint) -> [String; 6] {
     let (state, why) = match &local.verdict {
         Verdict::Finished(evidence) => ("finished", evidence.to_string()),
         Verdict::Waiting(obstacle) => ("waiting", obstacle.to_string()),
@@ -149,7 +149,7 @@ fn checkpoint_row(local: &Local) -> [String; 6] {
         state.to_owned(),
         kind,
         step,
-        words::size(local.bytes),
+        display::size(local.bytes),
         why,
     ]
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ckptsync::{Location, Result};
 use ckptsync_process::{Signal, Signals};
 use ckptsync_runner::events;
-use ckptsync_store::words;
+use ckptsync_store::display;
 use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Report, Schedule, Tally};
 use clap::Args;
 use tokio::sync::{Notify, oneshot};
@@ -166,7 +166,7 @@ fn cache_folder() -> Option<PathBuf> {
 }
 
 fn summary(report: &Report) -> String {
-    let (copied, size) = (report.copied.len(), words::size(report.bytes));
+    let (copied, size) = (report.copied.len(), display::size(report.bytes));
     let files = if copied == 1 { "file" } else { "files" };
     let mut line = match report.handed_over && copied > 0 {
         true => format!("handed {copied} {files} ({size}) to the backend"),

@@ -1,7 +1,7 @@
 //! `ckptsync verify`
 
 use ckptsync::{Error, ErrorKind, Location, Result};
-use ckptsync_store::words;
+use ckptsync_store::display;
 use clap::Args;
 
 use super::{SUCCESS, progress};
@@ -37,7 +37,7 @@ impl Verify {
             match store.verify(checkpoint).await {
                 Ok(()) => output::print(format!(
                     "ok       {id}  {name}  {}",
-                    words::size(checkpoint.bytes)
+                    display::size(checkpoint.bytes)
                 ))?,
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     output::print(format!("pruned   {id}  {name}"))?

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ckptsync_store::words;
+use ckptsync_store::display;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 use parking_lot::Mutex;
 
@@ -108,12 +108,12 @@ fn shortened(action: &str, columns: usize) -> String {
 
 /// The rate is the mean so far: a recent one would jump where uploads count in whole parts.
 fn figures(done: u64, total: u64, elapsed: Duration) -> String {
-    let amount = format!("{} of {}", words::size(done), words::size(total));
+    let amount = format!("{} of {}", display::size(done), display::size(total));
     let rate = done as f64 / elapsed.as_secs_f64();
     let left = (total.saturating_sub(done) as f64 / rate).ceil();
     match Duration::try_from_secs_f64(left) {
         Ok(left) if rate.is_finite() && done >= ESTIMATE_FROM => {
-            let (rate, left) = (words::size(rate as u64), words::span(left));
+            let (rate, left) = (display::size(rate as u64), display::span(left));
             format!("{amount}, {rate}/s, {left} left")
         }
         _ => amount,

@@ -1,7 +1,7 @@
 //! Objects that are sent in parts.
 
 use bytes::Bytes;
-use ckptsync_core::{ErrorKind, Key, Part, Payload, Result};
+use ckptsync_core::{ErrorKind, Key, Payload, Result, UploadPart};
 use futures::future::try_join_all;
 
 use super::{StorageSuite, stalling};
@@ -49,7 +49,7 @@ impl<'a> Upload<'a> {
     }
 
     async fn send_body(&self, index: usize, body: Payload) -> Result<String> {
-        let part = Part::new(index, (index * self.parts[0].len()) as u64);
+        let part = UploadPart::new(index, (index * self.parts[0].len()) as u64);
         let storage = &self.suite.storage;
         storage.put_part(self.key, &self.id, part, body).await
     }

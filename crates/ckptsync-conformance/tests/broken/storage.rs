@@ -8,7 +8,7 @@ use bytes::Bytes;
 use ckptsync_conformance::{Failure, StorageSuite};
 use ckptsync_core::{
     ByteStream, Capabilities, Error, ErrorKind, Key, MultipartLimits, ObjectInfo, ObjectStream,
-    Part, Payload, Result, Storage,
+    Payload, Result, Storage, UploadPart,
 };
 use futures::stream::{self, StreamExt};
 
@@ -146,7 +146,7 @@ impl Storage for Memory {
         Ok((uploads.len() - 1).to_string())
     }
 
-    async fn put_part(&self, _: &Key, id: &str, _: Part, body: Payload) -> Result<String> {
+    async fn put_part(&self, _: &Key, id: &str, _: UploadPart, body: Payload) -> Result<String> {
         let mut uploads = self.uploads.lock().unwrap();
         let parts = uploads[id.parse::<usize>().unwrap()].as_mut().unwrap();
         parts.push(body.bytes().clone());

@@ -3,7 +3,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
 use ckptsync_core::{Error, Key, Result};
-use ckptsync_process::Janitor;
+use ckptsync_process::TempDirCleaner;
 use ckptsync_tree::{create_parents, remove_tree};
 use tokio::process::Command;
 
@@ -11,7 +11,7 @@ use tokio::process::Command;
 #[derive(Debug)]
 pub(crate) struct JobFolder {
     root: PathBuf,
-    janitor: Option<Janitor>,
+    janitor: Option<TempDirCleaner>,
 }
 
 impl JobFolder {
@@ -25,7 +25,7 @@ impl JobFolder {
             .and_then(|temp| builder.tempdir_in(temp))
             .map_err(|cause| Error::io("create a folder in", &temp, cause))?
             .keep();
-        let janitor = Janitor::start(&root);
+        let janitor = TempDirCleaner::start(&root);
         let folder = Self { root, janitor };
         for path in [folder.path(), folder.downloads()] {
             fs::create_dir(&path).map_err(|cause| Error::io("create", &path, cause))?;

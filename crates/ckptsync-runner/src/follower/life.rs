@@ -7,7 +7,7 @@ use std::time::Duration;
 use ckptsync_core::{Error, Key, Result};
 use ckptsync_store::Store;
 use ckptsync_store::nodes::Member;
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use ckptsync_tree::WorkDir;
 
 use super::Follower;
@@ -32,7 +32,7 @@ pub(crate) async fn run(
     mut supervisor: Supervisor<'_>,
     options: Options,
     store: &Store,
-    link: &Link,
+    link: &TransferContext,
 ) -> Result<u8> {
     let typed = options.dir.clone();
     let mut started = match supervisor
@@ -61,7 +61,7 @@ pub(crate) async fn watch(
     options: Options,
     linger: Duration,
     store: &Store,
-    link: &Link,
+    link: &TransferContext,
 ) -> Result<u8> {
     let dir = options.dir.clone();
     let Some(started) = stop
@@ -80,7 +80,7 @@ pub(crate) async fn watch(
     Ok(started.finish(link, &mut stop).await.of_sidecar())
 }
 
-fn hurry_on_request(stop: &mut Stop, link: &Link) {
+fn hurry_on_request(stop: &mut Stop, link: &TransferContext) {
     let link = link.clone();
     stop.on_request(move || link.set_bwlimit(None));
 }
@@ -89,7 +89,7 @@ async fn start(
     mut options: Options,
     restores: bool,
     store: &Store,
-    link: &Link,
+    link: &TransferContext,
 ) -> Result<Started> {
     options.check(store)?;
     options.rules = options.rules.as_part();
@@ -101,7 +101,7 @@ async fn start(
             presence.leave();
         }
         member.resume(None, &node).await?;
-        link.persist();
+        link.retry_forever();
         return Ok(Started::Beside(Box::new(member), presence));
     }
     let work = match WorkDir::open(&options.dir, options.work_dir.as_deref()) {
@@ -116,7 +116,7 @@ async fn start(
     if let Err(error) = &follower {
         session.role.leave(Some(error)).await;
     }
-    link.persist();
+    link.retry_forever();
     follower.map(Started::Apart)
 }
 
@@ -153,8 +153,8 @@ impl Started {
         status
     }
 
-    async fn finish(&mut self, link: &Link, stop: &mut Stop) -> Outcome {
-        link.wind_down();
+    async fn finish(&mut self, link: &TransferContext, stop: &mut Stop) -> Outcome {
+        link.limit_retries();
         tracing::info!("waiting for node 0 to finish");
         let flush = async {
             match self {

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ckptsync_core::Result;
-use ckptsync_store::nodes::{Held, Holdings, Outcome, Subject, Ticket};
+use ckptsync_store::nodes::{CheckpointLabel, HeldFiles, OfferSource, Outcome, Ticket};
 use ckptsync_sync::blocking;
-use ckptsync_watch::{Local, Serial, Verdict};
+use ckptsync_watch::{LocalCheckpoint, Serial, Verdict};
 use tokio::time::{Instant, sleep};
 
 use super::parts::{Habit, Parts, is_of};
@@ -27,8 +27,8 @@ struct Waited {
 }
 
 #[async_trait]
-impl Holdings for Disk {
-    async fn offer(&self, ticket: Ticket, subject: &Subject) -> Result<Option<Held>> {
+impl OfferSource for Disk {
+    async fn offer(&self, ticket: Ticket, subject: &CheckpointLabel) -> Result<Option<HeldFiles>> {
         let serials = match ticket.is_revision() {
             true => self.0.parts.lock().late(ticket.id()),
             false => self.until_decided(subject).await?,
@@ -37,8 +37,8 @@ impl Holdings for Disk {
         blocking(move || shared.parts.lock().offer(ticket, serials)).await
     }
 
-    fn hear(&self, waiting: &[Subject], outcomes: &[Outcome]) {
-        self.0.parts.lock().hear(waiting, outcomes);
+    fn update_progress(&self, waiting: &[CheckpointLabel], outcomes: &[Outcome]) {
+        self.0.parts.lock().update_progress(waiting, outcomes);
     }
 
     async fn close(&self) -> Result<()> {
@@ -48,7 +48,7 @@ impl Holdings for Disk {
             sleep(POLL_EVERY).await;
         }
         self.0.poll_off_thread(true).await?;
-        self.0.tell_of_late_files().await
+        self.0.report_late_files().await
     }
 }
 
@@ -66,9 +66,9 @@ impl Disk {
         Ok(stillness.after(&self.0.parts.lock().unfinished))
     }
 
-    async fn until_decided(&self, subject: &Subject) -> Result<Vec<Serial>> {
+    async fn until_decided(&self, subject: &CheckpointLabel) -> Result<Vec<Serial>> {
         let (asked, mut stillness) = (Instant::now(), Stillness::new());
-        let patience = self.0.session.role.place().silence + self.settle();
+        let patience = self.0.session.role.config().silence_timeout + self.settle();
         loop {
             let (has_ended, has_settled) = (self.has_ended(), asked.elapsed() >= self.settle());
             let still = self.look(&mut stillness).await?;
@@ -85,15 +85,19 @@ impl Disk {
 }
 
 /// The parts to offer, which may be none, or a veto. `None` means that it is too early to say.
-fn decide(parts: &mut Parts, subject: &Subject, waited: Waited) -> Option<Result<Vec<Serial>>> {
+fn decide(
+    parts: &mut Parts,
+    subject: &CheckpointLabel,
+    waited: Waited,
+) -> Option<Result<Vec<Serial>>> {
     let name = &subject.name;
     let Some(numbered) = parts.numbered(subject) else {
         return Some(Err(veto(name, "was deleted before it could be sent")));
     };
-    let is_awaited = |local: &&Local| {
+    let is_awaited = |local: &&LocalCheckpoint| {
         is_of(subject, &local.name, local.step) || (numbered.is_empty() && local.step.is_none())
     };
-    if let Some(Local {
+    if let Some(LocalCheckpoint {
         verdict: Verdict::Waiting(obstacle),
         ..
     }) = parts.unfinished.iter().find(is_awaited)

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
 
 use ckptsync_core::{Key, Result};
-use ckptsync_store::nodes::{Held, Outcome, Subject, Ticket};
+use ckptsync_store::nodes::{CheckpointLabel, HeldFiles, Outcome, Ticket};
 use ckptsync_store::{CheckpointId, Draft};
 use ckptsync_tree::{Entry, EntryKind};
-use ckptsync_watch::{Event, Local, Serial, Snapshot};
+use ckptsync_watch::{Event, HeldCheckpoint, LocalCheckpoint, Serial};
 
 use crate::startup::{self, Outset};
 
@@ -21,9 +21,9 @@ pub(super) type Change = u64;
 
 struct Part {
     serial: Serial,
-    subject: Subject,
+    subject: CheckpointLabel,
     /// All of it, or after a commit perhaps only what came since.
-    snapshot: Option<Snapshot>,
+    snapshot: Option<HeldCheckpoint>,
     is_whole: bool,
     is_in_dir: bool,
     /// The paths that the store lacks, and when each last changed.
@@ -48,24 +48,24 @@ pub(super) struct Parts {
     /// In the order in which they finished.
     list: Vec<Part>,
     change: Change,
-    waiting: Vec<Subject>,
+    waiting: Vec<CheckpointLabel>,
     offers: VecDeque<(Ticket, Vec<Serial>, Change)>,
     /// With the names of the parts that went into each.
-    commits: VecDeque<(CheckpointId, Subject, Vec<Key>)>,
+    commits: VecDeque<(CheckpointId, CheckpointLabel, Vec<Key>)>,
     habits: HashMap<String, Habit>,
-    let_go: VecDeque<Subject>,
+    let_go: VecDeque<CheckpointLabel>,
     /// As of the last poll.
-    pub unfinished: Vec<Local>,
+    pub unfinished: Vec<LocalCheckpoint>,
     /// The checkpoint that node 0's newest names as its best.
     pub best: Option<Key>,
     /// For the next poll to deal with, since that may block.
     committed: Vec<Serial>,
     pub lost: Vec<Serial>,
-    pub discarded: Vec<Snapshot>,
+    pub discarded: Vec<HeldCheckpoint>,
 }
 
 /// Each node may name its files after its rank, so the step is what they have in common.
-pub(super) fn is_of(subject: &Subject, name: &Key, step: Option<u64>) -> bool {
+pub(super) fn is_of(subject: &CheckpointLabel, name: &Key, step: Option<u64>) -> bool {
     step.is_some() && (step == subject.step || *name == subject.name)
 }
 
@@ -79,7 +79,7 @@ fn remember<T>(list: &mut VecDeque<T>, item: T) {
 }
 
 impl Part {
-    fn is_of(&self, subject: &Subject) -> bool {
+    fn is_of(&self, subject: &CheckpointLabel) -> bool {
         is_of(subject, &self.subject.name, self.subject.step)
     }
 
@@ -87,7 +87,7 @@ impl Part {
         self.commit.is_some() && !self.unsent.is_empty()
     }
 
-    fn note_unsent(&mut self, snapshot: &Snapshot, change: Change) {
+    fn note_unsent(&mut self, snapshot: &HeldCheckpoint, change: Change) {
         let entries = snapshot.entries.iter().chain(&snapshot.companions);
         let leaves = entries.filter(|entry| entry.kind != EntryKind::Folder);
         self.unsent
@@ -117,7 +117,7 @@ impl Parts {
         }
         if let Some(newest) = startup::newest(&outset.checkpoints) {
             let (name, step) = (newest.name.clone(), newest.step);
-            let subject = Subject { name, step };
+            let subject = CheckpointLabel { name, step };
             if outset.has_part {
                 parts
                     .habits
@@ -129,7 +129,7 @@ impl Parts {
         parts
     }
 
-    fn add(&mut self, serial: Serial, subject: Subject) -> &mut Part {
+    fn add(&mut self, serial: Serial, subject: CheckpointLabel) -> &mut Part {
         self.list.push_mut(Part {
             serial,
             subject,
@@ -143,7 +143,7 @@ impl Parts {
     }
 
     /// Blocks.
-    pub fn apply(&mut self, events: Vec<Event>, unfinished: Vec<Local>) {
+    pub fn apply(&mut self, events: Vec<Event>, unfinished: Vec<LocalCheckpoint>) {
         for event in events {
             self.change += 1;
             match event {
@@ -158,7 +158,7 @@ impl Parts {
         self.review();
     }
 
-    fn finish(&mut self, serial: Serial, snapshot: Snapshot) {
+    fn finish(&mut self, serial: Serial, snapshot: HeldCheckpoint) {
         let (name, step, change) = (snapshot.name.clone(), snapshot.step, self.change);
         // Only the latest save under a name can be matched with node 0's.
         let is_outdated = |part: &mut Part| {
@@ -167,12 +167,12 @@ impl Parts {
         let outdated = self.list.extract_if(.., is_outdated);
         self.discarded
             .extend(outdated.filter_map(|part| part.snapshot));
-        let part = self.add(serial, Subject { name, step });
+        let part = self.add(serial, CheckpointLabel { name, step });
         part.note_unsent(&snapshot, change);
         (part.snapshot, part.is_whole) = (Some(snapshot), true);
     }
 
-    fn revise(&mut self, serial: Serial, revision: Snapshot) {
+    fn revise(&mut self, serial: Serial, revision: HeldCheckpoint) {
         let Some(part) = self.list.iter_mut().find(|part| part.serial == serial) else {
             self.lost.push(serial);
             return self.discarded.push(revision);
@@ -182,14 +182,14 @@ impl Parts {
             part.snapshot = Some(revision);
             return;
         };
-        if let Err(error) = snapshot.absorb(&revision) {
+        if let Err(error) = snapshot.apply_revision(&revision) {
             tracing::warn!("cannot hold on to {}: {error}", part.subject.name);
             part.is_whole = false;
         }
         self.discarded.push(revision);
     }
 
-    pub fn hear(&mut self, waiting: &[Subject], outcomes: &[Outcome]) {
+    pub fn update_progress(&mut self, waiting: &[CheckpointLabel], outcomes: &[Outcome]) {
         self.waiting = waiting.to_vec();
         for outcome in outcomes.iter().filter(|outcome| outcome.is_committed) {
             let Outcome {
@@ -272,13 +272,13 @@ impl Parts {
     }
 
     /// The parts with the step of `subject`, or `None` if one is no longer whole here.
-    pub fn numbered(&self, subject: &Subject) -> Option<Vec<Serial>> {
+    pub fn numbered(&self, subject: &CheckpointLabel) -> Option<Vec<Serial>> {
         let parts: Vec<_> = self
             .list
             .iter()
             .filter(|part| part.is_of(subject))
             .collect();
-        let was_let_go = |gone: &Subject| is_of(subject, &gone.name, gone.step);
+        let was_let_go = |gone: &CheckpointLabel| is_of(subject, &gone.name, gone.step);
         let is_lost = match parts.is_empty() {
             true => self.let_go.iter().any(was_let_go),
             false => parts
@@ -296,19 +296,19 @@ impl Parts {
     }
 
     /// Whether the trainer has gone past `subject` here.
-    pub fn has_passed(&self, subject: &Subject) -> bool {
+    pub fn has_passed(&self, subject: &CheckpointLabel) -> bool {
         let is_later = |part: &Part| part.commit.is_none() && part.subject.step > subject.step;
         subject.step.is_some() && self.list.iter().any(is_later)
     }
 
-    pub fn habit(&self, subject: &Subject) -> Habit {
+    pub fn habit(&self, subject: &CheckpointLabel) -> Habit {
         self.habits
             .get(&series(&subject.name))
             .copied()
             .unwrap_or(Habit::Unknown)
     }
 
-    pub fn forget_habit(&mut self, subject: &Subject) {
+    pub fn forget_habit(&mut self, subject: &CheckpointLabel) {
         self.habits.remove(&series(&subject.name));
     }
 
@@ -327,7 +327,7 @@ impl Parts {
     }
 
     /// Gives the files of `serials` a hold of their own, for `ticket`. Blocks.
-    pub fn offer(&mut self, ticket: Ticket, serials: Vec<Serial>) -> Result<Option<Held>> {
+    pub fn offer(&mut self, ticket: Ticket, serials: Vec<Serial>) -> Result<Option<HeldFiles>> {
         let parts: Vec<_> = (self.list.iter())
             .filter(|part| serials.contains(&part.serial))
             .collect();
@@ -338,7 +338,7 @@ impl Parts {
         if snapshots.is_empty() {
             return Ok(None);
         }
-        let joined = Snapshot::join(&self.holds, &snapshots)?;
+        let joined = HeldCheckpoint::join(&self.holds, &snapshots)?;
         let is_wanted = |entry: &&Entry| {
             !ticket.is_revision()
                 || entry.kind == EntryKind::Folder
@@ -346,7 +346,7 @@ impl Parts {
                     .iter()
                     .any(|part| part.unsent.contains_key(&entry.path))
         };
-        let held = Held {
+        let held = HeldFiles {
             draft: Draft {
                 root: joined.root().to_owned(),
                 entries: joined.entries.iter().filter(is_wanted).cloned().collect(),
@@ -359,7 +359,7 @@ impl Parts {
                 ..Draft::default()
             },
             is_rewritable: !ticket.is_revision() && joined.step.is_none(),
-            keeper: Box::new(joined),
+            guard: Box::new(joined),
         };
         remember(&mut self.offers, (ticket, serials, self.change));
         Ok(Some(held))

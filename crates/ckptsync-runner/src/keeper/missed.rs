@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_sync::blocking;
-use ckptsync_watch::Missed;
+use ckptsync_watch::MissedCheckpoint;
 use tokio::time::{Instant, sleep};
 
 use super::Shared;
@@ -22,11 +22,11 @@ pub(super) async fn keep_looking(shared: Arc<Shared>) {
     }
 }
 
-pub(super) async fn search(shared: &Arc<Shared>) -> Option<Missed> {
+pub(super) async fn search(shared: &Arc<Shared>) -> Option<MissedCheckpoint> {
     let shared = shared.clone();
     let searched = blocking(move || {
         let trainer = shared.pace().trainer;
-        let spots = shared.local.lock().watcher.blind_spots(trainer);
+        let spots = shared.local.lock().watcher.unwatched_paths(trainer);
         Ok(spots.search())
     });
     searched.await.ok()?

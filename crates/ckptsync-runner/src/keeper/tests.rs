@@ -9,7 +9,7 @@ use ckptsync_core::{Backend, ByteStream, Location, ObjectInfo, ObjectStream, Pay
 use ckptsync_fs::FsStorage;
 use ckptsync_store::Store;
 use ckptsync_store::retention::Policy;
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use ckptsync_watch::Rules;
 use futures::{StreamExt, TryStreamExt, stream};
 use tempfile::TempDir;
@@ -88,7 +88,7 @@ impl Machine {
             refused: 0.into(),
             fault,
         });
-        let (disk, link) = (tempfile::tempdir().unwrap(), Link::default());
+        let (disk, link) = (tempfile::tempdir().unwrap(), TransferContext::default());
         let location = Location::parse("failing://bucket").unwrap();
         let store = Store::new(location, Backend::Storage(storage.clone()), link.clone());
         let options = Options {
@@ -107,7 +107,7 @@ impl Machine {
         let keeper = Keeper::start(&session, startup::prepare(&session).await.unwrap())
             .await
             .unwrap();
-        link.persist();
+        link.retry_forever();
         Self {
             keeper,
             storage,
@@ -195,7 +195,7 @@ async fn through_an_hour_without_the_store_disk_use_is_bounded_and_then_uploads_
         assert!(holds <= 3, "{holds} checkpoints are held at step {step}");
     }
     assert_eq!(machine.last_safe(), Some(1));
-    assert!(machine.session.link.trouble().unwrap().duration > 59 * MINUTE);
+    assert!(machine.session.link.outage().unwrap().duration > 59 * MINUTE);
 
     machine.serve(usize::MAX);
     machine
@@ -231,7 +231,7 @@ async fn the_last_flush_ends_in_bounded_time_and_admits_the_loss_however_the_sto
             .await;
         machine.serve(0);
         machine.save(2).await;
-        machine.session.link.wind_down();
+        machine.session.link.limit_retries();
         tokio::time::timeout(4 * MINUTE, machine.keeper.flush())
             .await
             .unwrap()

@@ -1,7 +1,7 @@
 //! What becomes of the checkpoints that are in DIR at the start. Pure functions.
 
 use ckptsync_core::Key;
-use ckptsync_watch::{Evidence, Local, Obstacle, Verdict};
+use ckptsync_watch::{Evidence, LocalCheckpoint, Verdict, WaitReason};
 
 /// A checkpoint that others are measured against.
 #[derive(Clone, Debug)]
@@ -23,20 +23,20 @@ pub(super) enum History {
 ///
 /// Quiet is no evidence for what was written after `doubt_after_ns`: the run that was watching
 /// then would have seen it finish, had the trainer lived.
-pub(super) fn flaw(local: &Local, doubt_after_ns: i64) -> Option<Obstacle> {
+pub(super) fn flaw(local: &LocalCheckpoint, doubt_after_ns: i64) -> Option<WaitReason> {
     match &local.verdict {
         // Scripts make folders such as `best/` beforehand.
-        Verdict::Waiting(Obstacle::Empty) if local.is_companion => None,
+        Verdict::Waiting(WaitReason::Empty) if local.is_companion => None,
         Verdict::Waiting(obstacle) => Some(obstacle.clone()),
         Verdict::Finished(Evidence::Quiet) if local.mtime_ns > doubt_after_ns => {
-            Some(Obstacle::NoEvidence)
+            Some(WaitReason::NoEvidence)
         }
         Verdict::Finished(_) => None,
     }
 }
 
 /// Whether `local`, if it is whole, carries the store's history on and so is to be uploaded.
-pub(super) fn is_ahead(local: &Local, history: &History) -> bool {
+pub(super) fn is_ahead(local: &LocalCheckpoint, history: &History) -> bool {
     if !matches!(&local.verdict, Verdict::Finished(evidence) if *evidence != Evidence::Stored) {
         return false;
     }
@@ -52,7 +52,11 @@ pub(super) fn is_ahead(local: &Local, history: &History) -> bool {
 }
 
 /// Whether DIR is further on than the store and lacks nothing, so that a restore would undo work.
-pub(super) fn leads_the_store(locals: &[Local], history: &History, doubt_after_ns: i64) -> bool {
+pub(super) fn leads_the_store(
+    locals: &[LocalCheckpoint],
+    history: &History,
+    doubt_after_ns: i64,
+) -> bool {
     let History::Ours(newest) = history else {
         return false;
     };
@@ -69,7 +73,7 @@ pub(super) fn leads_the_store(locals: &[Local], history: &History, doubt_after_n
 
 /// Whether a framework might resume from `local` when it should from `resumed`. They go by the
 /// highest number, by the latest mtime, or by a name such as `last.ckpt`.
-pub(super) fn outranks(local: &Local, resumed: &Mark, history: &History) -> bool {
+pub(super) fn outranks(local: &LocalCheckpoint, resumed: &Mark, history: &History) -> bool {
     let is_stranger =
         matches!(history, History::Foreign) && local.verdict != Verdict::Finished(Evidence::Stored);
     if local.is_companion {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_watch::{Local, Scan, Stored, TrainerState, Verdict, scan};
+use ckptsync_watch::{LocalCheckpoint, Scan, Stored, TrainerState, Verdict, scan};
 
 use super::plan::{self, History};
 use super::{Outset, look, mark, names_of, restore, set_aside_with_pointers};
@@ -33,7 +33,8 @@ pub(crate) async fn together(session: &Arc<Session<impl Role>>) -> Result<Outset
         pointers,
         ..
     } = look(session, &outset).await?;
-    let is_restored = |local: &Local| local.members.iter().any(|it| restored_names.contains(it));
+    let is_restored =
+        |local: &LocalCheckpoint| local.members.iter().any(|it| restored_names.contains(it));
     let mtimes = checkpoints
         .iter()
         .filter(|it| is_restored(it) && !it.is_companion);
@@ -65,7 +66,7 @@ pub(crate) async fn together(session: &Arc<Session<impl Role>>) -> Result<Outset
         .stored
         .names
         .extend(kept.iter().map(|local| local.name.clone()));
-    let is_committed = |local: &Local| is_restored(local) && !local.is_companion;
+    let is_committed = |local: &LocalCheckpoint| is_restored(local) && !local.is_companion;
     outset.committed_here = kept
         .into_iter()
         .filter(is_committed)
@@ -76,7 +77,7 @@ pub(crate) async fn together(session: &Arc<Session<impl Role>>) -> Result<Outset
     Ok(outset)
 }
 
-fn is_resumable(local: &Local) -> bool {
+fn is_resumable(local: &LocalCheckpoint) -> bool {
     !local.is_companion || local.says_latest
 }
 
@@ -95,7 +96,7 @@ async fn refuse_to_start_afresh(session: &Arc<Session<impl Role>>) -> Result<()>
         ))
     };
     let mut found = ckptsync_sync::blocking(look).await?.checkpoints.into_iter();
-    let is_whole = |local: &Local| matches!(local.verdict, Verdict::Finished(_));
+    let is_whole = |local: &LocalCheckpoint| matches!(local.verdict, Verdict::Finished(_));
     let name: Option<Key> = found
         .rfind(|it| is_whole(it) && is_resumable(it))
         .map(|it| it.name);

@@ -13,9 +13,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::keys::{self, Attempt, Note};
 use super::messages::{
-    Answer, Board, Call, Farewell, Outcome, Phase, Pulse, Question, Reply, Round, Subject,
+    Answer, Board, Call, CheckpointLabel, Farewell, Outcome, Phase, Pulse, Question, Reply, Round,
 };
-use super::{IDLE_POLL, Place, name_nodes};
+use super::{IDLE_POLL, NodeConfig, name_nodes};
 use crate::{CheckpointId, Store};
 
 const LIST_ANSWERS_EVERY: Duration = Duration::from_millis(200);
@@ -29,7 +29,7 @@ const LISTED: usize = 32;
 
 /// The other nodes, as node 0 sees them.
 #[derive(Debug)]
-pub struct Crew {
+pub struct Coordinator {
     inner: Arc<Inner>,
     _chores: [AbortOnDropHandle<()>; 2],
 }
@@ -37,15 +37,15 @@ pub struct Crew {
 #[derive(Debug)]
 struct Inner {
     store: Store,
-    place: Place,
+    place: NodeConfig,
     attempt: Attempt,
     /// Those with a DIR of their own. The others have nothing to add.
     members: BTreeSet<u32>,
     state: Mutex<State>,
-    /// Held while the board is written, so that writes leave in the order of their beats.
+    /// HeldFiles while the board is written, so that writes leave in the order of their beats.
     pen: tokio::sync::Mutex<()>,
     board_changed: Notify,
-    late_came: Notify,
+    late_files_reported: Notify,
 }
 
 #[derive(Debug, Default)]
@@ -57,8 +57,13 @@ struct State {
     spent: Vec<Key>,
 }
 
-impl Crew {
-    pub(super) fn new(store: &Store, place: Place, call: Call, members: BTreeSet<u32>) -> Self {
+impl Coordinator {
+    pub(super) fn new(
+        store: &Store,
+        place: NodeConfig,
+        call: Call,
+        members: BTreeSet<u32>,
+    ) -> Self {
         let inner = Arc::new(Inner {
             store: store.clone(),
             place,
@@ -67,7 +72,7 @@ impl Crew {
             state: Mutex::default(),
             pen: tokio::sync::Mutex::default(),
             board_changed: Notify::new(),
-            late_came: Notify::new(),
+            late_files_reported: Notify::new(),
         });
         let chores = [
             tokio::spawn(inner.clone().keep_board(call)),
@@ -94,7 +99,7 @@ impl Crew {
     }
 
     /// Tells the nodes to hold on to their parts of these checkpoints, the newest last.
-    pub fn expect(&self, mut waiting: Vec<Subject>) {
+    pub fn set_pending(&self, mut waiting: Vec<CheckpointLabel>) {
         waiting.drain(..waiting.len().saturating_sub(LISTED));
         if self.inner.state.lock().board.waiting != waiting {
             self.inner.edit(|board| board.waiting = waiting);
@@ -102,13 +107,13 @@ impl Crew {
     }
 
     /// The newest checkpoint for which a node has files that came late.
-    pub fn late(&self) -> Option<CheckpointId> {
+    pub fn newest_with_late_files(&self) -> Option<CheckpointId> {
         self.inner.state.lock().late.keys().next_back().copied()
     }
 
-    /// Returns when [`Self::late`] may have changed.
-    pub async fn late_came(&self) {
-        self.inner.late_came.notified().await;
+    /// Returns when [`Self::newest_with_late_files`] may have changed.
+    pub async fn late_files_reported(&self) {
+        self.inner.late_files_reported.notified().await;
     }
 
     /// Waits until every node has told of its late files.
@@ -118,12 +123,12 @@ impl Crew {
     }
 
     /// The last word of an attempt whose trainers have not started.
-    pub async fn call_off(&self, error: &Error) {
+    pub async fn abort_start(&self, error: &Error) {
         self.inner.end(Phase::NotStarted(error.into())).await;
     }
 
     /// The last word, after which the other nodes end.
-    pub async fn dismiss(&self, is_stored: bool) {
+    pub async fn finish(&self, is_stored: bool) {
         self.inner.end(Phase::Ended { is_stored }).await;
     }
 
@@ -235,7 +240,7 @@ struct Vigil {
 
 impl Vigil {
     async fn keep(&mut self, inner: &Inner, missing: &BTreeSet<u32>) -> Result<()> {
-        let silence = inner.place.silence;
+        let silence = inner.place.silence_timeout;
         self.waited += LIST_ANSWERS_EVERY;
         if self.waited - self.looked < (silence / 4).max(IDLE_POLL) {
             return Ok(());
@@ -311,7 +316,7 @@ impl Inner {
             match (keys::sender(&key), Note::parse(&key)) {
                 (Some(rank), Some(Note::Late(id, _))) => {
                     self.state.lock().late.entry(id).or_default().insert(rank);
-                    self.late_came.notify_one();
+                    self.late_files_reported.notify_one();
                     late.push(key);
                 }
                 (Some(rank), Some(Note::Left)) if !self.state.lock().left.contains_key(&rank) => {
@@ -350,7 +355,7 @@ impl Inner {
     }
 
     async fn keep_board(self: Arc<Self>, call: Call) {
-        let beat = (self.place.silence / 4).clamp(*BEAT_EVERY.start(), *BEAT_EVERY.end());
+        let beat = (self.place.silence_timeout / 4).clamp(*BEAT_EVERY.start(), *BEAT_EVERY.end());
         loop {
             if let Err(error) = self.write_board().await {
                 tracing::debug!("{error}");

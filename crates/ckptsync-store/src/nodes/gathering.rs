@@ -6,8 +6,8 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::Hash;
 use ckptsync_tree::WorkDir;
 
-use super::Crew;
-use super::messages::{Answer, Outcome, Question, Subject, Ticket};
+use super::Coordinator;
+use super::messages::{Answer, CheckpointLabel, Outcome, Question, Ticket};
 use crate::commit::Commit;
 use crate::id::Version;
 use crate::manifest::Content;
@@ -45,9 +45,9 @@ impl Writer {
 
 /// The other nodes' side of one version. With no crew, it does nothing.
 pub(crate) struct Gathering<'a> {
-    crew: Option<&'a Crew>,
+    crew: Option<&'a Coordinator>,
     ticket: Ticket,
-    subject: Subject,
+    subject: CheckpointLabel,
     best: Option<Key>,
     /// For a revision, the nodes that have late files.
     late: Option<BTreeSet<u32>>,
@@ -55,13 +55,13 @@ pub(crate) struct Gathering<'a> {
 }
 
 impl<'a> Gathering<'a> {
-    pub(crate) fn new(crew: Option<&'a Crew>, version: Version, draft: &Draft) -> Self {
+    pub(crate) fn new(crew: Option<&'a Coordinator>, version: Version, draft: &Draft) -> Self {
         let crew = crew.filter(|crew| crew.count() > 1);
-        let late = |crew: &Crew| crew.take_late(version.id);
+        let late = |crew: &Coordinator| crew.take_late(version.id);
         Self {
             crew,
             ticket: Ticket(version),
-            subject: Subject {
+            subject: CheckpointLabel {
                 name: draft.name.clone(),
                 step: draft.step,
             },

@@ -5,7 +5,7 @@ use tokio::time::{Instant, sleep};
 
 use super::keys::{self, Hello};
 use super::messages::{Call, Decision, Host};
-use super::{IDLE_POLL, Member, Place};
+use super::{IDLE_POLL, Member, NodeConfig};
 use crate::Store;
 
 impl Store {
@@ -13,15 +13,15 @@ impl Store {
     /// `sees` tells from node 0's token whether this node's DIR is node 0's.
     pub async fn join(
         &self,
-        place: Place,
+        place: NodeConfig,
         host: &str,
         sees: impl Fn(u64) -> bool + Send + Sync,
     ) -> Result<Member> {
-        self.check_fit_for_nodes()?;
+        self.check_supports_nodes()?;
         // A missing bucket must not pass for a node 0 that is late.
         self.remote().sample(1).await?;
         let nonce = u64::from(self.random()) << 32 | u64::from(self.random());
-        let mut deadline = Instant::now() + place.arrival;
+        let mut deadline = Instant::now() + place.join_timeout;
         let mut answered = None;
         // The store may hold the call of a node 0 that is long dead. Only one that changes is alive.
         let mut first_seen = None;
@@ -43,7 +43,7 @@ impl Store {
                         self.say(&key, &Host { host }).await?;
                         answered = Some((call.attempt, hello));
                         // Node 0 knows who is missing, so let its time run out first.
-                        deadline = Instant::now() + place.arrival + IDLE_POLL * 4;
+                        deadline = Instant::now() + place.join_timeout + IDLE_POLL * 4;
                     }
                     (Some(Decision::Admitted { nonces, silence }), Some((attempt, hello)))
                         if nonces.contains(&nonce) =>
@@ -70,11 +70,11 @@ impl Store {
     }
 }
 
-fn never_admitted(place: Place, last: Option<Call>) -> Error {
-    let Place { rank, count, .. } = place;
+fn never_admitted(place: NodeConfig, last: Option<Call>) -> Error {
+    let NodeConfig { rank, count, .. } = place;
     let message = format!(
         "node 0 did not arrive and admit node {rank} within {} s",
-        place.arrival.as_secs_f64()
+        place.join_timeout.as_secs_f64()
     );
     let hint = match last.map(|call| (call.count, call.decision)) {
         Some((_, Some(Decision::Refused(failure)))) => {

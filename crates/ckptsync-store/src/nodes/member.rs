@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::keys::{self, Attempt, Note};
 use super::messages::{Answer, Board, Call, Farewell, Phase, Pulse, Question, Reply, Round};
-use super::{IDLE_POLL, ONE_COMMAND, Place};
+use super::{IDLE_POLL, NodeConfig, ONE_COMMAND};
 use crate::catalog::Summary;
 use crate::id::Version;
 use crate::restore::Choice;
@@ -29,7 +29,7 @@ const SHORTEST_SILENCE: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Member {
     pub(super) store: Store,
-    pub(super) place: Place,
+    pub(super) place: NodeConfig,
     attempt: Attempt,
     shares_dir: bool,
     pub(super) news: watch::Receiver<News>,
@@ -47,12 +47,15 @@ pub(super) struct News {
 impl Member {
     pub(super) fn new(
         store: &Store,
-        place: Place,
+        place: NodeConfig,
         attempt: Attempt,
         shares_dir: bool,
         silence: Duration,
     ) -> Self {
-        let place = Place { silence, ..place };
+        let place = NodeConfig {
+            silence_timeout: silence,
+            ..place
+        };
         let (sender, news) = watch::channel(News::default());
         let is_working = Arc::new(AtomicBool::new(false));
         let chores = [
@@ -76,7 +79,7 @@ impl Member {
     }
 
     /// This node's place, with node 0's patience.
-    pub fn place(&self) -> Place {
+    pub fn config(&self) -> NodeConfig {
         self.place
     }
 
@@ -172,7 +175,7 @@ impl Member {
     }
 
     /// Tells node 0 that this node has more files for a checkpoint that is committed.
-    pub async fn tell_of_late_files(&self, id: CheckpointId) -> Result<()> {
+    pub async fn report_late_files(&self, id: CheckpointId) -> Result<()> {
         let key = self
             .attempt
             .note(self.place.rank, Note::Late(id, self.store.random()));
@@ -181,9 +184,9 @@ impl Member {
 
     /// Waits for node 0's last word, and returns whether it stored all. It fails if node 0 is lost,
     /// or has had nothing under way for as long as a node may be silent.
-    pub async fn last_word(&self) -> Result<bool> {
+    pub async fn final_message(&self) -> Result<bool> {
         let mut idle = Duration::ZERO;
-        while idle < self.place.silence {
+        while idle < self.place.silence_timeout {
             {
                 let news = self.news.borrow();
                 if let Phase::Ended { is_stored } = news.board.phase {
@@ -197,7 +200,7 @@ impl Member {
             }
             sleep(SHORTEST_POLL).await;
         }
-        let seconds = self.place.silence.as_secs_f64();
+        let seconds = self.place.silence_timeout.as_secs_f64();
         let message = format!("node 0 has neither ended nor saved anything for {seconds} s");
         Err(Error::new(ErrorKind::Cancelled, message))
     }
@@ -237,7 +240,12 @@ impl News {
     }
 }
 
-async fn follow_board(store: Store, place: Place, attempt: Attempt, news: watch::Sender<News>) {
+async fn follow_board(
+    store: Store,
+    place: NodeConfig,
+    attempt: Attempt,
+    news: watch::Sender<News>,
+) {
     let busy_poll = (IDLE_POLL * place.count / BUSY_READS_A_SECOND).clamp(SHORTEST_POLL, IDLE_POLL);
     let (mut silent, mut unchanged) = (Duration::ZERO, Duration::ZERO);
     loop {
@@ -263,8 +271,10 @@ async fn follow_board(store: Store, place: Place, attempt: Attempt, news: watch:
                     return news.closed().await;
                 }
             }
-            None if silent >= place.silence.max(SHORTEST_SILENCE) && last.silence.is_none() => {
-                let seconds = place.silence.as_secs_f64();
+            None if silent >= place.silence_timeout.max(SHORTEST_SILENCE)
+                && last.silence.is_none() =>
+            {
+                let seconds = place.silence_timeout.as_secs_f64();
                 let silence = match read_fault {
                     Some(fault) => format!("cannot hear node 0 for {seconds} s: {fault}"),
                     None => format!("no sign of life from node 0 for {seconds} s"),
@@ -284,9 +294,9 @@ async fn follow_board(store: Store, place: Place, attempt: Attempt, news: watch:
     }
 }
 
-async fn pulse(store: Store, place: Place, attempt: Attempt, is_working: Arc<AtomicBool>) {
+async fn pulse(store: Store, place: NodeConfig, attempt: Attempt, is_working: Arc<AtomicBool>) {
     for beat in 1.. {
-        sleep((place.silence / 4).max(IDLE_POLL)).await;
+        sleep((place.silence_timeout / 4).max(IDLE_POLL)).await;
         if is_working.load(Ordering::Relaxed)
             && let Err(error) = store.say(&attempt.pulse(place.rank), &Pulse { beat }).await
         {

@@ -49,7 +49,7 @@ pub(super) struct Board {
     pub(super) resume: Option<Key>,
     pub(super) round: Option<Round>,
     /// The checkpoints that node 0 may yet ask for.
-    pub(super) waiting: Vec<Subject>,
+    pub(super) waiting: Vec<CheckpointLabel>,
     /// The last few, oldest first.
     pub(super) outcomes: VecDeque<Outcome>,
 }
@@ -83,7 +83,10 @@ pub(super) enum Question {
         best: Option<Version>,
     },
     /// What do you have of this checkpoint? For a revision: what more?
-    Offer { ticket: Ticket, subject: Subject },
+    Offer {
+        ticket: Ticket,
+        subject: CheckpointLabel,
+    },
     /// Hash those of these files that you offered.
     Hash {
         ticket: Ticket,
@@ -129,7 +132,7 @@ pub(super) struct Farewell {
 
 /// Names a checkpoint to the other nodes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Subject {
+pub struct CheckpointLabel {
     /// Its path in node 0's DIR.
     pub name: Key,
     /// The number in that name.
@@ -158,7 +161,7 @@ pub struct Outcome {
     /// The attempt.
     pub ticket: Ticket,
     /// What it was for.
-    pub subject: Subject,
+    pub subject: CheckpointLabel,
     /// The checkpoint that it names as its best.
     pub best: Option<Key>,
     /// If not, it never will be.

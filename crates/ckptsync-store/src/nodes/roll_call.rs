@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::keys::{self, Attempt, Hello};
 use super::messages::{Call, Decision, Host};
-use super::{Crew, IDLE_POLL, Place, name_nodes};
+use super::{Coordinator, IDLE_POLL, NodeConfig, name_nodes};
 use crate::{Store, Writer};
 
 /// A call stays open at least this long, so that every node that was waiting answers it.
@@ -20,7 +20,7 @@ const ONE_PER_NODE: &str =
 
 struct RollCall<'a> {
     store: &'a Store,
-    place: Place,
+    place: NodeConfig,
     host: &'a str,
     call: Call,
 }
@@ -28,9 +28,14 @@ struct RollCall<'a> {
 impl Writer {
     /// Waits for the other nodes, and from then on commits their files too. `host` names this
     /// machine in errors. A node that can see `dir_token` says that it shares DIR.
-    pub async fn call_roll(&mut self, place: Place, host: &str, dir_token: u64) -> Result<()> {
+    pub async fn wait_for_nodes(
+        &mut self,
+        place: NodeConfig,
+        host: &str,
+        dir_token: u64,
+    ) -> Result<()> {
         let (store, epoch) = (&self.store, self.epoch);
-        store.check_fit_for_nodes()?;
+        store.check_supports_nodes()?;
         let mut roll = RollCall {
             store,
             place,
@@ -46,7 +51,7 @@ impl Writer {
         roll.call.decision = Some(match &hellos {
             Ok(hellos) => Decision::Admitted {
                 nonces: hellos.iter().map(|hello| hello.nonce).collect(),
-                silence: place.silence,
+                silence: place.silence_timeout,
             },
             Err(error) => Decision::Refused(error.into()),
         });
@@ -59,7 +64,7 @@ impl Writer {
         let with_own_dir = hellos?.into_iter().filter(|hello| !hello.shares_dir);
         let members = with_own_dir.map(|hello| hello.rank).collect();
         said?;
-        self.crew = Some(Crew::new(store, place, roll.call, members));
+        self.crew = Some(Coordinator::new(store, place, roll.call, members));
         Ok(())
     }
 }
@@ -94,7 +99,7 @@ impl RollCall<'_> {
             if missing.is_empty() && opened.elapsed() >= SHORTEST_CALL {
                 return Ok(by_rank.into_values().flatten().collect());
             }
-            if !missing.is_empty() && started.elapsed() >= self.place.arrival + IDLE_POLL {
+            if !missing.is_empty() && started.elapsed() >= self.place.join_timeout + IDLE_POLL {
                 return Err(self.never_came(missing));
             }
             if !missing.is_empty() && reminded.elapsed() >= REMIND_EVERY {
@@ -165,7 +170,7 @@ impl RollCall<'_> {
             "{} of {} did not arrive within {} s",
             name_nodes(missing),
             self.place.count,
-            self.place.arrival.as_secs_f64()
+            self.place.join_timeout.as_secs_f64()
         );
         Error::new(ErrorKind::Other, message)
             .with_hint("start every node with the same URI; --node-wait sets this time")

@@ -7,7 +7,7 @@ use std::path::Path;
 use async_trait::async_trait;
 use ckptsync_core::{Error, ErrorKind, Result};
 
-use super::messages::{Answer, Outcome, Question, Subject, Ticket};
+use super::messages::{Answer, CheckpointLabel, Outcome, Question, Ticket};
 use super::{Member, ONE_COMMAND};
 use crate::Draft;
 use crate::manifest::StoredEntry;
@@ -18,24 +18,24 @@ use crate::share::Share;
 const UNDECIDED_KEPT: usize = 8;
 
 /// A node's part of one checkpoint.
-pub struct Held {
+pub struct HeldFiles {
     /// Only its root, entries and companions are used.
     pub draft: Draft,
     /// Whether its names carry no step, so that it may be of a later save than node 0's.
     pub is_rewritable: bool,
     /// Keeps the files in place until it is dropped.
-    pub keeper: Box<dyn Any + Send + Sync>,
+    pub guard: Box<dyn Any + Send + Sync>,
 }
 
 /// What a node has on its disk. Any of these calls may be dropped.
 #[async_trait]
-pub trait Holdings: Sync {
+pub trait OfferSource: Sync {
     /// Waits until this node's part of `subject` is finished, or is known to be nothing. An error of
     /// the kind [`ErrorKind::Damaged`] is a veto.
-    async fn offer(&self, ticket: Ticket, subject: &Subject) -> Result<Option<Held>>;
+    async fn offer(&self, ticket: Ticket, subject: &CheckpointLabel) -> Result<Option<HeldFiles>>;
 
     /// Node 0 may yet ask for `waiting`, and has decided `outcomes` since the last call.
-    fn hear(&self, waiting: &[Subject], outcomes: &[Outcome]);
+    fn update_progress(&self, waiting: &[CheckpointLabel], outcomes: &[Outcome]);
 
     /// Returns when this node has told of all its late files.
     async fn close(&self) -> Result<()>;
@@ -43,15 +43,15 @@ pub trait Holdings: Sync {
 
 struct Desk<'a> {
     member: &'a Member,
-    holdings: &'a dyn Holdings,
+    holdings: &'a dyn OfferSource,
     scratch: &'a Path,
-    offered: Option<(Ticket, Subject, Held)>,
+    offered: Option<(Ticket, CheckpointLabel, HeldFiles)>,
     undecided: VecDeque<(Ticket, Share)>,
 }
 
 impl Member {
     /// Answers node 0 until its last word.
-    pub async fn serve(&self, holdings: &dyn Holdings, scratch: &Path) {
+    pub async fn serve(&self, holdings: &dyn OfferSource, scratch: &Path) {
         let mut desk = Desk {
             member: self,
             holdings,
@@ -65,7 +65,7 @@ impl Member {
             let new = board.outcomes.iter().filter(|it| !heard.contains(*it));
             let new: Vec<_> = new.cloned().collect();
             heard.clone_from(&board.outcomes);
-            holdings.hear(&board.waiting, &new);
+            holdings.update_progress(&board.waiting, &new);
             desk.settle(&new).await;
             if self.has_ended() && !news.has_changed().unwrap_or(false) {
                 return;
@@ -77,7 +77,7 @@ impl Member {
             let mut latest = self.news.clone();
             let withdrawn = latest.wait_for(|news| {
                 // A long upload must not make this node let go of what node 0 comes to wait for.
-                holdings.hear(&news.board.waiting, &[]);
+                holdings.update_progress(&news.board.waiting, &[]);
                 news.board.round.as_ref().map(|it| it.number) != Some(round.number)
             });
             let withdrawn = async { drop(withdrawn.await) };
@@ -135,7 +135,7 @@ impl Desk<'_> {
         }
     }
 
-    fn held(&self, ticket: Ticket) -> Result<(&Subject, &Draft)> {
+    fn held(&self, ticket: Ticket) -> Result<(&CheckpointLabel, &Draft)> {
         match &self.offered {
             Some((offered, subject, held)) if *offered == ticket => Ok((subject, &held.draft)),
             _ => Err(Error::new(ErrorKind::Other, "it has made no such offer")),

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::names::{self, Name, Part};
 use crate::id::Version;
 use crate::manifest::StoredFile;
-use crate::{Store, words};
+use crate::{Store, display};
 use cutter::{Cut, Cutter, Stored};
 use ledger::Ledger;
 use outbox::Outbox;
@@ -90,7 +90,7 @@ fn outcome<T>(ended: Result<Result<T>, JoinError>) -> Result<T> {
 
 fn check_size(file: &Outgoing) -> Result<()> {
     if file.source.stamp.size > LARGEST_FILE {
-        let limit = words::size(LARGEST_FILE);
+        let limit = display::size(LARGEST_FILE);
         let message = format!("cannot pack {}: it is larger than {limit}", file.path);
         return Err(Error::new(ErrorKind::Unsupported, message)
             .with_hint("save it in several files, or use the plain layout"));

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use ckptsync_core::{
     ByteStream, Capabilities, Error, ErrorKind, Key, MultipartLimits, ObjectInfo, ObjectStream,
-    Part, Payload, Result, Storage, SyncCapabilities, SyncClient, SyncOptions,
+    Payload, Result, Storage, SyncCapabilities, SyncClient, SyncOptions, UploadPart,
 };
 use ckptsync_tree::{create_parents, walk};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -136,7 +136,13 @@ impl Storage for Simulated {
             .await
     }
 
-    async fn put_part(&self, key: &Key, upload: &str, part: Part, body: Payload) -> Result<String> {
+    async fn put_part(
+        &self,
+        key: &Key,
+        upload: &str,
+        part: UploadPart,
+        body: Payload,
+    ) -> Result<String> {
         let add = |bucket: &mut Bucket| {
             let parts = bucket.uploads.get_mut(upload).ok_or_else(missing)?;
             parts.insert(part.index, body.bytes().to_vec().into());

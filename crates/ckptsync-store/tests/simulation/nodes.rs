@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_store::nodes::{Held, Holdings, Member, Outcome, Place, Subject, Ticket};
+use ckptsync_store::nodes::{
+    CheckpointLabel, HeldFiles, Member, NodeConfig, OfferSource, Outcome, Ticket,
+};
 use ckptsync_store::{CheckpointId, Draft, Node, Restored, Writer};
 use ckptsync_tree::{Entry, WorkDir};
 use tokio::sync::mpsc;
@@ -43,11 +45,11 @@ pub enum Quirk {
 
 impl Actor<'_> {
     pub async fn work_as_node(&self, post: Post) -> Result<()> {
-        let place = Place {
+        let place = NodeConfig {
             rank: post.rank,
             count: post.launch.nodes,
-            arrival: ARRIVAL,
-            silence: SILENCE,
+            join_timeout: ARRIVAL,
+            silence_timeout: SILENCE,
         };
         let disk = disk();
         let work = WorkDir::open(&disk.path().join("out"), None)?;
@@ -55,26 +57,28 @@ impl Actor<'_> {
             return self.follow(post, place, &work).await;
         }
         let mut writer = self.store.claim(work.scratch()?).await?;
-        writer.call_roll(place, "sim", post.launch.token()).await?;
-        let crew = writer.crew().unwrap();
+        writer
+            .wait_for_nodes(place, "sim", post.launch.token())
+            .await?;
+        let crew = writer.coordinator().unwrap();
         let (reported, node) = (self.newest_reported(), post.among(writer.nodes()));
         let restored = writer.resume(&work, &node).await;
         let restored = match self.judge_restore(reported, restored) {
             Ok(restored) => restored,
             Err(error) => {
-                crew.call_off(&error).await;
+                crew.abort_start(&error).await;
                 return Err(error);
             }
         };
         self.start_trainer(post.launch, &node, restored.as_ref(), &work);
         crew.start(restored.map(|restored| restored.checkpoint.name));
         let led = self.lead(post, &writer).await;
-        crew.dismiss(led.is_ok()).await;
+        crew.finish(led.is_ok()).await;
         led
     }
 
     async fn lead(&self, post: Post, writer: &Writer) -> Result<()> {
-        let (crew, mut result) = (writer.crew().unwrap(), Ok(()));
+        let (crew, mut result) = (writer.coordinator().unwrap(), Ok(()));
         for save in 0..post.saves {
             let (mut slot, draft) = (writer.reserve(), part(post.launch, 0, save));
             let committed = match writer.commit(&mut slot, &draft).await {
@@ -86,7 +90,7 @@ impl Actor<'_> {
             writer.prune(&self.policy()).await?;
         }
         crew.close().await?;
-        while let Some(id) = crew.late() {
+        while let Some(id) = crew.newest_with_late_files() {
             match writer.revise(id, &Draft::default(), &[]).await {
                 Err(pruned) if pruned.kind() == ErrorKind::NotFound => {}
                 revised => self.report(&revised?),
@@ -95,7 +99,7 @@ impl Actor<'_> {
         result
     }
 
-    async fn follow(&self, post: Post, place: Place, work: &WorkDir) -> Result<()> {
+    async fn follow(&self, post: Post, place: NodeConfig, work: &WorkDir) -> Result<()> {
         // It may be admitted by the node 0 of another launch, and then trains in that one.
         let token = AtomicU64::new(0);
         let sees = |theirs| {
@@ -109,7 +113,7 @@ impl Actor<'_> {
         );
         if member.shares_dir() {
             member.resume(None, &node).await?;
-            return member.last_word().await.map(drop);
+            return member.final_message().await.map(drop);
         }
         let restored = member.resume(Some(work), &node).await?;
         self.start_trainer(launch, &node, restored.as_ref(), work);
@@ -135,7 +139,7 @@ impl Actor<'_> {
             biased;
             () = serve => unreachable!(),
             () = add_late_files => unreachable!(),
-            last_word = member.last_word() => last_word,
+            last_word = member.final_message() => last_word,
         };
         // It stays to hear what became of its parts.
         match &last_word {
@@ -220,8 +224,8 @@ struct Shelf<'a> {
 }
 
 #[async_trait]
-impl Holdings for Shelf<'_> {
-    async fn offer(&self, ticket: Ticket, subject: &Subject) -> Result<Option<Held>> {
+impl OfferSource for Shelf<'_> {
+    async fn offer(&self, ticket: Ticket, subject: &CheckpointLabel) -> Result<Option<HeldFiles>> {
         let (mut launch, rank, save) = (self.post.launch, self.post.rank, subject.step.unwrap());
         match (self.post.quirk, self.flaw) {
             _ if rank >= launch.writers() => return Ok(None),
@@ -234,17 +238,17 @@ impl Holdings for Shelf<'_> {
             _ => {}
         }
         let late = || vec![sharded::late(launch.number, rank, save).0];
-        Ok(Some(Held {
+        Ok(Some(HeldFiles {
             draft: match ticket.is_revision() {
                 true => draft(launch, rank, save, late()),
                 false => part(launch, rank, save),
             },
             is_rewritable: false,
-            keeper: Box::new(()),
+            guard: Box::new(()),
         }))
     }
 
-    fn hear(&self, _: &[Subject], outcomes: &[Outcome]) {
+    fn update_progress(&self, _: &[CheckpointLabel], outcomes: &[Outcome]) {
         let is_new = |outcome: &&Outcome| outcome.is_committed && !outcome.ticket.is_revision();
         for outcome in outcomes.iter().filter(is_new) {
             if self.post.quirk == Some(Quirk::AddsLateFiles) {
@@ -257,7 +261,7 @@ impl Holdings for Shelf<'_> {
     async fn close(&self) -> Result<()> {
         let untold = self.untold.lock().unwrap().clone();
         for id in untold {
-            self.member.tell_of_late_files(id).await?;
+            self.member.report_late_files(id).await?;
             self.untold.lock().unwrap().retain(|other| *other != id);
         }
         Ok(())

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ckptsync_core::{Backend, Location, Result};
 use ckptsync_pack::Geometry;
 use ckptsync_store::{Layout, Store};
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
@@ -213,11 +213,12 @@ impl Schedule {
             Transport::Folders => Backend::SyncClient(backend),
         };
         // A paused process does not see its requests time out.
-        let link = Link::new(Duration::from_mins(if process.faults.pause_at.is_some() {
-            90
-        } else {
-            1
-        }));
+        let link =
+            TransferContext::new(Duration::from_mins(if process.faults.pause_at.is_some() {
+                90
+            } else {
+                1
+            }));
         let start = process.world.start;
         let store = Store::new(Location::parse("sim://store")?, backend, link)
             .repeatable(self.seed << 8 | index as u64, move || {

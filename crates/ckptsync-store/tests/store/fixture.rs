@@ -10,7 +10,7 @@ use ckptsync_core::{Backend, Key, Location, Result, Storage};
 use ckptsync_fs::FsStorage;
 use ckptsync_store::retention::Policy;
 use ckptsync_store::{Checkpoint, Draft, Restored, Selection, Store, Writer};
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use ckptsync_tree::{Entry, EntryKind, WorkDir, walk};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -39,11 +39,11 @@ impl Fixture {
     pub fn store(&self) -> Store {
         self.store_on(
             Arc::new(FsStorage::new(self.path("store"))),
-            Link::default(),
+            TransferContext::default(),
         )
     }
 
-    pub fn store_on(&self, storage: Arc<dyn Storage>, link: Link) -> Store {
+    pub fn store_on(&self, storage: Arc<dyn Storage>, link: TransferContext) -> Store {
         Store::new(
             Location::local(&self.path("store")).unwrap(),
             Backend::Storage(storage),

@@ -12,7 +12,7 @@ use ckptsync_core::{
 };
 use ckptsync_fs::FsStorage;
 use ckptsync_store::{Draft, Selection, Store};
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
@@ -68,7 +68,7 @@ struct Faulty {
     data_bytes: Arc<AtomicU64>,
 }
 
-fn faulty(fixture: &Fixture, fault: Fault, link: Link) -> (Store, Arc<Faulty>) {
+fn faulty(fixture: &Fixture, fault: Fault, link: TransferContext) -> (Store, Arc<Faulty>) {
     let inner = FsStorage::new(fixture.path("store"));
     let storage = Arc::new(Faulty {
         inner,
@@ -171,7 +171,7 @@ async fn a_restore_that_takes_minutes_goes_on_after_a_reset_from_where_it_was() 
         .save(&one_file(&fixture, 8_000_000))
         .await
         .unwrap();
-    let (store, storage) = faulty(&fixture, Fault::SlowWithReset, Link::default());
+    let (store, storage) = faulty(&fixture, Fault::SlowWithReset, TransferContext::default());
     store
         .restore(&Selection::Newest, &fixture.work())
         .await
@@ -187,14 +187,14 @@ async fn a_passing_fault_is_never_taken_for_damage_or_for_an_empty_store() {
     fixture.save(1).await;
     fixture.save(2).await;
     for fault in [Fault::DataUnreachable, Fault::ListingBreaksOff] {
-        let (store, _) = faulty(&fixture, fault, Link::default());
+        let (store, _) = faulty(&fixture, fault, TransferContext::default());
         let error = store
             .restore(&Selection::Newest, &fixture.work())
             .await
             .unwrap_err();
         assert!(error.is_retryable() && fixture.files("out").is_empty());
     }
-    let (store, _) = faulty(&fixture, Fault::FlipOnce, Link::default());
+    let (store, _) = faulty(&fixture, Fault::FlipOnce, TransferContext::default());
     let restored = store
         .restore(&Selection::Newest, &fixture.work())
         .await
@@ -207,7 +207,7 @@ async fn a_passing_fault_is_never_taken_for_damage_or_for_an_empty_store() {
 async fn with_keep_1_the_old_checkpoint_stays_while_its_successor_cannot_be_written() {
     let fixture = Fixture::new();
     fixture.save(1).await;
-    let writer = faulty(&fixture, Fault::DataRefused, Link::default())
+    let writer = faulty(&fixture, Fault::DataRefused, TransferContext::default())
         .0
         .claim(fixture.path(""))
         .await
@@ -230,7 +230,7 @@ async fn with_keep_1_the_old_checkpoint_stays_while_its_successor_cannot_be_writ
 
 #[tokio::test(start_paused = true)]
 async fn the_bandwidth_limit_holds_both_ways_until_it_is_lifted() {
-    let (fixture, link) = (Fixture::new(), Link::default());
+    let (fixture, link) = (Fixture::new(), TransferContext::default());
     let (store, _) = faulty(&fixture, Fault::None, link.clone());
     let draft = one_file(&fixture, 10_000_000);
     link.set_bwlimit(Some(100_000));

@@ -9,14 +9,14 @@ use futures::TryStreamExt;
 use tokio::time::sleep;
 
 use super::{Engine, in_lane};
-use crate::link::{Attempts, Lease, Link, Pulse};
+use crate::link::{Attempts, Lease, Pulse, TransferContext};
 
 /// Bytes within the memory budget. Dropping it frees them for the next.
 pub struct Buffer {
     bytes: BytesMut,
     length: usize,
     lease: Option<Lease>,
-    link: Link,
+    link: TransferContext,
 }
 
 impl Buffer {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
-use ckptsync_core::{Error, ErrorKind, Key, ObjectInfo, Part, Payload, Result};
+use ckptsync_core::{Error, ErrorKind, Key, ObjectInfo, Payload, Result, UploadPart};
 use ckptsync_tree::Stamp;
 
 use super::{Engine, in_lane, parts};
@@ -136,7 +136,7 @@ impl Engine {
         key: Key,
         upload: String,
     ) -> Result<(PartHash, String)> {
-        let part = Part::new(index, range.start);
+        let part = UploadPart::new(index, range.start);
         let put = |body| self.storage.put_part(&key, &upload, part, body);
         let length = range.end - range.start;
         let read = move |buffer| file.read(range, buffer);

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Link, Patience};
+use super::{Patience, TransferContext};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -41,7 +41,7 @@ impl Pulse {
 
 /// The attempts at one request.
 pub(crate) struct Attempts<'a> {
-    link: &'a Link,
+    link: &'a TransferContext,
     action: String,
     patience: watch::Receiver<Patience>,
     started: Instant,
@@ -51,9 +51,9 @@ pub(crate) struct Attempts<'a> {
 }
 
 impl<'a> Attempts<'a> {
-    pub(crate) fn new(link: &'a Link, action: String) -> Self {
+    pub(crate) fn new(link: &'a TransferContext, action: String) -> Self {
         // A request made in the middle of an outage does not wait it out a second time.
-        let outage = link.outage().clone();
+        let outage = link.failures().clone();
         let ongoing = outage.filter(|outage| outage.last_failure.elapsed() < link.timeout());
         Self {
             link,
@@ -167,7 +167,7 @@ mod tests {
 
     const MINUTE: Duration = Duration::from_secs(60);
 
-    async fn failing(link: &Link, kind: ErrorKind) -> Duration {
+    async fn failing(link: &TransferContext, kind: ErrorKind) -> Duration {
         let start = Instant::now();
         let request = || async { Err::<(), _>(Error::new(kind, "no")) };
         let error = link.request("list".into(), request).await.unwrap_err();
@@ -175,8 +175,8 @@ mod tests {
         start.elapsed()
     }
 
-    async fn answered_link() -> Link {
-        let link = Link::default();
+    async fn answered_link() -> TransferContext {
+        let link = TransferContext::default();
         link.request("list".into(), || async { Ok(()) })
             .await
             .unwrap();
@@ -186,14 +186,14 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn an_address_that_never_answered_is_given_up_within_seconds() {
         assert_eq!(
-            failing(&Link::default(), ErrorKind::Unavailable)
+            failing(&TransferContext::default(), ErrorKind::Unavailable)
                 .await
                 .as_secs(),
             3
         );
 
         let start = Instant::now();
-        let link = Link::default();
+        let link = TransferContext::default();
         let hung = link
             .request("list s3://b".into(), pending::<Result<()>>)
             .await;
@@ -218,18 +218,18 @@ mod tests {
         let link = answered_link().await;
         assert_eq!(failing(&link, ErrorKind::Unavailable).await.as_secs(), 60);
         assert!(failing(&link, ErrorKind::Unavailable).await.is_zero());
-        assert_eq!(link.trouble().unwrap().duration.as_secs(), 60);
+        assert_eq!(link.outage().unwrap().duration.as_secs(), 60);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_persisting_link_retries_until_a_minute_after_it_winds_down() {
         let link = answered_link().await;
-        link.persist();
-        let wind_down = async {
+        link.retry_forever();
+        let limit_retries = async {
             sleep(MINUTE * 60).await;
-            link.wind_down();
+            link.limit_retries();
         };
-        let (elapsed, ()) = tokio::join!(failing(&link, ErrorKind::Unavailable), wind_down);
+        let (elapsed, ()) = tokio::join!(failing(&link, ErrorKind::Unavailable), limit_retries);
         assert_eq!(elapsed.as_secs(), 61 * 60);
     }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::Link;
+use super::TransferContext;
 
-impl Link {
+impl TransferContext {
     pub(crate) fn bwlimit(&self) -> Option<u64> {
         self.0.throttle.rate()
     }
@@ -15,7 +15,7 @@ impl Link {
     }
 
     /// A link with the same settings and memory for another backend, whose outages are its own.
-    pub fn twin(&self) -> Self {
+    pub fn for_other_backend(&self) -> Self {
         let twin = self.sharing_memory(self.timeout());
         twin.set_bwlimit(self.bwlimit());
         twin

@@ -12,7 +12,7 @@ use super::listing::Filter;
 use super::objects::Objects;
 use super::side::Side;
 use super::{Rules, files};
-use crate::{Engine, Link};
+use crate::{Engine, TransferContext};
 
 /// Callers may use a new temporary folder for each call, so what is remembered needs a bound.
 const REMEMBERED_PAIRS: usize = 256;
@@ -48,7 +48,7 @@ impl StorageSyncClient {
     }
 
     fn objects(&self, folder: &Key, options: &SyncOptions) -> Objects {
-        let link = Link::new(options.timeout);
+        let link = TransferContext::new(options.timeout);
         link.set_bwlimit(options.bwlimit);
         Objects {
             engine: Engine::new(Arc::clone(&self.storage), self.location.clone(), link),

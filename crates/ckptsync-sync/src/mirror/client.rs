@@ -16,13 +16,13 @@ use super::scratch::Scratch;
 use super::side::Side;
 use super::transfer::Transfer;
 use super::{Report, Rules, local};
-use crate::{Link, blocking};
+use crate::{TransferContext, blocking};
 
 #[derive(Clone, Debug)]
 pub(super) struct Client {
     pub(super) client: Arc<dyn SyncClient>,
     pub(super) location: Location,
-    pub(super) link: Link,
+    pub(super) link: TransferContext,
 }
 
 impl Client {

@@ -10,7 +10,7 @@ use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::{Entry, EntryKind, Stamp, create_parents, walk};
 
 use super::listing::{FileInfo, Filter, Item, Listing};
-use crate::{Hash, Link, Meter, Source, blocking};
+use crate::{Hash, Meter, Source, TransferContext, blocking};
 
 /// The coarsest clock of a common file system.
 const COARSEST_TICK: Duration = Duration::from_secs(2);
@@ -102,7 +102,7 @@ pub(super) fn source(path: PathBuf) -> Result<Source> {
 /// to that new file too, with the mode and mtime, as fast as that link allows.
 pub(super) async fn read(
     path: PathBuf,
-    copy: Option<(&Path, &Link, &Meter)>,
+    copy: Option<(&Path, &TransferContext, &Meter)>,
 ) -> Result<(Hash, Option<String>)> {
     let now = SystemTime::now();
     let source = blocking(move || source(path)).await?;
@@ -111,7 +111,11 @@ pub(super) async fn read(
 }
 
 /// Copies as much as a growing file has now. A second reading shows that this part held still.
-pub(super) async fn read_so_far(path: PathBuf, copy: &Path, link: &Link) -> Result<Hash> {
+pub(super) async fn read_so_far(
+    path: PathBuf,
+    copy: &Path,
+    link: &TransferContext,
+) -> Result<Hash> {
     let source = Source {
         may_change: true,
         ..blocking(move || source(path)).await?
@@ -125,14 +129,17 @@ pub(super) async fn read_so_far(path: PathBuf, copy: &Path, link: &Link) -> Resu
     }
 }
 
-async fn read_source(source: Source, copy: Option<(&Path, &Link, &Meter)>) -> Result<Hash> {
+async fn read_source(
+    source: Source,
+    copy: Option<(&Path, &TransferContext, &Meter)>,
+) -> Result<Hash> {
     let meter = copy.map(|(_, _, meter)| meter.clone()).unwrap_or_default();
     let (copy, link) = copy.map(|(path, link, _)| (path.to_owned(), link)).unzip();
     let mut reading = blocking(move || Reading::open(source, copy)).await?;
     loop {
         let throttle = link
             .filter(|link| link.bwlimit().is_some())
-            .map(Link::throttle);
+            .map(TransferContext::throttle);
         let step = if throttle.is_some() {
             BUFFER as u64
         } else {

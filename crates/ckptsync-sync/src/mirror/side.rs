@@ -8,7 +8,7 @@ use super::cache::Hashes;
 use super::listing::{FileInfo, Filter, Items, Listing};
 use super::local;
 use super::objects::Objects;
-use crate::{Hash, Link, Meter, blocking};
+use crate::{Hash, Meter, TransferContext, blocking};
 
 #[derive(Clone, Debug)]
 pub(super) enum Side {
@@ -54,7 +54,7 @@ impl Side {
         &self,
         path: &Key,
         file: &FileInfo,
-        copy: Option<(&Path, &Link, &Meter)>,
+        copy: Option<(&Path, &TransferContext, &Meter)>,
         known: &Hashes,
     ) -> Result<Hash> {
         let (hash, version) = match self {

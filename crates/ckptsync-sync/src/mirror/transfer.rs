@@ -13,7 +13,7 @@ use super::listing::{FileInfo, Item};
 use super::scratch::{Scratch, Temporary};
 use super::side::Side;
 use super::{Rules, local};
-use crate::{Hash, Link, Meter, blocking};
+use crate::{Hash, Meter, TransferContext, blocking};
 
 /// How often a file that changes under us is tried in one pass.
 const TRIES: u32 = 3;
@@ -220,10 +220,10 @@ impl Transfer {
     }
 
     /// A local copy is limited only where it is the transfer itself.
-    fn fetch_link(&self) -> Link {
+    fn fetch_link(&self) -> TransferContext {
         match self.target {
             Side::Local(_) if !self.source_is_ours => self.rules.link.clone(),
-            _ => Link::default(),
+            _ => TransferContext::default(),
         }
     }
 

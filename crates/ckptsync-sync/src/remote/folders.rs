@@ -19,7 +19,7 @@ use tempfile::TempDir;
 use super::stage::{Stage, temporary_folder};
 use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
 use crate::task::blocking;
-use crate::{Hash, Link, Meter, UploadLog, hash_file};
+use crate::{Hash, Meter, TransferContext, UploadLog, hash_file};
 
 const SENTINEL_TEXT: &[u8] =
     b"ckptsync believes a fetch of this folder only if it holds this file.\n";
@@ -28,13 +28,17 @@ const SENTINEL_TEXT: &[u8] =
 pub(super) struct Folders {
     client: Arc<dyn SyncClient>,
     location: Location,
-    link: Link,
+    link: TransferContext,
     /// The last fetch of each top-level folder of records.
     fetched: Mutex<HashMap<Key, Arc<TempDir>>>,
 }
 
 impl Folders {
-    pub(super) fn new(client: Arc<dyn SyncClient>, location: Location, link: Link) -> Self {
+    pub(super) fn new(
+        client: Arc<dyn SyncClient>,
+        location: Location,
+        link: TransferContext,
+    ) -> Self {
         Self {
             client,
             location,

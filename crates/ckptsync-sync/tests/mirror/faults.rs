@@ -2,7 +2,7 @@ use std::fs;
 use std::time::Duration;
 
 use ckptsync_core::{ErrorKind, Key};
-use ckptsync_sync::{Link, Mirror, MirrorOptions};
+use ckptsync_sync::{Mirror, MirrorOptions, TransferContext};
 
 use crate::places::{Place, deleting, mirror, sync};
 
@@ -111,7 +111,7 @@ async fn a_pass_that_is_dropped_midway_leaves_the_old_file_whole() {
         let target = Place::local();
         source.write("file", &"new".repeat(1 << 20)).await;
         target.write("file", "old").await;
-        let link = Link::default();
+        let link = TransferContext::default();
         link.set_bwlimit(Some(1000));
         let mut mirror =
             Mirror::new(source.endpoint(), target.endpoint(), &link, deleting()).unwrap();

@@ -4,7 +4,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::time::Duration;
 
 use ckptsync_core::ErrorKind;
-use ckptsync_sync::{Link, Mirror, MirrorOptions};
+use ckptsync_sync::{Mirror, MirrorOptions, TransferContext};
 
 use crate::places::{Place, deleting, local_endpoint, sync};
 
@@ -99,7 +99,8 @@ async fn folders_that_hold_each_other_are_refused() {
     symlink("a", place.path("alias")).unwrap();
     for (source, target) in [("a", "a"), ("a", "a/new"), ("a", ""), ("a", "alias/new")] {
         let [source, target] = [source, target].map(|name| local_endpoint(place.path(name)));
-        let error = Mirror::new(source, target, &Link::default(), deleting()).unwrap_err();
+        let error =
+            Mirror::new(source, target, &TransferContext::default(), deleting()).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Invalid);
     }
 }
@@ -125,7 +126,7 @@ async fn a_log_that_never_holds_still_is_copied_as_far_as_it_has_got() {
         .open(source.path("log"))
         .unwrap();
     // The limit makes each reading wait, and this task writes during every wait.
-    let link = Link::default();
+    let link = TransferContext::default();
     link.set_bwlimit(Some(1 << 20));
     let writing = async {
         loop {

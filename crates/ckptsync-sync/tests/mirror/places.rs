@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use ckptsync_core::{Backend, BackendConfig, Key, Location, Result};
 use ckptsync_object_store::MemoryConfig;
-use ckptsync_sync::{Endpoint, Link, Mirror, MirrorOptions, Report};
+use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Report, TransferContext};
 use futures::TryStreamExt;
 use tempfile::TempDir;
 
@@ -145,7 +145,7 @@ pub fn mirror(source: &Place, target: &Place, options: &MirrorOptions) -> Mirror
     Mirror::new(
         source.endpoint(),
         target.endpoint(),
-        &Link::default(),
+        &TransferContext::default(),
         options.clone(),
     )
     .unwrap()

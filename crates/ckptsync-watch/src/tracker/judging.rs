@@ -13,7 +13,7 @@ use crate::open_files::OpenFiles;
 use crate::pointer::Pointer;
 use crate::tracked::{Phase, Tracked};
 use crate::verdict::{self, Facts};
-use crate::{Obstacle, Serial, TrainerState, Verdict};
+use crate::{Serial, TrainerState, Verdict, WaitReason};
 
 pub(super) struct Predecessor {
     shapes: Vec<String>,
@@ -58,21 +58,21 @@ impl Tracker {
         let is_repeated = tracked.finished.is_some() && tracked.is_rewritten_again(is_at_rest);
         let tracked = &self.units[id];
         let mut verdict = match (unreadable, tracked.phase()) {
-            (Some(reason), _) => Verdict::Waiting(Obstacle::Unreadable(reason)),
-            (None, Phase::Shrinking) => Verdict::Waiting(Obstacle::BeingDeleted),
+            (Some(reason), _) => Verdict::Waiting(WaitReason::Unreadable(reason)),
+            (None, Phase::Shrinking) => Verdict::Waiting(WaitReason::BeingDeleted),
             (None, _) => self.weigh(tracked, trainer, is_repeated, now),
         };
         if matches!(
             verdict,
-            Verdict::Finished(_) | Verdict::Waiting(Obstacle::NoEvidence)
+            Verdict::Finished(_) | Verdict::Waiting(WaitReason::NoEvidence)
         ) {
             let open_files = self.open_files.get_or_insert_with(OpenFiles::now);
             if let Some(open) = tracked.files().find(|file| open_files.contains(file)) {
-                verdict = Verdict::Waiting(Obstacle::Open(tracked.inner(&open.path).to_owned()));
+                verdict = Verdict::Waiting(WaitReason::Open(tracked.inner(&open.path).to_owned()));
             }
         }
         let tracked = self.units.get_mut(id)?;
-        if matches!(verdict, Verdict::Waiting(Obstacle::Open(_))) {
+        if matches!(verdict, Verdict::Waiting(WaitReason::Open(_))) {
             tracked.last_open = Some(now);
         }
         tracked.verdict = verdict.clone();

@@ -9,7 +9,7 @@ use ckptsync_core::Key;
 use super::Tracker;
 use crate::layout::{Unit, UnitId, is_self_contained};
 use crate::tracked::{Phase, Tracked};
-use crate::{Obstacle, TrainerState, Verdict, names};
+use crate::{TrainerState, Verdict, WaitReason, names};
 
 #[derive(Default)]
 pub(super) struct Twins {
@@ -61,7 +61,7 @@ impl Tracker {
         id: &UnitId,
         trainer: TrainerState,
         now: Instant,
-    ) -> Option<Obstacle> {
+    ) -> Option<WaitReason> {
         let tracked = &self.units[id];
         let others = self.twins.others(&tracked.unit);
         if others.is_empty() || tracked.phase() != Phase::Saving || self.joins_last_save(tracked) {
@@ -81,7 +81,7 @@ impl Tracker {
                 })?;
         let folder = name.parent().unwrap_or_default();
         let shape = Key::new(names::shape(name.name())).ok()?;
-        Some(Obstacle::Lacks(folder.join(&shape).to_string()))
+        Some(WaitReason::Lacks(folder.join(&shape).to_string()))
     }
 
     fn unsaved_at(&self, series: &str, step: u64) -> Option<UnitId> {

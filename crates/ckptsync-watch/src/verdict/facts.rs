@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Evidence, Obstacle, TrainerState, Verdict};
+use super::{Evidence, TrainerState, Verdict, WaitReason};
 use crate::formats::{EMPTY, Integrity};
 use crate::frameworks::{self, Finish};
 use crate::names;
@@ -50,7 +50,7 @@ pub(crate) struct Facts<'a> {
     /// Whether nothing has changed for `--settle`.
     pub is_quiet: bool,
     /// What speaks against it while the trainer may go on, however whole its files look.
-    pub reservation: Option<Obstacle>,
+    pub reservation: Option<WaitReason>,
     pub trainer: TrainerState,
 }
 
@@ -62,7 +62,7 @@ pub(crate) fn judge(facts: &Facts) -> Verdict {
             Some(Err(_)) if facts.is_finish_presumed && facts.is_followed() => {
                 Ok(Evidence::Successor)
             }
-            Some(Err(Obstacle::NotNamed(_) | Obstacle::NoMarker(_)))
+            Some(Err(WaitReason::NotNamed(_) | WaitReason::NoMarker(_)))
                 if facts.is_finish_presumed && facts.trainer == TrainerState::Succeeded =>
             {
                 Ok(Evidence::CleanExit)
@@ -85,7 +85,7 @@ pub(crate) fn judge_additions(facts: &Facts) -> Verdict {
         Ok(()) if is_sound => Verdict::Finished(Evidence::WholeFiles),
         Ok(()) => match (facts.staging(), facts.patience()) {
             (None, Some(evidence)) => Verdict::Finished(evidence),
-            (obstacle, _) => Verdict::Waiting(obstacle.unwrap_or(Obstacle::NoEvidence)),
+            (obstacle, _) => Verdict::Waiting(obstacle.unwrap_or(WaitReason::NoEvidence)),
         },
     }
 }
@@ -101,10 +101,10 @@ impl FileFacts<'_> {
 }
 
 impl Facts<'_> {
-    fn check_files(&self) -> Result<(), Obstacle> {
+    fn check_files(&self) -> Result<(), WaitReason> {
         for file in &self.files {
             if names::matches_any(self.in_progress, file.path) {
-                return Err(Obstacle::InProgress(file.path.to_owned()));
+                return Err(WaitReason::InProgress(file.path.to_owned()));
             }
             // A marker says all by being there, unless it is JSON.
             let is_bare_marker =
@@ -120,15 +120,15 @@ impl Facts<'_> {
             if let (Integrity::Torn(fault), false) =
                 (file.integrity, is_bare_marker || is_empty_note)
             {
-                return Err(Obstacle::Torn(file.path.to_owned(), fault));
+                return Err(WaitReason::Torn(file.path.to_owned(), fault));
             }
         }
         Ok(())
     }
 
-    fn check_structure(&self) -> Result<(), Obstacle> {
+    fn check_structure(&self) -> Result<(), WaitReason> {
         if self.files.is_empty() {
-            return Err(Obstacle::Empty);
+            return Err(WaitReason::Empty);
         }
         self.check_files()?;
         match self.lacking_shard() {
@@ -138,18 +138,18 @@ impl Facts<'_> {
     }
 
     /// Going by names such as `model-00001-of-00004`.
-    fn lacking_shard(&self) -> Option<Obstacle> {
+    fn lacking_shard(&self) -> Option<WaitReason> {
         let counts = self.shape_counts();
         let mut files = self.files.iter().filter(|_| !self.is_part);
         files.find_map(|file| {
             let (count, shape) = (names::shard_count(file.name())?, names::shape(file.path));
-            (counts[&shape] < count).then_some(Obstacle::Lacks(shape))
+            (counts[&shape] < count).then_some(WaitReason::Lacks(shape))
         })
     }
 
     /// Shards that node 0 lacks are either on other nodes or not written yet. Quiet cannot tell
     /// which, but an index, which follows all shards, or the save before can.
-    fn unless_shards_may_follow(&self, evidence: Evidence) -> Result<Evidence, Obstacle> {
+    fn unless_shards_may_follow(&self, evidence: Evidence) -> Result<Evidence, WaitReason> {
         let is_weak = matches!(
             evidence,
             Evidence::Quiet | Evidence::WholeFiles | Evidence::Renamed | Evidence::LastSave
@@ -166,12 +166,12 @@ impl Facts<'_> {
     }
 
     /// `None` if the framework gives no sign.
-    fn by_framework(&self) -> Option<Result<Evidence, Obstacle>> {
+    fn by_framework(&self) -> Option<Result<Evidence, WaitReason>> {
         let sign = match self.finish {
             Finish::Unmarked => return None,
             Finish::Rename => return Some(Ok(Evidence::Renamed)),
             Finish::Pointer if self.pointer.1 => Ok(Evidence::Pointer),
-            Finish::Pointer => Err(Obstacle::NotNamed(self.pointer.0.to_owned())),
+            Finish::Pointer => Err(WaitReason::NotNamed(self.pointer.0.to_owned())),
             Finish::Marker(marker) => self.marked(marker, None),
             Finish::MarkerAfterShards { marker, shards } => self.marked(marker, Some(shards)),
         };
@@ -184,21 +184,21 @@ impl Facts<'_> {
         )
     }
 
-    fn marked(&self, marker: &str, shards: Option<&str>) -> Result<Evidence, Obstacle> {
+    fn marked(&self, marker: &str, shards: Option<&str>) -> Result<Evidence, WaitReason> {
         let found = self.files.iter().find(|file| file.path == marker);
-        let found = found.ok_or_else(|| Obstacle::NoMarker(marker.to_owned()))?;
+        let found = found.ok_or_else(|| WaitReason::NoMarker(marker.to_owned()))?;
         let is_later_shard = |file: &FileFacts| {
             shards.is_some_and(|shards| names::matches(shards, file.path))
                 && file.mtime_ns > found.mtime_ns
         };
         let is_stale = found.is_stale && self.trainer != TrainerState::Succeeded;
         if is_stale || self.files.iter().any(is_later_shard) {
-            return Err(Obstacle::Stale(marker.to_owned()));
+            return Err(WaitReason::Stale(marker.to_owned()));
         }
         Ok(Evidence::Marker(marker.to_owned()))
     }
 
-    fn without_marker(&self) -> Result<Evidence, Obstacle> {
+    fn without_marker(&self) -> Result<Evidence, WaitReason> {
         let (lacking, mixed) = (self.lacking(), self.mixed());
         if lacking.is_none() && mixed.is_none() {
             let is_vouched_for =
@@ -231,12 +231,12 @@ impl Facts<'_> {
         match (self.patience(), lacking) {
             (Some(Evidence::CleanExit), _) => Ok(Evidence::CleanExit),
             (Some(Evidence::Quiet), None) if !self.is_half_rewritten() => Ok(Evidence::Quiet),
-            (_, lacking) => Err(lacking.or(mixed).unwrap_or(Obstacle::NoEvidence)),
+            (_, lacking) => Err(lacking.or(mixed).unwrap_or(WaitReason::NoEvidence)),
         }
     }
 
     /// Its marker counts as one here would, once nothing more is being written.
-    fn is_vouched_for_by_node_0(&self, doubt: Option<&Obstacle>) -> bool {
+    fn is_vouched_for_by_node_0(&self, doubt: Option<&WaitReason>) -> bool {
         let is_sound =
             |file: &FileFacts| file.is_whole() || frameworks::is_marked_shard(file.name());
         self.is_marked_on_node_0
@@ -245,7 +245,7 @@ impl Facts<'_> {
             && doubt.is_none_or(|doubt| self.is_overcome(doubt))
     }
 
-    fn unless_reserved(&self, evidence: Evidence) -> Result<Evidence, Obstacle> {
+    fn unless_reserved(&self, evidence: Evidence) -> Result<Evidence, WaitReason> {
         match (&self.reservation, self.trainer) {
             (None, _) | (_, TrainerState::Succeeded) => Ok(evidence),
             (_, TrainerState::Unwatched) => Ok(Evidence::Quiet),
@@ -258,7 +258,7 @@ impl Facts<'_> {
     fn is_followed(&self) -> bool {
         match self.lacking() {
             _ if self.is_repeated => true,
-            Some(Obstacle::Lacks(shape)) if names::is_weights(&shape) => {
+            Some(WaitReason::Lacks(shape)) if names::is_weights(&shape) => {
                 let own = self.shape_counts().get(&shape).copied().unwrap_or(0);
                 let next = self
                     .quiet_successor
@@ -275,10 +275,10 @@ impl Facts<'_> {
     /// Whether the exit vouches for it. A signal may have cut it short, which only its size shows.
     fn is_last_save(&self) -> bool {
         match (self.trainer, self.bytes) {
-            (TrainerState::Dismissed { is_clean: true }, (own, before)) => {
+            (TrainerState::Terminated { is_clean: true }, (own, before)) => {
                 before.is_none_or(|before| own >= before - before / 10)
             }
-            (TrainerState::Dismissed { is_clean: false }, (_, Some(_))) => self.is_full_size(),
+            (TrainerState::Terminated { is_clean: false }, (_, Some(_))) => self.is_full_size(),
             (TrainerState::Stopped, (_, Some(_))) => self.is_part && self.is_full_size(),
             _ => false,
         }
@@ -304,18 +304,18 @@ impl Facts<'_> {
             TrainerState::Succeeded => Some(Evidence::CleanExit),
             TrainerState::Running if self.is_quiet => Some(Evidence::Quiet),
             TrainerState::Unwatched => Some(Evidence::Quiet),
-            TrainerState::Dismissed { is_clean: true } => Some(Evidence::LastSave),
-            TrainerState::Running | TrainerState::Stopped | TrainerState::Dismissed { .. } => None,
+            TrainerState::Terminated { is_clean: true } => Some(Evidence::LastSave),
+            TrainerState::Running | TrainerState::Stopped | TrainerState::Terminated { .. } => None,
         }
     }
 
     /// Whether a marker outweighs `doubt`. Frameworks resume silently without some of their
     /// weights, so those may be missing only if the trainer has had the time to write them.
-    fn is_overcome(&self, doubt: &Obstacle) -> bool {
+    fn is_overcome(&self, doubt: &WaitReason) -> bool {
         match self.trainer {
             TrainerState::Running | TrainerState::Succeeded => self.patience().is_some(),
-            TrainerState::Stopped | TrainerState::Dismissed { .. } | TrainerState::Unwatched => {
-                matches!(doubt, Obstacle::Lacks(shape) if !names::is_weights(shape))
+            TrainerState::Stopped | TrainerState::Terminated { .. } | TrainerState::Unwatched => {
+                matches!(doubt, WaitReason::Lacks(shape) if !names::is_weights(shape))
             }
         }
     }
@@ -328,7 +328,7 @@ impl Facts<'_> {
         counts
     }
 
-    fn staging(&self) -> Option<Obstacle> {
+    fn staging(&self) -> Option<WaitReason> {
         let staging = self
             .files
             .iter()
@@ -337,10 +337,10 @@ impl Facts<'_> {
             .expected
             .unwrap_or_default()
             .contains(&names::shape(staging.path));
-        (!was_there_before).then(|| Obstacle::InProgress(staging.path.to_owned()))
+        (!was_there_before).then(|| WaitReason::InProgress(staging.path.to_owned()))
     }
 
-    fn lacking(&self) -> Option<Obstacle> {
+    fn lacking(&self) -> Option<WaitReason> {
         // A single file's name may hold anything, such as `loss=nan`.
         if !self.is_folder && self.expected.is_some_and(|expected| expected.len() == 1) {
             return None;
@@ -352,12 +352,12 @@ impl Facts<'_> {
         });
         let lacking = lacking.min_by_key(|shape| !names::is_weights(shape));
         lacking
-            .map(|shape| Obstacle::Lacks(shape.clone()))
+            .map(|shape| WaitReason::Lacks(shape.clone()))
             .or_else(|| self.staging())
     }
 
     /// Whether the files may be of two saves under one name.
-    fn mixed(&self) -> Option<Obstacle> {
+    fn mixed(&self) -> Option<WaitReason> {
         let newest = self.files.iter().map(|file| file.mtime_ns).max()?;
         // If all are new but the usual last is not the last, the next save has already begun.
         let is_overtaken =
@@ -366,6 +366,6 @@ impl Facts<'_> {
             .files
             .iter()
             .find(|file| file.is_stale || is_overtaken(file))?;
-        Some(Obstacle::Stale(stale.path.to_owned()))
+        Some(WaitReason::Stale(stale.path.to_owned()))
     }
 }

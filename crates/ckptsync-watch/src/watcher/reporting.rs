@@ -10,7 +10,7 @@ use crate::hold::Hold;
 use crate::layout::{Unit, UnitId};
 use crate::tracked::Phase;
 use crate::tracker::is_occasional;
-use crate::{Snapshot, frameworks, names};
+use crate::{HeldCheckpoint, frameworks, names};
 
 /// How many recent checkpoints are remembered, to revise one if a later one is lost.
 const HEADS_KEPT: usize = 64;
@@ -19,7 +19,10 @@ const SLOWEST_SAVE: u64 = 50_000_000;
 
 impl Watcher {
     /// Where there are only fixed names, a rewrite of the chief one is a new checkpoint.
-    pub(super) fn promote(&mut self, rewritten: &[UnitId]) -> Option<(Serial, Unit, Snapshot)> {
+    pub(super) fn promote(
+        &mut self,
+        rewritten: &[UnitId],
+    ) -> Option<(Serial, Unit, HeldCheckpoint)> {
         let rank = |unit: &Unit| match names::fixed_word(unit.name.name()) {
             _ if !unit.is_companion => 0,
             Some("last" | "latest") => 1,
@@ -57,7 +60,7 @@ impl Watcher {
         Some((serial, unit, snapshot))
     }
 
-    pub(super) fn announce(&mut self, serial: Serial, unit: Unit, mut snapshot: Snapshot) {
+    pub(super) fn announce(&mut self, serial: Serial, unit: Unit, mut snapshot: HeldCheckpoint) {
         let mut escort = self.companions.escort(&unit, &[], &self.tracker);
         match self
             .companions
@@ -96,7 +99,7 @@ impl Watcher {
     }
 
     /// Adds a twin to the newest checkpoint.
-    pub(super) fn announce_twin(&mut self, twin: Unit, mut snapshot: Snapshot) {
+    pub(super) fn announce_twin(&mut self, twin: Unit, mut snapshot: HeldCheckpoint) {
         let Some(head) = self.heads.back_mut() else {
             return;
         };

@@ -9,7 +9,7 @@ use crate::companions::{Carried, Companion};
 use crate::hold::{Hold, Method, changed};
 use crate::layout::{Unit, UnitId};
 use crate::tracked::{Phase, Tracked};
-use crate::{Obstacle, Snapshot, Verdict, names};
+use crate::{HeldCheckpoint, Verdict, WaitReason, names};
 
 impl Watcher {
     /// A unit that could not be held stays unfinished, so the next poll tries again.
@@ -21,7 +21,7 @@ impl Watcher {
             {
                 tracing::warn!("{error}");
             }
-            tracked.verdict = Verdict::Waiting(Obstacle::Unreadable(error.to_string()));
+            tracked.verdict = Verdict::Waiting(WaitReason::Unreadable(error.to_string()));
         };
         result.map_err(note).ok()
     }
@@ -74,7 +74,7 @@ impl Watcher {
     pub(super) fn take_checkpoint(
         &mut self,
         id: &UnitId,
-    ) -> Result<Option<(Serial, Unit, Snapshot)>> {
+    ) -> Result<Option<(Serial, Unit, HeldCheckpoint)>> {
         let tracked = &self.tracker.units[id];
         let (unit, change, former) = (tracked.unit.clone(), &tracked.change, tracked.serial());
         let is_weights = |path: &Key| names::is_weights(path.name());

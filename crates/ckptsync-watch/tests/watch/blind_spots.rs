@@ -9,7 +9,7 @@ use crate::desk::{Desk, NOTHING};
 
 fn missed(desk: &mut Desk, trainer: TrainerState) -> Option<String> {
     desk.poll_as(trainer);
-    let missed = desk.watcher.blind_spots(trainer).search()?;
+    let missed = desk.watcher.unwatched_paths(trainer).search()?;
     Some(missed.path.to_string_lossy().into_owned())
 }
 

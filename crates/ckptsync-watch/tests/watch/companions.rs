@@ -152,7 +152,7 @@ fn a_companion_that_is_replaced_under_another_name_leaves_the_commit() {
     assert_eq!(desk.last().dropped[0].as_str(), "best_0.8.pt");
 
     let revision = desk.snapshots.pop().unwrap();
-    desk.snapshots[0].absorb(&revision).unwrap();
+    desk.snapshots[0].apply_revision(&revision).unwrap();
     drop(revision);
     assert_eq!(desk.last().companions.len(), 1);
     assert_eq!(desk.held("best_0.9.pt"), torch("best_0.9.pt"));
@@ -169,7 +169,7 @@ fn the_companions_of_a_lost_checkpoint_go_with_the_one_before() {
     let [Event::Finished(serial, _)] = &events[..] else {
         panic!("{events:?}");
     };
-    desk.watcher.disown(*serial);
+    desk.watcher.mark_not_stored(*serial);
     assert_eq!(desk.poll(), ["step_1.pt gets final.pt"]);
 }
 
@@ -182,9 +182,9 @@ fn a_revision_that_cannot_be_held_is_owed_until_it_can() {
     desk.write("../holds", "no folder");
     desk.link("last.ckpt", "step=1.ckpt");
     assert_eq!(desk.poll(), NOTHING);
-    assert!(desk.watcher.owes_companions());
+    assert!(desk.watcher.has_unreported_companions());
     desk.remove("../holds");
     desk.rename("../away", "../holds");
     assert_eq!(desk.poll(), ["step=1.ckpt gets last.ckpt"]);
-    assert!(!desk.watcher.owes_companions());
+    assert!(!desk.watcher.has_unreported_companions());
 }

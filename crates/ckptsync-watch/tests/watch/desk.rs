@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ckptsync_tree::{EntryKind, set_mtime};
-use ckptsync_watch::{Event, Rules, Snapshot, Stored, TrainerState, Watcher};
+use ckptsync_watch::{Event, HeldCheckpoint, Rules, Stored, TrainerState, Watcher};
 use tempfile::TempDir;
 
 use crate::samples;
@@ -16,7 +16,7 @@ pub struct Desk {
     pub watcher: Watcher,
     pub now: Instant,
     /// Those of every event so far.
-    pub snapshots: Vec<Snapshot>,
+    pub snapshots: Vec<HeldCheckpoint>,
     mtime_ns: Cell<i64>,
     home: TempDir,
 }
@@ -160,7 +160,7 @@ impl Desk {
         Some(line)
     }
 
-    pub fn last(&self) -> &Snapshot {
+    pub fn last(&self) -> &HeldCheckpoint {
         self.snapshots.last().unwrap()
     }
 

@@ -95,7 +95,7 @@ fn a_fixed_name_that_has_had_the_marker_needs_it_again() {
 #[test]
 fn an_exit_on_request_vouches_only_for_a_save_that_lacks_nothing() {
     for is_clean in [true, false] {
-        let trainer = TrainerState::Dismissed { is_clean };
+        let trainer = TrainerState::Terminated { is_clean };
         let mut desk = Desk::new();
         desk.write("step_1/model.pkl", [1; 1000]);
         desk.write("step_1/optimizer.pkl", [1; 1000]);
@@ -173,7 +173,7 @@ fn a_lone_folder_that_borrows_a_frameworks_name_is_finished_by_a_clean_exit() {
     let mut desk = Desk::new();
     desk.save_unreported("checkpoint-100/", &["config.json", "model.safetensors"]);
     assert_eq!(
-        desk.poll_as(TrainerState::Dismissed { is_clean: true }),
+        desk.poll_as(TrainerState::Terminated { is_clean: true }),
         NOTHING
     );
     assert_eq!(desk.poll_as(TrainerState::Succeeded), ["checkpoint-100"]);
@@ -202,7 +202,7 @@ fn the_marker_holds_back_the_first_save_of_a_fixed_name() {
         let mut desk = Desk::with(Rules::default().with_marker("DONE").unwrap());
         desk.save_unreported("", &[weights]);
         assert_eq!(
-            desk.poll_as(TrainerState::Dismissed { is_clean: true }),
+            desk.poll_as(TrainerState::Terminated { is_clean: true }),
             NOTHING
         );
         desk.write(marker, "");

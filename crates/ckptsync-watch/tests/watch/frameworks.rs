@@ -89,12 +89,12 @@ fn hugging_face_saving_over_a_finished_checkpoint_needs_new_evidence() {
     desk.remove("checkpoint-1/checkpoint-is-incomplete.txt");
     assert_eq!(desk.poll(), ["checkpoint-1"]);
     assert!(
-        desk.snapshots[0].drop_spoiled(),
+        desk.snapshots[0].drop_overwritten(),
         "its links were overwritten"
     );
     desk.save("checkpoint-1/optimizer.pt");
     assert!(
-        !desk.snapshots[1].drop_spoiled(),
+        !desk.snapshots[1].drop_overwritten(),
         "a name that gets rewritten is copied"
     );
 }

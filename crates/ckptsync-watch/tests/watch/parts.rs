@@ -2,7 +2,7 @@
 
 use ckptsync_core::Key;
 use ckptsync_tree::{Stamp, walk};
-use ckptsync_watch::{Rules, Snapshot, Stored, TrainerState, is_shared_by_nodes};
+use ckptsync_watch::{HeldCheckpoint, Rules, Stored, TrainerState, is_shared_by_nodes};
 
 use crate::desk::{Desk, NOTHING};
 
@@ -23,7 +23,7 @@ fn restored(rules: Rules, newest: &str, own: &[&str], foreign: &[&str]) -> Desk 
         .filter(|file| foreign.contains(&file.path.as_str()));
     let stored = Stored {
         newest: Key::new(newest).ok(),
-        foreign: theirs.cloned().collect(),
+        other_nodes: theirs.cloned().collect(),
         files,
         ..Stored::default()
     };
@@ -145,7 +145,7 @@ fn joined_snapshots_outlive_their_parts() {
         assert_eq!(desk.poll().len(), 1);
     }
     let parts: Vec<_> = desk.snapshots.iter().collect();
-    desk.snapshots = vec![Snapshot::join(&desk.path("../holds"), &parts).unwrap()];
+    desk.snapshots = vec![HeldCheckpoint::join(&desk.path("../holds"), &parts).unwrap()];
     assert_eq!(
         (desk.last().name.as_str(), desk.last().step),
         ("step_1.pt", Some(1))

@@ -1,6 +1,6 @@
 //! Saves that are spread over several series, such as `actor/` and `critic/`.
 
-use ckptsync_watch::{Obstacle, Rules, Stored, TrainerState, Verdict, scan};
+use ckptsync_watch::{Rules, Stored, TrainerState, Verdict, WaitReason, scan};
 
 use crate::desk::{Desk, NOTHING};
 
@@ -20,7 +20,7 @@ fn a_twin_waits_for_the_other_whichever_comes_first_and_however_the_trainer_is_s
         desk.save_unreported(first, &["/step_20.pt"]);
         assert_eq!(desk.poll_as(TrainerState::Stopped), NOTHING);
         assert_eq!(
-            desk.poll_as(TrainerState::Dismissed { is_clean: true }),
+            desk.poll_as(TrainerState::Terminated { is_clean: true }),
             NOTHING
         );
         desk.write(&format!("{second}/step_20.pt"), "PK");
@@ -128,7 +128,7 @@ fn a_scan_tells_which_twin_is_missing() {
         TrainerState::Unwatched,
         &Stored::default(),
     );
-    let lacks = Obstacle::Lacks("critic/step_#.pt".to_owned());
+    let lacks = WaitReason::Lacks("critic/step_#.pt".to_owned());
     assert_eq!(
         found.checkpoints.last().unwrap().verdict,
         Verdict::Waiting(lacks)

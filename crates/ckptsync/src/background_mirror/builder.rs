@@ -4,7 +4,7 @@ use std::time::Duration;
 use ckptsync_core::{Error, ErrorKind, Location, Registry, Result};
 use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Schedule};
 
-use super::{BackgroundMirror, Staging, local_endpoint};
+use super::{BackgroundMirror, MirrorStaging, local_endpoint};
 use crate::default_registry;
 use crate::link::{link, refuse_zero};
 
@@ -29,7 +29,7 @@ impl BackgroundMirrorBuilder {
     }
 
     /// Adds the pair of `staging`, if it has a remote.
-    pub fn staged(self, staging: &Staging) -> Self {
+    pub fn staged(self, staging: &MirrorStaging) -> Self {
         match staging.remote() {
             Some(remote) => self.pair(staging.local(), remote.clone()),
             None => self,
@@ -109,7 +109,12 @@ impl BackgroundMirrorBuilder {
                     .with_hint("give each pair a remote outside the others"));
             }
             targets.push(target.clone());
-            let mirror = Mirror::new(source, target, &link.twin(), self.options.clone())?;
+            let mirror = Mirror::new(
+                source,
+                target,
+                &link.for_other_backend(),
+                self.options.clone(),
+            )?;
             mirrors.push((local, remote, mirror));
         }
         Ok(BackgroundMirror::spawn(mirrors, self.schedule))

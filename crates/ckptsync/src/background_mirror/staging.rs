@@ -18,19 +18,19 @@ const GCS_MOUNT: &str = "/gcs";
 /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let folder = tempfile::tempdir()?;
 /// # let root = folder.path();
-/// let staging = ckptsync::Staging::new(root, "/gcs/ml/run-7", Some(2))?;
+/// let staging = ckptsync::MirrorStaging::new(root, "/gcs/ml/run-7", Some(2))?;
 /// assert_eq!(staging.local(), root.join("gcs/ml/run-7"));
 /// assert_eq!(staging.remote(), Some(&"gs://ml/run-7/node-2".parse()?));
 /// # Ok(())
 /// # }
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Staging {
+pub struct MirrorStaging {
     local: PathBuf,
     remote: Option<Location>,
 }
 
-impl Staging {
+impl MirrorStaging {
     /// Works out both folders for `uri`, and creates the local one.
     pub fn new(root: impl AsRef<Path>, uri: &str, node_rank: Option<u32>) -> Result<Self> {
         let location = unmounted(Location::parse(uri)?)?;
@@ -89,3 +89,7 @@ fn below_root(remote: &Location) -> Result<Key> {
     names.retain(|name| !name.is_empty());
     Key::new(names.join("/")).map_err(|error| error.context(format!("cannot stage {remote}")))
 }
+
+/// The former name of [`MirrorStaging`].
+#[deprecated(note = "renamed to `MirrorStaging`")]
+pub type Staging = MirrorStaging;

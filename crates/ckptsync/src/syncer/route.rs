@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use ckptsync_core::{Backend, Error, Key, Location, Result, SyncClient, SyncOptions};
-use ckptsync_sync::{Endpoint, Link, Mirror, MirrorOptions, guarded, is_empty_folder};
+use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, TransferContext, guarded, is_empty_folder};
 use tokio::sync::Mutex;
 
 use crate::background_mirror::local_endpoint;
@@ -42,7 +42,7 @@ impl Route {
         timeout: Duration,
     ) -> Result<Self> {
         // A sweep has a syncer for each trial.
-        static ALL_SYNCERS: LazyLock<Link> = LazyLock::new(Link::default);
+        static ALL_SYNCERS: LazyLock<TransferContext> = LazyLock::new(TransferContext::default);
         let link = ALL_SYNCERS.sharing_memory(timeout);
         let carrier = match backend {
             Backend::SyncClient(client) => {

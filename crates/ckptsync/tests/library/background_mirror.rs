@@ -2,7 +2,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ckptsync::{BackgroundMirror, BackgroundMirrorBuilder, ErrorKind, Location, Staging};
+use ckptsync::{BackgroundMirror, BackgroundMirrorBuilder, ErrorKind, Location, MirrorStaging};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
@@ -152,7 +152,7 @@ fn a_bucket_is_staged_below_the_root_and_a_plain_path_is_its_own_folder() {
         ("/gcs/b", Some(0), "gcs/b", "gs://b/node-0"),
         ("s3://b/x", Some(2), "s3/b/x", "s3://b/x/node-2"),
     ] {
-        let staging = Staging::new(disk.path(), uri, rank).unwrap();
+        let staging = MirrorStaging::new(disk.path(), uri, rank).unwrap();
         assert_eq!(staging.local(), disk.path().join(local));
         assert_eq!(staging.remote().unwrap().to_string(), remote);
         assert!(staging.local().is_dir());
@@ -161,14 +161,15 @@ fn a_bucket_is_staged_below_the_root_and_a_plain_path_is_its_own_folder() {
     let up: PathBuf = here.iter().skip(1).map(|_| "..").collect();
     let relative = up.join(disk.path().strip_prefix("/").unwrap());
     assert!(
-        Staging::new(relative, "gs://b", None)
+        MirrorStaging::new(relative, "gs://b", None)
             .unwrap()
             .local()
             .is_absolute()
     );
 
     let plain = disk.path().join("plain");
-    let staging = Staging::new(Path::new("unused"), plain.to_str().unwrap(), Some(2)).unwrap();
+    let staging =
+        MirrorStaging::new(Path::new("unused"), plain.to_str().unwrap(), Some(2)).unwrap();
     assert_eq!((staging.local(), staging.remote()), (&*plain, None));
     assert!(plain.is_dir());
 }
@@ -177,7 +178,7 @@ fn a_bucket_is_staged_below_the_root_and_a_plain_path_is_its_own_folder() {
 fn a_uri_that_names_no_bucket_or_leads_out_of_the_root_is_not_staged() {
     let disk = tempfile::tempdir().unwrap();
     for uri in ["", "/gcs", "gs://", "gs://../x", "/gcs/b/../../x"] {
-        let error = Staging::new(disk.path().join("root"), uri, None).unwrap_err();
+        let error = MirrorStaging::new(disk.path().join("root"), uri, None).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Invalid, "{uri}");
     }
     assert_eq!(fs::read_dir(disk.path()).unwrap().count(), 0);

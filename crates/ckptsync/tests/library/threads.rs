@@ -35,7 +35,7 @@ are_shared![
     Retention,
     Save,
     Selection,
-    Staging,
+    MirrorStaging,
     StateStore,
     StorageSyncClient,
     Store,

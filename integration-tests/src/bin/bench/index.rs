@@ -13,7 +13,7 @@ use ckptsync_fs::FsStorage;
 use ckptsync_pack::Geometry;
 use ckptsync_store::retention::Policy;
 use ckptsync_store::{Draft, Layout, Selection, Store};
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use ckptsync_tree::WorkDir;
 use clap::ValueEnum;
 use integration_tests::{Machine, digests};
@@ -70,7 +70,7 @@ impl Step {
         let root = env::current_dir().expect("a current folder").join("store");
         let backend = Backend::Storage(Arc::new(FsStorage::new(&root)));
         let usual = Geometry::default();
-        let store = Store::new(Location::local(&root)?, backend, Link::default())
+        let store = Store::new(Location::local(&root)?, backend, TransferContext::default())
             .with_layout(Layout::Packed)?
             .with_geometry(Geometry {
                 chunk: usual.chunk / SCALE,

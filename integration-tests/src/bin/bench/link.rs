@@ -31,7 +31,13 @@ pub fn one_large_file(bench: &Bench, report: &mut Report) {
         ]
     });
     report.table(
-        ["Tool", "Save s", "Link full", "Restore s", "Link full"],
+        [
+            "Tool",
+            "Save s",
+            "TransferContext full",
+            "Restore s",
+            "TransferContext full",
+        ],
         rows,
     );
     results.note_commands(report);

@@ -14,7 +14,7 @@ use ckptsync_core::{Backend, Location};
 use ckptsync_runner::{Nodes, Options};
 use ckptsync_store::Store;
 use ckptsync_store::retention::Policy;
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use integration_tests::{Run, wait_until};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
@@ -166,7 +166,7 @@ impl Cluster {
                 ..Nodes::default()
             },
         };
-        let (bucket, link) = (self.bucket.clone(), Link::default());
+        let (bucket, link) = (self.bucket.clone(), TransferContext::default());
         let backend = Backend::Storage(Arc::new(Connection { bucket, rank }));
         let location = Location::parse("memory://nodes").expect("a URI");
         let store = Store::new(location, backend, link.clone());

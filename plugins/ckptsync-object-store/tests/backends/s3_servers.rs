@@ -1,6 +1,6 @@
 //! Servers differ in region, in the checksums that they know, and in what they leave out.
 
-use ckptsync_core::{ErrorKind, Part};
+use ckptsync_core::{ErrorKind, UploadPart};
 
 use crate::mock::{Answer, Mock, NOWHERE, Seen, User, open};
 use crate::steps::{assert_error, key, names};
@@ -105,7 +105,7 @@ async fn a_part_that_the_server_did_not_check_is_failed_and_then_sent_with_md5()
     );
     let (storage, a) = (User::of(&server).with_keys().s3().await, key("a"));
     let upload = storage.start_multipart(&a).await.unwrap();
-    let send = || storage.put_part(&a, &upload, Part::new(0, 0), "1".into());
+    let send = || storage.put_part(&a, &upload, UploadPart::new(0, 0), "1".into());
     assert_error(&send().await.unwrap_err(), ErrorKind::Unavailable, "sum");
     send().await.unwrap();
     assert_eq!(checksums(&server)[1..], [(true, false), (true, true)]);

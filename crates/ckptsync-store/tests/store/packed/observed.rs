@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use ckptsync_core::{ByteStream, Key, ObjectInfo, ObjectStream, Payload, Result, Storage};
 use ckptsync_fs::FsStorage;
 use ckptsync_store::Store;
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 use futures::{StreamExt, TryStreamExt};
 use tokio::sync::{Notify, RwLock};
 
@@ -39,7 +39,7 @@ pub fn observed(fixture: &Fixture) -> (Store, Arc<Observed>) {
         gate: RwLock::default(),
         at_gate: Notify::new(),
     });
-    let store = fixture.store_on(storage.clone(), Link::default());
+    let store = fixture.store_on(storage.clone(), TransferContext::default());
     (super::packed(store), storage)
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ckptsync_core::ErrorKind;
 use ckptsync_fs::FsStorage;
 use ckptsync_store::{Draft, Layout, Selection};
-use ckptsync_sync::Link;
+use ckptsync_sync::TransferContext;
 
 use super::observed::observed;
 use super::{PACK, noise, packed};
@@ -192,7 +192,8 @@ async fn a_file_that_changes_while_it_is_packed_leaves_no_checkpoint_and_holds_n
 #[tokio::test]
 async fn transfers_of_every_kind_share_one_buffer_and_one_thread_without_waiting_for_each_other() {
     let fixture = Fixture::new();
-    let link = Link::with_memory(Duration::from_secs(30), Some(Link::LEAST_MEMORY));
+    let link =
+        TransferContext::with_memory(Duration::from_secs(30), Some(TransferContext::LEAST_MEMORY));
     let plain = fixture.store_on(Arc::new(FsStorage::new(fixture.path("store"))), link);
     let plain = plain.with_threads(NonZeroUsize::MIN);
     let packed = plain.clone().with_layout(Layout::Packed).unwrap();
