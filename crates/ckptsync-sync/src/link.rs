@@ -2,12 +2,11 @@
 
 mod attempts;
 mod buffers;
+mod derived;
 mod memory;
 mod throttle;
-mod twin;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ckptsync_core::{Result, SyncOptions};
@@ -32,10 +31,10 @@ pub struct TransferContext(Arc<Shared>);
 #[derive(Debug)]
 struct Shared {
     timeout: Duration,
-    throttle: Throttle,
+    throttle: Arc<Throttle>,
     buffers: Arc<Buffers>,
     patience: watch::Sender<Patience>,
-    answered: AtomicBool,
+    last_answer: Mutex<Option<Instant>>,
     outage: Mutex<Option<Failures>>,
 }
 
@@ -43,6 +42,8 @@ struct Shared {
 enum Patience {
     Endless,
     BoundedSince(Instant),
+    /// A few attempts, for work that is repeated later anyway.
+    Brief,
 }
 
 /// A run of failed requests with no success among them.
@@ -81,17 +82,17 @@ impl TransferContext {
     pub fn with_memory(timeout: Duration, budget: Option<u64>) -> Self {
         let budget = budget.unwrap_or_else(memory::default_budget);
         let buffers = Buffers::new(budget.max(Self::LEAST_MEMORY));
-        Self::with_buffers(timeout, Arc::new(buffers))
+        Self::from_parts(timeout, Arc::new(buffers), Arc::default())
     }
 
-    fn with_buffers(timeout: Duration, buffers: Arc<Buffers>) -> Self {
+    fn from_parts(timeout: Duration, buffers: Arc<Buffers>, throttle: Arc<Throttle>) -> Self {
         Self(Arc::new(Shared {
             // Longer is as good as none, and could overflow the clock.
             timeout: timeout.min(Duration::from_hours(24 * 365)),
-            throttle: Throttle::default(),
+            throttle,
             buffers,
             patience: watch::Sender::new(Patience::BoundedSince(Instant::now())),
-            answered: AtomicBool::new(false),
+            last_answer: Mutex::new(None),
             outage: Mutex::new(None),
         }))
     }
@@ -111,9 +112,20 @@ impl TransferContext {
         self.0.throttle.set_rate(bytes_per_second);
     }
 
-    /// Retries passing faults for ever.
+    /// Retries transient errors for as long as the backend answers nothing at all. A request that
+    /// keeps failing while others succeed is still given up, so that one object cannot block the rest.
     pub fn retry_forever(&self) {
         self.0.patience.send_replace(Patience::Endless);
+    }
+
+    /// Tries each request only a few times, for work that is repeated later anyway.
+    pub fn retry_briefly(&self) {
+        self.0.patience.send_replace(Patience::Brief);
+    }
+
+    /// When a request last succeeded.
+    pub fn last_answer(&self) -> Option<Instant> {
+        *self.0.last_answer.lock()
     }
 
     /// Ends [`Self::retry_forever`]: waiting requests are retried at once, and then for a bounded time.
@@ -198,11 +210,11 @@ impl TransferContext {
     }
 
     fn has_answered(&self) -> bool {
-        self.0.answered.load(Ordering::Relaxed)
+        self.last_answer().is_some()
     }
 
     fn note_success(&self) {
-        self.0.answered.store(true, Ordering::Relaxed);
+        *self.0.last_answer.lock() = Some(Instant::now());
         *self.failures() = None;
     }
 

@@ -13,6 +13,10 @@ use super::{Patience, TransferContext};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const BRIEF_ATTEMPTS: u32 = 3;
+/// After this many failures with a success of another request before each, the fault is taken to be
+/// this request's own, and no outage.
+const LONE_FAILURES: u32 = 4;
 
 /// When an attempt last made progress, and how many bytes it has moved.
 #[derive(Clone, Debug)]
@@ -47,6 +51,8 @@ pub(crate) struct Attempts<'a> {
     started: Instant,
     failing_since: Option<Instant>,
     failures: u32,
+    last_failure: Option<Instant>,
+    lone_failures: u32,
     stalls: u32,
 }
 
@@ -62,6 +68,8 @@ impl<'a> Attempts<'a> {
             started: Instant::now(),
             failing_since: ongoing.map(|outage| outage.first_failure),
             failures: 0,
+            last_failure: None,
+            lone_failures: 0,
             stalls: 0,
         }
     }
@@ -121,7 +129,7 @@ impl<'a> Attempts<'a> {
     pub(crate) fn made_headway(&mut self) {
         self.link.note_success();
         self.failing_since = None;
-        self.failures = 0;
+        (self.failures, self.last_failure, self.lone_failures) = (0, None, 0);
     }
 
     /// Waits until the next attempt is due, or gives `error` back if there is to be none.
@@ -132,8 +140,14 @@ impl<'a> Attempts<'a> {
         self.link.note_failure(error.to_string());
         let failing_since = *self.failing_since.get_or_insert_with(Instant::now);
         let timeout = self.link.timeout();
+        let previous = self.last_failure.replace(Instant::now());
+        self.lone_failures += u32::from(previous.is_some() && self.link.last_answer() > previous);
         let give_up_at = match *self.patience.borrow_and_update() {
-            Patience::Endless => None,
+            Patience::Endless => {
+                (self.lone_failures >= LONE_FAILURES).then(|| failing_since + timeout * 2)
+            }
+            Patience::Brief if self.failures + 1 >= BRIEF_ATTEMPTS => return Err(error),
+            Patience::Brief => None,
             Patience::BoundedSince(since) if self.link.has_answered() => {
                 Some(failing_since.max(since) + timeout * 2)
             }
@@ -251,5 +265,36 @@ mod tests {
             .await
             .unwrap();
         assert_eq!(calls.into_inner(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_fails_while_others_succeed_is_not_retried_for_ever() {
+        let link = answered_link().await;
+        link.retry_forever();
+        let others = async {
+            loop {
+                sleep(Duration::from_secs(2)).await;
+                link.request("list".into(), || async { Ok(()) })
+                    .await
+                    .unwrap();
+            }
+        };
+        tokio::select! {
+            elapsed = failing(&link, ErrorKind::Unavailable) => assert_eq!(elapsed.as_secs(), 60),
+            () = others => {}
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_background_failure_is_brief_and_no_outage_of_the_foreground() {
+        let link = answered_link().await;
+        link.retry_forever();
+        let background = link.for_background();
+        background.retry_briefly();
+        assert_eq!(
+            failing(&background, ErrorKind::Unavailable).await.as_secs(),
+            0
+        );
+        assert!(background.outage().is_some() && link.outage().is_none());
     }
 }
