@@ -326,7 +326,8 @@ mod tests {
 
     #[test]
     fn each_setting_is_a_flag_and_is_in_the_manual() {
-        let manual = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/terminal.md");
+        let manual = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../../docs/reference/output-and-settings.md");
         let manual = std::fs::read_to_string(manual).unwrap();
         for name in SETTABLE {
             assert!(

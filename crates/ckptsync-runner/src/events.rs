@@ -1,4 +1,4 @@
-//! The lines that a program may act on, and their fields. docs/terminal.md promises these for ever.
+//! The lines that a program may act on, and their fields. docs/reference/output-and-settings.md promises these for ever.
 //!
 //! Each is a tracing event with a `message` for people, an `event` that names its kind, and
 //! `details`, a JSON object.

@@ -1,4 +1,4 @@
-//! An example backend, which uses only the public API of ckptsync. `docs/adding-a-backend.md` walks
+//! An example backend, which uses only the public API of ckptsync. `docs/guides/add-a-backend.md` walks
 //! through it.
 //!
 //! It keeps every object as one file in a single folder, with the key as the file's name, much as
