@@ -2,6 +2,7 @@
 
 mod backends;
 mod completions;
+mod interrupt;
 mod ls;
 mod prune;
 mod restore;
@@ -12,20 +13,12 @@ mod sync;
 mod verify;
 mod watch;
 
-use ckptsync::{Error, ErrorKind, Progress, Result};
+use ckptsync::Result;
 use clap::Subcommand;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::backend_options::Backends;
-use crate::output;
+use crate::options::backend::Backends;
 use crate::settings::Settings;
-
-pub(crate) const SUCCESS: u8 = 0;
-pub(crate) const FAILURE: u8 = 1;
-/// A flag, a variable or an option in the config file is wrong.
-pub(crate) const USAGE: u8 = 2;
-/// `restore` found a store that certainly has no checkpoint.
-pub(crate) const EMPTY_STORE: u8 = 3;
+use interrupt::interruptible;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
@@ -55,7 +48,13 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    pub(crate) async fn execute(self, backends: &Backends, settings: &Settings) -> Result<u8> {
+    /// `cli` is the definition of the whole command line, which `completions` describes.
+    pub(crate) async fn execute(
+        self,
+        cli: clap::Command,
+        backends: &Backends,
+        settings: &Settings,
+    ) -> Result<u8> {
         match self {
             Self::Run(command) => command.execute(backends, settings).await,
             Self::Watch(command) => command.execute(backends).await,
@@ -67,29 +66,7 @@ impl Command {
             Self::Sync(command) => command.execute(backends).await,
             Self::Scan(command) => command.execute(),
             Self::Backends => backends::execute(&backends.registry),
-            Self::Completions(command) => command.execute(),
+            Self::Completions(command) => command.execute(cli),
         }
     }
-}
-
-/// Shows a store's transfers under `verb`, such as `saving`.
-fn progress(verb: &'static str) -> impl Fn(&Progress) {
-    move |now| output::show_progress(&format!("{verb} {}", now.name), now.done, now.total)
-}
-
-/// Drops `command` at SIGINT or SIGTERM, which ends a backend's tools and removes temporary files.
-async fn interruptible(command: impl Future<Output = Result<u8>>) -> Result<u8> {
-    let listen = |kind| {
-        signal(kind).map_err(|cause| {
-            Error::new(ErrorKind::Other, "cannot listen for signals").with_cause(cause)
-        })
-    };
-    let (interrupt, terminate) = (SignalKind::interrupt(), SignalKind::terminate());
-    let (mut interrupts, mut terminations) = (listen(interrupt)?, listen(terminate)?);
-    let received = tokio::select! {
-        status = command => return status,
-        _ = interrupts.recv() => interrupt,
-        _ = terminations.recv() => terminate,
-    };
-    Ok(128 + received.as_raw_value() as u8)
 }

@@ -10,11 +10,11 @@
 //! }
 //! ```
 
-mod backend_options;
+mod arguments;
 mod commands;
+mod exit_status;
+mod options;
 mod output;
-mod packing_options;
-mod retention_options;
 mod settings;
 mod slips;
 mod values;
@@ -23,47 +23,23 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use ckptsync::{Config, Error, ErrorKind, Registry, Result};
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
-use backend_options::BackendOptions;
-use commands::{Command, FAILURE, USAGE};
-use output::OutputOptions;
+use arguments::Arguments;
+use exit_status::{FAILURE, USAGE};
 use settings::{Settings, Typed};
-
-/// Keeps a training job's checkpoints safe off the machine, and brings them back.
-#[derive(Debug, Parser)]
-#[command(name = "ckptsync", version, max_term_width = 100, after_help = EXAMPLES)]
-struct Arguments {
-    #[command(subcommand)]
-    command: Command,
-
-    #[command(flatten)]
-    backend: BackendOptions,
-
-    #[command(flatten)]
-    output: OutputOptions,
-}
-
-const EXAMPLES: &str = "\
-Examples:
-  ckptsync run out s3://bucket/run-7 --keep 2 --best min-eval_loss -- python train.py
-  ckptsync ls s3://bucket/run-7
-  ckptsync restore s3://bucket/run-7 out --best min-eval_loss --include '*.safetensors'
-
-Most options can also come from a variable, such as CKPTSYNC_BWLIMIT, or from [options] in the
-config file. A flag wins over a variable, and a variable over the file.";
 
 /// Runs the command that the process's arguments name, with the backends of `registry`.
 pub fn main(registry: Registry) -> ExitCode {
     let cli = Arguments::command();
-    let matches = backend_options::hidden_where_idle(cli.clone()).try_get_matches();
+    let matches = options::backend::hidden_where_idle(cli.clone()).try_get_matches();
     let matches = matches.unwrap_or_else(|error| slips::exit_with(error));
     let (typed, mut settings) = (Typed::new(&matches), Settings::default());
     // Faults wait until we know in which format to report them.
     let config = read_settings(&mut settings, &cli, &matches);
     let with_settings = settings.as_defaults(cli.clone(), &typed).get_matches();
     let (typed, arguments) = (Typed::new(&with_settings), parsed(&with_settings));
-    arguments.output.install();
+    output::install(arguments.output);
     slips::warn_if_highest_loss_wins(typed.text("best"));
     let status = config.and_then(|config| {
         let announced = settings.announce(&cli, &typed);
@@ -113,7 +89,10 @@ fn execute(
         .map_err(|cause| Error::new(ErrorKind::Other, "cannot start").with_cause(cause))?;
     let status = runtime.block_on(async {
         let backends = arguments.backend.resolve(registry)?;
-        arguments.command.execute(&backends, settings).await
+        arguments
+            .command
+            .execute(Arguments::command(), &backends, settings)
+            .await
     });
     // A read that hangs on a dead mount must not keep the process alive.
     runtime.shutdown_timeout(Duration::from_secs(1));

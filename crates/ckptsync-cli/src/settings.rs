@@ -331,7 +331,7 @@ mod tests {
         let manual = std::fs::read_to_string(manual).unwrap();
         for name in SETTABLE {
             assert!(
-                find_flag(&crate::Arguments::command(), name).is_some(),
+                find_flag(&crate::arguments::Arguments::command(), name).is_some(),
                 "{name}"
             );
             assert!(manual.contains(&format!("`{name}`")), "{name}");

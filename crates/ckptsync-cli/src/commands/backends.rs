@@ -2,7 +2,7 @@
 
 use ckptsync::{Registry, Result};
 
-use super::SUCCESS;
+use crate::exit_status::SUCCESS;
 use crate::output;
 
 pub(super) const EXAMPLES: &str = "\

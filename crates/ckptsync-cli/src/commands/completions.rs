@@ -1,11 +1,11 @@
 //! `ckptsync completions`
 
 use ckptsync::Result;
-use clap::{Args, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::{Shell, generate};
 
-use super::SUCCESS;
-use crate::{Arguments, output};
+use crate::exit_status::SUCCESS;
+use crate::output;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,15 +20,10 @@ pub(crate) struct Completions {
 }
 
 impl Completions {
-    pub(super) fn execute(self) -> Result<u8> {
+    pub(super) fn execute(self, mut cli: Command) -> Result<u8> {
         // `generate` panics if it cannot write.
         let mut script = Vec::new();
-        generate(
-            self.shell,
-            &mut Arguments::command(),
-            "ckptsync",
-            &mut script,
-        );
+        generate(self.shell, &mut cli, "ckptsync", &mut script);
         output::print(String::from_utf8_lossy(&script).trim_end())?;
         Ok(SUCCESS)
     }

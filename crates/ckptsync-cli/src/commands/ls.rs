@@ -6,8 +6,8 @@ use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{FAILURE, SUCCESS};
-use crate::backend_options::Backends;
+use crate::exit_status::{FAILURE, SUCCESS};
+use crate::options::backend::Backends;
 use crate::{output, values};
 
 const EXAMPLES: &str = "\

@@ -4,10 +4,10 @@ use ckptsync::{Location, PruneDecision, Result};
 use ckptsync_runner::events;
 use clap::Args;
 
-use super::SUCCESS;
-use crate::backend_options::Backends;
-use crate::packing_options::ThreadOptions;
-use crate::retention_options::RetentionOptions;
+use crate::exit_status::SUCCESS;
+use crate::options::backend::Backends;
+use crate::options::packing::ThreadOptions;
+use crate::options::retention::RetentionOptions;
 use crate::{output, values};
 
 const EXAMPLES: &str = "\

@@ -8,9 +8,9 @@ use ckptsync_runner::events;
 use ckptsync_store::display;
 use clap::Args;
 
-use super::{EMPTY_STORE, SUCCESS, progress};
-use crate::backend_options::Backends;
-use crate::packing_options::ThreadOptions;
+use crate::exit_status::{EMPTY_STORE, SUCCESS};
+use crate::options::backend::Backends;
+use crate::options::packing::ThreadOptions;
 use crate::{output, values};
 
 const EXAMPLES: &str = "\
@@ -62,7 +62,7 @@ impl Restore {
             .or(self.id.map(Selection::Id))
             .unwrap_or(Selection::Newest);
         let store = self.threads.apply(backends.store(&self.uri).await?)?;
-        let store = store.with_progress(progress("restoring"));
+        let store = store.with_progress(output::progress_listener("restoring"));
         let restore = store.restore(&self.dir).select(selection);
         let restore = self
             .include

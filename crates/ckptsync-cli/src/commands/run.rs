@@ -8,11 +8,10 @@ use ckptsync::{Archive, Cluster, Location, Result};
 use ckptsync_runner::{Ended, Job, Safe, events};
 use clap::{Args, ValueEnum};
 
-use super::progress;
-use super::watch::UploadOptions;
-use crate::backend_options::Backends;
+use crate::options::backend::Backends;
+use crate::options::upload::UploadOptions;
 use crate::settings::Settings;
-use crate::values;
+use crate::{output, values};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -93,7 +92,7 @@ impl Run {
         options.nodes.restores_own = self.restore == Whose::Own;
         let store = self.upload.store(backends).await?;
         // Nothing is shown once the trainer has started.
-        let store = store.with_progress(progress("restoring"));
+        let store = store.with_progress(output::progress_listener("restoring"));
         // --sync-template is for the store, and may not reach another kind of place.
         let store_scheme = self.upload.uri.scheme();
         let open = |folder: Location| async move {

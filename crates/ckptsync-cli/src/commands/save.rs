@@ -9,10 +9,10 @@ use ckptsync_store::display;
 use clap::Args;
 
 use super::prune::report_removed;
-use super::{SUCCESS, progress};
-use crate::backend_options::Backends;
-use crate::packing_options::PackingOptions;
-use crate::retention_options::RetentionOptions;
+use crate::exit_status::SUCCESS;
+use crate::options::backend::Backends;
+use crate::options::packing::PackingOptions;
+use crate::options::retention::RetentionOptions;
 use crate::{output, values};
 
 const EXAMPLES: &str = "\
@@ -52,7 +52,7 @@ impl Save {
         let store = self.packing.apply(backends.store(&self.uri).await?)?;
         let store = store
             .ranked_by(self.retention.best.clone())
-            .with_progress(progress("saving"));
+            .with_progress(output::progress_listener("saving"));
         let save = self
             .step
             .into_iter()

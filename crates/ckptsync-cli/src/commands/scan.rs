@@ -1,15 +1,14 @@
-//! `ckptsync scan`, and the flags that say what is a checkpoint.
+//! `ckptsync scan`
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use ckptsync::{Error, Key, Result};
 use ckptsync_store::display;
-use ckptsync_tree::Globs;
-use ckptsync_watch::{LocalCheckpoint, Rules, Stored, TrainerState, Verdict, scan};
+use ckptsync_watch::{LocalCheckpoint, Stored, TrainerState, Verdict, scan};
 use clap::Args;
 
-use super::SUCCESS;
+use crate::exit_status::SUCCESS;
+use crate::options::detection::FindingOptions;
 use crate::{output, values};
 
 /// More logs than this are counted, not listed.
@@ -29,38 +28,6 @@ pub(crate) struct Scan {
 
     #[command(flatten)]
     finding: FindingOptions,
-}
-
-#[derive(Debug, Args)]
-pub(super) struct FindingOptions {
-    /// Files or folders that match are checkpoints too
-    #[arg(long = "pattern", value_name = "GLOB")]
-    patterns: Vec<String>,
-
-    /// A checkpoint folder is finished once it holds this file, and not before
-    #[arg(long, value_name = "NAME")]
-    marker: Option<String>,
-
-    /// Where nothing better shows that a checkpoint is finished, wait until it is quiet this long
-    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = values::duration)]
-    settle: Duration,
-
-    /// Leave out the files and folders that match, outside checkpoints
-    #[arg(long = "exclude", value_name = "GLOB")]
-    excludes: Vec<String>,
-}
-
-impl FindingOptions {
-    pub(super) fn rules(&self) -> Result<Rules> {
-        let rules = Rules::default()
-            .with_settle(self.settle)
-            .with_excludes(Globs::new("--exclude", &self.excludes)?)
-            .with_patterns(&self.patterns)?;
-        match &self.marker {
-            Some(marker) => rules.with_marker(marker),
-            None => Ok(rules),
-        }
-    }
 }
 
 impl Scan {

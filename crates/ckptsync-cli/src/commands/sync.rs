@@ -12,8 +12,9 @@ use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Report, Schedule, Tally};
 use clap::Args;
 use tokio::sync::{Notify, oneshot};
 
-use super::{FAILURE, SUCCESS, interruptible};
-use crate::backend_options::Backends;
+use super::interrupt::interruptible;
+use crate::exit_status::{FAILURE, SUCCESS};
+use crate::options::backend::Backends;
 use crate::{output, values};
 
 /// A wrong key fails every file alike.

@@ -4,9 +4,9 @@ use ckptsync::{Error, ErrorKind, Location, Result};
 use ckptsync_store::display;
 use clap::Args;
 
-use super::{SUCCESS, progress};
-use crate::backend_options::Backends;
-use crate::packing_options::ThreadOptions;
+use crate::exit_status::SUCCESS;
+use crate::options::backend::Backends;
+use crate::options::packing::ThreadOptions;
 use crate::{output, values};
 
 const EXAMPLES: &str = "\
@@ -27,7 +27,7 @@ pub(crate) struct Verify {
 impl Verify {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let store = self.threads.apply(backends.store(&self.uri).await?)?;
-        let store = store.with_progress(progress("verifying"));
+        let store = store.with_progress(output::progress_listener("verifying"));
         let catalog = store.catalog().await?;
         let total = catalog.checkpoints.len() + catalog.unreadable.len();
         let mut faults = catalog.unreadable.len();

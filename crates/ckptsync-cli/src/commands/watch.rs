@@ -1,18 +1,13 @@
-//! `ckptsync watch`, and the arguments that it shares with `run`.
+//! `ckptsync watch`
 
-use std::num::NonZeroU32;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use ckptsync::{Location, Result, Store};
-use ckptsync_runner::{Nodes, Options, which_node};
+use ckptsync::Result;
 use clap::Args;
 
-use super::scan::FindingOptions;
-use crate::backend_options::Backends;
-use crate::packing_options::PackingOptions;
-use crate::retention_options::RetentionOptions;
-use crate::values::{self, Kept};
+use crate::options::backend::Backends;
+use crate::options::upload::UploadOptions;
+use crate::values;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,77 +22,6 @@ pub(crate) struct Watch {
     /// Go on watching this long after SIGTERM, for the trainer's last save
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = values::duration)]
     linger: Duration,
-}
-
-#[derive(Debug, Args)]
-pub(super) struct UploadOptions {
-    /// The folder that the trainer saves into
-    #[arg(value_parser = values::local_path)]
-    pub(super) dir: PathBuf,
-
-    /// The store
-    #[arg(value_parser = values::Uri)]
-    pub(super) uri: Location,
-
-    #[command(flatten)]
-    retention: RetentionOptions,
-
-    #[command(flatten)]
-    packing: PackingOptions,
-
-    /// Keep the newest N checkpoints in DIR, and delete older ones once they are stored
-    #[arg(long, value_name = "N", default_value = "all", value_parser = values::kept, allow_negative_numbers = true)]
-    keep_local: Kept,
-
-    #[command(flatten)]
-    finding: FindingOptions,
-
-    /// How often the other files, such as logs, are mirrored
-    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = values::positive_duration)]
-    every: Duration,
-
-    /// Keep the work folder in this one, on DIR's file system [default: beside DIR]
-    #[arg(long, value_name = "FOLDER", value_parser = values::local_path)]
-    work_dir: Option<PathBuf>,
-
-    /// How many nodes the job has, each with a ckptsync of its own [default: from the launcher]
-    #[arg(long, value_name = "N", value_parser = values::count::<NonZeroU32>, allow_negative_numbers = true)]
-    nodes: Option<NonZeroU32>,
-
-    /// Which of them this is, from 0 [default: from the launcher]
-    #[arg(long, value_name = "R", allow_negative_numbers = true)]
-    node_rank: Option<u32>,
-
-    /// How long to wait for a node that gives no sign of life [default: 600 at the start, then 60]
-    #[arg(long, value_name = "SECONDS", value_parser = values::positive_duration)]
-    node_wait: Option<Duration>,
-}
-
-impl UploadOptions {
-    pub(super) async fn store(&self, backends: &Backends) -> Result<Store> {
-        let store = self.packing.apply(backends.store(&self.uri).await?)?;
-        Ok(store.ranked_by(self.retention.best.clone()))
-    }
-
-    pub(super) fn resolve(&self) -> Result<Options> {
-        let env = |name: &str| std::env::var(name).ok();
-        let (rank, count) = which_node(self.node_rank, self.nodes.map(u32::from), &env)?;
-        Ok(Options {
-            dir: self.dir.clone(),
-            work_dir: self.work_dir.clone(),
-            rules: self.finding.rules()?,
-            policy: self.retention.retention().into(),
-            every: self.every,
-            keep_local: self.keep_local.0,
-            nodes: Nodes {
-                rank,
-                count,
-                is_count_typed: self.nodes.is_some(),
-                wait: self.node_wait,
-                restores_own: false,
-            },
-        })
-    }
 }
 
 impl Watch {

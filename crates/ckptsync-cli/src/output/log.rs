@@ -1,13 +1,11 @@
 //! Turns the events of ckptsync's crates into lines on stderr, for people or as JSON.
 
-use std::sync::OnceLock;
 use std::{env, fmt, io};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 use ckptsync::Error;
 use ckptsync_runner::events;
-use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -15,61 +13,19 @@ use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
-use super::{printable, progress, stderr};
+use super::options::{Format, OutputOptions, choose, chosen};
+use super::text::printable;
+use super::{progress, stderr};
 
-static CHOSEN: OnceLock<OutputOptions> = OnceLock::new();
-
-#[derive(Clone, Copy, Debug, Default, Args)]
-#[command(next_help_heading = "Output options")]
-pub(crate) struct OutputOptions {
-    /// Report only warnings and errors
-    #[arg(short, long, global = true, conflicts_with = "verbose")]
-    quiet: bool,
-
-    /// Also report retries and other details
-    #[arg(short, long, global = true)]
-    verbose: bool,
-
-    /// Write to stderr for people, or one JSON object a line
-    #[arg(
-        long,
-        global = true,
-        value_enum,
-        value_name = "FORMAT",
-        default_value = "text"
-    )]
-    log_format: Format,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-}
-
-impl OutputOptions {
-    pub(crate) fn install(self) {
-        let _ = CHOSEN.set(self);
-        // The trainer of a `run` has started us.
-        if env::var_os("CKPTSYNC_DIR").is_some_and(|dir| !dir.is_empty()) {
-            stderr::share_with_trainer();
-        }
-        // A program that embeds the command line may have set its own.
-        let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Lines));
+/// Starts to write log events to stderr, as `options` ask.
+pub(crate) fn install(options: OutputOptions) {
+    choose(options);
+    // The trainer of a `run` has started us.
+    if env::var_os("CKPTSYNC_DIR").is_some_and(|dir| !dir.is_empty()) {
+        stderr::share_with_trainer();
     }
-}
-
-fn chosen() -> OutputOptions {
-    CHOSEN.get().copied().unwrap_or_default()
-}
-
-pub(super) fn allows_bars() -> bool {
-    !chosen().quiet && !is_json()
-}
-
-pub(crate) fn is_json() -> bool {
-    chosen().log_format == Format::Json
+    // A program that embeds the command line may have set its own.
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Lines));
 }
 
 /// Reports an error that fails the command.

@@ -2,11 +2,13 @@
 
 use std::time::{Duration, Instant};
 
+use ckptsync::Progress;
 use ckptsync_store::display;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressState, ProgressStyle};
 use parking_lot::Mutex;
 
-use super::{log, printable, stderr};
+use super::text::printable;
+use super::{options, stderr};
 
 const LINE_EVERY: Duration = Duration::from_secs(10);
 /// A stalled transfer reports nothing, and its rate should be seen to fall.
@@ -25,6 +27,11 @@ struct Shown {
     action: String,
     bar: ProgressBar,
     last_line: Instant,
+}
+
+/// Shows a store's transfers under `verb`, such as `saving`.
+pub(crate) fn progress_listener(verb: &'static str) -> impl Fn(&Progress) {
+    move |now| show_progress(&format!("{verb} {}", now.name), now.done, now.total)
 }
 
 /// `action`, such as `saving checkpoint-500`, has moved `done` of `total` bytes.
@@ -63,7 +70,7 @@ pub(super) fn above_bar<T>(print: impl FnOnce() -> T) -> T {
 
 impl Shown {
     fn new(action: &str, total: u64) -> Self {
-        let target = match log::allows_bars() && stderr::is_own_terminal() {
+        let target = match options::allows_bars() && stderr::is_own_terminal() {
             true => ProgressDrawTarget::stderr(),
             false => ProgressDrawTarget::hidden(),
         };

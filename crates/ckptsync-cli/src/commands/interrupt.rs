@@ -1,0 +1,21 @@
+//! Lets a signal stop a command cleanly.
+
+use ckptsync::{Error, ErrorKind, Result};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Drops `command` at SIGINT or SIGTERM, which ends a backend's tools and removes temporary files.
+pub(super) async fn interruptible(command: impl Future<Output = Result<u8>>) -> Result<u8> {
+    let listen = |kind| {
+        signal(kind).map_err(|cause| {
+            Error::new(ErrorKind::Other, "cannot listen for signals").with_cause(cause)
+        })
+    };
+    let (interrupt, terminate) = (SignalKind::interrupt(), SignalKind::terminate());
+    let (mut interrupts, mut terminations) = (listen(interrupt)?, listen(terminate)?);
+    let received = tokio::select! {
+        status = command => return status,
+        _ = interrupts.recv() => interrupt,
+        _ = terminations.recv() => terminate,
+    };
+    Ok(128 + received.as_raw_value() as u8)
+}

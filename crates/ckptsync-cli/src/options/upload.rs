@@ -1,0 +1,86 @@
+//! The arguments that `run` and `watch` share.
+
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ckptsync::{Location, Result, Store};
+use ckptsync_runner::{Nodes, Options, which_node};
+use clap::Args;
+
+use super::backend::Backends;
+use super::detection::FindingOptions;
+use super::packing::PackingOptions;
+use super::retention::RetentionOptions;
+use crate::values::{self, Kept};
+
+#[derive(Debug, Args)]
+pub(crate) struct UploadOptions {
+    /// The folder that the trainer saves into
+    #[arg(value_parser = values::local_path)]
+    pub(crate) dir: PathBuf,
+
+    /// The store
+    #[arg(value_parser = values::Uri)]
+    pub(crate) uri: Location,
+
+    #[command(flatten)]
+    retention: RetentionOptions,
+
+    #[command(flatten)]
+    packing: PackingOptions,
+
+    /// Keep the newest N checkpoints in DIR, and delete older ones once they are stored
+    #[arg(long, value_name = "N", default_value = "all", value_parser = values::kept, allow_negative_numbers = true)]
+    keep_local: Kept,
+
+    #[command(flatten)]
+    finding: FindingOptions,
+
+    /// How often the other files, such as logs, are mirrored
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = values::positive_duration)]
+    every: Duration,
+
+    /// Keep the work folder in this one, on DIR's file system [default: beside DIR]
+    #[arg(long, value_name = "FOLDER", value_parser = values::local_path)]
+    work_dir: Option<PathBuf>,
+
+    /// How many nodes the job has, each with a ckptsync of its own [default: from the launcher]
+    #[arg(long, value_name = "N", value_parser = values::count::<NonZeroU32>, allow_negative_numbers = true)]
+    nodes: Option<NonZeroU32>,
+
+    /// Which of them this is, from 0 [default: from the launcher]
+    #[arg(long, value_name = "R", allow_negative_numbers = true)]
+    node_rank: Option<u32>,
+
+    /// How long to wait for a node that gives no sign of life [default: 600 at the start, then 60]
+    #[arg(long, value_name = "SECONDS", value_parser = values::positive_duration)]
+    node_wait: Option<Duration>,
+}
+
+impl UploadOptions {
+    pub(crate) async fn store(&self, backends: &Backends) -> Result<Store> {
+        let store = self.packing.apply(backends.store(&self.uri).await?)?;
+        Ok(store.ranked_by(self.retention.best.clone()))
+    }
+
+    pub(crate) fn resolve(&self) -> Result<Options> {
+        let env = |name: &str| std::env::var(name).ok();
+        let (rank, count) = which_node(self.node_rank, self.nodes.map(u32::from), &env)?;
+        Ok(Options {
+            dir: self.dir.clone(),
+            work_dir: self.work_dir.clone(),
+            rules: self.finding.rules()?,
+            policy: self.retention.retention().into(),
+            every: self.every,
+            keep_local: self.keep_local.0,
+            nodes: Nodes {
+                rank,
+                count,
+                is_count_typed: self.nodes.is_some(),
+                wait: self.node_wait,
+                restores_own: false,
+            },
+        })
+    }
+}
