@@ -9,7 +9,7 @@ use ckptsync_core::Result;
 use ckptsync_store::retention::{self, Candidate, KeepReason, Policy};
 use ckptsync_tree::remove_tree;
 
-use crate::Retention;
+use crate::retention::Retention;
 pub use managed::ManagedCheckpoint;
 
 /// Tracks checkpoints, keeps those that a [`Retention`] keeps, and deletes the rest.

@@ -56,6 +56,7 @@
 mod background_mirror;
 mod cancellation;
 mod checkpoint_manager;
+mod endpoint;
 mod job;
 mod link;
 mod registry;

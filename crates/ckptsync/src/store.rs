@@ -1,23 +1,24 @@
 //! The short path: a store by its URI.
 
-mod builder;
+mod pending;
 mod restore;
 mod save;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::pin::Pin;
+use std::time::Duration;
 
-use ckptsync_core::{Backend, Location, Result};
+use ckptsync_core::{Backend, Location, Registry, Result};
+use ckptsync_store::retention::Score;
 use ckptsync_store::{Catalog, Checkpoint, Layout, Progress, PruneDecision};
 use ckptsync_sync::TransferContext;
 
-use crate::{Cancellation, Retention};
-pub use builder::StoreBuilder;
+use crate::cancellation::Cancellation;
+use crate::link::{link, refuse_zero};
+use crate::registry::default_registry;
+use crate::retention::Retention;
 pub use restore::Restore;
 pub use save::Save;
-
-type Pending<T> = Pin<Box<dyn Future<Output = Result<T>> + Send>>;
 
 /// The checkpoints at one URI. Clones are cheap, and share connections and the memory budget.
 ///
@@ -73,13 +74,13 @@ impl Store {
     /// Commits the file or folder at `path` as the newest checkpoint. It fails with
     /// [`SourceChanged`](crate::ErrorKind::SourceChanged) if `path` changes meanwhile.
     pub fn save(&self, path: impl Into<PathBuf>) -> Save {
-        Save::new(self.clone(), path.into())
+        Save::new(self.inner.clone(), self.cancellation.clone(), path.into())
     }
 
     /// Restores the newest whole checkpoint as `dir/<its name>`, with every byte checked. Whatever
     /// differs under that name is set aside. `None` means that the store is certainly empty.
     pub fn restore(&self, dir: impl Into<PathBuf>) -> Restore {
-        Restore::new(self.clone(), dir.into())
+        Restore::new(self.inner.clone(), self.cancellation.clone(), dir.into())
     }
 
     /// The checkpoints, oldest first. It fails if any manifest is damaged or too new.
@@ -139,7 +140,7 @@ impl Store {
     /// For the command line's `--best`. No part of the stable API.
     #[doc(hidden)]
     #[must_use]
-    pub fn ranked_by(mut self, score: Option<crate::Score>) -> Self {
+    pub fn ranked_by(mut self, score: Option<Score>) -> Self {
         self.inner = self.inner.ranked_by(score);
         self
     }
@@ -148,5 +149,83 @@ impl Store {
     #[doc(hidden)]
     pub fn inner(&self) -> &ckptsync_store::Store {
         &self.inner
+    }
+}
+
+/// How to reach a [`Store`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct StoreBuilder {
+    registry: Option<Registry>,
+    timeout: Option<Duration>,
+    bwlimit: Option<u64>,
+    memory: Option<u64>,
+    layout: Layout,
+    threads: Option<usize>,
+}
+
+impl StoreBuilder {
+    /// The backends to choose from, in place of [`default_registry`].
+    pub fn registry(mut self, registry: Registry) -> Self {
+        self.registry = Some(registry);
+        self
+    }
+
+    /// How long a request may go without progress; 30 s by default. Passing faults are retried for
+    /// twice as long.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// The most bytes a second, over all transfers of the store and its clones.
+    pub fn bwlimit(mut self, bytes_per_second: u64) -> Self {
+        self.bwlimit = Some(bytes_per_second);
+        self
+    }
+
+    /// The most memory for bytes in flight, over all transfers of the store and its clones.
+    /// By default 1/256 of the machine's, from 128 MiB to 2 GiB. Less than 8 MiB counts as that.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.memory = Some(bytes);
+        self
+    }
+
+    /// How saves keep their bytes; [`Layout::Plain`] by default. A backend that moves only folders
+    /// refuses [`Layout::Packed`].
+    ///
+    /// ```
+    /// # async fn example() -> ckptsync::Result<()> {
+    /// use ckptsync::{Layout, Store};
+    ///
+    /// let builder = Store::builder().layout(Layout::Packed).threads(4);
+    /// let store = builder.open(&"s3://bucket/run-7".parse()?).await?;
+    /// store.save("out/checkpoint-500").await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn layout(mut self, layout: Layout) -> Self {
+        self.layout = layout;
+        self
+    }
+
+    /// The most threads that pack and unpack, over the store and its clones. By default one for
+    /// each core, and for each 16 MiB of the memory budget.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// Opens the store at `location`. Nothing is read or written yet.
+    pub async fn open(self, location: &Location) -> Result<Store> {
+        let backend = self
+            .registry
+            .unwrap_or_else(default_registry)
+            .open(location)
+            .await?;
+        let link = link(self.timeout, self.bwlimit, self.memory)?;
+        refuse_zero("threads", self.threads == Some(0))?;
+        let threads = self.threads.and_then(NonZeroUsize::new);
+        Store::on_link(location.clone(), backend, link).packing(self.layout, threads)
     }
 }

@@ -1,17 +1,20 @@
+//! Restores one checkpoint into a folder.
+
 use std::collections::BTreeMap;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use ckptsync_core::Result;
-use ckptsync_store::{Restored, Selection};
+use ckptsync_store::{Restored, Selection, Store};
 use ckptsync_sync::{blocking, guarded};
 use ckptsync_tree::WorkDir;
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Turns, OwnedMutexGuard};
 
-use super::{Pending, Store};
+use super::pending::Pending;
+use crate::cancellation::Cancellation;
 
-/// A [`Store::restore`] that begins when it is awaited.
+/// A [`Store::restore`](crate::Store::restore) that begins when it is awaited.
 ///
 /// Restores of one process into one folder take turns, so one that was dropped or cancelled can be
 /// made again at once. While another process uses the folder, it is refused.
@@ -19,6 +22,7 @@ use super::{Pending, Store};
 #[must_use = "nothing is restored until this is awaited"]
 pub struct Restore {
     store: Store,
+    cancellation: Cancellation,
     dir: PathBuf,
     selection: Selection,
     include: Vec<String>,
@@ -26,9 +30,10 @@ pub struct Restore {
 }
 
 impl Restore {
-    pub(super) fn new(store: Store, dir: PathBuf) -> Self {
+    pub(super) fn new(store: Store, cancellation: Cancellation, dir: PathBuf) -> Self {
         Self {
             store,
+            cancellation,
             dir,
             selection: Selection::Newest,
             include: Vec::new(),
@@ -64,13 +69,14 @@ impl IntoFuture for Restore {
     fn into_future(self) -> Self::IntoFuture {
         let Self {
             store,
+            cancellation,
             dir,
             selection,
             include,
             work_dir,
         } = self;
         Box::pin(async move {
-            let inner = store.inner.including(&include)?;
+            let store = store.including(&include)?;
             let restore = async {
                 let turn = turn_at(&dir).await;
                 let open = move || {
@@ -79,14 +85,14 @@ impl IntoFuture for Restore {
                     Ok((Arc::new((work, turn)), is_new))
                 };
                 let (held, is_new) = blocking(open).await?;
-                let restored = guarded(held.clone(), inner.restore(&selection, &held.0)).await;
+                let restored = guarded(held.clone(), store.restore(&selection, &held.0)).await;
                 if is_new && restored.is_err() {
                     // Fails, as it should, if anything is in it.
                     let _ = std::fs::remove_dir(held.0.dir());
                 }
                 restored
             };
-            store.cancellation.guard(restore).await
+            cancellation.guard(restore).await
         })
     }
 }

@@ -1,13 +1,16 @@
+//! Saves one file or folder as a checkpoint.
+
 use std::path::PathBuf;
 
 use ckptsync_core::Result;
-use ckptsync_store::{Checkpoint, Draft, Metrics};
+use ckptsync_store::{Checkpoint, Draft, Metrics, Store};
 use ckptsync_sync::blocking;
 use ckptsync_watch::describe;
 
-use super::{Pending, Store};
+use super::pending::Pending;
+use crate::cancellation::Cancellation;
 
-/// A [`Store::save`] that begins when it is awaited.
+/// A [`Store::save`](crate::Store::save) that begins when it is awaited.
 ///
 /// The step and the metrics are read from the checkpoint's name and from files such as
 /// `trainer_state.json` and `metrics.json`. What is given here wins.
@@ -15,15 +18,17 @@ use super::{Pending, Store};
 #[must_use = "nothing is saved until this is awaited"]
 pub struct Save {
     store: Store,
+    cancellation: Cancellation,
     path: PathBuf,
     step: Option<u64>,
     metrics: Metrics,
 }
 
 impl Save {
-    pub(super) fn new(store: Store, path: PathBuf) -> Self {
+    pub(super) fn new(store: Store, cancellation: Cancellation, path: PathBuf) -> Self {
         Self {
             store,
+            cancellation,
             path,
             step: None,
             metrics: Metrics::new(),
@@ -50,6 +55,7 @@ impl IntoFuture for Save {
     fn into_future(self) -> Self::IntoFuture {
         let Self {
             store,
+            cancellation,
             path,
             step,
             metrics,
@@ -62,8 +68,8 @@ impl IntoFuture for Save {
             Ok(draft)
         };
         Box::pin(async move {
-            let save = async { store.inner.save(&blocking(read_draft).await?).await };
-            store.cancellation.guard(save).await
+            let save = async { store.save(&blocking(read_draft).await?).await };
+            cancellation.guard(save).await
         })
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ckptsync_core::{Error, ErrorKind, Location, Result, text_file};
 use serde::{Deserialize, Serialize};
 
-use super::SyncMethod;
+use super::method::SyncMethod;
 use super::worker::is_name;
 use crate::link::refuse_zero;
 

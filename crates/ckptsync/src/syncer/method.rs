@@ -145,7 +145,9 @@ fn slashed(command: &str) -> String {
 
 #[cfg(feature = "command")]
 fn template_backend(command: &str) -> Result<Box<dyn BackendConfig>> {
-    Ok(Box::new(crate::CommandConfig::new(command, command)))
+    Ok(Box::new(ckptsync_command::CommandConfig::new(
+        command, command,
+    )))
 }
 
 #[cfg(not(feature = "command"))]

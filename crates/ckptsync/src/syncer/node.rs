@@ -8,9 +8,10 @@ use ckptsync_core::Result;
 use tokio::sync::Mutex;
 
 use super::route::{Direction, Route};
-use super::set::Settings;
+use super::settings::Settings;
+use super::single::Syncer;
+use super::status::SyncStatus;
 use super::worker::Worker;
-use super::{SyncStatus, Syncer};
 
 /// Longer than ssh is given to connect.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(150);

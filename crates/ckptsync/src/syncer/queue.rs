@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
-use super::SyncStatus;
 use super::route::{Direction, Route};
-use crate::Cancellation;
+use super::status::SyncStatus;
+use crate::cancellation::Cancellation;
 
 /// A caller may never wait. Failures beyond these are only logged.
 const FAILURES_KEPT: usize = 100;

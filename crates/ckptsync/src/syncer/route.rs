@@ -9,7 +9,7 @@ use ckptsync_core::{Backend, Error, Key, Location, Result, SyncClient, SyncOptio
 use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, TransferContext, guarded, is_empty_folder};
 use tokio::sync::Mutex;
 
-use crate::background_mirror::local_endpoint;
+use crate::endpoint::local_endpoint;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Direction {

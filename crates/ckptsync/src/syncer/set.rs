@@ -8,10 +8,12 @@ use std::time::Duration;
 use ckptsync_core::{Key, Location, Registry, Result, SyncOptions};
 use parking_lot::Mutex;
 
+use super::config::SyncConfig;
+use super::node::NodeSyncer;
 use super::queue::first_of;
-use super::route::Route;
-use super::{NodeSyncer, SyncConfig, SyncMethod, Syncer};
-use crate::default_registry;
+use super::settings::Settings;
+use super::single::Syncer;
+use crate::registry::default_registry;
 
 /// Hands out one syncer for each pair of folders, and waits for them all. Clones share them.
 ///
@@ -41,12 +43,6 @@ pub struct Syncers {
 
 /// The key is `None` for the syncer that lacks one of its folders.
 type Table<Pair, T> = Arc<Mutex<HashMap<Option<Pair>, T>>>;
-
-#[derive(Debug)]
-pub(super) struct Settings {
-    pub(super) config: SyncConfig,
-    registry: Registry,
-}
 
 impl Syncers {
     /// A set that uses the built-in backends.
@@ -118,23 +114,6 @@ impl Syncers {
         let mut all: Vec<Syncer> = self.clouds.lock().values().cloned().collect();
         all.extend(self.nodes.lock().values().map(|node| node.syncer.clone()));
         all
-    }
-}
-
-impl Settings {
-    /// `None` if `method` is off.
-    pub(super) async fn route(
-        &self,
-        method: &SyncMethod,
-        local: PathBuf,
-        remote: Location,
-        default_timeout: Duration,
-    ) -> Result<Option<Route>> {
-        let Some(backend) = method.open(&self.registry, &remote).await? else {
-            return Ok(None);
-        };
-        let timeout = self.config.timeout.unwrap_or(default_timeout);
-        Route::new(local, remote, backend, timeout).await.map(Some)
     }
 }
 

@@ -1,0 +1,109 @@
+//! The syncer for one pair of folders.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ckptsync_core::Result;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::queue::{Queue, Ticket};
+use super::route::{Direction, Route};
+use super::status::SyncStatus;
+
+/// Ties a local folder to a remote one. [`Syncers`](crate::Syncers) hands it out, and clones are the same syncer.
+///
+/// Its syncs run one at a time, and go on if it is dropped. They copy what differs and delete
+/// nothing. It has no timer: call [`sync_up_if_needed`](Self::sync_up_if_needed) as often as you like.
+#[derive(Clone, Debug)]
+pub struct Syncer {
+    period: Duration,
+    state: Arc<Mutex<State>>,
+    pub(super) queue: Queue,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    route: Option<Arc<Route>>,
+    /// When a sync in each direction was last started or queued.
+    last_asked: [Option<Instant>; 2],
+}
+
+impl Syncer {
+    pub(super) fn new(route: Option<Route>, period: Duration) -> Self {
+        let state = State {
+            route: route.map(Arc::new),
+            ..State::default()
+        };
+        Self {
+            period,
+            state: Arc::new(Mutex::new(state)),
+            queue: Queue::new(),
+        }
+    }
+
+    /// Starts to copy the local folder to the remote one.
+    pub fn sync_up(&self) -> SyncStatus {
+        self.ask(Direction::Up, Duration::ZERO).0
+    }
+
+    /// Starts to copy the remote folder to the local one, which is created. If a store has no files
+    /// there, [`wait`](Self::wait) fails with [`NotFound`](crate::ErrorKind::NotFound).
+    pub fn sync_down(&self) -> SyncStatus {
+        self.ask(Direction::Down, Duration::ZERO).0
+    }
+
+    /// [`sync_up`](Self::sync_up), unless one was started or queued less than a period ago.
+    pub fn sync_up_if_needed(&self) -> SyncStatus {
+        self.ask(Direction::Up, self.period).0
+    }
+
+    /// [`sync_down`](Self::sync_down), unless one was started or queued less than a period ago.
+    pub fn sync_down_if_needed(&self) -> SyncStatus {
+        self.ask(Direction::Down, self.period).0
+    }
+
+    /// Waits for the syncs that have been asked for. It fails if any sync has failed since the last
+    /// `wait`, even if a later one succeeded. Dropping the call loses nothing.
+    pub async fn wait(&self) -> Result<()> {
+        self.queue.wait().await
+    }
+
+    /// Makes both directions due. Syncs under way go on, and failures are kept for `wait`.
+    pub fn reset(&self) {
+        self.state.lock().last_asked = [None; 2];
+    }
+
+    /// Stops the syncs that are under way or queued. Whoever is already waiting for them gets
+    /// [`Cancelled`](crate::ErrorKind::Cancelled). Later syncs run as usual.
+    pub fn cancel(&self) {
+        self.queue.cancel();
+    }
+
+    pub(super) fn ask(
+        &self,
+        direction: Direction,
+        period: Duration,
+    ) -> (SyncStatus, Option<Ticket>) {
+        let mut state = self.state.lock();
+        let Some(route) = state.route.clone() else {
+            return (SyncStatus::NothingToDo, None);
+        };
+        let last_asked = &mut state.last_asked[direction as usize];
+        if last_asked.is_some_and(|last| last.elapsed() < period) {
+            return (SyncStatus::NotDue, None);
+        }
+        // A sync that is under way may yet fill the folder.
+        if direction == Direction::Up && self.queue.is_idle() && route.has_nothing_to_send() {
+            return (SyncStatus::NothingToDo, None);
+        }
+        *last_asked = Some(Instant::now());
+        let (status, ticket) = self.queue.push(route, direction);
+        (status, Some(ticket))
+    }
+
+    /// Syncs that have been asked for keep the route that they had.
+    pub(super) fn reroute(&self, route: Option<Route>) {
+        self.state.lock().route = route.map(Arc::new);
+    }
+}
