@@ -16,7 +16,7 @@ mod exit_status;
 mod options;
 mod output;
 mod settings;
-mod slips;
+mod usage_hints;
 mod values;
 
 use std::process::ExitCode;
@@ -27,23 +27,25 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use arguments::Arguments;
 use exit_status::{FAILURE, USAGE};
-use settings::{Settings, Typed};
+use settings::{CommandLine, Settings};
 
 /// Runs the command that the process's arguments name, with the backends of `registry`.
 pub fn main(registry: Registry) -> ExitCode {
     let cli = Arguments::command();
-    let matches = options::backend::hidden_where_idle(cli.clone()).try_get_matches();
-    let matches = matches.unwrap_or_else(|error| slips::exit_with(error));
-    let (typed, mut settings) = (Typed::new(&matches), Settings::default());
+    let matches = options::backend::hide_where_unused(cli.clone()).try_get_matches();
+    let matches = matches.unwrap_or_else(|error| usage_hints::exit_with(error));
+    let (command_line, mut settings) = (CommandLine::new(&matches), Settings::default());
     // Faults wait until we know in which format to report them.
     let config = read_settings(&mut settings, &cli, &matches);
-    let with_settings = settings.as_defaults(cli.clone(), &typed).get_matches();
-    let (typed, arguments) = (Typed::new(&with_settings), parsed(&with_settings));
+    let with_settings = settings
+        .as_defaults(cli.clone(), &command_line)
+        .get_matches();
+    let (command_line, arguments) = (CommandLine::new(&with_settings), parsed(&with_settings));
     output::install(arguments.output);
-    slips::warn_if_highest_loss_wins(typed.text("best"));
+    usage_hints::warn_if_highest_loss_wins(command_line.text("best"));
     let status = config.and_then(|config| {
-        let announced = settings.announce(&cli, &typed);
-        announced.map_err(|error| (USAGE, error))?;
+        let reported = settings.report_origins(&cli, &command_line);
+        reported.map_err(|error| (USAGE, error))?;
         execute(arguments, &settings, config, registry).map_err(|error| (FAILURE, error))
     });
     output::end_progress();

@@ -44,7 +44,7 @@ const SETTABLE: [&str; 26] = [
 
 /// A job's setting would do harm here: delete from another store, fetch another checkpoint, or
 /// never end.
-const NOT_FOR: [(&str, &str); 4] = [
+const FLAG_ONLY: [(&str, &str); 4] = [
     ("keep", "save"),
     ("keep", "prune"),
     ("best", "restore"),
@@ -53,7 +53,7 @@ const NOT_FOR: [(&str, &str); 4] = [
 
 const DELETING: [&str; 2] = ["keep", "keep-local"];
 /// Two ends of one scale: whichever is set in the weightier place decides.
-const LOUDNESS: [&str; 2] = ["quiet", "verbose"];
+const VERBOSITY: [&str; 2] = ["quiet", "verbose"];
 
 /// By the name of the flag.
 #[derive(Debug, Default)]
@@ -79,7 +79,7 @@ impl Settings {
                 }
             }
         }
-        self.fall_back_on(found).and(outcome)
+        self.merge_lower_priority(found).and(outcome)
     }
 
     /// Adds the options that no variable has set. It checks all, whatever the command.
@@ -104,18 +104,18 @@ impl Settings {
                 return Err(refuse(invalid("it is there twice")));
             }
         }
-        self.fall_back_on(found)
+        self.merge_lower_priority(found)
     }
 
-    fn fall_back_on(&mut self, mut other: Self) -> Result<()> {
+    fn merge_lower_priority(&mut self, mut other: Self) -> Result<()> {
         other
             .0
             .retain(|name, setting| !setting.values.is_empty() && !self.0.contains_key(name));
-        if self.loudness().next().is_some() {
-            other.0.retain(|name, _| !LOUDNESS.contains(name));
+        if self.verbosity().next().is_some() {
+            other.0.retain(|name, _| !VERBOSITY.contains(name));
         }
         self.0.extend(other.0);
-        match self.loudness().collect::<Vec<_>>()[..] {
+        match self.verbosity().collect::<Vec<_>>()[..] {
             [quiet, verbose] => Err(invalid(format!(
                 "cannot be both quiet (from {}) and verbose (from {})",
                 quiet.origin, verbose.origin
@@ -124,14 +124,14 @@ impl Settings {
         }
     }
 
-    fn loudness(&self) -> impl Iterator<Item = &Setting> {
-        let set = LOUDNESS.iter().filter_map(|name| self.0.get(name));
+    fn verbosity(&self) -> impl Iterator<Item = &Setting> {
+        let set = VERBOSITY.iter().filter_map(|name| self.0.get(name));
         set.filter(|setting| setting.values == ["true"])
     }
 
     /// `cli` with these as the defaults of the command that was `typed`.
-    pub(crate) fn as_defaults(&self, cli: Command, typed: &Typed<'_>) -> Command {
-        let with_default = |flag: Arg| match self.in_force(&flag, typed) {
+    pub(crate) fn as_defaults(&self, cli: Command, command_line: &CommandLine<'_>) -> Command {
+        let with_default = |flag: Arg| match self.effective(&flag, command_line) {
             // Clap keeps defaults for as long as the program runs.
             Some(setting) => {
                 flag.default_values(setting.values.iter().map(|text| &*text.clone().leak()))
@@ -139,37 +139,43 @@ impl Settings {
             None => flag,
         };
         cli.mut_args(with_default)
-            .mut_subcommand(typed.command, |command| command.mut_args(with_default))
+            .mut_subcommand(command_line.command, |command| {
+                command.mut_args(with_default)
+            })
     }
 
-    fn in_force(&self, flag: &Arg, typed: &Typed<'_>) -> Option<&Setting> {
+    fn effective(&self, flag: &Arg, command_line: &CommandLine<'_>) -> Option<&Setting> {
         let name = flag.get_long()?;
-        let is_overruled = match LOUDNESS.contains(&name) {
-            true => LOUDNESS.iter().any(|id| typed.has(id)),
-            false => typed.has(flag.get_id().as_str()),
+        let is_overridden = match VERBOSITY.contains(&name) {
+            true => VERBOSITY.iter().any(|id| command_line.has(id)),
+            false => command_line.has(flag.get_id().as_str()),
         };
-        let applies = !is_overruled && !NOT_FOR.contains(&(name, typed.command));
+        let applies = !is_overridden && !FLAG_ONLY.contains(&(name, command_line.command));
         self.0.get(name).filter(|_| applies)
     }
 
     /// Says where the options that delete come from, and which variables are passed over.
-    pub(crate) fn announce(&self, cli: &Command, typed: &Typed<'_>) -> Result<()> {
-        let own = cli.find_subcommand(typed.command).into_iter();
+    pub(crate) fn report_origins(
+        &self,
+        cli: &Command,
+        command_line: &CommandLine<'_>,
+    ) -> Result<()> {
+        let own = cli.find_subcommand(command_line.command).into_iter();
         let flags = own.chain([cli]).flat_map(Command::get_arguments);
-        for flag in flags.filter(|flag| !typed.has(flag.get_id().as_str())) {
+        for flag in flags.filter(|flag| !command_line.has(flag.get_id().as_str())) {
             let Some(name) = flag.get_long().filter(|_| flag.get_env().is_none()) else {
                 continue;
             };
-            if let Some(Setting { values, origin }) = self.in_force(flag, typed) {
+            if let Some(Setting { values, origin }) = self.effective(flag, command_line) {
                 let line = format!("--{name} {} (from {origin})", values.join(", "));
                 let ranks_for_keep =
-                    name == "best" && typed.text("keep").is_some_and(|keep| keep != "all");
+                    name == "best" && command_line.text("keep").is_some_and(|keep| keep != "all");
                 match ranks_for_keep || (DELETING.contains(&name) && *values != ["all"]) {
                     true => tracing::info!("{line}"),
                     false => tracing::debug!("{line}"),
                 }
-            } else if !LOUDNESS.contains(&name) {
-                pass_over(name, typed.command)?;
+            } else if !VERBOSITY.contains(&name) {
+                warn_of_ignored_variable(name, command_line.command)?;
             }
         }
         Ok(())
@@ -183,12 +189,12 @@ impl Settings {
 }
 
 /// What the command line itself says.
-pub(crate) struct Typed<'a> {
+pub(crate) struct CommandLine<'a> {
     command: &'a str,
     flags: &'a ArgMatches,
 }
 
-impl<'a> Typed<'a> {
+impl<'a> CommandLine<'a> {
     pub(crate) fn new(matches: &'a ArgMatches) -> Self {
         let (command, flags) = matches.subcommand().expect("clap requires a command");
         Self { command, flags }
@@ -205,7 +211,7 @@ impl<'a> Typed<'a> {
 }
 
 /// Warns if the variable for a flag that `command` takes only as typed is set.
-fn pass_over(name: &str, command: &str) -> Result<()> {
+fn warn_of_ignored_variable(name: &str, command: &str) -> Result<()> {
     let variable = variable(name);
     let value = env::var_os(&variable).unwrap_or_default();
     if value.is_empty() || value == "all" || value.to_str().and_then(switch) == Some(false) {

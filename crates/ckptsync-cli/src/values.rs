@@ -13,7 +13,7 @@ use clap::builder::TypedValueParser;
 use jiff::{Span, SpanRelativeTo};
 
 /// Longer is a mistake, and could overflow a clock.
-const LONGEST: Duration = Duration::from_hours(24 * 365);
+const MAX_DURATION: Duration = Duration::from_hours(24 * 365);
 
 /// Seconds (`90`, `0.5`), or a time with units (`90s`, `5m`, `1h30m`, `2 days`).
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
@@ -24,7 +24,7 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
             .ok()
             .and_then(|time| time.try_into().ok()),
     };
-    let duration = duration.filter(|duration| *duration <= LONGEST);
+    let duration = duration.filter(|duration| *duration <= MAX_DURATION);
     duration.ok_or_else(|| "give a time of up to a year, such as 90, 0.5, 90s or 5m".to_owned())
 }
 
@@ -64,13 +64,13 @@ pub(crate) fn count<T: FromStr>(text: &str) -> Result<T, String> {
 
 /// How many checkpoints to keep. `None` is all.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Kept(pub(crate) Option<NonZeroUsize>);
+pub(crate) struct KeepCount(pub(crate) Option<NonZeroUsize>);
 
 /// A count, or `all`, which overrules a count from a variable or the config file.
-pub(crate) fn kept(text: &str) -> Result<Kept, String> {
+pub(crate) fn keep_count(text: &str) -> Result<KeepCount, String> {
     match text {
-        "all" => Ok(Kept(None)),
-        _ => (count(text).map(Some).map(Kept)).map_err(|advice| format!("{advice}, or all")),
+        "all" => Ok(KeepCount(None)),
+        _ => (count(text).map(Some).map(KeepCount)).map_err(|advice| format!("{advice}, or all")),
     }
 }
 

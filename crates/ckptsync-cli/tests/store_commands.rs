@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-struct Desk(TempDir);
+struct Workspace(TempDir);
 
 #[derive(Debug)]
 struct Outcome {
@@ -16,7 +16,7 @@ struct Outcome {
     stderr: String,
 }
 
-impl Desk {
+impl Workspace {
     fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
@@ -75,84 +75,86 @@ impl Desk {
 
 #[test]
 fn what_is_saved_is_listed_and_comes_back_under_its_name() {
-    let desk = Desk::new();
-    let id = desk.save(5, "--metric loss=0.25 --metric accuracy=nan");
-    assert_eq!(desk.listed("id"), json!([id]));
+    let workspace = Workspace::new();
+    let id = workspace.save(5, "--metric loss=0.25 --metric accuracy=nan");
+    assert_eq!(workspace.listed("id"), json!([id]));
     assert_eq!(
-        desk.listed("metrics"),
+        workspace.listed("metrics"),
         json!([{"accuracy": "NaN", "loss": 0.25}])
     );
-    assert_eq!(desk.listed("bytes"), json!([12]));
+    assert_eq!(workspace.listed("bytes"), json!([12]));
     assert!(
-        desk.listed("created")[0]
+        workspace.listed("created")[0]
             .as_str()
             .unwrap()
             .parse::<jiff::Timestamp>()
             .is_ok()
     );
     assert!(
-        PathBuf::from(desk.listed("uri")[0].as_str().unwrap())
+        PathBuf::from(workspace.listed("uri")[0].as_str().unwrap())
             .join("weights")
             .is_file()
     );
     assert!(
-        desk.succeed("ls store")
+        workspace
+            .succeed("ls store")
             .stdout
             .contains("step-5  5     12 B")
     );
 
-    let path = PathBuf::from(desk.succeed("restore store out").stdout.trim());
+    let path = PathBuf::from(workspace.succeed("restore store out").stdout.trim());
     assert!(path.ends_with("out/step-5"));
     assert_eq!(
         fs::read_to_string(path.join("weights")).unwrap(),
         "weights of 5"
     );
-    assert!(!desk.path(".out.ckptsync").exists());
+    assert!(!workspace.path(".out.ckptsync").exists());
 }
 
 #[test]
 fn save_reads_the_step_and_metrics_of_a_known_checkpoint_and_invents_none() {
-    let desk = Desk::new();
-    desk.write(
+    let workspace = Workspace::new();
+    workspace.write(
         "checkpoint-40/metrics.json",
         r#"{"loss": 0.5, "accuracy": 0.1}"#,
     );
-    desk.write("weights.bin", "x");
-    desk.succeed("save checkpoint-40/ store --metric accuracy=0.9");
-    desk.succeed("save weights.bin store");
-    assert_eq!(desk.listed("step"), json!([40, null]));
+    workspace.write("weights.bin", "x");
+    workspace.succeed("save checkpoint-40/ store --metric accuracy=0.9");
+    workspace.succeed("save weights.bin store");
+    assert_eq!(workspace.listed("step"), json!([40, null]));
     assert_eq!(
-        desk.listed("metrics"),
+        workspace.listed("metrics"),
         json!([{"accuracy": 0.9, "loss": 0.5}, {}])
     );
 }
 
 #[test]
 fn an_empty_store_lists_as_an_empty_array_and_restores_with_status_3() {
-    let desk = Desk::new();
-    assert_eq!(desk.succeed("ls store --json").stdout, "[]\n");
-    assert_eq!(desk.run("restore store out").status, 3);
-    desk.save(1, "");
-    assert_eq!(desk.run("restore store out --step 2").status, 1);
+    let workspace = Workspace::new();
+    assert_eq!(workspace.succeed("ls store --json").stdout, "[]\n");
+    assert_eq!(workspace.run("restore store out").status, 3);
+    workspace.save(1, "");
+    assert_eq!(workspace.run("restore store out --step 2").status, 1);
 }
 
 #[test]
 fn save_and_prune_keep_the_best_and_the_newest_and_say_why() {
-    let desk = Desk::new();
+    let workspace = Workspace::new();
     for (step, loss) in (1..).zip(["nan", "0.5", "0.4", "0.7", "0.9"]) {
-        desk.save(
+        workspace.save(
             step,
             &format!("--metric loss={loss} --keep 2 --best min-loss"),
         );
     }
-    assert_eq!(desk.listed("step"), json!([2, 3, 5]));
+    assert_eq!(workspace.listed("step"), json!([2, 3, 5]));
     assert!(
-        desk.succeed("restore store out --best min-loss")
+        workspace
+            .succeed("restore store out --best min-loss")
             .stdout
             .ends_with("step-3\n")
     );
 
-    let plan = desk
+    let plan = workspace
         .succeed("prune store --keep 1 --best min-loss --dry-run")
         .stdout;
     let lines: Vec<&str> = plan.lines().collect();
@@ -160,44 +162,47 @@ fn save_and_prune_keep_the_best_and_the_newest_and_say_why() {
         lines[0].starts_with("would remove") && lines[1].ends_with("among the best"),
         "{plan}"
     );
-    assert_eq!(desk.listed("step"), json!([2, 3, 5]));
+    assert_eq!(workspace.listed("step"), json!([2, 3, 5]));
 
-    let warning = desk.succeed("prune store --keep 2 --best acuracy").stderr;
+    let warning = workspace
+        .succeed("prune store --keep 2 --best acuracy")
+        .stderr;
     assert!(
         warning.contains("acuracy is missing or NaN (metrics found in the store: loss)"),
         "{warning}"
     );
-    assert_eq!(desk.listed("step"), json!([3, 5]));
+    assert_eq!(workspace.listed("step"), json!([3, 5]));
 }
 
 #[test]
 fn steps_that_go_backwards_are_warned_of_and_the_furthest_stays() {
-    let desk = Desk::new();
-    desk.save(700, "");
+    let workspace = Workspace::new();
+    workspace.save(700, "");
     assert!(
-        desk.succeed("save step-700 store --step 10 --keep 1")
+        workspace
+            .succeed("save step-700 store --step 10 --keep 1")
             .stderr
             .contains("from 700 to 10")
     );
-    assert_eq!(desk.listed("step"), json!([700, 10]));
+    assert_eq!(workspace.listed("step"), json!([700, 10]));
 }
 
 #[test]
 fn a_flipped_byte_is_named_by_verify_and_by_a_restore_that_falls_back() {
-    let desk = Desk::new();
-    desk.save(1, "");
-    let id = desk.save(2, "");
-    desk.succeed("verify store");
-    desk.write(&format!("store/data/{id}/step-2/weights"), "weights of 3");
+    let workspace = Workspace::new();
+    workspace.save(1, "");
+    let id = workspace.save(2, "");
+    workspace.succeed("verify store");
+    workspace.write(&format!("store/data/{id}/step-2/weights"), "weights of 3");
 
-    let verified = desk.run("verify store");
+    let verified = workspace.run("verify store");
     assert_eq!(verified.status, 1);
     assert!(
         verified.stdout.contains(&format!("damaged  {id}"))
             && verified.stderr.contains("step-2/weights")
     );
-    assert_eq!(desk.listed("damaged"), json!([false, true]));
-    let restored = desk.succeed("restore store out");
+    assert_eq!(workspace.listed("damaged"), json!([false, true]));
+    let restored = workspace.succeed("restore store out");
     assert!(restored.stdout.ends_with("step-1\n"));
     assert!(
         restored
@@ -213,9 +218,9 @@ fn a_store_whose_only_manifest_is_unreadable_never_looks_empty() {
         ("{", "is damaged"),
         (r#"{"format": 99}"#, "upgrade ckptsync"),
     ] {
-        let desk = Desk::new();
-        desk.write(
-            &format!("store/commits/{}/manifest.json", desk.save(1, "")),
+        let workspace = Workspace::new();
+        workspace.write(
+            &format!("store/commits/{}/manifest.json", workspace.save(1, "")),
             manifest,
         );
         for line in [
@@ -225,7 +230,7 @@ fn a_store_whose_only_manifest_is_unreadable_never_looks_empty() {
             "prune store --keep 1",
             "run out store -- /bin/echo started",
         ] {
-            let outcome = desk.run(line);
+            let outcome = workspace.run(line);
             assert_eq!((outcome.status, outcome.stdout.as_str()), (1, ""), "{line}");
             assert!(
                 outcome.stderr.contains(expected) && outcome.stderr.contains("hint: "),
@@ -237,8 +242,8 @@ fn a_store_whose_only_manifest_is_unreadable_never_looks_empty() {
 
 #[test]
 fn bad_input_gets_one_error_with_its_cause_and_writes_no_store() {
-    let desk = Desk::new();
-    desk.write("ckpt/weights", "x");
+    let workspace = Workspace::new();
+    workspace.write("ckpt/weights", "x");
     for (line, status, expected) in [
         ("save ckpt store --keep 0", 2, "1 or more"),
         ("save ckpt store --keep -1", 2, "1 or more"),
@@ -270,7 +275,7 @@ fn bad_input_gets_one_error_with_its_cause_and_writes_no_store() {
             status: found,
             stderr,
             ..
-        } = desk.run(line);
+        } = workspace.run(line);
         assert_eq!(
             (found, stderr.matches("error:").count()),
             (status, 1),
@@ -281,36 +286,36 @@ fn bad_input_gets_one_error_with_its_cause_and_writes_no_store() {
             "{line}: {stderr}"
         );
     }
-    assert_eq!(fs::read_dir(desk.path("")).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(workspace.path("")).unwrap().count(), 1);
 }
 
 #[test]
 fn a_config_file_adds_a_scheme() {
-    let desk = Desk::new();
-    desk.write(
+    let workspace = Workspace::new();
+    workspace.write(
         "c.toml",
         &format!(
             "[backends.nas]\ntype = 'fs'\nroot = '{}'",
-            desk.path("mount").display()
+            workspace.path("mount").display()
         ),
     );
-    fs::create_dir(desk.path("mount")).unwrap();
-    let schemes = desk.succeed("backends --config c.toml").stdout;
+    fs::create_dir(workspace.path("mount")).unwrap();
+    let schemes = workspace.succeed("backends --config c.toml").stdout;
     assert!(
         schemes.contains("nas://") && schemes.contains("file://"),
         "{schemes}"
     );
-    desk.succeed("--config c.toml save c.toml nas://runs/7");
-    assert!(desk.path("mount/runs/7/commits").is_dir());
+    workspace.succeed("--config c.toml save c.toml nas://runs/7");
+    assert!(workspace.path("mount/runs/7/commits").is_dir());
 }
 
 #[test]
 fn a_closed_pipe_is_no_failure() {
-    let desk = Desk::new();
-    desk.save(1, "");
+    let workspace = Workspace::new();
+    workspace.save(1, "");
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let mut command = desk.command("restore store out");
+    let mut command = workspace.command("restore store out");
     command
         .stdout(Stdio::from(writer.try_clone().unwrap()))
         .stderr(writer);
@@ -319,42 +324,42 @@ fn a_closed_pipe_is_no_failure() {
 
 #[test]
 fn a_folder_is_not_copied_into_itself_through_another_scheme() {
-    let desk = Desk::new();
-    desk.write(
+    let workspace = Workspace::new();
+    workspace.write(
         "c.toml",
         &format!(
             "[backends.nas]\ntype = 'fs'\nroot = '{}'",
-            desk.path("").display()
+            workspace.path("").display()
         ),
     );
-    desk.write("top/src/weights", "x");
+    workspace.write("top/src/weights", "x");
     for line in [
         "sync top/src nas://top --delete",
         "save top nas://top/store",
         "run top nas://top/store -- /bin/true",
     ] {
-        let outcome = desk.run(&format!("--config c.toml {line}"));
+        let outcome = workspace.run(&format!("--config c.toml {line}"));
         assert!(
             outcome.status == 1 && outcome.stderr.contains("inside"),
             "{line}: {outcome:?}"
         );
     }
-    assert_eq!(fs::read_dir(desk.path("top")).unwrap().count(), 1);
+    assert_eq!(fs::read_dir(workspace.path("top")).unwrap().count(), 1);
 }
 
 #[cfg(feature = "command")]
 #[test]
 fn a_template_that_mirrors_keeps_the_logs_that_have_not_changed() {
-    let desk = Desk::new();
+    let workspace = Workspace::new();
     let mirror = "rm -rf {target} && mkdir -p {target} && cp -R {source}/. {target}";
     let trainer = "echo c >out/config.yaml; echo 1 >out/train.log
         until [ -e store/files/train.log ]; do sleep 0.05; done; echo 2 >>out/train.log";
-    let mut run = desk.command("run out store --every 0.1 --sync-template");
+    let mut run = workspace.command("run out store --every 0.1 --sync-template");
     run.args([mirror, "--", "sh", "-c", trainer])
         .env("PATH", std::env::var_os("PATH").unwrap());
     let output = run.output().unwrap();
     assert!(output.status.success(), "{output:?}");
-    let stored = |name| fs::read_to_string(desk.path("store/files").join(name)).unwrap();
+    let stored = |name| fs::read_to_string(workspace.path("store/files").join(name)).unwrap();
     assert_eq!(["config.yaml", "train.log"].map(stored), ["c\n", "1\n2\n"]);
 }
 
@@ -390,8 +395,8 @@ fn server_that_fails_listings(status: u16, on_second_page: bool) -> String {
 #[test]
 fn a_listing_that_fails_never_starts_the_trainer() {
     for (status, on_second_page) in [(403, false), (500, false), (500, true)] {
-        let desk = Desk::new();
-        let mut run = desk.command("run out s3://bucket/run --timeout 5 -- /bin/echo started");
+        let workspace = Workspace::new();
+        let mut run = workspace.command("run out s3://bucket/run --timeout 5 -- /bin/echo started");
         run.env(
             "AWS_ENDPOINT_URL",
             server_that_fails_listings(status, on_second_page),
@@ -400,7 +405,7 @@ fn a_listing_that_fails_never_starts_the_trainer() {
             ("AWS_ACCESS_KEY_ID", "key"),
             ("AWS_SECRET_ACCESS_KEY", "secret"),
         ]);
-        let output = run.env("HOME", desk.path("")).output().unwrap();
+        let output = run.env("HOME", workspace.path("")).output().unwrap();
         let stderr = String::from_utf8(output.stderr).unwrap();
         assert_eq!(
             (output.status.code(), output.stdout),

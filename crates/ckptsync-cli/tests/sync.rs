@@ -234,9 +234,9 @@ mod templates {
             disk.sync(&["from", "to", nesting, DELETE, "--delete"], 1)
                 .contains("nothing is deleted")
         );
-        let idle = "--delete-template=true {target}";
+        let no_op = "--delete-template=true {target}";
         assert!(
-            disk.sync(&["from", "to", COPY, idle, "--delete"], 1)
+            disk.sync(&["from", "to", COPY, no_op, "--delete"], 1)
                 .contains("still there")
         );
     }
@@ -244,8 +244,8 @@ mod templates {
     #[test]
     fn a_fetch_that_fails_midway_changes_nothing() {
         let disk = Disk::with(&["to/file", "to/precious"]);
-        let torn = "--sync-template=: {source}; echo torn > {target}/file; false";
-        disk.sync(&["x://b", "to", torn, "--delete", "--timeout=5"], 1);
+        let partial = "--sync-template=: {source}; echo torn > {target}/file; false";
+        disk.sync(&["x://b", "to", partial, "--delete", "--timeout=5"], 1);
         assert_eq!(disk.files_in("to"), ["file", "precious"]);
         assert_eq!(disk.read("to/file"), "to/file");
     }
@@ -281,9 +281,9 @@ mod templates {
     #[test]
     fn a_template_that_hangs_after_it_has_worked_is_retried() {
         let disk = Disk::with(&["from/file"]);
-        let moody =
+        let hanging_once =
             format!("{COPY} && if [ -e hang ]; then rm hang; sleep 600; fi; echo done >> calls");
-        let mut running = disk.start(&["from", "to", &moody, "--timeout=3", "--every=1h"]);
+        let mut running = disk.start(&["from", "to", &hanging_once, "--timeout=3", "--every=1h"]);
         disk.wait_for("stderr", "handed 1 file");
         disk.write("hang", "");
         disk.write("from/late", "late");

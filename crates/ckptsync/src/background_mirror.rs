@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::endpoint::local_endpoint;
-use crate::link::{link, refuse_zero};
+use crate::limits::{refuse_zero, transfer_context};
 use crate::registry::default_registry;
 use outcome::summary;
 pub use outcome::{MirrorOutcome, MirrorReport};
@@ -52,11 +52,11 @@ pub use staging::Staging;
 #[must_use = "dropping it stops the mirroring"]
 pub struct BackgroundMirror {
     stop: CancellationToken,
-    pairs: Vec<Running>,
+    pairs: Vec<RunningPair>,
 }
 
 #[derive(Debug)]
-struct Running {
+struct RunningPair {
     local: PathBuf,
     remote: Location,
     task: AbortOnDropHandle<Result<Report>>,
@@ -73,7 +73,7 @@ impl BackgroundMirror {
         for (local, remote, mut mirror) in mirrors {
             let stopped = stop.clone().cancelled_owned();
             let task = tokio::spawn(async move { mirror.repeat(schedule, stopped, log).await });
-            pairs.push(Running {
+            pairs.push(RunningPair {
                 local,
                 remote,
                 task: AbortOnDropHandle::new(task),
@@ -197,7 +197,7 @@ impl BackgroundMirrorBuilder {
         refuse_zero("interval", self.schedule.interval.is_zero())?;
         refuse_zero("attempts", self.schedule.attempts == 0)?;
         let registry = self.registry.take().unwrap_or_else(default_registry);
-        let link = link(self.timeout, self.bwlimit, self.memory)?;
+        let context = transfer_context(self.timeout, self.bwlimit, self.memory)?;
         let (mut mirrors, mut targets) = (Vec::new(), Vec::<Endpoint>::new());
         for (local, remote) in self.pairs {
             let source = local_endpoint(&local).await?;
@@ -213,7 +213,7 @@ impl BackgroundMirrorBuilder {
             let mirror = Mirror::new(
                 source,
                 target,
-                &link.for_other_backend(),
+                &context.for_other_backend(),
                 self.options.clone(),
             )?;
             mirrors.push((local, remote, mirror));

@@ -39,7 +39,7 @@ pub struct CheckpointManager<T = ()> {
     /// Oldest first.
     kept: Vec<ManagedCheckpoint<T>>,
     /// No longer kept, and not deleted yet.
-    unwanted: Vec<PathBuf>,
+    to_delete: Vec<PathBuf>,
 }
 
 impl<T> CheckpointManager<T> {
@@ -48,7 +48,7 @@ impl<T> CheckpointManager<T> {
         Self {
             policy: retention.0,
             kept: Vec::new(),
-            unwanted: Vec::new(),
+            to_delete: Vec::new(),
         }
     }
 
@@ -62,7 +62,7 @@ impl<T> CheckpointManager<T> {
         let checkpoint = checkpoint.resolved()?;
         if let Some(path) = checkpoint.path() {
             self.kept.retain(|old| old.path() != Some(path));
-            self.unwanted.retain(|old| old != path);
+            self.to_delete.retain(|old| old != path);
         }
         self.warn_if_unscored(&checkpoint);
         if self.policy.keep.is_some() {
@@ -78,9 +78,9 @@ impl<T> CheckpointManager<T> {
         }
         let mut reasons = reasons.into_iter();
         let gone = self.kept.extract_if(.., |_| reasons.next() == Some(None));
-        self.unwanted
+        self.to_delete
             .extend(gone.filter_map(|gone| gone.path().map(Path::to_owned)));
-        self.delete_unwanted()
+        self.delete_pending()
     }
 
     /// All that are kept, oldest first.
@@ -117,11 +117,11 @@ impl<T> CheckpointManager<T> {
         }
     }
 
-    fn delete_unwanted(&mut self) -> Result<()> {
+    fn delete_pending(&mut self) -> Result<()> {
         let mut outcome = Ok(());
-        self.unwanted.retain(|path| {
+        self.to_delete.retain(|path| {
             let mut kept = self.kept.iter().filter_map(ManagedCheckpoint::path);
-            kept.any(|kept| needs(kept, path))
+            kept.any(|kept| depends_on(kept, path))
                 || remove_tree(path)
                     .map_err(|error| outcome = Err(error))
                     .is_err()
@@ -136,7 +136,7 @@ fn is_gone(path: &Path) -> bool {
 }
 
 /// Whether deleting `other` would harm `kept`: one holds the other, or `kept` is a link into it.
-fn needs(kept: &Path, other: &Path) -> bool {
+fn depends_on(kept: &Path, other: &Path) -> bool {
     let overlaps = |kept: &Path| kept.starts_with(other) || other.starts_with(kept);
     overlaps(kept) || kept.canonicalize().is_ok_and(|target| overlaps(&target))
 }

@@ -58,7 +58,7 @@ mod cancellation;
 mod checkpoint_manager;
 mod endpoint;
 mod job;
-mod link;
+mod limits;
 mod registry;
 mod retention;
 mod store;

@@ -14,7 +14,7 @@ use ckptsync_store::{Catalog, Checkpoint, Layout, Progress, PruneDecision};
 use ckptsync_sync::TransferContext;
 
 use crate::cancellation::Cancellation;
-use crate::link::{link, refuse_zero};
+use crate::limits::{refuse_zero, transfer_context};
 use crate::registry::default_registry;
 use crate::retention::Retention;
 pub use restore::Restore;
@@ -120,9 +120,9 @@ impl Store {
 
     /// For the command line, whose `run` steers the link. No part of the stable API.
     #[doc(hidden)]
-    pub fn on_link(location: Location, backend: Backend, link: TransferContext) -> Self {
+    pub fn from_backend(location: Location, backend: Backend, context: TransferContext) -> Self {
         Self {
-            inner: ckptsync_store::Store::new(location, backend, link),
+            inner: ckptsync_store::Store::new(location, backend, context),
             cancellation: Cancellation::new(),
         }
     }
@@ -223,9 +223,9 @@ impl StoreBuilder {
             .unwrap_or_else(default_registry)
             .open(location)
             .await?;
-        let link = link(self.timeout, self.bwlimit, self.memory)?;
+        let context = transfer_context(self.timeout, self.bwlimit, self.memory)?;
         refuse_zero("threads", self.threads == Some(0))?;
         let threads = self.threads.and_then(NonZeroUsize::new);
-        Store::on_link(location.clone(), backend, link).packing(self.layout, threads)
+        Store::from_backend(location.clone(), backend, context).packing(self.layout, threads)
     }
 }

@@ -136,15 +136,15 @@ fn best<'a>(
     score: Option<&Score>,
     newest: Option<&Checkpoint>,
 ) -> Option<&'a Checkpoint> {
-    let mut whole = checkpoints.iter().filter(|it| !it.damaged);
+    let mut intact = checkpoints.iter().filter(|it| !it.damaged);
     match score {
         // Of equals this takes the last, so ties go to the newer.
-        Some(score) => whole
+        Some(score) => intact
             .filter(|it| score.value(&it.metrics).is_some())
             .max_by(|a, b| score.compare(&a.metrics, &b.metrics)),
         None => {
             let named = newest?.best.as_ref()?;
-            whole.rfind(|it| it.name == *named)
+            intact.rfind(|it| it.name == *named)
         }
     }
 }

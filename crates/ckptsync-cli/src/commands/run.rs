@@ -37,9 +37,9 @@ pub(crate) struct Run {
     )]
     restarts: u32,
 
-    /// Whose files each node restores: all nodes', or only its own and node 0's small ones
+    /// RestoreScope files each node restores: all nodes', or only its own and node 0's small ones
     #[arg(long, value_enum, value_name = "FILES", default_value = "all")]
-    restore: Whose,
+    restore: RestoreScope,
 
     /// The longest time from SIGTERM to exit [default: no limit]
     #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
@@ -63,7 +63,7 @@ pub(crate) struct Run {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
-enum Whose {
+enum RestoreScope {
     All,
     Own,
 }
@@ -89,7 +89,7 @@ impl Run {
             });
         }
         let mut options = self.upload.resolve()?;
-        options.nodes.restores_own = self.restore == Whose::Own;
+        options.nodes.restores_own = self.restore == RestoreScope::Own;
         let store = self.upload.store(backends).await?;
         // Nothing is shown once the trainer has started.
         let store = store.with_progress(output::progress_listener("restoring"));
@@ -102,7 +102,7 @@ impl Run {
             }
         };
         let ended =
-            ckptsync_runner::run(&job, options, store.inner(), &backends.link, open).await?;
+            ckptsync_runner::run(&job, options, store.inner(), &backends.transfers, open).await?;
         let UploadOptions { uri, dir, .. } = &self.upload;
         events::end(uri, &ended, last_line(&ended, uri, dir, &backends.flags));
         Ok(ended.status)

@@ -8,11 +8,11 @@ use ckptsync_watch::{LocalCheckpoint, Stored, TrainerState, Verdict, scan};
 use clap::Args;
 
 use crate::exit_status::SUCCESS;
-use crate::options::detection::FindingOptions;
+use crate::options::detection::DetectionOptions;
 use crate::{output, values};
 
 /// More logs than this are counted, not listed.
-const MOST_OTHERS: usize = 20;
+const MAX_OTHERS_LISTED: usize = 20;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,12 +27,12 @@ pub(crate) struct Scan {
     dir: PathBuf,
 
     #[command(flatten)]
-    finding: FindingOptions,
+    detection: DetectionOptions,
 }
 
 impl Scan {
     pub(super) fn execute(self) -> Result<u8> {
-        let rules = self.finding.rules()?;
+        let rules = self.detection.rules()?;
         std::fs::read_dir(&self.dir).map_err(|cause| Error::io("list", &self.dir, cause))?;
         let dir = self
             .dir
@@ -69,7 +69,7 @@ impl Scan {
         }));
         let excluded = found.excluded.iter();
         rows.extend(excluded.map(|path| row(path, "ignored", "excluded", "it matches --exclude")));
-        let others = found.others.iter().take(MOST_OTHERS);
+        let others = found.others.iter().take(MAX_OTHERS_LISTED);
         rows.extend(others.map(|path| {
             row(
                 path,
@@ -80,10 +80,10 @@ impl Scan {
         }));
         output::print(output::table(&rows))?;
 
-        if found.others.len() > MOST_OTHERS {
+        if found.others.len() > MAX_OTHERS_LISTED {
             output::print(format!(
                 "and {} more that are mirrored",
-                found.others.len() - MOST_OTHERS
+                found.others.len() - MAX_OTHERS_LISTED
             ))?;
         }
         if found.checkpoints.is_empty() {

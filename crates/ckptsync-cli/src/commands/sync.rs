@@ -86,7 +86,7 @@ impl SyncFolders {
                 start.elapsed().as_secs_f64()
             );
         }
-        Ok(conclude(&report))
+        Ok(report_failures(&report))
     }
 
     async fn repeat(&self, interval: Duration, backends: &Backends) -> Result<u8> {
@@ -94,10 +94,10 @@ impl SyncFolders {
         let mut mirror = self.mirror(backends).await?;
         let stop = Notify::new();
         let second_signal = async {
-            let first = next_request_to_end(&mut signals).await;
+            let first = next_stop_signal(&mut signals).await;
             tracing::info!("{first}: making a last pass; a second signal cuts it short");
             stop.notify_one();
-            next_request_to_end(&mut signals).await
+            next_stop_signal(&mut signals).await
         };
         let schedule = Schedule {
             interval,
@@ -119,7 +119,7 @@ impl SyncFolders {
             signal = second_signal => return Ok(signal.exit_status()),
         };
         tracing::info!("{}", summary(&report));
-        Ok(conclude(&report))
+        Ok(report_failures(&report))
     }
 
     async fn mirror(&self, backends: &Backends) -> Result<Mirror> {
@@ -146,11 +146,11 @@ impl SyncFolders {
             Endpoint::new(from, source.clone()),
             Endpoint::new(to, target.clone()),
         );
-        Mirror::new(source, target, &backends.link, options)
+        Mirror::new(source, target, &backends.transfers, options)
     }
 }
 
-async fn next_request_to_end(signals: &mut Signals) -> Signal {
+async fn next_stop_signal(signals: &mut Signals) -> Signal {
     loop {
         if let signal @ (Signal::Term | Signal::Int | Signal::Hup) = signals.next().await.signal {
             return signal;
@@ -203,7 +203,7 @@ fn log_pass(outcome: Result<Report>) {
     }
 }
 
-fn conclude(report: &Report) -> u8 {
+fn report_failures(report: &Report) -> u8 {
     report
         .failures
         .iter()

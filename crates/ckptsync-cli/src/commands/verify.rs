@@ -30,7 +30,7 @@ impl Verify {
         let store = store.with_progress(output::progress_listener("verifying"));
         let catalog = store.catalog().await?;
         let total = catalog.checkpoints.len() + catalog.unreadable.len();
-        let mut faults = catalog.unreadable.len();
+        let mut bad = catalog.unreadable.len();
         catalog.unreadable.iter().for_each(output::report);
         for checkpoint in &catalog.checkpoints {
             let (id, name) = (checkpoint.id, &checkpoint.name);
@@ -42,17 +42,17 @@ impl Verify {
                 Err(error) if error.kind() == ErrorKind::NotFound => {
                     output::print(format!("pruned   {id}  {name}"))?
                 }
-                Err(fault) if fault.kind() == ErrorKind::Damaged => {
-                    faults += 1;
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    bad += 1;
                     output::print(format!("damaged  {id}  {name}"))?;
-                    output::report(&fault);
+                    output::report(&error);
                 }
                 Err(error) => return Err(error),
             }
         }
-        if faults > 0 {
+        if bad > 0 {
             let message = format!(
-                "{faults} of {total} checkpoints in {} cannot be restored",
+                "{bad} of {total} checkpoints in {} cannot be restored",
                 self.uri
             );
             return Err(Error::new(ErrorKind::Damaged, message));

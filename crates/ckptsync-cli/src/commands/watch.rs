@@ -28,6 +28,6 @@ impl Watch {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let options = self.upload.resolve()?;
         let store = self.upload.store(backends).await?;
-        ckptsync_runner::watch(options, self.linger, store.inner(), &backends.link).await
+        ckptsync_runner::watch(options, self.linger, store.inner(), &backends.transfers).await
     }
 }

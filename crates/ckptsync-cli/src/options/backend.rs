@@ -52,18 +52,18 @@ pub(crate) struct BackendOptions {
 pub(crate) struct Backends {
     pub(crate) registry: Registry,
     /// Shared by all that is opened, so that `--bwlimit` and `--memory` hold for the whole process.
-    pub(crate) link: TransferContext,
+    pub(crate) transfers: TransferContext,
     /// What another command needs to reach the same backends. A template may hold a secret.
     pub(crate) flags: Vec<String>,
     template: Option<Box<dyn ckptsync::BackendConfig>>,
 }
 
 /// Takes these flags, all but `--config`, out of the help of the commands that open no backend.
-pub(crate) fn hidden_where_idle(cli: Command) -> Command {
+pub(crate) fn hide_where_unused(cli: Command) -> Command {
     let all = BackendOptions::augment_args(Command::default());
-    let idle = all.get_arguments().filter(|flag| flag.get_id() != "config");
+    let unused = all.get_arguments().filter(|flag| flag.get_id() != "config");
     // A command's own flag takes the place of a global one with the same id.
-    let hidden: Vec<_> = idle.map(|flag| flag.clone().hide(true)).collect();
+    let hidden: Vec<_> = unused.map(|flag| flag.clone().hide(true)).collect();
     let hide = |cli: Command, name| cli.mut_subcommand(name, |command| command.args(&hidden));
     ["scan", "backends", "completions"]
         .into_iter()
@@ -89,11 +89,11 @@ impl BackendOptions {
         let template = self
             .sync_template
             .map(|sync| template(sync, self.delete_template));
-        let link = TransferContext::with_memory(self.timeout, self.memory);
-        link.set_bwlimit(self.bwlimit);
+        let transfers = TransferContext::with_memory(self.timeout, self.memory);
+        transfers.set_bwlimit(self.bwlimit);
         Ok(Backends {
             registry,
-            link,
+            transfers,
             flags: config.into_iter().chain(elided).flatten().collect(),
             template: template.transpose()?,
         })
@@ -111,7 +111,11 @@ impl Backends {
 
     pub(crate) async fn store(&self, location: &Location) -> Result<Store> {
         let backend = self.open(location).await?;
-        Ok(Store::on_link(location.clone(), backend, self.link.clone()))
+        Ok(Store::from_backend(
+            location.clone(),
+            backend,
+            self.transfers.clone(),
+        ))
     }
 }
 

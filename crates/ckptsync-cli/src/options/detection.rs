@@ -10,7 +10,7 @@ use clap::Args;
 use crate::values;
 
 #[derive(Debug, Args)]
-pub(crate) struct FindingOptions {
+pub(crate) struct DetectionOptions {
     /// Files or folders that match are checkpoints too
     #[arg(long = "pattern", value_name = "GLOB")]
     patterns: Vec<String>,
@@ -28,7 +28,7 @@ pub(crate) struct FindingOptions {
     excludes: Vec<String>,
 }
 
-impl FindingOptions {
+impl DetectionOptions {
     pub(crate) fn rules(&self) -> Result<Rules> {
         let rules = Rules::default()
             .with_settle(self.settle)

@@ -5,13 +5,13 @@ use std::num::NonZeroU64;
 use ckptsync::{Retention, Score};
 use clap::Args;
 
-use crate::values::{self, Kept};
+use crate::values::{self, KeepCount};
 
 #[derive(Debug, Args)]
 pub(crate) struct RetentionOptions {
     /// Keep the newest N checkpoints; with --best, the best N and the newest [default: all]
-    #[arg(long, value_name = "N", value_parser = values::kept, allow_negative_numbers = true)]
-    keep: Option<Kept>,
+    #[arg(long, value_name = "N", value_parser = values::keep_count, allow_negative_numbers = true)]
+    keep: Option<KeepCount>,
 
     /// Rank by this metric: `accuracy` (higher wins) or `min-eval_loss` (lower wins)
     #[arg(long, value_name = "SCORE")]
@@ -24,11 +24,11 @@ pub(crate) struct RetentionOptions {
 
 impl RetentionOptions {
     pub(crate) fn removes_any(&self) -> bool {
-        self.keep.is_some_and(|Kept(count)| count.is_some())
+        self.keep.is_some_and(|KeepCount(count)| count.is_some())
     }
 
     pub(crate) fn retention(&self) -> Retention {
-        let keep = self.keep.and_then(|Kept(count)| count);
+        let keep = self.keep.and_then(|KeepCount(count)| count);
         let retention = keep.map_or_else(Retention::all, Retention::from);
         let retention = self
             .best

@@ -9,10 +9,10 @@ use ckptsync_runner::{Nodes, Options, which_node};
 use clap::Args;
 
 use super::backend::Backends;
-use super::detection::FindingOptions;
+use super::detection::DetectionOptions;
 use super::packing::PackingOptions;
 use super::retention::RetentionOptions;
-use crate::values::{self, Kept};
+use crate::values::{self, KeepCount};
 
 #[derive(Debug, Args)]
 pub(crate) struct UploadOptions {
@@ -31,11 +31,11 @@ pub(crate) struct UploadOptions {
     packing: PackingOptions,
 
     /// Keep the newest N checkpoints in DIR, and delete older ones once they are stored
-    #[arg(long, value_name = "N", default_value = "all", value_parser = values::kept, allow_negative_numbers = true)]
-    keep_local: Kept,
+    #[arg(long, value_name = "N", default_value = "all", value_parser = values::keep_count, allow_negative_numbers = true)]
+    keep_local: KeepCount,
 
     #[command(flatten)]
-    finding: FindingOptions,
+    detection: DetectionOptions,
 
     /// How often the other files, such as logs, are mirrored
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = values::positive_duration)]
@@ -70,7 +70,7 @@ impl UploadOptions {
         Ok(Options {
             dir: self.dir.clone(),
             work_dir: self.work_dir.clone(),
-            rules: self.finding.rules()?,
+            rules: self.detection.rules()?,
             policy: self.retention.retention().into(),
             every: self.every,
             keep_local: self.keep_local.0,

@@ -25,7 +25,8 @@ pub(crate) fn install(options: OutputOptions) {
         stderr::share_with_trainer();
     }
     // A program that embeds the command line may have set its own.
-    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Lines));
+    let _ =
+        tracing::subscriber::set_global_default(tracing_subscriber::registry().with(StderrLayer));
 }
 
 /// Reports an error that fails the command.
@@ -38,17 +39,17 @@ pub(crate) fn report(error: &Error) {
     line.write("", Level::ERROR);
 }
 
-struct Lines;
+struct StderrLayer;
 
-impl<S: Subscriber> Layer<S> for Lines {
+impl<S: Subscriber> Layer<S> for StderrLayer {
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        let least = if chosen().verbose {
+        let max_level = if chosen().verbose {
             Level::DEBUG
         } else {
             Level::INFO
         };
         // Dependencies log URLs and headers, which can hold secrets.
-        *metadata.level() <= least && metadata.target().starts_with("ckptsync")
+        *metadata.level() <= max_level && metadata.target().starts_with("ckptsync")
     }
 
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
@@ -104,13 +105,13 @@ impl Visit for Line<'_> {
 impl Line<'_> {
     fn write(&self, prefix: &str, level: Level) {
         let text = match chosen().log_format {
-            Format::Text => format!("{prefix}{}", self.for_people(level)),
+            Format::Text => format!("{prefix}{}", self.as_text(level)),
             Format::Json => self.as_json(level),
         };
         progress::above_bar(|| stderr::write_line(&text));
     }
 
-    fn for_people(&self, level: Level) -> String {
+    fn as_text(&self, level: Level) -> String {
         let label = match level {
             Level::ERROR => label("error", AnsiColor::Red),
             Level::WARN => label("warning", AnsiColor::Yellow),

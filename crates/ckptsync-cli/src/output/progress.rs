@@ -15,15 +15,15 @@ const LINE_EVERY: Duration = Duration::from_secs(10);
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
 
 /// The small files that come first say nothing of the rate.
-const ESTIMATE_FROM: u64 = 64 << 10;
+const MIN_BYTES_FOR_ESTIMATE: u64 = 64 << 10;
 
 /// The columns that the figures and a short bar take.
-const BESIDE_ACTION: usize = 56;
+const RESERVED_COLUMNS: usize = 56;
 
 /// The program has one transfer at a time to show.
-static SHOWN: Mutex<Option<Shown>> = Mutex::new(None);
+static CURRENT: Mutex<Option<Transfer>> = Mutex::new(None);
 
-struct Shown {
+struct Transfer {
     action: String,
     bar: ProgressBar,
     last_line: Instant,
@@ -36,20 +36,20 @@ pub(crate) fn progress_listener(verb: &'static str) -> impl Fn(&Progress) {
 
 /// `action`, such as `saving checkpoint-500`, has moved `done` of `total` bytes.
 pub(crate) fn show_progress(action: &str, done: u64, total: u64) {
-    let mut slot = SHOWN.lock();
+    let mut slot = CURRENT.lock();
     let is_over = done >= total || stderr::has_trainer();
-    slot.take_if(|shown| is_over || shown.action != action || done < shown.bar.position());
+    slot.take_if(|current| is_over || current.action != action || done < current.bar.position());
     if is_over {
         return;
     }
-    let shown = slot.get_or_insert_with(|| Shown::new(action, total));
-    if shown.bar.length() != Some(total) {
-        shown.bar.set_length(total);
+    let current = slot.get_or_insert_with(|| Transfer::new(action, total));
+    if current.bar.length() != Some(total) {
+        current.bar.set_length(total);
     }
-    shown.bar.set_position(done);
-    if shown.last_line.elapsed() >= LINE_EVERY && shown.bar.is_hidden() {
-        shown.last_line = Instant::now();
-        let figures = figures(done, total, shown.bar.elapsed());
+    current.bar.set_position(done);
+    if current.last_line.elapsed() >= LINE_EVERY && current.bar.is_hidden() {
+        current.last_line = Instant::now();
+        let figures = figures(done, total, current.bar.elapsed());
         drop(slot);
         tracing::info!("{action}: {figures}");
     }
@@ -57,18 +57,18 @@ pub(crate) fn show_progress(action: &str, done: u64, total: u64) {
 
 /// Takes the bar away, also that of a transfer that was cut short.
 pub(crate) fn end_progress() {
-    SHOWN.lock().take();
+    CURRENT.lock().take();
 }
 
 /// Lets `print` write lines, and draws the bar again below them.
 pub(super) fn above_bar<T>(print: impl FnOnce() -> T) -> T {
-    match &*SHOWN.lock() {
-        Some(shown) => shown.bar.suspend(print),
+    match &*CURRENT.lock() {
+        Some(current) => current.bar.suspend(print),
         None => print(),
     }
 }
 
-impl Shown {
+impl Transfer {
     fn new(action: &str, total: u64) -> Self {
         let target = match options::allows_bars() && stderr::is_own_terminal() {
             true => ProgressDrawTarget::stderr(),
@@ -98,7 +98,7 @@ impl Shown {
     }
 }
 
-impl Drop for Shown {
+impl Drop for Transfer {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }
@@ -106,7 +106,7 @@ impl Drop for Shown {
 
 /// As much of `action` as keeps the bar on one row. Lightning's names are long.
 fn shortened(action: &str, columns: usize) -> String {
-    let room = columns.saturating_sub(BESIDE_ACTION).max(12);
+    let room = columns.saturating_sub(RESERVED_COLUMNS).max(12);
     match action.chars().count() > room {
         true => action.chars().take(room - 2).chain("..".chars()).collect(),
         false => action.to_owned(),
@@ -119,7 +119,7 @@ fn figures(done: u64, total: u64, elapsed: Duration) -> String {
     let rate = done as f64 / elapsed.as_secs_f64();
     let left = (total.saturating_sub(done) as f64 / rate).ceil();
     match Duration::try_from_secs_f64(left) {
-        Ok(left) if rate.is_finite() && done >= ESTIMATE_FROM => {
+        Ok(left) if rate.is_finite() && done >= MIN_BYTES_FOR_ESTIMATE => {
             let (rate, left) = (display::size(rate as u64), display::span(left));
             format!("{amount}, {rate}/s, {left} left")
         }

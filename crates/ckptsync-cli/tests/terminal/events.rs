@@ -7,7 +7,7 @@ use crate::machine::{Ended, Machine};
 
 /// Every line but the plain messages, without the fields that vary.
 fn events(ended: &Ended) -> Value {
-    let steady = |line: &str| {
+    let normalise = |line: &str| {
         let mut event: Value = serde_json::from_str(line).expect(line);
         let fields = event.as_object_mut().unwrap();
         let time = fields.remove("time").unwrap();
@@ -20,11 +20,11 @@ fn events(ended: &Ended) -> Value {
         }
         event
     };
-    let all = ended.log.lines().map(steady);
+    let all = ended.log.lines().map(normalise);
     all.filter(|event| event["event"] != "message").collect()
 }
 
-fn about(event: &str, step: u32, loss: f64, bytes: u32, more: Value) -> Value {
+fn checkpoint_event(event: &str, step: u32, loss: f64, bytes: u32, more: Value) -> Value {
     let mut fields = json!({
         "level": "info", "event": event, "store": "text", "id": "text",
         "name": format!("step-{step}"), "step": step, "metrics": {"loss": loss}, "bytes": bytes,
@@ -45,9 +45,9 @@ fn a_run_reports_its_start_each_commit_and_prune_its_end_and_then_the_restore() 
         events(&machine.run(options, TWO_SAVES)),
         json!([
             start(None),
-            about("commit", 1, 0.5, 13, timed.clone()),
-            about("commit", 2, 0.25, 14, timed),
-            about("prune", 1, 0.5, 13, json!({})),
+            checkpoint_event("commit", 1, 0.5, 13, timed.clone()),
+            checkpoint_event("commit", 2, 0.25, 14, timed),
+            checkpoint_event("prune", 1, 0.5, 13, json!({})),
             end(0),
         ])
     );
@@ -55,7 +55,7 @@ fn a_run_reports_its_start_each_commit_and_prune_its_end_and_then_the_restore() 
     assert_eq!(
         events(&machine.neighbour().run(options, "raise SystemExit(7)")),
         json!([
-            about("restore", 2, 0.25, 14, fetched),
+            checkpoint_event("restore", 2, 0.25, 14, fetched),
             start(Some("text")),
             end(7)
         ])
@@ -66,7 +66,10 @@ fn a_run_reports_its_start_each_commit_and_prune_its_end_and_then_the_restore() 
 fn a_late_file_is_reported_as_a_revision() {
     let late = format!("{TWO_SAVES}        Path('out/step-2/late').write_text('123456')\n");
     let ended = Machine::new().run("--marker DONE --log-format json", &late);
-    assert_eq!(events(&ended)[3], about("revision", 2, 0.25, 20, json!({})));
+    assert_eq!(
+        events(&ended)[3],
+        checkpoint_event("revision", 2, 0.25, 20, json!({}))
+    );
 }
 
 #[test]
@@ -75,17 +78,20 @@ fn save_prune_and_restore_report_the_same_events() {
     machine.save(1, "--metric loss=0.5");
     let saved = machine.save(2, "--metric loss=0.25 --log-format json");
     let timed = json!({"seconds": "number"});
-    assert_eq!(events(&saved), json!([about("commit", 2, 0.25, 4, timed)]));
+    assert_eq!(
+        events(&saved),
+        json!([checkpoint_event("commit", 2, 0.25, 4, timed)])
+    );
     let pruned = machine.ckptsync("prune store --keep 1 --log-format json");
     assert_eq!(
         events(&pruned),
-        json!([about("prune", 1, 0.5, 4, json!({}))])
+        json!([checkpoint_event("prune", 1, 0.5, 4, json!({}))])
     );
     let restored = machine.ckptsync("restore store out --log-format json");
     let fetched = json!({"seconds": "number", "path": "text", "fetched": 4});
     assert_eq!(
         events(&restored),
-        json!([about("restore", 2, 0.25, 4, fetched)])
+        json!([checkpoint_event("restore", 2, 0.25, 4, fetched)])
     );
 }
 
@@ -125,13 +131,13 @@ fn the_last_line_of_a_run_is_a_command_that_fetches_the_last_safe_step() {
     );
 
     let log = machine.run("--marker DONE", TWO_SAVES).log;
-    let (news, command) = log
+    let (summary, command) = log
         .lines()
         .last()
         .unwrap()
         .split_once("; to get it: ckptsync ")
         .unwrap();
-    assert_eq!(news, "ckptsync: step 2 is safe as step-2");
+    assert_eq!(summary, "ckptsync: step 2 is safe as step-2");
     let elsewhere = Machine::new();
     elsewhere.ckptsync(command).with_status(0);
     assert_eq!(elsewhere.local(), ["step-2"]);

@@ -8,8 +8,8 @@ mod include;
 mod machine;
 mod screen;
 mod settings;
-mod slips;
 mod table;
+mod usage_hints;
 
 use std::fs;
 

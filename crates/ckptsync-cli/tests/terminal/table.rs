@@ -5,9 +5,9 @@ fn table(machine: &Machine, options: &str) -> Vec<String> {
     let listed = machine
         .ckptsync(&format!("ls store {options}"))
         .with_status(0);
-    let is_steady = |cell: &&str| !cell.is_empty() && !cell.ends_with(" s") && *cell != "AGE";
+    let is_stable = |cell: &&str| !cell.is_empty() && !cell.ends_with(" s") && *cell != "AGE";
     let row = |line: &str| {
-        let cells = line.split("  ").map(str::trim).skip(1).filter(is_steady);
+        let cells = line.split("  ").map(str::trim).skip(1).filter(is_stable);
         cells.collect::<Vec<_>>().join("|")
     };
     listed.stdout.lines().map(row).collect()

@@ -33,7 +33,7 @@ pub struct MirrorStaging {
 impl MirrorStaging {
     /// Works out both folders for `uri`, and creates the local one.
     pub fn new(root: impl AsRef<Path>, uri: &str, node_rank: Option<u32>) -> Result<Self> {
-        let location = unmounted(Location::parse(uri)?)?;
+        let location = gcs_mount_to_uri(Location::parse(uri)?)?;
         let staging = match location.as_local() {
             Some(path) => Self {
                 local: path.to_owned(),
@@ -45,7 +45,7 @@ impl MirrorStaging {
                 let root =
                     path::absolute(root).map_err(|cause| Error::io("resolve", root, cause))?;
                 Self {
-                    local: root.join(below_root(&location)?),
+                    local: root.join(relative_local_path(&location)?),
                     remote: Some(location.join(&node.transpose()?.unwrap_or_default())),
                 }
             }
@@ -66,7 +66,7 @@ impl MirrorStaging {
     }
 }
 
-fn unmounted(location: Location) -> Result<Location> {
+fn gcs_mount_to_uri(location: Location) -> Result<Location> {
     let path = location.as_local();
     match path.and_then(|path| path.strip_prefix(GCS_MOUNT).ok()) {
         Some(inside) if inside.as_os_str().is_empty() => {
@@ -79,7 +79,7 @@ fn unmounted(location: Location) -> Result<Location> {
 }
 
 /// A key holds no `..`, so it cannot lead out of the root.
-fn below_root(remote: &Location) -> Result<Key> {
+fn relative_local_path(remote: &Location) -> Result<Key> {
     let scheme = match remote.scheme() {
         "gs" => "gcs",
         other => other,

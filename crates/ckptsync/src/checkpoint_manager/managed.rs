@@ -6,13 +6,13 @@ use ckptsync_store::Metrics;
 /// A checkpoint of a [`CheckpointManager`](crate::CheckpointManager), with its metrics.
 #[derive(Clone, Debug)]
 pub struct ManagedCheckpoint<T = ()> {
-    place: Place<T>,
+    content: Content<T>,
     step: Option<u64>,
     metrics: Metrics,
 }
 
 #[derive(Clone, Debug)]
-enum Place<T> {
+enum Content<T> {
     Memory(T),
     Disk(PathBuf),
 }
@@ -20,12 +20,12 @@ enum Place<T> {
 impl<T> ManagedCheckpoint<T> {
     /// One that is `value`.
     pub fn in_memory(value: T) -> Self {
-        Self::at(Place::Memory(value))
+        Self::at(Content::Memory(value))
     }
 
     /// One that is the file or folder at `path`, and nothing around it.
     pub fn on_disk(path: impl Into<PathBuf>) -> Self {
-        Self::at(Place::Disk(path.into()))
+        Self::at(Content::Disk(path.into()))
     }
 
     /// Sets the training step.
@@ -44,17 +44,17 @@ impl<T> ManagedCheckpoint<T> {
 
     /// The value of one that is in memory.
     pub fn value(&self) -> Option<&T> {
-        match &self.place {
-            Place::Memory(value) => Some(value),
-            Place::Disk(_) => None,
+        match &self.content {
+            Content::Memory(value) => Some(value),
+            Content::Disk(_) => None,
         }
     }
 
     /// The path of one that is on disk. A manager makes it absolute.
     pub fn path(&self) -> Option<&Path> {
-        match &self.place {
-            Place::Memory(_) => None,
-            Place::Disk(path) => Some(path),
+        match &self.content {
+            Content::Memory(_) => None,
+            Content::Disk(path) => Some(path),
         }
     }
 
@@ -68,9 +68,9 @@ impl<T> ManagedCheckpoint<T> {
         &self.metrics
     }
 
-    fn at(place: Place<T>) -> Self {
+    fn at(content: Content<T>) -> Self {
         Self {
-            place,
+            content,
             step: None,
             metrics: Metrics::new(),
         }
@@ -78,7 +78,7 @@ impl<T> ManagedCheckpoint<T> {
 
     /// Gives all spellings of a path one form. A link at its end stays, and is what gets deleted.
     pub(super) fn resolved(mut self) -> Result<Self> {
-        if let Place::Disk(path) = &mut self.place {
+        if let Content::Disk(path) = &mut self.content {
             let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
                 let message = format!("cannot track {path:?}: it does not end in a name");
                 return Err(Error::new(ErrorKind::Invalid, message));

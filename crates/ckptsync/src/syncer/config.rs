@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::method::SyncMethod;
 use super::worker::is_name;
-use crate::link::refuse_zero;
+use crate::limits::refuse_zero;
 
 const MAX_BYTES: u64 = 1 << 20;
 const DEFAULT_PERIOD: Duration = Duration::from_secs(300);
@@ -183,10 +183,10 @@ mod seconds {
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Option<Duration>, D::Error> {
-        let refusal = || de::Error::custom("a time must be a finite number of seconds, 0 or more");
-        let seconds = Option::<f64>::deserialize(deserializer).map_err(|_| refusal())?;
+        let invalid = || de::Error::custom("a time must be a finite number of seconds, 0 or more");
+        let seconds = Option::<f64>::deserialize(deserializer).map_err(|_| invalid())?;
         let time = seconds.map(Duration::try_from_secs_f64).transpose();
-        time.map_err(|_| refusal())
+        time.map_err(|_| invalid())
     }
 }
 

@@ -96,7 +96,7 @@ impl SyncMethod {
     /// which only `dir/` means what `dir` holds.
     pub(super) fn templates_for_workers(&self) -> Option<Self> {
         match &self.0 {
-            Kind::Template(command) => Some(Self(Kind::Template(slashed(command)))),
+            Kind::Template(command) => Some(Self(Kind::Template(with_trailing_slashes(command)))),
             // A config shows its type and its keys only through serde.
             Kind::Backend(config) => {
                 let mut table = toml::Table::try_from(&**config).ok()?;
@@ -105,7 +105,7 @@ impl SyncMethod {
                 }
                 for key in ["up", "down"] {
                     let command = table.get_mut(key)?;
-                    *command = slashed(command.as_str()?).into();
+                    *command = with_trailing_slashes(command.as_str()?).into();
                 }
                 let config: Box<dyn BackendConfig> = table.try_into().ok()?;
                 Some(Self(Kind::Backend(config.into())))
@@ -131,7 +131,7 @@ impl SyncMethod {
 }
 
 /// Puts a `/` after each placeholder that is a word of its own.
-fn slashed(command: &str) -> String {
+fn with_trailing_slashes(command: &str) -> String {
     let slash = |word: &str| {
         let end = word.trim_end().trim_end_matches([';', ')']).len();
         match word[..end].trim_matches(['"', '\'']) {

@@ -78,9 +78,9 @@ impl NodeSyncer {
         if !self.settings.config.sync_on_checkpoint {
             return Ok(self.sync_down_if_needed());
         }
-        let (status, ticket) = self.syncer.ask(Direction::Down, Duration::ZERO);
-        if let Some(ticket) = ticket {
-            self.syncer.queue.wait_for(ticket).await?;
+        let (status, handle) = self.syncer.request(Direction::Down, Duration::ZERO);
+        if let Some(handle) = handle {
+            self.syncer.queue.wait_for(handle).await?;
         }
         Ok(status)
     }
@@ -134,7 +134,7 @@ impl NodeSyncer {
             return Ok(false);
         }
         let route = self.route_to(worker.as_ref()).await?;
-        self.syncer.reroute(route);
+        self.syncer.set_route(route);
         *current = worker;
         Ok(true)
     }

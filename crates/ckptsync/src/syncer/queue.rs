@@ -24,10 +24,10 @@ pub(super) struct Queue {
 
 #[derive(Debug, Default)]
 struct State {
-    issued: u64,
+    last_number: u64,
     /// Only the first has begun.
     pending: Vec<Request>,
-    /// With the numbers of their tickets.
+    /// With the numbers of their handles.
     failures: Vec<(u64, Error)>,
     cancellation: Cancellation,
 }
@@ -36,13 +36,13 @@ struct State {
 struct Request {
     route: Arc<Route>,
     direction: Direction,
-    ticket: Ticket,
+    handle: SyncHandle,
     is_cancelled: bool,
 }
 
 /// A claim on the result of one sync.
 #[derive(Clone, Debug)]
-pub(super) struct Ticket {
+pub(super) struct SyncHandle {
     number: u64,
     result: watch::Receiver<Option<Result<()>>>,
 }
@@ -59,74 +59,74 @@ impl Queue {
         self.state.lock().pending.is_empty()
     }
 
-    pub(super) fn push(&self, route: Arc<Route>, direction: Direction) -> (SyncStatus, Ticket) {
+    pub(super) fn push(&self, route: Arc<Route>, direction: Direction) -> (SyncStatus, SyncHandle) {
         let mut state = self.state.lock();
         // One that has not begun will see all that this one would, so the queue stays short.
-        let is_alike = |other: &&Request| {
+        let is_duplicate = |other: &&Request| {
             other.direction == direction && Arc::ptr_eq(&other.route, &route) && !other.is_cancelled
         };
-        if let Some(alike) = state.pending.iter().skip(1).find(is_alike) {
-            return (SyncStatus::Queued, alike.ticket.clone());
+        if let Some(duplicate) = state.pending.iter().skip(1).find(is_duplicate) {
+            return (SyncStatus::Queued, duplicate.handle.clone());
         }
-        let before = state.pending.last().map(|last| last.ticket.clone());
-        let status = match before {
+        let previous = state.pending.last().map(|last| last.handle.clone());
+        let status = match previous {
             Some(_) => SyncStatus::Queued,
             None => SyncStatus::Started,
         };
-        state.issued += 1;
-        let (number, (announce, result)) = (state.issued, watch::channel(None));
-        let ticket = Ticket { number, result };
+        state.last_number += 1;
+        let (number, (sender, result)) = (state.last_number, watch::channel(None));
+        let handle = SyncHandle { number, result };
         state.pending.push(Request {
             route: Arc::clone(&route),
             direction,
-            ticket: ticket.clone(),
+            handle: handle.clone(),
             is_cancelled: false,
         });
         let (queue, cancellation) = (self.clone(), state.cancellation.clone());
         drop(state);
         self.runtime.spawn(async move {
-            if let Some(before) = before {
-                let _ = before.ended().await;
+            if let Some(previous) = previous {
+                let _ = previous.result().await;
             }
             // A closure's panic must not leave the syncs behind it waiting for ever.
             let sync = AssertUnwindSafe(cancellation.guard(route.sync(direction))).catch_unwind();
             let result = sync.await.unwrap_or_else(|_| Err(ended_early()));
             let is_cancelled = cancellation.token().is_cancelled();
-            announce.send_replace(Some(queue.retire(number, result, is_cancelled)));
+            sender.send_replace(Some(queue.record_result(number, result, is_cancelled)));
         });
-        (status, ticket)
+        (status, handle)
     }
 
-    fn retire(&self, number: u64, result: Result<()>, is_cancelled: bool) -> Result<()> {
-        let for_ticket = result.clone();
+    fn record_result(&self, number: u64, result: Result<()>, is_cancelled: bool) -> Result<()> {
+        let for_handle = result.clone();
         // A closure may give this kind for reasons of its own, and then it has failed.
-        let is_obeying = |error: &Error| is_cancelled && error.kind() == ErrorKind::Cancelled;
-        let failure = result.err().filter(|error| !is_obeying(error));
+        let is_from_cancel = |error: &Error| is_cancelled && error.kind() == ErrorKind::Cancelled;
+        let failure = result.err().filter(|error| !is_from_cancel(error));
         if let Some(error) = &failure {
             tracing::warn!("{error}");
         }
         let mut state = self.state.lock();
-        state.pending.retain(|other| other.ticket.number != number);
+        state.pending.retain(|other| other.handle.number != number);
         if state.failures.len() < FAILURES_KEPT {
             state.failures.extend(failure.map(|error| (number, error)));
         }
-        for_ticket
+        for_handle
     }
 
     pub(super) async fn wait(&self) -> Result<()> {
         // Another caller may take the failures first, and this one must still learn of them.
-        let seen = self.drained().await;
-        first_of(self.take_failures()).and(seen)
+        let outcome = self.wait_for_pending().await;
+        combine_failures(self.take_failures()).and(outcome)
     }
 
     /// Waits for the syncs that are pending now, and gives the first failure among them.
-    pub(super) async fn drained(&self) -> Result<()> {
-        let mut seen = Ok(());
-        for ticket in self.tickets() {
-            let result = ticket.ended().await;
-            seen = seen.and(result);
+    pub(super) async fn wait_for_pending(&self) -> Result<()> {
+        let mut outcome = Ok(());
+        for handle in self.handles() {
+            let result = handle.result().await;
+            outcome = outcome.and(result);
         }
-        seen
+        outcome
     }
 
     pub(super) fn take_failures(&self) -> Vec<Error> {
@@ -135,9 +135,9 @@ impl Queue {
     }
 
     /// Waits for one sync, and leaves the failures of the others for [`Self::wait`].
-    pub(super) async fn wait_for(&self, ticket: Ticket) -> Result<()> {
-        let number = ticket.number;
-        let result = ticket.ended().await;
+    pub(super) async fn wait_for(&self, handle: SyncHandle) -> Result<()> {
+        let number = handle.number;
+        let result = handle.result().await;
         let mut state = self.state.lock();
         let own = state.failures.iter().position(|other| other.0 == number);
         own.map_or(result, |index| Err(state.failures.remove(index).1))
@@ -151,15 +151,15 @@ impl Queue {
         }
     }
 
-    fn tickets(&self) -> Vec<Ticket> {
+    fn handles(&self) -> Vec<SyncHandle> {
         let state = self.state.lock();
         let wanted = state.pending.iter().filter(|other| !other.is_cancelled);
-        wanted.map(|request| request.ticket.clone()).collect()
+        wanted.map(|request| request.handle.clone()).collect()
     }
 }
 
-impl Ticket {
-    async fn ended(mut self) -> Result<()> {
+impl SyncHandle {
+    async fn result(mut self) -> Result<()> {
         let _ = self.result.wait_for(Option::is_some).await;
         let result = self.result.borrow();
         result.clone().unwrap_or_else(|| Err(ended_early()))
@@ -167,7 +167,7 @@ impl Ticket {
 }
 
 /// One error that stands for all of `failures`.
-pub(super) fn first_of(failures: Vec<Error>) -> Result<()> {
+pub(super) fn combine_failures(failures: Vec<Error>) -> Result<()> {
     let count = failures.len();
     match failures.into_iter().next() {
         None => Ok(()),

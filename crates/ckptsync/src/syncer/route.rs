@@ -20,13 +20,13 @@ pub(super) enum Direction {
 #[derive(Debug)]
 pub(super) struct Route {
     local: PathBuf,
-    carrier: Carrier,
+    transport: Transport,
     /// Held until the threads of a cancelled pass have let go of the local folder.
     turn: Arc<Mutex<()>>,
 }
 
 #[derive(Debug)]
-enum Carrier {
+enum Transport {
     /// One for each direction.
     Mirrors(Box<Mutex<[Mirror; 2]>>),
     /// It is given the folder itself, so that its tool can skip what is already there.
@@ -42,24 +42,30 @@ impl Route {
         timeout: Duration,
     ) -> Result<Self> {
         // A sweep has a syncer for each trial.
-        static ALL_SYNCERS: LazyLock<TransferContext> = LazyLock::new(TransferContext::default);
-        let link = ALL_SYNCERS.sharing_memory(timeout);
-        let carrier = match backend {
-            Backend::SyncClient(client) => {
-                Carrier::Client(client, SyncOptions::default().with_timeout(link.timeout()))
-            }
+        static SHARED_CONTEXT: LazyLock<TransferContext> = LazyLock::new(TransferContext::default);
+        let context = SHARED_CONTEXT.sharing_memory(timeout);
+        let transport = match backend {
+            Backend::SyncClient(client) => Transport::Client(
+                client,
+                SyncOptions::default().with_timeout(context.timeout()),
+            ),
             Backend::Storage(_) => {
-                let here = local_endpoint(&local).await?;
-                let there = Endpoint::new(backend, remote);
+                let local_side = local_endpoint(&local).await?;
+                let remote_side = Endpoint::new(backend, remote);
                 let options = MirrorOptions::default();
-                let up = Mirror::new(here.clone(), there.clone(), &link, options.clone())?;
-                let down = Mirror::new(there, here, &link, options)?;
-                Carrier::Mirrors(Box::new(Mutex::new([up, down])))
+                let up = Mirror::new(
+                    local_side.clone(),
+                    remote_side.clone(),
+                    &context,
+                    options.clone(),
+                )?;
+                let down = Mirror::new(remote_side, local_side, &context, options)?;
+                Transport::Mirrors(Box::new(Mutex::new([up, down])))
             }
         };
         Ok(Self {
             local,
-            carrier,
+            transport,
             turn: Arc::default(),
         })
     }
@@ -70,19 +76,19 @@ impl Route {
 
     pub(super) async fn sync(&self, direction: Direction) -> Result<()> {
         let (local, root) = (&self.local, &Key::root());
-        match (&self.carrier, direction) {
+        match (&self.transport, direction) {
             // A tool that mirrors would empty the remote.
             (_, Direction::Up) if self.has_nothing_to_send() => Ok(()),
-            (Carrier::Mirrors(mirrors), _) => {
+            (Transport::Mirrors(mirrors), _) => {
                 let turn = Arc::new(Arc::clone(&self.turn).lock_owned().await);
                 let mirror = &mut mirrors.lock().await[direction as usize];
                 let report = guarded(turn, mirror.pass()).await?;
                 report.complete().map(drop)
             }
-            (Carrier::Client(client, options), Direction::Up) => {
+            (Transport::Client(client, options), Direction::Up) => {
                 client.sync_up(local, root, options).await
             }
-            (Carrier::Client(client, options), Direction::Down) => {
+            (Transport::Client(client, options), Direction::Down) => {
                 fs::create_dir_all(local).map_err(|cause| Error::io("create", local, cause))?;
                 client.sync_down(root, local, options).await
             }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::config::SyncConfig;
 use super::node::NodeSyncer;
-use super::queue::first_of;
+use super::queue::combine_failures;
 use super::settings::Settings;
 use super::single::Syncer;
 use crate::registry::default_registry;
@@ -37,8 +37,8 @@ use crate::registry::default_registry;
 pub struct Syncers {
     settings: Arc<Settings>,
     cloud_period: Duration,
-    clouds: Table<(PathBuf, Location), Syncer>,
-    nodes: Table<(PathBuf, String), NodeSyncer>,
+    cloud_syncers: Table<(PathBuf, Location), Syncer>,
+    node_syncers: Table<(PathBuf, String), NodeSyncer>,
 }
 
 /// The key is `None` for the syncer that lacks one of its folders.
@@ -58,8 +58,8 @@ impl Syncers {
         Ok(Self {
             cloud_period: config.cloud_period()?,
             settings: Arc::new(Settings { config, registry }),
-            clouds: Table::default(),
-            nodes: Table::default(),
+            cloud_syncers: Table::default(),
+            node_syncers: Table::default(),
         })
     }
 
@@ -73,7 +73,7 @@ impl Syncers {
         };
         let remote = config.upload_dir.as_ref().map(|root| root.join(&below));
         let pair = absolute(local.as_ref())?.zip(remote);
-        let known = self.clouds.lock().get(&pair).cloned();
+        let known = self.cloud_syncers.lock().get(&pair).cloned();
         if let Some(known) = known {
             return Ok(known);
         }
@@ -84,7 +84,7 @@ impl Syncers {
         }
         // Another task may have made it meanwhile.
         let new = Syncer::new(route, self.cloud_period);
-        Ok(self.clouds.lock().entry(pair).or_insert(new).clone())
+        Ok(self.cloud_syncers.lock().entry(pair).or_insert(new).clone())
     }
 
     /// The syncer between `local` and the folder `dir` on a worker that is yet to be named. If
@@ -94,25 +94,30 @@ impl Syncers {
         let dir = Some(dir.display().to_string()).filter(|dir| !dir.is_empty());
         let pair = absolute(local.as_ref())?.zip(dir);
         let new = NodeSyncer::new(Arc::clone(&self.settings), pair.clone());
-        Ok(self.nodes.lock().entry(pair).or_insert(new).clone())
+        Ok(self.node_syncers.lock().entry(pair).or_insert(new).clone())
     }
 
     /// [Waits](Syncer::wait) for every syncer, also after one has failed.
     pub async fn wait(&self) -> Result<()> {
         // No failure is taken while anything runs, so that dropping this call loses none.
         let all = self.all();
-        let mut seen = Ok(());
+        let mut outcome = Ok(());
         for syncer in &all {
-            let result = syncer.queue.drained().await;
-            seen = seen.and(result);
+            let result = syncer.queue.wait_for_pending().await;
+            outcome = outcome.and(result);
         }
         let failures = all.iter().flat_map(|syncer| syncer.queue.take_failures());
-        first_of(failures.collect()).and(seen)
+        combine_failures(failures.collect()).and(outcome)
     }
 
     fn all(&self) -> Vec<Syncer> {
-        let mut all: Vec<Syncer> = self.clouds.lock().values().cloned().collect();
-        all.extend(self.nodes.lock().values().map(|node| node.syncer.clone()));
+        let mut all: Vec<Syncer> = self.cloud_syncers.lock().values().cloned().collect();
+        all.extend(
+            self.node_syncers
+                .lock()
+                .values()
+                .map(|node| node.syncer.clone()),
+        );
         all
     }
 }

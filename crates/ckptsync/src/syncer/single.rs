@@ -7,7 +7,7 @@ use ckptsync_core::Result;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::queue::{Queue, Ticket};
+use super::queue::{Queue, SyncHandle};
 use super::route::{Direction, Route};
 use super::status::SyncStatus;
 
@@ -26,7 +26,7 @@ pub struct Syncer {
 struct State {
     route: Option<Arc<Route>>,
     /// When a sync in each direction was last started or queued.
-    last_asked: [Option<Instant>; 2],
+    last_requested: [Option<Instant>; 2],
 }
 
 impl Syncer {
@@ -44,23 +44,23 @@ impl Syncer {
 
     /// Starts to copy the local folder to the remote one.
     pub fn sync_up(&self) -> SyncStatus {
-        self.ask(Direction::Up, Duration::ZERO).0
+        self.request(Direction::Up, Duration::ZERO).0
     }
 
     /// Starts to copy the remote folder to the local one, which is created. If a store has no files
     /// there, [`wait`](Self::wait) fails with [`NotFound`](crate::ErrorKind::NotFound).
     pub fn sync_down(&self) -> SyncStatus {
-        self.ask(Direction::Down, Duration::ZERO).0
+        self.request(Direction::Down, Duration::ZERO).0
     }
 
     /// [`sync_up`](Self::sync_up), unless one was started or queued less than a period ago.
     pub fn sync_up_if_needed(&self) -> SyncStatus {
-        self.ask(Direction::Up, self.period).0
+        self.request(Direction::Up, self.period).0
     }
 
     /// [`sync_down`](Self::sync_down), unless one was started or queued less than a period ago.
     pub fn sync_down_if_needed(&self) -> SyncStatus {
-        self.ask(Direction::Down, self.period).0
+        self.request(Direction::Down, self.period).0
     }
 
     /// Waits for the syncs that have been asked for. It fails if any sync has failed since the last
@@ -71,7 +71,7 @@ impl Syncer {
 
     /// Makes both directions due. Syncs under way go on, and failures are kept for `wait`.
     pub fn reset(&self) {
-        self.state.lock().last_asked = [None; 2];
+        self.state.lock().last_requested = [None; 2];
     }
 
     /// Stops the syncs that are under way or queued. Whoever is already waiting for them gets
@@ -80,30 +80,30 @@ impl Syncer {
         self.queue.cancel();
     }
 
-    pub(super) fn ask(
+    pub(super) fn request(
         &self,
         direction: Direction,
         period: Duration,
-    ) -> (SyncStatus, Option<Ticket>) {
+    ) -> (SyncStatus, Option<SyncHandle>) {
         let mut state = self.state.lock();
         let Some(route) = state.route.clone() else {
             return (SyncStatus::NothingToDo, None);
         };
-        let last_asked = &mut state.last_asked[direction as usize];
-        if last_asked.is_some_and(|last| last.elapsed() < period) {
+        let last_requested = &mut state.last_requested[direction as usize];
+        if last_requested.is_some_and(|last| last.elapsed() < period) {
             return (SyncStatus::NotDue, None);
         }
         // A sync that is under way may yet fill the folder.
         if direction == Direction::Up && self.queue.is_idle() && route.has_nothing_to_send() {
             return (SyncStatus::NothingToDo, None);
         }
-        *last_asked = Some(Instant::now());
-        let (status, ticket) = self.queue.push(route, direction);
-        (status, Some(ticket))
+        *last_requested = Some(Instant::now());
+        let (status, handle) = self.queue.push(route, direction);
+        (status, Some(handle))
     }
 
     /// Syncs that have been asked for keep the route that they had.
-    pub(super) fn reroute(&self, route: Option<Route>) {
+    pub(super) fn set_route(&self, route: Option<Route>) {
         self.state.lock().route = route.map(Arc::new);
     }
 }

@@ -105,7 +105,7 @@ async fn a_zip_that_is_cut_or_damaged_is_refused() {
 }
 
 /// A zip of one entry that is not compressed, written after `start`.
-fn holding(start: &[u8], content: &[u8]) -> Vec<u8> {
+fn uncompressed_zip(start: &[u8], content: &[u8]) -> Vec<u8> {
     let mut file = Cursor::new(Vec::new());
     file.write_all(start).unwrap();
     let mut writer = ZipWriter::new(file);
@@ -118,7 +118,7 @@ fn holding(start: &[u8], content: &[u8]) -> Vec<u8> {
 #[tokio::test]
 async fn a_cut_zip_is_not_taken_for_a_zip_inside_it() {
     for start in ["", "#!/usr/bin/env python3\n"] {
-        let whole = holding(start.as_bytes(), &zip(&[("data.pkl", "inner")]));
+        let whole = uncompressed_zip(start.as_bytes(), &zip(&[("data.pkl", "inner")]));
         for length in 0..whole.len() {
             assert_refused(Archive::from_bytes(&whole[..length]), "cut short").await;
         }
@@ -129,7 +129,7 @@ async fn a_cut_zip_is_not_taken_for_a_zip_inside_it() {
 
 #[tokio::test]
 async fn a_large_zip_that_is_cut_is_not_said_to_have_too_many_entries() {
-    let whole = holding(b"", &vec![7; 3 << 20]);
+    let whole = uncompressed_zip(b"", &vec![7; 3 << 20]);
     let cut = Archive::from_bytes(&whole[..2 << 20]).with_max_entries(10);
     assert_refused(cut, "cut short").await;
 }

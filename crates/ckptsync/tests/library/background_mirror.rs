@@ -27,7 +27,7 @@ fn mirroring(disk: &TempDir, names: &[&str]) -> BackgroundMirrorBuilder {
     })
 }
 
-async fn pass(seconds: u64) {
+async fn sleep_seconds(seconds: u64) {
     sleep(Duration::from_secs(seconds)).await;
 }
 
@@ -37,13 +37,13 @@ async fn every_pair_is_mirrored_at_the_interval_and_at_once_on_finish() {
     write(&disk, "a/first");
     write(&disk, "b/first");
     let mirror = mirroring(&disk, &["a", "b"]).start().await.unwrap();
-    pass(1).await;
+    sleep_seconds(1).await;
     assert!(has(&disk, "remote/a/first") && has(&disk, "remote/b/first"));
     write(&disk, "a/second");
     fs::remove_file(disk.path().join("a/first")).unwrap();
-    pass(3598).await;
+    sleep_seconds(3598).await;
     assert!(!has(&disk, "remote/a/second"));
-    pass(2).await;
+    sleep_seconds(2).await;
     assert!(has(&disk, "remote/a/second") && has(&disk, "remote/a/first"));
 
     write(&disk, "b/last");
@@ -77,16 +77,16 @@ async fn deleting_spares_what_is_excluded_and_the_remote_of_a_folder_without_fil
 async fn a_failed_pass_is_tried_three_times_and_then_waits_for_the_interval() {
     let disk = tempfile::tempdir().unwrap();
     let _mirror = mirroring(&disk, &["a", "b"]).start().await.unwrap();
-    pass(45).await;
+    sleep_seconds(45).await;
     write(&disk, "a/file");
-    pass(14).await;
+    sleep_seconds(14).await;
     assert!(!has(&disk, "remote/a/file"));
-    pass(2).await;
+    sleep_seconds(2).await;
     assert!(has(&disk, "remote/a/file"));
     write(&disk, "b/file");
-    pass(3598).await;
+    sleep_seconds(3598).await;
     assert!(!has(&disk, "remote/b/file"));
-    pass(2).await;
+    sleep_seconds(2).await;
     assert!(has(&disk, "remote/b/file"));
 }
 
@@ -100,12 +100,12 @@ async fn a_last_pass_whose_last_attempt_fails_is_a_failure_of_that_pair_alone() 
     let set = builder.clone().attempts(5).retry_pause(HOUR);
     for (builder, time) in [(builder, Duration::from_secs(60)), (set, HOUR * 4)] {
         let mirror = builder.start().await.unwrap();
-        pass(1).await;
+        sleep_seconds(1).await;
         let start = Instant::now();
         let outcomes = mirror.finish().await;
         assert_eq!(start.elapsed(), time);
-        let are_whole = Vec::from_iter(outcomes.iter().map(|pair| pair.result.is_ok()));
-        assert_eq!(are_whole, [false, false, true]);
+        let succeeded = Vec::from_iter(outcomes.iter().map(|pair| pair.result.is_ok()));
+        assert_eq!(succeeded, [false, false, true]);
         assert_eq!(outcomes[0].local, disk.path().join("missing"));
     }
 }
@@ -115,7 +115,7 @@ async fn dropping_it_ends_the_mirroring() {
     let disk = tempfile::tempdir().unwrap();
     write(&disk, "a/first");
     let mirror = mirroring(&disk, &["a"]).start().await.unwrap();
-    pass(1).await;
+    sleep_seconds(1).await;
     drop(mirror);
     write(&disk, "a/second");
     sleep(HOUR * 2).await;

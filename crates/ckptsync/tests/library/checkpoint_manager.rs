@@ -23,15 +23,15 @@ fn add_path(manager: &mut CheckpointManager, path: impl AsRef<Path>, score: f64)
 /// The places in `scores` of the best, worst first, and of any other that is kept.
 fn in_memory(count: usize, score: &str, scores: &[f64]) -> (Vec<usize>, Vec<usize>) {
     let mut manager = keeping(count, score);
-    for (place, &score) in scores.iter().enumerate() {
-        let checkpoint = ManagedCheckpoint::in_memory(place);
+    for (index, &score) in scores.iter().enumerate() {
+        let checkpoint = ManagedCheckpoint::in_memory(index);
         manager.add(checkpoint.with_metric("score", score)).unwrap();
     }
-    let place = |checkpoint: &ManagedCheckpoint<usize>| *checkpoint.value().unwrap();
-    assert_eq!(manager.newest().map(place), Some(scores.len() - 1));
-    let best: Vec<_> = manager.best_checkpoints().into_iter().map(place).collect();
-    let kept = manager.checkpoints().iter().map(place);
-    let others = kept.filter(|place| !best.contains(place)).collect();
+    let index = |checkpoint: &ManagedCheckpoint<usize>| *checkpoint.value().unwrap();
+    assert_eq!(manager.newest().map(index), Some(scores.len() - 1));
+    let best: Vec<_> = manager.best_checkpoints().into_iter().map(index).collect();
+    let kept = manager.checkpoints().iter().map(index);
+    let others = kept.filter(|index| !best.contains(index)).collect();
     (best, others)
 }
 
@@ -39,15 +39,15 @@ fn in_memory(count: usize, score: &str, scores: &[f64]) -> (Vec<usize>, Vec<usiz
 fn outcome(count: usize, scores: &[f64]) -> (Vec<usize>, Vec<usize>) {
     let (best, others) = in_memory(count, "score", scores);
     let (dir, mut manager) = (tempdir().unwrap(), keeping(count, "score"));
-    let path = |place: usize| dir.path().join(place.to_string());
-    for (place, &score) in scores.iter().enumerate() {
-        fs::create_dir_all(path(place).join("shards")).unwrap();
-        add_path(&mut manager, path(place), score);
+    let path = |index: usize| dir.path().join(index.to_string());
+    for (index, &score) in scores.iter().enumerate() {
+        fs::create_dir_all(path(index).join("shards")).unwrap();
+        add_path(&mut manager, path(index), score);
     }
-    for place in 0..scores.len() {
+    for index in 0..scores.len() {
         assert_eq!(
-            path(place).exists(),
-            best.contains(&place) || others.contains(&place)
+            path(index).exists(),
+            best.contains(&index) || others.contains(&index)
         );
     }
     (best, others)
@@ -91,7 +91,7 @@ fn the_best_four_of_eight_are_kept_in_any_order() {
         }
         let (best, others) = in_memory(4, "score", scores);
         assert!(
-            best.iter().map(|&place| scores[place]).eq([4., 5., 6., 7.]),
+            best.iter().map(|&index| scores[index]).eq([4., 5., 6., 7.]),
             "{scores:?}"
         );
         assert_eq!(others, last_unless_among(&best, 7));

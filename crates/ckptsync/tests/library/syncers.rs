@@ -11,22 +11,22 @@ use tokio::time::{Instant, advance, sleep};
 const SYNC_TIME: Duration = Duration::from_secs(10);
 
 /// A local folder with one file, and a closure that takes [`SYNC_TIME`] and notes its calls.
-struct Rig {
+struct Fixture {
     folder: TempDir,
     calls: Arc<Mutex<Vec<String>>>,
     failures_to_come: Arc<Mutex<u32>>,
 }
 
-impl Rig {
+impl Fixture {
     fn new() -> Self {
-        let rig = Self {
+        let fixture = Self {
             folder: tempfile::tempdir().unwrap(),
             calls: Arc::default(),
             failures_to_come: Arc::default(),
         };
-        fs::create_dir(rig.local()).unwrap();
-        fs::write(rig.local().join("result"), "1").unwrap();
-        rig
+        fs::create_dir(fixture.local()).unwrap();
+        fs::write(fixture.local().join("result"), "1").unwrap();
+        fixture
     }
 
     fn local(&self) -> PathBuf {
@@ -80,8 +80,8 @@ impl Rig {
 
 #[tokio::test(start_paused = true)]
 async fn the_first_call_syncs_and_later_ones_once_a_period_in_each_direction() {
-    let rig = Rig::new();
-    let syncer = rig.cloud(rig.config()).await;
+    let fixture = Fixture::new();
+    let syncer = fixture.cloud(fixture.config()).await;
     assert_eq!(syncer.sync_up_if_needed(), Started);
     sleep(Duration::from_secs(299)).await;
     assert_eq!(syncer.sync_up_if_needed(), NotDue);
@@ -90,7 +90,7 @@ async fn the_first_call_syncs_and_later_ones_once_a_period_in_each_direction() {
     assert_eq!(syncer.sync_up_if_needed(), Queued);
     assert_eq!(syncer.sync_down_if_needed(), NotDue);
     syncer.wait().await.unwrap();
-    assert_eq!(rig.calls(), ["to x://b", "from x://b", "to x://b"]);
+    assert_eq!(fixture.calls(), ["to x://b", "from x://b", "to x://b"]);
 
     syncer.reset();
     assert_eq!(syncer.sync_up_if_needed(), Started);
@@ -99,11 +99,13 @@ async fn the_first_call_syncs_and_later_ones_once_a_period_in_each_direction() {
 
 #[tokio::test(start_paused = true)]
 async fn a_node_has_its_own_period_of_five_minutes_unless_it_is_set() {
-    let rig = Rig::new();
-    let default = rig.config().with_cloud_sync_period(Duration::ZERO);
-    let set = rig.config().with_node_sync_period(Duration::from_secs(40));
+    let fixture = Fixture::new();
+    let default = fixture.config().with_cloud_sync_period(Duration::ZERO);
+    let set = fixture
+        .config()
+        .with_node_sync_period(Duration::from_secs(40));
     for (config, period) in [(default, 300), (set, 40)] {
-        let node = rig.node(config).await;
+        let node = fixture.node(config).await;
         node.set_worker("w1").await.unwrap();
         assert_eq!(node.sync_down_if_needed(), Started);
         sleep(Duration::from_secs(period - 1)).await;
@@ -115,37 +117,37 @@ async fn a_node_has_its_own_period_of_five_minutes_unless_it_is_set() {
 
 #[tokio::test(start_paused = true)]
 async fn the_timer_stands_still_while_nothing_starts() {
-    let rig = Rig::new();
-    let node = rig.node(rig.config()).await;
+    let fixture = Fixture::new();
+    let node = fixture.node(fixture.config()).await;
     assert_eq!(node.sync_down_if_needed(), NothingToDo);
     node.set_worker("w1").await.unwrap();
     assert_eq!(node.sync_down_if_needed(), Started);
 
-    fs::remove_file(rig.local().join("result")).unwrap();
-    let cloud = rig.cloud(rig.config()).await;
+    fs::remove_file(fixture.local().join("result")).unwrap();
+    let cloud = fixture.cloud(fixture.config()).await;
     assert_eq!(cloud.sync_up_if_needed(), NothingToDo);
-    fs::write(rig.local().join("result"), "2").unwrap();
+    fs::write(fixture.local().join("result"), "2").unwrap();
     assert_eq!(cloud.sync_up_if_needed(), Started);
 }
 
 #[tokio::test(start_paused = true)]
 async fn syncs_asked_for_during_another_run_after_it_as_one() {
-    let rig = Rig::new();
-    let (syncer, start) = (rig.cloud(rig.config()).await, Instant::now());
+    let fixture = Fixture::new();
+    let (syncer, start) = (fixture.cloud(fixture.config()).await, Instant::now());
     assert_eq!(syncer.sync_up(), Started);
     for _ in 0..1000 {
         assert_eq!((syncer.sync_up(), syncer.sync_down()), (Queued, Queued));
     }
     syncer.wait().await.unwrap();
-    assert_eq!(rig.calls(), ["to x://b", "to x://b", "from x://b"]);
+    assert_eq!(fixture.calls(), ["to x://b", "to x://b", "from x://b"]);
     assert_eq!(start.elapsed(), SYNC_TIME * 3);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_failure_outlasts_later_syncs_and_a_reset_until_it_is_waited_for() {
-    let rig = Rig::new();
-    let syncer = rig.cloud(rig.config()).await;
-    rig.fail(2);
+    let fixture = Fixture::new();
+    let syncer = fixture.cloud(fixture.config()).await;
+    fixture.fail(2);
     for _ in 0..3 {
         assert_eq!(syncer.sync_up(), Started);
         sleep(SYNC_TIME * 2).await;
@@ -159,9 +161,9 @@ async fn a_failure_outlasts_later_syncs_and_a_reset_until_it_is_waited_for() {
 
 #[tokio::test(start_paused = true)]
 async fn everyone_who_waits_for_a_sync_learns_that_it_failed() {
-    let rig = Rig::new();
-    let syncer = rig.cloud(rig.config()).await;
-    rig.fail(1);
+    let fixture = Fixture::new();
+    let syncer = fixture.cloud(fixture.config()).await;
+    fixture.fail(1);
     syncer.sync_up();
     let (one, other) = tokio::join!(syncer.wait(), syncer.wait());
     for error in [one.unwrap_err(), other.unwrap_err()] {
@@ -172,8 +174,8 @@ async fn everyone_who_waits_for_a_sync_learns_that_it_failed() {
 
 #[tokio::test(start_paused = true)]
 async fn cancelling_stops_what_was_asked_for_and_no_more() {
-    let rig = Rig::new();
-    let syncer = rig.cloud(rig.config()).await;
+    let fixture = Fixture::new();
+    let syncer = fixture.cloud(fixture.config()).await;
     syncer.sync_down();
     syncer.sync_up();
     let cancel = async {
@@ -185,39 +187,48 @@ async fn cancelling_stops_what_was_asked_for_and_no_more() {
     let (earlier, later) = tokio::join!(syncer.wait(), cancel);
     assert_eq!(earlier.unwrap_err().kind(), ErrorKind::Cancelled);
     later.unwrap();
-    assert_eq!(rig.calls(), ["to x://b"]);
+    assert_eq!(fixture.calls(), ["to x://b"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_download_may_follow_a_cancelled_one_at_once() {
-    let rig = Rig::new();
-    let remote = rig.folder.path().join("remote");
+    let fixture = Fixture::new();
+    let remote = fixture.folder.path().join("remote");
     let config = SyncConfig::default().with_upload_dir(remote.to_str().unwrap().parse().unwrap());
     for number in 0..8 {
-        fs::write(rig.local().join(number.to_string()), vec![number; 1 << 20]).unwrap();
+        fs::write(
+            fixture.local().join(number.to_string()),
+            vec![number; 1 << 20],
+        )
+        .unwrap();
     }
-    let syncer = rig.cloud(config).await;
+    let syncer = fixture.cloud(config).await;
     syncer.sync_up();
     syncer.wait().await.unwrap();
     for delay in 0..20 {
-        fs::remove_dir_all(rig.local()).unwrap();
+        fs::remove_dir_all(fixture.local()).unwrap();
         syncer.sync_down();
         sleep(Duration::from_millis(delay)).await;
         syncer.cancel();
         syncer.sync_down();
         syncer.wait().await.unwrap();
-        assert_eq!(fs::read(rig.local().join("7")).unwrap(), vec![7; 1 << 20]);
+        assert_eq!(
+            fs::read(fixture.local().join("7")).unwrap(),
+            vec![7; 1 << 20]
+        );
     }
 }
 
 #[tokio::test]
 async fn a_closure_that_panics_is_a_failure_and_blocks_nothing() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let method = SyncMethod::closure(|source, _| async move {
         assert!(source.as_local().is_some(), "it can only send");
         Ok(())
     });
-    let syncer = rig.cloud(rig.config().with_sync_to_cloud(method)).await;
+    let syncer = fixture
+        .cloud(fixture.config().with_sync_to_cloud(method))
+        .await;
     syncer.sync_down();
     let error = syncer.wait().await.unwrap_err();
     assert!(error.to_string().contains("panicked"), "{error}");
@@ -227,34 +238,35 @@ async fn a_closure_that_panics_is_a_failure_and_blocks_nothing() {
 
 #[tokio::test]
 async fn without_a_remote_a_folder_or_a_method_a_sync_says_that_it_does_nothing() {
-    let rig = Rig::new();
-    let off = rig.config().with_sync_to_cloud(SyncMethod::off());
-    let syncers = Syncers::new(rig.config()).unwrap();
+    let fixture = Fixture::new();
+    let off = fixture.config().with_sync_to_cloud(SyncMethod::off());
+    let syncers = Syncers::new(fixture.config()).unwrap();
     for syncer in [
-        rig.cloud(SyncConfig::default()).await,
-        rig.cloud(SyncConfig::parse("upload_dir = ''").unwrap())
+        fixture.cloud(SyncConfig::default()).await,
+        fixture
+            .cloud(SyncConfig::parse("upload_dir = ''").unwrap())
             .await,
-        rig.cloud(off).await,
+        fixture.cloud(off).await,
         syncers.cloud("", "run").await.unwrap(),
     ] {
         assert_eq!([syncer.sync_up(), syncer.sync_down()], [NothingToDo; 2]);
         syncer.wait().await.unwrap();
     }
-    let off = rig.config().with_sync_to_driver(SyncMethod::off());
+    let off = fixture.config().with_sync_to_driver(SyncMethod::off());
     for node in [
-        rig.node(off).await,
-        syncers.node(rig.local(), "").await.unwrap(),
+        fixture.node(off).await,
+        syncers.node(fixture.local(), "").await.unwrap(),
     ] {
         node.set_worker("w1").await.unwrap();
         assert_eq!([node.sync_up(), node.sync_down()], [NothingToDo; 2]);
     }
-    assert!(rig.calls().is_empty());
+    assert!(fixture.calls().is_empty());
 }
 
 #[tokio::test]
 async fn a_worker_that_is_unknown_or_this_machine_is_not_synced_with() {
-    let rig = Rig::new();
-    let node = rig.node(rig.config()).await;
+    let fixture = Fixture::new();
+    let node = fixture.node(fixture.config()).await;
     let own_name = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
     for worker in ["LocalHost", "you@127.0.0.1", "[::1]", own_name.trim(), ""] {
         node.set_worker("w1").await.unwrap();
@@ -267,9 +279,9 @@ async fn a_worker_that_is_unknown_or_this_machine_is_not_synced_with() {
 
 #[tokio::test(start_paused = true)]
 async fn a_worker_is_a_host_with_or_without_a_user_and_nothing_else() {
-    let rig = Rig::new();
-    let config = rig.config().with_sync_to_this_machine(true);
-    let node = rig.node(config).await;
+    let fixture = Fixture::new();
+    let config = fixture.config().with_sync_to_this_machine(true);
+    let node = fixture.node(config).await;
     node.set_worker("you@w1").await.unwrap();
     for bad in ["-x", "w1:22", "a b", "w1/x", "@w1", "me:secret@w1", "$(w)"] {
         let error = node.set_worker(bad).await.unwrap_err();
@@ -279,13 +291,13 @@ async fn a_worker_is_a_host_with_or_without_a_user_and_nothing_else() {
     node.checkpoint_reported().await.unwrap();
     node.set_worker("::1").await.unwrap();
     node.checkpoint_reported().await.unwrap();
-    assert_eq!(rig.calls(), ["from you@w1:/dir", "from me@[::1]:/dir"]);
+    assert_eq!(fixture.calls(), ["from you@w1:/dir", "from me@[::1]:/dir"]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_move_ends_the_pull_from_the_old_worker_and_then_pushes_to_the_new() {
-    let rig = Rig::new();
-    let node = rig.node(rig.config()).await;
+    let fixture = Fixture::new();
+    let node = fixture.node(fixture.config()).await;
     node.set_worker("w1").await.unwrap();
     node.sync_down();
     assert_eq!(node.sync_up_to_new_location("w2").await.unwrap(), Queued);
@@ -294,21 +306,21 @@ async fn a_move_ends_the_pull_from_the_old_worker_and_then_pushes_to_the_new() {
     assert_eq!(node.sync_down_if_needed(), Queued);
     node.wait().await.unwrap();
     let expected = ["from me@w1:/dir", "to me@w2:/dir", "from me@w2:/dir"];
-    assert_eq!(rig.calls(), expected);
+    assert_eq!(fixture.calls(), expected);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_reported_checkpoint_gets_a_pull_and_a_result_of_its_own() {
-    let rig = Rig::new();
-    let node = rig.node(rig.config()).await;
+    let fixture = Fixture::new();
+    let node = fixture.node(fixture.config()).await;
     node.set_worker("w1").await.unwrap();
-    rig.fail(1);
+    fixture.fail(1);
     node.sync_down();
     node.checkpoint_reported().await.unwrap();
-    assert_eq!(rig.calls().len(), 2);
+    assert_eq!(fixture.calls().len(), 2);
     assert_eq!(node.wait().await.unwrap_err().to_string(), "refused");
 
-    rig.fail(1);
+    fixture.fail(1);
     let error = node.checkpoint_reported().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Denied);
     node.wait().await.unwrap();
@@ -316,11 +328,13 @@ async fn a_reported_checkpoint_gets_a_pull_and_a_result_of_its_own() {
 
 #[tokio::test(start_paused = true)]
 async fn without_sync_on_checkpoint_a_checkpoint_comes_with_the_next_period() {
-    let rig = Rig::new();
-    let node = rig.node(rig.config().with_sync_on_checkpoint(false)).await;
+    let fixture = Fixture::new();
+    let node = fixture
+        .node(fixture.config().with_sync_on_checkpoint(false))
+        .await;
     node.set_worker("w1").await.unwrap();
     assert_eq!(node.checkpoint_reported().await.unwrap(), Started);
-    assert!(rig.calls().is_empty());
+    assert!(fixture.calls().is_empty());
     sleep(Duration::from_secs(299)).await;
     assert_eq!(node.checkpoint_reported().await.unwrap(), NotDue);
     sleep(Duration::from_secs(1)).await;
@@ -329,37 +343,44 @@ async fn without_sync_on_checkpoint_a_checkpoint_comes_with_the_next_period() {
 
 #[tokio::test(start_paused = true)]
 async fn a_set_has_one_syncer_for_each_pair_and_waits_for_all_despite_a_failure() {
-    let rig = Rig::new();
-    let syncers = Syncers::new(rig.config()).unwrap();
+    let fixture = Fixture::new();
+    let syncers = Syncers::new(fixture.config()).unwrap();
     for (local, below, status) in [
-        (rig.local(), "a", Started),
-        (rig.local().join("."), "a/", NotDue),
-        (rig.local(), "b", Started),
+        (fixture.local(), "a", Started),
+        (fixture.local().join("."), "a/", NotDue),
+        (fixture.local(), "b", Started),
     ] {
         let syncer = syncers.cloud(local, below).await.unwrap();
         assert_eq!(syncer.sync_up_if_needed(), status);
     }
-    let node = syncers.node(rig.local(), "dir/").await.unwrap();
+    let node = syncers.node(fixture.local(), "dir/").await.unwrap();
     node.set_worker("w1").await.unwrap();
-    let same = syncers.node(rig.local(), "dir").await.unwrap();
+    let same = syncers.node(fixture.local(), "dir").await.unwrap();
     assert_eq!((node.sync_up(), same.sync_down()), (Started, Queued));
-    rig.fail(1);
+    fixture.fail(1);
     assert_eq!(syncers.wait().await.unwrap_err().to_string(), "refused");
-    assert_eq!(rig.calls().len(), 4);
+    assert_eq!(fixture.calls().len(), 4);
     syncers.wait().await.unwrap();
 }
 
 #[tokio::test]
 async fn by_default_a_folder_makes_the_round_trip_through_the_registrys_backend() {
-    let rig = Rig::new();
-    let path = rig.folder.path().join("bucket").display().to_string();
+    let fixture = Fixture::new();
+    let path = fixture.folder.path().join("bucket").display().to_string();
     for (uri, back) in [
         ("memory://syncer-round-trip", "one"),
         (path.as_str(), "other"),
     ] {
         let config = SyncConfig::default().with_upload_dir(uri.parse().unwrap());
-        let (syncers, back) = (Syncers::new(config).unwrap(), rig.folder.path().join(back));
-        syncers.cloud(rig.local(), "run").await.unwrap().sync_up();
+        let (syncers, back) = (
+            Syncers::new(config).unwrap(),
+            fixture.folder.path().join(back),
+        );
+        syncers
+            .cloud(fixture.local(), "run")
+            .await
+            .unwrap()
+            .sync_up();
         syncers.wait().await.unwrap();
         syncers.cloud(&back, "run").await.unwrap().sync_down();
         syncers.wait().await.unwrap();
@@ -369,15 +390,15 @@ async fn by_default_a_folder_makes_the_round_trip_through_the_registrys_backend(
 
 #[tokio::test]
 async fn a_remote_that_is_empty_unknown_or_inside_the_folder_is_an_error() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let to = |uri: &str| SyncConfig::default().with_upload_dir(uri.parse().unwrap());
-    let syncer = rig.cloud(to("memory://b")).await;
+    let syncer = fixture.cloud(to("memory://b")).await;
     syncer.sync_down();
     assert_eq!(syncer.wait().await.unwrap_err().kind(), ErrorKind::NotFound);
-    let inside = rig.local().join("backup").display().to_string();
+    let inside = fixture.local().join("backup").display().to_string();
     for (uri, below) in [("nope://b", ""), (&inside, ""), ("memory://b/x", "../y")] {
         let syncers = Syncers::new(to(uri)).unwrap();
-        let error = syncers.cloud(rig.local(), below).await.unwrap_err();
+        let error = syncers.cloud(fixture.local(), below).await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Invalid, "{uri}");
     }
 }
@@ -388,13 +409,13 @@ mod templates {
 
     use super::*;
 
-    async fn with_method(rig: &Rig, method: SyncMethod, timeout: u64) -> Syncer {
-        let remote = rig.folder.path().join("it's a $HOME {x}");
+    async fn with_method(fixture: &Fixture, method: SyncMethod, timeout: u64) -> Syncer {
+        let remote = fixture.folder.path().join("it's a $HOME {x}");
         let config = SyncConfig::default()
             .with_upload_dir(remote.to_str().unwrap().parse().unwrap())
             .with_timeout(Duration::from_secs(timeout))
             .with_sync_to_cloud(method);
-        rig.cloud(config).await
+        fixture.cloud(config).await
     }
 
     #[test]
@@ -408,22 +429,28 @@ mod templates {
 
     #[tokio::test]
     async fn paths_stay_text_and_a_talkative_command_fills_its_log() {
-        let rig = Rig::new();
+        let fixture = Fixture::new();
         let copy = "head -c 1000000 /dev/zero >&2; cp -a {source}/. {target}";
-        let log = rig.folder.path().join("log");
+        let log = fixture.folder.path().join("log");
         let method = SyncMethod::backend(CommandConfig::new(copy, copy).with_log(&log));
-        let syncer = with_method(&rig, method.unwrap(), 600).await;
+        let syncer = with_method(&fixture, method.unwrap(), 600).await;
         syncer.sync_up();
         syncer.wait().await.unwrap();
-        assert!(rig.folder.path().join("it's a $HOME {x}/result").exists());
+        assert!(
+            fixture
+                .folder
+                .path()
+                .join("it's a $HOME {x}/result")
+                .exists()
+        );
         assert!(fs::metadata(log).unwrap().len() >= 1_000_000);
     }
 
     #[tokio::test]
     async fn a_failure_gives_the_command_its_status_and_its_stderr() {
-        let rig = Rig::new();
+        let fixture = Fixture::new();
         let method = SyncMethod::template(": {source} {target}; echo $((6 * 7))x >&2; exit 3");
-        let syncer = with_method(&rig, method.unwrap(), 600).await;
+        let syncer = with_method(&fixture, method.unwrap(), 600).await;
         syncer.sync_up();
         let error = syncer.wait().await.unwrap_err().to_string();
         for part in ["exit 3`", "status 3", "42x"] {
@@ -433,9 +460,9 @@ mod templates {
 
     #[tokio::test]
     async fn a_hung_command_is_timed_out() {
-        let rig = Rig::new();
+        let fixture = Fixture::new();
         let method = SyncMethod::template(": {source} {target}; sleep 600").unwrap();
-        let syncer = with_method(&rig, method, 1).await;
+        let syncer = with_method(&fixture, method, 1).await;
         syncer.sync_up();
         let error = syncer.wait().await.unwrap_err();
         assert!(error.to_string().contains("no progress"), "{error}");
@@ -443,21 +470,21 @@ mod templates {
 
     #[tokio::test]
     async fn a_worker_is_given_as_user_at_host_with_slashes_and_a_missing_program_is_named() {
-        let rig = Rig::new();
-        let noted = rig.folder.path().join("noted");
-        let echo = format!("echo '{{source}}' {{target}} > {}", noted.display());
+        let fixture = Fixture::new();
+        let recorded = fixture.folder.path().join("recorded");
+        let echo = format!("echo '{{source}}' {{target}} > {}", recorded.display());
         let using = |template: &str| {
             SyncConfig::default().with_sync_to_driver(SyncMethod::template(template).unwrap())
         };
-        let node = rig.node(using(&echo)).await;
+        let node = fixture.node(using(&echo)).await;
         let error = node.set_worker("w1").await.unwrap_err();
         assert!(error.hint().unwrap().contains("ssh_user"));
         node.set_worker("me@w1").await.unwrap();
         node.checkpoint_reported().await.unwrap();
-        let expected = format!("me@w1:/dir/ {}/\n", rig.local().display());
-        assert_eq!(fs::read_to_string(noted).unwrap(), expected);
+        let expected = format!("me@w1:/dir/ {}/\n", fixture.local().display());
+        assert_eq!(fs::read_to_string(recorded).unwrap(), expected);
 
-        let node = rig.node(using("no-such-tool {source} {target}")).await;
+        let node = fixture.node(using("no-such-tool {source} {target}")).await;
         let error = node.set_worker("me@w1").await.unwrap_err();
         assert!(error.to_string().contains("no-such-tool"), "{error}");
     }
@@ -465,10 +492,12 @@ mod templates {
 
 #[tokio::test(start_paused = true)]
 async fn a_closure_that_was_cancelled_by_something_else_has_failed() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     let method =
         SyncMethod::closure(|_, _| async { Err(Error::new(ErrorKind::Cancelled, "mine")) });
-    let syncer = rig.cloud(rig.config().with_sync_to_cloud(method)).await;
+    let syncer = fixture
+        .cloud(fixture.config().with_sync_to_cloud(method))
+        .await;
     syncer.sync_up();
     sleep(SYNC_TIME).await;
     assert_eq!(syncer.wait().await.unwrap_err().to_string(), "mine");
@@ -476,11 +505,11 @@ async fn a_closure_that_was_cancelled_by_something_else_has_failed() {
 
 #[tokio::test(start_paused = true)]
 async fn a_folder_that_a_failed_download_left_empty_is_not_sent() {
-    let rig = Rig::new();
-    fs::remove_dir_all(rig.local()).unwrap();
-    let syncer = rig.cloud(rig.config()).await;
-    rig.fail(1);
+    let fixture = Fixture::new();
+    fs::remove_dir_all(fixture.local()).unwrap();
+    let syncer = fixture.cloud(fixture.config()).await;
+    fixture.fail(1);
     assert_eq!((syncer.sync_down(), syncer.sync_up()), (Started, Queued));
     syncer.wait().await.unwrap_err();
-    assert_eq!(rig.calls(), ["from x://b"]);
+    assert_eq!(fixture.calls(), ["from x://b"]);
 }

@@ -2,13 +2,13 @@
 
 use ckptsync::*;
 
-const fn is_shared<T: Send + Sync>() {}
+const fn assert_send_sync<T: Send + Sync>() {}
 
-macro_rules! are_shared {
-    ($($name:ty),* $(,)?) => { const _: () = { $(is_shared::<$name>();)* }; };
+macro_rules! assert_all_send_sync {
+    ($($name:ty),* $(,)?) => { const _: () = { $(assert_send_sync::<$name>();)* }; };
 }
 
-are_shared![
+assert_all_send_sync![
     Archive,
     Backend,
     BackgroundMirror,
@@ -47,34 +47,34 @@ are_shared![
     Syncers,
 ];
 
-fn is_sent(_: impl IntoFuture<IntoFuture: Send>) {}
+fn assert_send(_: impl IntoFuture<IntoFuture: Send>) {}
 
 const _: fn(Store, Checkpoint, Retention) = |store, checkpoint, retention| {
-    is_sent(Store::open(""));
-    is_sent(Store::builder().open(store.location()));
-    is_sent(default_registry().open(store.location()));
-    is_sent(store.save(""));
-    is_sent(store.restore(""));
-    is_sent(store.list());
-    is_sent(store.catalog());
-    is_sent(store.verify(&checkpoint));
-    is_sent(store.prune(&retention));
-    is_sent(store.plan_prune(&retention));
+    assert_send(Store::open(""));
+    assert_send(Store::builder().open(store.location()));
+    assert_send(default_registry().open(store.location()));
+    assert_send(store.save(""));
+    assert_send(store.restore(""));
+    assert_send(store.list());
+    assert_send(store.catalog());
+    assert_send(store.verify(&checkpoint));
+    assert_send(store.prune(&retention));
+    assert_send(store.plan_prune(&retention));
 };
 
 const _: fn(Syncers, Syncer, NodeSyncer) = |syncers, cloud, node| {
-    is_sent(syncers.cloud("", ""));
-    is_sent(syncers.node("", ""));
-    is_sent(syncers.wait());
-    is_sent(cloud.wait());
-    is_sent(node.set_worker(""));
-    is_sent(node.sync_up_to_new_location(""));
-    is_sent(node.checkpoint_reported());
-    is_sent(node.wait());
+    assert_send(syncers.cloud("", ""));
+    assert_send(syncers.node("", ""));
+    assert_send(syncers.wait());
+    assert_send(cloud.wait());
+    assert_send(node.set_worker(""));
+    assert_send(node.sync_up_to_new_location(""));
+    assert_send(node.checkpoint_reported());
+    assert_send(node.wait());
 };
 
 const _: fn(Job, BackgroundMirror) = |job, mirror| {
-    is_sent(job.run());
-    is_sent(BackgroundMirror::builder().start());
-    is_sent(mirror.finish());
+    assert_send(job.run());
+    assert_send(BackgroundMirror::builder().start());
+    assert_send(mirror.finish());
 };

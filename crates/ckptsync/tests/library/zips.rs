@@ -35,8 +35,8 @@ pub fn shell(script: &str) -> Job {
 /// How it ended, and the lines of both its streams.
 pub async fn lines_of(job: Job) -> Result<(JobEnd, Vec<String>)> {
     let lines = Arc::new(Mutex::new(Vec::new()));
-    let heard = Arc::clone(&lines);
-    let job = job.on_line(move |line| heard.lock().unwrap().push(line.text().into_owned()));
+    let collected = Arc::clone(&lines);
+    let job = job.on_line(move |line| collected.lock().unwrap().push(line.text().into_owned()));
     let end = job.run().await?;
     let lines = lines.lock().unwrap().clone();
     Ok((end, lines))

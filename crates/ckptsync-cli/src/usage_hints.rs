@@ -3,7 +3,7 @@
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 /// Parts of the names of metrics of which less is better.
-const COSTS: [&str; 6] = ["loss", "error", "perplexity", "ppl", "mse", "wer"];
+const LOWER_IS_BETTER: [&str; 6] = ["loss", "error", "perplexity", "ppl", "mse", "wer"];
 
 /// `--best loss` keeps the worst checkpoints, and deletes the others.
 pub(crate) fn warn_if_highest_loss_wins(best: Option<&str>) {
@@ -12,7 +12,7 @@ pub(crate) fn warn_if_highest_loss_wins(best: Option<&str>) {
     };
     let lower = score.to_lowercase();
     let mut words = lower.split(|next: char| !next.is_alphabetic());
-    if words.any(|word| COSTS.contains(&word)) {
+    if words.any(|word| LOWER_IS_BETTER.contains(&word)) {
         let metric = score.strip_prefix("min_").unwrap_or(score);
         tracing::warn!(
             "--best {score} takes the HIGHEST {score} for the best; write min-{metric} for the \

@@ -22,16 +22,16 @@ fn a_loss_whose_highest_value_would_win_is_warned_of() {
 fn a_run_whose_best_is_mistyped_or_forgotten_keeps_the_best_so_far() {
     let save_step_4 =
         "os.makedirs('out/step-4'); Path('out/step-4/metrics.json').write_text('{\"loss\": 4}')";
-    for slip in ["", "--best min-val_loss", "--best loss"] {
+    for mistake in ["", "--best min-val_loss", "--best loss"] {
         let machine = Machine::new();
         for (step, loss) in [(1, 2), (2, 1), (3, 3)] {
             machine.save(step, &format!("--metric loss={loss} --best min-loss"));
         }
-        let options = format!("--keep 1 --marker metrics.json {slip}");
+        let options = format!("--keep 1 --marker metrics.json {mistake}");
         let ended = machine.run(&options, save_step_4).with_status(0);
         let warning = "step-2 is kept too: an earlier run had --best min-loss";
         assert_eq!(ended.log.matches(warning).count(), 1, "{}", ended.log);
-        assert_eq!(machine.stored(), ["step-2", "step-4"], "{slip}");
+        assert_eq!(machine.stored(), ["step-2", "step-4"], "{mistake}");
 
         machine.ckptsync("prune store --keep 1").with_status(0);
         assert_eq!(machine.stored(), ["step-4"]);

@@ -6,17 +6,17 @@ use ckptsync_core::{Error, ErrorKind, Result, SyncOptions};
 use ckptsync_sync::TransferContext;
 
 /// A link with these settings. 0 is refused: it would fail every request, or never end one.
-pub(crate) fn link(
+pub(crate) fn transfer_context(
     timeout: Option<Duration>,
     bwlimit: Option<u64>,
     memory: Option<u64>,
 ) -> Result<TransferContext> {
     refuse_zero("timeout", timeout == Some(Duration::ZERO))?;
     refuse_zero("bwlimit", bwlimit == Some(0))?;
-    let link =
+    let context =
         TransferContext::with_memory(timeout.unwrap_or(SyncOptions::default().timeout), memory);
-    link.set_bwlimit(bwlimit);
-    Ok(link)
+    context.set_bwlimit(bwlimit);
+    Ok(context)
 }
 
 pub(crate) fn refuse_zero(setting: &str, is_zero: bool) -> Result<()> {
