@@ -13,7 +13,7 @@ mod sync;
 mod verify;
 mod watch;
 
-use ckptsync::Result;
+use anyhow::Result;
 use clap::Subcommand;
 
 use crate::options::backend::Backends;

@@ -12,6 +12,7 @@
 
 mod arguments;
 mod commands;
+mod error;
 mod exit_status;
 mod options;
 mod output;
@@ -22,11 +23,11 @@ mod values;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use ckptsync::{Config, Error, ErrorKind, Registry, Result};
+use anyhow::{Context, Result};
+use ckptsync::{Config, Registry};
 use clap::{ArgMatches, CommandFactory, FromArgMatches};
 
 use arguments::Arguments;
-use exit_status::{FAILURE, USAGE};
 use settings::{CommandLine, Settings};
 
 /// Runs the command that the process's arguments name, with the backends of `registry`.
@@ -44,13 +45,13 @@ pub fn main(registry: Registry) -> ExitCode {
     output::install(arguments.output);
     usage_hints::warn_if_highest_loss_wins(command_line.text("best"));
     let status = config.and_then(|config| {
-        let reported = settings.report_origins(&cli, &command_line);
-        reported.map_err(|error| (USAGE, error))?;
-        execute(arguments, &settings, config, registry).map_err(|error| (FAILURE, error))
+        settings.report_origins(&cli, &command_line)?;
+        execute(arguments, &settings, config, registry)
     });
     output::end_progress();
-    ExitCode::from(status.unwrap_or_else(|(status, error)| {
-        output::report(&error);
+    ExitCode::from(status.unwrap_or_else(|error| {
+        let status = error::exit_status(&error);
+        output::report(error);
         status
     }))
 }
@@ -59,19 +60,18 @@ fn parsed(matches: &ArgMatches) -> Arguments {
     Arguments::from_arg_matches(matches).unwrap_or_else(|error| error.exit())
 }
 
-/// Gives the config file, or an error with its exit status.
+/// Reads the variables and the config file into `settings`, and returns the file if there is one.
 fn read_settings(
     settings: &mut Settings,
     cli: &clap::Command,
     matches: &ArgMatches,
-) -> Result<Option<Config>, (u8, Error)> {
-    let usage = |error| (USAGE, error);
-    settings.read_variables(cli).map_err(usage)?;
+) -> Result<Option<Config>> {
+    settings.read_variables(cli)?;
     let Some(file) = parsed(matches).backend.config_file() else {
         return Ok(None);
     };
-    let config = Config::load(&file).map_err(|error| (FAILURE, error))?;
-    settings.read_file(cli, &config, &file).map_err(usage)?;
+    let config = Config::load(&file)?;
+    settings.read_file(cli, &config, &file)?;
     Ok(Some(config))
 }
 
@@ -88,7 +88,7 @@ fn execute(
         .worker_threads(worker_threads())
         .enable_all()
         .build()
-        .map_err(|cause| Error::new(ErrorKind::Other, "cannot start").with_cause(cause))?;
+        .context("cannot start")?;
     let status = runtime.block_on(async {
         let backends = arguments.backend.resolve(registry)?;
         arguments

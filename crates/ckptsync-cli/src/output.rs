@@ -11,4 +11,4 @@ pub(crate) use log::{install, report};
 pub(crate) use options::{OutputOptions, is_json};
 pub(crate) use progress::{end_progress, progress_listener, show_progress};
 pub(crate) use stdout::print;
-pub(crate) use text::{explain, table};
+pub(crate) use text::table;

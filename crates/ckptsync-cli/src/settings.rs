@@ -7,10 +7,13 @@ use std::env::{self, VarError};
 use std::error::Error as _;
 use std::path::Path;
 
-use ckptsync::{Config, Error, ErrorKind, Result};
+use anyhow::{Context, Result, bail};
+use ckptsync::Config;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use toml::Value;
+
+use crate::error::UsageError;
 
 /// The flags that can be set so. Any other says what one call is to do, and must be typed.
 const SETTABLE: [&str; 26] = [
@@ -86,25 +89,33 @@ impl Settings {
     pub(crate) fn read_file(&mut self, cli: &Command, config: &Config, file: &Path) -> Result<()> {
         let mut found = Self::default();
         for (key, value) in config.options() {
-            let refuse = |error: Error| {
-                error.context(format!(
-                    "cannot use `{key}` in [options] of {}",
-                    file.display()
-                ))
-            };
-            let wanted = key.replace('_', "-");
-            let known = settable(cli).find(|(name, _)| *name == wanted);
-            let (name, flag) = known.ok_or_else(|| refuse(unknown_key(cli, &wanted)))?;
-            let values = texts(value, flag).and_then(|texts| checked(texts, flag));
-            let setting = Setting {
-                values: values.map_err(refuse)?,
-                origin: file.display().to_string(),
-            };
-            if found.0.insert(name, setting).is_some() {
-                return Err(refuse(invalid("it is there twice")));
-            }
+            found
+                .add_from_file(cli, key, value, file)
+                .with_context(|| {
+                    format!("cannot use `{key}` in [options] of {}", file.display())
+                })?;
         }
         self.merge_lower_priority(found)
+    }
+
+    fn add_from_file(
+        &mut self,
+        cli: &Command,
+        key: &str,
+        value: &Value,
+        file: &Path,
+    ) -> Result<()> {
+        let wanted = key.replace('_', "-");
+        let known = settable(cli).find(|(name, _)| *name == wanted);
+        let (name, flag) = known.ok_or_else(|| unknown_key(cli, &wanted))?;
+        let setting = Setting {
+            values: checked(texts(value, flag)?, flag)?,
+            origin: file.display().to_string(),
+        };
+        if self.0.insert(name, setting).is_some() {
+            bail!(UsageError::new("it is set twice"));
+        }
+        Ok(())
     }
 
     fn merge_lower_priority(&mut self, mut other: Self) -> Result<()> {
@@ -116,7 +127,7 @@ impl Settings {
         }
         self.0.extend(other.0);
         match self.verbosity().collect::<Vec<_>>()[..] {
-            [quiet, verbose] => Err(invalid(format!(
+            [quiet, verbose] => bail!(UsageError::new(format!(
                 "cannot be both quiet (from {}) and verbose (from {})",
                 quiet.origin, verbose.origin
             ))),
@@ -220,7 +231,7 @@ fn warn_of_ignored_variable(name: &str, command: &str) -> Result<()> {
     let message = format!("{command} does not read {variable}; it takes --{name} only as a flag");
     // Going on would delete what was only to be shown.
     if name == "dry-run" {
-        return Err(invalid(message));
+        bail!(UsageError::new(message));
     }
     tracing::warn!("{message}");
     Ok(())
@@ -240,10 +251,11 @@ fn settable(cli: &Command) -> impl Iterator<Item = (&'static str, &Arg)> {
     (SETTABLE.into_iter()).filter_map(|name| Some((name, find_flag(cli, name)?)))
 }
 
-fn unknown_key(cli: &Command, name: &str) -> Error {
+fn unknown_key(cli: &Command, name: &str) -> UsageError {
     match find_flag(cli, name) {
-        Some(_) => invalid(format!("--{name} can be given only as a flag")),
-        None => invalid("unknown key").with_hint(format!("the keys are {}", SETTABLE.join(", "))),
+        Some(_) => UsageError::new(format!("--{name} can be given only as a flag")),
+        None => UsageError::new("unknown key")
+            .with_hint(format!("the keys are {}", SETTABLE.join(", "))),
     }
 }
 
@@ -251,7 +263,7 @@ fn from_variable(name: &str, flag: &Arg) -> Result<Option<Setting>> {
     let origin = variable(name);
     let values = match env::var(&origin).as_deref().map(str::trim) {
         Ok("") | Err(VarError::NotPresent) => return Ok(None),
-        Err(VarError::NotUnicode(_)) => return Err(invalid("it is not UTF-8")),
+        Err(VarError::NotUnicode(_)) => bail!(UsageError::new("it is not UTF-8")),
         Ok(globs) if matches!(name, "pattern" | "exclude") => split_globs(globs),
         Ok(text) => vec![text.to_owned()],
     };
@@ -281,7 +293,7 @@ fn texts(value: &Value, flag: &Arg) -> Result<Vec<String>> {
         Value::Integer(number) => Ok(number.to_string()),
         Value::Float(number) => Ok(number.to_string()),
         Value::Boolean(is_on) if is_switch => Ok(is_on.to_string()),
-        _ => Err(invalid(format!("it takes no {}", value.type_str()))),
+        _ => bail!(UsageError::new(format!("it takes no {}", value.type_str()))),
     };
     match (value, flag.get_action()) {
         (Value::Array(values), ArgAction::Append) => values.iter().map(text).collect(),
@@ -293,7 +305,7 @@ fn texts(value: &Value, flag: &Arg) -> Result<Vec<String>> {
 fn checked(texts: Vec<String>, flag: &Arg) -> Result<Vec<String>> {
     let check = |text: String| {
         if !flag.get_action().takes_values() {
-            let is_on = switch(&text).ok_or_else(|| invalid("give true or false"))?;
+            let is_on = switch(&text).ok_or_else(|| UsageError::new("give true or false"))?;
             return Ok(is_on.to_string());
         }
         let value = Arg::new("value").value_parser(flag.get_value_parser().clone());
@@ -307,7 +319,7 @@ fn checked(texts: Vec<String>, flag: &Arg) -> Result<Vec<String>> {
         let choices: Vec<_> = choices.iter().map(|choice| choice.get_name()).collect();
         let choose = || format!("give {}", choices.join(" or "));
         let reason = error.source().map_or_else(choose, ToString::to_string);
-        Err(invalid(format!("invalid value {text:?}: {reason}")))
+        bail!(UsageError::new(format!("invalid value {text:?}: {reason}")))
     };
     texts.into_iter().map(check).collect()
 }
@@ -318,10 +330,6 @@ fn switch(text: &str) -> Option<bool> {
         "false" | "0" | "no" | "off" => Some(false),
         _ => None,
     }
-}
-
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Invalid, message)
 }
 
 #[cfg(test)]

@@ -12,6 +12,8 @@ use ckptsync_sync::TransferContext;
 use clap::builder::TypedValueParser;
 use jiff::{Span, SpanRelativeTo};
 
+use crate::error::explain;
+
 /// Longer is a mistake, and could overflow a clock.
 const MAX_DURATION: Duration = Duration::from_hours(24 * 365);
 
@@ -112,7 +114,7 @@ impl TypedValueParser for Uri {
         location.map_err(|error| {
             clap::Error::raw(
                 clap::error::ErrorKind::InvalidValue,
-                crate::output::explain(&error),
+                format!("{}\n", explain(error)),
             )
         })
     }

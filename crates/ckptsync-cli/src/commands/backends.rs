@@ -1,6 +1,7 @@
 //! `ckptsync backends`
 
-use ckptsync::{Registry, Result};
+use anyhow::Result;
+use ckptsync::Registry;
 
 use crate::exit_status::SUCCESS;
 use crate::output;

@@ -1,6 +1,6 @@
 //! `ckptsync completions`
 
-use ckptsync::Result;
+use anyhow::Result;
 use clap::{Args, Command};
 use clap_complete::{Shell, generate};
 

@@ -1,15 +1,11 @@
 //! Lets a signal stop a command cleanly.
 
-use ckptsync::{Error, ErrorKind, Result};
+use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Drops `command` at SIGINT or SIGTERM, which ends a backend's tools and removes temporary files.
 pub(super) async fn interruptible(command: impl Future<Output = Result<u8>>) -> Result<u8> {
-    let listen = |kind| {
-        signal(kind).map_err(|cause| {
-            Error::new(ErrorKind::Other, "cannot listen for signals").with_cause(cause)
-        })
-    };
+    let listen = |kind| signal(kind).context("cannot listen for signals");
     let (interrupt, terminate) = (SignalKind::interrupt(), SignalKind::terminate());
     let (mut interrupts, mut terminations) = (listen(interrupt)?, listen(terminate)?);
     let received = tokio::select! {

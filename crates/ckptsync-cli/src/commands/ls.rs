@@ -1,6 +1,7 @@
 //! `ckptsync ls`
 
-use ckptsync::{Error, ErrorKind, Location, Result, Score};
+use anyhow::{Context, Result};
+use ckptsync::{Location, Score};
 use ckptsync_store::{Checkpoint, MetricsJson, display};
 use clap::Args;
 use jiff::Timestamp;
@@ -59,7 +60,7 @@ impl Ls {
             [] => tracing::info!("{} has no checkpoints", self.uri),
             checkpoints => print_table(checkpoints, score(self.best.as_ref(), checkpoints))?,
         }
-        catalog.unreadable.iter().for_each(output::report);
+        catalog.unreadable.into_iter().for_each(output::report);
         Ok(if complete { SUCCESS } else { FAILURE })
     }
 }
@@ -82,9 +83,7 @@ fn print_json(checkpoints: &[Checkpoint]) -> Result<()> {
         damaged: checkpoint.damaged,
     });
     let json = serde_json::to_string_pretty(&listed.collect::<Vec<_>>());
-    output::print(
-        json.map_err(|cause| Error::new(ErrorKind::Other, "cannot write JSON").with_cause(cause))?,
-    )
+    output::print(json.context("cannot write JSON")?)
 }
 
 /// With a score, its metric has a column. Without one, all metrics come last.

@@ -1,6 +1,7 @@
 //! `ckptsync prune`
 
-use ckptsync::{Location, PruneDecision, Result};
+use anyhow::Result;
+use ckptsync::{Location, PruneDecision};
 use ckptsync_runner::events;
 use clap::Args;
 

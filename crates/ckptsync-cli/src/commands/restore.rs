@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use ckptsync::{CheckpointId, Error, ErrorKind, Location, Result, Score, Selection};
+use anyhow::{Context, Result, anyhow};
+use ckptsync::{CheckpointId, Location, Score, Selection};
 use ckptsync_runner::events;
 use ckptsync_store::display;
 use clap::Args;
@@ -74,8 +75,10 @@ impl Restore {
             .fold(restore, ckptsync::Restore::work_dir)
             .await?
         else {
-            let message = format!("cannot restore from {}: it has no checkpoints", self.uri);
-            output::report(&Error::new(ErrorKind::NotFound, message));
+            output::report(anyhow!(
+                "cannot restore from {}: it has no checkpoints",
+                self.uri
+            ));
             return Ok(EMPTY_STORE);
         };
         let transfer = display::transfer(restored.fetched, started.elapsed());
@@ -92,7 +95,7 @@ impl Restore {
             let dir = self
                 .dir
                 .canonicalize()
-                .map_err(|cause| Error::io("find", &self.dir, cause))?;
+                .with_context(|| format!("cannot find {}", self.dir.display()))?;
             for path in &restored.paths {
                 output::print(dir.join(path).display())?;
             }

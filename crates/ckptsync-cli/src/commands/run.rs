@@ -4,7 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ckptsync::{Archive, Cluster, Location, Result};
+use anyhow::Result;
+use ckptsync::{Archive, Cluster, Location};
 use ckptsync_runner::{Ended, Job, Safe, events};
 use clap::{Args, ValueEnum};
 

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use ckptsync::{Location, Result};
+use anyhow::Result;
+use ckptsync::Location;
 use ckptsync_runner::events;
 use ckptsync_store::display;
 use clap::Args;
 
 use super::prune::report_removed;
+use crate::error::explain;
 use crate::exit_status::SUCCESS;
 use crate::options::backend::Backends;
 use crate::options::packing::PackingOptions;
@@ -71,7 +73,7 @@ impl Save {
             // The checkpoint is stored, which is what the exit status is about.
             match store.prune(&self.retention.retention()).await {
                 Ok(decisions) => report_removed(&self.uri, &decisions),
-                Err(error) => events::setback(output::explain(&error).trim_end()),
+                Err(error) => events::setback(explain(error)),
             }
         }
         Ok(SUCCESS)

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use ckptsync::{Error, Key, Result};
+use anyhow::{Context, Result};
+use ckptsync::Key;
 use ckptsync_store::display;
 use ckptsync_watch::{LocalCheckpoint, Stored, TrainerState, Verdict, scan};
 use clap::Args;
@@ -33,11 +34,9 @@ pub(crate) struct Scan {
 impl Scan {
     pub(super) fn execute(self) -> Result<u8> {
         let rules = self.detection.rules()?;
-        std::fs::read_dir(&self.dir).map_err(|cause| Error::io("list", &self.dir, cause))?;
-        let dir = self
-            .dir
-            .canonicalize()
-            .map_err(|cause| Error::io("list", &self.dir, cause))?;
+        let dir = std::fs::read_dir(&self.dir)
+            .and_then(|_| self.dir.canonicalize())
+            .with_context(|| format!("cannot list {}", self.dir.display()))?;
         let found = scan(&dir, &rules, TrainerState::Running, &Stored::default());
 
         let mut rows = vec![["PATH", "STATE", "KIND", "STEP", "SIZE", "WHY"].map(String::from)];

@@ -4,7 +4,8 @@ use std::env;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use ckptsync::{Location, Result};
+use anyhow::Result;
+use ckptsync::Location;
 use ckptsync_process::{Signal, Signals};
 use ckptsync_runner::events;
 use ckptsync_store::display;
@@ -86,7 +87,7 @@ impl SyncFolders {
                 start.elapsed().as_secs_f64()
             );
         }
-        Ok(report_failures(&report))
+        Ok(report_failures(report))
     }
 
     async fn repeat(&self, interval: Duration, backends: &Backends) -> Result<u8> {
@@ -109,17 +110,17 @@ impl SyncFolders {
         // The likely cause of an error in the very first pass is a wrong address.
         let (give_up, first_error) = oneshot::channel();
         let mut give_up = Some(give_up);
-        let seen = |outcome: Result<Report>| match (give_up.take(), outcome) {
+        let seen = |outcome: ckptsync::Result<Report>| match (give_up.take(), outcome) {
             (Some(give_up), Err(error)) => drop(give_up.send(error)),
             (_, outcome) => log_pass(outcome),
         };
         let report = tokio::select! {
             report = mirror.repeat(schedule, stop.notified(), seen) => report?,
-            Ok(error) = first_error => return Err(error),
+            Ok(error) = first_error => return Err(error.into()),
             signal = second_signal => return Ok(signal.exit_status()),
         };
         tracing::info!("{}", summary(&report));
-        Ok(report_failures(&report))
+        Ok(report_failures(report))
     }
 
     async fn mirror(&self, backends: &Backends) -> Result<Mirror> {
@@ -146,7 +147,7 @@ impl SyncFolders {
             Endpoint::new(from, source.clone()),
             Endpoint::new(to, target.clone()),
         );
-        Mirror::new(source, target, &backends.transfers, options)
+        Ok(Mirror::new(source, target, &backends.transfers, options)?)
     }
 }
 
@@ -185,7 +186,7 @@ fn summary(report: &Report) -> String {
 }
 
 /// A pass that found nothing to do is not worth a line.
-fn log_pass(outcome: Result<Report>) {
+fn log_pass(outcome: ckptsync::Result<Report>) {
     match outcome {
         Ok(report)
             if report.copied.is_empty()
@@ -203,15 +204,12 @@ fn log_pass(outcome: Result<Report>) {
     }
 }
 
-fn report_failures(report: &Report) -> u8 {
-    report
-        .failures
-        .iter()
-        .take(FAILURES_SHOWN)
-        .for_each(output::report);
+/// Reports the files that failed, and returns the exit status.
+fn report_failures(report: Report) -> u8 {
     if report.failures.is_empty() {
-        SUCCESS
-    } else {
-        FAILURE
+        return SUCCESS;
     }
+    let shown = report.failures.into_iter().take(FAILURES_SHOWN);
+    shown.for_each(output::report);
+    FAILURE
 }

@@ -1,6 +1,7 @@
 //! `ckptsync verify`
 
-use ckptsync::{Error, ErrorKind, Location, Result};
+use anyhow::{Result, ensure};
+use ckptsync::{ErrorKind, Location};
 use ckptsync_store::display;
 use clap::Args;
 
@@ -31,7 +32,7 @@ impl Verify {
         let catalog = store.catalog().await?;
         let total = catalog.checkpoints.len() + catalog.unreadable.len();
         let mut bad = catalog.unreadable.len();
-        catalog.unreadable.iter().for_each(output::report);
+        catalog.unreadable.into_iter().for_each(output::report);
         for checkpoint in &catalog.checkpoints {
             let (id, name) = (checkpoint.id, &checkpoint.name);
             match store.verify(checkpoint).await {
@@ -45,18 +46,16 @@ impl Verify {
                 Err(error) if error.kind() == ErrorKind::Damaged => {
                     bad += 1;
                     output::print(format!("damaged  {id}  {name}"))?;
-                    output::report(&error);
+                    output::report(error);
                 }
-                Err(error) => return Err(error),
+                Err(error) => return Err(error.into()),
             }
         }
-        if bad > 0 {
-            let message = format!(
-                "{bad} of {total} checkpoints in {} cannot be restored",
-                self.uri
-            );
-            return Err(Error::new(ErrorKind::Damaged, message));
-        }
+        ensure!(
+            bad == 0,
+            "{bad} of {total} checkpoints in {} cannot be restored",
+            self.uri
+        );
         if total == 0 {
             tracing::warn!("nothing is verified: {} has no checkpoints", self.uri);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ckptsync::Result;
+use anyhow::Result;
 use clap::Args;
 
 use crate::options::backend::Backends;
@@ -28,6 +28,9 @@ impl Watch {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let options = self.upload.resolve()?;
         let store = self.upload.store(backends).await?;
-        ckptsync_runner::watch(options, self.linger, store.inner(), &backends.transfers).await
+        let status =
+            ckptsync_runner::watch(options, self.linger, store.inner(), &backends.transfers)
+                .await?;
+        Ok(status)
     }
 }

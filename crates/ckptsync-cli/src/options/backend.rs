@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ckptsync::{Backend, Location, Registry, Result, Store};
+use anyhow::{Context, Result};
+use ckptsync::{Backend, Location, Registry, Store};
 use ckptsync_sync::TransferContext;
 use clap::{Args, Command};
 
@@ -88,7 +89,7 @@ impl BackendOptions {
             .map(|_| ["--sync-template", "..."].map(String::from));
         let template = self
             .sync_template
-            .map(|sync| template(sync, self.delete_template));
+            .map(|sync| template(sync, self.delete_template).context("cannot use --sync-template"));
         let transfers = TransferContext::with_memory(self.timeout, self.memory);
         transfers.set_bwlimit(self.bwlimit);
         Ok(Backends {
@@ -102,7 +103,7 @@ impl BackendOptions {
 
 impl Backends {
     /// Opens `location` through `--sync-template` if there is one, and otherwise by its scheme.
-    pub(crate) async fn open(&self, location: &Location) -> Result<Backend> {
+    pub(crate) async fn open(&self, location: &Location) -> ckptsync::Result<Backend> {
         match &self.template {
             Some(template) => template.open(location).await,
             None => self.registry.open(location).await,
@@ -124,15 +125,14 @@ fn template(sync: String, delete: Option<String>) -> Result<Box<dyn ckptsync::Ba
     use ckptsync::{BackendConfig, CommandConfig};
     let config = CommandConfig::new(&sync, &sync);
     let config = delete.into_iter().fold(config, CommandConfig::with_delete);
-    config
-        .check()
-        .map_err(|error| error.context("cannot use --sync-template"))?;
+    config.check()?;
     Ok(Box::new(config))
 }
 
 #[cfg(not(feature = "command"))]
 fn template(_sync: String, _delete: Option<String>) -> Result<Box<dyn ckptsync::BackendConfig>> {
     use ckptsync::{Error, ErrorKind};
-    let message = "cannot use --sync-template: command templates are not compiled in";
-    Err(Error::new(ErrorKind::Unsupported, message).with_hint("build with `--features command`"))
+    let message = "command templates are not compiled in";
+    let error = Error::new(ErrorKind::Unsupported, message);
+    Err(error.with_hint("build with `--features command`").into())
 }

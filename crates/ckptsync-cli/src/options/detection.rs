@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ckptsync::Result;
+use anyhow::Result;
 use ckptsync_tree::Globs;
 use ckptsync_watch::Rules;
 use clap::Args;
@@ -35,7 +35,7 @@ impl DetectionOptions {
             .with_excludes(Globs::new("--exclude", &self.excludes)?)
             .with_patterns(&self.patterns)?;
         match &self.marker {
-            Some(marker) => rules.with_marker(marker),
+            Some(marker) => Ok(rules.with_marker(marker)?),
             None => Ok(rules),
         }
     }

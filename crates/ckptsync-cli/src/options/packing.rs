@@ -2,7 +2,8 @@
 
 use std::num::NonZeroUsize;
 
-use ckptsync::{Layout, Result, Store};
+use anyhow::Result;
+use ckptsync::{Layout, Store};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
@@ -29,13 +30,13 @@ pub(crate) struct ThreadOptions {
 
 impl PackingOptions {
     pub(crate) fn apply(&self, store: Store) -> Result<Store> {
-        store.packing(self.layout, self.threads.threads)
+        Ok(store.packing(self.layout, self.threads.threads)?)
     }
 }
 
 impl ThreadOptions {
     pub(crate) fn apply(&self, store: Store) -> Result<Store> {
-        store.packing(Layout::default(), self.threads)
+        Ok(store.packing(Layout::default(), self.threads)?)
     }
 }
 

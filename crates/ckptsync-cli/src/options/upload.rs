@@ -4,7 +4,8 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ckptsync::{Location, Result, Store};
+use anyhow::Result;
+use ckptsync::{Location, Store};
 use ckptsync_runner::{Nodes, Options, which_node};
 use clap::Args;
 

@@ -4,7 +4,6 @@ use std::{env, fmt, io};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
-use ckptsync::Error;
 use ckptsync_runner::events;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -16,6 +15,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use super::options::{Format, OutputOptions, choose, chosen};
 use super::text::printable;
 use super::{progress, stderr};
+use crate::error::{hint, message};
 
 /// Starts to write log events to stderr, as `options` ask.
 pub(crate) fn install(options: OutputOptions) {
@@ -30,10 +30,11 @@ pub(crate) fn install(options: OutputOptions) {
 }
 
 /// Reports an error that fails the command.
-pub(crate) fn report(error: &Error) {
+pub(crate) fn report(error: impl Into<anyhow::Error>) {
+    let error = error.into();
     let line = Line {
-        message: error.to_string(),
-        hint: error.hint(),
+        message: message(&error),
+        hint: hint(&error),
         ..Line::default()
     };
     line.write("", Level::ERROR);

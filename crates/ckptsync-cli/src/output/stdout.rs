@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, Write};
 
-use ckptsync::{Error, ErrorKind, Result};
+use anyhow::{Context, Result};
 
 use super::progress;
 use super::text::printable;
@@ -12,9 +12,7 @@ use super::text::printable;
 pub(crate) fn print(text: impl fmt::Display) -> Result<()> {
     let text = printable(&text.to_string());
     match progress::above_bar(|| writeln!(io::stdout(), "{text}")) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::new(ErrorKind::Io, "cannot write to stdout").with_cause(cause))
-        }
-        _ => Ok(()),
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to stdout"),
     }
 }

@@ -1,15 +1,5 @@
 //! Formats text for a terminal.
 
-use ckptsync::Error;
-
-/// An error and its hint, each on a line.
-pub(crate) fn explain(error: &Error) -> String {
-    match error.hint() {
-        Some(hint) => format!("{error}\nhint: {hint}\n"),
-        None => format!("{error}\n"),
-    }
-}
-
 /// Text from a store must not steer the terminal.
 pub(super) fn printable(text: &str) -> String {
     text.replace(
