@@ -11,6 +11,7 @@
 mod child;
 mod descendants;
 mod group;
+mod host;
 mod janitor;
 mod output;
 mod program;
@@ -23,6 +24,7 @@ mod trainer;
 mod witness;
 
 pub use descendants::{Descendant, Descendants};
+pub use host::host_name;
 pub use janitor::TempDirCleaner;
 pub use program::find_program;
 pub use session::Session;

@@ -71,8 +71,7 @@ impl Worker {
         if let Ok(ip) = self.host.parse::<IpAddr>() {
             return ip.is_loopback() || source_for(ip) == Some(ip);
         }
-        let system = rustix::system::uname();
-        ["localhost", &system.nodename().to_string_lossy()]
+        ["localhost", &ckptsync_process::host_name()]
             .iter()
             .any(|name| name.eq_ignore_ascii_case(&self.host))
     }
