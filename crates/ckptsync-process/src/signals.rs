@@ -7,7 +7,7 @@ use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use crate::witness::SignalProbe;
+use crate::signal_probe::SignalProbe;
 use crate::{Signal, group};
 
 /// The time that a sender has to get from us to the other processes of the job.

@@ -14,8 +14,8 @@ use ckptsync_core::{Key, Location, ObjectInfo, Payload, Result, Storage};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::Meter;
-use crate::link::{Pulse, TransferContext};
-use crate::window::Window;
+use crate::concurrency::Window;
+use crate::context::{Pulse, TransferContext};
 pub use in_memory::Buffer;
 pub use sink::make_room;
 pub use upload::{OpenSource, Source, UploadLog};

@@ -8,24 +8,24 @@
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
+mod concurrency;
+mod context;
 mod damage;
 mod engine;
 mod fetch_file;
 mod guarded;
 mod hash;
-mod link;
 mod meter;
 mod mirror;
 mod remote;
 mod task;
-mod window;
 
+pub use context::{Outage, TransferContext, aligned_buffer};
 use damage::damaged;
 pub use engine::{Buffer, Engine, OpenSource, Source, UploadLog, make_room};
 pub use fetch_file::fetch_file;
 pub use guarded::guarded;
 pub use hash::{Hash, PartHash, hash_file};
-pub use link::{Outage, TransferContext, aligned_buffer};
 pub use meter::Meter;
 pub use mirror::{
     Endpoint, Mirror, MirrorOptions, Report, Schedule, StorageSyncClient, Tally, is_empty_folder,

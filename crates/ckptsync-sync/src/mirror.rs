@@ -6,18 +6,18 @@
 mod adapter;
 mod cache;
 mod client;
-mod files;
 mod listing;
 mod local;
 mod objects;
+mod pass;
 mod plan;
+mod progress;
 mod repeat;
 mod report;
 mod scratch;
 mod sender;
 mod side;
 mod stage;
-mod tally;
 mod transfer;
 
 use std::path::{Path, PathBuf};
@@ -32,11 +32,11 @@ use cache::Cache;
 use client::Client;
 use listing::Filter;
 use objects::Objects;
+pub use progress::Tally;
 pub use repeat::{Schedule, is_empty_folder};
 pub use report::Report;
 use sender::Sender;
 use side::Side;
-pub use tally::Tally;
 
 /// The source or the target of a [`Mirror`].
 #[derive(Clone, Debug)]
@@ -210,7 +210,7 @@ impl Mirror {
     pub async fn pass(&mut self) -> Result<Report> {
         let (rules, cache) = (&self.rules, &self.cache);
         let report = match &mut self.route {
-            Route::Files { source, target } => files::mirror(source, target, rules, cache).await,
+            Route::Files { source, target } => pass::mirror(source, target, rules, cache).await,
             Route::ToClient(sender) => sender.send(rules, cache).await,
             Route::FromClient { source, target } => source.fetch_into(target, rules, cache).await,
         };

@@ -6,8 +6,8 @@ use ckptsync_core::{Error, ErrorKind, Result};
 use futures::future::BoxFuture;
 use tokio::task::{JoinError, JoinSet};
 
+use crate::concurrency::Window;
 use crate::guarded::{under_guard, with_guard};
-use crate::window::Window;
 
 /// Runs file system or hashing work off the async threads.
 pub async fn blocking<T: Send + 'static>(

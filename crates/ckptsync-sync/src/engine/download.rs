@@ -12,9 +12,9 @@ use tokio::time::sleep;
 
 use super::sink::{BATCH, Sink, Target};
 use super::{Engine, in_lane, parts};
+use crate::context::{Attempts, Pulse};
 use crate::damaged;
 use crate::hash::{self, Hash, PartHash};
-use crate::link::{Attempts, Pulse};
 use crate::task::{blocking, in_lanes};
 
 impl Engine {

@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 use tokio::time::sleep;
 
 use super::{Engine, in_lane};
-use crate::link::{Attempts, Lease, Pulse, TransferContext};
+use crate::context::{Attempts, Lease, Pulse, TransferContext};
 
 /// Bytes within the memory budget. Dropping it frees them for the next.
 pub struct Buffer {

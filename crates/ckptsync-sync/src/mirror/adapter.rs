@@ -11,7 +11,7 @@ use super::cache::Cache;
 use super::listing::Filter;
 use super::objects::Objects;
 use super::side::Side;
-use super::{Rules, files};
+use super::{Rules, pass};
 use crate::{Engine, TransferContext};
 
 /// Callers may use a new temporary folder for each call, so what is remembered needs a bound.
@@ -74,7 +74,7 @@ impl StorageSyncClient {
         };
         // It is taken out, so that a second call for the pair cannot abort this one's uploads.
         let cache = self.take_cache(&pair).unwrap_or_default();
-        let report = files::mirror(&source, &target, &rules, &cache).await;
+        let report = pass::mirror(&source, &target, &rules, &cache).await;
         let mut caches = self.caches.lock();
         caches.push_back((pair, cache));
         if caches.len() > REMEMBERED_PAIRS {

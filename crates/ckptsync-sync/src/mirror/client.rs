@@ -11,7 +11,7 @@ use ckptsync_core::{ErrorKind, Key, Location, Result, SyncClient, SyncOptions};
 use ckptsync_tree::{create_parents, walk};
 
 use super::cache::Cache;
-use super::files::{carry_out, nothing_at};
+use super::pass::{carry_out, nothing_at};
 use super::scratch::Scratch;
 use super::side::Side;
 use super::transfer::Transfer;

@@ -11,8 +11,8 @@ use ckptsync_core::{Error, ErrorKind, Key, Result, SyncOptions};
 
 use super::cache::Cache;
 use super::client::Client;
-use super::files::{self, may_delete};
 use super::listing::{Item, Items, Listing, upwards};
+use super::pass::{self, may_delete};
 use super::scratch::Scratch;
 use super::side::{Side, files_among};
 use super::stage::{self, Stage};
@@ -258,7 +258,7 @@ impl Sender {
             }
             fetched => fetched?,
         }
-        files::mirror(
+        pass::mirror(
             &Side::Local(self.source.clone()),
             &Side::Local(view.0.clone()),
             rules,

@@ -1,9 +1,9 @@
 //! The state that all requests to one backend share.
 
-mod attempts;
 mod buffers;
 mod derived;
 mod memory;
+mod retry;
 mod throttle;
 
 use std::sync::Arc;
@@ -14,9 +14,9 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-pub(crate) use attempts::{Attempts, Pulse};
 pub use buffers::aligned_buffer;
 pub(crate) use buffers::{Buffers, Lease};
+pub(crate) use retry::{Attempts, Pulse};
 pub(crate) use throttle::Throttle;
 
 /// How long to wait for a backend, how long to retry, how fast to go, and with how much memory.
