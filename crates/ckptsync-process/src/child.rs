@@ -98,7 +98,7 @@ impl Drop for ClaimedChild {
 }
 
 /// A shell script of ours that reads a pipe, and so learns when we end, however we do.
-pub(crate) fn companion(script: &str) -> Command {
+pub(crate) fn helper_shell(script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", script]).env_clear().current_dir("/");
     command.stdin(Stdio::piped()).kill_on_drop(true);

@@ -46,7 +46,7 @@ impl Descendants {
             Error::new(ErrorKind::Other, "cannot handle SIGCHLD").with_cause(cause)
         })?;
         set_subreaper(true);
-        let inherited = table::below(getpid(), table::all(), |_| false);
+        let inherited = table::descendants_of(getpid(), table::all(), |_| false);
         Ok(Self {
             inherited: inherited.iter().map(Process::identity).collect(),
             reaper: tokio::spawn(reap(endings)),
@@ -59,12 +59,12 @@ impl Descendants {
             id: process.pid.as_raw_pid().cast_unsigned(),
             name: process.name,
         };
-        self.living().into_iter().map(describe).collect()
+        self.alive().into_iter().map(describe).collect()
     }
 
     /// Signals each that is alive now.
     pub fn signal(&self, signal: Signal) {
-        self.living()
+        self.alive()
             .iter()
             .for_each(|process| process.signal(signal));
     }
@@ -72,7 +72,7 @@ impl Descendants {
     /// Waits until none is alive. The call may be cancelled.
     pub async fn wait(&self) {
         // One look can miss a process that forks and ends while the table is being read.
-        while !(self.living().is_empty() && self.living().is_empty()) {
+        while !(self.alive().is_empty() && self.alive().is_empty()) {
             sleep(POLL).await;
         }
     }
@@ -93,10 +93,10 @@ impl Descendants {
         }
     }
 
-    fn living(&self) -> Vec<Process> {
+    fn alive(&self) -> Vec<Process> {
         let claimed = claimed();
         let us = std::process::id().to_string();
-        table::below(getpid(), table::all(), |process| {
+        table::descendants_of(getpid(), table::all(), |process| {
             claimed.contains(&process.pid)
                 || self.inherited.contains(&process.identity())
                 || process.has_variable(STARTED_BY, &us)

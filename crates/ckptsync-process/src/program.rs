@@ -12,13 +12,13 @@ const SHEBANG_BYTES: u64 = 256;
 /// Finds `program` as a shell would, and checks that it can be executed. It starts nothing.
 pub fn find_program(program: impl AsRef<OsStr>) -> Result<PathBuf> {
     let program = Path::new(&program);
-    let refusal = |(reason, hint): (String, String)| {
+    let cannot_run = |(reason, hint): (String, String)| {
         let message = format!("cannot run {program:?}: {reason}");
         Error::new(ErrorKind::Invalid, message).with_hint(hint)
     };
-    let path = which::which(program).map_err(|_| refusal(why_not(program)))?;
+    let path = which::which(program).map_err(|_| cannot_run(explain_failure(program)))?;
     match interpreter_of(&path) {
-        Some(interpreter) if !interpreter.exists() => Err(refusal((
+        Some(interpreter) if !interpreter.exists() => Err(cannot_run((
             format!("its interpreter {interpreter:?} does not exist"),
             "correct the `#!` line, and save the script with Unix line endings".to_owned(),
         ))),
@@ -27,7 +27,7 @@ pub fn find_program(program: impl AsRef<OsStr>) -> Result<PathBuf> {
 }
 
 /// The reason and the way out.
-fn why_not(program: &Path) -> (String, String) {
+fn explain_failure(program: &Path) -> (String, String) {
     let name = program.to_string_lossy();
     let (reason, hint) = match (name.contains('/'), program.is_file()) {
         (true, true) => (

@@ -4,7 +4,7 @@ use ckptsync_core::Result;
 use rustix::process::{Pid, kill_process_group, setsid};
 use tokio::process::{ChildStderr, ChildStdout, Command};
 
-use crate::child::{ClaimedChild, companion};
+use crate::child::{ClaimedChild, helper_shell};
 use crate::tool::STARTED_BY;
 use crate::{Signal, table};
 
@@ -29,7 +29,7 @@ impl Session {
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
         let leader = ClaimedChild::spawn_named(command, name)?;
         let script = format!("read _; kill -s KILL -- -{}", leader.pid().as_raw_pid());
-        let _guard = ClaimedChild::spawn(companion(&script).process_group(0)).ok();
+        let _guard = ClaimedChild::spawn(helper_shell(&script).process_group(0)).ok();
         Ok(Self { leader, _guard })
     }
 

@@ -11,13 +11,13 @@ use tokio::process::ChildStdout;
 use tokio::time::{Instant, timeout};
 
 use crate::Signal;
-use crate::child::{ClaimedChild, companion};
+use crate::child::{ClaimedChild, helper_shell};
 
 /// An older report is of a signal that never came to us.
-const RECENT: Duration = Duration::from_secs(1);
+const MAX_REPORT_AGE: Duration = Duration::from_secs(1);
 
 /// A shell that takes longer to answer has been stopped.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub(crate) struct SignalProbe {
@@ -34,14 +34,14 @@ impl SignalProbe {
         let echo =
             r#"while woken=; do if read _; then echo; elif [ -z "$woken" ]; then exit; fi; done"#;
         let mut shell =
-            ClaimedChild::spawn(companion(&(traps + echo)).stdout(Stdio::piped())).ok()?;
-        let mut witness = Self {
+            ClaimedChild::spawn(helper_shell(&(traps + echo)).stdout(Stdio::piped())).ok()?;
+        let mut probe = Self {
             reports: BufReader::new(shell.stdout.take()?).lines(),
             shell,
             seen: HashMap::new(),
         };
-        witness.catch_up().await?;
-        Some(witness)
+        probe.catch_up().await?;
+        Some(probe)
     }
 
     /// Notes the time of each report as it comes. It never returns, and may be cancelled.
@@ -54,13 +54,13 @@ impl SignalProbe {
     pub(crate) async fn saw(&mut self, signal: Signal, time: Instant) -> Option<bool> {
         self.catch_up().await?;
         let seen = self.seen.remove(&signal);
-        Some(seen.is_some_and(|seen| seen + RECENT >= time))
+        Some(seen.is_some_and(|seen| seen + MAX_REPORT_AGE >= time))
     }
 
     /// The shell runs its traps before it echoes, so this leaves no report outstanding.
     async fn catch_up(&mut self) -> Option<()> {
         self.shell.stdin.as_mut()?.write_all(b"\n").await.ok()?;
-        timeout(PATIENCE, self.read_to_echo()).await.ok()?
+        timeout(TIMEOUT, self.read_to_echo()).await.ok()?
     }
 
     async fn read_to_echo(&mut self) -> Option<()> {

@@ -11,7 +11,7 @@ use crate::signal_probe::SignalProbe;
 use crate::{Signal, group};
 
 /// The time that a sender has to get from us to the other processes of the job.
-const SPREAD: Duration = Duration::from_millis(50);
+const DELIVERY_TIME: Duration = Duration::from_millis(50);
 
 /// The TERM, INT, HUP, USR1 and USR2 that this process receives.
 ///
@@ -35,10 +35,10 @@ impl Signals {
     pub async fn listen() -> Result<Self> {
         let handlers = Handlers::install()?;
         let (sender, receiver) = mpsc::unbounded_channel();
-        let witness = SignalProbe::start().await;
+        let probe = SignalProbe::start().await;
         tokio::spawn(async move {
             tokio::select! {
-                () = report(handlers, witness, &sender) => {}
+                () = report(handlers, probe, &sender) => {}
                 () = sender.closed() => {}
             }
         });
@@ -56,21 +56,21 @@ impl Signals {
 
 async fn report(
     mut handlers: Handlers,
-    mut witness: Option<SignalProbe>,
+    mut probe: Option<SignalProbe>,
     sender: &mpsc::UnboundedSender<Received>,
 ) {
     loop {
-        let signal = match &mut witness {
-            Some(witness) => tokio::select! {
+        let signal = match &mut probe {
+            Some(probe) => tokio::select! {
                 signal = handlers.next() => signal,
-                never = witness.listen() => never,
+                never = probe.listen() => never,
             },
             None => handlers.next().await,
         };
         let time = Instant::now();
-        sleep(SPREAD).await;
-        let seen = match &mut witness {
-            Some(witness) => witness.saw(signal, time).await,
+        sleep(DELIVERY_TIME).await;
+        let seen = match &mut probe {
+            Some(probe) => probe.saw(signal, time).await,
             None => None,
         };
         let shared = seen.unwrap_or_else(|| signal == Signal::Int && group::has_terminal());
@@ -84,7 +84,7 @@ async fn report(
             time,
         });
         if seen.is_none() {
-            witness = SignalProbe::start().await;
+            probe = SignalProbe::start().await;
         }
     }
 }

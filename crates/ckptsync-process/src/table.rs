@@ -98,7 +98,7 @@ fn ids() -> Vec<Pid> {
 }
 
 /// The living processes below `root`, parents first, without those that `skip` names and theirs.
-pub(crate) fn below(
+pub(crate) fn descendants_of(
     root: Pid,
     table: Vec<Process>,
     skip: impl Fn(&Process) -> bool,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustix::io::{FdFlags, fcntl_setfd};
 use tokio::process::Command;
 
-use crate::child::{ClaimedChild, companion};
+use crate::child::{ClaimedChild, helper_shell};
 
 const SCRIPT: &str = r#"trap '' HUP INT TERM; read _; chmod -R u+rwx "$1"; rm -rf "$1""#;
 
@@ -22,7 +22,7 @@ impl TempDirCleaner {
     /// One for `folder`, which is absolute. There is none on a system without a shell.
     pub fn start(folder: &Path) -> Option<Self> {
         let (reader, writer) = io::pipe().ok()?;
-        let mut shell = companion(SCRIPT);
+        let mut shell = helper_shell(SCRIPT);
         shell.arg("sh").arg(folder).stdin(reader).process_group(0);
         Some(Self {
             _shell: ClaimedChild::spawn(&mut shell).ok()?,

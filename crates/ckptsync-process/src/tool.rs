@@ -25,7 +25,7 @@ const CHECKS_PER_TIMEOUT: u32 = 8;
 const IDLE_BYTES: u64 = 1024;
 
 /// How long to read on after the tool has ended. A daemon that it started may hold its pipes open.
-const LAST_OUTPUT: Duration = Duration::from_secs(1);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A program that is run for a backend.
 ///
@@ -102,10 +102,10 @@ impl Tool {
         let id = session.id();
         let status = tokio::select! {
             status = session.wait() => Some(status),
-            () = stall(id, &output, self.timeout) => None,
+            () = until_stalled(id, &output, self.timeout) => None,
         };
         drop(session);
-        let _ = timeout(LAST_OUTPUT, draining.join_next()).await;
+        let _ = timeout(DRAIN_TIMEOUT, draining.join_next()).await;
 
         let (name, stderr) = (self.name, output.stderr());
         let Some(status) = status else {
@@ -157,7 +157,7 @@ fn open_log(path: &Path) -> Result<File> {
 
 /// Returns once the session has made no progress for `limit`. It counts checks and reads no clock,
 /// so time for which we were suspended is not held against the tool.
-async fn stall(session: Pid, output: &Output, limit: Duration) {
+async fn until_stalled(session: Pid, output: &Output, limit: Duration) {
     let bytes_moved = move || {
         table::in_session(session).fold(0, |sum, next| next.bytes_moved().wrapping_add(sum))
     };

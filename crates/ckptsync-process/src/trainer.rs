@@ -43,7 +43,7 @@ impl Trainer {
         let Some(pid) = self.child.unreaped() else {
             return;
         };
-        let workers = table::below(pid, table::all(), |_| false);
+        let workers = table::descendants_of(pid, table::all(), |_| false);
         self.signal(Signal::Kill);
         workers
             .iter()

@@ -3,13 +3,19 @@
 //! No fixed number suits both a home line and a data centre, and nothing tells us which this is. So
 //! a window tries twice its width and half of it, and keeps the narrowest that loses no throughput.
 
+use std::iter::repeat;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ckptsync_core::{Error, Result};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
 use tokio::time::Instant;
+
+use crate::task::{join_error, task_with_guard};
 
 /// Twice the width is kept if it moves this much more.
 const WORTH_WIDENING: f64 = 1.15;
@@ -28,7 +34,7 @@ const DESCRIPTORS_PER_LANE: u64 = 8;
 
 /// Hands out lanes, first come first served. Clones share them.
 #[derive(Clone, Debug)]
-pub(crate) struct Window {
+pub(crate) struct ConcurrencyLimiter {
     free: Arc<Semaphore>,
     state: Arc<Mutex<State>>,
 }
@@ -52,14 +58,14 @@ struct Round {
 }
 
 /// The right to make one transfer.
-pub(crate) struct Lane {
-    window: Window,
+pub(crate) struct Permit {
+    limiter: ConcurrencyLimiter,
     permit: Option<OwnedSemaphorePermit>,
     generation: u64,
     since: Instant,
 }
 
-impl Window {
+impl ConcurrencyLimiter {
     /// For the parts of large files.
     pub(crate) fn for_parts() -> Self {
         Self::new(4, 8, 512)
@@ -86,13 +92,13 @@ impl Window {
         }
     }
 
-    pub(crate) async fn lane(&self) -> Lane {
+    pub(crate) async fn acquire(&self) -> Permit {
         // The semaphore is never closed.
         let permit = self.free.clone().acquire_owned().await.ok();
         let mut state = self.state.lock();
         state.in_use += 1;
-        Lane {
-            window: self.clone(),
+        Permit {
+            limiter: self.clone(),
             permit,
             generation: state.generation,
             since: Instant::now(),
@@ -112,10 +118,10 @@ impl Window {
     }
 }
 
-impl Lane {
+impl Permit {
     /// The transfer has succeeded. `work` is in any one unit: bytes, or files.
     pub(crate) fn finish(self, work: u64) {
-        let mut state = self.window.state.lock();
+        let mut state = self.limiter.state.lock();
         let width = state.search.width;
         // A window that is not full says nothing of its width.
         if self.generation != state.generation || state.in_use * 4 < width * 3 {
@@ -136,14 +142,14 @@ impl Lane {
         let is_crawling = round.time / round.transfers as u32 > CRAWLING;
         state.search.step(throughput, is_crawling);
         if state.search.width != width {
-            self.window.resize(&mut state, width);
+            self.limiter.resize(&mut state, width);
         }
     }
 }
 
-impl Drop for Lane {
+impl Drop for Permit {
     fn drop(&mut self) {
-        let mut state = self.window.state.lock();
+        let mut state = self.limiter.state.lock();
         state.in_use -= 1;
         if let Some(permit) = self.permit.take()
             && state.surplus > 0
@@ -152,6 +158,63 @@ impl Drop for Lane {
             permit.forget();
         }
     }
+}
+
+/// Runs `jobs`, one for each file, as many at once as pays, and gives their results in order. The
+/// first error, or a drop, stops them all.
+pub(crate) fn run_file_jobs<'a, T, Job>(
+    jobs: impl Iterator<Item = Job> + Send + 'a,
+) -> BoxFuture<'a, Result<Vec<T>>>
+where
+    T: Send + 'static,
+    Job: Future<Output = Result<T>> + Send + 'static,
+{
+    // Boxing settles the closures' lifetimes, which the compiler otherwise cannot prove `Send`.
+    Box::pin(async {
+        run_jobs(
+            &ConcurrencyLimiter::for_files(),
+            repeat(1).zip(jobs),
+            usize::MAX,
+        )
+        .await
+    })
+}
+
+/// Runs each job as a task once it has a lane of `window`, and never more than `at_once`. Each comes
+/// with the amount of work that it is.
+pub(crate) async fn run_jobs<T, Job>(
+    limiter: &ConcurrencyLimiter,
+    jobs: impl Iterator<Item = (u64, Job)> + Send,
+    at_once: usize,
+) -> Result<Vec<T>>
+where
+    T: Send + 'static,
+    Job: Future<Output = Result<T>> + Send + 'static,
+{
+    let mut jobs = jobs.enumerate().peekable();
+    let (mut running, mut results) = (JoinSet::new(), Vec::new());
+    // It outlives each turn of the loop, to keep its place in the queue.
+    let mut next_permit = Box::pin(limiter.acquire());
+    loop {
+        let may_start = running.len() < at_once && jobs.peek().is_some();
+        tokio::select! {
+            biased;
+            Some(ended) = running.join_next() => results.push(ended.map_err(join_error)??),
+            permit = &mut next_permit, if may_start => {
+                next_permit.set(limiter.acquire());
+                if let Some((index, (work, job))) = jobs.next() {
+                    running.spawn(task_with_guard(async move {
+                        let value = job.await?;
+                        permit.finish(work);
+                        Ok::<_, Error>((index, value))
+                    }));
+                }
+            }
+            else => break,
+        }
+    }
+    results.sort_unstable_by_key(|(index, _)| *index);
+    Ok(results.into_iter().map(|(_, value)| value).collect())
 }
 
 /// Chooses the width of each round from the throughput of the last.
@@ -219,11 +282,12 @@ impl Search {
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::sync::mpsc::channel;
 
     use tokio::time::sleep;
 
     use super::*;
-    use crate::task::in_lanes;
+    use crate::task::{blocking, hold_guard_during};
 
     const PART: u64 = 8 << 20;
 
@@ -236,7 +300,11 @@ mod tests {
     const DATA_CENTRE: Path = Path(12.5e9, 80e6, Duration::from_millis(50));
 
     /// Moves parts of uneven luck. Gives the share of the link that was used, and the most at once.
-    async fn drive(window: &Window, Path(link, each, wait): Path, parts: u64) -> (f64, usize) {
+    async fn drive(
+        limiter: &ConcurrencyLimiter,
+        Path(link, each, wait): Path,
+        parts: u64,
+    ) -> (f64, usize) {
         let counts = Arc::new([0; 2].map(AtomicUsize::new));
         let (mut luck, start) = (fastrand::Rng::with_seed(7), Instant::now());
         let jobs = (0..parts).map(|_| {
@@ -254,16 +322,16 @@ mod tests {
             };
             (PART, job)
         });
-        in_lanes(window, jobs, usize::MAX).await.unwrap();
+        run_jobs(limiter, jobs, usize::MAX).await.unwrap();
         let used = (parts * PART) as f64 / start.elapsed().as_secs_f64() / link;
         (used, counts[1].load(Relaxed))
     }
 
-    fn parts_window() -> Window {
-        let window = Window::for_parts();
+    fn parts_window() -> ConcurrencyLimiter {
+        let limiter = ConcurrencyLimiter::for_parts();
         // Whatever this process may open.
-        window.state.lock().search.bounds.1 = 512;
-        window
+        limiter.state.lock().search.bounds.1 = 512;
+        limiter
     }
 
     #[tokio::test(start_paused = true)]
@@ -276,22 +344,37 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_hundred_gigabits_are_filled_and_the_window_narrows_when_they_go() {
-        let window = parts_window();
-        let (used, _) = drive(&window, DATA_CENTRE, 12_000).await;
+        let limiter = parts_window();
+        let (used, _) = drive(&limiter, DATA_CENTRE, 12_000).await;
         assert!(used > 0.75, "{used}");
-        drive(&window, OFFICE, 4_000).await;
-        let (used, most) = drive(&window, OFFICE, 600).await;
+        drive(&limiter, OFFICE, 4_000).await;
+        let (used, most) = drive(&limiter, OFFICE, 600).await;
         assert!(used > 0.9 && most <= 16, "{used}, {most}");
     }
 
     #[tokio::test(start_paused = true)]
     async fn no_lane_is_lost_or_gained_as_the_width_changes() {
-        let window = parts_window();
+        let limiter = parts_window();
         for path in [DATA_CENTRE, OFFICE, HOME, DATA_CENTRE] {
-            drive(&window, path, 500).await;
-            let state = window.state.lock();
+            drive(&limiter, path, 500).await;
+            let state = limiter.state.lock();
             assert_eq!((state.in_use, state.surplus), (0, 0));
-            assert_eq!(window.free.available_permits(), state.search.width);
+            assert_eq!(limiter.free.available_permits(), state.search.width);
         }
+    }
+
+    #[tokio::test]
+    async fn the_tasks_of_a_transfer_pass_the_guard_on_to_their_threads() {
+        let guard = Arc::new(());
+        let seen = Arc::downgrade(&guard);
+        let (end, ended) = channel::<()>();
+        let (begin, begun) = tokio::sync::oneshot::channel();
+        let job = blocking(move || Ok((begin.send(()), ended.recv())));
+        tokio::select! {
+            _ = hold_guard_during(guard, run_file_jobs([job].into_iter())) => unreachable!(),
+            _ = begun => {}
+        }
+        assert!(seen.upgrade().is_some());
+        drop(end);
     }
 }

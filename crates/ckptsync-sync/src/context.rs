@@ -15,8 +15,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 pub use buffers::aligned_buffer;
-pub(crate) use buffers::{Buffers, Lease};
-pub(crate) use retry::{Attempts, Pulse};
+pub(crate) use buffers::{Buffers, Reservation};
+pub(crate) use retry::{Attempts, ProgressClock};
 pub(crate) use throttle::Throttle;
 
 /// How long to wait for a backend, how long to retry, how fast to go, and with how much memory.
@@ -33,14 +33,14 @@ struct Shared {
     timeout: Duration,
     throttle: Arc<Throttle>,
     buffers: Arc<Buffers>,
-    patience: watch::Sender<Patience>,
+    policy: watch::Sender<RetryPolicy>,
     last_answer: Mutex<Option<Instant>>,
     outage: Mutex<Option<Failures>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Patience {
-    Endless,
+enum RetryPolicy {
+    Forever,
     BoundedSince(Instant),
     /// A few attempts, for work that is repeated later anyway.
     Brief,
@@ -91,7 +91,7 @@ impl TransferContext {
             timeout: timeout.min(Duration::from_hours(24 * 365)),
             throttle,
             buffers,
-            patience: watch::Sender::new(Patience::BoundedSince(Instant::now())),
+            policy: watch::Sender::new(RetryPolicy::BoundedSince(Instant::now())),
             last_answer: Mutex::new(None),
             outage: Mutex::new(None),
         }))
@@ -115,12 +115,12 @@ impl TransferContext {
     /// Retries transient errors for as long as the backend answers nothing at all. A request that
     /// keeps failing while others succeed is still given up, so that one object cannot block the rest.
     pub fn retry_forever(&self) {
-        self.0.patience.send_replace(Patience::Endless);
+        self.0.policy.send_replace(RetryPolicy::Forever);
     }
 
     /// Tries each request only a few times, for work that is repeated later anyway.
     pub fn retry_briefly(&self) {
-        self.0.patience.send_replace(Patience::Brief);
+        self.0.policy.send_replace(RetryPolicy::Brief);
     }
 
     /// When a request last succeeded.
@@ -130,10 +130,10 @@ impl TransferContext {
 
     /// Ends [`Self::retry_forever`]: waiting requests are retried at once, and then for a bounded time.
     pub fn limit_retries(&self) {
-        self.0.patience.send_if_modified(|patience| {
-            let was_endless = *patience == Patience::Endless;
+        self.0.policy.send_if_modified(|policy| {
+            let was_endless = *policy == RetryPolicy::Forever;
             if was_endless {
-                *patience = Patience::BoundedSince(Instant::now());
+                *policy = RetryPolicy::BoundedSince(Instant::now());
             }
             was_endless
         });
@@ -165,15 +165,15 @@ impl TransferContext {
         &self,
         action: String,
         allowance: Duration,
-        request: impl Fn(Pulse) -> Request,
+        request: impl Fn(ProgressClock) -> Request,
     ) -> Result<T>
     where
         Request: Future<Output = Result<T>>,
     {
         let mut attempts = Attempts::new(self, action);
         loop {
-            let pulse = Pulse::new(allowance);
-            match attempts.watch(&pulse, request(pulse.clone())).await {
+            let progress = ProgressClock::new(allowance);
+            match attempts.watch(&progress, request(progress.clone())).await {
                 Ok(value) => return Ok(value),
                 Err(error) => attempts.pause_after(error).await?,
             }

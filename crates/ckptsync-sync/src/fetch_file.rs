@@ -13,13 +13,13 @@ pub async fn fetch_file(
     folder: &Location,
     name: &Key,
     limit: u64,
-    link: &TransferContext,
+    context: &TransferContext,
     into: &Path,
 ) -> Result<()> {
     let (source, target) = (folder.join(name), into.join(name));
     match backend {
         Backend::Storage(storage) => {
-            let engine = Engine::new(storage, folder.clone(), link.clone());
+            let engine = Engine::new(storage, folder.clone(), context.clone());
             let size = engine.stat(name).await?.size;
             if size > limit {
                 let message = format!("cannot fetch {source}: it has more than {limit} bytes");
@@ -30,7 +30,7 @@ pub async fn fetch_file(
         Backend::SyncClient(client) => {
             let (client, root) = (&client, &Key::root());
             let attempt = |options| async move { client.sync_down(root, into, &options).await };
-            link.call_client(attempt).await?;
+            context.call_client(attempt).await?;
             // A link there would lead to a file of this machine.
             if target.symlink_metadata().is_ok_and(|found| found.is_file()) {
                 return Ok(());

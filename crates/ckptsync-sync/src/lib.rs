@@ -13,7 +13,6 @@ mod context;
 mod damage;
 mod engine;
 mod fetch_file;
-mod guarded;
 mod hash;
 mod meter;
 mod mirror;
@@ -22,13 +21,13 @@ mod task;
 
 pub use context::{Outage, TransferContext, aligned_buffer};
 use damage::damaged;
-pub use engine::{Buffer, Engine, OpenSource, Source, UploadLog, make_room};
+pub use engine::{Buffer, Engine, OpenSource, Source, UploadLog, preallocate};
 pub use fetch_file::fetch_file;
-pub use guarded::guarded;
 pub use hash::{Hash, PartHash, hash_file};
 pub use meter::Meter;
 pub use mirror::{
-    Endpoint, Mirror, MirrorOptions, Report, Schedule, StorageSyncClient, Tally, is_empty_folder,
+    Endpoint, Mirror, MirrorOptions, PassProgress, Report, Schedule, StorageSyncClient,
+    is_empty_folder,
 };
 pub use remote::{Incoming, Outgoing, Remote, remote};
-pub use task::blocking;
+pub use task::{blocking, hold_guard_during};

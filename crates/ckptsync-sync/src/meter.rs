@@ -23,7 +23,7 @@ impl Meter {
     }
 
     /// For one request: takes how far an attempt has got, and counts what no earlier one reached.
-    pub(crate) fn of_furthest(&self) -> impl Fn(u64) + Clone + Send + Sync + use<> {
+    pub(crate) fn for_retried_request(&self) -> impl Fn(u64) + Clone + Send + Sync + use<> {
         let (meter, furthest) = (self.clone(), Arc::new(AtomicU64::new(0)));
         move |reached| {
             let before = furthest.fetch_max(reached, Ordering::Relaxed);
@@ -49,7 +49,9 @@ mod tests {
         let sum = Arc::new(AtomicU64::new(0));
         let added = sum.clone();
         let reached = Meter::new(move |bytes| _ = added.fetch_add(bytes, Ordering::Relaxed));
-        [3, 6, 3, 6, 9].into_iter().for_each(reached.of_furthest());
+        [3, 6, 3, 6, 9]
+            .into_iter()
+            .for_each(reached.for_retried_request());
         assert_eq!(sum.load(Ordering::Relaxed), 9);
     }
 }

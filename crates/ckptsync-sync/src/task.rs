@@ -1,73 +1,67 @@
-//! Work off the calling task.
+//! Blocking work, and guards such as locks that must outlast it.
 
-use std::iter::repeat;
+use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use futures::future::BoxFuture;
-use tokio::task::{JoinError, JoinSet};
+use tokio::task::JoinError;
 
-use crate::concurrency::Window;
-use crate::guarded::{under_guard, with_guard};
+type Guard = Arc<dyn Send + Sync>;
+
+tokio::task_local! {
+    static GUARD: Guard;
+}
+
+/// Runs `work`, and keeps `guard` until each [`blocking`] call that `work` has made
+/// has ended, on this task or for a transfer. Those go on if `work` is dropped.
+pub async fn hold_guard_during<T>(guard: Guard, work: impl Future<Output = T>) -> T {
+    GUARD.scope(guard, work).await
+}
+
+/// `work`, holding this task's guard if there is one. A result that nobody awaits any more may hold
+/// a lock too, so it is dropped before the guard.
+fn with_guard<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> (T, Option<Guard>) {
+    let guard = GUARD.try_with(Arc::clone).ok();
+    move || (work(), guard)
+}
+
+/// `work`, to be spawned under this task's guard if there is one.
+pub(crate) fn task_with_guard<Work: Future>(work: Work) -> impl Future<Output = Work::Output> {
+    let guard = GUARD.try_with(Arc::clone).unwrap_or_else(|_| Arc::new(()));
+    GUARD.scope(guard, work)
+}
 
 /// Runs file system or hashing work off the async threads.
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let work = with_guard(work);
-    let (result, _guard) = tokio::task::spawn_blocking(work).await.map_err(lost)?;
+    let (result, _guard) = tokio::task::spawn_blocking(work)
+        .await
+        .map_err(join_error)?;
     result
 }
 
-/// Runs `jobs`, one for each file, as many at once as pays, and gives their results in order. The
-/// first error, or a drop, stops them all.
-pub(crate) fn adaptively<'a, T, Job>(
-    jobs: impl Iterator<Item = Job> + Send + 'a,
-) -> BoxFuture<'a, Result<Vec<T>>>
-where
-    T: Send + 'static,
-    Job: Future<Output = Result<T>> + Send + 'static,
-{
-    // Boxing settles the closures' lifetimes, which the compiler otherwise cannot prove `Send`.
-    Box::pin(async { in_lanes(&Window::for_files(), repeat(1).zip(jobs), usize::MAX).await })
-}
-
-/// Runs each job as a task once it has a lane of `window`, and never more than `at_once`. Each comes
-/// with the amount of work that it is.
-pub(crate) async fn in_lanes<T, Job>(
-    window: &Window,
-    jobs: impl Iterator<Item = (u64, Job)> + Send,
-    at_once: usize,
-) -> Result<Vec<T>>
-where
-    T: Send + 'static,
-    Job: Future<Output = Result<T>> + Send + 'static,
-{
-    let mut jobs = jobs.enumerate().peekable();
-    let (mut running, mut results) = (JoinSet::new(), Vec::new());
-    // It outlives each turn of the loop, to keep its place in the queue.
-    let mut next_lane = Box::pin(window.lane());
-    loop {
-        let may_start = running.len() < at_once && jobs.peek().is_some();
-        tokio::select! {
-            biased;
-            Some(ended) = running.join_next() => results.push(ended.map_err(lost)??),
-            lane = &mut next_lane, if may_start => {
-                next_lane.set(window.lane());
-                if let Some((index, (work, job))) = jobs.next() {
-                    running.spawn(under_guard(async move {
-                        let value = job.await?;
-                        lane.finish(work);
-                        Ok::<_, Error>((index, value))
-                    }));
-                }
-            }
-            else => break,
-        }
-    }
-    results.sort_unstable_by_key(|(index, _)| *index);
-    Ok(results.into_iter().map(|(_, value)| value).collect())
-}
-
-fn lost(cause: JoinError) -> Error {
+pub(crate) fn join_error(cause: JoinError) -> Error {
     Error::new(ErrorKind::Other, "a background task ended early").with_cause(cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::channel;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_guard_outlasts_a_dropped_future_until_its_thread_ends() {
+        let lock = Arc::new(tokio::sync::Mutex::new(()));
+        let guard = Arc::new(Arc::clone(&lock).lock_owned().await);
+        let (end, ended) = channel::<()>();
+        let work = blocking(move || Ok(ended.recv()));
+        assert!(hold_guard_during(guard, work).now_or_never().is_none());
+        assert!(lock.try_lock().is_err());
+        drop(end);
+        drop(lock.lock().await);
+    }
 }

@@ -16,7 +16,7 @@ use ckptsync_sync::{Engine, Source, TransferContext};
 use ckptsync_tree::Stamp;
 
 #[derive(Debug)]
-struct Forgetful {
+struct FlakyCompletion {
     inner: FsStorage,
     completes_before_it_fails: bool,
     starts: AtomicUsize,
@@ -24,7 +24,7 @@ struct Forgetful {
 }
 
 #[async_trait]
-impl Storage for Forgetful {
+impl Storage for FlakyCompletion {
     fn capabilities(&self) -> Capabilities {
         Capabilities::default().with_multipart(MultipartLimits::default().with_part_size(1, 1024))
     }
@@ -85,7 +85,7 @@ impl Storage for Forgetful {
 async fn starts_needed(old: Option<Vec<u8>>, completes_before_it_fails: bool) -> usize {
     let folder = tempfile::tempdir().unwrap();
     let (path, root) = (folder.path().join("new"), folder.path().join("store"));
-    let storage = Arc::new(Forgetful {
+    let storage = Arc::new(FlakyCompletion {
         inner: FsStorage::new(&root),
         completes_before_it_fails,
         starts: 0.into(),

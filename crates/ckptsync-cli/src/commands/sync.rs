@@ -9,7 +9,7 @@ use ckptsync::Location;
 use ckptsync_process::{Signal, Signals};
 use ckptsync_runner::events;
 use ckptsync_store::display;
-use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Report, Schedule, Tally};
+use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, PassProgress, Report, Schedule};
 use clap::Args;
 use tokio::sync::{Notify, oneshot};
 
@@ -64,14 +64,14 @@ impl SyncFolders {
 
     async fn once(&self, backends: &Backends) -> Result<u8> {
         let start = Instant::now();
-        let tally = match self.dry_run {
-            true => Tally::default(),
-            false => Tally::new(|done, total| output::show_progress("syncing", done, total)),
+        let progress = match self.dry_run {
+            true => PassProgress::default(),
+            false => PassProgress::new(|done, total| output::show_progress("syncing", done, total)),
         };
         let report = self
             .mirror(backends)
             .await?
-            .with_tally(tally)
+            .with_progress(progress)
             .pass()
             .await?;
         if self.dry_run {
@@ -170,7 +170,7 @@ fn cache_folder() -> Option<PathBuf> {
 fn summary(report: &Report) -> String {
     let (copied, size) = (report.copied.len(), display::size(report.bytes));
     let files = if copied == 1 { "file" } else { "files" };
-    let mut line = match report.handed_over && copied > 0 {
+    let mut line = match report.sent_by_tool && copied > 0 {
         true => format!("handed {copied} {files} ({size}) to the backend"),
         false => format!("copied {copied} {files} ({size})"),
     };

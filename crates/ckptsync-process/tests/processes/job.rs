@@ -10,7 +10,7 @@ use std::{fs, thread};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 pub const WRAPPER: &str = env!("CARGO_BIN_EXE_ckptsync-test-wrapper");
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Job {
     child: Child,
@@ -49,7 +49,7 @@ impl Job {
     /// Reads on to a line that holds `text`, and returns the rest of that line.
     pub fn expect(&mut self, text: &str) -> String {
         loop {
-            let Ok(line) = self.lines.recv_timeout(PATIENCE) else {
+            let Ok(line) = self.lines.recv_timeout(TIMEOUT) else {
                 panic!("no {text:?} in {:#?}", self.transcript);
             };
             self.transcript.push(line.clone());
@@ -111,7 +111,7 @@ pub fn is_alive(pid: &str) -> bool {
 pub fn wait_until(what: &str, condition: impl Fn() -> bool) {
     let start = Instant::now();
     while !condition() {
-        assert!(start.elapsed() < PATIENCE, "still not true: {what}");
+        assert!(start.elapsed() < TIMEOUT, "still not true: {what}");
         thread::sleep(Duration::from_millis(10));
     }
 }

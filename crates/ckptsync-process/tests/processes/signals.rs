@@ -69,16 +69,12 @@ fn a_signal_that_came_only_to_our_children_does_not_swallow_a_later_one() {
     // The witness is the wrapper's child that is not the trainer.
     let script = r#"for stat in /proc/[0-9]*/stat; do
             read pid name _ parent _ 2>/dev/null <$stat || continue
-            [ $parent = $PPID ] && [ $pid != $$ ] && echo witness $pid
+            [ $parent = $PPID ] && [ $pid != $$ ] && echo probe $pid
         done; exec python3 "$0""#;
     let mut job = Job::start(&[WRAPPER, "sh", "-c", script, TRAINER]);
-    let witness = job.expect("witness");
+    let probe = job.expect("probe");
     job.expect("ready");
-    kill_process(
-        Pid::from_raw(witness.parse().unwrap()).unwrap(),
-        Signal::TERM,
-    )
-    .unwrap();
+    kill_process(Pid::from_raw(probe.parse().unwrap()).unwrap(), Signal::TERM).unwrap();
     // The report has to grow old.
     sleep(Duration::from_secs(3));
     job.signal(Signal::TERM);

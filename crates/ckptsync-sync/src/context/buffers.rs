@@ -31,8 +31,8 @@ pub(crate) struct Buffers {
 }
 
 /// A share of the budget. It is free again when this is dropped.
-pub(crate) struct Lease {
-    _share: OwnedSemaphorePermit,
+pub(crate) struct Reservation {
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Buffers {
@@ -51,26 +51,26 @@ impl Buffers {
     }
 
     /// Waits for room, and gives a buffer of at least `length` bytes.
-    pub(crate) async fn take(&self, length: usize) -> Result<(BytesMut, Lease)> {
+    pub(crate) async fn take(&self, length: usize) -> Result<(BytesMut, Reservation)> {
         // Rounding up lets a file's last part use the buffer of an earlier one.
         let size = length.next_power_of_two().min(self.budget).max(length);
-        let lease = self.wait_for_room(size).await?;
+        let reservation = self.acquire(size).await?;
         let mut idle = self.idle.lock();
         let reused = idle.iter().rposition(|buffer| buffer.len() == size);
         let reused = reused.map(|index| idle.remove(index));
         self.evict(&mut idle);
-        Ok((reused.unwrap_or_else(|| aligned_buffer(size)), lease))
+        Ok((reused.unwrap_or_else(|| aligned_buffer(size)), reservation))
     }
 
     /// Waits for room for `size` bytes that the caller allocates.
-    pub(crate) async fn reserve(&self, size: usize) -> Result<Lease> {
-        let lease = self.wait_for_room(size).await?;
+    pub(crate) async fn reserve(&self, size: usize) -> Result<Reservation> {
+        let reservation = self.acquire(size).await?;
         self.evict(&mut self.idle.lock());
-        Ok(lease)
+        Ok(reservation)
     }
 
     /// What is larger than the budget waits until it is alone.
-    async fn wait_for_room(&self, size: usize) -> Result<Lease> {
+    async fn acquire(&self, size: usize) -> Result<Reservation> {
         let units = size.min(self.budget).div_ceil(UNIT) as u32;
         let share = self
             .free
@@ -80,7 +80,7 @@ impl Buffers {
             .map_err(|cause| {
                 Error::new(ErrorKind::Other, "cannot reserve memory").with_cause(cause)
             })?;
-        Ok(Lease { _share: share })
+        Ok(Reservation { _permit: share })
     }
 
     /// Idle buffers count against the budget too.
@@ -92,7 +92,7 @@ impl Buffers {
     }
 
     /// Keeps a buffer for reuse, unless the backend still holds on to it.
-    pub(crate) fn give_back(&self, buffer: Bytes, _lease: Lease) {
+    pub(crate) fn recycle(&self, buffer: Bytes, _reservation: Reservation) {
         if buffer.len() >= WORTH_KEEPING.min(self.budget / 256) {
             self.idle.lock().extend(buffer.try_into_mut());
         }
@@ -112,23 +112,23 @@ mod tests {
     #[tokio::test]
     async fn a_buffer_waits_for_room_and_is_then_reused() {
         let buffers = Buffers::new(8192);
-        let (first, lease) = buffers.take(4096).await.unwrap();
+        let (first, reservation) = buffers.take(4096).await.unwrap();
         let _second = buffers.take(4096).await.unwrap();
         assert!(buffers.take(1).now_or_never().is_none());
 
         let address = first.as_ptr();
         assert_eq!(address.addr() % CACHE_LINE, 0);
-        buffers.give_back(first.freeze(), lease);
+        buffers.recycle(first.freeze(), reservation);
         assert_eq!(buffers.take(4000).await.unwrap().0.as_ptr(), address);
     }
 
     #[tokio::test]
     async fn a_buffer_past_the_budget_goes_alone_and_evicts_idle_ones() {
         let buffers = Buffers::new(8192);
-        let (small, lease) = buffers.take(4096).await.unwrap();
+        let (small, reservation) = buffers.take(4096).await.unwrap();
         assert!(buffers.take(20_000).now_or_never().is_none());
 
-        buffers.give_back(small.freeze(), lease);
+        buffers.recycle(small.freeze(), reservation);
         assert_eq!(buffers.take(20_000).await.unwrap().0.len(), 20_000);
         assert!(buffers.idle.lock().is_empty());
     }

@@ -10,12 +10,14 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use futures::TryStreamExt;
 use tokio::time::sleep;
 
+use super::parts;
+use super::requests::{Engine, with_permit};
 use super::sink::{BATCH, Sink, Target};
-use super::{Engine, in_lane, parts};
-use crate::context::{Attempts, Pulse};
+use crate::concurrency::run_jobs;
+use crate::context::{Attempts, ProgressClock};
 use crate::damaged;
 use crate::hash::{self, Hash, PartHash};
-use crate::task::{blocking, in_lanes};
+use crate::task::blocking;
 
 impl Engine {
     /// Reads an object of `size` bytes into a new file at `target`, or only hashes it. One of
@@ -23,7 +25,7 @@ impl Engine {
     pub async fn download(&self, key: &Key, size: u64, target: Option<&Path>) -> Result<Hash> {
         let target = target.map(|path| Target::new(path.to_owned()));
         if let Some(target) = target.clone().filter(|_| size > BATCH)
-            && let Err(error) = blocking(move || target.check_room(size)).await
+            && let Err(error) = blocking(move || target.check_free_space(size)).await
         {
             // The disk may be too small only for a size that is wrong.
             if self.stat(key).await?.size != size {
@@ -38,21 +40,21 @@ impl Engine {
         };
         if size <= parts::USUAL_SIZE {
             return Ok(hash::join([
-                in_lane(&self.parts, size, fetch(0..size)).await?
+                with_permit(&self.parts, size, fetch(0..size)).await?
             ]));
         }
         let ranges = parts::ranges(size, parts::USUAL_SIZE);
         let jobs = ranges.map(|range| (range.end - range.start, fetch(range)));
-        Ok(hash::join(in_lanes(&self.parts, jobs, usize::MAX).await?))
+        Ok(hash::join(run_jobs(&self.parts, jobs, usize::MAX).await?))
     }
 
     /// Reads an object into memory. One of more than `limit` bytes is [`ErrorKind::Damaged`].
     pub async fn read(&self, key: &Key, limit: u64) -> Result<Bytes> {
-        let attempt = |pulse: Pulse| async move {
+        let attempt = |progress: ProgressClock| async move {
             let mut chunks = self.storage.read(key, 0..limit + 1).await?;
             let mut bytes = Vec::new();
             while let Some(chunk) = chunks.try_next().await? {
-                pulse.beat(chunk.len(), Duration::ZERO);
+                progress.record(chunk.len(), Duration::ZERO);
                 bytes.extend_from_slice(&chunk);
                 if bytes.len() as u64 > limit {
                     return Err(damaged(
@@ -64,7 +66,7 @@ impl Engine {
             }
             Ok(bytes.into())
         };
-        self.link
+        self.context
             .slow_request(self.action("read", key), Duration::ZERO, attempt)
             .await
     }
@@ -78,18 +80,18 @@ impl Engine {
     ) -> Result<PartHash> {
         // As much again waits in the backend's own buffers.
         let held = (range.end - range.start).min(2 * BATCH);
-        let _room = self.link.buffers().reserve(held as usize).await?;
-        let _turn = self.link.throttle().lane().await;
+        let _reservation = self.context.buffers().reserve(held as usize).await?;
+        let _slot = self.context.throttle().lane().await;
         let mut sink = Sink::new(target, range.clone());
-        let mut attempts = Attempts::new(&self.link, self.action("read", &key));
+        let mut attempts = Attempts::new(&self.context, self.action("read", &key));
         loop {
-            let (pulse, resumed_at) = (Pulse::new(Duration::ZERO), sink.received_to());
-            let attempt = self.receive(&key, range.end, size, &mut sink, &pulse);
-            let Err(error) = attempts.watch(&pulse, attempt).await else {
+            let (progress, resumed_at) = (ProgressClock::new(Duration::ZERO), sink.received_to());
+            let attempt = self.receive(&key, range.end, size, &mut sink, &progress);
+            let Err(error) = attempts.watch(&progress, attempt).await else {
                 return Ok(sink.hash(size));
             };
             if sink.received_to() > resumed_at {
-                attempts.made_headway();
+                attempts.note_progress();
             }
             attempts.pause_after(error).await?;
         }
@@ -102,7 +104,7 @@ impl Engine {
         end: u64,
         size: u64,
         sink: &mut Sink,
-        pulse: &Pulse,
+        progress: &ProgressClock,
     ) -> Result<()> {
         let wrong_size = |found| {
             damaged(
@@ -119,8 +121,8 @@ impl Engine {
                 if chunk.len() as u64 > end - sink.received_to() {
                     return Err(wrong_size(self.storage.stat(key).await?.size));
                 }
-                let delay = self.link.throttle().book(chunk.len());
-                pulse.beat(chunk.len(), delay);
+                let delay = self.context.throttle().book(chunk.len());
+                progress.record(chunk.len(), delay);
                 sink.push(&chunk).await?;
                 if !delay.is_zero() {
                     sleep(delay).await;

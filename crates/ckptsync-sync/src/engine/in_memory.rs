@@ -8,15 +8,15 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use futures::TryStreamExt;
 use tokio::time::sleep;
 
-use super::{Engine, in_lane};
-use crate::context::{Attempts, Lease, Pulse, TransferContext};
+use super::requests::{Engine, with_permit};
+use crate::context::{Attempts, ProgressClock, Reservation, TransferContext};
 
 /// Bytes within the memory budget. Dropping it frees them for the next.
 pub struct Buffer {
     bytes: BytesMut,
     length: usize,
-    lease: Option<Lease>,
-    link: TransferContext,
+    reservation: Option<Reservation>,
+    context: TransferContext,
 }
 
 impl Buffer {
@@ -42,9 +42,9 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Some(lease) = self.lease.take() {
+        if let Some(reservation) = self.reservation.take() {
             let bytes = std::mem::take(&mut self.bytes).freeze();
-            self.link.buffers().give_back(bytes, lease);
+            self.context.buffers().recycle(bytes, reservation);
         }
     }
 }
@@ -52,25 +52,25 @@ impl Drop for Buffer {
 impl Engine {
     /// Waits for room for `length` bytes, which hold whatever they held before.
     pub async fn buffer(&self, length: usize) -> Result<Buffer> {
-        let (bytes, lease) = self.link.buffers().take(length).await?;
+        let (bytes, reservation) = self.context.buffers().take(length).await?;
         Ok(Buffer {
             bytes,
             length,
-            lease: Some(lease),
-            link: self.link.clone(),
+            reservation: Some(reservation),
+            context: self.context.clone(),
         })
     }
 
     /// Writes `buffer` as an object, in one request.
     pub async fn put_buffer(&self, key: &Key, mut buffer: Buffer) -> Result<()> {
-        let (bytes, lease) = (
+        let (bytes, reservation) = (
             std::mem::take(&mut buffer.bytes).freeze(),
-            buffer.lease.take(),
+            buffer.reservation.take(),
         );
-        let _turn = self.link.throttle().lane().await;
+        let _slot = self.context.throttle().lane().await;
         self.put(key, &bytes.slice(..buffer.length)).await?;
-        if let Some(lease) = lease {
-            self.link.buffers().give_back(bytes, lease);
+        if let Some(reservation) = reservation {
+            self.context.buffers().recycle(bytes, reservation);
         }
         Ok(())
     }
@@ -86,23 +86,23 @@ impl Engine {
     ) -> Result<T> {
         let length = range.end - range.start;
         let transfer = async { take(self.read_into_buffer(key, range).await?).await };
-        in_lane(&self.parts, length, transfer).await
+        with_permit(&self.parts, length, transfer).await
     }
 
     async fn read_into_buffer(&self, key: &Key, range: Range<u64>) -> Result<Buffer> {
         let mut buffer = self.buffer((range.end - range.start) as usize).await?;
-        let _turn = self.link.throttle().lane().await;
-        let mut attempts = Attempts::new(&self.link, self.action("read", key));
+        let _slot = self.context.throttle().lane().await;
+        let mut attempts = Attempts::new(&self.context, self.action("read", key));
         let mut received = 0;
         loop {
-            let (pulse, resumed_at) = (Pulse::new(Duration::ZERO), received);
-            let attempt = self.fill(key, range.start, &mut buffer, &mut received, &pulse);
-            let Err(error) = attempts.watch(&pulse, attempt).await else {
+            let (progress, resumed_at) = (ProgressClock::new(Duration::ZERO), received);
+            let attempt = self.fill(key, range.start, &mut buffer, &mut received, &progress);
+            let Err(error) = attempts.watch(&progress, attempt).await else {
                 buffer.truncate(received);
                 return Ok(buffer);
             };
             if received > resumed_at {
-                attempts.made_headway();
+                attempts.note_progress();
             }
             attempts.pause_after(error).await?;
         }
@@ -115,7 +115,7 @@ impl Engine {
         start: u64,
         buffer: &mut [u8],
         received: &mut usize,
-        pulse: &Pulse,
+        progress: &ProgressClock,
     ) -> Result<()> {
         let wanted = start + *received as u64..start + buffer.len() as u64;
         if wanted.is_empty() {
@@ -134,8 +134,8 @@ impl Engine {
             room.ok_or_else(|| unusable("too long"))?
                 .copy_from_slice(&chunk);
             *received += chunk.len();
-            let delay = self.link.throttle().book(chunk.len());
-            pulse.beat(chunk.len(), delay);
+            let delay = self.context.throttle().book(chunk.len());
+            progress.record(chunk.len(), delay);
             if !delay.is_zero() {
                 sleep(delay).await;
             }

@@ -91,8 +91,8 @@ impl Target {
         Arc::new(Self { path, file })
     }
 
-    pub(super) fn check_room(&self, size: u64) -> Result<()> {
-        self.with_file("make room for", |file| check_room(file, size))
+    pub(super) fn check_free_space(&self, size: u64) -> Result<()> {
+        self.with_file("make room for", |file| check_free_space(file, size))
     }
 
     fn write(&self, bytes: &[u8], offset: u64, range: Range<u64>) -> Result<()> {
@@ -114,16 +114,16 @@ impl Target {
 }
 
 /// Prepares a new file for `size` bytes that will come in any order, or finds the disk too full.
-pub fn make_room(file: &File, size: u64) -> io::Result<()> {
+pub fn preallocate(file: &File, size: u64) -> io::Result<()> {
     if size > BATCH {
-        check_room(file, size)?;
+        check_free_space(file, size)?;
         allocate(file, 0..size);
     }
     Ok(())
 }
 
 /// Finds a full disk before the download. FUSE often reports no blocks at all.
-fn check_room(file: &File, size: u64) -> io::Result<()> {
+fn check_free_space(file: &File, size: u64) -> io::Result<()> {
     match fstatvfs(file) {
         Ok(disk) if disk.f_blocks > 0 && size > disk.f_bfree.saturating_mul(disk.f_frsize) => {
             Err(rustix::io::Errno::NOSPC.into())

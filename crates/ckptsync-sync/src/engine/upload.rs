@@ -14,9 +14,11 @@ use bytes::{Bytes, BytesMut};
 use ckptsync_core::{Error, ErrorKind, Key, ObjectInfo, Payload, Result, UploadPart};
 use ckptsync_tree::Stamp;
 
-use super::{Engine, in_lane, parts};
+use super::parts;
+use super::requests::{Engine, with_permit};
+use crate::concurrency::run_jobs;
 use crate::hash::{self, Hash, PartHash};
-use crate::task::{blocking, in_lanes};
+use crate::task::blocking;
 
 /// Read and hashed in steps of this size, so that the hash finds the bytes in the CPU's cache.
 const STEP: usize = 256 << 10;
@@ -67,7 +69,7 @@ impl Engine {
             let read = move |buffer| OpenSource::new(source)?.read(0..size, buffer);
             let put = |body| self.storage.put(key, body);
             let sent = self.read_and_send(size, read, key, put);
-            let (hash, ()) = in_lane(&self.parts, size, sent).await?;
+            let (hash, ()) = with_permit(&self.parts, size, sent).await?;
             return Ok(hash::join([hash]));
         }
 
@@ -97,7 +99,10 @@ impl Engine {
     ) -> Result<Hash> {
         let size = file.source.stamp.size;
         let start = || self.storage.start_multipart(key);
-        let upload = self.link.request(self.action("write", key), start).await?;
+        let upload = self
+            .context
+            .request(self.action("write", key), start)
+            .await?;
         let limits = self.storage.capabilities().multipart.unwrap_or_default();
         let at_once = if limits.in_order { 1 } else { usize::MAX };
         let sent = async {
@@ -112,7 +117,7 @@ impl Engine {
                     (length, engine.send_part(file, index, range, key, upload))
                 });
             let before = async { Ok(self.stat(key).await) };
-            let (parts, before) = futures::try_join!(in_lanes(&self.parts, jobs, at_once), before)?;
+            let (parts, before) = futures::try_join!(run_jobs(&self.parts, jobs, at_once), before)?;
             let (hashes, receipts): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
             let is_ours = |found: ObjectInfo| found.size == size && is_newer(&found, &before);
             self.complete(key, &upload, &receipts, size, is_ours)
@@ -154,11 +159,11 @@ impl Engine {
         Request: Future<Output = Result<T>>,
     {
         let length = length as usize;
-        let (buffer, lease) = self.link.buffers().take(length).await?;
-        let _turn = self.link.throttle().lane().await;
+        let (buffer, reservation) = self.context.buffers().take(length).await?;
+        let _slot = self.context.throttle().lane().await;
         let (buffer, hash) = blocking(move || read(buffer)).await?;
         let answer = self.send(key, &buffer.slice(..length), request).await?;
-        self.link.buffers().give_back(buffer, lease);
+        self.context.buffers().recycle(buffer, reservation);
         Ok((hash, answer))
     }
 
@@ -183,7 +188,7 @@ impl Engine {
             }
         };
         let allowance = Duration::from_secs(size / SLOWEST_JOIN);
-        self.link
+        self.context
             .slow_request(self.action("write", key), allowance, attempt)
             .await
     }

@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use super::cache::Cache;
 use super::listing::Filter;
 use super::objects::Objects;
+use super::options::Rules;
+use super::pass;
 use super::side::Side;
-use super::{Rules, pass};
 use crate::{Engine, TransferContext};
 
 /// Callers may use a new temporary folder for each call, so what is remembered needs a bound.
@@ -48,10 +49,10 @@ impl StorageSyncClient {
     }
 
     fn objects(&self, folder: &Key, options: &SyncOptions) -> Objects {
-        let link = TransferContext::new(options.timeout);
-        link.set_bwlimit(options.bwlimit);
+        let context = TransferContext::new(options.timeout);
+        context.set_bwlimit(options.bwlimit);
         Objects {
-            engine: Engine::new(Arc::clone(&self.storage), self.location.clone(), link),
+            engine: Engine::new(Arc::clone(&self.storage), self.location.clone(), context),
             folder: folder.clone(),
         }
     }

@@ -11,18 +11,20 @@ use ckptsync_core::{ErrorKind, Key, Location, Result, SyncClient, SyncOptions};
 use ckptsync_tree::{create_parents, walk};
 
 use super::cache::Cache;
-use super::pass::{carry_out, nothing_at};
+use super::local;
+use super::options::Rules;
+use super::pass::{apply_listing, no_files_at};
+use super::report::Report;
 use super::scratch::Scratch;
 use super::side::Side;
 use super::transfer::Transfer;
-use super::{Report, Rules, local};
 use crate::{TransferContext, blocking};
 
 #[derive(Clone, Debug)]
 pub(super) struct Client {
     pub(super) client: Arc<dyn SyncClient>,
     pub(super) location: Location,
-    pub(super) link: TransferContext,
+    pub(super) context: TransferContext,
 }
 
 impl Client {
@@ -39,7 +41,7 @@ impl Client {
                 .sync_down(root, view, &options.with_delete_extra(delete_extra))
                 .await
         };
-        self.link.call_client(attempt).await
+        self.context.call_client(attempt).await
     }
 
     pub(super) async fn fetch_into(
@@ -67,17 +69,17 @@ impl Client {
         let is_partial = partly.is_some();
         listing.failures.splice(..0, partly);
         if !is_partial && fs::read_dir(&view.0).is_ok_and(|mut names| names.next().is_none()) {
-            return Err(nothing_at(&self.location));
+            return Err(no_files_at(&self.location));
         }
         let transfer = Arc::new(Transfer {
             source: Side::Local(view.0.clone()),
-            source_is_ours: true,
+            source_is_scratch: true,
             target: Side::Local(target.to_owned()),
             rules: rules.clone(),
             cache: Arc::clone(cache),
             scratch,
         });
-        let mut report = carry_out(transfer, listing).await?;
+        let mut report = apply_listing(transfer, listing).await?;
         if is_partial && report.copied.is_empty() {
             return Err(report.failures.swap_remove(0));
         }

@@ -81,6 +81,6 @@ impl Filter {
 }
 
 /// `path`, and then each folder above it but the root.
-pub(super) fn upwards(path: &Key) -> impl Iterator<Item = Key> + use<> {
+pub(super) fn ancestors(path: &Key) -> impl Iterator<Item = Key> + use<> {
     std::iter::successors(Some(path.clone()), Key::parent).take_while(|path| !path.is_root())
 }

@@ -33,7 +33,7 @@ pub(super) async fn list(root: &Path, filter: &Filter, follow: bool) -> Result<L
                 EntryKind::File => Item::File(describe(entry.stamp, entry.mode, now)),
                 EntryKind::Folder => Item::Folder(Some(entry.mode)),
                 EntryKind::Symlink(_) if follow => {
-                    look(&root.join(&entry.path)).map_or(Item::Skipped, Item::File)
+                    stat(&root.join(&entry.path)).map_or(Item::Skipped, Item::File)
                 }
                 EntryKind::Symlink(target) => Item::Link(target),
             };
@@ -49,7 +49,7 @@ pub(super) async fn list(root: &Path, filter: &Filter, follow: bool) -> Result<L
 }
 
 /// The file at `path`, or that a link there leads to.
-pub(super) fn look(path: &Path) -> Option<FileInfo> {
+pub(super) fn stat(path: &Path) -> Option<FileInfo> {
     let metadata = fs::metadata(path).ok().filter(Metadata::is_file)?;
     Some(describe(
         Stamp::of(&metadata),
@@ -114,13 +114,13 @@ pub(super) async fn read(
 pub(super) async fn read_so_far(
     path: PathBuf,
     copy: &Path,
-    link: &TransferContext,
+    context: &TransferContext,
 ) -> Result<Hash> {
     let source = Source {
         may_change: true,
         ..blocking(move || source(path)).await?
     };
-    let hash = read_source(source.clone(), Some((copy, link, &Meter::default()))).await?;
+    let hash = read_source(source.clone(), Some((copy, context, &Meter::default()))).await?;
     let held_still = read_source(source.clone(), None).await? == hash;
     if held_still {
         Ok(hash)
@@ -134,11 +134,13 @@ async fn read_source(
     copy: Option<(&Path, &TransferContext, &Meter)>,
 ) -> Result<Hash> {
     let meter = copy.map(|(_, _, meter)| meter.clone()).unwrap_or_default();
-    let (copy, link) = copy.map(|(path, link, _)| (path.to_owned(), link)).unzip();
+    let (copy, context) = copy
+        .map(|(path, context, _)| (path.to_owned(), context))
+        .unzip();
     let mut reading = blocking(move || Reading::open(source, copy)).await?;
     loop {
-        let throttle = link
-            .filter(|link| link.bwlimit().is_some())
+        let throttle = context
+            .filter(|context| context.bwlimit().is_some())
             .map(TransferContext::throttle);
         let step = if throttle.is_some() {
             BUFFER as u64

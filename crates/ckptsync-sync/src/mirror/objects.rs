@@ -5,7 +5,7 @@ use std::path::Path;
 use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Result};
 
 use super::cache::Cache;
-use super::listing::{FileInfo, Filter, Item, Listing, upwards};
+use super::listing::{FileInfo, Filter, Item, Listing, ancestors};
 use crate::{Engine, Hash, Meter, Source};
 
 #[derive(Clone, Debug)]
@@ -26,7 +26,7 @@ impl Objects {
             let Some(path) = path.filter(|path| !path.is_root() && !filter.hides(path)) else {
                 continue;
             };
-            for folder in upwards(&path).skip(1) {
+            for folder in ancestors(&path).skip(1) {
                 listing.items.entry(folder).or_insert(Item::Folder(None));
             }
             listing.items.insert(path, Item::File(describe(object)));
@@ -34,7 +34,7 @@ impl Objects {
         Ok(listing)
     }
 
-    pub(super) async fn look(&self, path: &Key) -> Result<Option<FileInfo>> {
+    pub(super) async fn stat(&self, path: &Key) -> Result<Option<FileInfo>> {
         match self.engine.stat(&self.folder.join(path)).await {
             Ok(object) => Ok(Some(describe(object))),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -62,7 +62,7 @@ impl Objects {
             read => read,
         };
         // Its ranges may be of two versions.
-        if self.look(path).await?.as_ref() != Some(file) {
+        if self.stat(path).await?.as_ref() != Some(file) {
             let message = format!(
                 "{} changed while it was being read",
                 self.location().join(path)
@@ -84,7 +84,7 @@ impl Objects {
         let hash = engine.upload(source, &key, Some(cache)).await?;
         cache.forget_uploads_of(&key);
         // The file is stored either way. Without its version, the next pass reads it back.
-        if let Ok(Some(written)) = self.look(path).await
+        if let Ok(Some(written)) = self.stat(path).await
             && written.size == source.stamp.size
         {
             cache.target.note(path, written.version, hash);

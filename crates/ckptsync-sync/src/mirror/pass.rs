@@ -8,13 +8,16 @@ use std::time::Duration;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 
 use super::cache::Cache;
-use super::listing::{Item, Items, Listing, upwards};
+use super::listing::{Item, Items, Listing, ancestors};
+use super::local;
+use super::options::Rules;
 use super::plan::plan;
+use super::report::Report;
 use super::scratch::Scratch;
 use super::side::{Side, files_among};
 use super::transfer::{Outcome, Transfer};
-use super::{Report, Rules, local};
-use crate::task::{adaptively, blocking};
+use crate::concurrency::run_file_jobs;
+use crate::task::blocking;
 
 /// Longer than a tick of the clock that Linux stamps files with.
 const FINE_TICK: Duration = Duration::from_millis(20);
@@ -38,7 +41,7 @@ pub(super) async fn mirror(
                     .await?
                     .is_empty()
             {
-                return Err(nothing_at(objects.location()));
+                return Err(no_files_at(objects.location()));
             }
             listing
         }
@@ -49,17 +52,17 @@ pub(super) async fn mirror(
     };
     let transfer = Transfer {
         source: source.clone(),
-        source_is_ours: false,
+        source_is_scratch: false,
         target: target.clone(),
         rules: rules.clone(),
         cache: Arc::clone(cache),
         scratch,
     };
-    carry_out(Arc::new(transfer), listing).await
+    apply_listing(Arc::new(transfer), listing).await
 }
 
 /// A service cannot tell an empty folder from a mistyped one.
-pub(super) fn nothing_at(source: impl std::fmt::Display) -> Error {
+pub(super) fn no_files_at(source: impl std::fmt::Display) -> Error {
     Error::new(
         ErrorKind::NotFound,
         format!("cannot sync {source}: there are no files"),
@@ -75,7 +78,7 @@ pub(super) fn may_delete(source: &Listing, rules: &Rules, cache: &Cache) -> bool
     rules.delete && !source.has_no_files() && source.failures.is_empty()
 }
 
-pub(super) async fn carry_out(transfer: Arc<Transfer>, source: Listing) -> Result<Report> {
+pub(super) async fn apply_listing(transfer: Arc<Transfer>, source: Listing) -> Result<Report> {
     let Transfer {
         target: side,
         rules,
@@ -117,7 +120,7 @@ pub(super) async fn carry_out(transfer: Arc<Transfer>, source: Listing) -> Resul
             Error::new(ErrorKind::Invalid, message).with_hint("move it away, or pass --delete");
         pass.report.failures.push(conflict);
     }
-    pass.delete(&plan.in_the_way).await?;
+    pass.delete(&plan.obstructing).await?;
     pass.create_folders(&plan.folders).await?;
     pass.copy(&plan.files).await?;
     pass.make_durable().await?;
@@ -178,20 +181,22 @@ impl Pass<'_> {
     }
 
     async fn copy(&mut self, paths: &[Key]) -> Result<()> {
-        let tally = &self.transfer.rules.tally;
+        let progress = &self.transfer.rules.progress;
         let size = |path: &Key| self.source[path].as_file().map_or(0, |file| file.size);
-        tally.begin(paths.iter().map(size).fold(0, u64::saturating_add));
+        progress.begin(paths.iter().map(size).fold(0, u64::saturating_add));
         let jobs = (0..paths.len()).map(|index| {
             let (transfer, path) = (Arc::clone(self.transfer), paths[index].clone());
             let (source, target) = (self.source[&path].clone(), self.target.get(&path).cloned());
-            let share = tally.share(size(&path));
+            let file_progress = progress.for_file(size(&path));
             async move {
-                let outcome = transfer.bring(&path, source, target, &share.meter()).await;
-                share.end();
+                let outcome = transfer
+                    .sync_item(&path, source, target, &file_progress.meter())
+                    .await;
+                file_progress.end();
                 Ok(outcome)
             }
         });
-        let outcomes = adaptively(jobs).await?;
+        let outcomes = run_file_jobs(jobs).await?;
         for (path, outcome) in paths.iter().zip(outcomes) {
             match outcome {
                 Ok(Outcome::Unchanged) => self.report.unchanged += 1,
@@ -221,7 +226,7 @@ impl Pass<'_> {
             .report
             .copied
             .iter()
-            .flat_map(|path| upwards(path).skip(1));
+            .flat_map(|path| ancestors(path).skip(1));
         let folders: BTreeSet<Key> = above.chain([Key::root()]).collect();
         blocking(move || {
             for folder in folders {

@@ -2,14 +2,14 @@
 
 use ckptsync_core::Key;
 
-use super::listing::{Item, Items, upwards};
+use super::listing::{Item, Items, ancestors};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Plan {
     /// Paths that are a folder on one side only, and stay so because nothing may be deleted.
     pub(super) conflicts: Vec<Key>,
     /// To delete first, each before the folder that holds it.
-    pub(super) in_the_way: Vec<Key>,
+    pub(super) obstructing: Vec<Key>,
     /// To create, each after the folder that holds it.
     pub(super) folders: Vec<Key>,
     /// The files and links to compare and copy.
@@ -24,9 +24,9 @@ pub(super) fn plan(source: &Items, target: &Items, delete: bool) -> Plan {
         (Some(ours), Some(theirs)) => ours.is_folder() != theirs.is_folder(),
         _ => false,
     };
-    let is_blocked = |path: &Key| upwards(path).any(|path| conflicts_at(&path));
+    let is_blocked = |path: &Key| ancestors(path).any(|path| conflicts_at(&path));
     let is_skipped =
-        |path: &Key| upwards(path).any(|path| source.get(&path) == Some(&Item::Skipped));
+        |path: &Key| ancestors(path).any(|path| source.get(&path) == Some(&Item::Skipped));
 
     let mut plan = Plan::default();
     for (path, item) in source {
@@ -41,7 +41,7 @@ pub(super) fn plan(source: &Items, target: &Items, delete: bool) -> Plan {
     }
     for path in target.keys().rev().filter(|_| delete) {
         if is_blocked(path) {
-            plan.in_the_way.push(path.clone());
+            plan.obstructing.push(path.clone());
         } else if !source.contains_key(path) && !is_skipped(path) {
             plan.extra.push(path.clone());
         }
@@ -89,7 +89,7 @@ mod tests {
         assert_eq!(plan(&source, &target, false), careful);
         let deleting = Plan {
             conflicts: Vec::new(),
-            in_the_way: keys("b a/x a"),
+            obstructing: keys("b a/x a"),
             folders: keys("b"),
             files: keys("a b/x c"),
             extra: keys("d/x d"),

@@ -12,20 +12,20 @@ type Listener = dyn Fn(u64, u64) + Send + Sync;
 
 /// Counts the bytes of a pass. The default tells nobody.
 #[derive(Clone, Default)]
-pub struct Tally(Option<Arc<Counts>>);
+pub struct PassProgress(Option<Arc<Counts>>);
 
 struct Counts {
     listener: Box<Listener>,
     done_and_total: Mutex<(u64, u64)>,
 }
 
-/// One file's part in a [`Tally`].
-pub(super) struct Share {
-    tally: Tally,
+/// One file's part in a [`PassProgress`].
+pub(super) struct FileProgress {
+    progress: PassProgress,
     left: Arc<AtomicU64>,
 }
 
-impl Tally {
+impl PassProgress {
     /// Calls `listener` with the bytes moved and the bytes to move, from any thread. The latter
     /// falls as files turn out to be right already, and the two are equal at the end.
     pub fn new(listener: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
@@ -39,9 +39,9 @@ impl Tally {
         self.update(|_, _| (0, total));
     }
 
-    pub(super) fn share(&self, size: u64) -> Share {
-        Share {
-            tally: self.clone(),
+    pub(super) fn for_file(&self, size: u64) -> FileProgress {
+        FileProgress {
+            progress: self.clone(),
             left: Arc::new(size.into()),
         }
     }
@@ -55,12 +55,12 @@ impl Tally {
     }
 }
 
-impl Share {
+impl FileProgress {
     /// It counts no more than the file's size, however often the file is tried.
     pub(super) fn meter(&self) -> Meter {
-        let (tally, left) = (self.tally.clone(), self.left.clone());
+        let (progress, left) = (self.progress.clone(), self.left.clone());
         Meter::new(move |bytes| {
-            tally.update(|done, total| {
+            progress.update(|done, total| {
                 let bytes = bytes.min(left.load(Ordering::Relaxed));
                 left.fetch_sub(bytes, Ordering::Relaxed);
                 (done.saturating_add(bytes), total)
@@ -71,13 +71,13 @@ impl Share {
     /// Takes what was not moved out of the total.
     pub(super) fn end(self) {
         let left = || self.left.swap(0, Ordering::Relaxed);
-        (self.tally).update(|done, total| (done, total.saturating_sub(left())));
+        (self.progress).update(|done, total| (done, total.saturating_sub(left())));
     }
 }
 
-impl fmt::Debug for Tally {
+impl fmt::Debug for PassProgress {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("Tally")
+        formatter.write_str("PassProgress")
     }
 }
 
@@ -89,9 +89,9 @@ mod tests {
     fn a_file_sent_twice_counts_once_and_an_unchanged_one_leaves_the_total() {
         let seen = Arc::new(Mutex::new(Vec::new()));
         let record = seen.clone();
-        let tally = Tally::new(move |done, total| record.lock().push((done, total)));
-        tally.begin(30);
-        let (sent, unchanged) = (tally.share(10), tally.share(20));
+        let progress = PassProgress::new(move |done, total| record.lock().push((done, total)));
+        progress.begin(30);
+        let (sent, unchanged) = (progress.for_file(10), progress.for_file(20));
         sent.meter().add(8);
         sent.meter().add(10);
         unchanged.end();

@@ -9,7 +9,8 @@ use ckptsync_core::Result;
 use futures::FutureExt;
 use tokio::time::sleep;
 
-use super::{Mirror, Report};
+use super::report::Report;
+use super::route::Mirror;
 
 /// When [`Mirror::repeat`] makes its passes.
 #[derive(Clone, Copy, Debug)]
@@ -47,11 +48,11 @@ impl Mirror {
         stop: impl Future<Output = ()>,
         mut seen: impl FnMut(Result<Report>),
     ) -> Result<Report> {
-        let links = self.links.clone();
+        let contexts = self.contexts.clone();
         let stop = async move {
             stop.await;
-            for link in &links {
-                link.set_bwlimit(None);
+            for context in &contexts {
+                context.set_bwlimit(None);
             }
         };
         let stop = stop.shared();

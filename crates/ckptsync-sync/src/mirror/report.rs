@@ -9,7 +9,7 @@ pub struct Report {
     /// Their size.
     pub bytes: u64,
     /// [`Self::copied`] was only handed to a tool, which may have skipped some and deleted others.
-    pub handed_over: bool,
+    pub sent_by_tool: bool,
     /// The files and links that were deleted.
     pub deleted: Vec<Key>,
     /// The number of files and links that were already right.

@@ -11,14 +11,16 @@ use ckptsync_core::{Error, ErrorKind, Key, Result, SyncOptions};
 
 use super::cache::Cache;
 use super::client::Client;
-use super::listing::{Item, Items, Listing, upwards};
+use super::listing::{Item, Items, Listing, ancestors};
+use super::local;
+use super::options::{MirrorOptions, Rules};
 use super::pass::{self, may_delete};
+use super::report::Report;
 use super::scratch::Scratch;
 use super::side::{Side, files_among};
 use super::stage::{self, Stage};
-use super::{MirrorOptions, Report, Rules, local};
 use crate::Hash;
-use crate::task::adaptively;
+use crate::concurrency::run_file_jobs;
 
 /// The hash of each file's bytes, and of each link's text. What has none is sent in every pass.
 type Contents = BTreeMap<Key, Option<Hash>>;
@@ -28,7 +30,7 @@ pub(super) struct Sender {
     source: PathBuf,
     target: Client,
     /// The globs for what the client must not delete.
-    spare: Vec<String>,
+    protected: Vec<String>,
     /// What the target got from this process. It is not kept for the next, which could not tell
     /// that the target has been wiped meanwhile.
     sent: Contents,
@@ -49,7 +51,7 @@ impl Sender {
         Ok(Self {
             source,
             target,
-            spare: options
+            protected: options
                 .exclude
                 .iter()
                 .cloned()
@@ -63,7 +65,7 @@ impl Sender {
     pub(super) async fn send(&mut self, rules: &Rules, cache: &Arc<Cache>) -> Result<Report> {
         let mut listing = local::list(&self.source, &rules.filter, false).await?;
         if rules.dry_run {
-            return self.rehearse(rules, cache).await;
+            return self.dry_run(rules, cache).await;
         }
         let contents = self.read_all(&mut listing, cache).await?;
         let delete = may_delete(&listing, rules, cache);
@@ -77,7 +79,7 @@ impl Sender {
         let mut report = Report {
             bytes: chosen.iter().map(|path| items[path].size()).sum(),
             unchanged: contents.len() - chosen.len(),
-            handed_over: true,
+            sent_by_tool: true,
             copied: chosen,
             failures,
             ..Report::default()
@@ -89,7 +91,7 @@ impl Sender {
             // Should this fail, the target may hold any part of these.
             self.sent
                 .extend(report.copied.iter().map(|path| (path.clone(), None)));
-            self.hand_over(&items, &report.copied, is_all, client_deletes, rules)
+            self.send_files(&items, &report.copied, is_all, client_deletes, rules)
                 .await?;
         }
         self.sent = contents;
@@ -138,7 +140,7 @@ impl Sender {
             }
         });
         let mut contents = Contents::new();
-        for (path, hash) in adaptively(jobs).await? {
+        for (path, hash) in run_file_jobs(jobs).await? {
             match hash {
                 Err(failure) if failure.kind() != ErrorKind::SourceChanged => {
                     listing.items.remove(&path);
@@ -153,7 +155,7 @@ impl Sender {
     }
 
     /// Gives the client the source itself if all of it is to go, and otherwise links to `chosen`.
-    async fn hand_over(
+    async fn send_files(
         &self,
         items: &Items,
         chosen: &[Key],
@@ -161,25 +163,26 @@ impl Sender {
         delete: bool,
         rules: &Rules,
     ) -> Result<()> {
-        let stage = if is_all && !stage::holds_hidden(&self.source, items, &rules.filter).await? {
-            None
-        } else {
-            let chosen: BTreeSet<&Key> = chosen.iter().collect();
-            let wanted = items
-                .iter()
-                .filter(|(path, item)| chosen.contains(path) || (is_all && item.is_folder()));
-            let wanted = wanted.map(|(path, item)| (path.clone(), item.clone()));
-            Some(Stage::new(&self.source, wanted.collect()).await?)
-        };
+        let stage =
+            if is_all && !stage::has_hidden_files(&self.source, items, &rules.filter).await? {
+                None
+            } else {
+                let chosen: BTreeSet<&Key> = chosen.iter().collect();
+                let wanted = items
+                    .iter()
+                    .filter(|(path, item)| chosen.contains(path) || (is_all && item.is_folder()));
+                let wanted = wanted.map(|(path, item)| (path.clone(), item.clone()));
+                Some(Stage::new(&self.source, wanted.collect()).await?)
+            };
         let folder = stage.as_ref().map_or(self.source.as_path(), Stage::path);
         let root = &Key::root();
         let attempt = |options: SyncOptions| async move {
             let options = options
                 .with_delete_extra(delete)
-                .with_spare(self.spare.clone());
+                .with_spare(self.protected.clone());
             self.target.client.sync_up(folder, root, &options).await
         };
-        self.target.link.call_client(attempt).await
+        self.target.context.call_client(attempt).await
     }
 
     /// What the target holds: the items that are mirrored, and those that are left alone.
@@ -215,11 +218,11 @@ impl Sender {
                 "the template must copy what {source} holds into {target}, at any depth",
             ));
         }
-        let kept: BTreeSet<Key> = hidden.keys().flat_map(upwards).collect();
+        let kept: BTreeSet<Key> = hidden.keys().flat_map(ancestors).collect();
         // A tool may have followed a link, and stored what it leads to.
         let is_link = |path: Key| matches!(source.get(&path), Some(Item::Link(_)));
         let is_extra = |path: &&Key| {
-            !source.contains_key(path) && !kept.contains(path) && !upwards(path).any(is_link)
+            !source.contains_key(path) && !kept.contains(path) && !ancestors(path).any(is_link)
         };
         let extra: BTreeSet<Key> = target.keys().filter(is_extra).cloned().collect();
 
@@ -229,7 +232,7 @@ impl Sender {
         let topmost: Vec<&Key> = topmost.collect();
         for &path in &topmost {
             let attempt = |options| async move { self.target.client.delete(path, &options).await };
-            self.target.link.call_client(attempt).await?;
+            self.target.context.call_client(attempt).await?;
         }
         // A client need only delete folders, and may pass over a file without a word.
         if topmost.iter().any(|path| !target[*path].is_folder()) {
@@ -247,7 +250,7 @@ impl Sender {
     }
 
     /// A dry run against a copy of the target.
-    async fn rehearse(&self, rules: &Rules, cache: &Arc<Cache>) -> Result<Report> {
+    async fn dry_run(&self, rules: &Rules, cache: &Arc<Cache>) -> Result<Report> {
         let scratch = Scratch::anywhere();
         let view = scratch.new_folder()?;
         match self.target.fetch(&view.0).await {

@@ -34,10 +34,10 @@ impl Side {
         }
     }
 
-    pub(super) async fn look(&self, path: &Key) -> Result<Option<FileInfo>> {
+    pub(super) async fn stat(&self, path: &Key) -> Result<Option<FileInfo>> {
         match self {
-            Self::Local(root) => Ok(local::look(&root.join(path))),
-            Self::Objects(objects) => objects.look(path).await,
+            Self::Local(root) => Ok(local::stat(&root.join(path))),
+            Self::Objects(objects) => objects.stat(path).await,
         }
     }
 

@@ -54,7 +54,11 @@ impl Stage {
 }
 
 /// Whether `source`, whose listing is `items`, also holds something that `filter` hides.
-pub(super) async fn holds_hidden(source: &Path, items: &Items, filter: &Filter) -> Result<bool> {
+pub(super) async fn has_hidden_files(
+    source: &Path,
+    items: &Items,
+    filter: &Filter,
+) -> Result<bool> {
     let folders = items
         .iter()
         .filter(|(_, item)| item.is_folder())

@@ -10,9 +10,10 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 
 use super::cache::Cache;
 use super::listing::{FileInfo, Item};
+use super::local;
+use super::options::Rules;
 use super::scratch::{Scratch, Temporary};
 use super::side::Side;
-use super::{Rules, local};
 use crate::{Hash, Meter, TransferContext, blocking};
 
 /// How often a file that changes under us is tried in one pass.
@@ -30,7 +31,7 @@ pub(super) enum Outcome {
 pub(super) struct Transfer {
     pub(super) source: Side,
     /// The source is a folder in `scratch`, whose files need not be copied to be used.
-    pub(super) source_is_ours: bool,
+    pub(super) source_is_scratch: bool,
     pub(super) target: Side,
     pub(super) rules: Rules,
     pub(super) cache: Arc<Cache>,
@@ -45,7 +46,7 @@ struct Fetched {
 
 impl Transfer {
     /// Makes the target's item at `path` what the source's is.
-    pub(super) async fn bring(
+    pub(super) async fn sync_item(
         &self,
         path: &Key,
         source: Item,
@@ -54,7 +55,7 @@ impl Transfer {
     ) -> Result<Outcome> {
         match source {
             Item::File(file) => {
-                self.bring_file(path, file, target.as_ref().and_then(Item::as_file), meter)
+                self.sync_file(path, file, target.as_ref().and_then(Item::as_file), meter)
                     .await
             }
             Item::Link(ref leads_to) if target.as_ref() != Some(&source) => {
@@ -70,7 +71,7 @@ impl Transfer {
         }
     }
 
-    async fn bring_file(
+    async fn sync_file(
         &self,
         path: &Key,
         mut file: FileInfo,
@@ -83,7 +84,7 @@ impl Transfer {
                 Err(error) if error.kind() == ErrorKind::SourceChanged => error,
                 result => return result,
             };
-            let Some(newer) = self.source.look(path).await? else {
+            let Some(newer) = self.source.stat(path).await? else {
                 return Ok(Outcome::Vanished);
             };
             // One that is shorter than the target's is being written anew, and must not replace it.
@@ -91,16 +92,18 @@ impl Transfer {
             (file, tries) = (newer, tries + 1);
             match &self.source {
                 _ if tries <= TRIES => {}
-                Side::Local(root) if only_grows => return self.bring_log(root, path, &file).await,
+                Side::Local(root) if only_grows => {
+                    return self.sync_growing_file(root, path, &file).await;
+                }
                 _ => return Err(changed),
             }
         }
     }
 
     /// A log that is written to all the time would otherwise never be copied.
-    async fn bring_log(&self, root: &Path, path: &Key, file: &FileInfo) -> Result<Outcome> {
+    async fn sync_growing_file(&self, root: &Path, path: &Key, file: &FileInfo) -> Result<Outcome> {
         let copy = self.scratch.name()?;
-        let hash = local::read_so_far(root.join(path), &copy.0, &self.fetch_link()).await?;
+        let hash = local::read_so_far(root.join(path), &copy.0, &self.fetch_context()).await?;
         if !self.rules.dry_run {
             self.copy(
                 path,
@@ -124,7 +127,7 @@ impl Transfer {
     ) -> Result<Outcome> {
         let (known, is_remote) = (&self.cache.source, matches!(self.source, Side::Objects(_)));
         let passes_through = (is_remote || is_busy) && matches!(self.target, Side::Objects(_));
-        let _room = match passes_through && file.size > LARGE_FILE {
+        let _permit = match passes_through && file.size > LARGE_FILE {
             true => self.scratch.large_files.acquire().await.ok(),
             false => None,
         };
@@ -147,7 +150,7 @@ impl Transfer {
                 .ok()
                 == Some(hash)
             {
-                self.carry_mode(path, file, present);
+                self.copy_mode(path, file, present);
                 return Ok(Outcome::Unchanged);
             }
         }
@@ -199,17 +202,17 @@ impl Transfer {
         let (copy, known) = (self.scratch.name()?, &self.cache.source);
         let is_linked = match &self.source {
             Side::Local(root) => {
-                self.source_is_ours && fs::hard_link(root.join(path), &copy.0).is_ok()
+                self.source_is_scratch && fs::hard_link(root.join(path), &copy.0).is_ok()
             }
             Side::Objects(_) => false,
         };
-        let link = self.fetch_link();
+        let context = self.fetch_context();
         // On the way to a service, the upload is what counts.
         let meter = match self.target {
             Side::Local(_) => meter,
             Side::Objects(_) => &Meter::default(),
         };
-        let destination = (!is_linked).then_some((copy.0.as_path(), &link, meter));
+        let destination = (!is_linked).then_some((copy.0.as_path(), &context, meter));
         let read = self.source.read(path, file, destination, known).await;
         let hash = read.map_err(|error| match error.kind() {
             // The error may name only the scratch file.
@@ -220,14 +223,14 @@ impl Transfer {
     }
 
     /// A local copy is limited only where it is the transfer itself.
-    fn fetch_link(&self) -> TransferContext {
+    fn fetch_context(&self) -> TransferContext {
         match self.target {
-            Side::Local(_) if !self.source_is_ours => self.rules.link.clone(),
+            Side::Local(_) if !self.source_is_scratch => self.rules.context.clone(),
             _ => TransferContext::default(),
         }
     }
 
-    fn carry_mode(&self, path: &Key, file: &FileInfo, present: &FileInfo) {
+    fn copy_mode(&self, path: &Key, file: &FileInfo, present: &FileInfo) {
         if let (Side::Local(root), Some(mode), false) =
             (&self.target, file.mode, self.rules.dry_run)
             && present.mode != file.mode

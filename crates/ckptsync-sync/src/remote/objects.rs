@@ -9,7 +9,8 @@ use ckptsync_core::{ErrorKind, Key, Location, ObjectInfo, Result};
 use ckptsync_tree::{create_parents, remove_tree};
 
 use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
-use crate::task::{adaptively, blocking};
+use crate::concurrency::run_file_jobs;
+use crate::task::blocking;
 use crate::{Engine, Hash, Meter, UploadLog};
 
 #[derive(Debug)]
@@ -67,7 +68,7 @@ impl Remote for Objects {
             let (engine, key, log) = (self.0.metered(meter), folder.join(&path), log.clone());
             async move { engine.upload(&source, &key, Some(log.as_ref())).await }
         });
-        let hashes = adaptively(jobs).await;
+        let hashes = run_file_jobs(jobs).await;
         self.0.release_buffers();
         hashes
     }
@@ -83,7 +84,7 @@ impl Remote for Objects {
             let file = files[index].clone();
             fetch_checked(self.0.metered(meter), folder.join(&file.path), file)
         });
-        adaptively(jobs).await.map(drop)
+        run_file_jobs(jobs).await.map(drop)
     }
 
     async fn fetch_unlisted(
@@ -114,7 +115,7 @@ impl Remote for Objects {
                     .await
             }
         });
-        adaptively(jobs).await.map(drop)
+        run_file_jobs(jobs).await.map(drop)
     }
 
     async fn remove(&self, folder: &Key, files: &[Key]) -> Result<()> {

@@ -95,7 +95,7 @@ async fn an_object_that_is_replaced_while_it_is_read_is_not_remembered_as_the_ol
     for replacement in ["new", "longer"] {
         let (source, target) = (Place::remote("source").await, Place::local());
         source.write("file", "old").await;
-        *source.storage().unwrap().intruder.lock().unwrap() = Some(replacement.into());
+        *source.storage().unwrap().replacement.lock().unwrap() = Some(replacement.into());
         let mut mirror = mirror(&source, &target, &MirrorOptions::default());
         mirror.pass().await.unwrap().complete().unwrap();
         assert_eq!(target.files().await["file"], replacement);
@@ -111,10 +111,10 @@ async fn a_pass_that_is_dropped_midway_leaves_the_old_file_whole() {
         let target = Place::local();
         source.write("file", &"new".repeat(1 << 20)).await;
         target.write("file", "old").await;
-        let link = TransferContext::default();
-        link.set_bwlimit(Some(1000));
+        let context = TransferContext::default();
+        context.set_bwlimit(Some(1000));
         let mut mirror =
-            Mirror::new(source.endpoint(), target.endpoint(), &link, deleting()).unwrap();
+            Mirror::new(source.endpoint(), target.endpoint(), &context, deleting()).unwrap();
         let scratch = target.path("../.folder.ckptsync/scratch");
         let has_begun = async {
             let folders = || fs::read_dir(&scratch).into_iter().flatten().flatten();

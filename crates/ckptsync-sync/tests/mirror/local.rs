@@ -126,15 +126,16 @@ async fn a_log_that_never_holds_still_is_copied_as_far_as_it_has_got() {
         .open(source.path("log"))
         .unwrap();
     // The limit makes each reading wait, and this task writes during every wait.
-    let link = TransferContext::default();
-    link.set_bwlimit(Some(1 << 20));
+    let context = TransferContext::default();
+    context.set_bwlimit(Some(1 << 20));
     let writing = async {
         loop {
             log.write_all(b"line\n").unwrap();
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     };
-    let mut mirror = Mirror::new(source.endpoint(), target.endpoint(), &link, deleting()).unwrap();
+    let mut mirror =
+        Mirror::new(source.endpoint(), target.endpoint(), &context, deleting()).unwrap();
     let report = tokio::select! {
         report = mirror.pass() => report,
         never = writing => never,

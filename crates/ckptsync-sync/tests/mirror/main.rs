@@ -2,6 +2,6 @@
 
 mod changes;
 mod faults;
+mod faulty_storage;
 mod local;
 mod places;
-mod watched;

@@ -13,11 +13,11 @@ use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, Report, TransferContext};
 use futures::TryStreamExt;
 use tempfile::TempDir;
 
-use crate::watched::Watched;
+use crate::faulty_storage::FaultyStorage;
 
 pub enum Place {
     Local(TempDir),
-    Remote(Arc<Watched>, Location),
+    Remote(Arc<FaultyStorage>, Location),
 }
 
 impl Place {
@@ -30,7 +30,7 @@ impl Place {
         let Backend::Storage(inner) = MemoryConfig::default().open(&location).await.unwrap() else {
             panic!("memory is a storage");
         };
-        Self::Remote(Arc::new(Watched::new(inner)), location)
+        Self::Remote(Arc::new(FaultyStorage::new(inner)), location)
     }
 
     /// A source and a target of each kind.
@@ -50,7 +50,7 @@ impl Place {
         }
     }
 
-    pub fn storage(&self) -> Option<&Arc<Watched>> {
+    pub fn storage(&self) -> Option<&Arc<FaultyStorage>> {
         match self {
             Self::Local(_) => None,
             Self::Remote(storage, _) => Some(storage),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ckptsync_core::Result;
 use ckptsync_store::{Restored, Selection, Store};
-use ckptsync_sync::{blocking, guarded};
+use ckptsync_sync::{blocking, hold_guard_during};
 use ckptsync_tree::WorkDir;
 use parking_lot::Mutex;
 use tokio::sync::{Mutex as Turns, OwnedMutexGuard};
@@ -85,7 +85,8 @@ impl IntoFuture for Restore {
                     Ok((Arc::new((work, turn)), is_new))
                 };
                 let (held, is_new) = blocking(open).await?;
-                let restored = guarded(held.clone(), store.restore(&selection, &held.0)).await;
+                let restored =
+                    hold_guard_during(held.clone(), store.restore(&selection, &held.0)).await;
                 if is_new && restored.is_err() {
                     // Fails, as it should, if anything is in it.
                     let _ = std::fs::remove_dir(held.0.dir());

@@ -6,7 +6,9 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use ckptsync_core::{Backend, Error, Key, Location, Result, SyncClient, SyncOptions};
-use ckptsync_sync::{Endpoint, Mirror, MirrorOptions, TransferContext, guarded, is_empty_folder};
+use ckptsync_sync::{
+    Endpoint, Mirror, MirrorOptions, TransferContext, hold_guard_during, is_empty_folder,
+};
 use tokio::sync::Mutex;
 
 use crate::endpoint::local_endpoint;
@@ -82,7 +84,7 @@ impl Route {
             (Transport::Mirrors(mirrors), _) => {
                 let turn = Arc::new(Arc::clone(&self.turn).lock_owned().await);
                 let mirror = &mut mirrors.lock().await[direction as usize];
-                let report = guarded(turn, mirror.pass()).await?;
+                let report = hold_guard_during(turn, mirror.pass()).await?;
                 report.complete().map(drop)
             }
             (Transport::Client(client, options), Direction::Up) => {

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use ckptsync_core::{Error, Result};
-use ckptsync_sync::make_room;
+use ckptsync_sync::preallocate;
 use parking_lot::Mutex;
 
 /// For each recipe of an index, the files that are to hold it.
@@ -42,7 +42,7 @@ impl Targets {
     pub(super) fn create(&self) -> Result<()> {
         for Target { path, size, .. } in self.0.iter().flatten() {
             let file = File::create_new(path).map_err(|cause| Error::io("create", path, cause))?;
-            make_room(&file, *size).map_err(|cause| Error::io("make room for", path, cause))?;
+            preallocate(&file, *size).map_err(|cause| Error::io("make room for", path, cause))?;
         }
         Ok(())
     }

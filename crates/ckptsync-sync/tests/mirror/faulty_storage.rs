@@ -11,7 +11,7 @@ use ckptsync_core::{
 use futures::{StreamExt, stream};
 
 #[derive(Debug)]
-pub struct Watched {
+pub struct FaultyStorage {
     pub inner: Arc<dyn Storage>,
     /// Reads and writes of file data.
     pub transfers: AtomicU64,
@@ -20,10 +20,10 @@ pub struct Watched {
     pub listing_fault: Mutex<Option<(usize, ErrorKind)>>,
     pub denied: Mutex<Option<Key>>,
     /// Written over an object just before that is next read.
-    pub intruder: Mutex<Option<Payload>>,
+    pub replacement: Mutex<Option<Payload>>,
 }
 
-impl Watched {
+impl FaultyStorage {
     pub fn new(inner: Arc<dyn Storage>) -> Self {
         Self {
             inner,
@@ -31,7 +31,7 @@ impl Watched {
             hides_versions: false.into(),
             listing_fault: None.into(),
             denied: None.into(),
-            intruder: None.into(),
+            replacement: None.into(),
         }
     }
 
@@ -52,7 +52,7 @@ impl Watched {
 }
 
 #[async_trait]
-impl Storage for Watched {
+impl Storage for FaultyStorage {
     async fn put(&self, key: &Key, body: Payload) -> Result<()> {
         self.transfer(key)?;
         self.inner.put(key, body).await
@@ -60,8 +60,8 @@ impl Storage for Watched {
 
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
         self.transfer(key)?;
-        let intruder = self.intruder.lock().unwrap().take();
-        if let Some(body) = intruder {
+        let replacement = self.replacement.lock().unwrap().take();
+        if let Some(body) = replacement {
             self.inner.put(key, body).await?;
         }
         self.inner.read(key, range).await
