@@ -36,9 +36,9 @@ pub fn measure(bench: &Bench, history: u64, report: &mut Report) {
 
     let files = history * FILES_IN_AN_OLD_CHECKPOINT;
     eprintln!("making {history} commits and {files} files");
-    let (uri, crowded) = (minio.uri("history"), Machine::new().connected_to(minio));
+    let (uri, machine_with_history) = (minio.uri("history"), Machine::new().connected_to(minio));
     scope(|threads| {
-        threads.spawn(|| write_old_checkpoints(&crowded, history));
+        threads.spawn(|| write_old_checkpoints(&machine_with_history, history));
         make_commits(minio, &uri, history);
     });
     let [listing, start_up] = listing_and_start_up_seconds(minio, &uri, rounds);
@@ -53,7 +53,7 @@ pub fn measure(bench: &Bench, history: u64, report: &mut Report) {
         2.0,
     );
 
-    let idle = idle_cpu_percent(&crowded, &minio.uri("idle"), history);
+    let idle = idle_cpu_percent(&machine_with_history, &minio.uri("idle"), history);
     note(
         format!("Watching {files} files in old checkpoints, % of a core"),
         idle,
@@ -64,9 +64,9 @@ pub fn measure(bench: &Bench, history: u64, report: &mut Report) {
 
 /// `ckptsync run` around a command that does nothing.
 fn run_idle(machine: &Machine, dir: &str, uri: &str) -> Job {
-    let idler = "echo started; exec sleep 86400";
+    let command = "echo started; exec sleep 86400";
     let job = machine
-        .ckptsync(["run", dir, uri, "--keep", "1", "--", "sh", "-c", idler])
+        .ckptsync(["run", dir, uri, "--keep", "1", "--", "sh", "-c", command])
         .start();
     job.wait_for_output("started\n");
     job

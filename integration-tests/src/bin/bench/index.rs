@@ -45,7 +45,10 @@ pub fn memory(report: &mut Report) {
     let (mut peaks, mut last) = (Vec::new(), None);
     for (seed, what) in (0..).zip(["First save", "Second save", "Third save and prune"]) {
         let checkpoint = Checkpoint::seeded(seed, 1, BYTES / SCALE as u64);
-        peaks.push((what, checkpoint.lend(&machine, || peak_of("save"))));
+        peaks.push((
+            what,
+            checkpoint.with_source_on(&machine, || peak_of("save")),
+        ));
         last = Some(checkpoint.digests);
     }
     peaks.push(("Restore", peak_of("restore")));

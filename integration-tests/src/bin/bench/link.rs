@@ -1,29 +1,29 @@
 //! A link of 1 Gbit/s: how full it gets, and how much sooner sending less is done.
 
 use crate::Bench;
-use crate::contender::{self, Contender, PACKED, PLAIN};
-use crate::race::{RESTORE_WALL, Race, SAVE_WALL};
+use crate::comparison::{Comparison, RESTORE_WALL, SAVE_WALL};
 use crate::report::{Report, Target};
+use crate::tool::{self, PACKED, PLAIN, ToolConfig};
 use crate::workload::{Checkpoint, Training};
 
 const BYTES_PER_SECOND: f64 = 125e6;
 
 pub fn one_large_file(bench: &Bench, report: &mut Report) {
     let checkpoint = Checkpoint::random(1, bench.file_size);
-    let race = Race {
-        shaped: true,
-        ..Race::new(&bench.minio, &checkpoint)
+    let comparison = Comparison {
+        limits_bandwidth: true,
+        ..Comparison::new(&bench.minio, &checkpoint)
     };
-    let results = race.run(bench, contender::one_of_each(), 1);
+    let results = comparison.run(bench, tool::one_of_each(), 1);
     let percent_full = |seconds| 100.0 * checkpoint.bytes as f64 / BYTES_PER_SECOND / seconds;
 
     report.text(format!(
         "{checkpoint}. Packet headers leave 95.6% of the link for data."
     ));
-    let rows = results.0.iter().map(|entrant| {
-        let [up, down] = [SAVE_WALL, RESTORE_WALL].map(|figure| entrant.median(figure));
+    let rows = results.0.iter().map(|measured| {
+        let [up, down] = [SAVE_WALL, RESTORE_WALL].map(|figure| measured.median(figure));
         [
-            entrant.contender.name.clone(),
+            measured.config.name.clone(),
             format!("{up:.2}"),
             format!("{:.1}%", percent_full(up)),
             format!("{down:.2}"),
@@ -46,23 +46,23 @@ pub fn one_large_file(bench: &Bench, report: &mut Report) {
         Some((format!("{what}, % of the link"), percent_full(ours), 90.0))
     });
     report.floors(floors.into_iter().flatten());
-    results.chart(report, "1 Gbit/s. One file: save time, s", |entrant| {
-        entrant.median(SAVE_WALL)
+    results.chart(report, "1 Gbit/s. One file: save time, s", |measured| {
+        measured.median(SAVE_WALL)
     });
 }
 
 pub fn second_checkpoint(bench: &Bench, report: &mut Report) {
     for (training, at_most) in [(Training::Bf16, 0.8), (Training::Frozen, 0.4)] {
         let [earlier, checkpoint] = training.pair();
-        let race = Race {
+        let comparison = Comparison {
             earlier: Some(&earlier),
-            shaped: true,
-            decided_by: &[SAVE_WALL],
-            ..Race::new(&bench.minio, &checkpoint)
+            limits_bandwidth: true,
+            key_figures: &[SAVE_WALL],
+            ..Comparison::new(&bench.minio, &checkpoint)
         };
-        let mut contenders = contender::one_of_each();
-        contenders.insert(1, Contender::packed());
-        let results = race.run(bench, contenders, 1);
+        let mut configs = tool::one_of_each();
+        configs.insert(1, ToolConfig::packed());
+        let results = comparison.run(bench, configs, 1);
 
         report.text(format!("{}: {checkpoint}.", training.description()));
         results.print(report);
@@ -73,6 +73,6 @@ pub fn second_checkpoint(bench: &Bench, report: &mut Report) {
             at_most,
         }));
         let title = format!("1 Gbit/s. Second {}: save time, s", training.name());
-        results.chart(report, &title, |entrant| entrant.median(SAVE_WALL));
+        results.chart(report, &title, |measured| measured.median(SAVE_WALL));
     }
 }

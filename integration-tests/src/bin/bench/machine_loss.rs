@@ -7,9 +7,9 @@ use std::time::Duration;
 use integration_tests::{Job, Machine, Minio, Run, SteadyTrainer, first_step};
 
 use crate::Bench;
-use crate::contender::{Tool, empty_store};
 use crate::measure::Series;
 use crate::report::Report;
+use crate::tool::{Tool, empty_store};
 
 const TRAINER: SteadyTrainer = SteadyTrainer {
     interval: 0.8,
@@ -51,18 +51,19 @@ pub fn compare(bench: &Bench, losses: u32, side_by_side: usize, report: &mut Rep
     let (seed, mut rows) = (bench.seed, Vec::new());
     for group in tools.chunks(side_by_side) {
         scope(|threads| {
-            let start = |&tool| threads.spawn(move || summarize(tool, &lose(tool, losses, seed)));
+            let start =
+                |&tool| threads.spawn(move || summarize(tool, &run_trials(tool, losses, seed)));
             for thread in Vec::from_iter(group.iter().map(start)) {
                 rows.push(thread.join().expect("the tool's trials ended"));
             }
         });
     }
 
-    let company = match side_by_side {
+    let concurrency = match side_by_side {
         1 => String::new(),
         _ => format!(", {side_by_side} tools at a time"),
     };
-    report.text(format!("{losses} losses for each tool{company}."));
+    report.text(format!("{losses} losses for each tool{concurrency}."));
     let header = [
         "Tool",
         "Newest unusable",
@@ -73,25 +74,25 @@ pub fn compare(bench: &Bench, losses: u32, side_by_side: usize, report: &mut Rep
     report.table(header, rows);
     report.commands(format!("ckptsync run out {URI} --keep 2 -- TRAINER\n"));
     for [mirror, _] in tools.into_iter().filter_map(mirror_and_fetch) {
-        report.commands(format!("{}\n", beside("TRAINER", mirror)));
+        report.commands(format!("{}\n", sync_loop("TRAINER", mirror)));
     }
 }
 
-fn lose(tool: Tool, losses: u32, seed: u64) -> Vec<Outcome> {
+fn run_trials(tool: Tool, losses: u32, seed: u64) -> Vec<Outcome> {
     let minio = &Minio::start_as_process();
     // Every tool meets the same instants, late enough for the slowest to have stored something.
     let mut instants = fastrand::Rng::with_seed(seed);
-    let lose_once = |loss| {
+    let run_trial = |loss| {
         eprintln!("{}: loss {loss} of {losses}", tool.name());
         let lifetime = Duration::from_millis(instants.u64(2400..4000));
-        let outcome = resume(minio, tool, train_and_die(minio, tool, lifetime));
+        let outcome = resume(minio, tool, train_until_killed(minio, tool, lifetime));
         empty_store(minio);
         outcome
     };
-    (1..=losses).map(lose_once).collect()
+    (1..=losses).map(run_trial).collect()
 }
 
-fn beside(trainer: &str, mirror: &str) -> String {
+fn sync_loop(trainer: &str, mirror: &str) -> String {
     format!("mkdir out; {trainer} & while true; do {mirror}; sleep 0.1; done")
 }
 
@@ -103,7 +104,7 @@ fn start_training(machine: &Machine, tool: Tool) -> Job {
         Some([mirror, _]) => {
             let mut shell = machine.command("sh");
             shell
-                .args(["-c", &beside(r#""$@""#, mirror), "sh"])
+                .args(["-c", &sync_loop(r#""$@""#, mirror), "sh"])
                 .args(TRAINER.command_line());
             shell.start()
         }
@@ -111,7 +112,7 @@ fn start_training(machine: &Machine, tool: Tool) -> Job {
 }
 
 /// Returns the last step that the trainer saved.
-fn train_and_die(minio: &Minio, tool: Tool, lifetime: Duration) -> u64 {
+fn train_until_killed(minio: &Minio, tool: Tool, lifetime: Duration) -> u64 {
     let machine = Machine::new().connected_to(minio);
     let job = start_training(&machine, tool);
     job.wait_for_output("wrote step 1");

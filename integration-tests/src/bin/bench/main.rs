@@ -3,9 +3,9 @@
 //! Progress goes to standard error, and the report, in Markdown, to standard output.
 
 mod chart;
-mod contender;
+mod comparison;
 mod costs;
-mod distance;
+mod distant_proxy;
 mod index;
 mod link;
 mod machine_loss;
@@ -15,10 +15,10 @@ mod nodes;
 mod packed;
 mod page;
 mod pruning;
-mod race;
 mod report;
 mod scale;
 mod setup;
+mod tool;
 mod transfer;
 mod workload;
 
@@ -31,8 +31,8 @@ use bytesize::ByteSize;
 use clap::{Parser, ValueEnum, value_parser};
 use integration_tests::Minio;
 
-use contender::{Contender, Tool, empty_store};
 use report::Report;
+use tool::{Tool, ToolConfig, empty_store};
 use workload::{Checkpoint, Training};
 
 /// Measures ckptsync beside s5cmd, rclone, the AWS CLI and restic, against MinIO on loopback.
@@ -138,7 +138,7 @@ fn main() -> ExitCode {
     }
     let mut scenarios = all_if_empty(&options.scenarios);
     scenarios.retain(|scenario| !options.skip.contains(scenario));
-    if scenarios.iter().any(|scenario| scenario.is_shaped()) {
+    if scenarios.iter().any(|scenario| scenario.limits_bandwidth()) {
         // The model hub cannot be reached from inside.
         if scenarios.iter().any(|scenario| *scenario != Scenario::Link) {
             workload::distilgpt2();
@@ -188,7 +188,7 @@ fn section(name: &str, options: &Options, measure: impl FnOnce(&mut Report)) {
 }
 
 impl Scenario {
-    fn is_shaped(self) -> bool {
+    fn limits_bandwidth(self) -> bool {
         matches!(self, Self::Link | Self::PackedLink)
     }
 
@@ -216,9 +216,9 @@ impl Scenario {
 }
 
 impl Bench {
-    fn chosen(&self, contenders: Vec<Contender>) -> impl Iterator<Item = Contender> {
-        let contenders = contenders.into_iter();
-        contenders.filter(|contender| self.tools.contains(&contender.tool))
+    fn chosen(&self, configs: Vec<ToolConfig>) -> impl Iterator<Item = ToolConfig> {
+        let configs = configs.into_iter();
+        configs.filter(|config| self.tools.contains(&config.tool))
     }
 
     fn real_checkpoint(&self) -> Checkpoint {

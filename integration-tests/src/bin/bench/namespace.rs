@@ -7,29 +7,35 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use integration_tests::{Run, tools};
 
-const MARK: &str = "CKPTSYNC_BENCH_UNSHARED";
+const UNSHARED_VARIABLE: &str = "CKPTSYNC_BENCH_UNSHARED";
 
 static INSIDE: AtomicBool = AtomicBool::new(false);
 
 /// Starts this program again in a new namespace, and returns only there.
 pub fn enter() {
-    if env::var_os(MARK).is_none() {
+    if env::var_os(UNSHARED_VARIABLE).is_none() {
         let mut unshare = unshare();
         let program = env::current_exe().expect("our own path");
         unshare
             .arg("--net")
             .arg(program)
             .args(env::args_os().skip(1));
-        panic!("cannot start unshare: {}", unshare.env(MARK, "1").exec());
+        panic!(
+            "cannot start unshare: {}",
+            unshare.env(UNSHARED_VARIABLE, "1").exec()
+        );
     }
     // Only in a new namespace is everything down. Whoever set the mark, no other network is touched.
-    assert!(run("ip -o link show up").is_empty(), "unset {MARK}");
+    assert!(
+        run("ip -o link show up").is_empty(),
+        "unset {UNSHARED_VARIABLE}"
+    );
     run("ip link set lo up");
     INSIDE.store(true, Ordering::Relaxed);
 }
 
 /// A command that runs this program with an empty `/proc`.
-pub fn ourselves_without_proc() -> Command {
+pub fn rerun_without_proc() -> Command {
     let mut command = unshare();
     command.args([
         "--mount",
@@ -51,9 +57,9 @@ fn unshare() -> Command {
 }
 
 /// While this lives, loopback is an Ethernet link that both directions share.
-pub struct Shaped;
+pub struct BandwidthLimit;
 
-impl Shaped {
+impl BandwidthLimit {
     pub fn to_one_gigabit() -> Self {
         assert!(INSIDE.load(Ordering::Relaxed), "not in our own namespace");
         run("ip link set lo mtu 1500");
@@ -62,7 +68,7 @@ impl Shaped {
     }
 }
 
-impl Drop for Shaped {
+impl Drop for BandwidthLimit {
     fn drop(&mut self) {
         run("tc qdisc del dev lo root");
         run("ip link set lo mtu 65536");

@@ -31,7 +31,7 @@ const KEEP: usize = 2;
 const SAVES: usize = 3;
 const IDLE_WINDOW: Duration = Duration::from_secs(10);
 /// For the prune, and for the nodes to slow down again.
-const AFTERMATH: Duration = Duration::from_secs(3);
+const SETTLE_TIME: Duration = Duration::from_secs(3);
 
 struct Cluster {
     runtime: Runtime,
@@ -117,7 +117,7 @@ impl Figures {
 
 /// A node looks through `/proc` for open files, and here would find those of all the others.
 fn measure(count: u32) -> Figures {
-    let mut child = namespace::ourselves_without_proc();
+    let mut child = namespace::rerun_without_proc();
     let printed = child.arg(format!("--nodes-step={count}")).succeeds().stdout;
     let figures: Figures = serde_json::from_str(&printed).expect("the child's figures");
     eprintln!("{}", figures.row().join(" | "));
@@ -130,7 +130,7 @@ pub fn step(count: u32) {
     let saves = (1..=KEEP + SAVES).map(|step| cluster.save(step));
     let saves = saves.collect::<Vec<_>>().split_off(KEEP);
     let idle = cluster.idle();
-    cluster.runtime.shutdown_timeout(AFTERMATH);
+    cluster.runtime.shutdown_timeout(SETTLE_TIME);
     let figures = serde_json::to_string(&Figures { count, idle, saves });
     println!("{}", figures.expect("plain numbers"));
 }
@@ -145,7 +145,7 @@ impl Cluster {
         };
         (0..count).for_each(|rank| cluster.start_node(rank));
         cluster.wait_for("board.json");
-        sleep(AFTERMATH);
+        sleep(SETTLE_TIME);
         cluster
     }
 
@@ -166,12 +166,12 @@ impl Cluster {
                 ..Nodes::default()
             },
         };
-        let (bucket, link) = (self.bucket.clone(), TransferContext::default());
+        let (bucket, transfers) = (self.bucket.clone(), TransferContext::default());
         let backend = Backend::Storage(Arc::new(Connection { bucket, rank }));
         let location = Location::parse("memory://nodes").expect("a URI");
-        let store = Store::new(location, backend, link.clone());
+        let store = Store::new(location, backend, transfers.clone());
         self.runtime.spawn(async move {
-            let end = ckptsync_runner::watch(options, Duration::ZERO, &store, &link).await;
+            let end = ckptsync_runner::watch(options, Duration::ZERO, &store, &transfers).await;
             eprintln!("node {rank} has ended: {end:?}");
         });
     }
@@ -192,7 +192,7 @@ impl Cluster {
         write(0, ".metadata");
         let written = Instant::now();
         let committed = self.wait_for("manifest.json");
-        sleep(AFTERMATH);
+        sleep(SETTLE_TIME);
 
         let requests = self.take_requests();
         let is_shard = |it: &&Request| it.verb == Verb::Put && it.key.name().ends_with(".distcp");
@@ -210,7 +210,7 @@ impl Cluster {
     }
 
     fn idle(&self) -> f64 {
-        sleep(AFTERMATH);
+        sleep(SETTLE_TIME);
         self.take_requests();
         sleep(IDLE_WINDOW);
         let mut by_rank: HashMap<u32, u32> = HashMap::new();

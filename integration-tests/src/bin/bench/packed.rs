@@ -6,46 +6,48 @@ use std::thread::available_parallelism;
 use integration_tests::{Machine, digests};
 
 use crate::Bench;
-use crate::contender::{Contender, PACKED, Tool};
+use crate::comparison::{Comparison, ToolResults};
 use crate::measure::{Sample, Series, sample, warm_memory};
-use crate::race::{Entrant, Race};
 use crate::report::{Report, Target};
+use crate::tool::{PACKED, Tool, ToolConfig};
 use crate::workload::{Checkpoint, Training};
 
 const RANDOM_BYTES: u64 = 128 << 20;
 
 pub fn size(bench: &Bench, report: &mut Report) {
     let (mut rows, mut targets) = (Vec::new(), Vec::new());
-    let mut weigh = |what: &str, earlier: Option<&Checkpoint>, checkpoint: &Checkpoint, at_most| {
-        let race = Race {
-            earlier,
-            weighs_store: true,
-            ..Race::new(&bench.minio, checkpoint)
+    let mut measure =
+        |what: &str, earlier: Option<&Checkpoint>, checkpoint: &Checkpoint, at_most| {
+            let comparison = Comparison {
+                earlier,
+                measures_store_size: true,
+                ..Comparison::new(&bench.minio, checkpoint)
+            };
+            let results =
+                comparison.run(bench, vec![ToolConfig::packed(), ToolConfig::restic()], 1);
+            let ratio = |measured: &ToolResults| {
+                measured.median(|trip| trip.stored_bytes as f64) / checkpoint.bytes as f64
+            };
+            let [ours, restic] = [PACKED, "restic"].map(|name| results.named(name).map(ratio));
+            let show =
+                |ratio: Option<f64>| ratio.map_or_else(String::new, |ratio| format!("{ratio:.4}"));
+            let megabytes = format!("{:.0}", checkpoint.bytes as f64 / 1e6);
+            rows.push([what.to_owned(), megabytes, show(ours), show(restic)]);
+            targets.extend(ours.map(|measured| Target {
+                what: what.to_owned(),
+                measured,
+                at_most,
+            }));
+            results.note_commands(report);
+            if earlier.is_some() {
+                results.chart(report, &format!("Stored over raw bytes. {what}"), ratio);
+            }
         };
-        let results = race.run(bench, vec![Contender::packed(), Contender::restic()], 1);
-        let ratio = |entrant: &Entrant| {
-            entrant.median(|trip| trip.stored_bytes as f64) / checkpoint.bytes as f64
-        };
-        let [ours, restic] = [PACKED, "restic"].map(|name| results.named(name).map(ratio));
-        let show =
-            |ratio: Option<f64>| ratio.map_or_else(String::new, |ratio| format!("{ratio:.4}"));
-        let megabytes = format!("{:.0}", checkpoint.bytes as f64 / 1e6);
-        rows.push([what.to_owned(), megabytes, show(ours), show(restic)]);
-        targets.extend(ours.map(|measured| Target {
-            what: what.to_owned(),
-            measured,
-            at_most,
-        }));
-        results.note_commands(report);
-        if earlier.is_some() {
-            results.chart(report, &format!("Stored over raw bytes. {what}"), ratio);
-        }
-    };
     for (training, at_most) in Training::ALL.into_iter().zip([0.85, 0.2, 0.7]) {
         let [earlier, checkpoint] = training.pair();
-        weigh(training.description(), Some(&earlier), &checkpoint, at_most);
+        measure(training.description(), Some(&earlier), &checkpoint, at_most);
     }
-    weigh(
+    measure(
         "Random bytes",
         None,
         &Checkpoint::random(1, RANDOM_BYTES),
@@ -126,7 +128,7 @@ fn pack_and_unpack(checkpoint: &Checkpoint) -> [Sample; 4] {
         let _ = fs::remove_dir_all(machine.path("all-threads"));
         sample
     };
-    let samples = checkpoint.lend(&machine, || SPEED_COMMANDS.map(measure));
+    let samples = checkpoint.with_source_on(&machine, || SPEED_COMMANDS.map(measure));
     let restored = digests(&machine.path("out/checkpoint-1"));
     assert!(restored == checkpoint.digests, "other bytes were restored");
     samples

@@ -7,9 +7,9 @@ use std::os::unix::fs::FileExt;
 use integration_tests::{Machine, Run, digests, random_bytes};
 
 use crate::Bench;
-use crate::contender::{Contender, RESTIC_REPOSITORY, Tool, empty_store, stored_bytes};
 use crate::measure::MIB;
 use crate::report::{Report, Target};
+use crate::tool::{RESTIC_REPOSITORY, Tool, ToolConfig, empty_store, stored_bytes};
 use crate::workload::Training;
 
 const SAVES: u64 = 50;
@@ -20,21 +20,21 @@ const BLOCKS_CHANGED: usize = 6;
 const WEIGHTS: &str = "checkpoint-1/weights";
 
 pub fn keep_two(bench: &Bench, report: &mut Report) {
-    let mut packed = Contender::packed();
+    let mut packed = ToolConfig::packed();
     packed.save += " --keep 2";
     let (mut rows, mut targets) = (Vec::new(), Vec::new());
-    for contender in bench.chosen(vec![packed, Contender::restic()]) {
-        let kept = store_after(bench, &contender, 1) as f64;
-        let live = store_after(bench, &contender, SAVES - 1) as f64;
+    for config in bench.chosen(vec![packed, ToolConfig::restic()]) {
+        let kept = store_after(bench, &config, 1) as f64;
+        let live = store_after(bench, &config, SAVES - 1) as f64;
         let [kept_mib, live_mib] = [kept, live].map(|bytes| format!("{:.1}", bytes / MIB));
         rows.push([
-            contender.name.clone(),
+            config.name.clone(),
             kept_mib,
             live_mib,
             format!("{:.2}", kept / live),
         ]);
-        report.commands(contender.script());
-        if contender.tool == Tool::Ckptsync {
+        report.commands(config.script());
+        if config.tool == Tool::Ckptsync {
             targets.push(Target {
                 what: "The store over its live bytes".to_owned(),
                 measured: kept / live,
@@ -59,34 +59,31 @@ fn forget() -> String {
 }
 
 /// The size of a store that was given every checkpoint from number `first` on.
-fn store_after(bench: &Bench, contender: &Contender, first: u64) -> u64 {
+fn store_after(bench: &Bench, config: &ToolConfig, first: u64) -> u64 {
     let (minio, endpoint) = (&bench.minio, bench.minio.endpoint());
-    let machine = contender.machine(minio, &endpoint);
-    let run = |action: &str| drop(contender.command(&machine, &endpoint, action).succeeds());
-    contender.init.iter().for_each(|init| run(init));
+    let machine = config.machine(minio, &endpoint);
+    let run = |action: &str| drop(config.command(&machine, &endpoint, action).succeeds());
+    config.init.iter().for_each(|init| run(init));
     let weights = first_weights(&machine);
-    let mut luck = fastrand::Rng::with_seed(bench.seed);
+    let mut rng = fastrand::Rng::with_seed(bench.seed);
     for number in 1..=SAVES {
         for _ in 0..BLOCKS_CHANGED {
-            nudge(&weights, luck.u64(..SIZE / BLOCK) * BLOCK, luck.u64(..));
+            flip_low_bits(&weights, rng.u64(..SIZE / BLOCK) * BLOCK, rng.u64(..));
         }
         if number >= first {
-            run(&contender.save);
+            run(&config.save);
         }
     }
-    if contender.tool == Tool::Restic {
+    if config.tool == Tool::Restic {
         run(&forget());
     }
     let stored = stored_bytes(minio);
-    run(&contender.restore);
+    run(&config.restore);
     let [saved, restored] =
         ["checkpoint-1", "out/checkpoint-1"].map(|at| digests(&machine.path(at)));
-    assert!(saved == restored, "{} restored other bytes", contender.name);
+    assert!(saved == restored, "{} restored other bytes", config.name);
     empty_store(minio);
-    eprintln!(
-        "{}, saves {first} to {SAVES}: {stored} bytes",
-        contender.name
-    );
+    eprintln!("{}, saves {first} to {SAVES}: {stored} bytes", config.name);
     stored
 }
 
@@ -99,16 +96,16 @@ fn first_weights(machine: &Machine) -> File {
 }
 
 /// Changes the last bit of a number here and there, which leaves the block as compressible as it was.
-fn nudge(weights: &File, offset: u64, seed: u64) {
+fn flip_low_bits(weights: &File, offset: u64, seed: u64) {
     let mut block = vec![0; BLOCK as usize];
     weights
         .read_exact_at(&mut block, offset)
         .expect("a whole block");
-    for (stretch, noise) in block
+    for (slice, noise) in block
         .chunks_mut(512)
         .zip(random_bytes(seed, BLOCK as usize / 512))
     {
-        stretch[usize::from(noise) * 2] ^= 1;
+        slice[usize::from(noise) * 2] ^= 1;
     }
     weights
         .write_all_at(&block, offset)

@@ -1,9 +1,9 @@
 //! Ten times the size, and ten times the files.
 
 use crate::Bench;
-use crate::contender::{Contender, PACKED, PLAIN};
-use crate::race::{Figure, PEAK, RESTORE_WALL, Race, Results, SAVE_WALL};
+use crate::comparison::{Comparison, Figure, PEAK, RESTORE_WALL, Results, SAVE_WALL};
 use crate::report::{Report, Target};
+use crate::tool::{PACKED, PLAIN, ToolConfig};
 use crate::workload::Checkpoint;
 
 const TIMES: [(&str, Figure, f64); 2] = [
@@ -30,12 +30,12 @@ pub fn files(bench: &Bench, report: &mut Report) {
 fn tenfold(bench: &Bench, report: &mut Report, make: impl Fn(u64) -> Checkpoint) -> [Results; 2] {
     [1, 10].map(|times| {
         let checkpoint = make(times);
-        let contenders = vec![
-            Contender::plain(),
-            Contender::packed(),
-            Contender::s5cmd("s5cmd", "cp"),
+        let configs = vec![
+            ToolConfig::plain(),
+            ToolConfig::packed(),
+            ToolConfig::s5cmd("s5cmd", "cp"),
         ];
-        let results = Race::new(&bench.minio, &checkpoint).run(bench, contenders, 1);
+        let results = Comparison::new(&bench.minio, &checkpoint).run(bench, configs, 1);
         report.text(format!("{checkpoint} of random bytes, on loopback."));
         results.print(report);
         results

@@ -6,8 +6,8 @@ use std::thread::available_parallelism;
 
 use integration_tests::{Machine, Run, tools};
 
-use crate::contender::Tool;
 use crate::report::Report;
+use crate::tool::Tool;
 
 pub fn describe(tools: &[Tool], report: &mut Report) {
     let machine = Machine::new();

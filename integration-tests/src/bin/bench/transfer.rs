@@ -3,23 +3,25 @@
 use integration_tests::Minio;
 
 use crate::Bench;
-use crate::contender::{self, Contender, PLAIN};
-use crate::distance::DistantProxy;
-use crate::race::{Figure, PEAK, RESTORE_CPU, RESTORE_WALL, Race, Results, SAVE_CPU, SAVE_WALL};
+use crate::comparison::{
+    Comparison, Figure, PEAK, RESTORE_CPU, RESTORE_WALL, Results, SAVE_CPU, SAVE_WALL,
+};
+use crate::distant_proxy::DistantProxy;
 use crate::report::{Report, Target};
+use crate::tool::{self, PLAIN, ToolConfig};
 use crate::workload::Checkpoint;
 
 const MEMORY_TARGET_MIB: f64 = 200.0;
 
 pub fn nearby(bench: &Bench, report: &mut Report) {
     let checkpoint = bench.real_checkpoint();
-    let race = Race {
-        decided_by: &[SAVE_WALL, SAVE_CPU, RESTORE_WALL],
-        ..Race::new(&bench.minio, &checkpoint)
+    let comparison = Comparison {
+        key_figures: &[SAVE_WALL, SAVE_CPU, RESTORE_WALL],
+        ..Comparison::new(&bench.minio, &checkpoint)
     };
     // The server's first transfer is its slowest, and should be nobody's.
-    race.round_trip(&Contender::plain());
-    let results = race.run(bench, contender::for_large_files(), 3);
+    comparison.round_trip(&ToolConfig::plain());
+    let results = comparison.run(bench, tool::for_large_files(), 3);
 
     report.text(format!("{checkpoint}, on loopback."));
     results.print(report);
@@ -39,8 +41,8 @@ pub fn nearby(bench: &Bench, report: &mut Report) {
 
 pub fn small_files(bench: &Bench, report: &mut Report) {
     let checkpoint = Checkpoint::random(bench.files, 16 << 10);
-    let race = Race::new(&bench.minio, &checkpoint);
-    let results = race.run(bench, contender::for_small_files(), 3);
+    let comparison = Comparison::new(&bench.minio, &checkpoint);
+    let results = comparison.run(bench, tool::for_small_files(), 3);
 
     report.text(format!("{checkpoint}, on loopback."));
     results.print(report);
@@ -55,11 +57,11 @@ pub fn small_files(bench: &Bench, report: &mut Report) {
 pub fn distant(bench: &Bench, report: &mut Report) {
     let checkpoint = bench.real_checkpoint();
     let proxy = DistantProxy::start(bench.minio.port());
-    let race = Race {
+    let comparison = Comparison {
         endpoint: proxy.endpoint(),
-        ..Race::new(&bench.minio, &checkpoint)
+        ..Comparison::new(&bench.minio, &checkpoint)
     };
-    let results = race.run(bench, contender::for_a_distant_store(), 2);
+    let results = comparison.run(bench, tool::for_a_distant_store(), 2);
 
     report.text(format!("{checkpoint}, with {proxy}."));
     results.print(report);
@@ -73,11 +75,11 @@ pub fn distant(bench: &Bench, report: &mut Report) {
 
 pub fn over_tls(bench: &Bench, report: &mut Report) {
     let (checkpoint, minio) = (bench.real_checkpoint(), Minio::start_with_tls());
-    let race = Race {
-        decided_by: &[SAVE_CPU, RESTORE_CPU],
-        ..Race::new(&minio, &checkpoint)
+    let comparison = Comparison {
+        key_figures: &[SAVE_CPU, RESTORE_CPU],
+        ..Comparison::new(&minio, &checkpoint)
     };
-    let results = race.run(bench, contender::one_of_each(), 2);
+    let results = comparison.run(bench, tool::one_of_each(), 2);
 
     report.text(format!("{checkpoint}, over TLS on loopback."));
     results.print(report);
@@ -100,6 +102,6 @@ fn ratios(results: &Results, goals: &[Goal]) -> impl Iterator<Item = Target> {
 fn chart(results: &Results, report: &mut Report, place: &str, goals: &[Goal]) {
     for &(what, figure, _) in goals {
         let title = format!("{place}. {what}, s");
-        results.chart(report, &title, |entrant| entrant.median(figure));
+        results.chart(report, &title, |measured| measured.median(figure));
     }
 }

@@ -128,12 +128,15 @@ impl Checkpoint {
     }
 
     /// Makes it `checkpoint-1` of `machine` during `work`: in the page cache, as one just written is.
-    pub fn lend<T>(&self, machine: &Machine, work: impl FnOnce() -> T) -> T {
-        let lent = machine.path("checkpoint-1");
-        fs::rename(self.disk.path(""), &lent).expect("two machines on one disk");
-        assert!(digests(&lent) == self.digests, "the checkpoint has changed");
+    pub fn with_source_on<T>(&self, machine: &Machine, work: impl FnOnce() -> T) -> T {
+        let source = machine.path("checkpoint-1");
+        fs::rename(self.disk.path(""), &source).expect("two machines on one disk");
+        assert!(
+            digests(&source) == self.digests,
+            "the checkpoint has changed"
+        );
         let result = work();
-        fs::rename(&lent, self.disk.path("")).expect("two machines on one disk");
+        fs::rename(&source, self.disk.path("")).expect("two machines on one disk");
         result
     }
 }

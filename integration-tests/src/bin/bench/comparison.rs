@@ -3,20 +3,20 @@
 use integration_tests::{Machine, Minio, Run, digests};
 
 use crate::Bench;
-use crate::contender::{Contender, Tool, empty_store, stored_bytes};
 use crate::measure::{Sample, Series, sample, warm_memory};
-use crate::namespace::Shaped;
+use crate::namespace::BandwidthLimit;
 use crate::report::{Report, Target};
+use crate::tool::{Tool, ToolConfig, empty_store, stored_bytes};
 use crate::workload::Checkpoint;
 
 /// A peer that is this far behind the best after one round cannot be the best, and runs no more.
-const OUT_OF_REACH: f64 = 1.4;
+const MAX_SLOWDOWN: f64 = 1.4;
 
 #[derive(Clone, Copy)]
 pub struct RoundTrip {
     pub save: Sample,
     pub restore: Sample,
-    /// What the save added to the store, if the race asks.
+    /// What the save added to the store, if the comparison asks.
     pub stored_bytes: u64,
 }
 
@@ -29,56 +29,59 @@ pub const RESTORE_WALL: Figure = |trip| trip.restore.wall_seconds;
 pub const RESTORE_CPU: Figure = |trip| trip.restore.cpu_seconds;
 pub const PEAK: Figure = |trip| trip.save.peak_mib.max(trip.restore.peak_mib);
 
-pub struct Race<'a> {
+pub struct Comparison<'a> {
     pub minio: &'a Minio,
     pub endpoint: String,
     pub checkpoint: &'a Checkpoint,
     /// Is in the store already, for a tool that can make use of it.
     pub earlier: Option<&'a Checkpoint>,
     /// The measured commands run at 1 Gbit/s.
-    pub shaped: bool,
-    pub weighs_store: bool,
+    pub limits_bandwidth: bool,
+    pub measures_store_size: bool,
     /// The figures in which a peer must keep up, to run more than once.
-    pub decided_by: &'a [Figure],
+    pub key_figures: &'a [Figure],
 }
 
-pub struct Entrant {
-    pub contender: Contender,
-    trips: Vec<RoundTrip>,
+pub struct ToolResults {
+    pub config: ToolConfig,
+    round_trips: Vec<RoundTrip>,
 }
 
-pub struct Results(pub Vec<Entrant>);
+pub struct Results(pub Vec<ToolResults>);
 
-impl<'a> Race<'a> {
+impl<'a> Comparison<'a> {
     pub fn new(minio: &'a Minio, checkpoint: &'a Checkpoint) -> Self {
         Self {
             minio,
             endpoint: minio.endpoint(),
             checkpoint,
             earlier: None,
-            shaped: false,
-            weighs_store: false,
-            decided_by: &[SAVE_WALL, RESTORE_WALL],
+            limits_bandwidth: false,
+            measures_store_size: false,
+            key_figures: &[SAVE_WALL, RESTORE_WALL],
         }
     }
 
     /// `rounds` holds unless the user has chosen another number.
-    pub fn run(&self, bench: &Bench, contenders: Vec<Contender>, rounds: u32) -> Results {
-        let chosen = bench.chosen(contenders).map(|contender| Entrant {
-            contender,
-            trips: Vec::new(),
+    pub fn run(&self, bench: &Bench, configs: Vec<ToolConfig>, rounds: u32) -> Results {
+        let chosen = bench.chosen(configs).map(|config| ToolResults {
+            config,
+            round_trips: Vec::new(),
         });
         let mut results = Results(chosen.collect());
         let mut running: Vec<usize> = (0..results.0.len()).collect();
         for round in 1..=bench.rounds.unwrap_or(rounds) {
             for &index in &running {
-                let Entrant { contender, trips } = &mut results.0[index];
-                let trip = self.round_trip(contender);
-                let (name, save, restore) = (&contender.name, trip.save, trip.restore);
+                let ToolResults {
+                    config,
+                    round_trips,
+                } = &mut results.0[index];
+                let trip = self.round_trip(config);
+                let (name, save, restore) = (&config.name, trip.save, trip.restore);
                 eprintln!("round {round}, {name}: saved in {save}, restored in {restore}");
-                trips.push(trip);
+                round_trips.push(trip);
             }
-            running.retain(|&index| self.keeps_up(&results.0[index], &results));
+            running.retain(|&index| self.needs_more_rounds(&results.0[index], &results));
             // Each round begins with another tool.
             let first = running.len().min(1);
             running.rotate_left(first);
@@ -86,48 +89,48 @@ impl<'a> Race<'a> {
         results
     }
 
-    fn keeps_up(&self, entrant: &Entrant, results: &Results) -> bool {
+    fn needs_more_rounds(&self, measured: &ToolResults, results: &Results) -> bool {
         let is_close = |&figure: &Figure| {
             let best = results.best_peer(figure);
-            best.is_some_and(|best| entrant.median(figure) < best.median(figure) * OUT_OF_REACH)
+            best.is_some_and(|best| measured.median(figure) < best.median(figure) * MAX_SLOWDOWN)
         };
-        entrant.contender.tool == Tool::Ckptsync || self.decided_by.iter().any(is_close)
+        measured.config.tool == Tool::Ckptsync || self.key_figures.iter().any(is_close)
     }
 
     /// Every command runs on a fresh machine, so that no tool has a cache.
-    pub fn round_trip(&self, contender: &Contender) -> RoundTrip {
+    pub fn round_trip(&self, config: &ToolConfig) -> RoundTrip {
         let direct = self.minio.endpoint();
         let prepare = |machine: &Machine, action: &str| {
-            contender.command(machine, &direct, action).succeeds();
+            config.command(machine, &direct, action).succeeds();
         };
-        if let Some(init) = &contender.init {
-            prepare(&contender.machine(self.minio, &direct), init);
+        if let Some(init) = &config.init {
+            prepare(&config.machine(self.minio, &direct), init);
         }
-        if let Some(earlier) = self.earlier.filter(|_| contender.deduplicates) {
-            let machine = contender.machine(self.minio, &direct);
-            earlier.lend(&machine, || prepare(&machine, &contender.save));
+        if let Some(earlier) = self.earlier.filter(|_| config.deduplicates) {
+            let machine = config.machine(self.minio, &direct);
+            earlier.with_source_on(&machine, || prepare(&machine, &config.save));
         }
-        let weigh = || match self.weighs_store {
+        let store_size = || match self.measures_store_size {
             true => stored_bytes(self.minio),
             false => 0,
         };
         let measure = |machine: &Machine, action: &str| {
-            let _link = self.shaped.then(Shaped::to_one_gigabit);
-            sample(contender.command(machine, &self.endpoint, action))
+            let _limit = self.limits_bandwidth.then(BandwidthLimit::to_one_gigabit);
+            sample(config.command(machine, &self.endpoint, action))
         };
 
-        let before = weigh();
-        let saver = contender.machine(self.minio, &self.endpoint);
+        let before = store_size();
+        let saver = config.machine(self.minio, &self.endpoint);
         let save = self
             .checkpoint
-            .lend(&saver, || measure(&saver, &contender.save));
-        let stored_bytes = weigh() - before;
+            .with_source_on(&saver, || measure(&saver, &config.save));
+        let stored_bytes = store_size() - before;
 
-        let restorer = contender.machine(self.minio, &self.endpoint);
+        let restorer = config.machine(self.minio, &self.endpoint);
         warm_memory(self.checkpoint.bytes);
-        let restore = measure(&restorer, &contender.restore);
+        let restore = measure(&restorer, &config.restore);
         let restored = digests(&restorer.path("out/checkpoint-1"));
-        let name = &contender.name;
+        let name = &config.name;
         assert!(
             restored == self.checkpoint.digests,
             "{name} restored other bytes"
@@ -142,9 +145,9 @@ impl<'a> Race<'a> {
     }
 }
 
-impl Entrant {
+impl ToolResults {
     pub fn series(&self, figure: Figure) -> Series {
-        self.trips.iter().map(figure).collect()
+        self.round_trips.iter().map(figure).collect()
     }
 
     pub fn median(&self, figure: Figure) -> f64 {
@@ -153,15 +156,15 @@ impl Entrant {
 }
 
 impl Results {
-    pub fn named(&self, name: &str) -> Option<&Entrant> {
-        self.0.iter().find(|entrant| entrant.contender.name == name)
+    pub fn named(&self, name: &str) -> Option<&ToolResults> {
+        self.0.iter().find(|measured| measured.config.name == name)
     }
 
-    fn best_peer(&self, figure: Figure) -> Option<&Entrant> {
+    fn best_peer(&self, figure: Figure) -> Option<&ToolResults> {
         let peers = self
             .0
             .iter()
-            .filter(|entrant| entrant.contender.tool != Tool::Ckptsync);
+            .filter(|measured| measured.config.tool != Tool::Ckptsync);
         peers.min_by(|a, b| a.median(figure).total_cmp(&b.median(figure)))
     }
 
@@ -175,7 +178,7 @@ impl Results {
     ) -> Option<Target> {
         let peer = self.best_peer(figure)?;
         Some(Target {
-            what: format!("{what}, over the best peer's ({})", peer.contender.name),
+            what: format!("{what}, over the best peer's ({})", peer.config.name),
             measured: self.named(ours)?.median(figure) / peer.median(figure),
             at_most,
         })
@@ -192,15 +195,15 @@ impl Results {
             "Restore CPU s",
             "Peak MiB",
         ];
-        let rows = self.0.iter().map(|entrant| {
+        let rows = self.0.iter().map(|measured| {
             [
-                entrant.contender.name.clone(),
-                entrant.trips.len().to_string(),
-                entrant.series(SAVE_WALL).summary(),
-                format!("{:.2}", entrant.median(SAVE_CPU)),
-                entrant.series(RESTORE_WALL).summary(),
-                format!("{:.2}", entrant.median(RESTORE_CPU)),
-                format!("{:.0}", entrant.series(PEAK).max()),
+                measured.config.name.clone(),
+                measured.round_trips.len().to_string(),
+                measured.series(SAVE_WALL).summary(),
+                format!("{:.2}", measured.median(SAVE_CPU)),
+                measured.series(RESTORE_WALL).summary(),
+                format!("{:.2}", measured.median(RESTORE_CPU)),
+                format!("{:.0}", measured.series(PEAK).max()),
             ]
         });
         report.table(header, rows);
@@ -208,22 +211,22 @@ impl Results {
     }
 
     pub fn note_commands(&self, report: &mut Report) {
-        for entrant in &self.0 {
-            report.commands(entrant.contender.script());
+        for measured in &self.0 {
+            report.commands(measured.config.script());
         }
     }
 
     /// Adds a panel to the chart, with each tool's best setting and both of ckptsync's layouts.
-    pub fn chart(&self, report: &mut Report, title: &str, figure: impl Fn(&Entrant) -> f64) {
+    pub fn chart(&self, report: &mut Report, title: &str, figure: impl Fn(&ToolResults) -> f64) {
         let mut bars: Vec<(String, f64)> = Vec::new();
-        for entrant in &self.0 {
-            let label = match entrant.contender.tool {
-                Tool::Ckptsync => &entrant.contender.name,
+        for measured in &self.0 {
+            let label = match measured.config.tool {
+                Tool::Ckptsync => &measured.config.name,
                 peer => peer.name(),
             };
             match bars.iter_mut().find(|(known, _)| known == label) {
-                Some((_, best)) => *best = best.min(figure(entrant)),
-                None => bars.push((label.to_owned(), figure(entrant))),
+                Some((_, best)) => *best = best.min(figure(measured)),
+                None => bars.push((label.to_owned(), figure(measured))),
             }
         }
         report.panel(title, bars);

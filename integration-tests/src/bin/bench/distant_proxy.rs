@@ -59,8 +59,8 @@ fn relay(client: &TcpStream, server_port: u16) -> io::Result<()> {
     // Clients do not pipeline, so whatever the server says after the client has spoken is an answer.
     let asked = AtomicBool::new(false);
     thread::scope(|scope| {
-        scope.spawn(|| pump(client, server, |_| asked.store(true, Ordering::SeqCst)));
-        pump(server, client, |start| {
+        scope.spawn(|| forward(client, server, |_| asked.store(true, Ordering::SeqCst)));
+        forward(server, client, |start| {
             if start != INTERIM_ANSWER && asked.swap(false, Ordering::SeqCst) {
                 sleep(DELAY);
             }
@@ -70,18 +70,18 @@ fn relay(client: &TcpStream, server_port: u16) -> io::Result<()> {
 }
 
 /// `before` sees the first bytes of each piece.
-fn pump(from: &TcpStream, to: &TcpStream, before: impl Fn(&[u8])) {
+fn forward(from: &TcpStream, to: &TcpStream, before: impl Fn(&[u8])) {
     let copy = || -> io::Result<()> {
-        let ((outlet, inlet), mut due) = (io::pipe()?, Instant::now());
+        let ((pipe_reader, pipe_writer), mut due) = (io::pipe()?, Instant::now());
         let mut start = [0; INTERIM_ANSWER.len()];
         while let seen @ 1.. = from.peek(&mut start)? {
             before(&start[..seen]);
-            let mut length = splice(from, &inlet, PIECE)?;
+            let mut length = splice(from, &pipe_writer, PIECE)?;
             let now = Instant::now();
             due = due.max(now - SLACK) + Duration::from_secs_f64(length as f64 / BYTES_PER_SECOND);
             sleep(due.saturating_duration_since(now));
             while length > 0 {
-                length -= splice(&outlet, to, length)?;
+                length -= splice(&pipe_reader, to, length)?;
             }
         }
         Ok(())

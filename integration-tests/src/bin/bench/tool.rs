@@ -38,7 +38,7 @@ impl Tool {
 
 /// One way to run a tool. It saves the folder `checkpoint-1` and restores it as `out/checkpoint-1`.
 #[derive(Clone)]
-pub struct Contender {
+pub struct ToolConfig {
     pub name: String,
     pub tool: Tool,
     /// Makes an empty store, outside the timing.
@@ -57,53 +57,53 @@ pub const URI: &str = "s3://checkpoints/bench";
 pub const RESTIC_REPOSITORY: &str = "--quiet --repo s3:$AWS_ENDPOINT_URL/checkpoints/bench";
 
 /// For a few large files nearby. Where no one setting of a peer wins everywhere, it has several.
-pub fn for_large_files() -> Vec<Contender> {
+pub fn for_large_files() -> Vec<ToolConfig> {
     vec![
-        Contender::plain(),
-        Contender::s5cmd("s5cmd", "cp"),
-        Contender::s5cmd("s5cmd, 16 MiB parts", "cp --part-size 16 --concurrency 8"),
-        Contender::rclone(4, 4),
-        Contender::aws(32, 10),
-        Contender::aws_crt(),
-        Contender::quick_restic(5),
+        ToolConfig::plain(),
+        ToolConfig::s5cmd("s5cmd", "cp"),
+        ToolConfig::s5cmd("s5cmd, 16 MiB parts", "cp --part-size 16 --concurrency 8"),
+        ToolConfig::rclone(4, 4),
+        ToolConfig::aws(32, 10),
+        ToolConfig::aws_crt(),
+        ToolConfig::tuned_restic(5),
     ]
 }
 
-pub fn for_small_files() -> Vec<Contender> {
+pub fn for_small_files() -> Vec<ToolConfig> {
     vec![
-        Contender::plain(),
-        Contender::packed(),
-        Contender::s5cmd("s5cmd", "cp"),
-        Contender::s5cmd("s5cmd, 32 workers", "--numworkers 32 cp"),
-        Contender::rclone(4, 32),
-        Contender::aws_crt(),
-        Contender::quick_restic(5),
+        ToolConfig::plain(),
+        ToolConfig::packed(),
+        ToolConfig::s5cmd("s5cmd", "cp"),
+        ToolConfig::s5cmd("s5cmd, 32 workers", "--numworkers 32 cp"),
+        ToolConfig::rclone(4, 32),
+        ToolConfig::aws_crt(),
+        ToolConfig::tuned_restic(5),
     ]
 }
 
 /// The peers get enough connections to make up for the distance.
-pub fn for_a_distant_store() -> Vec<Contender> {
+pub fn for_a_distant_store() -> Vec<ToolConfig> {
     vec![
-        Contender::plain(),
-        Contender::s5cmd("s5cmd, 16 streams", "cp --part-size 16 --concurrency 16"),
-        Contender::rclone(16, 8),
-        Contender::aws_crt(),
-        Contender::quick_restic(16),
+        ToolConfig::plain(),
+        ToolConfig::s5cmd("s5cmd, 16 streams", "cp --part-size 16 --concurrency 16"),
+        ToolConfig::rclone(16, 8),
+        ToolConfig::aws_crt(),
+        ToolConfig::tuned_restic(16),
     ]
 }
 
 /// One setting of each tool.
-pub fn one_of_each() -> Vec<Contender> {
+pub fn one_of_each() -> Vec<ToolConfig> {
     vec![
-        Contender::plain(),
-        Contender::s5cmd("s5cmd", "cp"),
-        Contender::rclone(4, 4),
-        Contender::aws_crt(),
-        Contender::quick_restic(5),
+        ToolConfig::plain(),
+        ToolConfig::s5cmd("s5cmd", "cp"),
+        ToolConfig::rclone(4, 4),
+        ToolConfig::aws_crt(),
+        ToolConfig::tuned_restic(5),
     ]
 }
 
-impl Contender {
+impl ToolConfig {
     fn new(name: &str, tool: Tool, save: String, restore: String) -> Self {
         Self {
             name: name.to_owned(),
@@ -192,7 +192,7 @@ impl Contender {
     }
 
     /// Its compression gains next to nothing on floats, and costs time.
-    fn quick_restic(connections: u32) -> Self {
+    fn tuned_restic(connections: u32) -> Self {
         let mut restic = Self::restic();
         let connections = format!(" -o s3.connections={connections}");
         restic.save += &format!(" --compression off --no-extra-verify --no-scan{connections}");
@@ -200,7 +200,7 @@ impl Contender {
         restic
     }
 
-    /// A fresh machine with this contender's settings, that finds `minio` at `endpoint`.
+    /// A fresh machine with this config's settings, that finds `minio` at `endpoint`.
     pub fn machine(&self, minio: &Minio, endpoint: &str) -> Machine {
         let machine = Machine::new().connected_to(&minio.at(endpoint));
         if !self.aws_settings.is_empty() {
@@ -237,7 +237,7 @@ impl Contender {
     }
 }
 
-/// Deletes all that a contender stored, and frees its disk space.
+/// Deletes all that a config stored, and frees its disk space.
 pub fn empty_store(minio: &Minio) {
     minio.wipe();
 }
