@@ -16,7 +16,7 @@ pub struct Panel {
     pub bars: Vec<(String, f64)>,
 }
 
-/// The panels of a chart that [`draw`] made, so that one section can be measured again alone.
+/// Reads back the panels of a chart that [`draw`] made, so that one section can be measured again alone.
 pub fn panels_of(svg: &str) -> Option<Vec<Panel>> {
     let figures = svg.split_once("<metadata>")?.1.split_once("</metadata>")?.0;
     serde_json::from_str(figures).ok()

@@ -1,4 +1,4 @@
-//! Saving and restoring one checkpoint, with each tool in turn.
+//! Saves and restores one checkpoint with each tool in turn, and compares the results.
 
 use integration_tests::{Machine, Minio, Run, digests};
 
@@ -9,14 +9,15 @@ use crate::report::{Report, Target};
 use crate::tool::{Tool, ToolConfig, empty_store, stored_bytes};
 use crate::workload::Checkpoint;
 
-/// A peer that is this far behind the best after one round cannot be the best, and runs no more.
+/// A peer that is this many times slower than the best peer cannot be the best, so it gets no more
+/// rounds.
 const MAX_SLOWDOWN: f64 = 1.4;
 
 #[derive(Clone, Copy)]
 pub struct RoundTrip {
     pub save: Sample,
     pub restore: Sample,
-    /// What the save added to the store, if the comparison asks.
+    /// The bytes that the save added to the store, or 0 without `measures_store_size`.
     pub stored_bytes: u64,
 }
 
@@ -33,12 +34,12 @@ pub struct Comparison<'a> {
     pub minio: &'a Minio,
     pub endpoint: String,
     pub checkpoint: &'a Checkpoint,
-    /// Is in the store already, for a tool that can make use of it.
+    /// A checkpoint to store beforehand, for the tools that deduplicate.
     pub earlier: Option<&'a Checkpoint>,
-    /// The measured commands run at 1 Gbit/s.
+    /// Whether the measured commands are limited to 1 Gbit/s.
     pub limits_bandwidth: bool,
     pub measures_store_size: bool,
-    /// The figures in which a peer must keep up, to run more than once.
+    /// A peer gets another round only if it is close to the best peer in one of these figures.
     pub key_figures: &'a [Figure],
 }
 
@@ -62,7 +63,7 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// `rounds` holds unless the user has chosen another number.
+    /// Runs `rounds` rounds, unless `--rounds` gives another number.
     pub fn run(&self, bench: &Bench, configs: Vec<ToolConfig>, rounds: u32) -> Results {
         let chosen = bench.chosen(configs).map(|config| ToolResults {
             config,
@@ -82,7 +83,7 @@ impl<'a> Comparison<'a> {
                 round_trips.push(trip);
             }
             running.retain(|&index| self.needs_more_rounds(&results.0[index], &results));
-            // Each round begins with another tool.
+            // Rotate the order, so that no tool always runs first.
             let first = running.len().min(1);
             running.rotate_left(first);
         }
@@ -133,7 +134,7 @@ impl<'a> Comparison<'a> {
         let name = &config.name;
         assert!(
             restored == self.checkpoint.digests,
-            "{name} restored other bytes"
+            "{name} restored the wrong bytes"
         );
         drop(restorer);
         empty_store(self.minio);
@@ -168,7 +169,7 @@ impl Results {
         peers.min_by(|a, b| a.median(figure).total_cmp(&b.median(figure)))
     }
 
-    /// `None` unless both `ours` and a peer ran.
+    /// The ratio of our figure to the best peer's, or `None` unless both `ours` and a peer ran.
     pub fn over_best_peer(
         &self,
         ours: &str,
@@ -184,7 +185,7 @@ impl Results {
         })
     }
 
-    /// Prints the figures, and keeps the commands for the end of the section.
+    /// Adds the figures and the commands to the report.
     pub fn print(&self, report: &mut Report) {
         let header = [
             "Tool",

@@ -12,7 +12,7 @@ use crate::report::{Report, Target};
 
 const MARKER: &str = "trainer_state.json";
 const FILES_IN_AN_OLD_CHECKPOINT: u64 = 100;
-/// The default `--every`, so that it takes in one mirroring of other files.
+/// The default `--every`, so that the window includes one pass of the log mirror.
 const IDLE_WINDOW: Duration = Duration::from_secs(60);
 
 pub fn measure(bench: &Bench, history: u64, report: &mut Report) {
@@ -59,10 +59,10 @@ pub fn measure(bench: &Bench, history: u64, report: &mut Report) {
         idle,
         2.0,
     );
-    report.targets(targets);
+    report.figures(targets);
 }
 
-/// `ckptsync run` around a command that does nothing.
+/// Starts `ckptsync run` with a command that does nothing.
 fn run_idle(machine: &Machine, dir: &str, uri: &str) -> Job {
     let command = "echo started; exec sleep 86400";
     let job = machine
@@ -73,7 +73,7 @@ fn run_idle(machine: &Machine, dir: &str, uri: &str) -> Job {
 }
 
 fn reaction_seconds(minio: &Minio, saves: u64) -> Series {
-    // More than the requests that carry no checkpoint data add up to.
+    // This is more than all the requests without checkpoint data add up to.
     const DATA_IS_FLOWING: u64 = 64 << 10;
     let proxy = Proxy::start(minio.port());
     let machine = Machine::new().connected_to(&minio.through(&proxy));
@@ -90,7 +90,7 @@ fn reaction_seconds(minio: &Minio, saves: u64) -> Series {
         );
         fs::rename(prepared.join(MARKER), machine.path(MARKER)).expect("the prepared marker");
         fs::rename(&prepared, &watched).expect("the prepared checkpoint");
-        // Out of step with any polling.
+        // Wait for a random time, so that the marker is not in step with the polling.
         sleep(Duration::from_millis(fastrand::u64(0..500)));
 
         let (sent, start) = (proxy.uploaded(), Instant::now());
@@ -140,14 +140,14 @@ fn cpu_seconds(job: &Job) -> f64 {
         / TICKS_PER_SECOND
 }
 
-/// Commits to a folder and copies that to `uri`. Each commit lists all before it, which takes MinIO
-/// minutes in all.
+/// Commits to a local folder, and copies that to `uri`. Committing this many checkpoints directly to
+/// MinIO would be much slower.
 fn make_commits(minio: &Minio, uri: &str, commits: u64) {
-    // In memory, no commit waits for the disk.
+    // The folder is in memory, so that no commit waits for the disk.
     let store = tempfile::tempdir_in("/dev/shm").expect("a folder in memory");
     let store = store.path().to_str().expect("a UTF-8 path");
     let writer = Machine::new().connected_to(minio);
-    // No one command may take so long that it counts as hung.
+    // Split the work into four runs, so that none of them reaches the time limit for a command.
     for share in 1..=4 {
         let trainer = SteadyTrainer::new(1 << 10, (commits * share).div_ceil(4));
         writer

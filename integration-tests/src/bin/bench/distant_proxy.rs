@@ -1,7 +1,7 @@
 //! A proxy that makes a loopback server behave as a distant S3 does.
 //!
-//! It shares the CPUs with what is measured, so it does little: the kernel splices the bytes from
-//! socket to socket, and they never enter this program, however that was compiled.
+//! It shares the CPUs with the tools that are measured, so it must be cheap even in a debug build.
+//! The kernel splices the bytes from socket to socket, and they never enter this program.
 
 use std::fmt;
 use std::io;
@@ -14,13 +14,13 @@ use std::time::{Duration, Instant};
 
 const DELAY: Duration = Duration::from_millis(50);
 const BYTES_PER_SECOND: f64 = 80e6;
-/// Lost time that a connection may make up for, so that late wake-ups do not lower its rate.
+/// How much lost time a connection may make up for, so that late wake-ups do not lower its rate.
 const SLACK: Duration = Duration::from_millis(5);
 const PIECE: usize = 256 << 10;
-/// A client that waits for this is still making the same request.
+/// `100 Continue` is not delayed, because the client is still making the same request.
 const INTERIM_ANSWER: &[u8; 12] = b"HTTP/1.1 100";
 
-/// It serves until the program ends.
+/// A proxy that runs until the program ends.
 pub struct DistantProxy {
     port: u16,
 }
@@ -56,7 +56,8 @@ fn relay(client: &TcpStream, server_port: u16) -> io::Result<()> {
     let server = &TcpStream::connect((Ipv4Addr::LOCALHOST, server_port))?;
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
-    // Clients do not pipeline, so whatever the server says after the client has spoken is an answer.
+    // Clients do not pipeline, so the first bytes that the server sends after a request begin its
+    // response.
     let asked = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| forward(client, server, |_| asked.store(true, Ordering::SeqCst)));
@@ -69,7 +70,7 @@ fn relay(client: &TcpStream, server_port: u16) -> io::Result<()> {
     Ok(())
 }
 
-/// `before` sees the first bytes of each piece.
+/// Copies `from` to `to` at the limited rate, and calls `before` with the first bytes of each piece.
 fn forward(from: &TcpStream, to: &TcpStream, before: impl Fn(&[u8])) {
     let copy = || -> io::Result<()> {
         let ((pipe_reader, pipe_writer), mut due) = (io::pipe()?, Instant::now());

@@ -1,7 +1,8 @@
 //! The memory that the packed layout needs for a checkpoint of 100 GB.
 //!
-//! That memory grows with the number of chunks, and not with their size. So the real code works
-//! here on as many chunks, each 128 times smaller. Packs and all buffers keep their usual sizes.
+//! That memory grows with the number of chunks, and not with their size. So this runs the real
+//! code on the same number of chunks, each 128 times smaller. Packs and all buffers keep their usual
+//! sizes.
 
 use std::env;
 use std::num::NonZeroUsize;
@@ -26,7 +27,7 @@ const BYTES: u64 = 100_000_000_000;
 const SCALE: usize = 128;
 const KEEP: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 
-/// What a child process does, so that its peak can be measured.
+/// What a child process does, so that its peak memory can be measured.
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Step {
     Save,
@@ -53,13 +54,13 @@ pub fn memory(report: &mut Report) {
     }
     peaks.push(("Restore", peak_of("restore")));
     let restored = digests(&machine.path("out/checkpoint-1"));
-    assert!(Some(restored) == last, "other bytes were restored");
+    assert!(Some(restored) == last, "the wrong bytes were restored");
 
     report.text(format!(
-        "Files with as many chunks as one of 100 GB, each chunk {SCALE} times smaller than usual. \
-         The checkpoints share nothing, and {KEEP} are kept."
+        "Each checkpoint has as many chunks as one of 100 GB, but each chunk is {SCALE} times \
+         smaller than usual. The checkpoints share no bytes, and {KEEP} are kept."
     ));
-    report.targets(peaks.into_iter().map(|(what, measured)| Target {
+    report.figures(peaks.into_iter().map(|(what, measured)| Target {
         what: format!("{what}: peak MiB"),
         measured,
         at_most: 400.0,

@@ -1,4 +1,4 @@
-//! A link of 1 Gbit/s: how full it gets, and how much sooner sending less is done.
+//! A link of 1 Gbit/s: how well each tool fills it, and how much time the packed layout saves.
 
 use crate::Bench;
 use crate::comparison::{Comparison, RESTORE_WALL, SAVE_WALL};
@@ -31,21 +31,15 @@ pub fn one_large_file(bench: &Bench, report: &mut Report) {
         ]
     });
     report.table(
-        [
-            "Tool",
-            "Save s",
-            "TransferContext full",
-            "Restore s",
-            "TransferContext full",
-        ],
+        ["Tool", "Save s", "Link full", "Restore s", "Link full"],
         rows,
     );
     results.note_commands(report);
-    let floors = [("Save", SAVE_WALL), ("Restore", RESTORE_WALL)].map(|(what, figure)| {
+    let targets = [("Save", SAVE_WALL), ("Restore", RESTORE_WALL)].map(|(what, figure)| {
         let ours = results.named(PLAIN)?.median(figure);
         Some((format!("{what}, % of the link"), percent_full(ours), 90.0))
     });
-    report.floors(floors.into_iter().flatten());
+    report.minimum_targets(targets.into_iter().flatten());
     results.chart(report, "1 Gbit/s. One file: save time, s", |measured| {
         measured.median(SAVE_WALL)
     });

@@ -18,7 +18,7 @@ const TRAINER: SteadyTrainer = SteadyTrainer {
 };
 const URI: &str = "s3://checkpoints/loss";
 
-/// How a peer keeps the store like `out`, and how it brings `out` back.
+/// The commands with which a peer mirrors `out` to the store, and fetches it again.
 fn mirror_and_fetch(tool: Tool) -> Option<[&'static str; 2]> {
     match tool {
         Tool::Ckptsync | Tool::Restic => None,
@@ -45,7 +45,7 @@ struct Outcome {
 }
 
 pub fn compare(bench: &Bench, losses: u32, side_by_side: usize, report: &mut Report) {
-    // restic is no sync loop.
+    // restic has no sync command that could run in a loop.
     let mut tools = bench.tools.clone();
     tools.retain(|&tool| tool != Tool::Restic);
     let (seed, mut rows) = (bench.seed, Vec::new());
@@ -80,7 +80,8 @@ pub fn compare(bench: &Bench, losses: u32, side_by_side: usize, report: &mut Rep
 
 fn run_trials(tool: Tool, losses: u32, seed: u64) -> Vec<Outcome> {
     let minio = &Minio::start_as_process();
-    // Every tool meets the same instants, late enough for the slowest to have stored something.
+    // Every tool is killed at the same instants, which are late enough for the slowest tool to have
+    // stored something.
     let mut instants = fastrand::Rng::with_seed(seed);
     let run_trial = |loss| {
         eprintln!("{}: loss {loss} of {losses}", tool.name());
@@ -128,7 +129,7 @@ fn train_until_killed(minio: &Minio, tool: Tool, lifetime: Duration) -> u64 {
 
 fn resume(minio: &Minio, tool: Tool, last_step: u64) -> Outcome {
     let machine = Machine::new().connected_to(minio);
-    // A fetch that fails, as some do on an empty store, shows in what the trainer finds.
+    // Some tools fail on an empty store, so ignore the status. The trainer checks what was fetched.
     match mirror_and_fetch(tool) {
         None => machine.ckptsync(["restore", URI, "out"]).finishes(),
         Some([_, fetch]) => machine.command("sh").args(["-c", fetch]).finishes(),

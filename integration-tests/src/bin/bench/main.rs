@@ -1,6 +1,6 @@
 //! The benchmark behind `scripts/bench`. `docs/benchmark.md` explains the method.
 //!
-//! Progress goes to standard error, and the report, in Markdown, to standard output.
+//! Progress goes to standard error. The report goes to standard output, in Markdown.
 
 mod chart;
 mod comparison;
@@ -41,42 +41,43 @@ use workload::{Checkpoint, Training};
 struct Options {
     /// What to measure [default: all]
     scenarios: Vec<Scenario>,
-    /// Leave these out
+    /// Skip these scenarios
     #[arg(long, value_delimiter = ',', value_name = "SCENARIOS")]
     skip: Vec<Scenario>,
-    /// Only these tools [default: all]
+    /// Measure only these tools [default: all]
     #[arg(long, value_delimiter = ',')]
     tools: Vec<Tool>,
-    /// Measured rounds [default: 1 to 5, by scenario]
+    /// How many rounds to measure [default: 1 to 5, depending on the scenario]
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     rounds: Option<u32>,
-    /// Also put the figures into docs/benchmark.md and its chart
+    /// Also write the figures into docs/benchmark.md and its chart
     #[arg(long)]
     update_docs: bool,
-    /// A folder for "transfer", "distant" and "tls" to move instead of the distilgpt2 checkpoint
+    /// A folder for "transfer", "distant" and "tls" to transfer instead of the distilgpt2 checkpoint
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
     /// The size of the file in "link", and of the smaller one in "scale-size"
     #[arg(long, value_name = "SIZE", default_value = "400MiB")]
     file_size: ByteSize,
-    /// The number of files in "small-files", and the smaller one in "scale-files"
+    /// The number of files in "small-files", and the smaller number in "scale-files"
     #[arg(long, default_value_t = 3000, value_parser = value_parser!(u64).range(1..))]
     files: u64,
     /// How often each tool loses its machine in "machine-loss"
     #[arg(long, default_value_t = 30)]
     losses: u32,
-    /// How many tools go through "machine-loss" side by side, each with a server of its own
+    /// How many tools run "machine-loss" at the same time, each with its own server
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
     side_by_side: u8,
-    /// Picks the instants of the losses, and the changes in "pruning"
+    /// Chooses when the machine is lost, and which blocks change in "pruning"
     #[arg(long, default_value_t = 1)]
     seed: u64,
     /// How many commits and old checkpoints (of 100 files) there are in "costs"
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u64).range(1..))]
     history: u64,
+    /// Run one step of "packed-index", as its child process
     #[arg(long, hide = true)]
     index_step: Option<index::Step>,
-    /// What "nodes" runs in a process of its own
+    /// Run "nodes" with this many nodes, as its child process
     #[arg(long, hide = true)]
     nodes_step: Option<u32>,
 }
@@ -85,27 +86,27 @@ struct Options {
 enum Scenario {
     /// Save and restore a real checkpoint
     Transfer,
-    /// The same with many files of 16 KiB
+    /// Save and restore many files of 16 KiB
     SmallFiles,
-    /// The real checkpoint through a proxy that acts as a distant S3
+    /// The real checkpoint through a proxy that simulates a distant S3
     Distant,
     /// The real checkpoint over TLS
     Tls,
     /// One large file on a link of 1 Gbit/s
     Link,
-    /// The second of two real checkpoints on that link
+    /// The second of two real checkpoints on a link of 1 Gbit/s
     PackedLink,
     /// The bytes that the second checkpoint adds to a packed store
     PackedSize,
-    /// Packing and unpacking, for each core
+    /// How fast one core packs and unpacks
     PackedSpeed,
     /// The memory for the chunks of a 100 GB checkpoint
     PackedIndex,
-    /// The size of a packed store after 50 saves that keep two
+    /// The size of a packed store after 50 saves, of which two are kept
     Pruning,
-    /// Ten times the size
+    /// How the costs grow when a file is ten times as large
     ScaleSize,
-    /// Ten times the files
+    /// How the costs grow with ten times as many files
     ScaleFiles,
     /// Lose the machine at random instants
     MachineLoss,
@@ -139,7 +140,7 @@ fn main() -> ExitCode {
     let mut scenarios = all_if_empty(&options.scenarios);
     scenarios.retain(|scenario| !options.skip.contains(scenario));
     if scenarios.iter().any(|scenario| scenario.limits_bandwidth()) {
-        // The model hub cannot be reached from inside.
+        // Download the model first, because the new network namespace cannot reach the model hub.
         if scenarios.iter().any(|scenario| *scenario != Scenario::Link) {
             workload::distilgpt2();
         }
@@ -160,13 +161,13 @@ fn main() -> ExitCode {
     });
     let mut status = ExitCode::SUCCESS;
     for scenario in scenarios {
-        let name = scenario.to_possible_value().expect("none is hidden");
+        let name = scenario.to_possible_value().expect("no scenario is hidden");
         let measure = || {
             section(name.get_name(), &options, |report| {
                 scenario.measure(&bench, &options, report)
             })
         };
-        // One failure does not cost the figures of the rest.
+        // A scenario that fails must not prevent the others from being measured.
         if catch_unwind(AssertUnwindSafe(measure)).is_err() {
             println!("\n**This scenario failed.**");
             status = ExitCode::FAILURE;
@@ -180,7 +181,7 @@ fn section(name: &str, options: &Options, measure: impl FnOnce(&mut Report)) {
     let (mut report, start) = (Report::default(), Instant::now());
     println!("\n# {name}");
     measure(&mut report);
-    report.finish();
+    report.print_commands();
     if options.update_docs && !report.markdown().is_empty() {
         page::update(name, &report);
     }

@@ -48,7 +48,7 @@ pub fn sample(mut command: Command) -> Sample {
     let mut log = tempfile::tempfile().expect("a temporary file");
     command.stdin(Stdio::null()).stdout(Stdio::null());
     command.stderr(log.try_clone().expect("a second descriptor"));
-    // Nobody pays for writing back what the one before left in the page cache.
+    // Flush now, so that this command does not pay for the dirty pages of the previous one.
     rustix::fs::sync();
 
     let start = Instant::now();

@@ -1,4 +1,5 @@
-//! Namespaces of the benchmark's own: one in which loopback can be slowed down, and one without `/proc`.
+//! The benchmark's private namespaces: one in which loopback can be slowed down, and one without
+//! `/proc`.
 
 use std::env;
 use std::os::unix::process::CommandExt;
@@ -11,7 +12,7 @@ const UNSHARED_VARIABLE: &str = "CKPTSYNC_BENCH_UNSHARED";
 
 static INSIDE: AtomicBool = AtomicBool::new(false);
 
-/// Starts this program again in a new namespace, and returns only there.
+/// Starts this program again in a new namespace, and returns only in that new process.
 pub fn enter() {
     if env::var_os(UNSHARED_VARIABLE).is_none() {
         let mut unshare = unshare();
@@ -25,7 +26,8 @@ pub fn enter() {
             unshare.env(UNSHARED_VARIABLE, "1").exec()
         );
     }
-    // Only in a new namespace is everything down. Whoever set the mark, no other network is touched.
+    // Only a new namespace has all its interfaces down. Check that, so that we never change the real
+    // network, even if someone else has set the variable.
     assert!(
         run("ip -o link show up").is_empty(),
         "unset {UNSHARED_VARIABLE}"
@@ -56,7 +58,7 @@ fn unshare() -> Command {
     unshare
 }
 
-/// While this lives, loopback is an Ethernet link that both directions share.
+/// Until this is dropped, loopback behaves like an Ethernet link whose rate both directions share.
 pub struct BandwidthLimit;
 
 impl BandwidthLimit {

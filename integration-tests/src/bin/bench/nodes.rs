@@ -1,4 +1,4 @@
-//! Many nodes in one process, each a whole `ckptsync watch` on a folder of its own.
+//! Many nodes in one process, each running all of `ckptsync watch` on its own folder.
 
 mod bucket;
 
@@ -26,11 +26,11 @@ use crate::report::{Report, Target};
 use bucket::{Bucket, Connection, Request, Verb};
 
 const COUNTS: [u32; 3] = [8, 64, 512];
-/// After these, each commit is followed by a prune.
+/// The first `KEEP` saves are not measured, so that every measured commit is followed by a prune.
 const KEEP: usize = 2;
 const SAVES: usize = 3;
 const IDLE_WINDOW: Duration = Duration::from_secs(10);
-/// For the prune, and for the nodes to slow down again.
+/// Time for the prune to end, and for the nodes to return to their idle polling rate.
 const SETTLE_TIME: Duration = Duration::from_secs(3);
 
 struct Cluster {
@@ -43,7 +43,7 @@ struct Cluster {
 #[derive(Serialize, Deserialize)]
 struct Figures {
     count: u32,
-    /// Requests a second of the busiest node.
+    /// The requests a second that the busiest node makes while nothing is saved.
     idle: f64,
     saves: Vec<Save>,
 }
@@ -71,6 +71,10 @@ pub fn scale(report: &mut Report) {
     ];
     report.table(header, all.iter().map(Figures::row));
     let worst = |of: fn(&Figures) -> f64| all.iter().map(of).collect::<Series>().max();
+    let slowest = worst(|it| it.series(|save| save.seconds_after_stored).max());
+    report.text(format!(
+        "The slowest commit came {slowest:.3} s after its last part was stored."
+    ));
     let target = |what: &str, measured, at_most| Target {
         what: what.to_owned(),
         measured,
@@ -86,7 +90,7 @@ pub fn scale(report: &mut Report) {
         target("An idle node's requests a second", worst(|it| it.idle), 1.0),
         target(
             "From the last part stored to the commit, slowest s",
-            worst(|it| it.series(|save| save.seconds_after_stored).max()),
+            slowest,
             3.0,
         ),
     ]);
@@ -115,7 +119,8 @@ impl Figures {
     }
 }
 
-/// A node looks through `/proc` for open files, and here would find those of all the others.
+/// Runs the nodes in a child process without `/proc`. A node searches `/proc` for open files, and
+/// would otherwise find those of all the other nodes.
 fn measure(count: u32) -> Figures {
     let mut child = namespace::rerun_without_proc();
     let printed = child.arg(format!("--nodes-step={count}")).succeeds().stdout;
@@ -220,7 +225,7 @@ impl Cluster {
         f64::from(by_rank.into_values().max().unwrap_or(0)) / IDLE_WINDOW.as_secs_f64()
     }
 
-    /// When an object of this name is written.
+    /// Waits until an object with this name is written, and returns the time of that write.
     fn wait_for(&self, name: &str) -> Instant {
         let written = || {
             let requests = &self.bucket.lock().expect("no earlier panic").requests;
@@ -236,7 +241,7 @@ impl Cluster {
     }
 }
 
-/// `requests` are in the order of their times.
+/// The most requests in any one second. `requests` must be sorted by time.
 fn busiest_second(requests: &[&Request]) -> f64 {
     let from = |(index, first): (usize, &&Request)| {
         requests[index..].partition_point(|it| it.time < first.time + Duration::from_secs(1))

@@ -55,14 +55,15 @@ pub fn size(bench: &Bench, report: &mut Report) {
     );
 
     report.text(
-        "Bytes that the second of two checkpoints adds to the store, over its raw size. \
+        "The bytes that the second of two checkpoints adds to the store, divided by its raw size. \
          s5cmd, rclone and aws store files as they are.",
     );
     report.table(["Checkpoint", "Raw MB", PACKED, "restic"], rows);
     report.targets(targets);
 }
 
-/// Each is run on one machine in turn. The first stands apart, since the rest read its store.
+/// These run in order on one machine. The first has a store of its own, and the last two read the
+/// store that the second writes.
 const SPEED_COMMANDS: [&str; 4] = [
     "save checkpoint-1 all-threads --layout packed",
     "save checkpoint-1 store --layout packed --threads 1",
@@ -79,7 +80,7 @@ pub fn speed(bench: &Bench, report: &mut Report) {
         )
     });
     let random = ("Random bytes", Checkpoint::random(1, RANDOM_BYTES));
-    let (mut rows, mut floors) = (Vec::new(), Vec::new());
+    let (mut rows, mut targets) = (Vec::new(), Vec::new());
     for (what, checkpoint) in real.iter().chain([&random]) {
         let rounds = 0..bench.rounds.unwrap_or(1);
         let rounds: Vec<_> = rounds.map(|_| pack_and_unpack(checkpoint)).collect();
@@ -100,20 +101,21 @@ pub fn speed(bench: &Bench, report: &mut Report) {
             cell(3),
             format!("{busy:.2}"),
         ]);
-        floors.push((format!("{what}: save, MB/s"), rate(1), 400.0));
-        floors.push((format!("{what}: restore, MB/s"), rate(3), 800.0));
+        targets.push((format!("{what}: save, MB/s"), rate(1), 400.0));
+        targets.push((format!("{what}: restore, MB/s"), rate(3), 800.0));
     }
 
     let cores = available_parallelism().map_or(0, usize::from);
     report.text(format!(
-        "MB for each CPU second of the whole process, with one thread and a local store; in \
-         brackets without the kernel's share. The last column is a save on all {cores} cores."
+        "MB for each CPU second of the whole process, with one thread and a local store. The \
+         figures in brackets leave out the kernel's share. The last column is for a save on all \
+         {cores} cores."
     ));
     report.table(
         ["Checkpoint", "Save", "Verify", "Restore", "Cores kept busy"],
         rows,
     );
-    report.floors(floors);
+    report.minimum_targets(targets);
     for line in SPEED_COMMANDS {
         report.commands(format!("{} {line}\n", Tool::Ckptsync.name()));
     }
@@ -130,6 +132,9 @@ fn pack_and_unpack(checkpoint: &Checkpoint) -> [Sample; 4] {
     };
     let samples = checkpoint.with_source_on(&machine, || SPEED_COMMANDS.map(measure));
     let restored = digests(&machine.path("out/checkpoint-1"));
-    assert!(restored == checkpoint.digests, "other bytes were restored");
+    assert!(
+        restored == checkpoint.digests,
+        "the wrong bytes were restored"
+    );
     samples
 }

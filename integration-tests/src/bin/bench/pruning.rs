@@ -1,4 +1,4 @@
-//! Whether a deduplicating store gives space back, over many saves that keep two.
+//! Whether a deduplicating store frees space over many saves, of which two are kept.
 
 use std::fs::{self, File};
 use std::io::{Read, copy};
@@ -14,7 +14,7 @@ use crate::workload::Training;
 
 const SAVES: u64 = 50;
 const SIZE: u64 = 64 << 20;
-/// Each save rewrites some blocks, so that every pack dies a little at a time.
+/// Each save rewrites some blocks, so that every pack becomes unneeded a little at a time.
 const BLOCK: u64 = 1 << 20;
 const BLOCKS_CHANGED: usize = 6;
 const WEIGHTS: &str = "checkpoint-1/weights";
@@ -47,8 +47,9 @@ pub fn keep_two(bench: &Bench, report: &mut Report) {
 
     let blocks = SIZE / BLOCK;
     report.text(format!(
-        "{SAVES} saves of {blocks} MiB of bf16 weights; before each, {BLOCKS_CHANGED} random MiB \
-         change. \"Live\" is a new store with only the last two. restic prunes once, at the end."
+        "{SAVES} saves of {blocks} MiB of bf16 weights, of which {BLOCKS_CHANGED} random MiB change \
+         before each save. \"Live\" is the size of a new store with only the last two. restic \
+         prunes once, at the end."
     ));
     report.table(["Tool", "Store MiB", "Live MiB", "Ratio"], rows);
     report.targets(targets);
@@ -58,7 +59,7 @@ fn forget() -> String {
     format!("{RESTIC_REPOSITORY} forget --keep-last 2 --prune")
 }
 
-/// The size of a store that was given every checkpoint from number `first` on.
+/// The size of a store into which every checkpoint from number `first` onwards was saved.
 fn store_after(bench: &Bench, config: &ToolConfig, first: u64) -> u64 {
     let (minio, endpoint) = (&bench.minio, bench.minio.endpoint());
     let machine = config.machine(minio, &endpoint);
@@ -81,7 +82,11 @@ fn store_after(bench: &Bench, config: &ToolConfig, first: u64) -> u64 {
     run(&config.restore);
     let [saved, restored] =
         ["checkpoint-1", "out/checkpoint-1"].map(|at| digests(&machine.path(at)));
-    assert!(saved == restored, "{} restored other bytes", config.name);
+    assert!(
+        saved == restored,
+        "{} restored the wrong bytes",
+        config.name
+    );
     empty_store(minio);
     eprintln!("{}, saves {first} to {SAVES}: {stored} bytes", config.name);
     stored
@@ -95,7 +100,8 @@ fn first_weights(machine: &Machine) -> File {
     weights
 }
 
-/// Changes the last bit of a number here and there, which leaves the block as compressible as it was.
+/// Flips the lowest bit of one number in every 512 bytes, which leaves the block as compressible as
+/// it was.
 fn flip_low_bits(weights: &File, offset: u64, seed: u64) {
     let mut block = vec![0; BLOCK as usize];
     weights

@@ -1,8 +1,9 @@
-//! The report's Markdown.
+//! Prints a scenario's results as Markdown, and collects the part of them that the docs show.
 
 use crate::chart::Panel;
 
-/// One section's results. Each piece is printed at once, and kept for the docs.
+/// One scenario's results. Text and tables are printed at once, and kept for the docs. Our targets
+/// are only printed, because they mean nothing to a user.
 #[derive(Default)]
 pub struct Report {
     markdown: String,
@@ -19,9 +20,12 @@ pub struct Target {
 
 impl Report {
     pub fn text(&mut self, paragraph: impl AsRef<str>) {
-        let paragraph = paragraph.as_ref();
+        print(paragraph.as_ref());
+        self.keep(paragraph.as_ref());
+    }
+
+    fn keep(&mut self, paragraph: &str) {
         if !paragraph.is_empty() {
-            println!("\n{paragraph}");
             self.markdown += &format!("\n{paragraph}\n");
         }
     }
@@ -34,13 +38,26 @@ impl Report {
         self.text(table(header, rows));
     }
 
-    pub fn targets(&mut self, targets: impl IntoIterator<Item = Target>) {
-        self.text(ceilings(&Vec::from_iter(targets)));
+    /// Prints how the figures compare with their targets.
+    pub fn targets(&self, targets: impl IntoIterator<Item = Target>) {
+        let rows = targets.into_iter().map(|target| {
+            [
+                target.what,
+                format!("{:.3}", target.measured),
+                target.at_most.to_string(),
+                verdict(target.measured <= target.at_most),
+            ]
+        });
+        print(&table(
+            ["ckptsync", "Measured", "Target, at most", ""],
+            rows,
+        ));
     }
 
-    /// Figures that should reach a limit: what each is, its value, and the limit.
-    pub fn floors(&mut self, floors: impl IntoIterator<Item = (String, f64, f64)>) {
-        let rows = floors.into_iter().map(|(what, measured, at_least)| {
+    /// Like [`Self::targets`], for figures that should reach a minimum. Each item is a figure's
+    /// name, its value and the minimum.
+    pub fn minimum_targets(&self, targets: impl IntoIterator<Item = (String, f64, f64)>) {
+        let rows = targets.into_iter().map(|(what, measured, at_least)| {
             [
                 what,
                 format!("{measured:.1}"),
@@ -48,10 +65,21 @@ impl Report {
                 verdict(measured >= at_least),
             ]
         });
-        self.table(["ckptsync", "Measured", "Target, at least", ""], rows);
+        print(&table(
+            ["ckptsync", "Measured", "Target, at least", ""],
+            rows,
+        ));
     }
 
-    /// Keeps shell lines for [`Self::finish`].
+    /// Like [`Self::targets`], for figures that are in no other table. The docs get their values.
+    pub fn figures(&mut self, targets: impl IntoIterator<Item = Target>) {
+        let targets = Vec::from_iter(targets);
+        let row = |target: &Target| [target.what.clone(), format!("{:.3}", target.measured)];
+        self.keep(&table(["ckptsync", "Measured"], targets.iter().map(row)));
+        self.targets(targets);
+    }
+
+    /// Records the shell commands of one tool. They must not contain an empty line.
     pub fn commands(&mut self, script: String) {
         if !self.scripts.contains(&script) {
             self.scripts.push(script);
@@ -63,13 +91,14 @@ impl Report {
         self.panels.push(Panel { title, bars });
     }
 
-    pub fn finish(&mut self) {
+    pub fn print_commands(&self) {
         if !self.scripts.is_empty() {
-            let scripts = self.scripts.join("\n");
-            self.text(format!(
-                "<details><summary>Commands</summary>\n\n```sh\n{scripts}```\n\n</details>"
-            ));
+            print(&format!("```sh\n{}```", self.scripts.join("\n")));
         }
+    }
+
+    pub fn scripts(&self) -> &[String] {
+        &self.scripts
     }
 
     pub fn markdown(&self) -> &str {
@@ -81,7 +110,7 @@ impl Report {
     }
 }
 
-/// Empty if there are no rows.
+/// A Markdown table, or an empty string if there are no rows.
 fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: String = rows
         .into_iter()
@@ -93,16 +122,10 @@ fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [Stri
     format!("| {} |\n|{}{rows}", header.join(" | "), "---|".repeat(N))
 }
 
-fn ceilings(targets: &[Target]) -> String {
-    let rows = targets.iter().map(|target| {
-        [
-            target.what.clone(),
-            format!("{:.3}", target.measured),
-            target.at_most.to_string(),
-            verdict(target.measured <= target.at_most),
-        ]
-    });
-    table(["ckptsync", "Measured", "Target, at most", ""], rows)
+fn print(paragraph: &str) {
+    if !paragraph.is_empty() {
+        println!("\n{paragraph}");
+    }
 }
 
 fn verdict(is_met: bool) -> String {

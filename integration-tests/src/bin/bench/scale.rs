@@ -1,4 +1,4 @@
-//! Ten times the size, and ten times the files.
+//! How the costs grow with ten times the size, and with ten times as many files.
 
 use crate::Bench;
 use crate::comparison::{Comparison, Figure, PEAK, RESTORE_WALL, Results, SAVE_WALL};
@@ -15,7 +15,8 @@ pub fn size(bench: &Bench, report: &mut Report) {
     let results = tenfold(bench, report, |times| {
         Checkpoint::random(1, bench.file_size * times)
     });
-    // "Flat" leaves room for one more step of the window, which a longer transfer has time to try.
+    // Memory should not grow, except that a longer transfer has time to raise its concurrency once
+    // more.
     let goals = TIMES.into_iter().chain([("peak memory", PEAK, 1.25)]);
     report.targets(growth(&results, goals));
 }

@@ -1,4 +1,4 @@
-//! The hardware and the programs.
+//! Describes the hardware, and the versions of the programs.
 
 use std::fs;
 use std::path::PathBuf;

@@ -41,13 +41,13 @@ impl Tool {
 pub struct ToolConfig {
     pub name: String,
     pub tool: Tool,
-    /// Makes an empty store, outside the timing.
+    /// The command that creates an empty store. It is not timed.
     pub init: Option<String>,
     pub save: String,
     pub restore: String,
     /// The `s3` settings in `~/.aws/config`.
     pub aws_settings: Vec<String>,
-    /// It gains from an earlier checkpoint in the store.
+    /// Whether the tool sends less if an earlier checkpoint is in the store.
     pub deduplicates: bool,
 }
 
@@ -56,7 +56,8 @@ pub const PACKED: &str = "ckptsync, packed";
 pub const URI: &str = "s3://checkpoints/bench";
 pub const RESTIC_REPOSITORY: &str = "--quiet --repo s3:$AWS_ENDPOINT_URL/checkpoints/bench";
 
-/// For a few large files nearby. Where no one setting of a peer wins everywhere, it has several.
+/// For a few large files on a nearby server. A peer appears with several settings if none of them
+/// is the best in every figure.
 pub fn for_large_files() -> Vec<ToolConfig> {
     vec![
         ToolConfig::plain(),
@@ -81,7 +82,7 @@ pub fn for_small_files() -> Vec<ToolConfig> {
     ]
 }
 
-/// The peers get enough connections to make up for the distance.
+/// The peers get enough connections to make up for the latency.
 pub fn for_a_distant_store() -> Vec<ToolConfig> {
     vec![
         ToolConfig::plain(),
@@ -139,7 +140,7 @@ impl ToolConfig {
         Self::new(name, Tool::S5cmd, save, restore)
     }
 
-    /// With every check off that can be.
+    /// rclone with every optional check turned off.
     fn rclone(streams: u32, files: u32) -> Self {
         let flags = format!(
             "--transfers {files} --s3-upload-concurrency {streams} --multi-thread-streams {streams} \
@@ -153,7 +154,7 @@ impl ToolConfig {
     }
 
     fn aws(part_megabytes: u32, requests: u32) -> Self {
-        // The CRT client speaks TLS to an http:// endpoint unless it is on the command line.
+        // The CRT client speaks TLS to an http:// endpoint unless the endpoint is a flag.
         let flags = "--recursive --only-show-errors --endpoint-url $AWS_ENDPOINT_URL";
         let save = format!("s3 cp checkpoint-1 {URI} {flags}");
         let restore = format!("s3 cp {URI} out/checkpoint-1 {flags}");
@@ -180,7 +181,7 @@ impl ToolConfig {
         }
     }
 
-    /// With its defaults, which include compression.
+    /// restic with its defaults, which include compression.
     pub fn restic() -> Self {
         let save = format!("{RESTIC_REPOSITORY} backup checkpoint-1");
         let restore = format!("{RESTIC_REPOSITORY} restore latest --target out");
@@ -191,7 +192,7 @@ impl ToolConfig {
         }
     }
 
-    /// Its compression gains next to nothing on floats, and costs time.
+    /// restic without compression, which costs time and gains almost nothing on floats.
     fn tuned_restic(connections: u32) -> Self {
         let mut restic = Self::restic();
         let connections = format!(" -o s3.connections={connections}");
@@ -200,7 +201,7 @@ impl ToolConfig {
         restic
     }
 
-    /// A fresh machine with this config's settings, that finds `minio` at `endpoint`.
+    /// A fresh machine with these settings, which reaches `minio` at `endpoint`.
     pub fn machine(&self, minio: &Minio, endpoint: &str) -> Machine {
         let machine = Machine::new().connected_to(&minio.at(endpoint));
         if !self.aws_settings.is_empty() {
@@ -211,19 +212,19 @@ impl ToolConfig {
         machine.with_env("RESTIC_PASSWORD", "benchmark")
     }
 
-    /// `action` is its `init`, `save` or `restore`.
+    /// The command for `action`, which is one of `init`, `save` and `restore`.
     pub fn command(&self, machine: &Machine, endpoint: &str, action: &str) -> Command {
         let line = action.replace("$AWS_ENDPOINT_URL", endpoint);
         let mut command = machine.command(self.tool.program());
         command.args(shlex::split(&line).expect("closed quotes"));
         if self.tool == Tool::Rclone {
-            // It fails with this set, and reads SSL_CERT_FILE instead.
+            // rclone fails if this variable is set. It reads SSL_CERT_FILE instead.
             command.env_remove("AWS_CA_BUNDLE");
         }
         command
     }
 
-    /// What a user would type.
+    /// The commands as a user would type them.
     pub fn script(&self) -> String {
         let settings = self.aws_settings.iter();
         let settings =
@@ -237,7 +238,7 @@ impl ToolConfig {
     }
 }
 
-/// Deletes all that a config stored, and frees its disk space.
+/// Deletes everything that a tool has stored, and frees its disk space.
 pub fn empty_store(minio: &Minio) {
     minio.wipe();
 }

@@ -19,7 +19,7 @@ pub fn nearby(bench: &Bench, report: &mut Report) {
         key_figures: &[SAVE_WALL, SAVE_CPU, RESTORE_WALL],
         ..Comparison::new(&bench.minio, &checkpoint)
     };
-    // The server's first transfer is its slowest, and should be nobody's.
+    // The server's first transfer is its slowest, so warm it up before any tool is measured.
     comparison.round_trip(&ToolConfig::plain());
     let results = comparison.run(bench, tool::for_large_files(), 3);
 
@@ -91,7 +91,7 @@ pub fn over_tls(bench: &Bench, report: &mut Report) {
     chart(&results, report, "TLS", &goals);
 }
 
-/// A figure, and the most that it should be of the best peer's.
+/// A figure's name, the figure, and our target for its ratio to the best peer's.
 type Goal = (&'static str, Figure, f64);
 
 fn ratios(results: &Results, goals: &[Goal]) -> impl Iterator<Item = Target> {

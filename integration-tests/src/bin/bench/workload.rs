@@ -1,4 +1,4 @@
-//! The checkpoints that are moved.
+//! The checkpoints that the benchmark transfers.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -54,7 +54,7 @@ pub fn distilgpt2() -> PathBuf {
     if !cached.exists() {
         eprintln!("fine-tuning distilgpt2, to make {}", cached.display());
         let out = tempfile::tempdir_in(tools::cache()).expect("a folder beside the tools");
-        // With the caller's environment, which may say how to reach the model hub.
+        // Keep the caller's environment, which may say how to reach the model hub.
         let trained = Command::new(tools::framework_program("python"))
             .arg("-B")
             .arg(tools::in_checkout(
@@ -74,7 +74,7 @@ pub fn distilgpt2() -> PathBuf {
     cached
 }
 
-/// A checkpoint on the disk where the server and the restores write.
+/// A checkpoint on the same disk that the server and the restores write to.
 pub struct Checkpoint {
     disk: Machine,
     pub digests: BTreeMap<String, String>,
@@ -99,9 +99,9 @@ impl Checkpoint {
         Self::seeded(0, files, size)
     }
 
-    /// The same. Those of different seeds share no bytes.
+    /// Like [`Self::random`]. Checkpoints with different seeds share no bytes.
     pub fn seeded(seed: u64, files: u64, size: u64) -> Self {
-        // Small, because a child's peak memory is never reported as less than ours.
+        // Keep our own memory small, because a child's peak is never reported as less than ours.
         const BLOCK: u64 = 1 << 20;
         let disk = Machine::new();
         for number in 0..files {
@@ -127,7 +127,8 @@ impl Checkpoint {
         }
     }
 
-    /// Makes it `checkpoint-1` of `machine` during `work`: in the page cache, as one just written is.
+    /// Moves the checkpoint to `checkpoint-1` on `machine` while `work` runs. Checking its hashes
+    /// first brings it into the page cache, where a checkpoint that was just written would be.
     pub fn with_source_on<T>(&self, machine: &Machine, work: impl FnOnce() -> T) -> T {
         let source = machine.path("checkpoint-1");
         fs::rename(self.disk.path(""), &source).expect("two machines on one disk");

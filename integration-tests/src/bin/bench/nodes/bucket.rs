@@ -1,4 +1,4 @@
-//! A store in memory that answers after 30 ms, and notes each request as S3 would count it.
+//! A store in memory that answers after 30 ms, and records each request as S3 would count it.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -34,11 +34,11 @@ pub struct Request {
 pub enum Verb {
     Read,
     Put,
-    /// One for each key, since S3's limit counts them so.
+    /// A bulk delete is recorded once for each key, because S3's rate limit counts it that way.
     Delete,
 }
 
-/// One node's way to the bucket.
+/// One node's connection to the bucket.
 #[derive(Debug)]
 pub struct Connection {
     pub bucket: Arc<Mutex<Bucket>>,
