@@ -1,10 +1,11 @@
-//! The README's commands, as they are printed.
+//! Runs the README's ckptsync commands exactly as they are printed.
 
 use std::fs;
 use std::os::unix::fs::symlink;
 
 use integration_tests::{Finished, Machine, Minio, Run, tools};
 
+/// The main command comes first, followed by the commands for trying ckptsync by hand.
 fn commands() -> Vec<String> {
     let readme = fs::read_to_string(tools::in_checkout("README.md")).unwrap();
     let blocks = readme.split("```sh\n").skip(1);
@@ -14,7 +15,7 @@ fn commands() -> Vec<String> {
 }
 
 /// Runs `line` in a shell that finds ckptsync, the frameworks and the examples.
-fn type_in(machine: &Machine, line: &str) -> Finished {
+fn run_in_shell(machine: &Machine, line: &str) -> Finished {
     let _ = symlink(tools::in_checkout("examples"), machine.path("examples"));
     let programs = [tools::ckptsync(), &tools::framework_program("python")];
     let folders = programs.map(|program| program.parent().unwrap().to_owned());
@@ -32,23 +33,23 @@ fn the_main_command_trains_and_the_next_machine_gets_its_checkpoint() {
 sys.argv[1:] = ['out', '--tiny']
 runpy.run_path('examples/finetune_gpt2.py', run_name='__main__')";
     machine.write("train.py", trainer);
-    type_in(&machine, &commands()[0]);
+    run_in_shell(&machine, &commands()[0]);
 
     let next = Machine::new().connected_to(&minio);
     next.write(
         "train.py",
         "import os; print(os.environ['CKPTSYNC_RESUME'])",
     );
-    let resumed = type_in(&next, &commands()[0]);
+    let resumed = run_in_shell(&next, &commands()[0]);
     assert!(resumed.stdout.ends_with("out/checkpoint-40\n"), "{resumed}");
     assert_eq!(next.checkpoints("s3://bucket/run-7").len(), 2);
 }
 
 #[test]
-fn the_demo_ends_with_the_best_checkpoint_fetched() {
+fn the_commands_to_try_by_hand_fetch_the_best_checkpoint() {
     let machine = Machine::new();
     for line in &commands()[1..] {
-        type_in(&machine, line);
+        run_in_shell(&machine, line);
     }
     let mut stored = machine.checkpoints("demo/store");
     stored.sort_by_key(|it| (it.metrics["loss"].as_f64().unwrap() * 1e6) as u64);
