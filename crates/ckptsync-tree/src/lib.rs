@@ -3,12 +3,14 @@
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
+mod change;
 mod entry;
 mod globs;
 mod place;
 mod walk;
 mod work_dir;
 
+pub use change::Change;
 pub use entry::{Entry, EntryKind, Stamp, nanos};
 pub use globs::Globs;
 pub use place::{create_parents, link_or_copy, remove_tree, resolved, set_mtime};

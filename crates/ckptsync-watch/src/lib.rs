@@ -7,7 +7,6 @@
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
 mod blind_spots;
-mod change;
 mod companions;
 mod foreign;
 mod formats;
@@ -20,7 +19,6 @@ mod open_files;
 mod pointer;
 mod rules;
 mod scan;
-mod state_store;
 mod survey;
 mod tracked;
 mod tracker;
@@ -33,7 +31,6 @@ pub use hold::HeldCheckpoint;
 pub use metrics::{Scores, describe};
 pub use rules::Rules;
 pub use scan::{Scan, other_files, scan};
-pub use state_store::{StateStore, TrainingState};
 pub use tracked::LocalCheckpoint;
 pub use tracker::Stored;
 pub use verdict::{Evidence, TrainerState, Verdict, WaitReason};

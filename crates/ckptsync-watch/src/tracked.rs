@@ -6,9 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ckptsync_core::{Error, Key, Result};
-use ckptsync_tree::{Entry, EntryKind, Stamp, walk};
+use ckptsync_tree::{Change, Entry, EntryKind, Stamp, walk};
 
-use crate::change::Change;
 use crate::foreign::Foreign;
 use crate::formats::{self, Integrity};
 use crate::frameworks::{self, Framework};

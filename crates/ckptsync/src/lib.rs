@@ -61,6 +61,7 @@ mod job;
 mod limits;
 mod registry;
 mod retention;
+mod state_store;
 mod store;
 mod syncer;
 
@@ -96,30 +97,9 @@ pub use ckptsync_store::{
     Selection,
 };
 pub use ckptsync_sync::StorageSyncClient;
-/// # Example
-///
-/// ```
-/// use ckptsync::{StateStore, TrainingState};
-///
-/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let folder = tempfile::tempdir()?;
-/// # let dir = folder.path();
-/// let mut store = StateStore::open(dir)?; // or from_env(), on SageMaker
-/// std::fs::write(dir.join("model.pt"), "weights")?;
-/// if store.is_checkpoint_updated()? {
-///     store.update_state(TrainingState::new(0, 117).with_saved_step(100))?;
-/// }
-///
-/// let after_a_restart = StateStore::open(dir)?;
-/// assert_eq!(after_a_restart.last_saved_state().unwrap().seen_step, 117);
-/// # Ok(())
-/// # }
-/// ```
-#[doc(inline)]
-pub use ckptsync_watch::StateStore;
-pub use ckptsync_watch::TrainingState;
 pub use job::Job;
 pub use registry::default_registry;
 pub use retention::Retention;
+pub use state_store::{StateStore, TrainingState};
 pub use store::{Restore, Save, Store, StoreBuilder};
 pub use syncer::{NodeSyncer, SyncConfig, SyncMethod, SyncStatus, Syncer, Syncers};

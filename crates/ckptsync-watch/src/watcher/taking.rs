@@ -1,10 +1,9 @@
 //! Takes hold of a unit that has finished.
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_tree::{Entry, EntryKind};
+use ckptsync_tree::{Change, Entry, EntryKind};
 
 use super::{Event, Serial, Watcher, scores_of, snapshot};
-use crate::change::Change;
 use crate::companions::{Carried, Companion};
 use crate::hold::{Hold, Method, changed};
 use crate::layout::{Unit, UnitId};

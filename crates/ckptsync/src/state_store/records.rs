@@ -13,8 +13,6 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use super::is_missing;
-
 pub(super) const FILE: &str = "metadata.json";
 /// Over 100,000 records.
 const LIMIT: u64 = 16 << 20;
@@ -133,6 +131,10 @@ fn make_whole(value: &mut Value) {
 pub(super) fn furthest(records: &[Record]) -> Option<TrainingState> {
     let states = records.iter().map(|record| &record.state);
     states.max_by_key(|state| state.seen_step).cloned()
+}
+
+pub(super) fn is_missing(path: &Path) -> bool {
+    matches!(path.try_exists(), Ok(false))
 }
 
 pub(super) fn read(dir: &Path) -> Result<Vec<Record>> {

@@ -1,14 +1,19 @@
-//! How a unit's files differ from those of the version that was last seen to finish.
+//! The difference between two listings of the same files.
 
 use std::collections::{BTreeSet, HashMap};
 
 use ckptsync_core::Key;
-use ckptsync_tree::{Entry, EntryKind};
 
+use crate::entry::{Entry, EntryKind};
+
+/// The files and links that differ between an earlier listing and a later one.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Change {
+pub struct Change {
+    /// Paths that only the later listing has.
     pub added: BTreeSet<Key>,
+    /// Paths that both have, with different contents.
     pub rewritten: BTreeSet<Key>,
+    /// Paths that only the earlier listing has.
     pub vanished: BTreeSet<Key>,
 }
 
@@ -33,14 +38,17 @@ impl Change {
         change
     }
 
+    /// Whether nothing has changed.
     pub fn is_none(&self) -> bool {
         !self.has_writes() && self.vanished.is_empty()
     }
 
+    /// Whether any path was added or rewritten.
     pub fn has_writes(&self) -> bool {
         !self.added.is_empty() || !self.rewritten.is_empty()
     }
 
+    /// Whether `path` was added or rewritten.
     pub fn is_written(&self, path: &Key) -> bool {
         self.added.contains(path) || self.rewritten.contains(path)
     }

@@ -8,11 +8,11 @@ use std::{fs, mem};
 
 use ckptsync_core::text_file::read_json;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_tree::{Entry, EntryKind, walk};
+use ckptsync_tree::{Change, Entry, EntryKind, walk};
 use serde::Deserialize;
 
-use crate::change::Change;
 pub use records::TrainingState;
+use records::is_missing;
 
 const CONFIG_VARIABLE: &str = "CHECKPOINT_CONFIG_FILE_PATH";
 const DEFAULT_CONFIG: &str = "/opt/ml/input/config/checkpointconfig.json";
@@ -27,6 +27,26 @@ const CLOCK_TICK: Duration = Duration::from_millis(20);
 ///
 /// A store without a folder is never updated and has no state. The methods block on the disk. The
 /// file may have up to 16 MiB, and one process should write it at a time.
+///
+/// # Example
+///
+/// ```
+/// use ckptsync::{StateStore, TrainingState};
+///
+/// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let folder = tempfile::tempdir()?;
+/// # let dir = folder.path();
+/// let mut store = StateStore::open(dir)?; // or from_env(), on SageMaker
+/// std::fs::write(dir.join("model.pt"), "weights")?;
+/// if store.is_checkpoint_updated()? {
+///     store.update_state(TrainingState::new(0, 117).with_saved_step(100))?;
+/// }
+///
+/// let after_a_restart = StateStore::open(dir)?;
+/// assert_eq!(after_a_restart.last_saved_state().unwrap().seen_step, 117);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug)]
 pub struct StateStore {
     dir: Option<PathBuf>,
@@ -119,10 +139,6 @@ impl StateStore {
         self.files = files;
         Ok(updated)
     }
-}
-
-fn is_missing(path: &Path) -> bool {
-    matches!(path.try_exists(), Ok(false))
 }
 
 /// What cannot be looked at, such as a volume's `lost+found`, is left out, with one warning.
