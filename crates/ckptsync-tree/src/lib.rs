@@ -5,6 +5,7 @@
 
 mod change;
 mod entry;
+mod free_space;
 mod globs;
 mod place;
 mod walk;
@@ -12,6 +13,7 @@ mod work_dir;
 
 pub use change::Change;
 pub use entry::{Entry, EntryKind, Stamp, nanos};
+pub use free_space::free_space;
 pub use globs::Globs;
 pub use place::{create_parents, link_or_copy, remove_tree, resolved, set_mtime};
 pub use walk::{Walk, walk};
