@@ -249,17 +249,22 @@ pub(crate) fn is_temporary_run(name: &str) -> bool {
         && !tokens(name).iter().any(is_of_a_save)
 }
 
-/// `path` with each number blanked, so that it compares equal from one checkpoint to the next.
+/// `path` with `#` in place of each number, so that it is the same from one checkpoint to the next.
 pub(crate) fn shape(path: &str) -> String {
-    let mut shape = String::with_capacity(path.len());
+    replace_numbers(path, "#")
+}
+
+/// `path` with `mask` in place of each run of digits.
+pub(crate) fn replace_numbers(path: &str, mask: &str) -> String {
+    let mut masked = String::with_capacity(path.len());
     for letter in path.chars() {
         if !letter.is_ascii_digit() {
-            shape.push(letter);
-        } else if !shape.ends_with('#') {
-            shape.push('#');
+            masked.push(letter);
+        } else if !masked.ends_with(mask) {
+            masked.push_str(mask);
         }
     }
-    shape
+    masked
 }
 
 /// How many files there must be like `name`: 2 for `model-00001-of-00002.safetensors`.
