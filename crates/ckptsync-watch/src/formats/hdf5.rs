@@ -2,7 +2,8 @@
 
 use std::io::{self, Read, Seek};
 
-use super::{CUT_SHORT, Integrity, Source, number};
+use super::integrity::{CUT_SHORT, Integrity};
+use super::source::{Source, number};
 
 const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 const NOT_CLOSED: Integrity = Integrity::Torn("was not closed by its writer");

@@ -5,7 +5,8 @@ use std::io::{self, Read, Seek};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
-use super::{CUT_SHORT, Integrity, Source};
+use super::integrity::{CUT_SHORT, Integrity};
+use super::source::Source;
 
 /// Larger files are not parsed. A `trainer_state.json` of a million log entries is smaller.
 pub(crate) const SIZE_LIMIT: u64 = 256 << 20;

@@ -5,7 +5,8 @@ use std::io::{self, Read, Seek};
 
 use serde::Deserialize;
 
-use super::{CUT_SHORT, Integrity, Source, number};
+use super::integrity::{CUT_SHORT, Integrity};
+use super::source::{Source, number};
 
 /// The format's own limit.
 const HEADER_LIMIT: u64 = 100_000_000;

@@ -2,7 +2,8 @@
 
 use std::io::{self, Read, Seek};
 
-use super::{CUT_SHORT, Integrity, Source, number};
+use super::integrity::{CUT_SHORT, Integrity};
+use super::source::{Source, number};
 
 const FIRST_FILE: &[u8] = b"PK\x03\x04";
 const DIRECTORY_ENTRY: &[u8] = b"PK\x01\x02";

@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 
 use ckptsync_core::Key;
 
-use super::{Serial, scores_of};
-use crate::Scores;
-use crate::companions::{Carried, Companions};
-use crate::layout::Unit;
-use crate::tracker::Tracker;
+use crate::hold::{Carried, Companions};
+use crate::recognise::{Scores, Unit, scores_of};
+use crate::track::{Serial, Tracker};
 
 /// A checkpoint that was reported, and what went with it.
 pub(super) struct Head {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use ckptsync_core::Result;
 
-use super::{Event, Head, Serial, Watcher, snapshot};
-use crate::hold::Hold;
-use crate::layout::{Unit, UnitId};
-use crate::tracked::Phase;
-use crate::tracker::is_occasional;
-use crate::{HeldCheckpoint, frameworks, names};
+use super::Watcher;
+use super::event::Event;
+use super::head::Head;
+use crate::hold::{HeldCheckpoint, Hold};
+use crate::recognise::{Unit, UnitId, frameworks, names};
+use crate::track::{Phase, Serial, is_occasional};
 
 /// How many recent checkpoints are remembered, to revise one if a later one is lost.
 const HEADS_KEPT: usize = 64;
@@ -46,7 +46,12 @@ impl Watcher {
                 .iter()
                 .map(|entry| hold.share(&chief.hold, entry));
             let entries = entries.collect::<Result<_>>()?;
-            Ok(snapshot(&chief.unit, chief.scores.clone(), hold, entries))
+            Ok(HeldCheckpoint::of_unit(
+                &chief.unit,
+                chief.scores.clone(),
+                hold,
+                entries,
+            ))
         });
         let unit = chief.unit.clone();
         let Some(snapshot) = self.unless_failed(&unit.id, shared) else {
@@ -217,7 +222,7 @@ impl Watcher {
         if escort.best.is_some() {
             head.scores.best.clone_from(&escort.best);
         }
-        let mut revision = snapshot(
+        let mut revision = HeldCheckpoint::of_unit(
             &head.unit,
             head.scores.clone(),
             Hold::new(&self.holds)?,

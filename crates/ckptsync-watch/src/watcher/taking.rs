@@ -3,12 +3,12 @@
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::{Change, Entry, EntryKind};
 
-use super::{Event, Serial, Watcher, scores_of, snapshot};
-use crate::companions::{Carried, Companion};
-use crate::hold::{Hold, Method, changed};
-use crate::layout::{Unit, UnitId};
-use crate::tracked::{Phase, Tracked};
-use crate::{HeldCheckpoint, Verdict, WaitReason, names};
+use super::Watcher;
+use super::event::Event;
+use crate::hold::{Carried, Companion, HeldCheckpoint, Hold, Method, changed};
+use crate::recognise::{Unit, UnitId, names, position, scores_of};
+use crate::track::{Phase, Serial, Tracked};
+use crate::verdict::{Verdict, WaitReason};
 
 impl Watcher {
     /// A unit that could not be held stays unfinished, so the next poll tries again.
@@ -83,7 +83,7 @@ impl Watcher {
         if let Some(step) = unit
             .step
             .filter(|_| unit.members.len() > 1 && !self.tracker.rules.is_part)
-            && names::are_ranks_guessed(&unit.members, step)
+            && position::are_ranks_guessed(&unit.members, step)
             && self.warned.insert("ranks".to_owned())
         {
             tracing::warn!(
@@ -107,7 +107,7 @@ impl Watcher {
                 }
                 self.events.push(Event::Revised(
                     serial,
-                    snapshot(&unit, scores, hold, entries),
+                    HeldCheckpoint::of_unit(&unit, scores, hold, entries),
                 ));
             } else {
                 if change.added.iter().any(is_weights) {
@@ -129,7 +129,7 @@ impl Watcher {
             return Ok(None);
         }
         let (hold, entries) = self.take(tracked, tracked.entries.iter())?;
-        let snapshot = snapshot(&unit, scores_of(&unit, hold.root()), hold, entries);
+        let snapshot = HeldCheckpoint::of_unit(&unit, scores_of(&unit, hold.root()), hold, entries);
         let serial = self
             .serial_of_twins(tracked)
             .unwrap_or_else(|| self.next_serial());

@@ -1,0 +1,132 @@
+//! A checkpoint whose files are held for upload.
+
+use std::path::Path;
+use std::time::Duration;
+
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_tree::{Entry, EntryKind, remove_tree};
+
+use super::folder::Hold;
+use crate::recognise::{Scores, Unit, names};
+
+/// A finished checkpoint, or what a revision lays over one, in a folder that goes when this does.
+#[derive(Debug)]
+pub struct HeldCheckpoint {
+    /// The checkpoint's path in DIR.
+    pub name: Key,
+    /// The number in its name.
+    pub step: Option<u64>,
+    /// What it says of itself.
+    pub scores: Scores,
+    /// Its own files, with paths as in DIR and the stamps that they have under [`Self::root`].
+    pub entries: Vec<Entry>,
+    /// Likewise, the fixed names and pointers that go with it.
+    pub companions: Vec<Entry>,
+    /// What a revision takes away.
+    pub dropped: Vec<Key>,
+    /// If a companion such as `last.ckpt` is about to catch up with it: how long that may take.
+    /// A commit without that revision would resume from the step before, or from none.
+    pub revision_within: Option<Duration>,
+    pub(crate) hold: Hold,
+}
+
+impl HeldCheckpoint {
+    /// All of `parts` in a new folder within `holds`, each laid over those before it. It has the
+    /// name and the step of the first, and the scores of the last.
+    pub fn join(holds: &Path, parts: &[&Self]) -> Result<Self> {
+        let first = parts.first();
+        let first =
+            first.ok_or_else(|| Error::new(ErrorKind::Other, "there is no snapshot to join"))?;
+        let mut joined = Self::new(first.name.clone(), first.step, Hold::new(holds)?);
+        parts
+            .iter()
+            .try_for_each(|part| joined.apply_revision(part))?;
+        Ok(joined)
+    }
+
+    /// The held `entries` of `unit`, without any companions yet.
+    pub(crate) fn of_unit(unit: &Unit, scores: Scores, hold: Hold, entries: Vec<Entry>) -> Self {
+        Self {
+            scores,
+            entries,
+            ..Self::new(unit.name.clone(), unit.step, hold)
+        }
+    }
+
+    fn new(name: Key, step: Option<u64>, hold: Hold) -> Self {
+        Self {
+            name,
+            step,
+            scores: Scores::default(),
+            entries: Vec::new(),
+            companions: Vec::new(),
+            dropped: Vec::new(),
+            revision_within: None,
+            hold,
+        }
+    }
+
+    /// Whether any of its own files holds a model's or an optimizer's state.
+    pub fn has_weights(&self) -> bool {
+        let mut entries = self.entries.iter();
+        entries.any(|entry| names::is_weights(entry.path.name()))
+    }
+
+    /// Where its files are.
+    pub fn root(&self) -> &Path {
+        self.hold.root()
+    }
+
+    /// Leaves out the files that were overwritten through another link, and tells if there were any.
+    pub fn drop_overwritten(&mut self) -> bool {
+        let count = self.entries.len() + self.companions.len();
+        for list in [&mut self.entries, &mut self.companions] {
+            list.retain(|entry| {
+                let stamp = self.hold.stamp(&entry.path);
+                !entry.is_file() || stamp.is_ok_and(|stamp| stamp.same_write(&entry.stamp))
+            });
+        }
+        self.entries.len() + self.companions.len() < count
+    }
+
+    /// When the last of its files was written, in nanoseconds since 1970.
+    pub fn mtime_ns(&self) -> Option<i64> {
+        let entries = self.entries.iter().chain(&self.companions);
+        entries.map(|entry| entry.stamp.mtime_ns).max()
+    }
+
+    /// Lays a later revision over this.
+    pub fn apply_revision(&mut self, later: &Self) -> Result<()> {
+        for path in &later.dropped {
+            self.remove(path)?;
+            self.dropped.push(path.clone());
+        }
+        for (entries, are_own) in [(&later.entries, true), (&later.companions, false)] {
+            for entry in entries {
+                if entry.kind != EntryKind::Folder {
+                    self.remove(&entry.path)?;
+                }
+                self.dropped.retain(|path| *path != entry.path);
+                let entry = self.hold.share(&later.hold, entry)?;
+                let list = if are_own {
+                    &mut self.entries
+                } else {
+                    &mut self.companions
+                };
+                list.retain(|old| old.path != entry.path);
+                list.push(entry);
+            }
+        }
+        self.entries.sort_by(|a, b| a.path.cmp(&b.path));
+        self.companions.sort_by(|a, b| a.path.cmp(&b.path));
+        self.scores = later.scores.clone();
+        Ok(())
+    }
+
+    fn remove(&mut self, path: &Key) -> Result<()> {
+        for list in [&mut self.entries, &mut self.companions] {
+            list.retain(|entry| entry.path.strip_prefix(path).is_none());
+        }
+        remove_tree(&self.hold.root().join(path))
+    }
+}

@@ -1,0 +1,180 @@
+//! Groups the files of one folder into numbered checkpoints and fixed names.
+
+use std::collections::BTreeMap;
+
+use ckptsync_core::Key;
+
+use crate::formats;
+use crate::recognise::frameworks::{self, is_prefixed, is_self_contained};
+use crate::recognise::position::{self, Position};
+use crate::recognise::rules::Rules;
+use crate::recognise::unit::{Unit, UnitId};
+use crate::recognise::{names, patterns};
+
+fn file_step(path: &Key, rules: &Rules) -> Option<u64> {
+    let name = path.name();
+    let stem = formats::stem(name);
+    if is_prefixed(path) {
+        names::last_number(stem)
+    } else if rules.is_pattern(path) {
+        let without_extension = if names::is_weights(name) { stem } else { name };
+        names::step(name).or_else(|| names::last_number(without_extension))
+    } else if names::is_weights(name) {
+        // A `/` in a metric's name splits `step=10-val/loss=0.5.ckpt` into a folder and a file.
+        let is_split = name.contains('=') && is_self_contained(path);
+        let whole_name = if is_split { path.as_str() } else { name };
+        names::step(name)
+            .or_else(|| names::step(whole_name))
+            .or_else(|| stem.parse().ok())
+    } else {
+        // Small trainers save JSON, and some give no extension.
+        let is_plain = matches!(formats::extension(name), "" | "json");
+        let is_called_so = patterns::matches_any(&["checkpoint*#", "ckpt*#"], stem);
+        (is_plain && is_called_so).then(|| names::step(name))?
+    }
+}
+
+/// Makes units of the numbered files, and returns the others.
+pub(super) fn take_numbered<'a>(
+    folder: &Key,
+    files: Vec<&'a Key>,
+    rules: &Rules,
+    units: &mut Vec<Unit>,
+) -> Vec<&'a Key> {
+    let mut by_step: BTreeMap<u64, Vec<&Key>> = BTreeMap::new();
+    let mut rest = Vec::new();
+    for path in files {
+        match file_step(path, rules) {
+            Some(step) if is_self_contained(path) => {
+                units.push(Unit::single(path, Some(step), false))
+            }
+            Some(step) => by_step.entry(step).or_default().push(path),
+            None => rest.push(path),
+        }
+    }
+    let by_step = by_step.into_iter();
+    let mut by_step: BTreeMap<_, _> = by_step
+        .map(|(step, files)| (step, by_position(&files, step)))
+        .collect();
+    // `ema_40.pt` and `meta_40.json` are no checkpoint alone, but belong to `model_40.pt`.
+    rest.retain(|path| {
+        let (name, stem) = (path.name(), formats::stem(path.name()));
+        let may_join = (names::is_weights(name) || formats::extension(name) == "json")
+            && patterns::matches_any(&["*_#", "*-#"], stem)
+            && names::shard_count(name).is_none();
+        let step = may_join.then(|| names::last_number(stem)).flatten();
+        let siblings = step.and_then(|step| {
+            let position = Position::of(path, step);
+            let mut saves = by_step.get_mut(&step)?.iter_mut();
+            saves.find_map(|(other, members)| position.may_be(other).then_some(members))
+        });
+        siblings
+            .map(|siblings| siblings.push((*path).clone()))
+            .is_none()
+    });
+    for (step, saves) in by_step {
+        units.extend(
+            join_unlike(saves)
+                .into_iter()
+                .filter_map(|(position, members)| {
+                    Unit::of_files(
+                        UnitId::Siblings(folder.clone(), position),
+                        members,
+                        Some(step),
+                    )
+                }),
+        );
+    }
+    rest
+}
+
+fn by_position(files: &[&Key], step: u64) -> BTreeMap<Position, Vec<Key>> {
+    let are_ranks = files.len() > 1 && position::are_ranks_guessed(files.iter().copied(), step);
+    let mut saves: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for &path in files {
+        let position = Position::among(path, step, are_ranks);
+        saves.entry(position).or_default().push(path.clone());
+    }
+    saves
+}
+
+/// Files with one step are of different saves only if their names are alike but for a counter.
+fn join_unlike(groups: BTreeMap<Position, Vec<Key>>) -> Vec<(Position, Vec<Key>)> {
+    let mut saves: Vec<(Position, Vec<Key>)> = Vec::new();
+    for (position, members) in groups {
+        let shape = |path: &Key| names::shape(path.name());
+        let is_alike = |path: &Key| members.iter().any(|member| shape(member) == shape(path));
+        match saves.last_mut() {
+            Some((_, earlier)) if !earlier.iter().any(is_alike) => earlier.extend(members),
+            _ => saves.push((position, members)),
+        }
+    }
+    saves
+}
+
+/// Makes units of the fixed-name weights and what belongs to them, and returns the others.
+pub(super) fn take_fixed<'a>(
+    folder: &Key,
+    files: Vec<&'a Key>,
+    rules: &Rules,
+    units: &mut Vec<Unit>,
+) -> Vec<&'a Key> {
+    let is_one_save = files
+        .iter()
+        .any(|path| frameworks::is_telltale(path.name()));
+    let mut by_id: BTreeMap<UnitId, Vec<Key>> = BTreeMap::new();
+    let mut rest = Vec::new();
+    for path in files {
+        let name = path.name();
+        let id = if is_self_contained(path) || frameworks::lists(|row| row.pointers, name) {
+            UnitId::Path(path.clone())
+        } else if names::is_weights(name) || frameworks::is_telltale(name) || rules.is_pattern(path)
+        {
+            UnitId::Fixed(
+                folder.clone(),
+                names::fixed_word(name).filter(|_| !is_one_save),
+            )
+        } else {
+            rest.push(path);
+            continue;
+        };
+        by_id.entry(id).or_default().push(path.clone());
+    }
+    if let Some(model) = by_id.get_mut(&UnitId::Fixed(folder.clone(), None)) {
+        let is_pretrained = model
+            .iter()
+            .any(|path| patterns::matches_any(&["*.safetensors", "*_model*.bin"], path.name()));
+        let belongs = |path: &mut &Key| {
+            (is_pretrained && frameworks::lists(|row| row.model_files, path.name()))
+                || frameworks::is_marker_after_shards(path.name())
+        };
+        model.extend(rest.extract_if(.., belongs).cloned());
+    }
+    let has_numbered = units.iter().any(|unit| unit.step.is_some());
+    rest.retain(|path| {
+        let is_marker = rules.marker.as_ref().map(Key::as_str) == Some(path.name());
+        if !is_marker && (has_numbered || !names::is_state_note(path.name())) {
+            return true;
+        }
+        let words = match names::fixed_word(path.name()) {
+            None => vec![None, Some("last"), Some("latest")],
+            word => vec![word],
+        };
+        let mut ids = words
+            .into_iter()
+            .map(|word| UnitId::Fixed(folder.clone(), word));
+        let lone = by_id
+            .keys()
+            .filter(|id| is_marker && matches!(id, UnitId::Path(_)));
+        let lone = lone
+            .min_by_key(|id| !matches!(id, UnitId::Path(path) if names::says_latest(path.name())));
+        let owner = ids.find(|id| by_id.contains_key(id)).or(lone.cloned());
+        let members = owner.and_then(|id| by_id.get_mut(&id));
+        members
+            .map(|members| members.push((*path).clone()))
+            .is_none()
+    });
+    let fixed = by_id.into_iter();
+    units.extend(fixed.filter_map(|(id, members)| Unit::of_files(id, members, None)));
+    rest
+}

@@ -1,0 +1,111 @@
+//! Whether a folder is a checkpoint, or may hold some.
+
+use ckptsync_core::Key;
+
+use super::listing::{Kind, Listing};
+use crate::recognise::frameworks::{self, Finish};
+use crate::recognise::rules::Rules;
+use crate::recognise::unit::Unit;
+use crate::recognise::{names, patterns, position};
+
+/// The unit that `folder` is, if its name alone says so.
+pub(super) fn by_name(folder: &Key, rules: &Rules) -> Option<Unit> {
+    let name = folder.name();
+    let step = names::folder_step(name);
+    if rules.is_pattern(folder) {
+        return Some(Unit::single(
+            folder,
+            step.or_else(|| names::last_number(name)),
+            true,
+        ));
+    }
+    let is_certain = step.is_some() && !may_be_results(folder) && !may_hold_checkpoints(folder);
+    is_certain.then(|| Unit::single(folder, step, true))
+}
+
+/// The unit that `folder` is, if what it holds says so.
+pub(super) fn by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> Option<Unit> {
+    if folder.is_root() || !is_checkpoint_by_contents(folder, listing, rules) {
+        return None;
+    }
+    // The 2 of `gpt2_export` is no step.
+    let is_counted =
+        rules.marker.is_some() || patterns::matches_any(&["#", "*_#", "*-#"], folder.name());
+    let count = names::last_number(folder.name()).filter(|_| is_counted);
+    Some(Unit::single(
+        folder,
+        names::folder_step(folder.name()).or(count),
+        true,
+    ))
+}
+
+/// Such a folder is a checkpoint only once it holds weights. As the newest, a folder of sample
+/// images would be resumed from, and push real checkpoints out of the store.
+fn may_be_results(folder: &Key) -> bool {
+    let is_in_results = folder
+        .parent()
+        .is_some_and(|parent| names::says_results(parent.name()));
+    (is_in_results || names::says_results(folder.name()))
+        && !patterns::matches_any(&["checkpoint*", "ckpt*"], folder.name())
+        && frameworks::of_folder(folder.name(), &[]).is_none()
+}
+
+/// `model_1/` and `epoch_1/` may each be a checkpoint, or hold those of that model or epoch.
+pub(crate) fn may_hold_checkpoints(folder: &Key) -> bool {
+    let name = folder.name();
+    let is_model = names::folder_step(name).is_some() && names::is_weakly_numbered(name);
+    (is_model || position::epoch_of_folder(name).is_some()) && !may_be_results(folder)
+}
+
+fn is_checkpoint_by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> bool {
+    let holds = |kind: Kind, test: &dyn Fn(&str) -> bool| {
+        let mut listing = listing.iter();
+        listing.any(|(path, found)| *found == kind && test(path.name()))
+    };
+    let name = folder.name();
+    let marker = rules.marker.as_ref().map(Key::as_str);
+    if may_hold_checkpoints(folder) {
+        let is_epoch = position::epoch_of_folder(name).is_some();
+        let is_another = |child: &str| match names::step(child) {
+            _ if names::is_weakly_numbered(child) => false,
+            // DeepSpeed puts its `global_step100/` into the folder that it is given.
+            Some(_) if is_epoch => {
+                position::epoch_of_folder(child).is_none()
+                    && frameworks::of_folder(child, &[])
+                        .is_none_or(|row| row.finish != Finish::Pointer)
+            }
+            step => step.is_some() && step != names::step(name),
+        };
+        let is_own = |child: &str| {
+            names::is_weights(child) && !is_another(child) && names::fixed_word(child).is_none()
+        };
+        let holds_files = holds(Kind::File, &|child| {
+            names::is_weights(child) && is_another(child)
+        }) && !(is_epoch && holds(Kind::File, &is_own));
+        return holds(Kind::File, &|child| Some(child) == marker)
+            || !(holds_files || holds(Kind::Folder, &is_another));
+    }
+    if holds(Kind::Folder, &|name| names::folder_step(name).is_some()) {
+        return false;
+    }
+    if holds(Kind::File, &|name| {
+        frameworks::is_telltale(name) || Some(name) == marker
+    }) {
+        return true;
+    }
+    // `best/` may be one checkpoint, or the folder where the best ones are kept.
+    if names::is_only_fixed_word(name) {
+        let is_part = |name: &str| !names::is_staging(name) && !patterns::matches("#", name);
+        return (holds(Kind::File, &names::is_weights) || holds(Kind::Folder, &|_| true))
+            && !holds(Kind::File, &|name| {
+                names::is_weights(name) && names::step(name).is_some()
+            })
+            && !holds(Kind::Folder, &|name| !is_part(name));
+    }
+    let is_expected =
+        marker.is_some() || patterns::matches("#", name) || names::folder_step(name).is_some();
+    is_expected
+        && holds(Kind::File, &|name| {
+            names::is_weights(name) && names::step(name).is_none() && !names::says_latest(name)
+        })
+}

@@ -1,0 +1,83 @@
+//! Sorts the names in one folder into checkpoints, companions, pointers and the rest.
+
+mod files;
+mod folders;
+mod listing;
+
+use ckptsync_core::Key;
+
+use super::rules::Rules;
+use super::unit::Unit;
+use super::{frameworks, names};
+pub(crate) use folders::may_hold_checkpoints;
+pub(crate) use listing::{Kind, Listing};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Layout {
+    pub units: Vec<Unit>,
+    pub pointers: Vec<Key>,
+    /// Folders that may hold checkpoints further down.
+    pub folders: Vec<Key>,
+    pub staging: Vec<Key>,
+    pub excluded: Vec<Key>,
+    /// Logs and the like, with all below them.
+    pub others: Vec<Key>,
+    /// The symbolic links among all these, unless excluded.
+    pub links: Vec<Key>,
+}
+
+/// What `folder` holds. If that shows it to be a checkpoint itself, that is its only unit.
+pub(crate) fn layout(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
+    match folders::by_contents(folder, listing, rules) {
+        Some(unit) => Layout {
+            units: vec![unit],
+            ..Layout::default()
+        },
+        None => contents(folder, listing, rules),
+    }
+}
+
+/// What `folder` holds, given that it is no checkpoint itself.
+pub(crate) fn contents(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
+    let mut layout = Layout::default();
+    let mut files = Vec::new();
+    for (path, kind) in listing {
+        let name = path.name();
+        let is_hidden = name.starts_with('.') && !rules.is_pattern(path);
+        let is_staging =
+            names::is_staging(name) && !(*kind == Kind::Folder && names::is_temporary_run(name));
+        if rules.excludes.matches(path) {
+            layout.excluded.push(path.clone());
+            continue;
+        }
+        layout
+            .links
+            .extend((*kind == Kind::Link).then(|| path.clone()));
+        if is_staging || (is_hidden && names::is_weights(name)) {
+            layout.staging.push(path.clone());
+        } else if is_pointer(name, *kind) {
+            layout.pointers.push(path.clone());
+        } else if *kind == Kind::File {
+            files.push(path);
+        } else if *kind == Kind::Link || is_hidden {
+            layout.others.push(path.clone());
+        } else if let Some(unit) = folders::by_name(path, rules) {
+            layout.units.push(unit);
+        } else {
+            layout.folders.push(path.clone());
+        }
+    }
+    let unnumbered = files::take_numbered(folder, files, rules, &mut layout.units);
+    let others = files::take_fixed(folder, unnumbered, rules, &mut layout.units);
+    layout.others.extend(others.into_iter().cloned());
+    layout
+}
+
+fn is_pointer(name: &str, kind: Kind) -> bool {
+    match kind {
+        Kind::File => !names::is_weights(name) && frameworks::lists(|row| row.pointers, name),
+        Kind::Link if names::is_weights(name) => names::fixed_word(name).is_some(),
+        Kind::Link => names::is_only_fixed_word(name),
+        Kind::Folder => false,
+    }
+}

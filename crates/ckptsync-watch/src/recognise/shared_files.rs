@@ -1,0 +1,19 @@
+//! Which of node 0's files the other nodes need in order to resume.
+
+use ckptsync_core::Key;
+
+use super::{frameworks, names};
+
+/// Weights this small are a scheduler's state or the like, and no shard.
+const SHARED_WEIGHTS: u64 = 1 << 20;
+const SHARED_OTHERS: u64 = 16 << 20;
+
+/// Whether a file of node 0 is one that every node needs in order to resume.
+pub fn is_shared_by_nodes(path: &Key, size: u64) -> bool {
+    let name = path.name();
+    let limit = match names::is_weights(name) {
+        true => SHARED_WEIGHTS,
+        false => SHARED_OTHERS,
+    };
+    size <= limit || frameworks::is_marker(name) || frameworks::lists(|row| row.pointers, name)
+}

@@ -1,0 +1,87 @@
+//! What is written, judged and stored together.
+
+use ckptsync_core::Key;
+
+use super::frameworks::is_prefixed;
+use super::names;
+use super::position::Position;
+use crate::formats;
+
+/// Stays the same while a unit's files come and go.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum UnitId {
+    Path(Key),
+    /// The files of one folder that have these numbers.
+    Siblings(Key, Position),
+    /// The fixed-name files of one folder that have this word, such as `best`, or none.
+    Fixed(Key, Option<&'static str>),
+}
+
+/// A folder or a set of files that is written, judged and stored together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Unit {
+    pub id: UnitId,
+    /// The path to resume from.
+    pub name: Key,
+    pub members: Vec<Key>,
+    pub step: Option<u64>,
+    pub is_folder: bool,
+    /// Whether it goes along with checkpoints. Where there are none, it is the checkpoint.
+    pub is_companion: bool,
+}
+
+impl Unit {
+    pub fn single(path: &Key, step: Option<u64>, is_folder: bool) -> Self {
+        Self {
+            id: UnitId::Path(path.clone()),
+            name: path.clone(),
+            members: vec![path.clone()],
+            step,
+            is_folder,
+            is_companion: step.is_none() && names::fixed_word(path.name()).is_some(),
+        }
+    }
+
+    pub(super) fn of_files(id: UnitId, mut members: Vec<Key>, step: Option<u64>) -> Option<Self> {
+        members.sort_unstable();
+        let main = members.iter().min_by_key(|path| {
+            let name = path.name();
+            let is_best = step.is_some() && names::fixed_word(name) == Some("best");
+            (!names::is_weights(name), names::is_secondary(name), is_best)
+        })?;
+        let name = match is_prefixed(main) {
+            true => Key::new(formats::stem(main.as_str())).ok()?,
+            false => main.clone(),
+        };
+        Some(Self {
+            id,
+            name,
+            members,
+            step,
+            is_folder: false,
+            is_companion: step.is_none(),
+        })
+    }
+
+    pub fn position(&self) -> Option<Position> {
+        match &self.id {
+            UnitId::Siblings(_, position) => Some(position.clone()),
+            _ => Some(Position::of(&self.name, self.step?)),
+        }
+    }
+
+    /// Whether it is a copy of an earlier checkpoint, such as `best-checkpoint-10`.
+    pub fn is_numbered_companion(&self) -> bool {
+        self.is_companion && self.step.is_some()
+    }
+
+    /// Whether a folder above it has a name such as `tmp_run`.
+    pub fn is_in_temporary_run(&self) -> bool {
+        let mut folders = self
+            .name
+            .as_str()
+            .rsplit('/')
+            .skip(usize::from(!self.is_folder));
+        folders.any(names::is_temporary_run)
+    }
+}

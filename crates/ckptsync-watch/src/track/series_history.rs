@@ -1,0 +1,25 @@
+//! What is remembered about a series, so that each checkpoint can be compared with its neighbours.
+
+use std::collections::BTreeMap;
+
+use crate::recognise::UnitId;
+use crate::recognise::frameworks::Framework;
+use crate::recognise::position::Position;
+
+/// Checkpoints that follow one another.
+#[derive(Default)]
+pub(super) struct Series {
+    pub by_position: BTreeMap<Position, UnitId>,
+    /// The last that finished, which may have been deleted since.
+    pub last: Option<Predecessor>,
+}
+
+pub(super) struct Predecessor {
+    pub shapes: Vec<String>,
+    pub framework: Option<&'static Framework>,
+    /// Whether it had the marker or pointer that its framework should write.
+    pub was_marked: bool,
+    pub position: Option<Position>,
+    pub bytes: u64,
+    pub mtime_ns: i64,
+}

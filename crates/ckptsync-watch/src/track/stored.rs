@@ -1,0 +1,43 @@
+//! What the store already holds when watching begins.
+
+use std::collections::HashSet;
+
+use ckptsync_core::Key;
+use ckptsync_tree::Entry;
+
+use super::tracked::Version;
+
+/// What the store already holds of DIR, so that it is not reported again.
+#[derive(Clone, Debug, Default)]
+pub struct Stored {
+    /// Checkpoints and companions that are taken as they are, unread.
+    pub names: HashSet<Key>,
+    /// The newest commit, which later changes revise.
+    pub newest: Option<Key>,
+    /// Its files and companions, with only their sizes and mtimes.
+    pub files: Vec<Entry>,
+    /// Likewise, the files of other nodes. They are out of sight until they are rewritten.
+    pub other_nodes: Vec<Entry>,
+}
+
+impl Stored {
+    pub(super) fn version_of(&self, members: &[Key]) -> Option<Version> {
+        let is_member = |entry: &&Entry| {
+            members
+                .iter()
+                .any(|member| entry.path.strip_prefix(member).is_some())
+        };
+        let foreign = self.other_nodes.iter().filter(is_member);
+        let foreign: HashSet<_> = foreign.map(|entry| &entry.path).collect();
+        let own = self
+            .files
+            .iter()
+            .filter(is_member)
+            .filter(|entry| !foreign.contains(&entry.path));
+        let entries: Vec<Entry> = own.cloned().collect();
+        (!entries.is_empty()).then(|| Version {
+            entries: entries.into(),
+            ..Version::default()
+        })
+    }
+}

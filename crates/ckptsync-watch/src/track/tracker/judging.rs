@@ -1,0 +1,244 @@
+//! Gathers the facts by which a unit is judged, and remembers those that its successor needs.
+
+use std::ops::Bound::{Excluded, Unbounded};
+use std::time::Instant;
+
+use ckptsync_core::Key;
+
+use super::Tracker;
+use crate::recognise::frameworks::{Finish, Framework, PLAIN};
+use crate::recognise::{Pointer, UnitId, names};
+use crate::track::open_files::OpenFiles;
+use crate::track::serial::Serial;
+use crate::track::series_history::Predecessor;
+use crate::track::tracked::{Phase, Tracked};
+use crate::verdict::{self, Facts, TrainerState, Verdict, WaitReason};
+
+impl Tracker {
+    /// Judges a unit that is not settled, and records the verdict.
+    pub fn judge(&mut self, id: &UnitId, trainer: TrainerState, now: Instant) -> Option<Verdict> {
+        let mut verdict = self.judge_alone(id, trainer, now)?;
+        if matches!(verdict, Verdict::Finished(_))
+            && let Some(obstacle) = self.awaited_twin(id, trainer, now)
+        {
+            verdict = Verdict::Waiting(obstacle);
+            self.units.get_mut(id)?.verdict = verdict.clone();
+        }
+        Some(verdict)
+    }
+
+    /// Judges it without regard to its twins.
+    pub(super) fn judge_alone(
+        &mut self,
+        id: &UnitId,
+        trainer: TrainerState,
+        now: Instant,
+    ) -> Option<Verdict> {
+        let tracked = self.units.get_mut(id)?;
+        let unreadable = tracked.failure.clone().or_else(|| match tracked.phase() {
+            Phase::Shrinking => None,
+            _ => tracked
+                .check_files(&self.dir)
+                .err()
+                .map(|error| error.to_string()),
+        });
+        let is_at_rest =
+            trainer == TrainerState::Running && tracked.is_quiet(now, self.rules.settle);
+        let is_repeated = tracked.finished.is_some() && tracked.is_rewritten_again(is_at_rest);
+        let tracked = &self.units[id];
+        let mut verdict = match (unreadable, tracked.phase()) {
+            (Some(reason), _) => Verdict::Waiting(WaitReason::Unreadable(reason)),
+            (None, Phase::Shrinking) => Verdict::Waiting(WaitReason::BeingDeleted),
+            (None, _) => self.weigh(tracked, trainer, is_repeated, now),
+        };
+        if matches!(
+            verdict,
+            Verdict::Finished(_) | Verdict::Waiting(WaitReason::NoEvidence)
+        ) {
+            let open_files = self.open_files.get_or_insert_with(OpenFiles::now);
+            if let Some(open) = tracked.files().find(|file| open_files.contains(file)) {
+                verdict = Verdict::Waiting(WaitReason::Open(tracked.inner(&open.path).to_owned()));
+            }
+        }
+        let tracked = self.units.get_mut(id)?;
+        if matches!(verdict, Verdict::Waiting(WaitReason::Open(_))) {
+            tracked.last_open = Some(now);
+        }
+        tracked.verdict = verdict.clone();
+        Some(verdict)
+    }
+
+    fn weigh(
+        &self,
+        tracked: &Tracked,
+        trainer: TrainerState,
+        is_repeated: bool,
+        now: Instant,
+    ) -> Verdict {
+        let unit = &tracked.unit;
+        let series = self.series.get(&unit.series());
+        let series = series.filter(|_| !unit.is_numbered_companion());
+        let before = series.and_then(|series| series.last.as_ref());
+        let next = self.successor(tracked);
+        // The oldest has no predecessor, and may be half deleted.
+        let other_shapes = match (&tracked.finished, before, next) {
+            (Some(version), ..) => Some(tracked.shapes(&version.entries)),
+            (None, None, Some(next)) => Some(next.shapes(&next.entries)),
+            (None, ..) => None,
+        };
+        let expected = other_shapes
+            .as_deref()
+            .or(before.map(|before| &before.shapes[..]));
+        let is_quiet = |tracked: &Tracked| tracked.is_quiet(now, self.rules.settle);
+        let framework = tracked
+            .framework()
+            .or(before.and_then(|before| before.framework));
+        let framework = framework.unwrap_or(&PLAIN);
+        let is_marked = |tracked| self.is_marked(tracked, framework);
+        let is_presumed =
+            matches!(framework.finish, Finish::Marker(_) | Finish::Pointer) && !is_marked(tracked);
+        let had_or_has = |marker: &str| {
+            expected.is_some_and(|shapes| shapes.contains(&names::shape(marker)))
+                || tracked.has_file(marker)
+        };
+        let is_part = self.rules.is_part;
+        // An export may never get the user's marker, but a name that has had it needs it again.
+        let always_needs_marker =
+            !is_part && unit.is_folder && (unit.step.is_some() || !unit.is_companion);
+        let marker = self.rules.marker.as_ref().map(Key::as_str);
+        let marker = marker.filter(|marker| always_needs_marker || had_or_has(marker));
+        let is_left_to_node_0 = is_part
+            && framework.finish != Finish::Rename
+            && !is_marked(tracked)
+            && !framework.finish.marker().is_some_and(had_or_has);
+        let (finish, is_finish_presumed) = match (marker, before) {
+            (Some(marker), _) => (Finish::Marker(marker), false),
+            _ if is_left_to_node_0 => (Finish::Unmarked, false),
+            (_, Some(before)) if is_presumed && !before.was_marked => (Finish::Unmarked, false),
+            _ => (
+                framework.finish,
+                is_presumed && before.is_none() && !next.is_some_and(is_marked),
+            ),
+        };
+        let is_named = match finish {
+            Finish::Pointer => self.pointer_of(tracked, framework).is_some_and(|pointer| {
+                pointer.names(unit) || pointer.has_passed(unit, tracked.mtime_ns())
+            }),
+            // A script's own pointer may be set before the save, and then shows nothing.
+            _ => self.pointers.values().any(|pointer| {
+                pointer.names(unit) && pointer.entry.stamp.mtime_ns >= tracked.mtime_ns()
+            }),
+        };
+        let is_marked_on_node_0 = is_left_to_node_0
+            && (framework.finish != Finish::Unmarked || self.rules.marker.is_some())
+            && (unit.step).is_some_and(|step| self.finished_on_node_0.contains(&step));
+        let facts = Facts {
+            files: tracked.file_facts(),
+            is_folder: unit.is_folder,
+            is_part,
+            is_among_nodes: self.rules.is_among_nodes,
+            is_marked_on_node_0,
+            finish,
+            in_progress: framework.in_progress,
+            pointer: (framework.pointers.first().unwrap_or(&""), is_named),
+            is_finish_presumed,
+            expected,
+            bytes: (tracked.bytes(), before.map(|before| before.bytes)),
+            last_written: tracked.last_written(),
+            is_repeated,
+            has_successor: next.is_some(),
+            quiet_successor: next
+                .filter(|next| is_quiet(next) && self.successor(next).is_some())
+                .map(|next| next.shapes(&next.entries)),
+            is_quiet: is_quiet(tracked),
+            reservation: self.awaited_marker(tracked).or_else(|| {
+                let is_series = unit.step.is_some() && (before.is_some() || next.is_some());
+                self.awaited_rename(tracked, is_series || is_quiet(tracked))
+            }),
+            trainer,
+        };
+        match tracked.phase() {
+            Phase::Growing => verdict::judge_additions(&facts),
+            _ => verdict::judge(&facts),
+        }
+    }
+
+    /// The next in its series, if that was written after it.
+    pub(super) fn successor(&self, tracked: &Tracked) -> Option<&Tracked> {
+        let unit = Some(&tracked.unit).filter(|unit| !unit.is_numbered_companion())?;
+        let series = self.series.get(&unit.series())?;
+        let mut later = series
+            .by_position
+            .range((Excluded(unit.position()?), Unbounded));
+        let next = self.units.get(later.next()?.1)?;
+        (next.mtime_ns() >= tracked.mtime_ns()).then_some(next)
+    }
+
+    fn pointer_of(&self, tracked: &Tracked, framework: &Framework) -> Option<&Pointer> {
+        let name = Key::new(*framework.pointers.first()?).ok()?;
+        self.pointers.get(&tracked.unit.name.parent()?.join(&name))
+    }
+
+    /// Whether the framework's marker or pointer is in use. Other scripts borrow its names only.
+    fn is_marked(&self, tracked: &Tracked, framework: &Framework) -> bool {
+        match framework.finish.marker() {
+            Some(marker) => tracked.has_file(marker),
+            None => self.pointer_of(tracked, framework).is_some(),
+        }
+    }
+
+    /// Whether a later checkpoint of its series was written after it and has already finished.
+    pub fn is_overtaken(&self, tracked: &Tracked) -> bool {
+        let last = self
+            .series
+            .get(&tracked.unit.series())
+            .and_then(|series| series.last.as_ref());
+        last.is_some_and(|last| {
+            last.position > tracked.unit.position() && last.mtime_ns > tracked.mtime_ns()
+        })
+    }
+
+    /// Records that the unit, as last looked at, is finished and dealt with. Returns a name from
+    /// each series whose twin it should have had, and has not.
+    pub fn accept(&mut self, id: &UnitId, serial: Option<Serial>) -> Vec<Key> {
+        let Some(tracked) = self.units.get_mut(id) else {
+            return Vec::new();
+        };
+        // A revision keeps its serial.
+        let is_new_save =
+            tracked.phase() != Phase::Growing && (serial.is_none() || serial != tracked.serial());
+        self.has_lasting_save |= !tracked.unit.is_in_temporary_run();
+        let is_addition = tracked.phase() == Phase::Growing;
+        tracked.accept(serial, self.rules.marker.as_ref().map(Key::as_str));
+        let tracked = &self.units[id];
+        let series = self
+            .series
+            .get(&tracked.unit.series())
+            .and_then(|series| series.last.as_ref());
+        let is_last = series.is_none_or(|last| last.position == tracked.unit.position());
+        if (is_addition && !is_last)
+            || tracked.is_empty()
+            || self.is_overtaken(tracked)
+            || tracked.unit.is_numbered_companion()
+        {
+            return Vec::new();
+        }
+        let framework = tracked.framework();
+        let last = Predecessor {
+            shapes: tracked.shapes(&tracked.entries),
+            framework,
+            was_marked: framework.is_some_and(|framework| self.is_marked(tracked, framework)),
+            position: tracked.unit.position(),
+            bytes: tracked.bytes(),
+            mtime_ns: tracked.mtime_ns(),
+        };
+        if !tracked.unit.is_companion {
+            self.newest = Some(id.clone());
+        }
+        self.series.entry(tracked.unit.series()).or_default().last = Some(last);
+        match is_new_save {
+            true => self.note_twins(id),
+            false => Vec::new(),
+        }
+    }
+}

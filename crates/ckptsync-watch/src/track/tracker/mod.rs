@@ -1,0 +1,273 @@
+//! Looks at the units in DIR, each as often as it deserves.
+
+mod judging;
+mod reservations;
+mod twins;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use ckptsync_core::Key;
+use ckptsync_tree::Stamp;
+
+use super::foreign::Foreign;
+use super::open_files::OpenFiles;
+use super::order::sort_oldest_first;
+use super::series_history::Series;
+use super::stored::Stored;
+use super::survey::{Sighting, Survey};
+use super::tracked::{Phase, Tracked};
+use super::twins::Twins;
+use crate::recognise::{Pointer, Rules, UnitId, names, position};
+use crate::verdict::{Evidence, Verdict};
+
+/// How many entries of old checkpoints are looked at in one poll, in turn.
+const OLD_ENTRIES_PER_POLL: i64 = 100;
+/// An unfinished unit is looked at in every poll for this long after it changed.
+const BUSY_FOR: Duration = Duration::from_secs(10);
+/// After this long without a change, an unfinished unit counts as old.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
+/// The time between two looks at a recent unit, for each entry in it.
+const REST_PER_ENTRY: Duration = Duration::from_micros(500);
+
+pub(crate) struct Tracker {
+    pub dir: PathBuf,
+    /// The steps of the checkpoints that node 0 has seen finish.
+    pub finished_on_node_0: Vec<u64>,
+    pub rules: Rules,
+    pub survey: Survey,
+    pub units: BTreeMap<UnitId, Tracked>,
+    pub pointers: BTreeMap<Key, Pointer>,
+    series: HashMap<String, Series>,
+    /// Units that are not left to the slow round of old checkpoints.
+    recent: BTreeSet<UnitId>,
+    newest: Option<UnitId>,
+    foreign: Arc<Foreign>,
+    twins: Twins,
+    has_seen_a_step: bool,
+    /// Whether anything has finished outside folders such as `tmp_run`.
+    has_lasting_save: bool,
+    last_old: Option<UnitId>,
+    old_budget: i64,
+    open_files: Option<OpenFiles>,
+}
+
+/// What one [`Tracker::refresh`] found.
+#[derive(Default)]
+pub(crate) struct Refresh {
+    /// Those that were looked at and have changed since they last finished, oldest first.
+    pub unsettled: Vec<UnitId>,
+    pub gone: Vec<Tracked>,
+    pub have_pointers_moved: bool,
+}
+
+impl Tracker {
+    pub fn new(dir: PathBuf, rules: Rules, stored: &Stored, now: Instant) -> Self {
+        let mut tracker = Self {
+            foreign: Arc::new(Foreign::in_dir(&dir, &stored.other_nodes)),
+            dir,
+            finished_on_node_0: Vec::new(),
+            rules,
+            survey: Survey::default(),
+            units: BTreeMap::new(),
+            pointers: BTreeMap::new(),
+            series: HashMap::new(),
+            recent: BTreeSet::new(),
+            newest: None,
+            twins: Twins::default(),
+            has_seen_a_step: false,
+            has_lasting_save: false,
+            last_old: None,
+            old_budget: 0,
+            open_files: None,
+        };
+        let settled_before = SystemTime::now().checked_sub(tracker.rules.settle);
+        let settled_before = settled_before.map_or(0, ckptsync_tree::nanos);
+        for id in tracker.refresh(now, true).unsettled {
+            let Some(tracked) = tracker.units.get_mut(&id) else {
+                continue;
+            };
+            tracked.was_quiet = tracked
+                .entries
+                .iter()
+                .all(|entry| entry.stamp.ctime_ns <= settled_before);
+            if !stored.names.contains(&tracked.unit.name) {
+                tracked.finished = stored.version_of(&tracked.unit.members);
+                tracked.compare();
+            }
+            if stored.names.contains(&tracked.unit.name)
+                || tracked.phase() == Phase::Settled
+                || (tracked.is_empty() && tracker.foreign.is_among(&tracked.unit.members))
+            {
+                tracked.verdict = Verdict::Finished(Evidence::Stored);
+                tracker.accept(&id, None);
+            }
+        }
+        tracker
+    }
+
+    /// Unless `thorough`, a change to an old checkpoint may be found only by a later call.
+    pub fn refresh(&mut self, now: Instant, thorough: bool) -> Refresh {
+        let mut refresh = Refresh::default();
+        let mut due = BTreeSet::new();
+        self.open_files = None;
+        self.update_survey(now, thorough, &mut due, &mut refresh.gone);
+        // Files are listed after the pointer is read, so none that it vouches for is missed.
+        refresh.have_pointers_moved = self.read_pointers();
+        if refresh.have_pointers_moved {
+            self.update_survey(now, true, &mut due, &mut refresh.gone);
+        }
+        if thorough {
+            due.extend(self.units.keys().cloned());
+        } else {
+            due.extend(self.due_recent(now, refresh.have_pointers_moved));
+            due.extend(self.due_old());
+        }
+        for id in due {
+            let Some(tracked) = self.units.get_mut(&id) else {
+                continue;
+            };
+            tracked.look(&self.dir, now);
+            if tracked.phase() != Phase::Settled {
+                // Beside numbered checkpoints, a folder such as `export/` must not become the newest.
+                tracked.unit.is_companion |= self.has_seen_a_step && tracked.unit.step.is_none();
+                self.recent.insert(id.clone());
+                refresh.unsettled.push(id);
+            }
+        }
+        for id in &refresh.unsettled {
+            if self.is_copy_of_earlier(&self.units[id]) {
+                self.units
+                    .entry(id.clone())
+                    .and_modify(|tracked| tracked.unit.is_companion = true);
+            }
+        }
+        sort_oldest_first(&self.units, &mut refresh.unsettled);
+        refresh
+    }
+
+    /// As the newest, a `best-checkpoint-10` that appears after step 30 would take the run back.
+    fn is_copy_of_earlier(&self, tracked: &Tracked) -> bool {
+        let is_best = |it: &Tracked| names::fixed_word(it.unit.name.name()) == Some("best");
+        let is_further = |other: &Tracked| {
+            let (theirs, ours) = (&other.unit, &tracked.unit);
+            position::is_further((&theirs.name, theirs.step?), (&ours.name, ours.step?))
+        };
+        tracked.finished.is_none()
+            && is_best(tracked)
+            && self.units.values().any(|other| {
+                !is_best(other)
+                    && is_further(other) == Some(true)
+                    && (other.finished.is_some()
+                        || (other.has_weights() && other.mtime_ns() < tracked.mtime_ns()))
+            })
+    }
+
+    fn update_survey(
+        &mut self,
+        now: Instant,
+        thorough: bool,
+        due: &mut BTreeSet<UnitId>,
+        gone: &mut Vec<Tracked>,
+    ) {
+        for sighting in self.survey.refresh(&self.dir, &self.rules, now, thorough) {
+            match sighting {
+                Sighting::Seen(mut unit) => {
+                    let series = self.series.entry(unit.series()).or_default();
+                    series
+                        .by_position
+                        .extend(unit.position().map(|position| (position, unit.id.clone())));
+                    self.has_seen_a_step |= unit.step.is_some();
+                    due.insert(unit.id.clone());
+                    let tracked = self.units.entry(unit.id.clone());
+                    let tracked = tracked
+                        .or_insert_with(|| Tracked::new(unit.clone(), self.foreign.clone(), now));
+                    unit.is_companion |= tracked.unit.is_numbered_companion();
+                    tracked.unit = unit;
+                }
+                Sighting::Gone(id) => {
+                    let Some(tracked) = self.units.remove(&id) else {
+                        continue;
+                    };
+                    if let (Some(series), Some(position)) = (
+                        self.series.get_mut(&tracked.unit.series()),
+                        tracked.unit.position(),
+                    ) && series.by_position.get(&position) == Some(&id)
+                    {
+                        series.by_position.remove(&position);
+                    }
+                    gone.push(tracked);
+                }
+            }
+        }
+    }
+
+    /// One that is being replaced keeps its last text.
+    fn read_pointers(&mut self) -> bool {
+        let mut have_moved = false;
+        for path in &self.survey.pointers {
+            if let Some(pointer) = Pointer::read(&self.dir, path)
+                && !self.foreign.hides(&pointer.entry)
+            {
+                have_moved |= self
+                    .pointers
+                    .get(path)
+                    .is_none_or(|old| old.text != pointer.text);
+                self.pointers.insert(path.clone(), pointer);
+            }
+        }
+        have_moved
+    }
+
+    fn due_recent(&mut self, now: Instant, all: bool) -> Vec<UnitId> {
+        let mut due = Vec::new();
+        self.recent.retain(|id| {
+            let Some(tracked) = self.units.get(id) else {
+                return false;
+            };
+            let (is_settled, idle) = (tracked.phase() == Phase::Settled, now - tracked.changed);
+            let entries = u32::try_from(tracked.entries.len()).unwrap_or(u32::MAX);
+            let has_new_names = || {
+                let top = std::fs::metadata(self.dir.join(&tracked.unit.name)).ok();
+                top.map(|found| Stamp::of(&found))
+                    != tracked.entries.first().map(|entry| entry.stamp)
+            };
+            let is_rested = now - tracked.looked >= REST_PER_ENTRY * entries;
+            if all
+                || is_rested
+                || (!is_settled && (idle < BUSY_FOR || self.twins.is_awaited(&tracked.unit)))
+                || (tracked.unit.is_folder && has_new_names())
+            {
+                due.push(id.clone());
+            }
+            let is_pending = matches!(tracked.phase(), Phase::Saving | Phase::Growing);
+            tracked.unit.is_companion
+                || self.newest.as_ref() == Some(id)
+                || (is_pending && idle < ABANDONED_AFTER)
+        });
+        due
+    }
+
+    fn due_old(&mut self) -> Vec<UnitId> {
+        self.old_budget = OLD_ENTRIES_PER_POLL.min(self.old_budget + OLD_ENTRIES_PER_POLL);
+        let after = self.last_old.clone().map_or(Unbounded, Excluded);
+        let mut due = Vec::new();
+        for (id, tracked) in self
+            .units
+            .range((after, Unbounded))
+            .chain(&self.units)
+            .take(self.units.len())
+        {
+            if self.old_budget <= 0 {
+                break;
+            }
+            self.old_budget -= tracked.entries.len() as i64 + 1;
+            self.last_old = Some(id.clone());
+            due.push(id.clone());
+        }
+        due
+    }
+}

@@ -1,0 +1,328 @@
+//! The verdict as a pure function of what was observed.
+
+use std::collections::HashMap;
+
+use super::facts::{Facts, FileFacts, TrainerState};
+use super::reasons::{Evidence, Verdict, WaitReason};
+use crate::formats::{EMPTY, Integrity};
+use crate::recognise::frameworks::{self, Finish};
+use crate::recognise::{names, patterns};
+
+/// Two saves of one model differ in size by a few bytes, since their numbers do in length.
+const SIZE_JITTER: u64 = 64;
+
+/// Judges all but open files, which are costly to find and matter only if the rest says finished.
+pub(crate) fn judge(facts: &Facts) -> Verdict {
+    let evidence = facts
+        .check_structure()
+        .and_then(|()| match facts.by_framework() {
+            Some(Err(_)) if facts.is_finish_presumed && facts.is_followed() => {
+                Ok(Evidence::Successor)
+            }
+            Some(Err(WaitReason::NotNamed(_) | WaitReason::NoMarker(_)))
+                if facts.is_finish_presumed && facts.trainer == TrainerState::Succeeded =>
+            {
+                Ok(Evidence::CleanExit)
+            }
+            Some(answer) => answer,
+            None => facts
+                .without_marker()
+                .and_then(|evidence| facts.unless_reserved(evidence)),
+        })
+        .and_then(|evidence| facts.unless_shards_may_follow(evidence));
+    evidence.map_or_else(Verdict::Waiting, Verdict::Finished)
+}
+
+/// Judges files that were added to a finished checkpoint.
+pub(crate) fn judge_additions(facts: &Facts) -> Verdict {
+    let is_marker = |file: &FileFacts| facts.finish.marker() == Some(file.path);
+    let is_sound = facts.files.iter().all(FileFacts::is_whole) || facts.files.iter().any(is_marker);
+    match facts.check_files() {
+        Err(obstacle) => Verdict::Waiting(obstacle),
+        Ok(()) if is_sound => Verdict::Finished(Evidence::WholeFiles),
+        Ok(()) => match (facts.staging(), facts.patience()) {
+            (None, Some(evidence)) => Verdict::Finished(evidence),
+            (obstacle, _) => Verdict::Waiting(obstacle.unwrap_or(WaitReason::NoEvidence)),
+        },
+    }
+}
+
+impl FileFacts<'_> {
+    fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or(self.path)
+    }
+
+    fn is_whole(&self) -> bool {
+        self.integrity == Integrity::Whole
+    }
+}
+
+impl Facts<'_> {
+    fn check_files(&self) -> Result<(), WaitReason> {
+        for file in &self.files {
+            if patterns::matches_any(self.in_progress, file.path) {
+                return Err(WaitReason::InProgress(file.path.to_owned()));
+            }
+            // A marker says all by being there, unless it is JSON.
+            let is_bare_marker =
+                self.finish.marker() == Some(file.path) && !file.path.ends_with(".json");
+            // Some scripts always leave an empty note beside a marker that vouches for the rest.
+            let is_empty_note = file.integrity == EMPTY
+                && self
+                    .finish
+                    .marker()
+                    .is_some_and(|marker| marker != file.path)
+                && !names::is_weights(file.name())
+                && self.patience().is_some();
+            if let (Integrity::Torn(fault), false) =
+                (file.integrity, is_bare_marker || is_empty_note)
+            {
+                return Err(WaitReason::Torn(file.path.to_owned(), fault));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_structure(&self) -> Result<(), WaitReason> {
+        if self.files.is_empty() {
+            return Err(WaitReason::Empty);
+        }
+        self.check_files()?;
+        match self.lacking_shard() {
+            Some(obstacle) if !self.is_among_nodes => Err(obstacle),
+            _ => Ok(()),
+        }
+    }
+
+    /// Going by names such as `model-00001-of-00004`.
+    fn lacking_shard(&self) -> Option<WaitReason> {
+        let counts = self.shape_counts();
+        let mut files = self.files.iter().filter(|_| !self.is_part);
+        files.find_map(|file| {
+            let (count, shape) = (names::shard_count(file.name())?, names::shape(file.path));
+            (counts[&shape] < count).then_some(WaitReason::Lacks(shape))
+        })
+    }
+
+    /// Shards that node 0 lacks are either on other nodes or not written yet. Quiet cannot tell
+    /// which, but an index, which follows all shards, or the save before can.
+    fn unless_shards_may_follow(&self, evidence: Evidence) -> Result<Evidence, WaitReason> {
+        let is_weak = matches!(
+            evidence,
+            Evidence::Quiet | Evidence::WholeFiles | Evidence::Renamed | Evidence::LastSave
+        );
+        let has_index = || self.files.iter().any(|it| it.path.ends_with(".index.json"));
+        let is_as_before = || self.expected.is_some() && self.lacking().is_none();
+        if !self.is_among_nodes || !is_weak || has_index() || is_as_before() {
+            return Ok(evidence);
+        }
+        match (self.lacking_shard(), self.trainer) {
+            (None, _) | (_, TrainerState::Succeeded) => Ok(evidence),
+            (Some(obstacle), _) => Err(obstacle),
+        }
+    }
+
+    /// `None` if the framework gives no sign.
+    fn by_framework(&self) -> Option<Result<Evidence, WaitReason>> {
+        let sign = match self.finish {
+            Finish::Unmarked => return None,
+            Finish::Rename => return Some(Ok(Evidence::Renamed)),
+            Finish::Pointer if self.pointer.1 => Ok(Evidence::Pointer),
+            Finish::Pointer => Err(WaitReason::NotNamed(self.pointer.0.to_owned())),
+            Finish::Marker(marker) => self.marked(marker, None),
+            Finish::MarkerAfterShards { marker, shards } => self.marked(marker, Some(shards)),
+        };
+        // A marker can precede a slow rank's file, and outlive the others during a deletion.
+        Some(
+            sign.and_then(|evidence| match self.lacking().or_else(|| self.mixed()) {
+                Some(doubt) if !self.is_overcome(&doubt) => Err(doubt),
+                _ => Ok(evidence),
+            }),
+        )
+    }
+
+    fn marked(&self, marker: &str, shards: Option<&str>) -> Result<Evidence, WaitReason> {
+        let found = self.files.iter().find(|file| file.path == marker);
+        let found = found.ok_or_else(|| WaitReason::NoMarker(marker.to_owned()))?;
+        let is_later_shard = |file: &FileFacts| {
+            shards.is_some_and(|shards| patterns::matches(shards, file.path))
+                && file.mtime_ns > found.mtime_ns
+        };
+        let is_stale = found.is_stale && self.trainer != TrainerState::Succeeded;
+        if is_stale || self.files.iter().any(is_later_shard) {
+            return Err(WaitReason::Stale(marker.to_owned()));
+        }
+        Ok(Evidence::Marker(marker.to_owned()))
+    }
+
+    fn without_marker(&self) -> Result<Evidence, WaitReason> {
+        let (lacking, mixed) = (self.lacking(), self.mixed());
+        if lacking.is_none() && mixed.is_none() {
+            let is_vouched_for =
+                |file: &FileFacts| file.is_whole() || !names::is_weights(file.name());
+            let has_whole_weights =
+                self.files.iter().all(is_vouched_for) && self.files.iter().any(FileFacts::is_whole);
+            if !self.is_folder && has_whole_weights {
+                return Ok(Evidence::WholeFiles);
+            }
+            if self.pointer.1 {
+                return Ok(Evidence::Pointer);
+            }
+            if self.expected.is_some() && self.files.iter().all(FileFacts::is_whole) {
+                return Ok(Evidence::SameFiles);
+            }
+            let is_sound = |file: &FileFacts| file.is_whole() || file.is_replaced;
+            if !self.is_folder && self.files.iter().all(is_sound) && self.is_full_size() {
+                return Ok(Evidence::Renamed);
+            }
+            if self.is_last_save() {
+                return Ok(Evidence::LastSave);
+            }
+        }
+        if self.is_followed() {
+            return Ok(Evidence::Successor);
+        }
+        if self.is_vouched_for_by_node_0(lacking.as_ref().or(mixed.as_ref())) {
+            return Ok(Evidence::MarkedOnNode0);
+        }
+        match (self.patience(), lacking) {
+            (Some(Evidence::CleanExit), _) => Ok(Evidence::CleanExit),
+            (Some(Evidence::Quiet), None) if !self.is_half_rewritten() => Ok(Evidence::Quiet),
+            (_, lacking) => Err(lacking.or(mixed).unwrap_or(WaitReason::NoEvidence)),
+        }
+    }
+
+    /// Its marker counts as one here would, once nothing more is being written.
+    fn is_vouched_for_by_node_0(&self, doubt: Option<&WaitReason>) -> bool {
+        let is_sound =
+            |file: &FileFacts| file.is_whole() || frameworks::is_marked_shard(file.name());
+        self.is_marked_on_node_0
+            && (self.is_quiet || self.trainer != TrainerState::Running)
+            && self.files.iter().all(is_sound)
+            && doubt.is_none_or(|doubt| self.is_overcome(doubt))
+    }
+
+    fn unless_reserved(&self, evidence: Evidence) -> Result<Evidence, WaitReason> {
+        match (&self.reservation, self.trainer) {
+            (None, _) | (_, TrainerState::Succeeded) => Ok(evidence),
+            (_, TrainerState::Unwatched) => Ok(Evidence::Quiet),
+            (Some(obstacle), _) => Err(obstacle.clone()),
+        }
+    }
+
+    /// A trainer that was killed and started again goes on to later saves too. So weights may be
+    /// lacking only if the next save does without them as well.
+    fn is_followed(&self) -> bool {
+        match self.lacking() {
+            _ if self.is_repeated => true,
+            Some(WaitReason::Lacks(shape)) if names::is_weights(&shape) => {
+                let own = self.shape_counts().get(&shape).copied().unwrap_or(0);
+                let next = self
+                    .quiet_successor
+                    .as_ref()
+                    .filter(|next| !next.is_empty());
+                self.patience().is_some()
+                    && next
+                        .is_some_and(|next| next.iter().filter(|it| **it == shape).count() <= own)
+            }
+            _ => self.has_successor,
+        }
+    }
+
+    /// Whether the exit vouches for it. A signal may have cut it short, which only its size shows.
+    fn is_last_save(&self) -> bool {
+        match (self.trainer, self.bytes) {
+            (TrainerState::Terminated { is_clean: true }, (own, before)) => {
+                before.is_none_or(|before| own >= before - before / 10)
+            }
+            (TrainerState::Terminated { is_clean: false }, (_, Some(_))) => self.is_full_size(),
+            (TrainerState::Stopped, (_, Some(_))) => self.is_part && self.is_full_size(),
+            _ => false,
+        }
+    }
+
+    fn is_full_size(&self) -> bool {
+        let (own, before) = self.bytes;
+        before.is_none_or(|before| own.saturating_add(SIZE_JITTER) >= before)
+    }
+
+    /// Whether some of the files that a resume needs are of this save, and some of the last.
+    fn is_half_rewritten(&self) -> bool {
+        let is_needed = |file: &&FileFacts| {
+            names::is_weights(file.name()) || (!self.is_folder && names::is_state_note(file.name()))
+        };
+        let needed = || self.files.iter().filter(is_needed);
+        needed().any(|file| file.is_stale) && needed().any(|file| !file.is_stale)
+    }
+
+    /// The kernel closes a killed trainer's files too, so quiet counts only while it lives.
+    fn patience(&self) -> Option<Evidence> {
+        match self.trainer {
+            TrainerState::Succeeded => Some(Evidence::CleanExit),
+            TrainerState::Running if self.is_quiet => Some(Evidence::Quiet),
+            TrainerState::Unwatched => Some(Evidence::Quiet),
+            TrainerState::Terminated { is_clean: true } => Some(Evidence::LastSave),
+            TrainerState::Running | TrainerState::Stopped | TrainerState::Terminated { .. } => None,
+        }
+    }
+
+    /// Whether a marker outweighs `doubt`. Frameworks resume silently without some of their
+    /// weights, so those may be missing only if the trainer has had the time to write them.
+    fn is_overcome(&self, doubt: &WaitReason) -> bool {
+        match self.trainer {
+            TrainerState::Running | TrainerState::Succeeded => self.patience().is_some(),
+            TrainerState::Stopped | TrainerState::Terminated { .. } | TrainerState::Unwatched => {
+                matches!(doubt, WaitReason::Lacks(shape) if !names::is_weights(shape))
+            }
+        }
+    }
+
+    fn shape_counts(&self) -> HashMap<String, usize> {
+        let mut counts = HashMap::new();
+        for file in &self.files {
+            *counts.entry(names::shape(file.path)).or_default() += 1;
+        }
+        counts
+    }
+
+    fn staging(&self) -> Option<WaitReason> {
+        let staging = self
+            .files
+            .iter()
+            .find(|file| file.path.split('/').any(names::is_staging))?;
+        let was_there_before = self
+            .expected
+            .unwrap_or_default()
+            .contains(&names::shape(staging.path));
+        (!was_there_before).then(|| WaitReason::InProgress(staging.path.to_owned()))
+    }
+
+    fn lacking(&self) -> Option<WaitReason> {
+        // A single file's name may hold anything, such as `loss=nan`.
+        if !self.is_folder && self.expected.is_some_and(|expected| expected.len() == 1) {
+            return None;
+        }
+        let mut counts = self.shape_counts();
+        let lacking = self.expected.unwrap_or_default().iter().filter(|shape| {
+            let left = counts.get_mut(*shape).filter(|count| **count > 0);
+            left.map(|count| *count -= 1).is_none()
+        });
+        let lacking = lacking.min_by_key(|shape| !names::is_weights(shape));
+        lacking
+            .map(|shape| WaitReason::Lacks(shape.clone()))
+            .or_else(|| self.staging())
+    }
+
+    /// Whether the files may be of two saves under one name.
+    fn mixed(&self) -> Option<WaitReason> {
+        let newest = self.files.iter().map(|file| file.mtime_ns).max()?;
+        // If all are new but the usual last is not the last, the next save has already begun.
+        let is_overtaken =
+            |file: &FileFacts| self.last_written == Some(file.path) && file.mtime_ns < newest;
+        let stale = self
+            .files
+            .iter()
+            .find(|file| file.is_stale || is_overtaken(file))?;
+        Some(WaitReason::Stale(stale.path.to_owned()))
+    }
+}

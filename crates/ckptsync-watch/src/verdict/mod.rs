@@ -1,0 +1,11 @@
+//! Decides whether a checkpoint has finished. [`judge`] is a pure function of [`Facts`]: it reads
+//! neither the disk nor a clock.
+
+mod decision;
+mod facts;
+mod reasons;
+
+pub(crate) use decision::{judge, judge_additions};
+pub use facts::TrainerState;
+pub(crate) use facts::{Facts, FileFacts};
+pub use reasons::{Evidence, Verdict, WaitReason};

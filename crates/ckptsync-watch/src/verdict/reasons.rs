@@ -1,0 +1,105 @@
+//! Whether a checkpoint is finished, and why.
+
+use std::fmt;
+
+/// The answer for one checkpoint.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It can be stored.
+    Finished(Evidence),
+    /// It cannot, or not yet.
+    Waiting(WaitReason),
+}
+
+/// Why a checkpoint is taken to be finished.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Evidence {
+    /// It holds this file, which is written last.
+    Marker(String),
+    /// The framework's pointer names it, or a later one.
+    Pointer,
+    /// It is one node's part, and node 0 has the marker or pointer.
+    MarkedOnNode0,
+    /// The framework renames it into place.
+    Renamed,
+    /// It is no folder, and its weights are structurally whole.
+    WholeFiles,
+    /// It has its predecessor's files, all structurally whole.
+    SameFiles,
+    /// The trainer has gone on to another save.
+    Successor,
+    /// The trainer exited with 0.
+    CleanExit,
+    /// The trainer stopped when asked to, and it lacks nothing that the one before had.
+    LastSave,
+    /// Nothing has changed for a while. This is a guess.
+    Quiet,
+    /// It is what the store holds.
+    Stored,
+}
+
+/// Why a checkpoint is not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WaitReason {
+    /// It holds no file.
+    Empty,
+    /// It cannot be read, for this reason.
+    Unreadable(String),
+    /// A process has this file open for writing.
+    Open(String),
+    /// This file has this fault in its structure.
+    Torn(String, &'static str),
+    /// This file shows that the save is under way.
+    InProgress(String),
+    /// This marker is not there.
+    NoMarker(String),
+    /// This file is left from the save before.
+    Stale(String),
+    /// This pointer does not name it.
+    NotNamed(String),
+    /// A file like this is missing.
+    Lacks(String),
+    /// It is in a folder with a name such as `tmp_run`, which may yet be renamed.
+    Temporary,
+    /// Files have vanished, and none was written.
+    BeingDeleted,
+    /// Nothing is wrong with it, but nothing shows that the save has ended.
+    NoEvidence,
+}
+
+impl fmt::Display for Evidence {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Marker(marker) => return write!(formatter, "it has its {marker}"),
+            Self::Pointer => "the framework's pointer has reached it",
+            Self::MarkedOnNode0 => "node 0 has its marker",
+            Self::Renamed => "it was renamed into place",
+            Self::WholeFiles => "it is closed and whole",
+            Self::SameFiles => "it has the files of the one before, all whole",
+            Self::Successor => "a later save follows it",
+            Self::CleanExit => "the command exited with 0",
+            Self::LastSave => "the command left it whole when it was asked to stop",
+            Self::Quiet => "it has stopped changing (a guess)",
+            Self::Stored => "the store holds it",
+        })
+    }
+}
+
+impl fmt::Display for WaitReason {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Empty => write!(formatter, "it holds no file"),
+            Self::Unreadable(reason) => write!(formatter, "{reason}"),
+            Self::Open(file) => write!(formatter, "{file} is open for writing"),
+            Self::Torn(file, fault) => write!(formatter, "{file} {fault}"),
+            Self::InProgress(file) => write!(formatter, "it still holds {file}"),
+            Self::NoMarker(marker) => write!(formatter, "it has no {marker}"),
+            Self::Stale(file) => write!(formatter, "{file} is from an earlier save"),
+            Self::NotNamed(pointer) => write!(formatter, "the file {pointer} does not name it"),
+            Self::Lacks(shape) => write!(formatter, "it lacks {}", shape.replace('#', "N")),
+            Self::Temporary => write!(formatter, "its folder has a temporary name"),
+            Self::BeingDeleted => write!(formatter, "some of its files were deleted"),
+            Self::NoEvidence => write!(formatter, "nothing shows that its save ended"),
+        }
+    }
+}

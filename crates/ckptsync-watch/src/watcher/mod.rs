@@ -1,0 +1,280 @@
+//! Turns what the tracker finds into checkpoints to commit, and revisions of them.
+
+mod blind_spots;
+mod event;
+mod head;
+mod reporting;
+mod scan;
+mod taking;
+
+use std::collections::{HashSet, VecDeque};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use ckptsync_core::{Error, ErrorKind, Key};
+
+use crate::hold::{Carried, Companions};
+use crate::recognise::{Pointer, Rules, UnitId};
+use crate::track::{LocalCheckpoint, Phase, Serial, Stored, Tracked, Tracker};
+use crate::verdict::{Evidence, TrainerState, Verdict, WaitReason};
+pub use blind_spots::{MissedCheckpoint, UnwatchedPaths};
+pub use event::Event;
+use head::Head;
+pub use scan::{Scan, other_files, scan};
+
+/// An unfinished checkpoint that stays unchanged this long is worth a warning.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+/// So is one that never stays unchanged for long enough.
+const RESTLESS_AFTER: Duration = Duration::from_secs(1800);
+
+/// Reports each checkpoint in a folder once it is finished.
+pub struct Watcher {
+    tracker: Tracker,
+    holds: PathBuf,
+    companions: Companions,
+    /// Companions that the store has, and that we have no copy of yet.
+    unheld: Vec<UnitId>,
+    /// Checkpoints of an earlier run that have had files added.
+    beyond_the_store: HashSet<UnitId>,
+    heads: VecDeque<Head>,
+    last_serial: u64,
+    is_escort_outdated: bool,
+    are_companions_orphaned: bool,
+    /// When it began to watch, in nanoseconds since 1970.
+    since_ns: i64,
+    /// The topics that have been warned of.
+    warned: HashSet<String>,
+    events: Vec<Event>,
+}
+
+impl Watcher {
+    /// Looks at `dir` for the first time. Snapshots go into `holds`, on the same file system.
+    pub fn new(dir: &Path, holds: &Path, rules: Rules, stored: &Stored, now: Instant) -> Self {
+        let since_ns = blind_spots::now_ns();
+        let mut tracker = Tracker::new(dir.to_owned(), rules, stored, now);
+        let head = stored
+            .newest
+            .as_ref()
+            .and_then(|name| Head::of_stored(name, &mut tracker));
+        let unheld = tracker.units.iter().filter(|(_, tracked)| {
+            tracked.unit.is_companion && tracked.phase() == Phase::Settled && !tracked.is_empty()
+        });
+        Self {
+            unheld: unheld.map(|(id, _)| id.clone()).collect(),
+            beyond_the_store: HashSet::new(),
+            tracker,
+            holds: holds.to_owned(),
+            companions: Companions::default(),
+            heads: head.into_iter().collect(),
+            last_serial: 0,
+            is_escort_outdated: false,
+            are_companions_orphaned: false,
+            since_ns,
+            warned: HashSet::new(),
+            events: Vec::new(),
+        }
+    }
+
+    /// What has happened since the last call. This is cheap enough for ten calls a second, and
+    /// finds a change to an old checkpoint late.
+    pub fn poll(&mut self, trainer: TrainerState, now: Instant) -> Vec<Event> {
+        self.look(trainer, false, now)
+    }
+
+    /// [`Self::poll`], but looks at every file.
+    pub fn poll_all(&mut self, trainer: TrainerState, now: Instant) -> Vec<Event> {
+        self.look(trainer, true, now)
+    }
+
+    /// Tells that the checkpoint `serial` will not be stored, so that companions go with the one
+    /// before it.
+    pub fn mark_not_stored(&mut self, serial: Serial) {
+        let was_newest = self.heads.back().is_some_and(|head| head.serial == serial);
+        self.heads.retain(|head| head.serial != serial);
+        self.is_escort_outdated |= was_newest;
+        self.are_companions_orphaned |= was_newest && self.heads.is_empty();
+    }
+
+    /// Tells which `steps` have finished on node 0, whose marker then counts for the parts here.
+    pub fn set_finished_on_node_0(&mut self, steps: Vec<u64>) {
+        self.tracker.finished_on_node_0 = steps;
+    }
+
+    /// The name of the checkpoint that finished last.
+    pub fn newest(&self) -> Option<&Key> {
+        self.heads.back().map(|head| &head.unit.name)
+    }
+
+    /// Whether a trainer that starts now would find [`Self::newest`] and all that goes with it.
+    pub fn can_resume(&self) -> bool {
+        let is_whole = |id: &UnitId| {
+            let tracked = self.tracker.units.get(id);
+            tracked
+                .is_some_and(|tracked| matches!(tracked.phase(), Phase::Settled | Phase::Growing))
+        };
+        self.heads.back().is_none_or(|head| {
+            let is_in_place = |(path, carried): (&Key, &Carried)| match carried {
+                Carried::Held(id, _) => is_whole(id),
+                Carried::Pointer(text) => {
+                    Pointer::read(&self.tracker.dir, path).is_some_and(|now| now.text == *text)
+                }
+            };
+            let mut carried = head.carried.iter();
+            let mut parts = head.twins.iter().chain([&head.unit]);
+            parts.all(|part| is_whole(&part.id)) && carried.all(is_in_place)
+        })
+    }
+
+    /// What is half written or half deleted, as of the last poll.
+    pub fn partial(&self) -> Vec<LocalCheckpoint> {
+        self.describe(|tracked| matches!(tracked.phase(), Phase::Saving | Phase::Shrinking))
+    }
+
+    /// What was written after the last checkpoint, and has not finished as of the last poll.
+    pub fn unfinished(&self) -> Vec<LocalCheckpoint> {
+        self.describe(|tracked| {
+            matches!(tracked.phase(), Phase::Saving | Phase::Growing)
+                && tracked.verdict != Verdict::Waiting(WaitReason::Empty)
+                && !self.tracker.is_overtaken(tracked)
+        })
+    }
+
+    fn describe(&self, is_wanted: impl Fn(&Tracked) -> bool) -> Vec<LocalCheckpoint> {
+        let units = self.tracker.units.values();
+        units
+            .filter(|tracked| is_wanted(tracked))
+            .map(Tracked::describe)
+            .collect()
+    }
+
+    /// Whether the last poll could not report companions that go with the newest checkpoint.
+    pub fn has_unreported_companions(&self) -> bool {
+        self.is_escort_outdated && !self.heads.is_empty()
+    }
+
+    /// Whether anything in DIR has ever looked like a checkpoint.
+    pub fn has_recognised_any(&self) -> bool {
+        self.last_serial > 0 || !self.tracker.units.is_empty()
+    }
+
+    /// The places that are not watched, for a search that needs no hold on the watcher.
+    pub fn unwatched_paths(&self, trainer: TrainerState) -> UnwatchedPaths {
+        let newest_ns = self.heads.back().map(|head| head.mtime_ns);
+        UnwatchedPaths::of(&self.tracker, trainer, self.since_ns, newest_ns)
+    }
+
+    /// The paths of the checkpoint `name` and its twins, if it is no companion and is exactly as it finished.
+    pub fn unchanged_paths(&mut self, name: &Key, now: Instant) -> Option<Vec<Key>> {
+        let mut units = self.tracker.units.values_mut();
+        let tracked =
+            units.find(|tracked| tracked.unit.name == *name && !tracked.unit.is_companion)?;
+        let (id, serial) = (tracked.unit.id.clone(), tracked.serial());
+        if self.beyond_the_store.contains(&id) {
+            return None;
+        }
+        let mut paths = Vec::new();
+        for part in self.tracker.units.values_mut() {
+            let is_twin = serial.is_some() && part.serial() == serial && !part.unit.is_companion;
+            if is_twin || part.unit.id == id {
+                part.look(&self.tracker.dir, now);
+                paths.extend((part.phase() == Phase::Settled).then(|| part.unit.members.clone())?);
+            }
+        }
+        Some(paths)
+    }
+
+    fn look(&mut self, trainer: TrainerState, thorough: bool, now: Instant) -> Vec<Event> {
+        let refresh = self.tracker.refresh(now, thorough);
+        self.is_escort_outdated |= refresh.have_pointers_moved;
+        let gone = refresh.gone.iter().filter_map(Tracked::serial);
+        self.events.extend(gone.map(Event::Gone));
+        self.companions.forget_deleted(&self.tracker, now);
+
+        // Links come before copies, which take time in which the trainer may delete.
+        let is_companion = |id: &UnitId| self.tracker.units[id].unit.is_companion;
+        let (companions, checkpoints): (Vec<_>, Vec<_>) =
+            refresh.unsettled.into_iter().partition(is_companion);
+        let mut finished = Vec::new();
+        for id in checkpoints {
+            if self.is_finished(&id, trainer, now) {
+                let taken = self.take_checkpoint(&id);
+                finished.extend(self.unless_failed(&id, taken).flatten());
+            }
+        }
+        // The trainer's start does not wait for copies that nothing needs yet.
+        if trainer != TrainerState::Unwatched || !finished.is_empty() || !companions.is_empty() {
+            for id in std::mem::take(&mut self.unheld) {
+                self.hold_stored_companion(&id);
+            }
+        }
+        let mut rewritten = Vec::new();
+        for id in companions {
+            if self.is_finished(&id, trainer, now) {
+                let taken = self.take_companion(&id);
+                rewritten.extend(self.unless_failed(&id, taken).map(|()| id));
+            }
+        }
+        if std::mem::take(&mut self.are_companions_orphaned) {
+            rewritten = self.companions.0.keys().cloned().collect();
+        }
+        if finished.is_empty() {
+            finished.extend(self.promote(&rewritten));
+        }
+        for (serial, unit, snapshot) in finished {
+            match self.heads.back().is_some_and(|head| head.serial == serial) {
+                true => self.announce_twin(unit, snapshot),
+                false => self.announce(serial, unit, snapshot),
+            }
+        }
+        if let Err(error) = self.revise_escort() {
+            self.is_escort_outdated = true;
+            self.warn_of_companions(&error);
+        }
+        std::mem::take(&mut self.events)
+    }
+
+    /// Once, since every poll tries again.
+    fn warn_of_companions(&mut self, error: &Error) {
+        if error.kind() != ErrorKind::SourceChanged && self.warned.insert("companions".to_owned()) {
+            tracing::warn!("cannot take hold of the files beside the checkpoint: {error}");
+        }
+    }
+
+    fn is_finished(&mut self, id: &UnitId, trainer: TrainerState, now: Instant) -> bool {
+        let verdict = self.tracker.judge(id, trainer, now);
+        let Rules {
+            settle, is_part, ..
+        } = self.tracker.rules;
+        let Some(tracked) = self.tracker.units.get_mut(id) else {
+            return false;
+        };
+        let name = &tracked.unit.name;
+        match verdict {
+            Some(Verdict::Finished(evidence)) => {
+                let is_guess = evidence == Evidence::Quiet && tracked.phase() == Phase::Saving;
+                if is_guess && !is_part && self.warned.insert("quiet".to_owned()) {
+                    tracing::warn!(
+                        "taking {name} for finished because it has stopped changing; this is a guess, \
+                         which --marker makes certain and --settle more patient"
+                    );
+                }
+                true
+            }
+            Some(Verdict::Waiting(WaitReason::BeingDeleted | WaitReason::Empty)) | None => false,
+            Some(Verdict::Waiting(obstacle)) => {
+                let is_stuck = now - tracked.changed >= STUCK_AFTER.max(settle)
+                    || now - tracked.settled >= RESTLESS_AFTER;
+                if is_stuck && !std::mem::replace(&mut tracked.has_warned, true) {
+                    tracing::warn!("still waiting for {name} to finish: {obstacle}");
+                }
+                false
+            }
+        }
+    }
+
+    fn next_serial(&mut self) -> Serial {
+        self.last_serial += 1;
+        Serial(self.last_serial)
+    }
+}
