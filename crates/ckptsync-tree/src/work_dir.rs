@@ -77,13 +77,14 @@ impl WorkDir {
     /// Moves `DIR/path` to `set-aside/<number>/path` in the work folder, and returns where it is
     /// now. Nothing there is ever overwritten or deleted.
     pub fn set_aside(&self, path: &Key) -> Result<PathBuf> {
-        let shelves = self.path.join(SET_ASIDE);
-        let numbers = fs::read_dir(&shelves).into_iter().flatten().flatten();
-        let numbers = numbers.filter_map(|shelf| shelf.file_name().to_str()?.parse::<u32>().ok());
-        let shelf = shelves.join((u64::from(numbers.max().unwrap_or(0)) + 1).to_string());
-        fs::create_dir_all(&shelf).map_err(|cause| Error::io("create", &shelf, cause))?;
-        create_parents(&shelf, path)?;
-        let (from, to) = (self.dir.join(path), shelf.join(path));
+        let set_aside = self.path.join(SET_ASIDE);
+        let numbers = fs::read_dir(&set_aside).into_iter().flatten().flatten();
+        let numbers =
+            numbers.filter_map(|numbered| numbered.file_name().to_str()?.parse::<u32>().ok());
+        let numbered = set_aside.join((u64::from(numbers.max().unwrap_or(0)) + 1).to_string());
+        fs::create_dir_all(&numbered).map_err(|cause| Error::io("create", &numbered, cause))?;
+        create_parents(&numbered, path)?;
+        let (from, to) = (self.dir.join(path), numbered.join(path));
         fs::rename(&from, &to).map_err(|cause| Error::io("set aside", &from, cause))?;
         Ok(to)
     }

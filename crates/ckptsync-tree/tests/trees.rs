@@ -103,7 +103,7 @@ fn a_folder_has_one_user_at_a_time_and_an_unused_work_folder_goes() {
 fn what_is_set_aside_twice_is_there_twice() {
     let root = tempdir().unwrap();
     let dir = root.path().join("out");
-    let shelves = ["first", "second"].map(|text| {
+    let set_aside = ["first", "second"].map(|text| {
         write(&dir.join("a/last.pt"), text);
         WorkDir::open(&dir, None)
             .unwrap()
@@ -111,7 +111,7 @@ fn what_is_set_aside_twice_is_there_twice() {
             .unwrap()
     });
     assert_eq!(
-        shelves.map(|path| fs::read_to_string(path).unwrap()),
+        set_aside.map(|path| fs::read_to_string(path).unwrap()),
         ["first", "second"]
     );
     assert!(!dir.join("a/last.pt").exists());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::{Entry, EntryKind, remove_tree};
 
-use super::folder::Hold;
+use super::folder::HoldDir;
 use crate::recognise::{Scores, Unit, names};
 
 /// A finished checkpoint, or what a revision lays over one, in a folder that goes when this does.
@@ -27,7 +27,7 @@ pub struct HeldCheckpoint {
     /// If a companion such as `last.ckpt` is about to catch up with it: how long that may take.
     /// A commit without that revision would resume from the step before, or from none.
     pub revision_within: Option<Duration>,
-    pub(crate) hold: Hold,
+    pub(crate) hold: HoldDir,
 }
 
 impl HeldCheckpoint {
@@ -37,7 +37,7 @@ impl HeldCheckpoint {
         let first = parts.first();
         let first =
             first.ok_or_else(|| Error::new(ErrorKind::Other, "there is no snapshot to join"))?;
-        let mut joined = Self::new(first.name.clone(), first.step, Hold::new(holds)?);
+        let mut joined = Self::new(first.name.clone(), first.step, HoldDir::new(holds)?);
         parts
             .iter()
             .try_for_each(|part| joined.apply_revision(part))?;
@@ -45,7 +45,7 @@ impl HeldCheckpoint {
     }
 
     /// The held `entries` of `unit`, without any companions yet.
-    pub(crate) fn of_unit(unit: &Unit, scores: Scores, hold: Hold, entries: Vec<Entry>) -> Self {
+    pub(crate) fn of_unit(unit: &Unit, scores: Scores, hold: HoldDir, entries: Vec<Entry>) -> Self {
         Self {
             scores,
             entries,
@@ -53,7 +53,7 @@ impl HeldCheckpoint {
         }
     }
 
-    fn new(name: Key, step: Option<u64>, hold: Hold) -> Self {
+    fn new(name: Key, step: Option<u64>, hold: HoldDir) -> Self {
         Self {
             name,
             step,

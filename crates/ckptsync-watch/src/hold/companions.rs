@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 use ckptsync_core::{Key, Result};
 use ckptsync_tree::Entry;
 
-use super::folder::Hold;
+use super::folder::HoldDir;
 use crate::recognise::{Pointer, Scores, Unit, UnitId};
 use crate::track::{Phase, Tracker};
 
 /// A companion that was deleted is kept this long, since it is often about to be written again.
 const KEPT_WHEN_GONE: Duration = Duration::from_secs(10);
 
-pub(crate) struct Companion {
+pub(crate) struct HeldCompanion {
     pub unit: Unit,
-    pub hold: Hold,
+    pub hold: HoldDir,
     pub entries: Vec<Entry>,
     pub scores: Scores,
     pub gone_since: Option<Instant>,
@@ -24,24 +24,24 @@ pub(crate) struct Companion {
 
 /// One path that a commit has beside its checkpoint, in a form that shows when it changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Carried {
+pub(crate) enum CompanionEntry {
     Held(UnitId, Entry),
     Pointer(String),
 }
 
 /// What a commit of some checkpoint should have beside it.
 #[derive(Default)]
-pub(crate) struct Escort {
-    pub carried: BTreeMap<Key, Carried>,
+pub(crate) struct CompanionSet {
+    pub entries: BTreeMap<Key, CompanionEntry>,
     pointers: BTreeMap<Key, Pointer>,
     /// The other checkpoint that a `best` link names.
     pub best: Option<Key>,
 }
 
 #[derive(Default)]
-pub(crate) struct Companions(pub BTreeMap<UnitId, Companion>);
+pub(crate) struct HeldCompanions(pub BTreeMap<UnitId, HeldCompanion>);
 
-impl Companions {
+impl HeldCompanions {
     pub fn forget_deleted(&mut self, tracker: &Tracker, now: Instant) {
         self.0.retain(|id, companion| {
             // Its files now belong to another unit.
@@ -59,62 +59,69 @@ impl Companions {
         });
     }
 
-    /// The escort of `unit`, which is committed together with `twins`.
-    pub fn escort(&self, unit: &Unit, twins: &[Unit], tracker: &Tracker) -> Escort {
-        let mut escort = Escort::default();
+    /// The escort of `unit`, which is committed together with `group_members`.
+    pub fn set_for(&self, unit: &Unit, group_members: &[Unit], tracker: &Tracker) -> CompanionSet {
+        let mut set = CompanionSet::default();
         for (id, companion) in self.0.iter().filter(|(id, _)| **id != unit.id) {
-            let held =
-                |entry: &Entry| (entry.path.clone(), Carried::Held(id.clone(), entry.clone()));
-            escort.carried.extend(companion.entries.iter().map(held));
+            let held = |entry: &Entry| {
+                (
+                    entry.path.clone(),
+                    CompanionEntry::Held(id.clone(), entry.clone()),
+                )
+            };
+            set.entries.extend(companion.entries.iter().map(held));
         }
         for (path, pointer) in &tracker.pointers {
-            let is_there = tracker.survey.pointers.contains(path);
-            let aimed = if self
+            let is_there = tracker.index.pointers.contains(path);
+            let retargeted = if self
                 .0
                 .values()
-                .any(|companion| pointer.names(&companion.unit))
+                .any(|companion| pointer.points_to(&companion.unit))
             {
                 Some(pointer.clone())
             } else if pointer.is_best() {
                 let mut units = tracker.units.values();
-                let best =
-                    units.find(|best| pointer.names(&best.unit) && best.phase() != Phase::Saving);
+                let best = units
+                    .find(|best| pointer.points_to(&best.unit) && best.phase() != Phase::Saving);
                 let best = best
                     .map(|best| &best.unit)
-                    .or(pointer.names(unit).then_some(unit));
-                escort.best = best
+                    .or(pointer.points_to(unit).then_some(unit));
+                set.best = best
                     .map(|best| best.name.clone())
                     .filter(|best| *best != unit.name);
                 best.filter(|_| is_there).map(|_| pointer.clone())
             } else {
-                let parts = || [unit].into_iter().chain(twins);
-                let named = parts().filter(|part| pointer.names(part));
-                named.chain(parts()).find_map(|part| pointer.aimed_at(part))
+                let parts = || [unit].into_iter().chain(group_members);
+                let named = parts().filter(|part| pointer.points_to(part));
+                named
+                    .chain(parts())
+                    .find_map(|part| pointer.retargeted_to(part))
             };
             // A link may have given way to a file of its name.
-            let is_replaced = escort.carried.contains_key(path) || unit.members.contains(path);
-            if let Some(aimed) = aimed.filter(|_| !is_replaced) {
-                escort
-                    .carried
-                    .insert(path.clone(), Carried::Pointer(aimed.text.clone()));
-                escort.pointers.insert(path.clone(), aimed);
+            let is_replaced = set.entries.contains_key(path) || unit.members.contains(path);
+            if let Some(retargeted) = retargeted.filter(|_| !is_replaced) {
+                set.entries.insert(
+                    path.clone(),
+                    CompanionEntry::Pointer(retargeted.text.clone()),
+                );
+                set.pointers.insert(path.clone(), retargeted);
             }
         }
-        escort
+        set
     }
 
-    /// Puts those of `escort`'s paths into `hold` that are not in `already`, or differ there.
+    /// Puts those of `set`'s paths into `hold` that are not in `already`, or differ there.
     pub fn place(
         &self,
-        escort: &Escort,
-        already: &BTreeMap<Key, Carried>,
-        hold: &Hold,
+        set: &CompanionSet,
+        already: &BTreeMap<Key, CompanionEntry>,
+        hold: &HoldDir,
     ) -> Result<Vec<Entry>> {
-        let carried = escort.carried.iter();
-        let new = carried.filter(|(path, carried)| already.get(*path) != Some(*carried));
-        new.map(|(path, carried)| match carried {
-            Carried::Held(id, entry) => hold.share(&self.0[id].hold, entry),
-            Carried::Pointer(_) => hold.write(&escort.pointers[path]),
+        let entries = set.entries.iter();
+        let new = entries.filter(|(path, entry)| already.get(*path) != Some(*entry));
+        new.map(|(path, entry)| match entry {
+            CompanionEntry::Held(id, entry) => hold.share(&self.0[id].hold, entry),
+            CompanionEntry::Pointer(_) => hold.write(&set.pointers[path]),
         })
         .collect()
     }

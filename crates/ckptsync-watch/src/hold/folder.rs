@@ -20,9 +20,9 @@ pub(crate) enum Method {
 
 /// A folder of ours on DIR's file system, laid out like DIR.
 #[derive(Debug)]
-pub(crate) struct Hold(PathBuf);
+pub(crate) struct HoldDir(PathBuf);
 
-impl Hold {
+impl HoldDir {
     pub fn new(parent: &Path) -> Result<Self> {
         // Someone may have cleared the work folder away.
         let created = fs::create_dir_all(parent)
@@ -99,7 +99,7 @@ impl Hold {
     }
 }
 
-impl Drop for Hold {
+impl Drop for HoldDir {
     fn drop(&mut self) {
         // What is left goes with the scratch folder.
         let _ = remove_tree(&self.0);

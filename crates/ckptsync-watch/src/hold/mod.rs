@@ -6,5 +6,5 @@ mod companions;
 mod folder;
 
 pub use checkpoint::HeldCheckpoint;
-pub(crate) use companions::{Carried, Companion, Companions};
-pub(crate) use folder::{Hold, Method, changed};
+pub(crate) use companions::{CompanionEntry, HeldCompanion, HeldCompanions};
+pub(crate) use folder::{HoldDir, Method, changed};

@@ -14,7 +14,7 @@ pub(crate) struct Framework {
     /// Names of its checkpoint folders. With none, a folder of any name that holds a sign is one.
     pub folders: &'static [&'static str],
     /// Names directly inside a checkpoint that tell this framework from others.
-    pub signs: &'static [&'static str],
+    pub typical_names: &'static [&'static str],
     /// Names of the files that make up a checkpoint that is no folder.
     pub files: &'static [&'static str],
     /// Whether each such file is a whole checkpoint, even if another has its number.
@@ -63,7 +63,7 @@ pub(crate) enum MetricsFile {
 pub(crate) const PLAIN: Framework = Framework {
     name: "plain",
     folders: &[],
-    signs: &[],
+    typical_names: &[],
     files: &[],
     self_contained: false,
     may_add_last: false,
@@ -80,13 +80,13 @@ const FRAMEWORKS: &[Framework] = &[
     // Before Hugging Face Trainer, whose folder names many accelerate scripts borrow.
     Framework {
         name: "accelerate",
-        signs: &["random_states_#.pkl"],
+        typical_names: &["random_states_#.pkl"],
         ..PLAIN
     },
     Framework {
         name: "Hugging Face Trainer",
         folders: &["checkpoint-#"],
-        signs: &[
+        typical_names: &[
             "trainer_state.json",
             "checkpoint-is-incomplete.txt",
             "training_args.bin",
@@ -126,7 +126,7 @@ const FRAMEWORKS: &[Framework] = &[
     },
     Framework {
         name: "torch.distributed.checkpoint",
-        signs: &["*.distcp"],
+        typical_names: &["*.distcp"],
         finish: Finish::MarkerAfterShards {
             marker: ".metadata",
             shards: "*.distcp",
@@ -143,14 +143,14 @@ const FRAMEWORKS: &[Framework] = &[
     // The same, under a tag of the script's choosing.
     Framework {
         name: "DeepSpeed",
-        signs: &["*_model_states.pt", "*_optim_states.pt"],
+        typical_names: &["*_model_states.pt", "*_optim_states.pt"],
         finish: Finish::Pointer,
         pointers: &["latest"],
         ..PLAIN
     },
     Framework {
         name: "Orbax",
-        signs: &["_CHECKPOINT_METADATA"],
+        typical_names: &["_CHECKPOINT_METADATA"],
         finish: Finish::Rename,
         staging: &["*.orbax-checkpoint-tmp*"],
         metrics: &[
@@ -176,7 +176,7 @@ const FRAMEWORKS: &[Framework] = &[
     },
     Framework {
         name: "Keras BackupAndRestore",
-        signs: &["training_metadata.json"],
+        typical_names: &["training_metadata.json"],
         finish: Finish::MarkerAfterShards {
             marker: "training_metadata.json",
             shards: "*.h5",
@@ -227,10 +227,10 @@ const FRAMEWORKS: &[Framework] = &[
 pub(crate) fn of_folder(name: &str, children: &[&str]) -> Option<&'static Framework> {
     FRAMEWORKS.iter().find(|row| {
         let named = matches_any(row.folders, name);
-        if row.signs.is_empty() {
+        if row.typical_names.is_empty() {
             return named;
         }
-        (named || row.folders.is_empty()) && children.iter().any(|child| row.has_sign(child))
+        (named || row.folders.is_empty()) && children.iter().any(|child| row.is_typical_name(child))
     })
 }
 
@@ -245,9 +245,9 @@ pub(crate) fn lists(column: fn(&Framework) -> &'static [&'static str], name: &st
 }
 
 /// Whether a file called `name` makes a checkpoint of whatever folder holds it.
-pub(crate) fn is_telltale(name: &str) -> bool {
+pub(crate) fn identifies_its_folder(name: &str) -> bool {
     let mut rows = FRAMEWORKS.iter();
-    rows.any(|row| row.folders.is_empty() && row.has_sign(name))
+    rows.any(|row| row.folders.is_empty() && row.is_typical_name(name))
 }
 
 /// Whether a marker vouches for the file `name`, because it is written after every rank's.
@@ -288,8 +288,8 @@ pub(super) fn metrics_files() -> impl Iterator<Item = &'static MetricsFile> {
 }
 
 impl Framework {
-    fn has_sign(&self, name: &str) -> bool {
-        matches_any(self.signs, name)
+    fn is_typical_name(&self, name: &str) -> bool {
+        matches_any(self.typical_names, name)
     }
 }
 

@@ -117,7 +117,7 @@ pub(crate) fn is_weakly_numbered(name: &str) -> bool {
 }
 
 /// Whether `name` is that of the note in which a script keeps the step of its weights.
-pub(crate) fn is_state_note(name: &str) -> bool {
+pub(crate) fn is_state_file(name: &str) -> bool {
     matches_any(&["*state*.json", "meta*.json"], name) && last_number(name).is_none()
 }
 
@@ -135,14 +135,14 @@ pub(crate) fn folder_step(name: &str) -> Option<u64> {
 }
 
 /// Whether a folder called `name` is likely to hold results, as `samples/` and `eval_step_5/` do.
-pub(crate) fn says_results(name: &str) -> bool {
+pub(crate) fn suggests_results(name: &str) -> bool {
     tokens(name)
         .first()
         .is_some_and(|first| first.is_any(RESULT_WORDS))
 }
 
 /// Whether a folder called `name` holds one run of several, as `version_1` and `2026-01-31` do.
-pub(crate) fn says_run(name: &str) -> bool {
+pub(crate) fn suggests_run(name: &str) -> bool {
     let is_counted =
         |pair: &[Token]| pair[0].is_any(RUN_WORDS) && pair[1].text.parse::<u64>().is_ok();
     matches_any(DATES, name) || tokens(name).windows(2).any(is_counted)
@@ -165,14 +165,14 @@ pub(crate) fn last_number(name: &str) -> Option<u64> {
 /// Whether a file called `name` holds a model's or an optimizer's state.
 pub(crate) fn is_weights(name: &str) -> bool {
     let extension = extension(name);
-    let says_so = || {
+    let has_weights_word = || {
         let mut groups = STEP_WORDS.iter().chain([&FIXED_WORDS]);
         let tokens = tokens(name);
         groups.any(|words| tokens.iter().any(|token| token.is_any(words)))
     };
     WEIGHTS.contains(&extension)
         || frameworks::of_file(name).is_some()
-        || (BINARY.contains(&extension) && says_so())
+        || (BINARY.contains(&extension) && has_weights_word())
 }
 
 /// Whether `name` is that of the optimizer's or the scheduler's part of a checkpoint.
@@ -220,7 +220,7 @@ pub(crate) fn is_temporary_run(name: &str) -> bool {
 }
 
 /// `path` with `#` in place of each number, so that it is the same from one checkpoint to the next.
-pub(crate) fn shape(path: &str) -> String {
+pub(crate) fn mask_numbers(path: &str) -> String {
     replace_numbers(path, "#")
 }
 

@@ -58,14 +58,15 @@ impl Pointer {
     fn other_folder(&self, unit: &Unit) -> Option<&str> {
         let folder = self.path().rsplit('/').nth(1)?;
         let own = unit.name.parent()?.strip_prefix(&self.folder())?;
-        (folder != own.name() && names::shape(folder) == names::shape(own.name())).then_some(folder)
+        (folder != own.name() && names::mask_numbers(folder) == names::mask_numbers(own.name()))
+            .then_some(folder)
     }
 
     fn folder(&self) -> Key {
         self.entry.path.parent().unwrap_or_default()
     }
 
-    pub fn names(&self, unit: &Unit) -> bool {
+    pub fn points_to(&self, unit: &Unit) -> bool {
         let target = self.target();
         let mut paths = unit.members.iter().chain([&unit.name]);
         let is_named = paths.any(|path| path.name() == target)
@@ -88,13 +89,13 @@ impl Pointer {
 
     /// This pointer as it must read in a commit of `unit`, where it may not dangle. The trainer may
     /// have moved it on already, or not yet. `None` if it is about other checkpoints.
-    pub fn aimed_at(&self, unit: &Unit) -> Option<Self> {
-        if self.names(unit) {
+    pub fn retargeted_to(&self, unit: &Unit) -> Option<Self> {
+        if self.points_to(unit) {
             return Some(self.clone());
         }
         let old = self.target();
         let mut alike = unit.members.iter().chain([&unit.name]);
-        let alike = alike.find(|path| names::shape(path.name()) == names::shape(old));
+        let alike = alike.find(|path| names::mask_numbers(path.name()) == names::mask_numbers(old));
         let new = alike.unwrap_or(&unit.name).strip_prefix(&self.folder())?;
         let text = if !self.entry.is_file() {
             let is_same_kind = formats::extension(old) == formats::extension(new.name());

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use ckptsync_core::Key;
 
-use super::names::{DATES, STEP_WORDS, folder_step, is_weights, ranked_step, shape, tokens};
+use super::names::{DATES, STEP_WORDS, folder_step, is_weights, mask_numbers, ranked_step, tokens};
 use super::patterns::matches_any;
 use crate::formats::stem;
 
@@ -102,7 +102,7 @@ impl Position {
 
 /// Whether files of one step differ in a small number that is not round, as ranks would.
 pub(crate) fn are_ranks_guessed<'a>(files: impl IntoIterator<Item = &'a Key>, step: u64) -> bool {
-    let mut by_shape = HashMap::new();
+    let mut by_masked_name = HashMap::new();
     files.into_iter().any(|file| {
         let numbers = other_numbers(file.name(), step).into_iter();
         let uneven: Vec<_> = numbers
@@ -111,8 +111,8 @@ pub(crate) fn are_ranks_guessed<'a>(files: impl IntoIterator<Item = &'a Key>, st
                 _ => None,
             })
             .collect();
-        *by_shape
-            .entry(shape(file.name()))
+        *by_masked_name
+            .entry(mask_numbers(file.name()))
             .or_insert_with(|| uneven.clone())
             != uneven
     })

@@ -23,7 +23,7 @@ impl Unit {
         match &self.id {
             UnitId::Path(path) if self.step.is_some() => {
                 let folder = series_folder(&path.parent().unwrap_or_default());
-                format!("{folder}/{}", names::shape(path.name()))
+                format!("{folder}/{}", names::mask_numbers(path.name()))
             }
             UnitId::Path(path) => path.to_string(),
             UnitId::Siblings(folder, _) => format!("{}//", series_folder(folder)),
@@ -38,7 +38,7 @@ fn series_folder(folder: &Key) -> String {
         Some(_) => format!(
             "{}/{}",
             folder.parent().unwrap_or_default(),
-            names::shape(folder.name())
+            names::mask_numbers(folder.name())
         ),
         None => folder.to_string(),
     }

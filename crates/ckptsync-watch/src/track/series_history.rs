@@ -15,7 +15,7 @@ pub(super) struct Series {
 }
 
 pub(super) struct Predecessor {
-    pub shapes: Vec<String>,
+    pub masked_names: Vec<String>,
     pub framework: Option<&'static Framework>,
     /// Whether it had the marker or pointer that its framework should write.
     pub was_marked: bool,

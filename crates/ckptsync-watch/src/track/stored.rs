@@ -27,13 +27,13 @@ impl Stored {
                 .iter()
                 .any(|member| entry.path.strip_prefix(member).is_some())
         };
-        let foreign = self.other_nodes.iter().filter(is_member);
-        let foreign: HashSet<_> = foreign.map(|entry| &entry.path).collect();
+        let other_nodes = self.other_nodes.iter().filter(is_member);
+        let other_nodes: HashSet<_> = other_nodes.map(|entry| &entry.path).collect();
         let own = self
             .files
             .iter()
             .filter(is_member)
-            .filter(|entry| !foreign.contains(&entry.path));
+            .filter(|entry| !other_nodes.contains(&entry.path));
         let entries: Vec<Entry> = own.cloned().collect();
         (!entries.is_empty()).then(|| Version {
             entries: entries.into(),

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::{Change, Entry, EntryKind, Stamp, walk};
 
-use super::foreign::Foreign;
 use super::local_checkpoint::LocalCheckpoint;
+use super::other_nodes::OtherNodesFiles;
 use super::serial::Serial;
 use crate::formats::{self, Integrity};
 use crate::recognise::frameworks::{self, Framework};
@@ -61,11 +61,11 @@ pub(crate) struct Tracked {
     /// The written files of the last rewrite that was whole, but left other files alone.
     partial_rewrite: Vec<Entry>,
     checks: HashMap<Key, (Stamp, Integrity)>,
-    foreign: Arc<Foreign>,
+    other_nodes: Arc<OtherNodesFiles>,
 }
 
 impl Tracked {
-    pub fn new(unit: Unit, foreign: Arc<Foreign>, now: Instant) -> Self {
+    pub fn new(unit: Unit, other_nodes: Arc<OtherNodesFiles>, now: Instant) -> Self {
         Self {
             unit,
             entries: Arc::default(),
@@ -82,7 +82,7 @@ impl Tracked {
             replaced: BTreeSet::new(),
             partial_rewrite: Vec::new(),
             checks: HashMap::new(),
-            foreign,
+            other_nodes,
         }
     }
 
@@ -96,7 +96,7 @@ impl Tracked {
         for member in &self.unit.members {
             entries.extend(walk(dir, member, |_| false).complete()?);
         }
-        entries.retain(|entry| !self.foreign.hides(entry));
+        entries.retain(|entry| !self.other_nodes.hides(entry));
         Ok(entries)
     }
 
@@ -218,7 +218,7 @@ impl Tracked {
     }
 
     /// Whether more than a number in its name says that it is a checkpoint.
-    pub fn is_vouched_for(&self, rules: &Rules) -> bool {
+    pub fn is_recognised(&self, rules: &Rules) -> bool {
         self.has_weights()
             || self.framework().is_some()
             || rules.is_pattern(&self.unit.name)
@@ -258,7 +258,7 @@ impl Tracked {
     }
 
     /// The shapes of the files that its successor should have too.
-    pub fn shapes(&self, entries: &[Entry]) -> Vec<String> {
+    pub fn masked_names(&self, entries: &[Entry]) -> Vec<String> {
         let is_late = |path| {
             self.finished
                 .as_ref()
@@ -273,7 +273,7 @@ impl Tracked {
             |path: &&str| self.unit.step.is_some() && names::fixed_word(path) == Some("best");
         paths
             .filter(|path| !is_occasional(path))
-            .map(names::shape)
+            .map(names::mask_numbers)
             .collect()
     }
 
@@ -339,7 +339,8 @@ impl Tracked {
             let mut added = self.change.added.iter();
             self.is_rewritable()
                 && !self.unit.is_folder
-                && added.any(|new| names::shape(new.name()) == names::shape(path.name()))
+                && added
+                    .any(|new| names::mask_numbers(new.name()) == names::mask_numbers(path.name()))
         };
         let version = self.finished.as_ref();
         version.is_some_and(|version| {
@@ -364,15 +365,15 @@ impl Tracked {
     }
 
     /// Whether the same few files have now been rewritten twice, so that the others are not part of
-    /// each save. Files of unknown formats count only once it `is_at_rest`.
-    pub fn is_rewritten_again(&mut self, is_at_rest: bool) -> bool {
+    /// each save. Files of unknown formats count only once it `is_quiet`.
+    pub fn is_rewritten_again(&mut self, is_quiet: bool) -> bool {
         let is_written = |entry: &&Entry| self.change.is_written(&entry.path);
         let written: Vec<Entry> = self.files().filter(is_written).cloned().collect();
         let is_partial = written.len() < self.files().count() || !self.change.vanished.is_empty();
         if !is_partial
             || written.iter().any(|entry| match self.integrity(entry) {
                 Integrity::Whole => false,
-                Integrity::Unknown => !is_at_rest,
+                Integrity::Unknown => !is_quiet,
                 Integrity::Torn(_) => true,
             })
         {

@@ -16,7 +16,7 @@ pub(crate) fn judge(facts: &Facts) -> Verdict {
     let evidence = facts
         .check_structure()
         .and_then(|()| match facts.by_framework() {
-            Some(Err(_)) if facts.is_finish_presumed && facts.is_followed() => {
+            Some(Err(_)) if facts.is_finish_presumed && facts.is_confirmed_by_successor() => {
                 Ok(Evidence::Successor)
             }
             Some(Err(WaitReason::NotNamed(_) | WaitReason::NoMarker(_)))
@@ -27,7 +27,7 @@ pub(crate) fn judge(facts: &Facts) -> Verdict {
             Some(answer) => answer,
             None => facts
                 .without_marker()
-                .and_then(|evidence| facts.unless_reserved(evidence)),
+                .and_then(|evidence| facts.unless_first_save_waits(evidence)),
         })
         .and_then(|evidence| facts.unless_shards_may_follow(evidence));
     evidence.map_or_else(Verdict::Waiting, Verdict::Finished)
@@ -38,11 +38,11 @@ pub(crate) fn judge_additions(facts: &Facts) -> Verdict {
     let is_marker = |file: &FileFacts| facts.finish.marker() == Some(file.path);
     let is_sound = facts.files.iter().all(FileFacts::is_whole) || facts.files.iter().any(is_marker);
     match facts.check_files() {
-        Err(obstacle) => Verdict::Waiting(obstacle),
+        Err(reason) => Verdict::Waiting(reason),
         Ok(()) if is_sound => Verdict::Finished(Evidence::WholeFiles),
-        Ok(()) => match (facts.staging(), facts.patience()) {
+        Ok(()) => match (facts.staging(), facts.evidence_from_trainer()) {
             (None, Some(evidence)) => Verdict::Finished(evidence),
-            (obstacle, _) => Verdict::Waiting(obstacle.unwrap_or(WaitReason::NoEvidence)),
+            (reason, _) => Verdict::Waiting(reason.unwrap_or(WaitReason::NoEvidence)),
         },
     }
 }
@@ -67,15 +67,15 @@ impl Facts<'_> {
             let is_bare_marker =
                 self.finish.marker() == Some(file.path) && !file.path.ends_with(".json");
             // Some scripts always leave an empty note beside a marker that vouches for the rest.
-            let is_empty_note = file.integrity == EMPTY
+            let is_harmless_empty_file = file.integrity == EMPTY
                 && self
                     .finish
                     .marker()
                     .is_some_and(|marker| marker != file.path)
                 && !names::is_weights(file.name())
-                && self.patience().is_some();
+                && self.evidence_from_trainer().is_some();
             if let (Integrity::Torn(fault), false) =
-                (file.integrity, is_bare_marker || is_empty_note)
+                (file.integrity, is_bare_marker || is_harmless_empty_file)
             {
                 return Err(WaitReason::Torn(file.path.to_owned(), fault));
             }
@@ -89,18 +89,21 @@ impl Facts<'_> {
         }
         self.check_files()?;
         match self.lacking_shard() {
-            Some(obstacle) if !self.is_among_nodes => Err(obstacle),
+            Some(reason) if !self.is_among_nodes => Err(reason),
             _ => Ok(()),
         }
     }
 
     /// Going by names such as `model-00001-of-00004`.
     fn lacking_shard(&self) -> Option<WaitReason> {
-        let counts = self.shape_counts();
+        let counts = self.masked_name_counts();
         let mut files = self.files.iter().filter(|_| !self.is_part);
         files.find_map(|file| {
-            let (count, shape) = (names::shard_count(file.name())?, names::shape(file.path));
-            (counts[&shape] < count).then_some(WaitReason::Lacks(shape))
+            let (count, masked) = (
+                names::shard_count(file.name())?,
+                names::mask_numbers(file.path),
+            );
+            (counts[&masked] < count).then_some(WaitReason::Lacks(masked))
         })
     }
 
@@ -118,13 +121,13 @@ impl Facts<'_> {
         }
         match (self.lacking_shard(), self.trainer) {
             (None, _) | (_, TrainerState::Succeeded) => Ok(evidence),
-            (Some(obstacle), _) => Err(obstacle),
+            (Some(reason), _) => Err(reason),
         }
     }
 
     /// `None` if the framework gives no sign.
     fn by_framework(&self) -> Option<Result<Evidence, WaitReason>> {
-        let sign = match self.finish {
+        let evidence = match self.finish {
             Finish::Unmarked => return None,
             Finish::Rename => return Some(Ok(Evidence::Renamed)),
             Finish::Pointer if self.pointer.1 => Ok(Evidence::Pointer),
@@ -134,8 +137,8 @@ impl Facts<'_> {
         };
         // A marker can precede a slow rank's file, and outlive the others during a deletion.
         Some(
-            sign.and_then(|evidence| match self.lacking().or_else(|| self.mixed()) {
-                Some(doubt) if !self.is_overcome(&doubt) => Err(doubt),
+            evidence.and_then(|evidence| match self.lacking().or_else(|| self.mixed()) {
+                Some(reason) if !self.marker_overrides(&reason) => Err(reason),
                 _ => Ok(evidence),
             }),
         )
@@ -158,10 +161,10 @@ impl Facts<'_> {
     fn without_marker(&self) -> Result<Evidence, WaitReason> {
         let (lacking, mixed) = (self.lacking(), self.mixed());
         if lacking.is_none() && mixed.is_none() {
-            let is_vouched_for =
+            let is_whole_or_not_weights =
                 |file: &FileFacts| file.is_whole() || !names::is_weights(file.name());
-            let has_whole_weights =
-                self.files.iter().all(is_vouched_for) && self.files.iter().any(FileFacts::is_whole);
+            let has_whole_weights = self.files.iter().all(is_whole_or_not_weights)
+                && self.files.iter().any(FileFacts::is_whole);
             if !self.is_folder && has_whole_weights {
                 return Ok(Evidence::WholeFiles);
             }
@@ -179,13 +182,13 @@ impl Facts<'_> {
                 return Ok(Evidence::LastSave);
             }
         }
-        if self.is_followed() {
+        if self.is_confirmed_by_successor() {
             return Ok(Evidence::Successor);
         }
-        if self.is_vouched_for_by_node_0(lacking.as_ref().or(mixed.as_ref())) {
+        if self.is_confirmed_by_node_0(lacking.as_ref().or(mixed.as_ref())) {
             return Ok(Evidence::MarkedOnNode0);
         }
-        match (self.patience(), lacking) {
+        match (self.evidence_from_trainer(), lacking) {
             (Some(Evidence::CleanExit), _) => Ok(Evidence::CleanExit),
             (Some(Evidence::Quiet), None) if !self.is_half_rewritten() => Ok(Evidence::Quiet),
             (_, lacking) => Err(lacking.or(mixed).unwrap_or(WaitReason::NoEvidence)),
@@ -193,37 +196,37 @@ impl Facts<'_> {
     }
 
     /// Its marker counts as one here would, once nothing more is being written.
-    fn is_vouched_for_by_node_0(&self, doubt: Option<&WaitReason>) -> bool {
+    fn is_confirmed_by_node_0(&self, reason: Option<&WaitReason>) -> bool {
         let is_sound =
             |file: &FileFacts| file.is_whole() || frameworks::is_marked_shard(file.name());
         self.is_marked_on_node_0
             && (self.is_quiet || self.trainer != TrainerState::Running)
             && self.files.iter().all(is_sound)
-            && doubt.is_none_or(|doubt| self.is_overcome(doubt))
+            && reason.is_none_or(|reason| self.marker_overrides(reason))
     }
 
-    fn unless_reserved(&self, evidence: Evidence) -> Result<Evidence, WaitReason> {
-        match (&self.reservation, self.trainer) {
+    fn unless_first_save_waits(&self, evidence: Evidence) -> Result<Evidence, WaitReason> {
+        match (&self.first_save_wait, self.trainer) {
             (None, _) | (_, TrainerState::Succeeded) => Ok(evidence),
             (_, TrainerState::Unwatched) => Ok(Evidence::Quiet),
-            (Some(obstacle), _) => Err(obstacle.clone()),
+            (Some(reason), _) => Err(reason.clone()),
         }
     }
 
     /// A trainer that was killed and started again goes on to later saves too. So weights may be
     /// lacking only if the next save does without them as well.
-    fn is_followed(&self) -> bool {
+    fn is_confirmed_by_successor(&self) -> bool {
         match self.lacking() {
             _ if self.is_repeated => true,
-            Some(WaitReason::Lacks(shape)) if names::is_weights(&shape) => {
-                let own = self.shape_counts().get(&shape).copied().unwrap_or(0);
+            Some(WaitReason::Lacks(masked)) if names::is_weights(&masked) => {
+                let own = self.masked_name_counts().get(&masked).copied().unwrap_or(0);
                 let next = self
                     .quiet_successor
                     .as_ref()
                     .filter(|next| !next.is_empty());
-                self.patience().is_some()
+                self.evidence_from_trainer().is_some()
                     && next
-                        .is_some_and(|next| next.iter().filter(|it| **it == shape).count() <= own)
+                        .is_some_and(|next| next.iter().filter(|it| **it == masked).count() <= own)
             }
             _ => self.has_successor,
         }
@@ -249,14 +252,14 @@ impl Facts<'_> {
     /// Whether some of the files that a resume needs are of this save, and some of the last.
     fn is_half_rewritten(&self) -> bool {
         let is_needed = |file: &&FileFacts| {
-            names::is_weights(file.name()) || (!self.is_folder && names::is_state_note(file.name()))
+            names::is_weights(file.name()) || (!self.is_folder && names::is_state_file(file.name()))
         };
         let needed = || self.files.iter().filter(is_needed);
         needed().any(|file| file.is_stale) && needed().any(|file| !file.is_stale)
     }
 
     /// The kernel closes a killed trainer's files too, so quiet counts only while it lives.
-    fn patience(&self) -> Option<Evidence> {
+    fn evidence_from_trainer(&self) -> Option<Evidence> {
         match self.trainer {
             TrainerState::Succeeded => Some(Evidence::CleanExit),
             TrainerState::Running if self.is_quiet => Some(Evidence::Quiet),
@@ -266,21 +269,23 @@ impl Facts<'_> {
         }
     }
 
-    /// Whether a marker outweighs `doubt`. Frameworks resume silently without some of their
+    /// Whether a marker outweighs `reason`. Frameworks resume silently without some of their
     /// weights, so those may be missing only if the trainer has had the time to write them.
-    fn is_overcome(&self, doubt: &WaitReason) -> bool {
+    fn marker_overrides(&self, reason: &WaitReason) -> bool {
         match self.trainer {
-            TrainerState::Running | TrainerState::Succeeded => self.patience().is_some(),
+            TrainerState::Running | TrainerState::Succeeded => {
+                self.evidence_from_trainer().is_some()
+            }
             TrainerState::Stopped | TrainerState::Terminated { .. } | TrainerState::Unwatched => {
-                matches!(doubt, WaitReason::Lacks(shape) if !names::is_weights(shape))
+                matches!(reason, WaitReason::Lacks(masked) if !names::is_weights(masked))
             }
         }
     }
 
-    fn shape_counts(&self) -> HashMap<String, usize> {
+    fn masked_name_counts(&self) -> HashMap<String, usize> {
         let mut counts = HashMap::new();
         for file in &self.files {
-            *counts.entry(names::shape(file.path)).or_default() += 1;
+            *counts.entry(names::mask_numbers(file.path)).or_default() += 1;
         }
         counts
     }
@@ -293,7 +298,7 @@ impl Facts<'_> {
         let was_there_before = self
             .expected
             .unwrap_or_default()
-            .contains(&names::shape(staging.path));
+            .contains(&names::mask_numbers(staging.path));
         (!was_there_before).then(|| WaitReason::InProgress(staging.path.to_owned()))
     }
 
@@ -302,14 +307,14 @@ impl Facts<'_> {
         if !self.is_folder && self.expected.is_some_and(|expected| expected.len() == 1) {
             return None;
         }
-        let mut counts = self.shape_counts();
-        let lacking = self.expected.unwrap_or_default().iter().filter(|shape| {
-            let left = counts.get_mut(*shape).filter(|count| **count > 0);
+        let mut counts = self.masked_name_counts();
+        let lacking = self.expected.unwrap_or_default().iter().filter(|masked| {
+            let left = counts.get_mut(*masked).filter(|count| **count > 0);
             left.map(|count| *count -= 1).is_none()
         });
-        let lacking = lacking.min_by_key(|shape| !names::is_weights(shape));
+        let lacking = lacking.min_by_key(|masked| !names::is_weights(masked));
         lacking
-            .map(|shape| WaitReason::Lacks(shape.clone()))
+            .map(|masked| WaitReason::Lacks(masked.clone()))
             .or_else(|| self.staging())
     }
 
@@ -317,12 +322,12 @@ impl Facts<'_> {
     fn mixed(&self) -> Option<WaitReason> {
         let newest = self.files.iter().map(|file| file.mtime_ns).max()?;
         // If all are new but the usual last is not the last, the next save has already begun.
-        let is_overtaken =
+        let is_out_of_order =
             |file: &FileFacts| self.last_written == Some(file.path) && file.mtime_ns < newest;
         let stale = self
             .files
             .iter()
-            .find(|file| file.is_stale || is_overtaken(file))?;
+            .find(|file| file.is_stale || is_out_of_order(file))?;
         Some(WaitReason::Stale(stale.path.to_owned()))
     }
 }

@@ -62,6 +62,6 @@ pub(crate) struct Facts<'a> {
     /// Whether nothing has changed for `--settle`.
     pub is_quiet: bool,
     /// What speaks against it while the trainer may go on, however whole its files look.
-    pub reservation: Option<WaitReason>,
+    pub first_save_wait: Option<WaitReason>,
     pub trainer: TrainerState,
 }

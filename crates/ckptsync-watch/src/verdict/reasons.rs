@@ -96,7 +96,7 @@ impl fmt::Display for WaitReason {
             Self::NoMarker(marker) => write!(formatter, "it has no {marker}"),
             Self::Stale(file) => write!(formatter, "{file} is from an earlier save"),
             Self::NotNamed(pointer) => write!(formatter, "the file {pointer} does not name it"),
-            Self::Lacks(shape) => write!(formatter, "it lacks {}", shape.replace('#', "N")),
+            Self::Lacks(masked) => write!(formatter, "it lacks {}", masked.replace('#', "N")),
             Self::Temporary => write!(formatter, "its folder has a temporary name"),
             Self::BeingDeleted => write!(formatter, "some of its files were deleted"),
             Self::NoEvidence => write!(formatter, "nothing shows that its save ended"),

@@ -1,11 +1,11 @@
 //! Turns what the tracker finds into checkpoints to commit, and revisions of them.
 
-mod blind_spots;
 mod event;
-mod head;
+mod holding;
+mod reported;
 mod reporting;
 mod scan;
-mod taking;
+mod unwatched;
 
 use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
@@ -13,34 +13,34 @@ use std::time::{Duration, Instant};
 
 use ckptsync_core::{Error, ErrorKind, Key};
 
-use crate::hold::{Carried, Companions};
+use crate::hold::{CompanionEntry, HeldCompanions};
 use crate::recognise::{Pointer, Rules, UnitId};
 use crate::track::{LocalCheckpoint, Phase, Serial, Stored, Tracked, Tracker};
 use crate::verdict::{Evidence, TrainerState, Verdict, WaitReason};
-pub use blind_spots::{MissedCheckpoint, UnwatchedPaths};
 pub use event::Event;
-use head::Head;
+use reported::Reported;
 pub use scan::{Scan, other_files, scan};
+pub use unwatched::{MissedCheckpoint, UnwatchedPaths};
 
 /// An unfinished checkpoint that stays unchanged this long is worth a warning.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 /// So is one that never stays unchanged for long enough.
-const RESTLESS_AFTER: Duration = Duration::from_secs(1800);
+const STILL_CHANGING_AFTER: Duration = Duration::from_secs(1800);
 
 /// Reports each checkpoint in a folder once it is finished.
 pub struct Watcher {
     tracker: Tracker,
     holds: PathBuf,
-    companions: Companions,
+    companions: HeldCompanions,
     /// Companions that the store has, and that we have no copy of yet.
     unheld: Vec<UnitId>,
     /// Checkpoints of an earlier run that have had files added.
-    beyond_the_store: HashSet<UnitId>,
-    heads: VecDeque<Head>,
+    extended_since_stored: HashSet<UnitId>,
+    reported: VecDeque<Reported>,
     last_serial: u64,
-    is_escort_outdated: bool,
-    are_companions_orphaned: bool,
+    are_companions_outdated: bool,
+    should_promote_companions: bool,
     /// When it began to watch, in nanoseconds since 1970.
     since_ns: i64,
     /// The topics that have been warned of.
@@ -51,25 +51,25 @@ pub struct Watcher {
 impl Watcher {
     /// Looks at `dir` for the first time. Snapshots go into `holds`, on the same file system.
     pub fn new(dir: &Path, holds: &Path, rules: Rules, stored: &Stored, now: Instant) -> Self {
-        let since_ns = blind_spots::now_ns();
+        let since_ns = unwatched::now_ns();
         let mut tracker = Tracker::new(dir.to_owned(), rules, stored, now);
-        let head = stored
+        let reported = stored
             .newest
             .as_ref()
-            .and_then(|name| Head::of_stored(name, &mut tracker));
+            .and_then(|name| Reported::of_stored(name, &mut tracker));
         let unheld = tracker.units.iter().filter(|(_, tracked)| {
             tracked.unit.is_companion && tracked.phase() == Phase::Settled && !tracked.is_empty()
         });
         Self {
             unheld: unheld.map(|(id, _)| id.clone()).collect(),
-            beyond_the_store: HashSet::new(),
+            extended_since_stored: HashSet::new(),
             tracker,
             holds: holds.to_owned(),
-            companions: Companions::default(),
-            heads: head.into_iter().collect(),
+            companions: HeldCompanions::default(),
+            reported: reported.into_iter().collect(),
             last_serial: 0,
-            is_escort_outdated: false,
-            are_companions_orphaned: false,
+            are_companions_outdated: false,
+            should_promote_companions: false,
             since_ns,
             warned: HashSet::new(),
             events: Vec::new(),
@@ -90,10 +90,13 @@ impl Watcher {
     /// Tells that the checkpoint `serial` will not be stored, so that companions go with the one
     /// before it.
     pub fn mark_not_stored(&mut self, serial: Serial) {
-        let was_newest = self.heads.back().is_some_and(|head| head.serial == serial);
-        self.heads.retain(|head| head.serial != serial);
-        self.is_escort_outdated |= was_newest;
-        self.are_companions_orphaned |= was_newest && self.heads.is_empty();
+        let was_newest = self
+            .reported
+            .back()
+            .is_some_and(|reported| reported.serial == serial);
+        self.reported.retain(|reported| reported.serial != serial);
+        self.are_companions_outdated |= was_newest;
+        self.should_promote_companions |= was_newest && self.reported.is_empty();
     }
 
     /// Tells which `steps` have finished on node 0, whose marker then counts for the parts here.
@@ -103,7 +106,7 @@ impl Watcher {
 
     /// The name of the checkpoint that finished last.
     pub fn newest(&self) -> Option<&Key> {
-        self.heads.back().map(|head| &head.unit.name)
+        self.reported.back().map(|reported| &reported.unit.name)
     }
 
     /// Whether a trainer that starts now would find [`Self::newest`] and all that goes with it.
@@ -113,16 +116,16 @@ impl Watcher {
             tracked
                 .is_some_and(|tracked| matches!(tracked.phase(), Phase::Settled | Phase::Growing))
         };
-        self.heads.back().is_none_or(|head| {
-            let is_in_place = |(path, carried): (&Key, &Carried)| match carried {
-                Carried::Held(id, _) => is_whole(id),
-                Carried::Pointer(text) => {
+        self.reported.back().is_none_or(|reported| {
+            let is_in_place = |(path, entry): (&Key, &CompanionEntry)| match entry {
+                CompanionEntry::Held(id, _) => is_whole(id),
+                CompanionEntry::Pointer(text) => {
                     Pointer::read(&self.tracker.dir, path).is_some_and(|now| now.text == *text)
                 }
             };
-            let mut carried = head.carried.iter();
-            let mut parts = head.twins.iter().chain([&head.unit]);
-            parts.all(|part| is_whole(&part.id)) && carried.all(is_in_place)
+            let mut companions = reported.companions.iter();
+            let mut parts = reported.group_members.iter().chain([&reported.unit]);
+            parts.all(|part| is_whole(&part.id)) && companions.all(is_in_place)
         })
     }
 
@@ -136,7 +139,7 @@ impl Watcher {
         self.describe(|tracked| {
             matches!(tracked.phase(), Phase::Saving | Phase::Growing)
                 && tracked.verdict != Verdict::Waiting(WaitReason::Empty)
-                && !self.tracker.is_overtaken(tracked)
+                && !self.tracker.is_superseded(tracked)
         })
     }
 
@@ -150,7 +153,7 @@ impl Watcher {
 
     /// Whether the last poll could not report companions that go with the newest checkpoint.
     pub fn has_unreported_companions(&self) -> bool {
-        self.is_escort_outdated && !self.heads.is_empty()
+        self.are_companions_outdated && !self.reported.is_empty()
     }
 
     /// Whether anything in DIR has ever looked like a checkpoint.
@@ -160,7 +163,7 @@ impl Watcher {
 
     /// The places that are not watched, for a search that needs no hold on the watcher.
     pub fn unwatched_paths(&self, trainer: TrainerState) -> UnwatchedPaths {
-        let newest_ns = self.heads.back().map(|head| head.mtime_ns);
+        let newest_ns = self.reported.back().map(|reported| reported.mtime_ns);
         UnwatchedPaths::of(&self.tracker, trainer, self.since_ns, newest_ns)
     }
 
@@ -170,13 +173,14 @@ impl Watcher {
         let tracked =
             units.find(|tracked| tracked.unit.name == *name && !tracked.unit.is_companion)?;
         let (id, serial) = (tracked.unit.id.clone(), tracked.serial());
-        if self.beyond_the_store.contains(&id) {
+        if self.extended_since_stored.contains(&id) {
             return None;
         }
         let mut paths = Vec::new();
         for part in self.tracker.units.values_mut() {
-            let is_twin = serial.is_some() && part.serial() == serial && !part.unit.is_companion;
-            if is_twin || part.unit.id == id {
+            let is_same_save =
+                serial.is_some() && part.serial() == serial && !part.unit.is_companion;
+            if is_same_save || part.unit.id == id {
                 part.look(&self.tracker.dir, now);
                 paths.extend((part.phase() == Phase::Settled).then(|| part.unit.members.clone())?);
             }
@@ -186,7 +190,7 @@ impl Watcher {
 
     fn look(&mut self, trainer: TrainerState, thorough: bool, now: Instant) -> Vec<Event> {
         let refresh = self.tracker.refresh(now, thorough);
-        self.is_escort_outdated |= refresh.have_pointers_moved;
+        self.are_companions_outdated |= refresh.have_pointers_moved;
         let gone = refresh.gone.iter().filter_map(Tracked::serial);
         self.events.extend(gone.map(Event::Gone));
         self.companions.forget_deleted(&self.tracker, now);
@@ -199,7 +203,7 @@ impl Watcher {
         for id in checkpoints {
             if self.is_finished(&id, trainer, now) {
                 let taken = self.take_checkpoint(&id);
-                finished.extend(self.unless_failed(&id, taken).flatten());
+                finished.extend(self.ok_or_retry(&id, taken).flatten());
             }
         }
         // The trainer's start does not wait for copies that nothing needs yet.
@@ -212,23 +216,27 @@ impl Watcher {
         for id in companions {
             if self.is_finished(&id, trainer, now) {
                 let taken = self.take_companion(&id);
-                rewritten.extend(self.unless_failed(&id, taken).map(|()| id));
+                rewritten.extend(self.ok_or_retry(&id, taken).map(|()| id));
             }
         }
-        if std::mem::take(&mut self.are_companions_orphaned) {
+        if std::mem::take(&mut self.should_promote_companions) {
             rewritten = self.companions.0.keys().cloned().collect();
         }
         if finished.is_empty() {
             finished.extend(self.promote(&rewritten));
         }
-        for (serial, unit, snapshot) in finished {
-            match self.heads.back().is_some_and(|head| head.serial == serial) {
-                true => self.announce_twin(unit, snapshot),
-                false => self.announce(serial, unit, snapshot),
+        for (serial, unit, held) in finished {
+            match self
+                .reported
+                .back()
+                .is_some_and(|reported| reported.serial == serial)
+            {
+                true => self.report_group_member(unit, held),
+                false => self.report(serial, unit, held),
             }
         }
-        if let Err(error) = self.revise_escort() {
-            self.is_escort_outdated = true;
+        if let Err(error) = self.revise_companions() {
+            self.are_companions_outdated = true;
             self.warn_of_companions(&error);
         }
         std::mem::take(&mut self.events)
@@ -262,11 +270,11 @@ impl Watcher {
                 true
             }
             Some(Verdict::Waiting(WaitReason::BeingDeleted | WaitReason::Empty)) | None => false,
-            Some(Verdict::Waiting(obstacle)) => {
+            Some(Verdict::Waiting(reason)) => {
                 let is_stuck = now - tracked.changed >= STUCK_AFTER.max(settle)
-                    || now - tracked.settled >= RESTLESS_AFTER;
+                    || now - tracked.settled >= STILL_CHANGING_AFTER;
                 if is_stuck && !std::mem::replace(&mut tracked.has_warned, true) {
-                    tracing::warn!("still waiting for {name} to finish: {obstacle}");
+                    tracing::warn!("still waiting for {name} to finish: {reason}");
                 }
                 false
             }

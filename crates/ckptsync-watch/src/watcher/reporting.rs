@@ -7,13 +7,13 @@ use ckptsync_core::Result;
 
 use super::Watcher;
 use super::event::Event;
-use super::head::Head;
-use crate::hold::{HeldCheckpoint, Hold};
+use super::reported::Reported;
+use crate::hold::{HeldCheckpoint, HoldDir};
 use crate::recognise::{Unit, UnitId, frameworks, names};
 use crate::track::{Phase, Serial, is_occasional};
 
 /// How many recent checkpoints are remembered, to revise one if a later one is lost.
-const HEADS_KEPT: usize = 64;
+const REPORTS_KEPT: usize = 64;
 /// Bytes a second. Lightning writes elsewhere and renames, so nothing shows its progress.
 const SLOWEST_SAVE: u64 = 50_000_000;
 
@@ -30,31 +30,31 @@ impl Watcher {
             _ => 2,
         };
         let companions = rewritten.iter().rev().map(|id| &self.companions.0[id]);
-        let chief = companions
+        let main = companions
             .filter(|companion| !is_pointer(&companion.unit))
             .min_by_key(|companion| rank(&companion.unit))?;
         if self
-            .heads
+            .reported
             .back()
-            .is_some_and(|head| rank(&head.unit) < rank(&chief.unit))
+            .is_some_and(|reported| rank(&reported.unit) < rank(&main.unit))
         {
             return None;
         }
-        let shared = Hold::new(&self.holds).and_then(|hold| {
-            let entries = chief
+        let shared = HoldDir::new(&self.holds).and_then(|hold| {
+            let entries = main
                 .entries
                 .iter()
-                .map(|entry| hold.share(&chief.hold, entry));
+                .map(|entry| hold.share(&main.hold, entry));
             let entries = entries.collect::<Result<_>>()?;
             Ok(HeldCheckpoint::of_unit(
-                &chief.unit,
-                chief.scores.clone(),
+                &main.unit,
+                main.scores.clone(),
                 hold,
                 entries,
             ))
         });
-        let unit = chief.unit.clone();
-        let Some(snapshot) = self.unless_failed(&unit.id, shared) else {
+        let unit = main.unit.clone();
+        let Some(held) = self.ok_or_retry(&unit.id, shared) else {
             self.tracker.units.get_mut(&unit.id)?.start_over();
             return None;
         };
@@ -62,69 +62,66 @@ impl Watcher {
         let version = self.tracker.units.get_mut(&unit.id)?.finished.as_mut()?;
         self.events
             .extend(version.serial.replace(serial).map(Event::Gone));
-        Some((serial, unit, snapshot))
+        Some((serial, unit, held))
     }
 
-    pub(super) fn announce(&mut self, serial: Serial, unit: Unit, mut snapshot: HeldCheckpoint) {
-        let mut escort = self.companions.escort(&unit, &[], &self.tracker);
-        match self
-            .companions
-            .place(&escort, &BTreeMap::new(), &snapshot.hold)
-        {
-            Ok(companions) => snapshot.companions = companions,
+    pub(super) fn report(&mut self, serial: Serial, unit: Unit, mut held: HeldCheckpoint) {
+        let mut set = self.companions.set_for(&unit, &[], &self.tracker);
+        match self.companions.place(&set, &BTreeMap::new(), &held.hold) {
+            Ok(companions) => held.companions = companions,
             Err(error) => {
                 tracing::warn!("{} goes without its companions for now: {error}", unit.name);
-                escort.carried.clear();
-                self.is_escort_outdated = true;
+                set.entries.clear();
+                self.are_companions_outdated = true;
             }
         }
-        snapshot.scores.best = snapshot.scores.best.take().or(escort.best);
-        if self.heads.len() == HEADS_KEPT {
-            self.heads.pop_front();
+        held.scores.best = held.scores.best.take().or(set.best);
+        if self.reported.len() == REPORTS_KEPT {
+            self.reported.pop_front();
         }
-        let (scores, carried) = (snapshot.scores.clone(), escort.carried);
-        let has_weights = snapshot.has_weights();
-        self.warn_if_two_lines(&unit);
-        let files = snapshot.entries.iter().filter(|entry| entry.is_file());
+        let (scores, companions) = (held.scores.clone(), set.entries);
+        let has_weights = held.has_weights();
+        self.warn_if_series_alternate(&unit);
+        let files = held.entries.iter().filter(|entry| entry.is_file());
         let mtime_ns = files
             .map(|file| file.stamp.mtime_ns)
             .max()
             .unwrap_or(i64::MIN);
-        self.heads.push_back(Head {
+        self.reported.push_back(Reported {
             serial,
             unit,
-            twins: Vec::new(),
+            group_members: Vec::new(),
             has_weights,
             mtime_ns,
             scores,
-            carried,
+            companions,
         });
-        snapshot.revision_within = self.time_to_catch_up();
-        self.events.push(Event::Finished(serial, snapshot));
+        held.revision_within = self.time_until_last_file();
+        self.events.push(Event::Finished(serial, held));
     }
 
     /// Adds a twin to the newest checkpoint.
-    pub(super) fn announce_twin(&mut self, twin: Unit, mut snapshot: HeldCheckpoint) {
-        let Some(head) = self.heads.back_mut() else {
+    pub(super) fn report_group_member(&mut self, member: Unit, mut held: HeldCheckpoint) {
+        let Some(reported) = self.reported.back_mut() else {
             return;
         };
-        head.twins.push(twin);
-        head.has_weights |= snapshot.has_weights();
-        for (name, value) in std::mem::take(&mut snapshot.scores.metrics) {
-            head.scores.metrics.entry(name).or_insert(value);
+        reported.group_members.push(member);
+        reported.has_weights |= held.has_weights();
+        for (name, value) in std::mem::take(&mut held.scores.metrics) {
+            reported.scores.metrics.entry(name).or_insert(value);
         }
-        (snapshot.name, snapshot.scores) = (head.unit.name.clone(), head.scores.clone());
-        let serial = head.serial;
-        snapshot.revision_within = self.time_to_catch_up();
+        (held.name, held.scores) = (reported.unit.name.clone(), reported.scores.clone());
+        let serial = reported.serial;
+        held.revision_within = self.time_until_last_file();
         // It may have a pointer of its own.
-        self.is_escort_outdated = true;
-        self.events.push(Event::Revised(serial, snapshot));
+        self.are_companions_outdated = true;
+        self.events.push(Event::Revised(serial, held));
     }
 
     /// Two folders that take turns, and are no twins, push each other out of the restore.
-    fn warn_if_two_lines(&mut self, unit: &Unit) {
+    fn warn_if_series_alternate(&mut self, unit: &Unit) {
         let folder = |unit: &Unit| unit.name.parent();
-        let mut earlier = self.heads.iter().rev().map(|head| &head.unit);
+        let mut earlier = self.reported.iter().rev().map(|reported| &reported.unit);
         let Some(last) = earlier.next() else {
             return;
         };
@@ -135,7 +132,7 @@ impl Watcher {
             && last.series() != unit.series()
             && is_regular(unit)
             && is_regular(last)
-            && self.warned.insert("two lines".to_owned())
+            && self.warned.insert("alternating series".to_owned())
         {
             tracing::warn!(
                 "{} and {} are stored as two checkpoints, and only the newest is restored; save \
@@ -147,13 +144,13 @@ impl Watcher {
     }
 
     /// `Some` if the trainer is expected to write a `last` file for the newest checkpoint, and has not yet.
-    fn time_to_catch_up(&self) -> Option<Duration> {
-        let mut heads = self
-            .heads
+    fn time_until_last_file(&self) -> Option<Duration> {
+        let mut numbered = self
+            .reported
             .iter()
             .rev()
-            .filter(|head| head.unit.step.is_some());
-        let (newest, before) = (heads.next()?, heads.next());
+            .filter(|reported| reported.unit.step.is_some());
+        let (newest, before) = (numbered.next()?, numbered.next());
         let companions = self.companions.0.values();
         let last_files =
             companions.filter(|companion| names::says_latest(companion.unit.name.name()));
@@ -183,17 +180,17 @@ impl Watcher {
     }
 
     /// Revises the newest checkpoint if its companions or pointers have changed.
-    pub(super) fn revise_escort(&mut self) -> Result<()> {
-        let Some(head) = self
-            .heads
+    pub(super) fn revise_companions(&mut self) -> Result<()> {
+        let Some(reported) = self
+            .reported
             .back_mut()
-            .filter(|_| std::mem::take(&mut self.is_escort_outdated))
+            .filter(|_| std::mem::take(&mut self.are_companions_outdated))
         else {
             return Ok(());
         };
-        let mut escort = self
-            .companions
-            .escort(&head.unit, &head.twins, &self.tracker);
+        let mut set =
+            self.companions
+                .set_for(&reported.unit, &reported.group_members, &self.tracker);
         // A pointer that we cannot edit may be about the checkpoint that is being written.
         for companion in self
             .companions
@@ -202,43 +199,46 @@ impl Watcher {
             .filter(|companion| is_pointer(&companion.unit))
         {
             let mut units = self.tracker.units.values();
-            if units.any(|next| next.unit.step > head.unit.step && next.phase() == Phase::Saving) {
+            if units
+                .any(|next| next.unit.step > reported.unit.step && next.phase() == Phase::Saving)
+            {
                 let path = &companion.unit.name;
-                escort.carried.remove(path);
-                escort.carried.extend(
-                    head.carried
+                set.entries.remove(path);
+                set.entries.extend(
+                    reported
+                        .companions
                         .get(path)
                         .map(|old| (path.clone(), old.clone())),
                 );
             }
         }
-        if escort
-            .carried
+        if set
+            .entries
             .iter()
-            .all(|(path, carried)| head.carried.get(path) == Some(carried))
+            .all(|(path, entry)| reported.companions.get(path) == Some(entry))
         {
             return Ok(());
         }
-        if escort.best.is_some() {
-            head.scores.best.clone_from(&escort.best);
+        if set.best.is_some() {
+            reported.scores.best.clone_from(&set.best);
         }
         let mut revision = HeldCheckpoint::of_unit(
-            &head.unit,
-            head.scores.clone(),
-            Hold::new(&self.holds)?,
+            &reported.unit,
+            reported.scores.clone(),
+            HoldDir::new(&self.holds)?,
             Vec::new(),
         );
         revision.companions = self
             .companions
-            .place(&escort, &head.carried, &revision.hold)?;
-        let dropped = head
-            .carried
+            .place(&set, &reported.companions, &revision.hold)?;
+        let dropped = reported
+            .companions
             .keys()
-            .filter(|path| !escort.carried.contains_key(*path));
+            .filter(|path| !set.entries.contains_key(*path));
         revision.dropped = dropped.cloned().collect();
-        head.carried = escort.carried;
-        let serial = head.serial;
-        revision.revision_within = self.time_to_catch_up();
+        reported.companions = set.entries;
+        let serial = reported.serial;
+        revision.revision_within = self.time_until_last_file();
         self.events.push(Event::Revised(serial, revision));
         Ok(())
     }

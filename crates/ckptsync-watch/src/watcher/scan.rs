@@ -8,7 +8,7 @@ use ckptsync_tree::{Entry, Walk, walk};
 
 use crate::recognise::layout::Layout;
 use crate::recognise::{Rules, names};
-use crate::track::{LocalCheckpoint, Phase, Stored, Survey, Tracker, sort_oldest_first};
+use crate::track::{FolderIndex, LocalCheckpoint, Phase, Stored, Tracker, sort_oldest_first};
 use crate::verdict::{TrainerState, Verdict};
 
 /// What is in a folder.
@@ -39,19 +39,19 @@ pub fn scan(dir: &Path, rules: &Rules, trainer: TrainerState, stored: &Stored) -
         }
     }
     let gather = |column: fn(&Layout) -> &Vec<Key>| {
-        tracker.survey.layouts().flat_map(column).cloned().collect()
+        tracker.index.layouts().flat_map(column).cloned().collect()
     };
     let target = |path: &Key| {
         let pointer = tracker.pointers.get(path)?;
         let mut units = tracker.units.values().map(|tracked| &tracked.unit);
         units
-            .find(|unit| pointer.names(unit))
+            .find(|unit| pointer.points_to(unit))
             .map(|unit| unit.name.clone())
     };
     Scan {
         checkpoints: ids.iter().map(|id| tracker.units[id].describe()).collect(),
         pointers: tracker
-            .survey
+            .index
             .pointers
             .iter()
             .map(|path| (path.clone(), target(path)))
@@ -64,10 +64,10 @@ pub fn scan(dir: &Path, rules: &Rules, trainer: TrainerState, stored: &Stored) -
 
 /// What `dir` holds beside checkpoints, companions, pointers and staging names, sorted by path.
 pub fn other_files(dir: &Path, rules: &Rules) -> Walk {
-    let mut survey = Survey::default();
-    survey.refresh(dir, rules, Instant::now(), true);
+    let mut index = FolderIndex::default();
+    index.refresh(dir, rules, Instant::now(), true);
     let mut found = Walk::default();
-    for path in survey.layouts().flat_map(|layout| &layout.others) {
+    for path in index.layouts().flat_map(|layout| &layout.others) {
         let below = walk(dir, path, |path| {
             rules.excludes.matches(path) || names::is_staging(path.name())
         });

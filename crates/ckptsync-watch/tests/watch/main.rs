@@ -1,12 +1,12 @@
 //! The watcher on real folders, with a clock of its own.
 
-mod blind_spots;
+mod ambiguous;
 mod companions;
-mod desk;
-mod doubts;
 mod frameworks;
+mod nodes;
 mod numbering;
-mod parts;
 mod plain;
 mod samples;
-mod twins;
+mod save_groups;
+mod unwatched;
+mod watched_dir;

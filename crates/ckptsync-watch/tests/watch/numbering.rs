@@ -3,11 +3,11 @@
 use ckptsync_core::Key;
 use ckptsync_watch::{Rules, Stored, TrainerState, scan};
 
-use crate::desk::{Desk, NOTHING};
+use crate::watched_dir::{NOTHING, WatchedDir};
 
 /// Saves each file, and expects the checkpoint beside it, whether they are found in turn or at once.
 fn expect_in_order(saves: &[(&str, &str)]) {
-    let (mut in_turn, mut at_once) = (Desk::new(), Desk::new());
+    let (mut in_turn, mut at_once) = (WatchedDir::new(), WatchedDir::new());
     for (file, name) in saves {
         in_turn.save(file);
         assert_eq!(in_turn.wait(), [*name]);
@@ -42,26 +42,26 @@ fn a_small_round_number_after_the_step_counts_saves() {
 
 #[test]
 fn deleting_one_such_save_does_not_bring_the_next_again() {
-    let mut desk = Desk::new();
-    desk.save("ckpt_1_10.pt");
-    desk.save("ckpt_1_20.pt");
-    assert_eq!(desk.poll().len(), 2);
-    desk.remove("ckpt_1_10.pt");
-    assert_eq!(desk.wait(), NOTHING);
+    let mut dir = WatchedDir::new();
+    dir.save("ckpt_1_10.pt");
+    dir.save("ckpt_1_20.pt");
+    assert_eq!(dir.poll().len(), 2);
+    dir.remove("ckpt_1_10.pt");
+    assert_eq!(dir.wait(), NOTHING);
 }
 
 #[test]
 fn ranks_stay_together_even_if_the_round_ones_are_written_first() {
-    let mut desk = Desk::new();
-    (0..12).for_each(|rank| desk.save(&format!("model_40_{rank}.pt")));
-    assert_eq!(desk.poll(), ["model_40_0.pt"]);
+    let mut dir = WatchedDir::new();
+    (0..12).for_each(|rank| dir.save(&format!("model_40_{rank}.pt")));
+    assert_eq!(dir.poll(), ["model_40_0.pt"]);
     for rank in [10, 5, 0, 1, 2, 3, 4, 6, 7, 8, 9] {
-        desk.save(&format!("model_50_{rank}.pt"));
-        assert_eq!(desk.poll(), NOTHING, "{rank}");
+        dir.save(&format!("model_50_{rank}.pt"));
+        assert_eq!(dir.poll(), NOTHING, "{rank}");
     }
-    desk.save("model_50_11.pt");
-    assert_eq!(desk.poll(), ["model_50_0.pt"]);
-    assert_eq!(desk.held_files().len(), 12);
+    dir.save("model_50_11.pt");
+    assert_eq!(dir.poll(), ["model_50_0.pt"]);
+    assert_eq!(dir.held_files().len(), 12);
 }
 
 #[test]
@@ -81,24 +81,24 @@ fn the_steps_in_an_epochs_folder_are_the_checkpoints() {
 
 #[test]
 fn an_epochs_first_step_must_have_the_files_of_the_last_epochs() {
-    let mut desk = Desk::new();
-    desk.save("epoch_1/step_100/model.pt");
-    desk.save("epoch_1/step_100/optimizer.pt");
-    assert_eq!(desk.wait(), ["epoch_1/step_100"]);
-    desk.save_unreported("epoch_2/step_100/", &["model.pt"]);
-    desk.save("epoch_2/step_100/optimizer.pt");
-    assert_eq!(desk.poll(), ["epoch_2/step_100"]);
+    let mut dir = WatchedDir::new();
+    dir.save("epoch_1/step_100/model.pt");
+    dir.save("epoch_1/step_100/optimizer.pt");
+    assert_eq!(dir.wait(), ["epoch_1/step_100"]);
+    dir.save_unreported("epoch_2/step_100/", &["model.pt"]);
+    dir.save("epoch_2/step_100/optimizer.pt");
+    assert_eq!(dir.poll(), ["epoch_2/step_100"]);
 }
 
 #[test]
 fn a_pointer_names_the_epoch_of_its_commit_too() {
-    let mut desk = Desk::new();
-    desk.save("epoch_1/step_100.pt");
-    desk.write("latest.txt", "out/epoch_1/step_100.pt\n");
-    assert_eq!(desk.poll(), ["epoch_1/step_100.pt + latest.txt"]);
-    desk.save("epoch_2/step_100.pt");
-    assert_eq!(desk.poll(), ["epoch_2/step_100.pt + latest.txt"]);
-    assert_eq!(desk.held("latest.txt"), b"out/epoch_2/step_100.pt\n");
+    let mut dir = WatchedDir::new();
+    dir.save("epoch_1/step_100.pt");
+    dir.write("latest.txt", "out/epoch_1/step_100.pt\n");
+    assert_eq!(dir.poll(), ["epoch_1/step_100.pt + latest.txt"]);
+    dir.save("epoch_2/step_100.pt");
+    assert_eq!(dir.poll(), ["epoch_2/step_100.pt + latest.txt"]);
+    assert_eq!(dir.held("latest.txt"), b"out/epoch_2/step_100.pt\n");
 }
 
 #[test]
@@ -107,38 +107,38 @@ fn an_epochs_folder_is_one_checkpoint_if_its_step_is_only_a_part_of_it() {
         ["global_step100/mp_rank_00_model_states.pt", "latest"],
         ["model_step100.pt", "optimizer.pt"],
     ] {
-        let mut desk = Desk::new();
+        let mut dir = WatchedDir::new();
         files
             .iter()
-            .for_each(|file| desk.save(&format!("epoch_1/{file}")));
-        assert_eq!(desk.wait(), ["epoch_1"]);
+            .for_each(|file| dir.save(&format!("epoch_1/{file}")));
+        assert_eq!(dir.wait(), ["epoch_1"]);
     }
 }
 
 #[test]
 fn an_epochs_folder_does_not_become_the_newest_when_its_steps_are_deleted() {
-    let mut desk = Desk::new();
+    let mut dir = WatchedDir::new();
     for file in ["epoch_1/step_1.pt", "epoch_1/best.pt", "epoch_2/step_2.pt"] {
-        desk.save(file);
+        dir.save(file);
     }
-    assert_eq!(desk.wait().len(), 2);
-    desk.remove("epoch_1/step_1.pt");
-    assert_eq!(desk.wait(), NOTHING);
+    assert_eq!(dir.wait().len(), 2);
+    dir.remove("epoch_1/step_1.pt");
+    assert_eq!(dir.wait(), NOTHING);
     assert_eq!(
-        desk.watcher.newest().map(Key::as_str),
+        dir.watcher.newest().map(Key::as_str),
         Some("epoch_2/step_2.pt")
     );
 }
 
 #[test]
 fn weights_whose_number_no_word_explains_keep_being_stored_when_old_ones_are_deleted() {
-    let mut desk = Desk::new();
+    let mut dir = WatchedDir::new();
     for step in 1..=5 {
-        desk.save(&format!("D_{step}000.pth"));
-        desk.save(&format!("G_{step}000.pth"));
-        desk.remove(&format!("D_{}000.pth", step - 2));
-        desk.remove(&format!("G_{}000.pth", step - 2));
-        assert_eq!(desk.poll().len(), 1, "{step}");
-        assert!(desk.held_files().contains(&&*format!("G_{step}000.pth")));
+        dir.save(&format!("D_{step}000.pth"));
+        dir.save(&format!("G_{step}000.pth"));
+        dir.remove(&format!("D_{}000.pth", step - 2));
+        dir.remove(&format!("G_{}000.pth", step - 2));
+        assert_eq!(dir.poll().len(), 1, "{step}");
+        assert!(dir.held_files().contains(&&*format!("G_{step}000.pth")));
     }
 }

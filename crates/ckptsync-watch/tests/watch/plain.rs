@@ -5,68 +5,68 @@ use std::time::Duration;
 use ckptsync_tree::Globs;
 use ckptsync_watch::{Rules, TrainerState, other_files};
 
-use crate::desk::{Desk, NOTHING};
+use crate::watched_dir::{NOTHING, WatchedDir};
 
-fn mirrored(desk: &Desk, rules: &Rules) -> Vec<String> {
-    let files = other_files(&desk.path(""), rules).complete().unwrap();
+fn mirrored(dir: &WatchedDir, rules: &Rules) -> Vec<String> {
+    let files = other_files(&dir.path(""), rules).complete().unwrap();
     files.iter().map(|file| file.path.to_string()).collect()
 }
 
 #[test]
 fn siblings_with_one_number_are_one_checkpoint() {
-    let mut desk = Desk::new();
-    desk.save("optim_40.pt");
-    desk.save("model_40.pt");
-    desk.write("meta_40.json", r#"{"loss": 0.5}"#);
-    assert_eq!(desk.poll(), ["model_40.pt"]);
+    let mut dir = WatchedDir::new();
+    dir.save("optim_40.pt");
+    dir.save("model_40.pt");
+    dir.write("meta_40.json", r#"{"loss": 0.5}"#);
+    assert_eq!(dir.poll(), ["model_40.pt"]);
     assert_eq!(
-        desk.held_files(),
+        dir.held_files(),
         ["meta_40.json", "model_40.pt", "optim_40.pt"]
     );
-    assert_eq!(desk.last().scores.metrics["loss"], 0.5);
-    desk.save_unreported("", &["model_50.pt", "optim_50.pt"]);
-    desk.save("meta_50.json");
-    assert_eq!(desk.poll(), ["model_50.pt"]);
+    assert_eq!(dir.last().scores.metrics["loss"], 0.5);
+    dir.save_unreported("", &["model_50.pt", "optim_50.pt"]);
+    dir.save("meta_50.json");
+    assert_eq!(dir.poll(), ["model_50.pt"]);
 }
 
 #[test]
 fn checkpoints_with_one_mtime_are_reported_in_the_order_of_their_steps() {
-    let mut desk = Desk::new();
+    let mut dir = WatchedDir::new();
     let names = [400, 600, 800, 1000].map(|step| format!("step_{step}.pt"));
     for name in names.iter().rev() {
-        desk.save(name);
-        ckptsync_tree::set_mtime(&desk.path(name), 1).unwrap();
+        dir.save(name);
+        ckptsync_tree::set_mtime(&dir.path(name), 1).unwrap();
     }
-    assert_eq!(desk.poll(), names);
+    assert_eq!(dir.poll(), names);
 }
 
 #[test]
 fn quiet_is_evidence_only_while_the_trainer_lives() {
-    let mut desk = Desk::new();
-    desk.save("step_1/state");
-    assert_eq!(desk.poll(), NOTHING);
-    desk.now += Duration::from_secs(5);
-    assert_eq!(desk.poll_as(TrainerState::Stopped), NOTHING);
-    assert_eq!(desk.poll(), ["step_1"]);
+    let mut dir = WatchedDir::new();
+    dir.save("step_1/state");
+    assert_eq!(dir.poll(), NOTHING);
+    dir.now += Duration::from_secs(5);
+    assert_eq!(dir.poll_as(TrainerState::Stopped), NOTHING);
+    assert_eq!(dir.poll(), ["step_1"]);
 }
 
 #[test]
 fn metrics_that_come_or_change_later_revise_their_own_checkpoint() {
-    let mut desk = Desk::new();
-    desk.save_hf(1);
-    desk.save_hf(2);
-    assert_eq!(desk.poll(), ["checkpoint-1", "checkpoint-2"]);
+    let mut dir = WatchedDir::new();
+    dir.save_hf(1);
+    dir.save_hf(2);
+    assert_eq!(dir.poll(), ["checkpoint-1", "checkpoint-2"]);
     for accuracy in [0.5, 0.75] {
-        desk.write(
+        dir.write(
             "checkpoint-1/metrics.json",
             format!(r#"{{"accuracy": {accuracy}}}"#),
         );
-        assert_eq!(desk.poll(), ["checkpoint-1 gets checkpoint-1/metrics.json"]);
-        assert_eq!(desk.last().scores.metrics["accuracy"], accuracy);
+        assert_eq!(dir.poll(), ["checkpoint-1 gets checkpoint-1/metrics.json"]);
+        assert_eq!(dir.last().scores.metrics["accuracy"], accuracy);
     }
-    desk.save_hf(3);
+    dir.save_hf(3);
     assert_eq!(
-        desk.poll(),
+        dir.poll(),
         ["checkpoint-3"],
         "it need not have what came late"
     );
@@ -74,19 +74,19 @@ fn metrics_that_come_or_change_later_revise_their_own_checkpoint() {
 
 #[test]
 fn an_empty_note_delays_a_marked_checkpoint_but_does_not_block_it() {
-    let mut desk = Desk::new();
-    desk.write("checkpoint-1/notes.json", "");
-    desk.save_hf(1);
-    assert_eq!(desk.poll(), NOTHING);
-    assert_eq!(desk.wait(), ["checkpoint-1"]);
+    let mut dir = WatchedDir::new();
+    dir.write("checkpoint-1/notes.json", "");
+    dir.save_hf(1);
+    assert_eq!(dir.poll(), NOTHING);
+    assert_eq!(dir.wait(), ["checkpoint-1"]);
 }
 
 #[test]
 fn numbered_results_never_take_the_place_of_a_checkpoint() {
-    let mut desk = Desk::new();
-    desk.save_hf(1);
-    assert_eq!(desk.poll(), ["checkpoint-1"]);
-    desk.save_unreported(
+    let mut dir = WatchedDir::new();
+    dir.save_hf(1);
+    assert_eq!(dir.poll(), ["checkpoint-1"]);
+    dir.save_unreported(
         "",
         &[
             "samples/step_1/a.png",
@@ -95,23 +95,23 @@ fn numbered_results_never_take_the_place_of_a_checkpoint() {
         ],
     );
     assert_eq!(
-        mirrored(&desk, &Rules::default()),
+        mirrored(&dir, &Rules::default()),
         ["eval_epoch_1/scores.json", "samples/step_1/a.png"]
     );
-    desk.save("results/step_2/model.pt");
-    assert_eq!(desk.wait(), ["results/step_2"]);
+    dir.save("results/step_2/model.pt");
+    assert_eq!(dir.wait(), ["results/step_2"]);
 }
 
 #[test]
 fn a_pattern_and_a_marker_cover_any_layout() {
     let rules = Rules::default().with_patterns(&["snap*"]).unwrap();
-    let mut desk = Desk::with(rules.with_marker("DONE").unwrap());
-    desk.save_unreported("deep/snap7/", &["a.dat", "b.pt"]);
-    desk.save_unreported("deep/snap8/", &["a.dat"]);
-    assert_eq!(desk.poll_as(TrainerState::Succeeded), NOTHING);
-    desk.write("deep/snap7/DONE", "");
-    assert_eq!(desk.poll(), ["deep/snap7"]);
-    assert_eq!(desk.last().step, Some(7));
+    let mut dir = WatchedDir::with(rules.with_marker("DONE").unwrap());
+    dir.save_unreported("deep/snap7/", &["a.dat", "b.pt"]);
+    dir.save_unreported("deep/snap8/", &["a.dat"]);
+    assert_eq!(dir.poll_as(TrainerState::Succeeded), NOTHING);
+    dir.write("deep/snap7/DONE", "");
+    assert_eq!(dir.poll(), ["deep/snap7"]);
+    assert_eq!(dir.last().step, Some(7));
 }
 
 #[test]
@@ -126,8 +126,8 @@ fn a_malformed_pattern_or_marker_is_refused() {
 #[test]
 fn the_other_files_hold_no_checkpoint_pointer_or_staging_name() {
     let rules = Rules::default().with_excludes(Globs::new("--exclude", &["wandb"]).unwrap());
-    let desk = Desk::with(rules.clone());
-    desk.save_hf(1);
+    let dir = WatchedDir::with(rules.clone());
+    dir.save_hf(1);
     for path in [
         "runs/a/events",
         "train.log",
@@ -137,19 +137,19 @@ fn the_other_files_hold_no_checkpoint_pointer_or_staging_name() {
         "wandb/x",
         "a.tmp",
     ] {
-        desk.save(path);
+        dir.save(path);
     }
-    assert_eq!(mirrored(&desk, &rules), ["runs/a/events", "train.log"]);
+    assert_eq!(mirrored(&dir, &rules), ["runs/a/events", "train.log"]);
 }
 
 /// The number of cheap polls until something is reported, and what.
-fn polls_until_reported(desk: &mut Desk) -> (usize, Vec<String>) {
+fn polls_until_reported(dir: &mut WatchedDir) -> (usize, Vec<String>) {
     for polls in 1..100 {
-        desk.now += Duration::from_millis(100);
-        let events = desk.watcher.poll(TrainerState::Running, desk.now);
+        dir.now += Duration::from_millis(100);
+        let events = dir.watcher.poll(TrainerState::Running, dir.now);
         let lines: Vec<_> = events
             .into_iter()
-            .filter_map(|event| desk.note(event))
+            .filter_map(|event| dir.record(event))
             .collect();
         if !lines.is_empty() {
             return (polls, lines);
@@ -160,26 +160,22 @@ fn polls_until_reported(desk: &mut Desk) -> (usize, Vec<String>) {
 
 #[test]
 fn among_many_old_checkpoints_a_new_one_is_found_at_once_and_a_late_file_in_its_turn() {
-    let mut desk = Desk::new();
+    let mut dir = WatchedDir::new();
     for step in 100..300 {
-        desk.save_hf(step);
-        desk.save(&format!("runs/{step}x/events"));
+        dir.save_hf(step);
+        dir.save(&format!("runs/{step}x/events"));
     }
-    assert_eq!(desk.poll().len(), 200);
-    desk.now += Duration::from_secs(60);
-    assert!(
-        desk.watcher
-            .poll(TrainerState::Running, desk.now)
-            .is_empty()
-    );
+    assert_eq!(dir.poll().len(), 200);
+    dir.now += Duration::from_secs(60);
+    assert!(dir.watcher.poll(TrainerState::Running, dir.now).is_empty());
 
-    desk.save_hf(300);
+    dir.save_hf(300);
     assert_eq!(
-        polls_until_reported(&mut desk),
+        polls_until_reported(&mut dir),
         (1, vec!["checkpoint-300".into()])
     );
-    desk.save("checkpoint-290/ema.pt");
-    let (polls, lines) = polls_until_reported(&mut desk);
+    dir.save("checkpoint-290/ema.pt");
+    let (polls, lines) = polls_until_reported(&mut dir);
     assert_eq!(lines, ["checkpoint-290 gets checkpoint-290/ema.pt"]);
     assert!(
         polls > 1,
@@ -189,24 +185,24 @@ fn among_many_old_checkpoints_a_new_one_is_found_at_once_and_a_late_file_in_its_
 
 #[test]
 fn a_file_that_only_the_best_steps_have_is_not_waited_for() {
-    let mut desk = Desk::new();
-    desk.save("model_1.pt");
-    desk.save("best_model_1.pt");
-    assert_eq!(desk.poll(), ["model_1.pt"]);
-    desk.save("model_2_nan.pt");
-    assert_eq!(desk.poll(), ["model_2_nan.pt"]);
+    let mut dir = WatchedDir::new();
+    dir.save("model_1.pt");
+    dir.save("best_model_1.pt");
+    assert_eq!(dir.poll(), ["model_1.pt"]);
+    dir.save("model_2_nan.pt");
+    assert_eq!(dir.poll(), ["model_2_nan.pt"]);
 }
 
 #[test]
 fn a_folder_called_best_or_last_is_a_companion_unless_it_keeps_numbered_checkpoints() {
-    let mut desk = Desk::new();
-    desk.save("best/epoch=1-step=5.ckpt");
-    desk.save("runs/latest/events");
-    assert_eq!(desk.wait(), ["best/epoch=1-step=5.ckpt"]);
-    desk.save("last/model.pt");
-    desk.save("last/state");
+    let mut dir = WatchedDir::new();
+    dir.save("best/epoch=1-step=5.ckpt");
+    dir.save("runs/latest/events");
+    assert_eq!(dir.wait(), ["best/epoch=1-step=5.ckpt"]);
+    dir.save("last/model.pt");
+    dir.save("last/state");
     assert_eq!(
-        desk.wait(),
+        dir.wait(),
         ["best/epoch=1-step=5.ckpt gets last/model.pt last/state"]
     );
 }

@@ -102,8 +102,8 @@ fn by_position(files: &[&Key], step: u64) -> BTreeMap<Position, Vec<Key>> {
 fn join_unlike(groups: BTreeMap<Position, Vec<Key>>) -> Vec<(Position, Vec<Key>)> {
     let mut saves: Vec<(Position, Vec<Key>)> = Vec::new();
     for (position, members) in groups {
-        let shape = |path: &Key| names::shape(path.name());
-        let is_alike = |path: &Key| members.iter().any(|member| shape(member) == shape(path));
+        let masked = |path: &Key| names::mask_numbers(path.name());
+        let is_alike = |path: &Key| members.iter().any(|member| masked(member) == masked(path));
         match saves.last_mut() {
             Some((_, earlier)) if !earlier.iter().any(is_alike) => earlier.extend(members),
             _ => saves.push((position, members)),
@@ -121,14 +121,16 @@ pub(super) fn take_fixed<'a>(
 ) -> Vec<&'a Key> {
     let is_one_save = files
         .iter()
-        .any(|path| frameworks::is_telltale(path.name()));
+        .any(|path| frameworks::identifies_its_folder(path.name()));
     let mut by_id: BTreeMap<UnitId, Vec<Key>> = BTreeMap::new();
     let mut rest = Vec::new();
     for path in files {
         let name = path.name();
         let id = if is_self_contained(path) || frameworks::lists(|row| row.pointers, name) {
             UnitId::Path(path.clone())
-        } else if names::is_weights(name) || frameworks::is_telltale(name) || rules.is_pattern(path)
+        } else if names::is_weights(name)
+            || frameworks::identifies_its_folder(name)
+            || rules.is_pattern(path)
         {
             UnitId::Fixed(
                 folder.clone(),
@@ -153,7 +155,7 @@ pub(super) fn take_fixed<'a>(
     let has_numbered = units.iter().any(|unit| unit.step.is_some());
     rest.retain(|path| {
         let is_marker = rules.marker.as_ref().map(Key::as_str) == Some(path.name());
-        if !is_marker && (has_numbered || !names::is_state_note(path.name())) {
+        if !is_marker && (has_numbered || !names::is_state_file(path.name())) {
             return true;
         }
         let words = match names::fixed_word(path.name()) {

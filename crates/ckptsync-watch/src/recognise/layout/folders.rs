@@ -44,8 +44,8 @@ pub(super) fn by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> Opt
 fn may_be_results(folder: &Key) -> bool {
     let is_in_results = folder
         .parent()
-        .is_some_and(|parent| names::says_results(parent.name()));
-    (is_in_results || names::says_results(folder.name()))
+        .is_some_and(|parent| names::suggests_results(parent.name()));
+    (is_in_results || names::suggests_results(folder.name()))
         && !patterns::matches_any(&["checkpoint*", "ckpt*"], folder.name())
         && frameworks::of_folder(folder.name(), &[]).is_none()
 }
@@ -89,7 +89,7 @@ fn is_checkpoint_by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> 
         return false;
     }
     if holds(Kind::File, &|name| {
-        frameworks::is_telltale(name) || Some(name) == marker
+        frameworks::identifies_its_folder(name) || Some(name) == marker
     }) {
         return true;
     }

@@ -19,9 +19,9 @@ impl Tracker {
     pub fn judge(&mut self, id: &UnitId, trainer: TrainerState, now: Instant) -> Option<Verdict> {
         let mut verdict = self.judge_alone(id, trainer, now)?;
         if matches!(verdict, Verdict::Finished(_))
-            && let Some(obstacle) = self.awaited_twin(id, trainer, now)
+            && let Some(reason) = self.missing_group_member(id, trainer, now)
         {
-            verdict = Verdict::Waiting(obstacle);
+            verdict = Verdict::Waiting(reason);
             self.units.get_mut(id)?.verdict = verdict.clone();
         }
         Some(verdict)
@@ -42,14 +42,13 @@ impl Tracker {
                 .err()
                 .map(|error| error.to_string()),
         });
-        let is_at_rest =
-            trainer == TrainerState::Running && tracked.is_quiet(now, self.rules.settle);
-        let is_repeated = tracked.finished.is_some() && tracked.is_rewritten_again(is_at_rest);
+        let is_quiet = trainer == TrainerState::Running && tracked.is_quiet(now, self.rules.settle);
+        let is_repeated = tracked.finished.is_some() && tracked.is_rewritten_again(is_quiet);
         let tracked = &self.units[id];
         let mut verdict = match (unreadable, tracked.phase()) {
             (Some(reason), _) => Verdict::Waiting(WaitReason::Unreadable(reason)),
             (None, Phase::Shrinking) => Verdict::Waiting(WaitReason::BeingDeleted),
-            (None, _) => self.weigh(tracked, trainer, is_repeated, now),
+            (None, _) => self.judge_files(tracked, trainer, is_repeated, now),
         };
         if matches!(
             verdict,
@@ -68,7 +67,7 @@ impl Tracker {
         Some(verdict)
     }
 
-    fn weigh(
+    fn judge_files(
         &self,
         tracked: &Tracked,
         trainer: TrainerState,
@@ -81,14 +80,14 @@ impl Tracker {
         let before = series.and_then(|series| series.last.as_ref());
         let next = self.successor(tracked);
         // The oldest has no predecessor, and may be half deleted.
-        let other_shapes = match (&tracked.finished, before, next) {
-            (Some(version), ..) => Some(tracked.shapes(&version.entries)),
-            (None, None, Some(next)) => Some(next.shapes(&next.entries)),
+        let other_names = match (&tracked.finished, before, next) {
+            (Some(version), ..) => Some(tracked.masked_names(&version.entries)),
+            (None, None, Some(next)) => Some(next.masked_names(&next.entries)),
             (None, ..) => None,
         };
-        let expected = other_shapes
+        let expected = other_names
             .as_deref()
-            .or(before.map(|before| &before.shapes[..]));
+            .or(before.map(|before| &before.masked_names[..]));
         let is_quiet = |tracked: &Tracked| tracked.is_quiet(now, self.rules.settle);
         let framework = tracked
             .framework()
@@ -98,7 +97,7 @@ impl Tracker {
         let is_presumed =
             matches!(framework.finish, Finish::Marker(_) | Finish::Pointer) && !is_marked(tracked);
         let had_or_has = |marker: &str| {
-            expected.is_some_and(|shapes| shapes.contains(&names::shape(marker)))
+            expected.is_some_and(|masked_names| masked_names.contains(&names::mask_numbers(marker)))
                 || tracked.has_file(marker)
         };
         let is_part = self.rules.is_part;
@@ -122,11 +121,11 @@ impl Tracker {
         };
         let is_named = match finish {
             Finish::Pointer => self.pointer_of(tracked, framework).is_some_and(|pointer| {
-                pointer.names(unit) || pointer.has_passed(unit, tracked.mtime_ns())
+                pointer.points_to(unit) || pointer.has_passed(unit, tracked.mtime_ns())
             }),
             // A script's own pointer may be set before the save, and then shows nothing.
             _ => self.pointers.values().any(|pointer| {
-                pointer.names(unit) && pointer.entry.stamp.mtime_ns >= tracked.mtime_ns()
+                pointer.points_to(unit) && pointer.entry.stamp.mtime_ns >= tracked.mtime_ns()
             }),
         };
         let is_marked_on_node_0 = is_left_to_node_0
@@ -149,9 +148,9 @@ impl Tracker {
             has_successor: next.is_some(),
             quiet_successor: next
                 .filter(|next| is_quiet(next) && self.successor(next).is_some())
-                .map(|next| next.shapes(&next.entries)),
+                .map(|next| next.masked_names(&next.entries)),
             is_quiet: is_quiet(tracked),
-            reservation: self.awaited_marker(tracked).or_else(|| {
+            first_save_wait: self.awaited_marker(tracked).or_else(|| {
                 let is_series = unit.step.is_some() && (before.is_some() || next.is_some());
                 self.awaited_rename(tracked, is_series || is_quiet(tracked))
             }),
@@ -188,7 +187,7 @@ impl Tracker {
     }
 
     /// Whether a later checkpoint of its series was written after it and has already finished.
-    pub fn is_overtaken(&self, tracked: &Tracked) -> bool {
+    pub fn is_superseded(&self, tracked: &Tracked) -> bool {
         let last = self
             .series
             .get(&tracked.unit.series())
@@ -207,7 +206,7 @@ impl Tracker {
         // A revision keeps its serial.
         let is_new_save =
             tracked.phase() != Phase::Growing && (serial.is_none() || serial != tracked.serial());
-        self.has_lasting_save |= !tracked.unit.is_in_temporary_run();
+        self.has_permanent_save |= !tracked.unit.is_in_temporary_run();
         let is_addition = tracked.phase() == Phase::Growing;
         tracked.accept(serial, self.rules.marker.as_ref().map(Key::as_str));
         let tracked = &self.units[id];
@@ -218,14 +217,14 @@ impl Tracker {
         let is_last = series.is_none_or(|last| last.position == tracked.unit.position());
         if (is_addition && !is_last)
             || tracked.is_empty()
-            || self.is_overtaken(tracked)
+            || self.is_superseded(tracked)
             || tracked.unit.is_numbered_companion()
         {
             return Vec::new();
         }
         let framework = tracked.framework();
         let last = Predecessor {
-            shapes: tracked.shapes(&tracked.entries),
+            masked_names: tracked.masked_names(&tracked.entries),
             framework,
             was_marked: framework.is_some_and(|framework| self.is_marked(tracked, framework)),
             position: tracked.unit.position(),
@@ -237,7 +236,7 @@ impl Tracker {
         }
         self.series.entry(tracked.unit.series()).or_default().last = Some(last);
         match is_new_save {
-            true => self.note_twins(id),
+            true => self.update_group(id),
             false => Vec::new(),
         }
     }

@@ -1,8 +1,8 @@
 //! Looks at the units in DIR, each as often as it deserves.
 
+mod first_save;
+mod grouping;
 mod judging;
-mod reservations;
-mod twins;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -13,14 +13,14 @@ use std::time::{Duration, Instant, SystemTime};
 use ckptsync_core::Key;
 use ckptsync_tree::Stamp;
 
-use super::foreign::Foreign;
+use super::folder_index::{FolderIndex, UnitChange};
 use super::open_files::OpenFiles;
 use super::order::sort_oldest_first;
+use super::other_nodes::OtherNodesFiles;
+use super::save_group::SaveGroup;
 use super::series_history::Series;
 use super::stored::Stored;
-use super::survey::{Sighting, Survey};
 use super::tracked::{Phase, Tracked};
-use super::twins::Twins;
 use crate::recognise::{Pointer, Rules, UnitId, names, position};
 use crate::verdict::{Evidence, Verdict};
 
@@ -31,25 +31,25 @@ const BUSY_FOR: Duration = Duration::from_secs(10);
 /// After this long without a change, an unfinished unit counts as old.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 /// The time between two looks at a recent unit, for each entry in it.
-const REST_PER_ENTRY: Duration = Duration::from_micros(500);
+const INTERVAL_PER_ENTRY: Duration = Duration::from_micros(500);
 
 pub(crate) struct Tracker {
     pub dir: PathBuf,
     /// The steps of the checkpoints that node 0 has seen finish.
     pub finished_on_node_0: Vec<u64>,
     pub rules: Rules,
-    pub survey: Survey,
+    pub index: FolderIndex,
     pub units: BTreeMap<UnitId, Tracked>,
     pub pointers: BTreeMap<Key, Pointer>,
     series: HashMap<String, Series>,
     /// Units that are not left to the slow round of old checkpoints.
     recent: BTreeSet<UnitId>,
     newest: Option<UnitId>,
-    foreign: Arc<Foreign>,
-    twins: Twins,
+    other_nodes: Arc<OtherNodesFiles>,
+    group: SaveGroup,
     has_seen_a_step: bool,
     /// Whether anything has finished outside folders such as `tmp_run`.
-    has_lasting_save: bool,
+    has_permanent_save: bool,
     last_old: Option<UnitId>,
     old_budget: i64,
     open_files: Option<OpenFiles>,
@@ -67,19 +67,19 @@ pub(crate) struct Refresh {
 impl Tracker {
     pub fn new(dir: PathBuf, rules: Rules, stored: &Stored, now: Instant) -> Self {
         let mut tracker = Self {
-            foreign: Arc::new(Foreign::in_dir(&dir, &stored.other_nodes)),
+            other_nodes: Arc::new(OtherNodesFiles::in_dir(&dir, &stored.other_nodes)),
             dir,
             finished_on_node_0: Vec::new(),
             rules,
-            survey: Survey::default(),
+            index: FolderIndex::default(),
             units: BTreeMap::new(),
             pointers: BTreeMap::new(),
             series: HashMap::new(),
             recent: BTreeSet::new(),
             newest: None,
-            twins: Twins::default(),
+            group: SaveGroup::default(),
             has_seen_a_step: false,
-            has_lasting_save: false,
+            has_permanent_save: false,
             last_old: None,
             old_budget: 0,
             open_files: None,
@@ -100,7 +100,7 @@ impl Tracker {
             }
             if stored.names.contains(&tracked.unit.name)
                 || tracked.phase() == Phase::Settled
-                || (tracked.is_empty() && tracker.foreign.is_among(&tracked.unit.members))
+                || (tracked.is_empty() && tracker.other_nodes.is_among(&tracked.unit.members))
             {
                 tracked.verdict = Verdict::Finished(Evidence::Stored);
                 tracker.accept(&id, None);
@@ -114,11 +114,11 @@ impl Tracker {
         let mut refresh = Refresh::default();
         let mut due = BTreeSet::new();
         self.open_files = None;
-        self.update_survey(now, thorough, &mut due, &mut refresh.gone);
+        self.update_index(now, thorough, &mut due, &mut refresh.gone);
         // Files are listed after the pointer is read, so none that it vouches for is missed.
         refresh.have_pointers_moved = self.read_pointers();
         if refresh.have_pointers_moved {
-            self.update_survey(now, true, &mut due, &mut refresh.gone);
+            self.update_index(now, true, &mut due, &mut refresh.gone);
         }
         if thorough {
             due.extend(self.units.keys().cloned());
@@ -166,16 +166,16 @@ impl Tracker {
             })
     }
 
-    fn update_survey(
+    fn update_index(
         &mut self,
         now: Instant,
         thorough: bool,
         due: &mut BTreeSet<UnitId>,
         gone: &mut Vec<Tracked>,
     ) {
-        for sighting in self.survey.refresh(&self.dir, &self.rules, now, thorough) {
-            match sighting {
-                Sighting::Seen(mut unit) => {
+        for change in self.index.refresh(&self.dir, &self.rules, now, thorough) {
+            match change {
+                UnitChange::Seen(mut unit) => {
                     let series = self.series.entry(unit.series()).or_default();
                     series
                         .by_position
@@ -183,12 +183,13 @@ impl Tracker {
                     self.has_seen_a_step |= unit.step.is_some();
                     due.insert(unit.id.clone());
                     let tracked = self.units.entry(unit.id.clone());
-                    let tracked = tracked
-                        .or_insert_with(|| Tracked::new(unit.clone(), self.foreign.clone(), now));
+                    let tracked = tracked.or_insert_with(|| {
+                        Tracked::new(unit.clone(), self.other_nodes.clone(), now)
+                    });
                     unit.is_companion |= tracked.unit.is_numbered_companion();
                     tracked.unit = unit;
                 }
-                Sighting::Gone(id) => {
+                UnitChange::Gone(id) => {
                     let Some(tracked) = self.units.remove(&id) else {
                         continue;
                     };
@@ -208,9 +209,9 @@ impl Tracker {
     /// One that is being replaced keeps its last text.
     fn read_pointers(&mut self) -> bool {
         let mut have_moved = false;
-        for path in &self.survey.pointers {
+        for path in &self.index.pointers {
             if let Some(pointer) = Pointer::read(&self.dir, path)
-                && !self.foreign.hides(&pointer.entry)
+                && !self.other_nodes.hides(&pointer.entry)
             {
                 have_moved |= self
                     .pointers
@@ -235,10 +236,10 @@ impl Tracker {
                 top.map(|found| Stamp::of(&found))
                     != tracked.entries.first().map(|entry| entry.stamp)
             };
-            let is_rested = now - tracked.looked >= REST_PER_ENTRY * entries;
+            let is_due = now - tracked.looked >= INTERVAL_PER_ENTRY * entries;
             if all
-                || is_rested
-                || (!is_settled && (idle < BUSY_FOR || self.twins.is_awaited(&tracked.unit)))
+                || is_due
+                || (!is_settled && (idle < BUSY_FOR || self.group.is_awaited(&tracked.unit)))
                 || (tracked.unit.is_folder && has_new_names())
             {
                 due.push(id.clone());

@@ -9,7 +9,7 @@ use crate::recognise::frameworks::is_self_contained;
 use crate::recognise::{Unit, names, patterns, position};
 
 #[derive(Default)]
-pub(super) struct Twins {
+pub(super) struct SaveGroup {
     pub last_save: Vec<Unit>,
     /// The series that wait for one another, each with the name of one of its units.
     pub awaited: BTreeMap<String, Key>,
@@ -17,7 +17,7 @@ pub(super) struct Twins {
     pub irregular: HashSet<String>,
 }
 
-impl Twins {
+impl SaveGroup {
     pub fn is_awaited(&self, unit: &Unit) -> bool {
         !self.awaited.is_empty() && self.awaited.contains_key(&unit.series())
     }
@@ -32,9 +32,9 @@ impl Twins {
     }
 }
 
-pub(super) fn are_twins(one: &Unit, other: &Unit) -> bool {
+pub(super) fn are_one_save(one: &Unit, other: &Unit) -> bool {
     // Each of Lightning's files is a whole checkpoint, with scores of its own.
-    let stands_alone = |unit: &Unit| {
+    let is_standalone = |unit: &Unit| {
         is_self_contained(&unit.name)
             && patterns::matches_any(&["*=*", "*-v#.*"], unit.name.as_str())
     };
@@ -43,7 +43,7 @@ pub(super) fn are_twins(one: &Unit, other: &Unit) -> bool {
         let runs = folder
             .as_str()
             .split('/')
-            .filter(|name| names::says_run(name));
+            .filter(|name| names::suggests_run(name));
         runs.collect::<Vec<_>>().join("/")
     };
     let count_alike = |step| position::is_further((&one.name, step), (&other.name, step)).is_some();
@@ -51,14 +51,14 @@ pub(super) fn are_twins(one: &Unit, other: &Unit) -> bool {
         && one.series() != other.series()
         && one.step.is_some_and(count_alike)
         && run(one) == run(other)
-        && !stands_alone(one)
-        && !stands_alone(other)
+        && !is_standalone(one)
+        && !is_standalone(other)
 }
 
 /// `samples/step_20.pt` is stored with its step, but no resume needs it.
 pub(super) fn is_result(unit: &Unit) -> bool {
     let folder = unit.name.parent().unwrap_or_default();
-    names::says_results(folder.name()) || names::says_results(unit.name.name())
+    names::suggests_results(folder.name()) || names::suggests_results(unit.name.name())
 }
 
 /// Whether it is saved only at some steps, going by a `best` or a score in its path.

@@ -31,7 +31,7 @@ impl Tracker {
         let is_awaited = tracked.finished.is_none()
             && !(unit.is_folder && unit.step.is_some())
             && unit.is_in_temporary_run()
-            && (self.has_lasting_save || !has_moved_on);
+            && (self.has_permanent_save || !has_moved_on);
         is_awaited.then_some(WaitReason::Temporary)
     }
 }

@@ -31,21 +31,21 @@ const TICK: Duration = Duration::from_millis(10);
 pub struct UnwatchedPaths {
     dir: PathBuf,
     rules: Rules,
-    spots: Vec<Spot>,
+    paths: Vec<UnwatchedPath>,
 }
 
 #[derive(Debug)]
-struct Spot {
+struct UnwatchedPath {
     /// Within DIR.
     path: PathBuf,
-    kind: Kind,
+    reason: Reason,
     /// Only files with such a ctime count, and with an mtime after `after_ns`.
     changed_ns: Range<i64>,
     after_ns: i64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+enum Reason {
     Link,
     Staging,
     Unnameable,
@@ -56,8 +56,8 @@ enum Kind {
 pub struct MissedCheckpoint {
     /// Within DIR.
     pub path: PathBuf,
-    spot: PathBuf,
-    kind: Kind,
+    unwatched: PathBuf,
+    reason: Reason,
 }
 
 pub(crate) fn now_ns() -> i64 {
@@ -72,10 +72,10 @@ impl UnwatchedPaths {
         since_ns: i64,
         newest_ns: Option<i64>,
     ) -> Self {
-        let paths = |column: fn(&Layout) -> &Vec<Key>| tracker.survey.layouts().flat_map(column);
-        let spot = |path: &Path, kind| Spot {
+        let paths = |column: fn(&Layout) -> &Vec<Key>| tracker.index.layouts().flat_map(column);
+        let unwatched = |path: &Path, reason| UnwatchedPath {
             path: path.to_owned(),
-            kind,
+            reason,
             changed_ns: since_ns..i64::MAX,
             after_ns: i64::MIN,
         };
@@ -90,51 +90,57 @@ impl UnwatchedPaths {
                 Some(newest_ns) if names::last_number(path.name()).is_some() => newest_ns,
                 _ => i64::MIN,
             };
-            Spot {
+            UnwatchedPath {
                 changed_ns: since_ns..abandoned_before,
                 after_ns,
-                ..spot(path.as_ref(), Kind::Staging)
+                ..unwatched(path.as_ref(), Reason::Staging)
             }
         });
-        let links = paths(|layout| &layout.links).map(|path| spot(path.as_ref(), Kind::Link));
+        let links =
+            paths(|layout| &layout.links).map(|path| unwatched(path.as_ref(), Reason::Link));
         let unnameable = tracker
-            .survey
+            .index
             .unnameable()
-            .map(|path| spot(path, Kind::Unnameable));
+            .map(|path| unwatched(path, Reason::Unnameable));
         Self {
             dir: tracker.dir.clone(),
             rules: tracker.rules.clone(),
-            spots: links.chain(staging).chain(unnameable).collect(),
+            paths: links.chain(staging).chain(unnameable).collect(),
         }
     }
 
     /// The first checkpoint that is found. Blocks.
     pub fn search(&self) -> Option<MissedCheckpoint> {
         let dir = self.dir.canonicalize().ok()?;
-        let mut spots = self.spots.iter().filter(|spot| !spot.changed_ns.is_empty());
-        spots.find_map(|spot| {
-            let target = dir.join(&spot.path).canonicalize().ok()?;
+        let mut paths = self
+            .paths
+            .iter()
+            .filter(|unwatched| !unwatched.changed_ns.is_empty());
+        paths.find_map(|unwatched| {
+            let target = dir.join(&unwatched.path).canonicalize().ok()?;
             // What such a link leads to is watched under its own name.
-            if spot.kind == Kind::Link && (target.starts_with(&dir) || dir.starts_with(&target)) {
+            if unwatched.reason == Reason::Link
+                && (target.starts_with(&dir) || dir.starts_with(&target))
+            {
                 return None;
             }
             let found = target.metadata().ok()?;
             let path = if found.is_dir() {
-                spot.path.join(self.search_folder(&target, spot)?)
+                unwatched.path.join(self.search_folder(&target, unwatched)?)
             } else {
-                let name = spot.path.file_name().map(OsStr::to_string_lossy)?;
-                (names::is_weights(&name) && spot.covers(&Stamp::of(&found)))
-                    .then(|| spot.path.clone())?
+                let name = unwatched.path.file_name().map(OsStr::to_string_lossy)?;
+                (names::is_weights(&name) && unwatched.covers(&Stamp::of(&found)))
+                    .then(|| unwatched.path.clone())?
             };
             Some(MissedCheckpoint {
                 path,
-                spot: spot.path.clone(),
-                kind: spot.kind,
+                unwatched: unwatched.path.clone(),
+                reason: unwatched.reason,
             })
         })
     }
 
-    fn search_folder(&self, root: &Path, spot: &Spot) -> Option<Key> {
+    fn search_folder(&self, root: &Path, unwatched: &UnwatchedPath) -> Option<Key> {
         let (mut folders, mut names_read) = (VecDeque::from([Key::root()]), 0);
         while let Some(folder) = folders.pop_front().filter(|_| names_read < MOST_NAMES) {
             let (listing, _) = list(root, &folder).unwrap_or_default();
@@ -144,8 +150,8 @@ impl UnwatchedPaths {
             for unit in layout.units.into_iter().rev() {
                 let mut tracked = Tracked::new(unit, Arc::default(), Instant::now());
                 tracked.look(root, Instant::now());
-                let is_new = tracked.files().any(|file| spot.covers(&file.stamp));
-                if is_new && tracked.is_vouched_for(&self.rules) {
+                let is_new = tracked.files().any(|file| unwatched.covers(&file.stamp));
+                if is_new && tracked.is_recognised(&self.rules) {
                     return Some(tracked.unit.name);
                 }
             }
@@ -154,7 +160,7 @@ impl UnwatchedPaths {
     }
 }
 
-impl Spot {
+impl UnwatchedPath {
     fn covers(&self, stamp: &Stamp) -> bool {
         self.changed_ns.contains(&stamp.ctime_ns) && stamp.mtime_ns > self.after_ns
     }
@@ -162,19 +168,19 @@ impl Spot {
 
 impl fmt::Display for MissedCheckpoint {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (path, spot) = (self.path.display(), self.spot.display());
-        match self.kind {
-            Kind::Link => write!(
+        let (path, unwatched) = (self.path.display(), self.unwatched.display());
+        match self.reason {
+            Reason::Link => write!(
                 formatter,
-                "{path} is not stored: the link {spot} leads out of DIR; give the folder that it \
+                "{path} is not stored: the link {unwatched} leads out of DIR; give the folder that it \
                  leads to as DIR, or --exclude the link"
             ),
-            Kind::Staging => write!(
+            Reason::Staging => write!(
                 formatter,
-                "{path} is not stored: {spot} is a temporary name, and was never renamed; save \
+                "{path} is not stored: {unwatched} is a temporary name, and was never renamed; save \
                  under another name, or --exclude it"
             ),
-            Kind::Unnameable => write!(
+            Reason::Unnameable => write!(
                 formatter,
                 "{:?} is not stored: its name is not UTF-8, or holds a control character",
                 self.path

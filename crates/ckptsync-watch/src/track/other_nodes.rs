@@ -8,9 +8,9 @@ use ckptsync_tree::{Entry, EntryKind, Stamp};
 
 /// Files and links of other nodes, as a restore left them in DIR.
 #[derive(Debug, Default)]
-pub(crate) struct Foreign(HashMap<Key, Stamp>);
+pub(crate) struct OtherNodesFiles(HashMap<Key, Stamp>);
 
-impl Foreign {
+impl OtherNodesFiles {
     /// Those of `stored` that are in `dir`. A restore may have moved their mtimes back.
     pub fn in_dir(dir: &Path, stored: &[Entry]) -> Self {
         let untouched = |stored: &Entry| {

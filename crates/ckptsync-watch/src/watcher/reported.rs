@@ -4,24 +4,24 @@ use std::collections::BTreeMap;
 
 use ckptsync_core::Key;
 
-use crate::hold::{Carried, Companions};
+use crate::hold::{CompanionEntry, HeldCompanions};
 use crate::recognise::{Scores, Unit, scores_of};
 use crate::track::{Serial, Tracker};
 
 /// A checkpoint that was reported, and what went with it.
-pub(super) struct Head {
+pub(super) struct Reported {
     pub serial: Serial,
     pub unit: Unit,
     /// The other units of the same save.
-    pub twins: Vec<Unit>,
+    pub group_members: Vec<Unit>,
     pub has_weights: bool,
     /// When the last of its own files was written.
     pub mtime_ns: i64,
     pub scores: Scores,
-    pub carried: BTreeMap<Key, Carried>,
+    pub companions: BTreeMap<Key, CompanionEntry>,
 }
 
-impl Head {
+impl Reported {
     /// `None` if the store's newest checkpoint, `name`, is not in DIR.
     pub fn of_stored(name: &Key, tracker: &mut Tracker) -> Option<Self> {
         let mut units = tracker.units.values_mut();
@@ -49,20 +49,22 @@ impl Head {
                 )
             }
         };
-        let mut twins = tracker.last_save().to_vec();
-        match twins.iter().position(|part| part.id == unit.id) {
-            Some(own) => drop(twins.remove(own)),
-            None => twins.clear(),
+        let mut group_members = tracker.last_save().to_vec();
+        match group_members.iter().position(|part| part.id == unit.id) {
+            Some(own) => drop(group_members.remove(own)),
+            None => group_members.clear(),
         }
-        for twin in &twins {
-            tracker.units.get_mut(&twin.id)?.finished.as_mut()?.serial = Some(Serial::STORED);
+        for member in &group_members {
+            tracker.units.get_mut(&member.id)?.finished.as_mut()?.serial = Some(Serial::STORED);
         }
         Some(Self {
             serial: Serial::STORED,
             scores: scores_of(&unit, &tracker.dir),
-            carried: Companions::default().escort(&unit, &twins, tracker).carried,
+            companions: HeldCompanions::default()
+                .set_for(&unit, &group_members, tracker)
+                .entries,
             unit,
-            twins,
+            group_members,
             has_weights,
             mtime_ns,
         })

@@ -5,14 +5,14 @@ use ckptsync_tree::{Change, Entry, EntryKind};
 
 use super::Watcher;
 use super::event::Event;
-use crate::hold::{Carried, Companion, HeldCheckpoint, Hold, Method, changed};
+use crate::hold::{CompanionEntry, HeldCheckpoint, HeldCompanion, HoldDir, Method, changed};
 use crate::recognise::{Unit, UnitId, names, position, scores_of};
 use crate::track::{Phase, Serial, Tracked};
 use crate::verdict::{Verdict, WaitReason};
 
 impl Watcher {
     /// A unit that could not be held stays unfinished, so the next poll tries again.
-    pub(super) fn unless_failed<T>(&mut self, id: &UnitId, result: Result<T>) -> Option<T> {
+    pub(super) fn ok_or_retry<T>(&mut self, id: &UnitId, result: Result<T>) -> Option<T> {
         let tracked = self.tracker.units.get_mut(id)?;
         let note = |error: Error| {
             if error.kind() != ErrorKind::SourceChanged
@@ -30,7 +30,7 @@ impl Watcher {
         &self,
         tracked: &Tracked,
         entries: impl Iterator<Item = &'a Entry>,
-    ) -> Result<(Hold, Vec<Entry>)> {
+    ) -> Result<(HoldDir, Vec<Entry>)> {
         let dir = &self.tracker.dir;
         let was_rewritten = tracked.finished.is_some() && !tracked.change.rewritten.is_empty();
         let method = if tracked.is_rewritable() || was_rewritten {
@@ -38,7 +38,7 @@ impl Watcher {
         } else {
             Method::Link
         };
-        let hold = Hold::new(&self.holds)?;
+        let hold = HoldDir::new(&self.holds)?;
         let earlier = self.companions.0.get(&tracked.unit.id);
         let take = |entry: &Entry| {
             let unchanged =
@@ -77,7 +77,7 @@ impl Watcher {
         let tracked = &self.tracker.units[id];
         let (unit, change, former) = (tracked.unit.clone(), &tracked.change, tracked.serial());
         let is_weights = |path: &Key| names::is_weights(path.name());
-        let only_notes_changed = tracked.finished.is_some()
+        let only_metadata_changed = tracked.finished.is_some()
             && tracked.has_weights()
             && !change.rewritten.iter().chain(&change.added).any(is_weights);
         if let Some(step) = unit
@@ -92,18 +92,22 @@ impl Watcher {
                 unit.name
             );
         }
-        if tracked.phase() == Phase::Growing || only_notes_changed {
+        if tracked.phase() == Phase::Growing || only_metadata_changed {
             if let Some(serial) = former {
                 let is_new = |entry: &&Entry| {
                     entry.kind == EntryKind::Folder || change.is_written(&entry.path)
                 };
                 let (hold, entries) = self.take(tracked, tracked.entries.iter().filter(is_new))?;
                 let mut scores = scores_of(&unit, &self.tracker.dir);
-                if let Some(head) = self.heads.iter_mut().find(|head| head.serial == serial) {
-                    scores.best = scores.best.or(head.scores.best.take());
-                    head.scores.metrics.extend(scores.metrics);
-                    head.scores.best = scores.best;
-                    scores = head.scores.clone();
+                if let Some(reported) = self
+                    .reported
+                    .iter_mut()
+                    .find(|reported| reported.serial == serial)
+                {
+                    scores.best = scores.best.or(reported.scores.best.take());
+                    reported.scores.metrics.extend(scores.metrics);
+                    reported.scores.best = scores.best;
+                    scores = reported.scores.clone();
                 }
                 self.events.push(Event::Revised(
                     serial,
@@ -116,7 +120,7 @@ impl Watcher {
                         unit.name
                     );
                 }
-                self.beyond_the_store.insert(id.clone());
+                self.extended_since_stored.insert(id.clone());
             }
             self.tracker.accept(id, former);
             return Ok(None);
@@ -129,9 +133,9 @@ impl Watcher {
             return Ok(None);
         }
         let (hold, entries) = self.take(tracked, tracked.entries.iter())?;
-        let snapshot = HeldCheckpoint::of_unit(&unit, scores_of(&unit, hold.root()), hold, entries);
+        let held = HeldCheckpoint::of_unit(&unit, scores_of(&unit, hold.root()), hold, entries);
         let serial = self
-            .serial_of_twins(tracked)
+            .serial_of_group(tracked)
             .unwrap_or_else(|| self.next_serial());
         for absent in self.tracker.accept(id, Some(serial)) {
             tracing::warn!(
@@ -140,11 +144,11 @@ impl Watcher {
             );
         }
         self.events.extend(former.map(Event::Gone));
-        Ok(Some((serial, unit, snapshot)))
+        Ok(Some((serial, unit, held)))
     }
 
     /// The newest checkpoint, if `tracked` is another part of the same save.
-    fn serial_of_twins(&self, tracked: &Tracked) -> Option<Serial> {
+    fn serial_of_group(&self, tracked: &Tracked) -> Option<Serial> {
         let newest = Serial(self.last_serial);
         let has_it = |part: &Unit| self.tracker.units[&part.id].serial() == Some(newest);
         (self.tracker.joins_last_save(tracked) && self.tracker.last_save().iter().any(has_it))
@@ -154,10 +158,10 @@ impl Watcher {
     /// Whatever is committed becomes the newest, which is resumed from and pushes others out.
     fn reason_to_leave_out(&self, tracked: &Tracked) -> Option<&'static str> {
         let (unit, rules) = (&tracked.unit, &self.tracker.rules);
-        if self.tracker.is_overtaken(tracked) {
+        if self.tracker.is_superseded(tracked) {
             return Some("it finished only after a later checkpoint");
         }
-        if tracked.is_vouched_for(rules) {
+        if tracked.is_recognised(rules) {
             return None;
         }
         if tracked
@@ -167,10 +171,10 @@ impl Watcher {
             return Some("it holds only pictures or sounds; --pattern takes it and its like in");
         }
         let newest = self
-            .heads
+            .reported
             .back()
-            .filter(|head| head.has_weights && !head.unit.is_companion);
-        let is_other_kind = newest.is_some_and(|head| head.unit.series() != unit.series());
+            .filter(|reported| reported.has_weights && !reported.unit.is_companion);
+        let is_other_kind = newest.is_some_and(|reported| reported.unit.series() != unit.series());
         is_other_kind.then_some(
             "it holds no weights, unlike the checkpoints here; --pattern takes it and its like in",
         )
@@ -183,11 +187,14 @@ impl Watcher {
         let scores = scores_of(&unit, hold.root());
         let serial = tracked.serial();
         // It was a checkpoint in its own right until a numbered one appeared.
-        let heads = self.heads.iter_mut().filter(|head| head.unit.id == *id);
-        heads.for_each(|head| head.unit.is_companion = true);
+        let reported = self
+            .reported
+            .iter_mut()
+            .filter(|reported| reported.unit.id == *id);
+        reported.for_each(|reported| reported.unit.is_companion = true);
         self.companions.0.insert(
             id.clone(),
-            Companion {
+            HeldCompanion {
                 unit,
                 hold,
                 entries,
@@ -196,7 +203,7 @@ impl Watcher {
             },
         );
         self.tracker.accept(id, serial);
-        self.is_escort_outdated = true;
+        self.are_companions_outdated = true;
         Ok(())
     }
 
@@ -214,13 +221,18 @@ impl Watcher {
             self.warn_of_companions(&error);
             self.unheld.push(id.clone());
         } else {
-            for head in self.heads.iter_mut().filter(|head| head.unit.id != *id) {
+            for reported in self
+                .reported
+                .iter_mut()
+                .filter(|reported| reported.unit.id != *id)
+            {
                 let entries = self.companions.0[id].entries.iter();
-                head.carried.extend(
-                    entries.map(|entry| {
-                        (entry.path.clone(), Carried::Held(id.clone(), entry.clone()))
-                    }),
-                );
+                reported.companions.extend(entries.map(|entry| {
+                    (
+                        entry.path.clone(),
+                        CompanionEntry::Held(id.clone(), entry.clone()),
+                    )
+                }));
             }
         }
     }

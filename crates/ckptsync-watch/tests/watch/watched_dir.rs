@@ -12,16 +12,16 @@ use crate::samples;
 pub const NOTHING: [&str; 0] = [];
 
 /// A watched folder. Each write gets a later mtime than the last, and time passes only when told to.
-pub struct Desk {
+pub struct WatchedDir {
     pub watcher: Watcher,
     pub now: Instant,
     /// Those of every event so far.
-    pub snapshots: Vec<HeldCheckpoint>,
+    pub checkpoints: Vec<HeldCheckpoint>,
     mtime_ns: Cell<i64>,
     home: TempDir,
 }
 
-impl Desk {
+impl WatchedDir {
     pub fn new() -> Self {
         Self::with(Rules::default())
     }
@@ -33,7 +33,7 @@ impl Desk {
         Self {
             watcher: Watcher::new(&dir, &holds, rules, &Stored::default(), now),
             now,
-            snapshots: Vec::new(),
+            checkpoints: Vec::new(),
             mtime_ns: Cell::new(1_700_000_000_000_000_000),
             home,
         }
@@ -117,7 +117,7 @@ impl Desk {
         let events = self.watcher.poll_all(trainer, self.now);
         events
             .into_iter()
-            .filter_map(|event| self.note(event))
+            .filter_map(|event| self.record(event))
             .collect()
     }
 
@@ -135,33 +135,33 @@ impl Desk {
         commits
     }
 
-    pub fn note(&mut self, event: Event) -> Option<String> {
-        let (snapshot, is_new) = match event {
-            Event::Finished(_, snapshot) => (snapshot, true),
-            Event::Revised(_, snapshot) => (snapshot, false),
+    pub fn record(&mut self, event: Event) -> Option<String> {
+        let (held, is_new) = match event {
+            Event::Finished(_, held) => (held, true),
+            Event::Revised(_, held) => (held, false),
             Event::Gone(_) => return None,
         };
-        let entries = snapshot
+        let entries = held
             .entries
             .iter()
             .filter(|_| !is_new)
-            .chain(&snapshot.companions);
+            .chain(&held.companions);
         let files = entries.filter(|entry| entry.kind != EntryKind::Folder);
         let files = files
             .map(|entry| entry.path.as_str())
             .collect::<Vec<_>>()
             .join(" ");
         let line = match (is_new, files.is_empty()) {
-            (true, true) => snapshot.name.to_string(),
-            (true, false) => format!("{} + {files}", snapshot.name),
-            (false, _) => format!("{} gets {files}", snapshot.name),
+            (true, true) => held.name.to_string(),
+            (true, false) => format!("{} + {files}", held.name),
+            (false, _) => format!("{} gets {files}", held.name),
         };
-        self.snapshots.push(snapshot);
+        self.checkpoints.push(held);
         Some(line)
     }
 
     pub fn last(&self) -> &HeldCheckpoint {
-        self.snapshots.last().unwrap()
+        self.checkpoints.last().unwrap()
     }
 
     /// The bytes of `path` in the last snapshot.

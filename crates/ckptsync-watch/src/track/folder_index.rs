@@ -22,15 +22,15 @@ const BUSY_FOR: Duration = Duration::from_secs(10);
 const LIST_AGAIN: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(2)];
 /// Some FUSE file systems never change a folder's stamp. Listing each folder this rarely, for each
 /// name in it, costs about a thousandth of a core.
-const REST_PER_NAME: Duration = Duration::from_millis(2);
+const INTERVAL_PER_NAME: Duration = Duration::from_millis(2);
 
-pub(crate) enum Sighting {
+pub(crate) enum UnitChange {
     Seen(Unit),
     Gone(UnitId),
 }
 
 #[derive(Default)]
-pub(crate) struct Survey {
+pub(crate) struct FolderIndex {
     folders: BTreeMap<Key, Folder>,
     /// Those that are looked at in every poll.
     busy: BTreeSet<Key>,
@@ -51,7 +51,7 @@ struct Folder {
     has_warned: bool,
 }
 
-impl Survey {
+impl FolderIndex {
     /// What has come, changed its members or gone. Unless `thorough`, some of it may be told later.
     pub fn refresh(
         &mut self,
@@ -59,8 +59,8 @@ impl Survey {
         rules: &Rules,
         now: Instant,
         thorough: bool,
-    ) -> Vec<Sighting> {
-        let mut sightings = Vec::new();
+    ) -> Vec<UnitChange> {
+        let mut changes = Vec::new();
         let mut due = self.due(now, thorough);
         while let Some(path) = due.pop_first() {
             let Some(old) = self.relist(dir, &path, rules, now, thorough) else {
@@ -81,8 +81,8 @@ impl Survey {
                 .units
                 .iter()
                 .filter(|unit| old_units.remove(&unit.id) != Some(unit));
-            sightings.extend(changed.cloned().map(Sighting::Seen));
-            sightings.extend(old_units.into_keys().cloned().map(Sighting::Gone));
+            changes.extend(changed.cloned().map(UnitChange::Seen));
+            changes.extend(old_units.into_keys().cloned().map(UnitChange::Gone));
             self.pointers
                 .retain(|pointer| !old.pointers.contains(pointer));
             self.pointers.extend(new.pointers.iter().cloned());
@@ -90,14 +90,14 @@ impl Survey {
             let before: BTreeSet<_> = old.folders.into_iter().collect();
             let after: BTreeSet<_> = new.folders.iter().cloned().collect();
             for gone in before.difference(&after) {
-                self.forget(gone, &mut sightings);
+                self.forget(gone, &mut changes);
             }
             for added in after.difference(&before) {
                 self.folders.insert(added.clone(), Folder::new(now));
                 due.insert(added.clone());
             }
         }
-        sightings
+        changes
     }
 
     fn due(&mut self, now: Instant, thorough: bool) -> BTreeSet<Key> {
@@ -177,7 +177,7 @@ impl Survey {
         Some(std::mem::replace(&mut folder.layout, new))
     }
 
-    fn forget(&mut self, path: &Key, sightings: &mut Vec<Sighting>) {
+    fn forget(&mut self, path: &Key, changes: &mut Vec<UnitChange>) {
         let mut gone = vec![path.clone()];
         while let Some(path) = gone.pop() {
             let layout = self
@@ -185,7 +185,12 @@ impl Survey {
                 .remove(&path)
                 .map(|folder| folder.layout)
                 .unwrap_or_default();
-            sightings.extend(layout.units.into_iter().map(|unit| Sighting::Gone(unit.id)));
+            changes.extend(
+                layout
+                    .units
+                    .into_iter()
+                    .map(|unit| UnitChange::Gone(unit.id)),
+            );
             self.pointers
                 .retain(|pointer| !layout.pointers.contains(pointer));
             gone.extend(layout.folders);
@@ -223,8 +228,8 @@ impl Folder {
             self.listed < due && due <= now
         };
         let names = u32::try_from(self.listing.len()).unwrap_or(u32::MAX);
-        let rest = (REST_PER_NAME * names).max(Duration::from_secs(1));
-        LIST_AGAIN.iter().any(has_passed) || now - self.listed >= rest
+        let interval = (INTERVAL_PER_NAME * names).max(Duration::from_secs(1));
+        LIST_AGAIN.iter().any(has_passed) || now - self.listed >= interval
     }
 
     fn is_checkpoint(&self, path: &Key) -> bool {
