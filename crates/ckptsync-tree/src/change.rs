@@ -18,10 +18,11 @@ pub struct Change {
 }
 
 impl Change {
-    /// Folders are left out: their stamps move with whatever happens in them.
+    /// Compares two listings. Folders are left out, because their stamps change whenever something
+    /// happens inside them.
     ///
-    /// With `strict`, a moved ctime counts as a write. That catches a writer who puts the mtime
-    /// back, but suits only files that we copy, since our own hard links move it too.
+    /// With `strict`, a changed ctime counts as a write, which catches a writer that sets the mtime
+    /// back. Use it only for files that we copy, since making a hard link changes the ctime too.
     pub fn between(before: &[Entry], after: &[Entry], strict: bool) -> Self {
         let is_leaf = |entry: &&Entry| entry.kind != EntryKind::Folder;
         let before = before.iter().filter(is_leaf);
@@ -59,7 +60,7 @@ fn is_same(old: &Entry, new: &Entry, strict: bool) -> bool {
     if old.kind != new.kind || !old.is_file() {
         return old.kind == new.kind;
     }
-    // A version that is known from a manifest has no inode.
+    // An entry that comes from a manifest has no inode.
     if was.inode == 0 {
         return (was.size, was.mtime_ns) == (is.size, is.mtime_ns);
     }

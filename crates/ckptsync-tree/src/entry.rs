@@ -1,3 +1,5 @@
+//! One file, folder or link, and the stamp that tells whether it has changed.
+
 use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -9,13 +11,13 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 /// A file, folder or symbolic link, as it was when it was looked at.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
-    /// Relative to the root that it was read from.
+    /// Its path, relative to the root that it was read from.
     pub path: Key,
     /// What it is.
     pub kind: EntryKind,
     /// The permission bits, without set-id and sticky bits.
     pub mode: u32,
-    /// What tells whether it has changed since.
+    /// Compare this with a later stamp to tell whether it has changed.
     pub stamp: Stamp,
 }
 
@@ -31,8 +33,8 @@ pub enum EntryKind {
 }
 
 impl Entry {
-    /// Looks at `root/path` without following a link there. `None` if nothing is there, or only a
-    /// socket, pipe or device.
+    /// Reads the metadata of `root/path`, without following it if it is a link. Returns `None` if
+    /// the path does not exist, or is a socket, pipe or device.
     pub fn read(root: &Path, path: &Key) -> Result<Option<Self>> {
         let full = root.join(path);
         let Some(metadata) = unless_gone(fs::symlink_metadata(&full), &full)? else {
@@ -54,7 +56,7 @@ impl Entry {
         Ok(Some(Self::new(path.clone(), kind, &metadata)))
     }
 
-    /// An entry for metadata that is already at hand.
+    /// Builds an entry from metadata that the caller has already read.
     pub fn new(path: Key, kind: EntryKind, metadata: &Metadata) -> Self {
         Self {
             path,
@@ -84,27 +86,29 @@ pub(crate) fn not_utf8(what: &str, path: &Path) -> Error {
     Error::new(ErrorKind::Invalid, message).with_hint("rename it")
 }
 
-/// `time` as a [`Stamp`] has it: in nanoseconds since 1970.
+/// Converts `time` to the unit that a [`Stamp`] uses: nanoseconds since 1970.
 pub fn nanos(time: SystemTime) -> i64 {
     let since = time.duration_since(SystemTime::UNIX_EPOCH);
     i64::try_from(since.unwrap_or_default().as_nanos()).unwrap_or(i64::MAX)
 }
 
-/// What the file system says of a file's state. Equal stamps mean equal bytes, unless the second
-/// write fell in the same clock tick as the first: no program can set a ctime back.
+/// The metadata that changes when a file is written. No program can set a ctime back, so equal
+/// stamps mean equal bytes, unless two writes fell within the same tick of the clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stamp {
     /// The length in bytes.
     pub size: u64,
     /// The last write, in nanoseconds since 1970. Programs can set it.
     pub mtime_ns: i64,
-    /// The last change of any kind, in nanoseconds since 1970. Links and renames move it too.
+    /// The last change of any kind, in nanoseconds since 1970. Linking or renaming the file changes
+    /// it too.
     pub ctime_ns: i64,
-    /// The file system.
+    /// The device number of the file system.
     pub device: u64,
-    /// The file within it.
+    /// The file's inode number on that device.
     pub inode: u64,
-    /// The number of hard links. 0 marks a copy of our own, which nothing writes to.
+    /// The number of hard links. We set it to 0 for a copy of our own, which nothing else writes
+    /// to.
     pub links: u64,
 }
 
@@ -123,14 +127,15 @@ impl Stamp {
         }
     }
 
-    /// Whether both are of one file with one size and mtime. This holds across links and renames,
-    /// but misses a write whose mtime was put back.
+    /// Whether both stamps are of the same file, with the same size and mtime. This stays true when
+    /// the file is linked or renamed, but it misses a write after which the mtime was set back.
     pub fn same_write(&self, other: &Self) -> bool {
         let write = |stamp: &Self| (stamp.device, stamp.inode, stamp.size, stamp.mtime_ns);
         write(self) == write(other)
     }
 
-    /// [`Self::same_write`], and the ctime moved only if a link came or went.
+    /// Like [`Self::same_write`], but the ctime must be the same too, unless a new or removed hard
+    /// link explains the difference.
     pub fn same_content(&self, other: &Self) -> bool {
         self.same_write(other) && (self.ctime_ns == other.ctime_ns || self.links != other.links)
     }

@@ -1,3 +1,5 @@
+//! The globs of options such as `--exclude`, `--include` and `--pattern`.
+
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
@@ -9,7 +11,7 @@ use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 pub struct Globs(GlobSet);
 
 impl Globs {
-    /// Compiles the globs of `option`, and names the first that is malformed.
+    /// Compiles the globs that were given for `option`. The error names the first malformed one.
     pub fn new(option: &str, globs: &[impl AsRef<str>]) -> Result<Self> {
         let malformed = |cause: globset::Error| {
             Error::new(ErrorKind::Invalid, format!("cannot use {option}")).with_cause(cause)

@@ -1,5 +1,5 @@
-//! Local file trees, as the other crates of ckptsync see them: what is in a folder, whether a file
-//! has changed, and the work folder beside it. Everything here blocks, and knows nothing of stores.
+//! Local file trees: listing a folder, telling whether a file has changed, and managing the work
+//! folder beside it. Everything here blocks, and knows nothing of stores.
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 

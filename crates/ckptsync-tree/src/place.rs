@@ -1,3 +1,5 @@
+//! Creates, links and deletes local paths.
+
 use std::fs;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -6,8 +8,9 @@ use std::path::{Path, PathBuf};
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT, utimensat};
 
-/// Creates the folders above `root/path`, and refuses to pass a link that leads out of `root`.
-/// Paths come from a store, which is not trusted, and so may links that it restored earlier.
+/// Creates the folders above `root/path`, and refuses to go through a link that leads out of
+/// `root`. The path comes from a store, which is not trusted, and the link may have been restored
+/// from that store too.
 pub fn create_parents(root: &Path, path: &Key) -> Result<()> {
     let mut folder = root.to_owned();
     let parent = path.parent().unwrap_or_default();
@@ -38,14 +41,14 @@ fn resolves_inside(link: &Path, root: &Path) -> bool {
     )
 }
 
-/// `path` with the links resolved in as much of it as exists, and no `/` at its end.
+/// Resolves the links in the part of `path` that exists, and removes a trailing `/`.
 pub fn resolved(path: &Path) -> PathBuf {
     let resolve = |top: &Path| Some(top.canonicalize().ok()?.join(path.strip_prefix(top).ok()?));
     let resolved = path.ancestors().find_map(resolve);
     resolved.as_deref().unwrap_or(path).components().collect()
 }
 
-/// Gives the file `from` the second name `to`: a hard link where that works, otherwise a copy.
+/// Makes `to` a hard link to the file `from`, or a copy of it where hard links do not work.
 pub fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
     match fs::hard_link(from, to) {
         Ok(()) => Ok(()),
@@ -59,7 +62,7 @@ pub fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
     }
 }
 
-/// Deletes a file, a link or a folder with all in it. A missing one is no error.
+/// Deletes a file, a link, or a folder and its contents. It is not an error if `path` is missing.
 pub fn remove_tree(path: &Path) -> Result<()> {
     let removed = match fs::symlink_metadata(path) {
         Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path).or_else(|_| {
@@ -77,7 +80,7 @@ pub fn remove_tree(path: &Path) -> Result<()> {
     }
 }
 
-/// A failure here shows in the deletion that follows.
+/// Errors are ignored, because the deletion that follows will report them.
 fn make_folders_writable(path: &Path) {
     let items = walkdir::WalkDir::new(path).into_iter().flatten();
     for folder in items.filter(|item| item.file_type().is_dir()) {

@@ -1,3 +1,5 @@
+//! Lists a folder recursively.
+
 use std::fs;
 use std::io;
 use std::path::Path;
@@ -10,9 +12,9 @@ use crate::{Entry, EntryKind, is_work_dir_name};
 /// What a [`walk`] found.
 #[derive(Debug, Default)]
 pub struct Walk {
-    /// Sorted by path, so each folder comes before what it holds.
+    /// The entries, sorted by path, so that each folder comes before its contents.
     pub entries: Vec<Entry>,
-    /// What could not be read, or has a name that no store can hold.
+    /// An error for each path that could not be read, or whose name cannot be stored.
     pub failures: Vec<Error>,
 }
 
@@ -26,10 +28,12 @@ impl Walk {
     }
 }
 
-/// Lists `root/start` and all below it, with paths relative to `root`, which itself is no entry.
+/// Lists `root/start` and everything below it. Paths are relative to `root`, and `root` itself is
+/// not listed.
 ///
-/// Links are not followed. Left out are work folders, what vanishes meanwhile, and whatever `skip`
-/// names, with all below it. A missing `root` is a failure when `start` is the root.
+/// Links are not followed. The walk leaves out work folders, paths that vanish while it runs, and
+/// each path for which `skip` is true together with its contents. If `start` is the root key, a
+/// missing `root` is a failure.
 pub fn walk(root: &Path, start: &Key, skip: impl Fn(&Key) -> bool) -> Walk {
     let mut found = Walk::default();
     let mut unvisited = vec![start.clone()];

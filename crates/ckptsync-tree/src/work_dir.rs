@@ -1,3 +1,5 @@
+//! The work folder, in which ckptsync keeps its own files for DIR, and the lock on DIR.
+
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -18,9 +20,9 @@ pub fn is_work_dir_name(name: &str) -> bool {
 
 /// A folder DIR, locked against other ckptsync processes, and our work folder for it.
 ///
-/// A stray name in DIR breaks some frameworks, so the work folder is `.<DIR's name>.ckptsync`
-/// beside it. Renames between the two must work, so it is `DIR/.ckptsync` where DIR is a mount
-/// point or its parent is read-only. Nothing in the store depends on it.
+/// An unexpected name in DIR breaks some frameworks, so the work folder is `.<DIR's name>.ckptsync`
+/// beside it. Files are renamed between the two, so if DIR is a mount point or its parent is
+/// read-only, the work folder is `DIR/.ckptsync` instead. Nothing in the store depends on it.
 #[derive(Debug)]
 pub struct WorkDir {
     dir: PathBuf,
@@ -29,7 +31,8 @@ pub struct WorkDir {
 }
 
 impl WorkDir {
-    /// Creates `dir` and its work folder, or `chosen` in its place, and takes the lock.
+    /// Creates `dir` and its work folder, and locks `dir`. If `chosen` is given, the work folder is
+    /// created inside that.
     pub fn open(dir: &Path, chosen: Option<&Path>) -> Result<Self> {
         let dir = create_canonical(dir)?;
         let lock = lock(&dir)?;
@@ -38,12 +41,13 @@ impl WorkDir {
             None => beside(&dir).map_or_else(|| create_canonical(&dir.join(SUFFIX)), Ok)?,
         };
         let work = Self { dir, path, lock };
-        // Left by a process that was killed.
+        // A process that was killed may have left temporary files.
         remove_tree(&work.path.join(SCRATCH))?;
         Ok(work)
     }
 
-    /// Where the work folder for `dir` is, if another process has opened it. Nothing is created.
+    /// The places where the work folder for `dir` may be, if another process has opened it. Nothing
+    /// is created.
     pub fn places(dir: &Path, chosen: Option<&Path>) -> Vec<PathBuf> {
         let Ok(dir) = dir.canonicalize() else {
             return Vec::new();
@@ -74,8 +78,8 @@ impl WorkDir {
         Ok(scratch)
     }
 
-    /// Moves `DIR/path` to `set-aside/<number>/path` in the work folder, and returns where it is
-    /// now. Nothing there is ever overwritten or deleted.
+    /// Moves `DIR/path` to `set-aside/<number>/path` in the work folder, and returns the new path.
+    /// Nothing under `set-aside` is ever overwritten or deleted.
     pub fn set_aside(&self, path: &Key) -> Result<PathBuf> {
         let set_aside = self.path.join(SET_ASIDE);
         let numbers = fs::read_dir(&set_aside).into_iter().flatten().flatten();
@@ -93,9 +97,10 @@ impl WorkDir {
 impl Drop for WorkDir {
     fn drop(&mut self) {
         let _ = remove_tree(&self.path.join(SCRATCH));
-        // Fails, as it should, if anything was set aside or is kept for the next run.
+        // This removes only an empty folder, so what was set aside or kept for the next run stays.
         let _ = fs::remove_dir(&self.path);
-        // Closing is not enough while a child that is being started has a copy.
+        // Closing the file would not release the lock while a child that is being started still has
+        // a copy of the descriptor.
         let _ = self.lock.unlock();
     }
 }
@@ -106,7 +111,7 @@ fn create_canonical(path: &Path) -> Result<PathBuf> {
         .map_err(|cause| Error::io("create the folder", path, cause))
 }
 
-/// Locks DIR itself, which holds whichever work folder each process has chosen.
+/// Locks DIR itself, so that the lock works even if two processes choose different work folders.
 fn lock(dir: &Path) -> Result<File> {
     let handle = File::open(dir).map_err(|cause| Error::io("open", dir, cause))?;
     match handle.try_lock() {
@@ -129,7 +134,8 @@ fn name_for(dir: &Path) -> String {
 fn beside(dir: &Path) -> Option<PathBuf> {
     let parent = dir.parent().filter(|parent| same_mount(parent, dir))?;
     let path = parent.join(name_for(dir));
-    // One that an earlier run made inside DIR may hold its notes.
+    // If an earlier run made its work folder inside DIR, keep using that one: it may hold state
+    // that we need.
     (!dir.join(SUFFIX).is_dir() && fs::create_dir_all(&path).is_ok()).then_some(path)
 }
 
@@ -148,7 +154,8 @@ fn inside_chosen(dir: &Path, chosen: &Path) -> Result<PathBuf> {
     create_canonical(&chosen.join(name_in_chosen(dir)))
 }
 
-/// Several jobs may share the chosen folder, each with a DIR of the same name.
+/// The name includes DIR's inode, because several jobs may share the chosen folder and their DIRs
+/// may have the same name.
 fn name_in_chosen(dir: &Path) -> String {
     let inode = fs::metadata(dir).map_or(0, |metadata| metadata.ino());
     format!(".{inode}{}", name_for(dir))
@@ -159,7 +166,8 @@ pub fn same_mount(a: &Path, b: &Path) -> bool {
     matches!((mount_of(a), mount_of(b)), (Ok(a), Ok(b)) if a == b)
 }
 
-/// A bind mount has its parent's device number, and yet renames cannot cross it.
+/// The device and the mount id. The device alone is not enough: a bind mount can have the same
+/// device number as its parent, and yet a rename cannot cross it.
 #[cfg(target_os = "linux")]
 fn mount_of(path: &Path) -> io::Result<(u64, u64)> {
     use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
@@ -178,7 +186,8 @@ fn mount_of(path: &Path) -> io::Result<(u64, u64)> {
 pub struct Scratch(tempfile::TempDir);
 
 impl Scratch {
-    /// One beside `dir`, where hard links to its files work, or else in the system's folder.
+    /// Creates it beside `dir`, so that the files in `dir` can be hard-linked into it. If that
+    /// fails, it is created in the system's temporary folder.
     pub fn near(dir: &Path) -> Result<Self> {
         let mut builder = tempfile::Builder::new();
         builder.prefix(".scratch-").suffix(SUFFIX);
@@ -190,7 +199,7 @@ impl Scratch {
             .map_err(|cause| Error::io("create a folder in", &std::env::temp_dir(), cause))
     }
 
-    /// Where it is.
+    /// The folder's path.
     pub fn path(&self) -> &Path {
         self.0.path()
     }

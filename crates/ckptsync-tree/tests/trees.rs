@@ -20,7 +20,7 @@ fn write(path: &Path, text: &str) {
 }
 
 #[test]
-fn a_walk_is_sorted_follows_no_link_and_goes_on_past_a_bad_name() {
+fn a_walk_is_sorted_does_not_follow_links_and_continues_after_a_bad_name() {
     let root = tempdir().unwrap();
     for path in ["b/x", "a", "skipped/x", ".out.ckptsync/x", "new\nline"] {
         write(&root.path().join(path), "");
@@ -39,7 +39,7 @@ fn a_walk_is_sorted_follows_no_link_and_goes_on_past_a_bad_name() {
 }
 
 #[test]
-fn a_missing_root_is_not_an_empty_one() {
+fn walking_a_missing_root_is_an_error() {
     let root = tempdir().unwrap();
     assert!(
         walk(&root.path().join("gone"), &Key::root(), |_| false)
@@ -80,7 +80,7 @@ fn parents_are_made_through_a_link_only_if_it_stays_inside() {
 }
 
 #[test]
-fn a_folder_has_one_user_at_a_time_and_an_unused_work_folder_goes() {
+fn a_folder_is_locked_while_in_use_and_an_empty_work_folder_is_removed() {
     let root = tempdir().unwrap();
     let dir = root.path().join("out");
     let work = WorkDir::open(&dir, None).unwrap();
@@ -100,7 +100,7 @@ fn a_folder_has_one_user_at_a_time_and_an_unused_work_folder_goes() {
 }
 
 #[test]
-fn what_is_set_aside_twice_is_there_twice() {
+fn setting_a_path_aside_twice_keeps_both_versions() {
     let root = tempdir().unwrap();
     let dir = root.path().join("out");
     let set_aside = ["first", "second"].map(|text| {

@@ -41,7 +41,7 @@ fn a_pair_that_breaks_up_and_two_folders_that_take_turns_are_warned_of() {
             &format!("{PAIR}pair(10); write('actor/step_20.pt', torch(20))"),
         )
         .with_status(0)
-        .says("actor/step_20.pt has nothing like critic/step_10.pt");
+        .says("actor/step_20.pt has no matching critic/step_10.pt");
     let trainer = "
         for name in 'a/step_1.pt', 'b/step_2.pt', 'a/step_3.pt':
             write(name, torch(1)); logged(f'saved {name}')";

@@ -1,4 +1,4 @@
-//! HDF5, whose superblock gets the file's length when the file is flushed or closed.
+//! HDF5. The file's length is written into its superblock when the file is flushed or closed.
 
 use std::io::{self, Read, Seek};
 
@@ -17,7 +17,8 @@ pub(super) fn check(source: &mut Source<impl Read + Seek>) -> io::Result<Integri
 }
 
 fn judge(block: &[u8], size: u64) -> Option<Integrity> {
-    // Where each version has the width of an address, its flags, and the first address.
+    // For each superblock version, the offsets of the address width, the flags and the first
+    // address.
     let (width_at, flags_at, addresses_at) = match block.get(8)? {
         0 => (13, 20, 24),
         1 => (13, 20, 28),

@@ -1,12 +1,13 @@
 //! The result of checking a file's structure.
 
-/// What a file's structure says of it.
+/// Whether a file is complete, as far as its structure shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Integrity {
     Whole,
-    /// It begins as its format does, and then has this fault.
+    /// It starts like a file of its format, but has this fault. The text follows the file's name in
+    /// a message.
     Torn(&'static str),
-    /// It is of no format that we can check.
+    /// It is not in a format that we can check.
     Unknown,
 }
 

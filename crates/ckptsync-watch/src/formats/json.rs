@@ -11,7 +11,8 @@ use super::source::Source;
 /// Larger files are not parsed. A `trainer_state.json` of a million log entries is smaller.
 pub(crate) const SIZE_LIMIT: u64 = 256 << 20;
 
-/// What stands for each bare word once it is quoted. No metric's text begins with a NUL.
+/// The bare words that Python writes, and their values. Before parsing, each is turned into a
+/// string that begins with a NUL, which no real metric's text does.
 const BARE_WORDS: [(&str, f64); 3] = [
     ("NaN", f64::NAN),
     ("Infinity", f64::INFINITY),
@@ -23,7 +24,7 @@ pub(super) fn check(source: &mut Source<impl Read + Seek>) -> io::Result<Integri
         return Ok(Integrity::Unknown);
     }
     let text = quote_bare_words(&source.read(0, SIZE_LIMIT)?);
-    // Some `.json` files hold one value to a line.
+    // Some `.json` files hold one value on each line.
     let values = serde_json::Deserializer::from_slice(&text).into_iter::<IgnoredAny>();
     let mut integrity = CUT_SHORT;
     for value in values {
@@ -36,7 +37,8 @@ pub(super) fn check(source: &mut Source<impl Read + Seek>) -> io::Result<Integri
     Ok(integrity)
 }
 
-/// serde_json calls `[1.`, `[-` and `[Na` malformed rather than cut.
+/// Whether the text is cut off within a number or a bare word. serde_json reports `[1.`, `[-` and
+/// `[Na` as malformed, not as truncated.
 fn ends_within_a_word(text: &[u8]) -> bool {
     let text = text.trim_ascii();
     matches!(text.first(), Some(b'{' | b'[')) && !matches!(text.last(), Some(b'}' | b']'))

@@ -1,5 +1,5 @@
-//! Whether a file is structurally whole, told from its headers alone. Nothing in it is executed,
-//! and every reader is bounded in time and memory whatever the file claims.
+//! Checks whether a file is structurally whole, from its headers alone. Nothing in the file is
+//! executed, and every reader uses bounded time and memory, whatever sizes the file claims.
 
 mod file_name;
 mod hdf5;
@@ -21,7 +21,7 @@ enum Format {
     Json,
     Safetensors,
     Hdf5,
-    /// `torch` if it must be what `torch.save` writes.
+    /// `torch` is set if the archive must be one that `torch.save` wrote.
     Zip {
         torch: bool,
     },
@@ -58,7 +58,7 @@ pub(crate) fn check(
     };
     let size = file.seek(SeekFrom::End(0))?;
     if size == 0 {
-        // Nothing says that an empty `.bin` is wrong.
+        // A `.bin` file that does not hold weights may well be empty.
         let may_be_empty = extension(name) == "bin" && !is_weights;
         return Ok(match may_be_empty {
             true => Integrity::Unknown,

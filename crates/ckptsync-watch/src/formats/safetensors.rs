@@ -13,7 +13,7 @@ const HEADER_LIMIT: u64 = 100_000_000;
 
 #[derive(Deserialize)]
 struct Tensor {
-    /// `__metadata__` has none.
+    /// The `__metadata__` entry has no offsets.
     data_offsets: Option<(u64, u64)>,
 }
 

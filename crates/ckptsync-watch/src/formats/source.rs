@@ -8,7 +8,7 @@ pub(super) struct Source<'a, R> {
 }
 
 impl<R: Read + Seek> Source<'_, R> {
-    /// Up to `length` bytes from `start`: fewer where the file ends.
+    /// Reads `length` bytes from `start`, or fewer if the file ends first.
     pub fn read(&mut self, start: u64, length: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.file.seek(SeekFrom::Start(start.min(self.size)))?;
@@ -17,7 +17,7 @@ impl<R: Read + Seek> Source<'_, R> {
     }
 }
 
-/// The little-endian number of `width` bytes, at most 8, at `at`.
+/// Reads a little-endian number of `width` bytes, at most 8, from the offset `at`.
 pub(super) fn number(bytes: &[u8], at: usize, width: usize) -> Option<u64> {
     let field = bytes.get(at..at.checked_add(width)?)?;
     let mut padded = [0; 8];

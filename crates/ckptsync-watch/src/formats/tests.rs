@@ -28,7 +28,7 @@ pub(crate) fn checked(name: &str, bytes: &[u8]) -> Integrity {
 fn a_file_cut_at_any_byte_is_torn() {
     for (name, bytes) in whole_files() {
         assert_eq!(checked(name, &bytes), Integrity::Whole, "{name}");
-        // Before its ninth byte, nothing tells that a file is safetensors.
+        // A file cannot be recognised as safetensors before its ninth byte.
         let shortest = if name == "a.safetensors" { 9 } else { 0 };
         for length in shortest..bytes.len() {
             let integrity = checked(name, &bytes[..length]);
@@ -63,7 +63,7 @@ fn a_zip_cut_where_an_archive_within_it_ends_is_not_whole() {
         checked("a.pt", &outer[..inner_end]),
         Integrity::Torn(_)
     ));
-    // Two saves to one open file are no fault.
+    // Saving twice to one open file appends a second archive, which is not a fault.
     assert_eq!(
         checked("a.pt", &[&inner[..], &inner].concat()),
         Integrity::Unknown

@@ -14,13 +14,13 @@ const END_SIZE: usize = 22;
 const END_64_SIZE: usize = 56 + 20;
 const LONGEST_TAIL: u64 = (END_64_SIZE + END_SIZE + u16::MAX as usize) as u64;
 const BROKEN: Integrity = Integrity::Torn("has a broken zip directory");
-/// About a million tensors.
+/// A larger directory is not checked. This is enough for about a million tensors.
 const DIRECTORY_LIMIT: u64 = 128 << 20;
 
 pub(super) fn check(source: &mut Source<impl Read + Seek>, torch: bool) -> io::Result<Integrity> {
     let start = source.read(0, 4)?;
     if !FIRST_FILE.starts_with(&start) {
-        // Such as the format that `torch.save` had before version 1.6.
+        // It is in another format, such as the one that `torch.save` used before version 1.6.
         return Ok(Integrity::Unknown);
     }
     let tail_start = source.size.saturating_sub(LONGEST_TAIL);
@@ -31,7 +31,8 @@ pub(super) fn check(source: &mut Source<impl Read + Seek>, torch: bool) -> io::R
     let Some(archive_start) = (tail_start + directory.end).checked_sub(archive_size) else {
         return Ok(BROKEN);
     };
-    // This ends another archive: one appended to the first, or one stored within it.
+    // The directory belongs to a second archive. If that was appended to a complete first one, we
+    // cannot judge the file. Otherwise it is stored inside the first, which was cut off there.
     if archive_start > 0 {
         let before = source.read(archive_start.saturating_sub(END_SIZE as u64), 4)?;
         return Ok(if before == END {
@@ -56,7 +57,7 @@ pub(super) fn check(source: &mut Source<impl Read + Seek>, torch: bool) -> io::R
     // `torch.save` closes the archive properly even when pickling raised.
     let is_torch = torch || has(b"serialization_id");
     Ok(match is_torch && !has(b"data.pkl") {
-        true => Integrity::Torn("holds no data.pkl, so its save failed"),
+        true => Integrity::Torn("has no data.pkl, so its save failed"),
         false => Integrity::Whole,
     })
 }

@@ -9,34 +9,38 @@ use ckptsync_tree::{Entry, EntryKind, remove_tree};
 use super::folder::HoldDir;
 use crate::recognise::{Scores, Unit, names};
 
-/// A finished checkpoint, or what a revision lays over one, in a folder that goes when this does.
+/// The files of a finished checkpoint, or the changed files of a revision. They are in a folder of
+/// their own, which is deleted when this value is dropped.
 #[derive(Debug)]
 pub struct HeldCheckpoint {
     /// The checkpoint's path in DIR.
     pub name: Key,
     /// The number in its name.
     pub step: Option<u64>,
-    /// What it says of itself.
+    /// Its metrics, and the checkpoint that it names as the best.
     pub scores: Scores,
-    /// Its own files, with paths as in DIR and the stamps that they have under [`Self::root`].
+    /// Its own files. The paths are the same as in DIR, and the stamps are those of the files under
+    /// [`Self::root`].
     pub entries: Vec<Entry>,
-    /// Likewise, the fixed names and pointers that go with it.
+    /// The fixed-name files and pointers that are committed with it, in the same form.
     pub companions: Vec<Entry>,
-    /// What a revision takes away.
+    /// The paths that a revision removes.
     pub dropped: Vec<Key>,
-    /// If a companion such as `last.ckpt` is about to catch up with it: how long that may take.
-    /// A commit without that revision would resume from the step before, or from none.
+    /// How long to wait for a companion such as `last.ckpt`, if the trainer is expected to rewrite
+    /// one for this checkpoint. Without that revision, the commit would resume from the previous
+    /// step, or from the start.
     pub revision_within: Option<Duration>,
     pub(crate) hold: HoldDir,
 }
 
 impl HeldCheckpoint {
-    /// All of `parts` in a new folder within `holds`, each laid over those before it. It has the
-    /// name and the step of the first, and the scores of the last.
+    /// Merges `parts` into a new folder within `holds`, with later parts replacing the files of
+    /// earlier ones. The result has the name and the step of the first part, and the scores of the
+    /// last.
     pub fn join(holds: &Path, parts: &[&Self]) -> Result<Self> {
         let first = parts.first();
-        let first =
-            first.ok_or_else(|| Error::new(ErrorKind::Other, "there is no snapshot to join"))?;
+        let first = first
+            .ok_or_else(|| Error::new(ErrorKind::Other, "there are no checkpoints to join"))?;
         let mut joined = Self::new(first.name.clone(), first.step, HoldDir::new(holds)?);
         parts
             .iter()
@@ -72,12 +76,13 @@ impl HeldCheckpoint {
         entries.any(|entry| names::is_weights(entry.path.name()))
     }
 
-    /// Where its files are.
+    /// The folder that holds its files.
     pub fn root(&self) -> &Path {
         self.hold.root()
     }
 
-    /// Leaves out the files that were overwritten through another link, and tells if there were any.
+    /// Removes from its lists the files that were overwritten through another hard link, and
+    /// returns whether there were any.
     pub fn drop_overwritten(&mut self) -> bool {
         let count = self.entries.len() + self.companions.len();
         for list in [&mut self.entries, &mut self.companions] {
@@ -95,7 +100,7 @@ impl HeldCheckpoint {
         entries.map(|entry| entry.stamp.mtime_ns).max()
     }
 
-    /// Lays a later revision over this.
+    /// Adds, replaces and removes files as a later revision says.
     pub fn apply_revision(&mut self, later: &Self) -> Result<()> {
         for path in &later.dropped {
             self.remove(path)?;

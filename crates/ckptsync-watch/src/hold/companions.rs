@@ -1,5 +1,5 @@
-//! The last whole version of each companion. A checkpoint may finish while `last.ckpt` is half
-//! written, and its commit must have one all the same.
+//! Holds the last complete version of each companion. A checkpoint may finish while `last.ckpt` is
+//! half written, and its commit still needs a complete `last.ckpt`.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -22,14 +22,15 @@ pub(crate) struct HeldCompanion {
     pub gone_since: Option<Instant>,
 }
 
-/// One path that a commit has beside its checkpoint, in a form that shows when it changes.
+/// One path that is committed beside a checkpoint. Two values are equal only if the contents are
+/// the same.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum CompanionEntry {
     Held(UnitId, Entry),
     Pointer(String),
 }
 
-/// What a commit of some checkpoint should have beside it.
+/// The companions and pointers that belong in the commit of one checkpoint.
 #[derive(Default)]
 pub(crate) struct CompanionSet {
     pub entries: BTreeMap<Key, CompanionEntry>,
@@ -59,7 +60,7 @@ impl HeldCompanions {
         });
     }
 
-    /// The escort of `unit`, which is committed together with `group_members`.
+    /// The companions for `unit`, which is committed together with `group_members`.
     pub fn set_for(&self, unit: &Unit, group_members: &[Unit], tracker: &Tracker) -> CompanionSet {
         let mut set = CompanionSet::default();
         for (id, companion) in self.0.iter().filter(|(id, _)| **id != unit.id) {
@@ -97,7 +98,7 @@ impl HeldCompanions {
                     .chain(parts())
                     .find_map(|part| pointer.retargeted_to(part))
             };
-            // A link may have given way to a file of its name.
+            // A link may have been replaced by a file of the same name.
             let is_replaced = set.entries.contains_key(path) || unit.members.contains(path);
             if let Some(retargeted) = retargeted.filter(|_| !is_replaced) {
                 set.entries.insert(
@@ -110,7 +111,7 @@ impl HeldCompanions {
         set
     }
 
-    /// Puts those of `set`'s paths into `hold` that are not in `already`, or differ there.
+    /// Puts the entries of `set` into `hold`, except those that are the same in `already`.
     pub fn place(
         &self,
         set: &CompanionSet,

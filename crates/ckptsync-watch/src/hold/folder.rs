@@ -1,4 +1,4 @@
-//! Holds on to a checkpoint's bytes, which the trainer may delete or rewrite while they upload.
+//! A temporary folder into which files from DIR are linked or copied.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,19 +12,19 @@ use crate::recognise::Pointer;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Method {
-    /// A hard link, which outlives a deletion but not an overwrite.
+    /// A hard link, which survives if the original is deleted but not if it is overwritten.
     Link,
-    /// A copy, which the kernel makes a reflink where the file system can.
+    /// A copy. On a file system that supports it, this is a reflink.
     Copy,
 }
 
-/// A folder of ours on DIR's file system, laid out like DIR.
+/// A temporary folder on DIR's file system, with the same layout as DIR. It is deleted on drop.
 #[derive(Debug)]
 pub(crate) struct HoldDir(PathBuf);
 
 impl HoldDir {
     pub fn new(parent: &Path) -> Result<Self> {
-        // Someone may have cleared the work folder away.
+        // Someone may have deleted the work folder.
         let created = fs::create_dir_all(parent)
             .and_then(|()| tempfile::Builder::new().prefix("hold-").tempdir_in(parent));
         let folder = created.map_err(|cause| Error::io("create a folder in", parent, cause))?;
@@ -35,8 +35,8 @@ impl HoldDir {
         &self.0
     }
 
-    /// Takes `entry` from `dir`, and returns it as it is here. The error is `SourceChanged` if it
-    /// is no longer as `entry` says.
+    /// Links or copies `entry` from `dir` into this folder, and returns the entry of the result.
+    /// The error is `SourceChanged` if the file no longer matches `entry`.
     pub fn take(&self, dir: &Path, entry: &Entry, method: Method) -> Result<Entry> {
         create_parents(&self.0, &entry.path)?;
         let (from, to) = (dir.join(&entry.path), self.0.join(&entry.path));
@@ -62,13 +62,13 @@ impl HoldDir {
                 ..entry.clone()
             }),
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
-                Err(Error::io("hold on to", &from, cause))
+                Err(Error::io("link or copy", &from, cause))
             }
             _ => Err(changed(&entry.path)),
         }
     }
 
-    /// Gives this hold what `other` has too.
+    /// Links `entry`, which `other` holds, into this folder too.
     pub fn share(&self, other: &Self, entry: &Entry) -> Result<Entry> {
         let mut shared = self.take(&other.0, entry, Method::Link)?;
         if entry.stamp.links == 0 {
@@ -101,7 +101,7 @@ impl HoldDir {
 
 impl Drop for HoldDir {
     fn drop(&mut self) {
-        // What is left goes with the scratch folder.
+        // Anything that remains is deleted later with the scratch folder.
         let _ = remove_tree(&self.0);
     }
 }
@@ -113,7 +113,8 @@ pub(crate) fn changed(path: &Key) -> Error {
     )
 }
 
-/// No links tells the uploader that only we have this file, so a moved ctime is no write.
+/// Marks a stamp as that of our own copy. A link count of 0 tells the uploader that nobody else has
+/// the file, so a changed ctime does not mean that it was written.
 fn private(stamp: Stamp) -> Stamp {
     Stamp {
         links: 0,
@@ -122,7 +123,7 @@ fn private(stamp: Stamp) -> Stamp {
     }
 }
 
-/// `None` if the file changed before the copy was complete.
+/// Returns the copy's stamp, or `None` if the file changed before the copy was complete.
 fn copy(from: &Path, to: &Path, entry: &Entry) -> io::Result<Option<Stamp>> {
     let mut source = File::open(from)?;
     let before = Stamp::of(&source.metadata()?);
@@ -133,7 +134,7 @@ fn copy(from: &Path, to: &Path, entry: &Entry) -> io::Result<Option<Stamp>> {
     io::copy(&mut source, &mut target)?;
     let after = source.metadata()?;
     target.set_modified(after.modified()?)?;
-    // Some file systems have no modes; the entry keeps it anyway.
+    // Some file systems have no permission bits. The entry records the mode anyway.
     let _ = target.set_permissions(fs::Permissions::from_mode(entry.mode | 0o400));
     drop(target);
     let stamp = private(Stamp::of(&fs::metadata(to)?));

@@ -11,20 +11,22 @@ use super::patterns::{matches, matches_any};
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Framework {
     pub name: &'static str,
-    /// Names of its checkpoint folders. With none, a folder of any name that holds a sign is one.
+    /// The names of its checkpoint folders. If there are none, any folder that holds one of the
+    /// `typical_names` is a checkpoint.
     pub folders: &'static [&'static str],
     /// Names directly inside a checkpoint that tell this framework from others.
     pub typical_names: &'static [&'static str],
-    /// Names of the files that make up a checkpoint that is no folder.
+    /// The names of its checkpoint files, for checkpoints that are not folders.
     pub files: &'static [&'static str],
     /// Whether each such file is a whole checkpoint, even if another has its number.
     pub self_contained: bool,
-    /// Whether it may write a copy called `last` after each checkpoint, and resume only from that.
+    /// Whether it may write a copy called `last` after each checkpoint, and resume only from that
+    /// copy.
     pub may_add_last: bool,
     pub finish: Finish<'static>,
     /// Files that are inside a checkpoint only while it is being written.
     pub in_progress: &'static [&'static str],
-    /// Names that are written first and renamed afterwards.
+    /// Temporary names, which it writes to first and renames afterwards.
     pub staging: &'static [&'static str],
     /// Files beside the checkpoints that say which is the latest.
     pub pointers: &'static [&'static str],
@@ -38,13 +40,14 @@ pub(crate) struct Framework {
 pub(crate) enum Finish<'a> {
     /// It writes this file last.
     Marker(&'a str),
-    /// Likewise, but a second save leaves the old marker there while it rewrites the shards.
+    /// It writes `marker` last. A second save to the same folder leaves the old marker in place
+    /// while it rewrites the `shards`, so the marker counts only if no shard is newer.
     MarkerAfterShards { marker: &'a str, shards: &'a str },
-    /// Its first pointer names the checkpoint.
+    /// The first file in its `pointers` names the checkpoint.
     Pointer,
     /// It renames the checkpoint into place.
     Rename,
-    /// It does not.
+    /// It gives no sign.
     Unmarked,
 }
 
@@ -53,13 +56,13 @@ pub(crate) enum Finish<'a> {
 pub(crate) enum MetricsFile {
     /// An object of numbers.
     Object(&'static str),
-    /// An object with such an object under `metrics`.
+    /// An object whose `metrics` field is an object of numbers.
     Nested(&'static str),
-    /// Hugging Face's, with a `log_history` of every step so far.
+    /// Hugging Face's trainer state, whose `log_history` covers every step so far.
     TrainerState(&'static str),
 }
 
-/// What holds for a checkpoint of any framework, or of none.
+/// The row for a checkpoint of no known framework, and the defaults for all other rows.
 pub(crate) const PLAIN: Framework = Framework {
     name: "plain",
     folders: &[],
@@ -77,7 +80,8 @@ pub(crate) const PLAIN: Framework = Framework {
 
 /// The first row that matches wins.
 const FRAMEWORKS: &[Framework] = &[
-    // Before Hugging Face Trainer, whose folder names many accelerate scripts borrow.
+    // This comes before Hugging Face Trainer, because many accelerate scripts use the same folder
+    // names.
     Framework {
         name: "accelerate",
         typical_names: &["random_states_#.pkl"],
@@ -95,7 +99,7 @@ const FRAMEWORKS: &[Framework] = &[
             "adapter_*",
             "pytorch_model*",
             "global_step#",
-            // All that other nodes have, unless the model is sharded.
+            // Unless the model is sharded, this is the only file that the other nodes write.
             "rng_state_#.pth",
         ],
         finish: Finish::Marker("trainer_state.json"),
@@ -116,7 +120,8 @@ const FRAMEWORKS: &[Framework] = &[
         metrics: &[MetricsFile::TrainerState("trainer_state.json")],
         ..PLAIN
     },
-    // Before torch.distributed.checkpoint, which it uses: more files follow `.metadata`.
+    // This comes before torch.distributed.checkpoint. Megatron-LM uses that format, but writes more
+    // files after `.metadata`.
     Framework {
         name: "Megatron-LM",
         folders: &["iter_???????"],
@@ -140,7 +145,7 @@ const FRAMEWORKS: &[Framework] = &[
         pointers: &["latest"],
         ..PLAIN
     },
-    // The same, under a tag of the script's choosing.
+    // DeepSpeed again, for scripts that choose their own tag as the folder's name.
     Framework {
         name: "DeepSpeed",
         typical_names: &["*_model_states.pt", "*_optim_states.pt"],
@@ -199,7 +204,8 @@ const FRAMEWORKS: &[Framework] = &[
         staging: &["checkpoint_tmp*"],
         ..PLAIN
     },
-    // Matches nothing itself: the habits of scripts that use no framework.
+    // This row matches no checkpoint. It lists names that are common in scripts without a
+    // framework.
     Framework {
         staging: &[
             "tmp-*",
@@ -244,13 +250,15 @@ pub(crate) fn lists(column: fn(&Framework) -> &'static [&'static str], name: &st
     FRAMEWORKS.iter().any(|row| matches_any(column(row), name))
 }
 
-/// Whether a file called `name` makes a checkpoint of whatever folder holds it.
+/// Whether a file called `name` shows that its folder is a checkpoint, whatever the folder is
+/// called.
 pub(crate) fn identifies_its_folder(name: &str) -> bool {
     let mut rows = FRAMEWORKS.iter();
     rows.any(|row| row.folders.is_empty() && row.is_typical_name(name))
 }
 
-/// Whether a marker vouches for the file `name`, because it is written after every rank's.
+/// Whether `name` is a shard that a marker proves complete, because the marker is written only
+/// after every rank has written its shard.
 pub(crate) fn is_marked_shard(name: &str) -> bool {
     FRAMEWORKS.iter().any(|row| match row.finish {
         Finish::MarkerAfterShards { shards, .. } => matches(shards, name),
@@ -258,7 +266,8 @@ pub(crate) fn is_marked_shard(name: &str) -> bool {
     })
 }
 
-/// Whether its framework names a checkpoint by what the files' names have in common, as TensorFlow does.
+/// Whether the file's framework refers to a checkpoint by the common prefix of its files, as
+/// TensorFlow does with `ckpt-1` for `ckpt-1.index`.
 pub(super) fn is_prefixed(path: &Key) -> bool {
     of_file(path.name()).is_some_and(|row| row.finish == Finish::Pointer)
 }

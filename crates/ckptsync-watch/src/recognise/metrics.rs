@@ -19,15 +19,16 @@ use crate::formats::{self, json};
 /// Metrics go into the manifest, which must stay small.
 const MOST_METRICS: usize = 1000;
 const LONGEST_NAME: usize = 200;
-/// Parsed JSON takes many times the room of its text.
+/// Parsed JSON takes many times as much memory as its text, so larger objects are skipped.
 const OBJECT_LIMIT: usize = 4 << 20;
-/// A step has a few entries in a `log_history`, and they are its last.
+/// How many entries at the end of a `log_history` are read. The checkpoint's own step has only a
+/// few, and they come last.
 const LAST_ENTRIES: usize = 1000;
 
-/// What a checkpoint says of itself.
+/// The metrics that a checkpoint records, and which checkpoint it names as the best.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scores {
-    /// Only those of its own step.
+    /// The metrics of its own step, and not those of earlier steps.
     pub metrics: BTreeMap<String, f64>,
     /// The earlier checkpoint that it names as the best so far.
     pub best: Option<Key>,
@@ -41,7 +42,7 @@ struct TrainerState {
     log_history: Vec<Box<RawValue>>,
 }
 
-/// The step and the metrics that the file or folder at `path` gives for itself.
+/// Reads the step and the metrics of the checkpoint at `path`, from its name and its JSON files.
 pub fn describe(path: &Path) -> (Option<u64>, BTreeMap<String, f64>) {
     let name = path
         .file_name()
@@ -81,7 +82,7 @@ fn read_scores(root: &Path, name: &Key, step: Option<u64>) -> Scores {
     scores
 }
 
-/// The metrics in a JSON file that is one of a checkpoint's sibling files.
+/// Adds the metrics from a JSON file beside the weights, such as `meta_40.json`.
 fn add_sibling(scores: &mut Scores, file: &Path, name: &Key, step: Option<u64>) {
     if let Some(text) = read_bounded(file) {
         scores.add_file(&MetricsFile::Object(""), &text, name, step);
@@ -134,7 +135,7 @@ impl Scores {
                 self.add_object(&entry);
             }
         }
-        // The path is as the script spelled it, perhaps on another machine.
+        // The script may have written this path on another machine, so only its last name is used.
         let best = state.best_model_checkpoint.as_deref().unwrap_or_default();
         let best = Key::new(
             best.trim_end_matches('/')
@@ -175,7 +176,8 @@ pub(crate) fn in_name(path: &str) -> Vec<(String, f64)> {
         if let Some(value) = value.filter(|_| !name.is_empty()) {
             found.push((name.to_owned(), value));
         }
-        // A folder that ends with the value is named after the run's settings.
+        // If the value ends a folder's name, the pairs so far were the run's settings and not
+        // metrics.
         if rest.starts_with('/') {
             found.clear();
         }
@@ -190,7 +192,7 @@ fn leading_number(text: &str) -> (Option<f64>, &str) {
     let mut numbers = ends.filter_map(|end| Some((text.get(..end)?.parse().ok()?, &text[end..])));
     match numbers.next() {
         Some((number, rest)) if !rest.starts_with(char::is_alphabetic) => (Some(number), rest),
-        // The dot of `step=10.ckpt` is no part of the number.
+        // The dot in `step=10.ckpt` is not part of the number.
         _ => numbers
             .find(|(_, rest)| rest.starts_with('.'))
             .map_or((None, text), |(number, rest)| (Some(number), rest)),
@@ -202,7 +204,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_gives_its_pairs() {
+    fn metrics_are_read_from_name_value_pairs_in_a_path() {
         for (path, expected) in [
             ("epoch=1-step=10.ckpt", "epoch 1, step 10"),
             (
@@ -222,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn a_trainer_state_gives_only_its_own_step() {
+    fn only_the_checkpoints_own_step_is_read_from_a_trainer_state() {
         let text = br#"{"best_model_checkpoint": "/elsewhere/out/checkpoint-100", "log_history": [
             {"step": 100, "eval_loss": 0.5}, {"step": 200, "loss": NaN, "note": "NaN"}]}"#;
         let (mut scores, name) = (Scores::default(), Key::new("a/checkpoint-200").unwrap());

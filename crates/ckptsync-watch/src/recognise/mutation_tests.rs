@@ -7,7 +7,7 @@ use super::{frameworks, names};
 use crate::formats::Integrity;
 use crate::formats::tests::{checked, whole_files};
 
-/// `CKPTSYNC_MUTATIONS=1000000` makes this a longer hunt.
+/// Set `CKPTSYNC_MUTATIONS=1000000` to try more mutations.
 #[test]
 fn no_mutation_of_a_file_or_a_name_makes_a_reader_fail() {
     let rounds = std::env::var("CKPTSYNC_MUTATIONS").map_or(3000, |text| text.parse().unwrap());

@@ -1,23 +1,25 @@
-//! What a name alone says: its step, whether it holds weights, whether it is about to be renamed.
+//! What can be told from a name alone, such as its step, whether the file holds weights, and
+//! whether it is a temporary name.
 
 use super::frameworks;
 use super::patterns::matches_any;
 use crate::formats::{extension, stem};
 
-/// Words that make a step of the number after them. Where a name has several, the earlier group wins.
+/// A number that follows one of these words is a step. If a name has several, the word from the
+/// earliest group wins.
 pub(super) const STEP_WORDS: [&[&str]; 4] = [
     &["step", "iter", "iteration", "update"],
     &["epoch", "ep"],
     &["checkpoint", "ckpt", "chkpt", "snapshot"],
     &["model", "weights", "optim", "optimizer", "scheduler"],
 ];
-/// Extensions that mean weights, beside those in the table of frameworks.
+/// Extensions of weights files, in addition to those in the table of frameworks.
 const WEIGHTS: &[&str] = &["safetensors", "pdparams", "nemo", "gguf", "distcp"];
-/// Extensions that mean weights only if the name says so too.
+/// Extensions that mean weights only if the name also has a word such as `model` or `best`.
 const BINARY: &[&str] = &[
     "bin", "pkl", "pickle", "npz", "npy", "msgpack", "joblib", "onnx", "zip", "tar",
 ];
-/// Words for what a trainer writes at each step beside its checkpoints.
+/// Words for the results that a trainer writes at each step, beside its checkpoints.
 const RESULT_WORDS: &[&str] = &[
     "eval",
     "evals",
@@ -65,7 +67,8 @@ impl Token<'_> {
             .any(|word| self.text.eq_ignore_ascii_case(word))
     }
 
-    /// Whether this number goes on as a size, a fraction or a shard: `7b`, `0.51`, `1-of-2`.
+    /// Whether this number is the start of a size, a decimal or a shard number: `7b`, `0.51`,
+    /// `1-of-2`.
     pub fn is_part_of_more(&self) -> bool {
         let mut rest = self.rest.chars();
         match rest.next() {
@@ -92,12 +95,13 @@ pub(super) fn tokens(name: &str) -> Vec<Token<'_>> {
     found
 }
 
-/// The step that a word in `name` announces: 10 for `epoch=1-step=10.ckpt`, none for `version_0`.
+/// The number that follows a step word in `name`: 10 for `epoch=1-step=10.ckpt`, and none for
+/// `version_0`.
 pub(crate) fn step(name: &str) -> Option<u64> {
     ranked_step(name).map(|(_, step)| step)
 }
 
-/// The step, after the group of [`STEP_WORDS`] that announces it.
+/// The index of the group in [`STEP_WORDS`] whose word precedes the step, and the step.
 pub(super) fn ranked_step(name: &str) -> Option<(usize, u64)> {
     let tokens = tokens(name);
     let weakest = STEP_WORDS.len() - 1;
@@ -111,23 +115,25 @@ pub(super) fn ranked_step(name: &str) -> Option<(usize, u64)> {
     })
 }
 
-/// Whether the number in `name` may count models as well as steps, as in `model_1`.
+/// Whether the number in `name` could just as well count models as steps, as in `model_1`.
 pub(crate) fn is_weakly_numbered(name: &str) -> bool {
     ranked_step(name).is_some_and(|(rank, _)| rank == STEP_WORDS.len() - 1)
 }
 
-/// Whether `name` is that of the note in which a script keeps the step of its weights.
+/// Whether `name` is a small JSON file in which a script records the step of its weights.
 pub(crate) fn is_state_file(name: &str) -> bool {
     matches_any(&["*state*.json", "meta*.json"], name) && last_number(name).is_none()
 }
 
-/// Like [`step`], but a run's folder, such as `bert_epoch3_lr0.1`, has none.
+/// Like [`step`], but returns `None` for a folder that is named after a run's settings, such as
+/// `bert_epoch3_lr0.1`.
 pub(crate) fn folder_step(name: &str) -> Option<u64> {
     let step = step(name)?;
     let tokens = tokens(name);
     let leads = STEP_WORDS.iter().any(|words| tokens[0].is_any(words));
     let ends = tokens.last()?.text.parse() == Ok(step);
-    // `step=10-val` is the first half of a file's name: its metric is called `val/loss`.
+    // `step=10-val` is only the first half of a file's name, which was split because its metric is
+    // called `val/loss`.
     let is_half = name
         .rsplit_once('=')
         .is_some_and(|(_, last)| last.ends_with(|end: char| end.is_ascii_alphabetic()));
@@ -148,7 +154,7 @@ pub(crate) fn suggests_run(name: &str) -> bool {
     matches_any(DATES, name) || tokens(name).windows(2).any(is_counted)
 }
 
-/// Whether a file called `name` is a picture, a sound or a film.
+/// Whether a file called `name` is an image, audio or video file.
 pub(crate) fn is_media(name: &str) -> bool {
     MEDIA.contains(&extension(name))
 }
@@ -188,7 +194,8 @@ pub(crate) fn fixed_word(name: &str) -> Option<&'static str> {
     words.find(|word| tokens.iter().any(|token| token.is_any(&[word])))
 }
 
-/// Whether `name` is such a word and no more, but for one like `model` or `checkpoint`.
+/// Whether `name` consists only of one of those words, and perhaps a word such as `model` or
+/// `checkpoint`.
 pub(crate) fn is_only_fixed_word(name: &str) -> bool {
     let is_known = |token: &Token| {
         token.is_any(FIXED_WORDS) || STEP_WORDS.iter().any(|words| token.is_any(words))
@@ -196,19 +203,20 @@ pub(crate) fn is_only_fixed_word(name: &str) -> bool {
     fixed_word(name).is_some() && tokens(name).iter().all(is_known)
 }
 
-/// Whether `name` claims to be the most recent, so that a script may resume from it.
+/// Whether `name` has `last` or `latest` in it, in which case a script may resume from it.
 pub(crate) fn says_latest(name: &str) -> bool {
     matches!(fixed_word(name), Some("last" | "latest"))
 }
 
+/// Whether `name` is a temporary name, which its writer will rename when it has finished.
 pub(crate) fn is_staging(name: &str) -> bool {
     // Python's `tempfile` makes these.
     let is_random = name.starts_with("tmp") && stem(name).len() == "tmp".len() + 8;
     is_random || frameworks::lists(|row| row.staging, name)
 }
 
-/// Whether a folder's staging name may as well be that of a whole run, as `tmp_trainer` is. One with
-/// a number, or a word such as `ckpt` or `last`, is about one save.
+/// Whether a folder with a temporary name may hold a whole run, as `tmp_trainer` does. If the name
+/// has a number, or a word such as `ckpt` or `last`, the folder holds a single save.
 pub(crate) fn is_temporary_run(name: &str) -> bool {
     let is_of_a_save = |token: &Token| {
         token.text.parse::<u64>().is_ok()
@@ -237,7 +245,7 @@ pub(super) fn replace_numbers(path: &str, mask: &str) -> String {
     masked
 }
 
-/// How many files there must be like `name`: 2 for `model-00001-of-00002.safetensors`.
+/// The total number of shards, if `name` gives one: 2 for `model-00001-of-00002.safetensors`.
 pub(crate) fn shard_count(name: &str) -> Option<usize> {
     let (before, after) = name.rsplit_once("-of-")?;
     let numbered = before.ends_with(|letter: char| letter.is_ascii_digit());
@@ -254,7 +262,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_announced_number_is_a_step() {
+    fn only_a_number_after_a_step_word_is_a_step() {
         for (name, expected) in [
             ("checkpoint-500", Some(500)),
             ("global_step20", Some(20)),
@@ -275,14 +283,14 @@ mod tests {
     }
 
     #[test]
-    fn a_folder_named_after_its_settings_is_no_checkpoint() {
+    fn a_folder_named_after_its_settings_has_no_step() {
         assert_eq!(folder_step("bert_epoch3_lr0.1"), None);
         assert_eq!(folder_step("bert-step-30"), Some(30));
         assert_eq!(folder_step("epoch=3-loss=0.1"), Some(3));
     }
 
     #[test]
-    fn data_is_not_taken_for_weights() {
+    fn data_files_are_not_mistaken_for_weights() {
         for name in ["last.ckpt", "model.pkl", "pytorch_model.bin", "a.pth.tar"] {
             assert!(is_weights(name), "{name}");
         }

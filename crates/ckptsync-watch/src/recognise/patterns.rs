@@ -13,7 +13,8 @@ pub(crate) fn matches(pattern: &str, name: &str) -> bool {
             [byte, rest @ ..] => name.first() == Some(byte) && fits(rest, &name[1..]),
         }
     }
-    // Most names fail on their end, which spares trying every place for a `*`.
+    // Most names differ in their ending. Checking that first avoids trying every position for a
+    // `*`.
     let end = pattern.rsplit(['*', '#', '?']).next().unwrap_or_default();
     name.ends_with(end) && fits(pattern.as_bytes(), name.as_bytes())
 }

@@ -11,7 +11,7 @@ use super::names;
 use super::unit::Unit;
 use crate::formats;
 
-/// TensorFlow's lists every checkpoint that it keeps.
+/// The limit is generous because TensorFlow's pointer lists every checkpoint that it keeps.
 const SIZE_LIMIT: u64 = 1 << 20;
 const TENSORFLOW_FIELD: &str = "model_checkpoint_path: \"";
 
@@ -23,12 +23,12 @@ pub(crate) struct Pointer {
 }
 
 impl Pointer {
-    /// `None` if it is gone, or empty as it is while being rewritten.
+    /// Returns `None` if the pointer is gone, or is empty because it is being rewritten.
     pub fn read(dir: &Path, path: &Key) -> Option<Self> {
         let entry = Entry::read(dir, path).ok()??;
         let mut text = String::new();
         if let EntryKind::Symlink(target) = &entry.kind {
-            // DIR may be elsewhere after a restore.
+            // Make an absolute target relative, because DIR may be elsewhere after a restore.
             let folder = dir.join(path.parent()?);
             let relative = Path::new(target)
                 .strip_prefix(folder)
@@ -42,7 +42,7 @@ impl Pointer {
         (!text.trim().is_empty()).then_some(Self { entry, text })
     }
 
-    /// The path that it holds, or its number.
+    /// The path that it holds. Some pointers hold only a step number.
     fn path(&self) -> &str {
         let line = self.text.trim().lines().next().unwrap_or_default();
         let path = line.strip_prefix(TENSORFLOW_FIELD).unwrap_or(line);
@@ -54,7 +54,8 @@ impl Pointer {
         self.path().rsplit('/').next().unwrap_or_default()
     }
 
-    /// The folder of its target, if that is like `unit`'s but for a number, as `epoch_1` and `epoch_2` are.
+    /// The target's folder, if its name differs from that of `unit`'s folder only in a number, as
+    /// `epoch_1` does from `epoch_2`.
     fn other_folder(&self, unit: &Unit) -> Option<&str> {
         let folder = self.path().rsplit('/').nth(1)?;
         let own = unit.name.parent()?.strip_prefix(&self.folder())?;
@@ -87,8 +88,9 @@ impl Pointer {
         names::fixed_word(self.entry.path.name()) == Some("best")
     }
 
-    /// This pointer as it must read in a commit of `unit`, where it may not dangle. The trainer may
-    /// have moved it on already, or not yet. `None` if it is about other checkpoints.
+    /// This pointer, edited to name `unit`. A pointer in a commit must name that commit's
+    /// checkpoint, but the trainer may already have moved it to a later one, or not yet to this
+    /// one. Returns `None` if the pointer is for other checkpoints.
     pub fn retargeted_to(&self, unit: &Unit) -> Option<Self> {
         if self.points_to(unit) {
             return Some(self.clone());
@@ -111,7 +113,7 @@ impl Pointer {
             let (before, after) = self.text.rsplit_once(old)?;
             format!("{before}{}{after}", new.name())
         } else {
-            // Text that we do not understand is not ours to edit.
+            // We do not understand this text, so we leave it as it is.
             self.text.clone()
         };
         let entry = self.entry.clone();

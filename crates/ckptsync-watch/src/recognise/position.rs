@@ -8,36 +8,39 @@ use super::names::{DATES, STEP_WORDS, folder_step, is_weights, mask_numbers, ran
 use super::patterns::matches_any;
 use crate::formats::stem;
 
-/// Words whose number tells the files of one checkpoint apart.
+/// A number after one of these words tells apart the files of one checkpoint.
 const PART_WORDS: &[&str] = &[
     "rank", "shard", "part", "of", "data", "layer", "expert", "gpu", "worker", "node", "proc", "dp",
 ];
-/// A number that no word explains is a counter from here up. Below, it may be a rank.
+/// A number with no word before it is a counter if it is at least this large. A smaller one may be
+/// a rank.
 const MOST_RANKS: u64 = 100;
 /// Ranks go up by one, and saves nearly always by a multiple of this.
 const ROUND: u64 = 5;
 
-/// A step alone may come again, as in `epoch_2_step_100` and `epoch_2/step_100`.
+/// A checkpoint's place in its series. The step alone is not enough, because it may start again in
+/// each epoch, as in `epoch_2_step_100` and `epoch_2/step_100`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Position {
     epoch: Option<u64>,
     step: u64,
-    /// The other numbers that move on, such as a batch or the time. Ranks and metrics do not.
+    /// Other numbers that grow from save to save, such as a batch or the time. Ranks and metrics
+    /// are not among them.
     counters: Vec<u64>,
 }
 
-/// A number in a name that is neither its step, nor explained as a rank or a metric.
+/// A number in a name that is not its step, and is not clearly a rank or a metric.
 enum Number {
     Epoch(u64),
     Counter(u64),
-    /// A small one after the step: the 10 of `ckpt_1_10.pt`, or the 3 of `model_40_3.pt`.
+    /// A small number after the step: the 10 in `ckpt_1_10.pt`, or the 3 in `model_40_3.pt`.
     RankOrCounter(u64),
 }
 
 fn other_numbers(name: &str, step: u64) -> Vec<Number> {
     let is_dated = matches_any(DATES, name);
     let (mut numbers, mut has_passed_step) = (Vec::new(), false);
-    // The 5 of `.h5` counts nothing.
+    // Leave out the extension, or the 5 in `.h5` would be read as a number.
     let words = tokens(if is_weights(name) { stem(name) } else { name });
     for pair in words.windows(2) {
         let (word, token) = (&pair[0], &pair[1]);
@@ -66,7 +69,8 @@ impl Position {
         Self::among(path, step, false)
     }
 
-    /// With `are_ranks`, as [`are_ranks_guessed`] tells it, no small number is taken for a counter.
+    /// Like [`Self::of`], but if `are_ranks` is set, small numbers after the step are ranks and not
+    /// counters. [`are_ranks_guessed`] decides that.
     pub fn among(path: &Key, step: u64, are_ranks: bool) -> Self {
         let folder = path.parent().filter(|_| !counts_epochs(path.name()));
         let mut epoch = folder.and_then(|folder| epoch_of_folder(folder.name()));
@@ -75,7 +79,8 @@ impl Position {
             match number {
                 Number::Epoch(number) => epoch = Some(number),
                 Number::Counter(number) => counters.push(number),
-                // 0 is left out, so that rank 0 keeps its place when the others come.
+                // 0 is never a counter, so that rank 0's position does not change when the files of
+                // the other ranks appear.
                 Number::RankOrCounter(number) => {
                     let is_counter = !are_ranks && number > 0 && number % ROUND == 0;
                     counters.extend(is_counter.then_some(number));
@@ -93,14 +98,16 @@ impl Position {
         self.step
     }
 
-    /// Whether nothing but a step is known of one of the two, or all is the same.
+    /// Whether two positions with the same step may belong to one save: they are equal, or one of
+    /// them has no other number.
     pub fn may_be(&self, other: &Self) -> bool {
         let is_bare = |it: &Self| it.epoch.is_none() && it.counters.is_empty();
         self == other || is_bare(self) || is_bare(other)
     }
 }
 
-/// Whether files of one step differ in a small number that is not round, as ranks would.
+/// Whether files with the same step look like ranks: they differ in a small number that is not a
+/// multiple of [`ROUND`].
 pub(crate) fn are_ranks_guessed<'a>(files: impl IntoIterator<Item = &'a Key>, step: u64) -> bool {
     let mut by_masked_name = HashMap::new();
     files.into_iter().any(|file| {
@@ -122,12 +129,13 @@ fn counts_epochs(name: &str) -> bool {
     ranked_step(name).is_some_and(|(rank, _)| rank == 1)
 }
 
-/// 3 for a folder called `epoch_3`.
+/// The epoch in a folder's name: 3 for `epoch_3`.
 pub(crate) fn epoch_of_folder(name: &str) -> Option<u64> {
     folder_step(name).filter(|_| counts_epochs(name))
 }
 
-/// Whether one path and step come after another. `None` if only one of them counts epochs.
+/// Whether `one` comes after `other`, each given as a path and its step. Returns `None` if one
+/// counts epochs and the other steps.
 pub(crate) fn is_further(one: (&Key, u64), other: (&Key, u64)) -> Option<bool> {
     let (ours, theirs) = (Position::of(one.0, one.1), Position::of(other.0, other.1));
     let is_further = match ours.may_be(&theirs) {

@@ -1,9 +1,11 @@
+//! The user's options for recognising checkpoints.
+
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::Globs;
 
-/// What the user has said about the checkpoints in DIR, beyond what the table of frameworks knows.
+/// The user's options, such as `--pattern` and `--marker`, which add to the table of frameworks.
 #[derive(Clone, Debug)]
 pub struct Rules {
     patterns: Globs,
@@ -50,31 +52,31 @@ impl Rules {
         Ok(self)
     }
 
-    /// How long a checkpoint must stay unchanged where nothing better shows that it is finished.
+    /// Sets how long a checkpoint must stay unchanged if nothing else shows that it is finished.
     #[must_use]
     pub fn with_settle(mut self, settle: Duration) -> Self {
         self.settle = settle;
         self
     }
 
-    /// What matches is neither a checkpoint nor mirrored. Checkpoints are not searched for matches:
-    /// they are stored whole or not at all.
+    /// Paths that match are neither checkpoints nor mirrored. The globs do not apply inside a
+    /// checkpoint, which is stored whole or not at all.
     #[must_use]
     pub fn with_excludes(mut self, excludes: Globs) -> Self {
         self.excludes = excludes;
         self
     }
 
-    /// For node 0 of several that have their own disks. Of `model-00001-of-00004` and its like, the
-    /// others may hold the rest.
+    /// For node 0 of a job whose nodes have separate disks. If this node has only some of the
+    /// shards of a set such as `model-00001-of-00004`, the other nodes may have the rest.
     #[must_use]
     pub fn among_nodes(mut self) -> Self {
         self.is_among_nodes = true;
         self
     }
 
-    /// For a node that holds only some shards of each checkpoint. Markers and pointers are awaited
-    /// only where this node writes them.
+    /// For a node that has only some shards of each checkpoint. It waits for a marker or a pointer
+    /// only if it writes that file itself.
     #[must_use]
     pub fn as_part(mut self) -> Self {
         self.is_part = true;

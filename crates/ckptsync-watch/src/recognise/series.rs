@@ -18,7 +18,9 @@ pub fn folder_series(name: &Key) -> String {
 }
 
 impl Unit {
-    /// What it shares with the checkpoints before and after it.
+    /// A key that this unit shares with the checkpoints before and after it, with which the watcher
+    /// compares it. It is narrower than [`series`]: `version_0/` and `version_1/` are separate runs
+    /// here, and only the folders of epochs are merged.
     pub fn series(&self) -> String {
         match &self.id {
             UnitId::Path(path) if self.step.is_some() => {
@@ -32,7 +34,7 @@ impl Unit {
     }
 }
 
-/// `epoch_1/` and `epoch_2/` hold one series.
+/// The folder's part of [`Unit::series`]. `epoch_1/` and `epoch_2/` hold the same series.
 fn series_folder(folder: &Key) -> String {
     match position::epoch_of_folder(folder.name()) {
         Some(_) => format!(

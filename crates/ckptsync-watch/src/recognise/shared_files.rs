@@ -4,7 +4,7 @@ use ckptsync_core::Key;
 
 use super::{frameworks, names};
 
-/// Weights this small are a scheduler's state or the like, and no shard.
+/// A weights file up to this size is not a shard, but something like a scheduler's state.
 const SHARED_WEIGHTS: u64 = 1 << 20;
 const SHARED_OTHERS: u64 = 16 << 20;
 

@@ -1,4 +1,4 @@
-//! What is written, judged and stored together.
+//! A unit: the paths that make up one checkpoint or one companion.
 
 use ckptsync_core::Key;
 
@@ -7,9 +7,10 @@ use super::names;
 use super::position::Position;
 use crate::formats;
 
-/// Stays the same while a unit's files come and go.
+/// Identifies a unit, and stays the same while its files are added and deleted.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum UnitId {
+    /// A single file or folder.
     Path(Key),
     /// The files of one folder that have these numbers.
     Siblings(Key, Position),
@@ -26,7 +27,8 @@ pub(crate) struct Unit {
     pub members: Vec<Key>,
     pub step: Option<u64>,
     pub is_folder: bool,
-    /// Whether it goes along with checkpoints. Where there are none, it is the checkpoint.
+    /// Whether it is committed along with numbered checkpoints. If there are none, a companion is
+    /// itself the checkpoint.
     pub is_companion: bool,
 }
 

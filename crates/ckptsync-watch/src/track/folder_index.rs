@@ -1,4 +1,4 @@
-//! Keeps up with which units there are in DIR, listing a folder again only when it has changed.
+//! Keeps an index of the units in DIR, and lists a folder again only when it may have changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -13,15 +13,16 @@ use ckptsync_tree::{Stamp, is_work_dir_name};
 use crate::recognise::layout::{Kind, Layout, contents, layout, may_hold_checkpoints};
 use crate::recognise::{Rules, Unit, UnitId};
 
-/// How many folders without checkpoints are looked at in one poll, in turn.
+/// How many folders without checkpoints are checked in one poll. They take turns.
 const IDLE_FOLDERS_PER_POLL: usize = 32;
-/// A folder is looked at in every poll for this long after it changed.
+/// After a folder changes, it is checked in every poll for this long.
 const BUSY_FOR: Duration = Duration::from_secs(10);
-/// A change in the same clock tick as the last leaves the stamp as it was, and ticks last up to two
-/// seconds. So a folder is listed again this long after a change, and then ever more rarely.
+/// A change within the same clock tick as the previous one does not change the folder's stamp, and
+/// a tick can last up to two seconds. So a folder is listed again after each of these delays,
+/// counted from its last change.
 const LIST_AGAIN: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(2)];
-/// Some FUSE file systems never change a folder's stamp. Listing each folder this rarely, for each
-/// name in it, costs about a thousandth of a core.
+/// Some FUSE file systems never change a folder's stamp, so every folder is listed now and then
+/// anyway. Waiting this long for each name in it keeps the cost at about a thousandth of a core.
 const INTERVAL_PER_NAME: Duration = Duration::from_millis(2);
 
 pub(crate) enum UnitChange {
@@ -32,7 +33,7 @@ pub(crate) enum UnitChange {
 #[derive(Default)]
 pub(crate) struct FolderIndex {
     folders: BTreeMap<Key, Folder>,
-    /// Those that are looked at in every poll.
+    /// The folders that are checked in every poll.
     busy: BTreeSet<Key>,
     last_idle: Key,
     pub pointers: BTreeSet<Key>,
@@ -52,7 +53,8 @@ struct Folder {
 }
 
 impl FolderIndex {
-    /// What has come, changed its members or gone. Unless `thorough`, some of it may be told later.
+    /// Returns the units that have appeared, changed their members or disappeared. Unless
+    /// `thorough` is set, some changes may be reported only by a later call.
     pub fn refresh(
         &mut self,
         dir: &Path,
@@ -123,7 +125,7 @@ impl FolderIndex {
         busy.chain(idle).chain([Key::root()]).collect()
     }
 
-    /// Returns the folder's former layout if it now has another.
+    /// Lists the folder again if it is due. If its layout was recomputed, returns the previous one.
     fn relist(
         &mut self,
         dir: &Path,
@@ -155,20 +157,22 @@ impl FolderIndex {
                 return None;
             }
         };
-        // What made the folder a checkpoint may be deleted first, and the rest is no new one.
+        // While a checkpoint is being deleted, the file that identified it may go first. What
+        // remains must not be mistaken for a new checkpoint.
         let is_shrinking = || {
             !listing.is_empty()
                 && listing
                     .iter()
                     .all(|item| folder.listing.binary_search(item).is_ok())
         };
-        // An empty `epoch_3/` is a checkpoint that has only begun.
+        // The first listing is laid out even if it is empty, because an empty `epoch_3/` is a
+        // checkpoint that has just begun.
         let is_known = std::mem::replace(&mut folder.was_read, true);
         if (is_known && listing == folder.listing) || (folder.is_checkpoint(path) && is_shrinking())
         {
             return None;
         }
-        // Nor does a folder become one because the checkpoints in it are deleted.
+        // A folder that held checkpoints must not become one itself when they are deleted.
         let new = match may_hold_checkpoints(path) && is_shrinking() {
             true => contents(path, &listing, rules),
             false => layout(path, &listing, rules),
@@ -197,7 +201,7 @@ impl FolderIndex {
         }
     }
 
-    /// The paths in DIR that no store can hold, and so no layout has.
+    /// The paths in DIR whose names cannot be stored. They are not in any layout.
     pub fn unnameable(&self) -> impl Iterator<Item = &PathBuf> {
         self.folders.values().flat_map(|folder| &folder.unnameable)
     }
@@ -241,10 +245,10 @@ impl Folder {
     }
 }
 
-/// What is in a folder, and apart from it the paths that no store can hold.
+/// A folder's listing, and separately the paths whose names cannot be stored.
 type Listed = (Vec<(Key, Kind)>, Vec<PathBuf>);
 
-/// A folder that is gone is empty.
+/// Lists `dir/folder`. A folder that does not exist is treated as empty.
 pub(crate) fn list(dir: &Path, folder: &Key) -> Result<Listed> {
     use io::ErrorKind::{NotADirectory, NotFound};
     let full = dir.join(folder);

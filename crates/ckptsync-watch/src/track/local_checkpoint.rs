@@ -14,15 +14,16 @@ pub struct LocalCheckpoint {
     pub members: Vec<Key>,
     /// The number in its name.
     pub step: Option<u64>,
-    /// Who wrote it, going by its names.
+    /// The framework that wrote it, judging by its names.
     pub framework: &'static str,
-    /// Whether it has a fixed name, and so goes along with checkpoints where there are any.
+    /// Whether it has a fixed name, and so is committed along with the numbered checkpoints, if
+    /// there are any.
     pub is_companion: bool,
-    /// Whether its name claims that it is the most recent, as `last.ckpt` does.
+    /// Whether its name says that it is the most recent, as `last.ckpt` does.
     pub says_latest: bool,
     /// The size of its files.
     pub bytes: u64,
-    /// When the last of them was written, in nanoseconds since 1970.
+    /// When the newest of its files was written, in nanoseconds since 1970.
     pub mtime_ns: i64,
     /// Whether it is finished, and why.
     pub verdict: Verdict,

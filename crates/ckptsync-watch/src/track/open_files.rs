@@ -1,5 +1,6 @@
-//! Which files are open for writing, as far as `/proc` shows. Elsewhere, and for processes of other
-//! users or containers, it shows nothing, and the other evidence has to do.
+//! Finds the files that are open for writing, as far as `/proc` shows. On other systems, and for
+//! the processes of other users or containers, it finds nothing, and the verdict rests on the other
+//! evidence.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -9,7 +10,7 @@ use std::path::PathBuf;
 
 use ckptsync_tree::Entry;
 
-/// The descriptors that were open for writing at one moment, by their file's last name.
+/// The descriptors that were open for writing at one moment, indexed by file name.
 pub(crate) struct OpenFiles(HashMap<OsString, Vec<PathBuf>>);
 
 impl OpenFiles {
@@ -37,8 +38,9 @@ impl OpenFiles {
         Self(by_name)
     }
 
-    /// The path may differ in the writer's mount namespace, so the inode decides. Only files of the
-    /// same name are looked at, since another may be on a mount that hangs.
+    /// Whether `file` is open for writing. The inode decides, because the path may differ in the
+    /// writer's mount namespace. Only open files with the same name are examined, since any other
+    /// might be on a mount that hangs.
     pub fn contains(&self, file: &Entry) -> bool {
         let mut descriptors = self
             .0

@@ -1,11 +1,11 @@
-//! The order in which units that are found together were saved.
+//! Sorts units that are found in the same poll into the order in which they were saved.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::tracked::Tracked;
 use crate::recognise::UnitId;
 
-/// When the units of some series were written, and their steps.
+/// The period in which the units of one or more series were written, and their steps.
 struct Span {
     series: Vec<String>,
     first_ns: i64,
@@ -13,8 +13,8 @@ struct Span {
     steps: BTreeSet<u64>,
 }
 
-/// Within a series the step decides, since copied files have any mtimes. Series that were
-/// written in turns, with a step in common, count as one.
+/// Within a series the step decides, because files that were copied can have any mtime. Series that
+/// were written over the same period and have a step in common are sorted as one.
 pub(crate) fn sort_oldest_first(units: &BTreeMap<UnitId, Tracked>, ids: &mut [UnitId]) {
     let mut spans: HashMap<String, Span> = HashMap::new();
     for tracked in ids.iter().map(|id| &units[id]) {

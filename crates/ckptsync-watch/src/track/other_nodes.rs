@@ -1,4 +1,5 @@
-//! The files of other nodes: which of them a restore brings, and how they are kept out of sight.
+//! Hides the files that a restore brought from other nodes, so that they do not count as part of
+//! this node's checkpoints.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -11,7 +12,8 @@ use ckptsync_tree::{Entry, EntryKind, Stamp};
 pub(crate) struct OtherNodesFiles(HashMap<Key, Stamp>);
 
 impl OtherNodesFiles {
-    /// Those of `stored` that are in `dir`. A restore may have moved their mtimes back.
+    /// Finds the `stored` files that are in `dir` and have not been rewritten. A restore may have
+    /// given them earlier mtimes.
     pub fn in_dir(dir: &Path, stored: &[Entry]) -> Self {
         let untouched = |stored: &Entry| {
             let local = Entry::read(dir, &stored.path).ok()??;

@@ -1,5 +1,6 @@
-//! Twins: units of different series that make up one save, such as `actor/step_20.pt` and
-//! `critic/step_20.pt`. They are known by finishing one after the other with the same step.
+//! A save group is a set of units from different series that make up one save, such as
+//! `actor/step_20.pt` and `critic/step_20.pt`. They are recognised by finishing one after the other
+//! with the same step.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -10,10 +11,11 @@ use crate::recognise::{Unit, names, patterns, position};
 
 #[derive(Default)]
 pub(super) struct SaveGroup {
+    /// The units of the save that finished last.
     pub last_save: Vec<Unit>,
     /// The series that wait for one another, each with the name of one of its units.
     pub awaited: BTreeMap<String, Key>,
-    /// Those that have missed a save, and are not waited for again.
+    /// The series that have missed a save, and are not waited for again.
     pub irregular: HashSet<String>,
 }
 
@@ -32,6 +34,7 @@ impl SaveGroup {
     }
 }
 
+/// Whether two units may be members of the same save group.
 pub(super) fn are_one_save(one: &Unit, other: &Unit) -> bool {
     // Each of Lightning's files is a whole checkpoint, with scores of its own.
     let is_standalone = |unit: &Unit| {
@@ -55,13 +58,14 @@ pub(super) fn are_one_save(one: &Unit, other: &Unit) -> bool {
         && !is_standalone(other)
 }
 
-/// `samples/step_20.pt` is stored with its step, but no resume needs it.
+/// Whether it is a result such as `samples/step_20.pt`, which is stored with its step but is not
+/// needed to resume.
 pub(super) fn is_result(unit: &Unit) -> bool {
     let folder = unit.name.parent().unwrap_or_default();
     names::suggests_results(folder.name()) || names::suggests_results(unit.name.name())
 }
 
-/// Whether it is saved only at some steps, going by a `best` or a score in its path.
+/// Whether it is saved only at some steps, judging by the word `best` or a score in its path.
 pub(crate) fn is_occasional(unit: &Unit) -> bool {
     let path = unit.name.as_str();
     names::fixed_word(path) == Some("best") || patterns::matches("*?.?*", unit.name.name())

@@ -5,6 +5,6 @@
 pub struct Serial(pub(crate) u64);
 
 impl Serial {
-    /// That of [`Stored::newest`](crate::Stored::newest).
+    /// The serial of [`Stored::newest`](crate::Stored::newest).
     pub const STORED: Self = Self(0);
 }

@@ -6,14 +6,15 @@ use crate::recognise::UnitId;
 use crate::recognise::frameworks::Framework;
 use crate::recognise::position::Position;
 
-/// Checkpoints that follow one another.
+/// The checkpoints of one series.
 #[derive(Default)]
 pub(super) struct Series {
     pub by_position: BTreeMap<Position, UnitId>,
-    /// The last that finished, which may have been deleted since.
+    /// The one that finished last. It may have been deleted since.
     pub last: Option<Predecessor>,
 }
 
+/// What the next checkpoint of the series is compared with.
 pub(super) struct Predecessor {
     pub masked_names: Vec<String>,
     pub framework: Option<&'static Framework>,

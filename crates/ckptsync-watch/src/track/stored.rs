@@ -10,13 +10,13 @@ use super::tracked::Version;
 /// What the store already holds of DIR, so that it is not reported again.
 #[derive(Clone, Debug, Default)]
 pub struct Stored {
-    /// Checkpoints and companions that are taken as they are, unread.
+    /// Checkpoints and companions that are accepted as they are, without being read.
     pub names: HashSet<Key>,
     /// The newest commit, which later changes revise.
     pub newest: Option<Key>,
     /// Its files and companions, with only their sizes and mtimes.
     pub files: Vec<Entry>,
-    /// Likewise, the files of other nodes. They are out of sight until they are rewritten.
+    /// The files of other nodes, in the same form. They are ignored until they are rewritten.
     pub other_nodes: Vec<Entry>,
 }
 

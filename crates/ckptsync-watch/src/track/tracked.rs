@@ -20,10 +20,11 @@ use crate::verdict::{FileFacts, Verdict, WaitReason};
 pub(crate) enum Phase {
     /// It is being written, for the first time or again.
     Saving,
+    /// It has finished, and has not changed since.
     Settled,
-    /// It has finished, and has more files since.
+    /// It has finished, and files have been added since.
     Growing,
-    /// It has finished, and has fewer files since.
+    /// It has finished, and files have been deleted since.
     Shrinking,
 }
 
@@ -31,11 +32,12 @@ pub(crate) enum Phase {
 #[derive(Clone, Default)]
 pub(crate) struct Version {
     pub entries: Arc<[Entry]>,
-    /// Files that the save left alone, and so may the next.
+    /// Files that this save did not write, so the next save need not write them either.
     pub untouched: BTreeSet<Key>,
-    /// Notes and results that came after the save, and may change without spoiling it.
+    /// Metadata and results that were added after the save. Changing them does not make the
+    /// checkpoint unfinished.
     pub late: BTreeSet<Key>,
-    /// `None` if it has no commit of its own.
+    /// The serial under which it was reported. `None` if it has no commit of its own.
     pub serial: Option<Serial>,
 }
 
@@ -43,22 +45,23 @@ pub(crate) struct Tracked {
     pub unit: Unit,
     pub entries: Arc<[Entry]>,
     pub finished: Option<Version>,
-    /// Since `finished`.
+    /// How `entries` differs from `finished`.
     pub change: Change,
     pub verdict: Verdict,
     pub failure: Option<String>,
     pub changed: Instant,
     pub looked: Instant,
-    /// When it was last seen to be as it had finished.
+    /// When it was last seen in the [`Phase::Settled`] phase.
     pub settled: Instant,
-    /// Whether it was already old when we first saw it.
+    /// Whether it had already been unchanged for `--settle` when we first saw it.
     pub was_quiet: bool,
     /// When a process last had one of its files open for writing.
     pub last_open: Option<Instant>,
     pub has_warned: bool,
-    /// Files whose last change was that another of the same size took their place.
+    /// Files that were last changed by renaming another file of the same size over them.
     replaced: BTreeSet<Key>,
-    /// The written files of the last rewrite that was whole, but left other files alone.
+    /// The files of the last rewrite that was structurally whole but did not cover all of the
+    /// unit's files.
     partial_rewrite: Vec<Entry>,
     checks: HashMap<Key, (Stamp, Integrity)>,
     other_nodes: Arc<OtherNodesFiles>,
@@ -86,7 +89,7 @@ impl Tracked {
         }
     }
 
-    /// Whether its files may be overwritten in place, so that only a copy holds on to them.
+    /// Whether its files may be overwritten in place, so that a hard link would not preserve them.
     pub fn is_rewritable(&self) -> bool {
         self.unit.step.is_none()
     }
@@ -126,7 +129,8 @@ impl Tracked {
         self.compare();
     }
 
-    /// A writer that stalls with a file open is not quiet.
+    /// Whether it has been unchanged and closed for `settle`. A writer that stalls with a file open
+    /// does not count as quiet.
     pub fn is_quiet(&self, now: Instant, settle: Duration) -> bool {
         (self.was_quiet || now - self.changed >= settle)
             && self.last_open.is_none_or(|open| now - open >= settle)
@@ -139,7 +143,7 @@ impl Tracked {
             .map_or(&[][..], |version| &version.entries);
         let had_no_file = before.iter().all(|entry| entry.kind == EntryKind::Folder);
         self.change = Change::between(before, &self.entries, self.is_rewritable());
-        // All that it had was other nodes', so this is its first save here.
+        // Until now it had only the files of other nodes, so this is its first save on this node.
         if had_no_file && self.change.has_writes() {
             self.finished = None;
         }
@@ -161,7 +165,8 @@ impl Tracked {
         }
     }
 
-    /// Takes its files as they are now for a finished version. The user's `marker` is never late.
+    /// Records its current files as the finished version. The user's `marker` never counts as a
+    /// late file.
     pub fn accept(&mut self, serial: Option<Serial>, marker: Option<&str>) {
         let (phase, before) = (self.phase(), self.finished.take().unwrap_or_default());
         let (mut untouched, mut late) = (before.untouched, before.late);
@@ -217,7 +222,7 @@ impl Tracked {
         self.files().any(|file| names::is_weights(file.path.name()))
     }
 
-    /// Whether more than a number in its name says that it is a checkpoint.
+    /// Whether there is better evidence than a number in its name that it is a checkpoint.
     pub fn is_recognised(&self, rules: &Rules) -> bool {
         self.has_weights()
             || self.framework().is_some()
@@ -246,7 +251,7 @@ impl Tracked {
             .unwrap_or(i64::MIN)
     }
 
-    /// `path` within the unit.
+    /// `path`, relative to the unit.
     pub fn inner<'a>(&self, path: &'a Key) -> &'a str {
         match self.unit.is_folder {
             true => path
@@ -257,7 +262,7 @@ impl Tracked {
         }
     }
 
-    /// The shapes of the files that its successor should have too.
+    /// The masked names of the files that the next checkpoint should have too.
     pub fn masked_names(&self, entries: &[Entry]) -> Vec<String> {
         let is_late = |path| {
             self.finished
@@ -268,7 +273,7 @@ impl Tracked {
             .iter()
             .filter(|entry| entry.kind != EntryKind::Folder && !is_late(&entry.path));
         let paths = files.map(|entry| self.inner(&entry.path));
-        // Only some steps are the best so far.
+        // A `best` file is written only at the steps that improve on the score.
         let is_occasional =
             |path: &&str| self.unit.step.is_some() && names::fixed_word(path) == Some("best");
         paths
@@ -334,7 +339,7 @@ impl Tracked {
 
     /// Whether the last finished save under this name wrote `path`, and so the next should too.
     fn is_saved(&self, path: &Key) -> bool {
-        // `G_4000.pth` comes beside `G_3000.pth`, which is never written again.
+        // When `G_4000.pth` appears, `G_3000.pth` will not be written again.
         let is_superseded = || {
             let mut added = self.change.added.iter();
             self.is_rewritable()
@@ -358,14 +363,14 @@ impl Tracked {
         let mut last = saved
             .into_iter()
             .filter(|entry| entry.stamp.mtime_ns == newest);
-        // Within one tick of the clock, the order is not known.
+        // If two files were written within one tick of the clock, we cannot tell which was last.
         last.next()
             .filter(|_| last.next().is_none())
             .map(|entry| self.inner(&entry.path))
     }
 
-    /// Whether the same few files have now been rewritten twice, so that the others are not part of
-    /// each save. Files of unknown formats count only once it `is_quiet`.
+    /// Whether the same subset of its files has been rewritten twice, which shows that the other
+    /// files are not part of each save. Files of unknown formats count only if the unit `is_quiet`.
     pub fn is_rewritten_again(&mut self, is_quiet: bool) -> bool {
         let is_written = |entry: &&Entry| self.change.is_written(&entry.path);
         let written: Vec<Entry> = self.files().filter(is_written).cloned().collect();
@@ -403,7 +408,8 @@ impl Tracked {
     }
 }
 
-/// A file that is deleted and written anew has another inode too, but not its full size at once.
+/// Whether `new` was renamed over `old`. A file that is deleted and written again has a new inode
+/// too, but it does not have its full size at once.
 fn is_replacement(old: &Entry, new: &Entry) -> bool {
     let (was, is) = (&old.stamp, &new.stamp);
     old.path == new.path && was.inode != is.inode && is.size > 0 && was.size == is.size

@@ -8,10 +8,12 @@ use crate::formats::{EMPTY, Integrity};
 use crate::recognise::frameworks::{self, Finish};
 use crate::recognise::{names, patterns};
 
-/// Two saves of one model differ in size by a few bytes, since their numbers do in length.
+/// Two saves of the same model may differ by this many bytes, because the numbers in them differ in
+/// length.
 const SIZE_JITTER: u64 = 64;
 
-/// Judges all but open files, which are costly to find and matter only if the rest says finished.
+/// Decides whether a checkpoint has finished. The caller checks for open files afterwards, because
+/// that is expensive and matters only if everything else says that it has finished.
 pub(crate) fn judge(facts: &Facts) -> Verdict {
     let evidence = facts
         .check_structure()
@@ -63,10 +65,11 @@ impl Facts<'_> {
             if patterns::matches_any(self.in_progress, file.path) {
                 return Err(WaitReason::InProgress(file.path.to_owned()));
             }
-            // A marker says all by being there, unless it is JSON.
+            // A marker's contents do not matter, unless it is JSON.
             let is_bare_marker =
                 self.finish.marker() == Some(file.path) && !file.path.ends_with(".json");
-            // Some scripts always leave an empty note beside a marker that vouches for the rest.
+            // Some scripts always leave an empty file in a checkpoint. That is harmless if a marker
+            // shows that the rest is complete.
             let is_harmless_empty_file = file.integrity == EMPTY
                 && self
                     .finish
@@ -94,7 +97,7 @@ impl Facts<'_> {
         }
     }
 
-    /// Going by names such as `model-00001-of-00004`.
+    /// Reports a missing shard, going by names such as `model-00001-of-00004`.
     fn lacking_shard(&self) -> Option<WaitReason> {
         let counts = self.masked_name_counts();
         let mut files = self.files.iter().filter(|_| !self.is_part);
@@ -107,8 +110,9 @@ impl Facts<'_> {
         })
     }
 
-    /// Shards that node 0 lacks are either on other nodes or not written yet. Quiet cannot tell
-    /// which, but an index, which follows all shards, or the save before can.
+    /// Shards that node 0 lacks are either on other nodes or not written yet, and waiting cannot
+    /// tell which. So weak evidence counts only if there is an index file, which is written after
+    /// all shards, or if the previous save had the same shards here.
     fn unless_shards_may_follow(&self, evidence: Evidence) -> Result<Evidence, WaitReason> {
         let is_weak = matches!(
             evidence,
@@ -125,7 +129,7 @@ impl Facts<'_> {
         }
     }
 
-    /// `None` if the framework gives no sign.
+    /// Judges by the framework's marker, pointer or rename. Returns `None` if it uses none of them.
     fn by_framework(&self) -> Option<Result<Evidence, WaitReason>> {
         let evidence = match self.finish {
             Finish::Unmarked => return None,
@@ -135,7 +139,8 @@ impl Facts<'_> {
             Finish::Marker(marker) => self.marked(marker, None),
             Finish::MarkerAfterShards { marker, shards } => self.marked(marker, Some(shards)),
         };
-        // A marker can precede a slow rank's file, and outlive the others during a deletion.
+        // The marker may be written before a slow rank's file, and it may be the last file left
+        // while the checkpoint is being deleted.
         Some(
             evidence.and_then(|evidence| match self.lacking().or_else(|| self.mixed()) {
                 Some(reason) if !self.marker_overrides(&reason) => Err(reason),
@@ -158,6 +163,7 @@ impl Facts<'_> {
         Ok(Evidence::Marker(marker.to_owned()))
     }
 
+    /// Judges a checkpoint whose framework gives no sign that it has finished.
     fn without_marker(&self) -> Result<Evidence, WaitReason> {
         let (lacking, mixed) = (self.lacking(), self.mixed());
         if lacking.is_none() && mixed.is_none() {
@@ -195,7 +201,8 @@ impl Facts<'_> {
         }
     }
 
-    /// Its marker counts as one here would, once nothing more is being written.
+    /// Whether node 0's marker shows that this node's part has finished. It counts like a local
+    /// marker, once nothing more is being written here.
     fn is_confirmed_by_node_0(&self, reason: Option<&WaitReason>) -> bool {
         let is_sound =
             |file: &FileFacts| file.is_whole() || frameworks::is_marked_shard(file.name());
@@ -213,8 +220,9 @@ impl Facts<'_> {
         }
     }
 
-    /// A trainer that was killed and started again goes on to later saves too. So weights may be
-    /// lacking only if the next save does without them as well.
+    /// Whether a later save shows that this one has finished. A trainer that is killed in the
+    /// middle of a save and restarted goes on to later saves too. So if weights are missing, the
+    /// next save must lack them as well.
     fn is_confirmed_by_successor(&self) -> bool {
         match self.lacking() {
             _ if self.is_repeated => true,
@@ -232,7 +240,8 @@ impl Facts<'_> {
         }
     }
 
-    /// Whether the exit vouches for it. A signal may have cut it short, which only its size shows.
+    /// Whether the way the trainer exited shows that this save has finished. A signal may have
+    /// interrupted the save, and only its size would show that.
     fn is_last_save(&self) -> bool {
         match (self.trainer, self.bytes) {
             (TrainerState::Terminated { is_clean: true }, (own, before)) => {
@@ -249,7 +258,8 @@ impl Facts<'_> {
         before.is_none_or(|before| own.saturating_add(SIZE_JITTER) >= before)
     }
 
-    /// Whether some of the files that a resume needs are of this save, and some of the last.
+    /// Whether some of the files that a resume needs are from this save, and some from the previous
+    /// one.
     fn is_half_rewritten(&self) -> bool {
         let is_needed = |file: &&FileFacts| {
             names::is_weights(file.name()) || (!self.is_folder && names::is_state_file(file.name()))
@@ -258,7 +268,8 @@ impl Facts<'_> {
         needed().any(|file| file.is_stale) && needed().any(|file| !file.is_stale)
     }
 
-    /// The kernel closes a killed trainer's files too, so quiet counts only while it lives.
+    /// The evidence that comes from the trainer's state. Being quiet counts only while the trainer
+    /// runs, because the files of a killed trainer are closed and stop changing too.
     fn evidence_from_trainer(&self) -> Option<Evidence> {
         match self.trainer {
             TrainerState::Succeeded => Some(Evidence::CleanExit),
@@ -269,8 +280,9 @@ impl Facts<'_> {
         }
     }
 
-    /// Whether a marker outweighs `reason`. Frameworks resume silently without some of their
-    /// weights, so those may be missing only if the trainer has had the time to write them.
+    /// Whether a marker counts despite `reason`. Frameworks resume without a warning when some
+    /// weights are missing, so weights may be missing only if the trainer has had time to write
+    /// them.
     fn marker_overrides(&self, reason: &WaitReason) -> bool {
         match self.trainer {
             TrainerState::Running | TrainerState::Succeeded => {
@@ -290,6 +302,7 @@ impl Facts<'_> {
         counts
     }
 
+    /// Reports a file with a temporary name, unless the previous checkpoint had it too.
     fn staging(&self) -> Option<WaitReason> {
         let staging = self
             .files
@@ -302,8 +315,10 @@ impl Facts<'_> {
         (!was_there_before).then(|| WaitReason::InProgress(staging.path.to_owned()))
     }
 
+    /// Reports a file that the previous checkpoint had and this one lacks, preferring weights.
     fn lacking(&self) -> Option<WaitReason> {
-        // A single file's name may hold anything, such as `loss=nan`.
+        // A single file is not compared with the previous one, because its name may hold anything,
+        // such as `loss=nan`.
         if !self.is_folder && self.expected.is_some_and(|expected| expected.len() == 1) {
             return None;
         }
@@ -318,10 +333,11 @@ impl Facts<'_> {
             .or_else(|| self.staging())
     }
 
-    /// Whether the files may be of two saves under one name.
+    /// Reports a stale file if the files may come from two different saves under the same name.
     fn mixed(&self) -> Option<WaitReason> {
         let newest = self.files.iter().map(|file| file.mtime_ns).max()?;
-        // If all are new but the usual last is not the last, the next save has already begun.
+        // If every file has been rewritten, but the one that is usually written last is not the
+        // newest, then the next save has already begun.
         let is_out_of_order =
             |file: &FileFacts| self.last_written == Some(file.path) && file.mtime_ns < newest;
         let stale = self

@@ -7,9 +7,9 @@ use crate::recognise::frameworks::Finish;
 /// What is known of the process that writes the checkpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrainerState {
-    /// It lives, for all we know.
+    /// It is running, as far as we know.
     Running,
-    /// It exited with 0, unasked.
+    /// It exited with 0 without having been asked to stop.
     Succeeded,
     /// It was asked to stop and did so, either after a last save or in the middle of one.
     Terminated {
@@ -18,27 +18,30 @@ pub enum TrainerState {
     },
     /// It failed or was killed, perhaps in the middle of a save.
     Stopped,
-    /// It ended before ckptsync first saw the folder, and nobody knows how.
+    /// It ended before ckptsync first saw the folder, so we do not know how.
     Unwatched,
 }
 
+/// What is known about one file of a checkpoint.
 pub(crate) struct FileFacts<'a> {
-    /// Within the checkpoint.
+    /// Its path within the checkpoint.
     pub path: &'a str,
     pub mtime_ns: i64,
     pub integrity: Integrity,
-    /// Whether it was renamed over another of its size.
+    /// Whether it was renamed over another file of the same size.
     pub is_replaced: bool,
-    /// Whether it is left from the last save under this name, which had written it.
+    /// Whether the previous save under this name wrote it, and the current save has not rewritten
+    /// it.
     pub is_stale: bool,
 }
 
+/// What is known about one checkpoint, its neighbours in its series, and the trainer.
 pub(crate) struct Facts<'a> {
     pub files: Vec<FileFacts<'a>>,
     pub is_folder: bool,
-    /// Whether it is one node's shards, for which another node has the marker.
+    /// Whether it is only this node's part of a checkpoint, whose marker is on another node.
     pub is_part: bool,
-    /// Whether it is node 0's, and other nodes may hold some of its shards.
+    /// Whether this is node 0 of several, so that other nodes may have some of the shards.
     pub is_among_nodes: bool,
     /// Whether node 0 has the marker or pointer that this part will never have.
     pub is_marked_on_node_0: bool,
@@ -46,22 +49,24 @@ pub(crate) struct Facts<'a> {
     pub in_progress: &'a [&'a str],
     /// The name of the framework's pointer, and whether it has reached this checkpoint.
     pub pointer: (&'a str, bool),
-    /// Whether the marker or pointer is only presumed from names that other scripts use too.
+    /// Whether we expect the marker or pointer only because of names that other scripts use too.
     pub is_finish_presumed: bool,
-    /// The [shapes](crate::recognise::names::shape) of the files of the checkpoint before, if there is one.
+    /// The names of the previous checkpoint's files, with their numbers masked, if there is a
+    /// previous checkpoint.
     pub expected: Option<&'a [String]>,
-    /// If this name was saved before: the file that was then written last.
+    /// The file that the previous save under the same name wrote last, if there was such a save.
     pub last_written: Option<&'a str>,
-    /// Its size, and that of the checkpoint before.
+    /// Its size, and the size of the previous checkpoint.
     pub bytes: (u64, Option<u64>),
-    /// Whether the same part of its files has been rewritten twice.
+    /// Whether the same subset of its files has been rewritten twice.
     pub is_repeated: bool,
     pub has_successor: bool,
-    /// The shapes of the successor's files, if it is quiet and has a successor of its own.
+    /// The masked names of the next checkpoint's files, if that one is quiet and a third has begun.
     pub quiet_successor: Option<Vec<String>>,
     /// Whether nothing has changed for `--settle`.
     pub is_quiet: bool,
-    /// What speaks against it while the trainer may go on, however whole its files look.
+    /// A reason to wait even if its files look complete, because it is a first save and the trainer
+    /// may add to it.
     pub first_save_wait: Option<WaitReason>,
     pub trainer: TrainerState,
 }

@@ -1,17 +1,17 @@
-//! Whether a checkpoint is finished, and why.
+//! The verdict on a checkpoint, and the reason for it in words that the user sees.
 
 use std::fmt;
 
-/// The answer for one checkpoint.
+/// Whether a checkpoint has finished.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     /// It can be stored.
     Finished(Evidence),
-    /// It cannot, or not yet.
+    /// It cannot be stored, at least not yet.
     Waiting(WaitReason),
 }
 
-/// Why a checkpoint is taken to be finished.
+/// Why a checkpoint is considered finished.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Evidence {
     /// It holds this file, which is written last.
@@ -22,26 +22,27 @@ pub enum Evidence {
     MarkedOnNode0,
     /// The framework renames it into place.
     Renamed,
-    /// It is no folder, and its weights are structurally whole.
+    /// It is not a folder, and its weights are structurally whole.
     WholeFiles,
-    /// It has its predecessor's files, all structurally whole.
+    /// It has the same files as the previous checkpoint, and all are structurally whole.
     SameFiles,
     /// The trainer has gone on to another save.
     Successor,
     /// The trainer exited with 0.
     CleanExit,
-    /// The trainer stopped when asked to, and it lacks nothing that the one before had.
+    /// The trainer stopped when asked to, and the checkpoint has everything that the previous one
+    /// had.
     LastSave,
     /// Nothing has changed for a while. This is a guess.
     Quiet,
-    /// It is what the store holds.
+    /// The store already holds it.
     Stored,
 }
 
-/// Why a checkpoint is not.
+/// Why a checkpoint is not considered finished.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum WaitReason {
-    /// It holds no file.
+    /// It has no files.
     Empty,
     /// It cannot be read, for this reason.
     Unreadable(String),
@@ -51,17 +52,17 @@ pub enum WaitReason {
     Torn(String, &'static str),
     /// This file shows that the save is under way.
     InProgress(String),
-    /// This marker is not there.
+    /// This marker is missing.
     NoMarker(String),
-    /// This file is left from the save before.
+    /// This file is left over from the previous save.
     Stale(String),
     /// This pointer does not name it.
     NotNamed(String),
-    /// A file like this is missing.
+    /// A file with this name is missing. Each `#` in the name stands for a number.
     Lacks(String),
     /// It is in a folder with a name such as `tmp_run`, which may yet be renamed.
     Temporary,
-    /// Files have vanished, and none was written.
+    /// Some of its files were deleted, and none was written.
     BeingDeleted,
     /// Nothing is wrong with it, but nothing shows that the save has ended.
     NoEvidence,

@@ -8,8 +8,8 @@ use crate::track::Serial;
 pub enum Event {
     /// A checkpoint has finished.
     Finished(Serial, HeldCheckpoint),
-    /// One has more files, or other companions. The snapshot holds only those.
+    /// A checkpoint has more files, or different companions. Only what has changed is held.
     Revised(Serial, HeldCheckpoint),
-    /// One is no longer in DIR, so its snapshot now takes room of its own.
+    /// A checkpoint is no longer in DIR, so its held files take up disk space of their own.
     Gone(Serial),
 }

@@ -1,4 +1,4 @@
-//! Takes hold of a unit that has finished.
+//! Holds the files of a unit that has finished.
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::{Change, Entry, EntryKind};
@@ -25,7 +25,7 @@ impl Watcher {
         result.map_err(note).ok()
     }
 
-    /// Holds the unit's `entries`, and makes sure that they are all of one save.
+    /// Holds the unit's `entries`, and checks that none of its files was written meanwhile.
     fn take<'a>(
         &self,
         tracked: &Tracked,
@@ -69,7 +69,8 @@ impl Watcher {
         }
     }
 
-    /// Returns it if it is a new checkpoint, still without its companions.
+    /// Holds a finished checkpoint. A new one is returned, without its companions so far. A change
+    /// to an earlier one is reported as a revision instead.
     pub(super) fn take_checkpoint(
         &mut self,
         id: &UnitId,
@@ -87,8 +88,8 @@ impl Watcher {
             && self.warned.insert("ranks".to_owned())
         {
             tracing::warn!(
-                "taking {} and its like for the ranks of one checkpoint; this is a guess, which \
-                 `rank` or `step` before their last number settles",
+                "assuming that {} and similar files are the ranks of one checkpoint; this is a \
+                 guess, so put `rank` or `step` before their last number to be certain",
                 unit.name
             );
         }
@@ -139,7 +140,7 @@ impl Watcher {
             .unwrap_or_else(|| self.next_serial());
         for absent in self.tracker.accept(id, Some(serial)) {
             tracing::warn!(
-                "{} has nothing like {absent} at its step, and is stored and restored without",
+                "{} has no matching {absent} at its step, and is stored and restored without one",
                 unit.name
             );
         }
@@ -147,7 +148,7 @@ impl Watcher {
         Ok(Some((serial, unit, held)))
     }
 
-    /// The newest checkpoint, if `tracked` is another part of the same save.
+    /// The serial of the newest checkpoint, if `tracked` belongs to the same save.
     fn serial_of_group(&self, tracked: &Tracked) -> Option<Serial> {
         let newest = Serial(self.last_serial);
         let has_it = |part: &Unit| self.tracker.units[&part.id].serial() == Some(newest);
@@ -155,7 +156,9 @@ impl Watcher {
             .then_some(newest)
     }
 
-    /// Whatever is committed becomes the newest, which is resumed from and pushes others out.
+    /// Why a finished unit should not be committed, if there is a reason. Whatever is committed
+    /// becomes the newest checkpoint, so the run would resume from it and it would push others out
+    /// of the store.
     fn reason_to_leave_out(&self, tracked: &Tracked) -> Option<&'static str> {
         let (unit, rules) = (&tracked.unit, &self.tracker.rules);
         if self.tracker.is_superseded(tracked) {
@@ -168,7 +171,7 @@ impl Watcher {
             .files()
             .all(|file| names::is_media(file.path.name()))
         {
-            return Some("it holds only pictures or sounds; --pattern takes it and its like in");
+            return Some("it holds only pictures or sounds; use --pattern to include it");
         }
         let newest = self
             .reported
@@ -176,7 +179,7 @@ impl Watcher {
             .filter(|reported| reported.has_weights && !reported.unit.is_companion);
         let is_other_kind = newest.is_some_and(|reported| reported.unit.series() != unit.series());
         is_other_kind.then_some(
-            "it holds no weights, unlike the checkpoints here; --pattern takes it and its like in",
+            "it holds no weights, unlike the checkpoints here; use --pattern to include it",
         )
     }
 
@@ -186,7 +189,7 @@ impl Watcher {
         let unit = tracked.unit.clone();
         let scores = scores_of(&unit, hold.root());
         let serial = tracked.serial();
-        // It was a checkpoint in its own right until a numbered one appeared.
+        // It may have been reported as a checkpoint itself, before a numbered one appeared.
         let reported = self
             .reported
             .iter_mut()
@@ -213,7 +216,7 @@ impl Watcher {
             .units
             .get(id)
             .is_some_and(|tracked| tracked.phase() == Phase::Settled);
-        // If it is being rewritten already, its next version will do.
+        // If it is already being rewritten, we will hold its next version instead.
         if !is_settled {
             return;
         }

@@ -25,7 +25,7 @@ pub use unwatched::{MissedCheckpoint, UnwatchedPaths};
 /// An unfinished checkpoint that stays unchanged this long is worth a warning.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
-/// So is one that never stays unchanged for long enough.
+/// So is one that keeps changing for this long without finishing.
 const STILL_CHANGING_AFTER: Duration = Duration::from_secs(1800);
 
 /// Reports each checkpoint in a folder once it is finished.
@@ -33,7 +33,7 @@ pub struct Watcher {
     tracker: Tracker,
     holds: PathBuf,
     companions: HeldCompanions,
-    /// Companions that the store has, and that we have no copy of yet.
+    /// Companions that are in the store, but that we do not hold yet.
     unheld: Vec<UnitId>,
     /// Checkpoints of an earlier run that have had files added.
     extended_since_stored: HashSet<UnitId>,
@@ -43,13 +43,14 @@ pub struct Watcher {
     should_promote_companions: bool,
     /// When it began to watch, in nanoseconds since 1970.
     since_ns: i64,
-    /// The topics that have been warned of.
+    /// The topics that we have already warned about.
     warned: HashSet<String>,
     events: Vec<Event>,
 }
 
 impl Watcher {
-    /// Looks at `dir` for the first time. Snapshots go into `holds`, on the same file system.
+    /// Starts to watch `dir`. Finished checkpoints are held in `holds`, which must be on the same
+    /// file system.
     pub fn new(dir: &Path, holds: &Path, rules: Rules, stored: &Stored, now: Instant) -> Self {
         let since_ns = unwatched::now_ns();
         let mut tracker = Tracker::new(dir.to_owned(), rules, stored, now);
@@ -76,19 +77,19 @@ impl Watcher {
         }
     }
 
-    /// What has happened since the last call. This is cheap enough for ten calls a second, and
-    /// finds a change to an old checkpoint late.
+    /// Returns what has happened since the last call. This is cheap enough to call ten times a
+    /// second, but it may take several calls to notice a change to an old checkpoint.
     pub fn poll(&mut self, trainer: TrainerState, now: Instant) -> Vec<Event> {
         self.look(trainer, false, now)
     }
 
-    /// [`Self::poll`], but looks at every file.
+    /// Like [`Self::poll`], but checks every file.
     pub fn poll_all(&mut self, trainer: TrainerState, now: Instant) -> Vec<Event> {
         self.look(trainer, true, now)
     }
 
-    /// Tells that the checkpoint `serial` will not be stored, so that companions go with the one
-    /// before it.
+    /// Records that the checkpoint `serial` will not be stored, so that companions are attached to
+    /// the one before it.
     pub fn mark_not_stored(&mut self, serial: Serial) {
         let was_newest = self
             .reported
@@ -99,7 +100,8 @@ impl Watcher {
         self.should_promote_companions |= was_newest && self.reported.is_empty();
     }
 
-    /// Tells which `steps` have finished on node 0, whose marker then counts for the parts here.
+    /// Records which `steps` have finished on node 0. Node 0's marker then counts for this node's
+    /// parts of those steps.
     pub fn set_finished_on_node_0(&mut self, steps: Vec<u64>) {
         self.tracker.finished_on_node_0 = steps;
     }
@@ -109,7 +111,8 @@ impl Watcher {
         self.reported.back().map(|reported| &reported.unit.name)
     }
 
-    /// Whether a trainer that starts now would find [`Self::newest`] and all that goes with it.
+    /// Whether a trainer that starts now would find [`Self::newest`] and all of its companions
+    /// intact.
     pub fn can_resume(&self) -> bool {
         let is_whole = |id: &UnitId| {
             let tracked = self.tracker.units.get(id);
@@ -129,12 +132,13 @@ impl Watcher {
         })
     }
 
-    /// What is half written or half deleted, as of the last poll.
+    /// The checkpoints that were half written or half deleted at the last poll.
     pub fn partial(&self) -> Vec<LocalCheckpoint> {
         self.describe(|tracked| matches!(tracked.phase(), Phase::Saving | Phase::Shrinking))
     }
 
-    /// What was written after the last checkpoint, and has not finished as of the last poll.
+    /// The checkpoints that were written after the newest one, and had not finished at the last
+    /// poll.
     pub fn unfinished(&self) -> Vec<LocalCheckpoint> {
         self.describe(|tracked| {
             matches!(tracked.phase(), Phase::Saving | Phase::Growing)
@@ -161,13 +165,15 @@ impl Watcher {
         self.last_serial > 0 || !self.tracker.units.is_empty()
     }
 
-    /// The places that are not watched, for a search that needs no hold on the watcher.
+    /// The paths in DIR that are not watched. The result can be searched without access to the
+    /// watcher.
     pub fn unwatched_paths(&self, trainer: TrainerState) -> UnwatchedPaths {
         let newest_ns = self.reported.back().map(|reported| reported.mtime_ns);
         UnwatchedPaths::of(&self.tracker, trainer, self.since_ns, newest_ns)
     }
 
-    /// The paths of the checkpoint `name` and its twins, if it is no companion and is exactly as it finished.
+    /// The paths of the checkpoint `name` and of the rest of its save group. Returns `None` if it
+    /// is a companion, or has changed in any way since it finished.
     pub fn unchanged_paths(&mut self, name: &Key, now: Instant) -> Option<Vec<Key>> {
         let mut units = self.tracker.units.values_mut();
         let tracked =
@@ -195,7 +201,8 @@ impl Watcher {
         self.events.extend(gone.map(Event::Gone));
         self.companions.forget_deleted(&self.tracker, now);
 
-        // Links come before copies, which take time in which the trainer may delete.
+        // Checkpoints are linked before companions are copied, because the trainer may delete a
+        // checkpoint while a copy is being made.
         let is_companion = |id: &UnitId| self.tracker.units[id].unit.is_companion;
         let (companions, checkpoints): (Vec<_>, Vec<_>) =
             refresh.unsettled.into_iter().partition(is_companion);
@@ -206,7 +213,7 @@ impl Watcher {
                 finished.extend(self.ok_or_retry(&id, taken).flatten());
             }
         }
-        // The trainer's start does not wait for copies that nothing needs yet.
+        // Do not delay the trainer's start with copies that nothing needs yet.
         if trainer != TrainerState::Unwatched || !finished.is_empty() || !companions.is_empty() {
             for id in std::mem::take(&mut self.unheld) {
                 self.hold_stored_companion(&id);
@@ -242,10 +249,10 @@ impl Watcher {
         std::mem::take(&mut self.events)
     }
 
-    /// Once, since every poll tries again.
+    /// Warns only once, because every poll tries again.
     fn warn_of_companions(&mut self, error: &Error) {
         if error.kind() != ErrorKind::SourceChanged && self.warned.insert("companions".to_owned()) {
-            tracing::warn!("cannot take hold of the files beside the checkpoint: {error}");
+            tracing::warn!("cannot link or copy the files beside the checkpoint: {error}");
         }
     }
 
@@ -263,8 +270,8 @@ impl Watcher {
                 let is_guess = evidence == Evidence::Quiet && tracked.phase() == Phase::Saving;
                 if is_guess && !is_part && self.warned.insert("quiet".to_owned()) {
                     tracing::warn!(
-                        "taking {name} for finished because it has stopped changing; this is a guess, \
-                         which --marker makes certain and --settle more patient"
+                        "assuming that {name} is finished because it has stopped changing; this is a \
+                         guess, so use --marker to be certain or --settle to wait longer"
                     );
                 }
                 true

@@ -8,7 +8,7 @@ use crate::hold::{CompanionEntry, HeldCompanions};
 use crate::recognise::{Scores, Unit, scores_of};
 use crate::track::{Serial, Tracker};
 
-/// A checkpoint that was reported, and what went with it.
+/// A checkpoint that was reported, and the companions that were reported with it.
 pub(super) struct Reported {
     pub serial: Serial,
     pub unit: Unit,
@@ -22,7 +22,7 @@ pub(super) struct Reported {
 }
 
 impl Reported {
-    /// `None` if the store's newest checkpoint, `name`, is not in DIR.
+    /// The record for the store's newest checkpoint, `name`. Returns `None` if that is not in DIR.
     pub fn of_stored(name: &Key, tracker: &mut Tracker) -> Option<Self> {
         let mut units = tracker.units.values_mut();
         let known =
@@ -36,7 +36,8 @@ impl Reported {
                 };
                 (unit, tracked.has_weights(), tracked.mtime_ns())
             }
-            // `save` commits under any name. It is resumed from, and gives way to whatever comes next.
+            // `ckptsync save` can commit a name that we do not recognise. The run resumes from it,
+            // and it counts as a companion so that the next save of any kind supersedes it.
             None => {
                 let is_folder = tracker.dir.join(name).metadata().ok()?.is_dir();
                 (

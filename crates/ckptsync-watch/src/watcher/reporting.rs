@@ -12,13 +12,16 @@ use crate::hold::{HeldCheckpoint, HoldDir};
 use crate::recognise::{Unit, UnitId, frameworks, names};
 use crate::track::{Phase, Serial, is_occasional};
 
-/// How many recent checkpoints are remembered, to revise one if a later one is lost.
+/// How many recent checkpoints are remembered, so that one can be revised if a later one is not
+/// stored.
 const REPORTS_KEPT: usize = 64;
-/// Bytes a second. Lightning writes elsewhere and renames, so nothing shows its progress.
+/// The slowest save that we allow for, in bytes a second. Lightning writes to another place and
+/// then renames, so we cannot see its progress.
 const SLOWEST_SAVE: u64 = 50_000_000;
 
 impl Watcher {
-    /// Where there are only fixed names, a rewrite of the chief one is a new checkpoint.
+    /// If DIR has only fixed names, reports a rewrite of the main one as a new checkpoint. A `last`
+    /// file ranks highest, and a `best` file lowest.
     pub(super) fn promote(
         &mut self,
         rewritten: &[UnitId],
@@ -70,7 +73,10 @@ impl Watcher {
         match self.companions.place(&set, &BTreeMap::new(), &held.hold) {
             Ok(companions) => held.companions = companions,
             Err(error) => {
-                tracing::warn!("{} goes without its companions for now: {error}", unit.name);
+                tracing::warn!(
+                    "cannot add the companion files to {} yet: {error}",
+                    unit.name
+                );
                 set.entries.clear();
                 self.are_companions_outdated = true;
             }
@@ -100,7 +106,7 @@ impl Watcher {
         self.events.push(Event::Finished(serial, held));
     }
 
-    /// Adds a twin to the newest checkpoint.
+    /// Adds another member of its save group to the newest checkpoint.
     pub(super) fn report_group_member(&mut self, member: Unit, mut held: HeldCheckpoint) {
         let Some(reported) = self.reported.back_mut() else {
             return;
@@ -118,7 +124,8 @@ impl Watcher {
         self.events.push(Event::Revised(serial, held));
     }
 
-    /// Two folders that take turns, and are no twins, push each other out of the restore.
+    /// Warns if two folders are saved alternately and do not form a save group, because only the
+    /// one that was saved last would be restored.
     fn warn_if_series_alternate(&mut self, unit: &Unit) {
         let folder = |unit: &Unit| unit.name.parent();
         let mut earlier = self.reported.iter().rev().map(|reported| &reported.unit);
@@ -143,7 +150,8 @@ impl Watcher {
         }
     }
 
-    /// `Some` if the trainer is expected to write a `last` file for the newest checkpoint, and has not yet.
+    /// How long to wait for a `last` file, if the trainer is expected to write one for the newest
+    /// checkpoint and has not yet done so.
     fn time_until_last_file(&self) -> Option<Duration> {
         let mut numbered = self
             .reported
@@ -159,7 +167,8 @@ impl Watcher {
             .filter(|entry| entry.is_file());
         let written = last_files.map(|file| file.stamp.mtime_ns).max();
         let is_expected = match (written, before) {
-            // It followed the checkpoint before, as opposed to preceding this one.
+            // The `last` file was written just after the previous checkpoint, and not just before
+            // this one.
             (Some(written), Some(before)) => {
                 (before.mtime_ns..newest.mtime_ns).contains(&written)
                     && written.abs_diff(before.mtime_ns) <= written.abs_diff(newest.mtime_ns)
@@ -191,7 +200,8 @@ impl Watcher {
         let mut set =
             self.companions
                 .set_for(&reported.unit, &reported.group_members, &self.tracker);
-        // A pointer that we cannot edit may be about the checkpoint that is being written.
+        // We cannot edit a binary pointer, and it may already name the checkpoint that is being
+        // written. Keep its previous version until that one has finished.
         for companion in self
             .companions
             .0
@@ -244,7 +254,8 @@ impl Watcher {
     }
 }
 
-/// Whether these weights are in truth a framework's pointer, such as `latest_train_state.pt`.
+/// Whether this looks like a weights file but is really a framework's pointer, such as
+/// `latest_train_state.pt`.
 fn is_pointer(unit: &Unit) -> bool {
     !unit.is_folder && frameworks::lists(|row| row.pointers, unit.name.name())
 }

@@ -1,4 +1,4 @@
-//! One look at a whole folder.
+//! Examines a whole folder once, without watching it.
 
 use std::path::Path;
 use std::time::Instant;
@@ -18,9 +18,9 @@ pub struct Scan {
     pub checkpoints: Vec<LocalCheckpoint>,
     /// Each pointer, and the checkpoint that it names if that is there.
     pub pointers: Vec<(Key, Option<Key>)>,
-    /// What is about to be renamed, and is never stored.
+    /// Paths with temporary names, which are never stored.
     pub staging: Vec<Key>,
-    /// What `--exclude` matches.
+    /// Paths that `--exclude` matches.
     pub excluded: Vec<Key>,
     /// Everything else, which is mirrored.
     pub others: Vec<Key>,
@@ -62,7 +62,8 @@ pub fn scan(dir: &Path, rules: &Rules, trainer: TrainerState, stored: &Stored) -
     }
 }
 
-/// What `dir` holds beside checkpoints, companions, pointers and staging names, sorted by path.
+/// Lists the files in `dir` that are not checkpoints, companions, pointers or temporary names,
+/// sorted by path.
 pub fn other_files(dir: &Path, rules: &Rules) -> Walk {
     let mut index = FolderIndex::default();
     index.refresh(dir, rules, Instant::now(), true);

@@ -1,7 +1,8 @@
 //! The places in DIR that are not watched, and a search for checkpoints that were saved there.
 //!
-//! A link may lead to a data set or to another job's checkpoints, which are not ours to commit, set
-//! aside or delete, and a restore never writes through one. So these are reported, never stored.
+//! A link may lead to a data set or to another job's checkpoints. We must not commit, set aside or
+//! delete those, and a restore never writes through such a link. So a checkpoint in one of these
+//! places is reported to the user, and never stored.
 
 use std::collections::VecDeque;
 use std::ffi::OsStr;
@@ -19,14 +20,15 @@ use crate::recognise::{Rules, names};
 use crate::track::{Tracked, Tracker, list};
 use crate::verdict::TrainerState;
 
-/// How many names are read in one place. The outermost come first.
+/// The most names that are read below one unwatched path. The search starts at the top.
 const MOST_NAMES: usize = 20_000;
-/// While the trainer lives, a staging name that stands this long is taken to be there for good.
+/// While the trainer runs, a temporary name that has not changed for this long is assumed to be
+/// permanent.
 const RENAMED_WITHIN: Duration = Duration::from_secs(300);
-/// File times lag the clock by up to a tick.
+/// File times can be behind the system clock by up to one tick.
 const TICK: Duration = Duration::from_millis(10);
 
-/// Where a checkpoint would not be stored.
+/// The paths in DIR under which a checkpoint would not be stored.
 #[derive(Debug)]
 pub struct UnwatchedPaths {
     dir: PathBuf,
@@ -36,10 +38,10 @@ pub struct UnwatchedPaths {
 
 #[derive(Debug)]
 struct UnwatchedPath {
-    /// Within DIR.
+    /// Its path, relative to DIR.
     path: PathBuf,
     reason: Reason,
-    /// Only files with such a ctime count, and with an mtime after `after_ns`.
+    /// A file counts only if its ctime is in this range and its mtime is after `after_ns`.
     changed_ns: Range<i64>,
     after_ns: i64,
 }
@@ -51,10 +53,11 @@ enum Reason {
     Unnameable,
 }
 
-/// A checkpoint that was written in a blind spot. It displays as the whole message.
+/// A checkpoint that was written under an unwatched path. Its `Display` is the complete message for
+/// the user.
 #[derive(Debug)]
 pub struct MissedCheckpoint {
-    /// Within DIR.
+    /// Its path, relative to DIR.
     pub path: PathBuf,
     unwatched: PathBuf,
     reason: Reason,
@@ -65,7 +68,8 @@ pub(crate) fn now_ns() -> i64 {
 }
 
 impl UnwatchedPaths {
-    /// Only what was written from `since_ns` on counts. `newest_ns` is the newest checkpoint's mtime.
+    /// Collects the unwatched paths. Only files written since `since_ns` count. `newest_ns` is the
+    /// mtime of the newest checkpoint.
     pub(crate) fn of(
         tracker: &Tracker,
         trainer: TrainerState,
@@ -84,7 +88,8 @@ impl UnwatchedPaths {
             _ => now_ns() - RENAMED_WITHIN.as_nanos() as i64,
         };
         let staging = paths(|layout| &layout.staging).map(|path| {
-            // A later checkpoint makes up for a save that was given up, and a lone file may be scratch.
+            // Once there is a checkpoint, a single temporary file may be scratch data, and an
+            // abandoned save matters only if it is newer than that checkpoint.
             let after_ns = match newest_ns {
                 Some(_) if names::is_weights(path.name()) => i64::MAX,
                 Some(newest_ns) if names::last_number(path.name()).is_some() => newest_ns,
@@ -109,7 +114,7 @@ impl UnwatchedPaths {
         }
     }
 
-    /// The first checkpoint that is found. Blocks.
+    /// Returns the first checkpoint that it finds under any of the paths. This blocks.
     pub fn search(&self) -> Option<MissedCheckpoint> {
         let dir = self.dir.canonicalize().ok()?;
         let mut paths = self
@@ -118,7 +123,8 @@ impl UnwatchedPaths {
             .filter(|unwatched| !unwatched.changed_ns.is_empty());
         paths.find_map(|unwatched| {
             let target = dir.join(&unwatched.path).canonicalize().ok()?;
-            // What such a link leads to is watched under its own name.
+            // The target of a link within DIR, or to a folder above it, is already watched under
+            // its own name.
             if unwatched.reason == Reason::Link
                 && (target.starts_with(&dir) || dir.starts_with(&target))
             {

@@ -15,7 +15,7 @@ fn after_saving(names: &[&str]) -> WatchedDir {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn time_spent_open_is_not_quiet() {
+fn the_settle_time_starts_only_when_a_file_is_closed() {
     let mut dir = WatchedDir::new();
     dir.write("checkpoint_20.pkl", "half");
     let mut options = std::fs::File::options();
@@ -57,7 +57,7 @@ fn saves_that_share_a_step_but_differ_in_a_counter_are_checkpoints_of_their_own(
 }
 
 #[test]
-fn ranks_shards_and_unlike_names_with_one_step_stay_together() {
+fn ranks_shards_and_different_names_with_one_step_stay_together() {
     for names in [
         ["model_40_0.pt", "model_40_1.pt"],
         ["model_40_rank100.pt", "model_40_rank101.pt"],
@@ -93,7 +93,7 @@ fn a_fixed_name_that_has_had_the_marker_needs_it_again() {
 }
 
 #[test]
-fn an_exit_on_request_vouches_only_for_a_save_that_lacks_nothing() {
+fn after_a_requested_exit_only_a_save_with_all_its_files_and_bytes_is_finished() {
     for is_clean in [true, false] {
         let trainer = TrainerState::Terminated { is_clean };
         let mut dir = WatchedDir::new();
@@ -110,7 +110,7 @@ fn an_exit_on_request_vouches_only_for_a_save_that_lacks_nothing() {
 }
 
 #[test]
-fn a_successor_excuses_lacking_weights_only_if_it_settles_without_them_too() {
+fn a_save_with_missing_weights_is_finished_only_if_the_next_lacks_them_too() {
     let mut dir = after_saving(&["step_1/model.pt", "step_1/optimizer.pt"]);
     dir.save_unreported("step_2/", &["model.pt"]);
     dir.save("step_3/model.pt");
@@ -134,7 +134,7 @@ fn a_pause_between_two_fixed_names_does_not_mix_two_saves() {
 }
 
 #[test]
-fn a_constant_file_holds_back_only_the_first_rewrite_of_an_unknown_format() {
+fn a_file_that_never_changes_blocks_only_the_first_rewrite_of_an_unknown_format() {
     let mut dir = WatchedDir::new();
     dir.save("pretrained.pt");
     dir.write("model.pkl", "1");
@@ -158,7 +158,7 @@ fn a_best_copy_of_an_earlier_checkpoint_goes_with_the_newest() {
 }
 
 #[test]
-fn a_file_that_is_renamed_over_its_like_needs_no_quiet() {
+fn a_file_that_is_renamed_over_one_of_the_same_size_is_finished_at_once() {
     let mut dir = WatchedDir::new();
     for (bytes, is_reported) in [("111", false), ("222", true), ("3", false)] {
         dir.write("weights.tmp", bytes);
@@ -169,7 +169,7 @@ fn a_file_that_is_renamed_over_its_like_needs_no_quiet() {
 }
 
 #[test]
-fn a_lone_folder_that_borrows_a_frameworks_name_is_finished_by_a_clean_exit() {
+fn a_single_folder_that_only_uses_a_frameworks_name_is_finished_by_a_clean_exit() {
     let mut dir = WatchedDir::new();
     dir.save_unreported("checkpoint-100/", &["config.json", "model.safetensors"]);
     assert_eq!(
@@ -180,7 +180,7 @@ fn a_lone_folder_that_borrows_a_frameworks_name_is_finished_by_a_clean_exit() {
 }
 
 #[test]
-fn a_numbered_models_folder_is_a_checkpoint_unless_it_holds_some() {
+fn a_numbered_model_folder_is_a_checkpoint_unless_it_holds_checkpoints() {
     assert_eq!(
         after_saving(&["model_1/state"]).last().name.as_str(),
         "model_1"
@@ -193,7 +193,7 @@ fn a_numbered_models_folder_is_a_checkpoint_unless_it_holds_some() {
 }
 
 #[test]
-fn the_marker_holds_back_the_first_save_of_a_fixed_name() {
+fn the_first_save_of_a_fixed_name_waits_for_the_marker() {
     for (weights, marker) in [
         ("weights.bin", "DONE"),
         ("last.ckpt", "DONE"),
@@ -212,7 +212,7 @@ fn the_marker_holds_back_the_first_save_of_a_fixed_name() {
 }
 
 #[test]
-fn an_export_does_without_the_marker_once_another_save_has_it_or_the_trainer_succeeds() {
+fn an_export_needs_no_marker_once_another_save_has_it_or_the_trainer_succeeds() {
     let mut dir = WatchedDir::with(Rules::default().with_marker("DONE").unwrap());
     dir.save_unreported("", &["best/a.pt", "pretrained.pt", "step_1/a.pt"]);
     dir.write("step_1/DONE", "");

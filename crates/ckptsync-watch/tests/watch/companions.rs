@@ -38,7 +38,7 @@ fn a_rewrite_whose_mtime_is_put_back_is_noticed() {
 }
 
 #[test]
-fn a_link_resolves_inside_its_commit_whether_it_lags_or_leads() {
+fn a_committed_link_names_its_own_checkpoint_wherever_the_trainer_has_pointed_it() {
     let mut dir = WatchedDir::new();
     dir.save("step=1.ckpt");
     dir.link("last.ckpt", dir.path("step=1.ckpt").to_str().unwrap());
@@ -67,7 +67,7 @@ fn a_pointer_that_moved_on_between_two_polls_names_each_checkpoint_in_its_commit
 }
 
 #[test]
-fn a_best_link_names_the_checkpoint_that_must_come_back_too() {
+fn a_best_link_marks_its_target_as_the_best_checkpoint() {
     let mut dir = WatchedDir::new();
     dir.save("model_1.pt");
     dir.link("best.pt", "model_1.pt");
@@ -117,7 +117,7 @@ fn two_fixed_names_of_one_save_are_never_taken_from_different_saves() {
 }
 
 #[test]
-fn a_file_that_is_never_rewritten_does_not_hold_back_one_that_always_is() {
+fn a_file_that_is_never_rewritten_does_not_block_one_that_always_is() {
     let mut dir = WatchedDir::new();
     dir.save("pretrained.pt");
     dir.save("model.pt");
@@ -159,7 +159,7 @@ fn a_companion_that_is_replaced_under_another_name_leaves_the_commit() {
 }
 
 #[test]
-fn the_companions_of_a_lost_checkpoint_go_with_the_one_before() {
+fn the_companions_of_a_checkpoint_that_is_not_stored_revise_the_previous_one() {
     let mut dir = WatchedDir::new();
     dir.save("step_1.pt");
     assert_eq!(dir.poll(), ["step_1.pt"]);
@@ -174,7 +174,7 @@ fn the_companions_of_a_lost_checkpoint_go_with_the_one_before() {
 }
 
 #[test]
-fn a_revision_that_cannot_be_held_is_owed_until_it_can() {
+fn a_revision_that_cannot_be_held_is_retried_until_it_can() {
     let mut dir = WatchedDir::new();
     dir.save("step=1.ckpt");
     assert_eq!(dir.poll(), ["step=1.ckpt"]);

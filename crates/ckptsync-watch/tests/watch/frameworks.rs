@@ -1,4 +1,5 @@
-//! Replays the order in which each framework in the table writes, with its traps.
+//! Replays the order in which each framework in the table writes its files, including the moments
+//! at which a save looks finished but is not.
 
 use std::fs::File;
 
@@ -53,7 +54,7 @@ fn hugging_face_waits_for_a_slow_rank_whose_file_the_last_checkpoint_had() {
 }
 
 #[test]
-fn hugging_face_rotation_neither_revises_nor_spoils_a_checkpoint() {
+fn hugging_face_rotation_neither_revises_a_checkpoint_nor_loses_its_held_files() {
     let mut dir = WatchedDir::new();
     dir.save_hf(1);
     assert_eq!(dir.poll(), ["checkpoint-1"]);
@@ -114,7 +115,7 @@ fn the_outermost_match_wins_over_a_nested_deepspeed_folder() {
 }
 
 #[test]
-fn a_script_that_only_borrows_the_names_of_hugging_face_is_not_waited_for_for_ever() {
+fn a_script_that_uses_hugging_face_names_without_its_marker_still_gets_checkpoints() {
     let mut dir = WatchedDir::new();
     dir.save_unreported("checkpoint-1/", &["config.json", "model.safetensors"]);
     dir.save("checkpoint-2/config.json");
@@ -184,7 +185,7 @@ fn a_distributed_checkpoint_needs_metadata_newer_than_every_shard() {
 }
 
 #[test]
-fn accelerate_is_guessed_once_and_then_known_by_its_files() {
+fn accelerate_needs_the_settle_time_once_and_is_then_judged_by_its_files() {
     let mut dir = WatchedDir::new();
     let files = ["model.safetensors", "optimizer.bin", "random_states_0.pkl"];
     for name in files {
@@ -192,7 +193,7 @@ fn accelerate_is_guessed_once_and_then_known_by_its_files() {
         assert_eq!(dir.poll(), NOTHING);
     }
     assert_eq!(dir.wait(), ["checkpoints/checkpoint_7"]);
-    // It deletes first, and counts from 0 again after a resume.
+    // accelerate deletes the old checkpoint first, and counts from 0 again after a resume.
     dir.remove("checkpoints/checkpoint_7");
     dir.save_unreported("checkpoints/checkpoint_0/", &files[..2]);
     dir.save("checkpoints/checkpoint_0/random_states_0.pkl");

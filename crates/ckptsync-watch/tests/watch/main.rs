@@ -1,4 +1,4 @@
-//! The watcher on real folders, with a clock of its own.
+//! Tests of the watcher on real folders, with a simulated clock.
 
 mod ambiguous;
 mod companions;

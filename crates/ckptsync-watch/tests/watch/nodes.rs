@@ -6,7 +6,7 @@ use ckptsync_watch::{HeldCheckpoint, Rules, Stored, TrainerState, is_shared_by_n
 
 use crate::watched_dir::{NOTHING, WatchedDir};
 
-/// A node to which `newest` has been restored, with `own` and `of_others` files.
+/// A node to which `newest` has been restored, with its `own` files and those `of_others`.
 fn restored(rules: Rules, newest: &str, own: &[&str], of_others: &[&str]) -> WatchedDir {
     let mut dir = WatchedDir::new();
     own.iter().chain(of_others).for_each(|path| dir.save(path));
@@ -47,7 +47,7 @@ fn node_0_does_not_expect_the_restored_shards_of_others_in_its_next_checkpoint()
 }
 
 #[test]
-fn a_part_neither_awaits_nor_carries_what_was_restored_from_node_0() {
+fn a_part_neither_waits_for_nor_includes_what_was_restored_from_node_0() {
     let of_others = [
         "step_1/__0_0.distcp",
         "step_1/.metadata",
@@ -119,12 +119,12 @@ fn node_0s_marker_counts_for_a_part_but_not_for_one_that_lacks_a_shard_after_a_k
     assert_eq!(dir.poll_as(TrainerState::Stopped), ["step_1"]);
     dir.write("step_2/__1_0.distcp", [2; 2000]);
     assert_eq!(dir.poll_as(TrainerState::Stopped), NOTHING);
-    // The job has come back with fewer ranks on each node.
+    // The job has been restarted with fewer ranks on each node.
     assert_eq!(dir.wait(), ["step_2"]);
 }
 
 #[test]
-fn node_0_leaves_numbered_shards_to_others_on_better_evidence_than_quiet() {
+fn node_0_assumes_that_other_nodes_have_its_missing_shards_only_on_strong_evidence() {
     let mut dir = WatchedDir::with(Rules::default().among_nodes());
     dir.save("step_1/model-00001-of-00002.safetensors");
     assert_eq!(dir.wait(), NOTHING);
@@ -138,7 +138,7 @@ fn node_0_leaves_numbered_shards_to_others_on_better_evidence_than_quiet() {
 }
 
 #[test]
-fn joined_snapshots_outlive_their_parts() {
+fn a_joined_checkpoint_keeps_its_files_after_its_parts_are_dropped() {
     let mut dir = WatchedDir::new();
     for path in ["step_1.pt", "last.pt"] {
         dir.save(path);

@@ -5,7 +5,8 @@ use ckptsync_watch::{Rules, Stored, TrainerState, scan};
 
 use crate::watched_dir::{NOTHING, WatchedDir};
 
-/// Saves each file, and expects the checkpoint beside it, whether they are found in turn or at once.
+/// For each pair, saves the file and expects a checkpoint with the given name. The order must be
+/// the same whether the files are found one by one or all at once.
 fn expect_in_order(saves: &[(&str, &str)]) {
     let (mut in_turn, mut at_once) = (WatchedDir::new(), WatchedDir::new());
     for (file, name) in saves {
@@ -41,7 +42,7 @@ fn a_small_round_number_after_the_step_counts_saves() {
 }
 
 #[test]
-fn deleting_one_such_save_does_not_bring_the_next_again() {
+fn deleting_a_save_with_a_counter_does_not_report_the_next_one_again() {
     let mut dir = WatchedDir::new();
     dir.save("ckpt_1_10.pt");
     dir.save("ckpt_1_20.pt");
@@ -80,7 +81,7 @@ fn the_steps_in_an_epochs_folder_are_the_checkpoints() {
 }
 
 #[test]
-fn an_epochs_first_step_must_have_the_files_of_the_last_epochs() {
+fn an_epochs_first_step_must_have_the_same_files_as_the_previous_epochs_last() {
     let mut dir = WatchedDir::new();
     dir.save("epoch_1/step_100/model.pt");
     dir.save("epoch_1/step_100/optimizer.pt");
@@ -131,7 +132,7 @@ fn an_epochs_folder_does_not_become_the_newest_when_its_steps_are_deleted() {
 }
 
 #[test]
-fn weights_whose_number_no_word_explains_keep_being_stored_when_old_ones_are_deleted() {
+fn numbered_weights_without_a_step_word_keep_being_stored_when_old_ones_are_deleted() {
     let mut dir = WatchedDir::new();
     for step in 1..=5 {
         dir.save(&format!("D_{step}000.pth"));

@@ -1,4 +1,5 @@
-//! Checkpoints of no framework, the user's rules, and the cheap polls.
+//! Checkpoints that no known framework wrote, the user's rules, and polls that do not check every
+//! file.
 
 use std::time::Duration;
 
@@ -41,7 +42,7 @@ fn checkpoints_with_one_mtime_are_reported_in_the_order_of_their_steps() {
 }
 
 #[test]
-fn quiet_is_evidence_only_while_the_trainer_lives() {
+fn quiet_is_evidence_only_while_the_trainer_runs() {
     let mut dir = WatchedDir::new();
     dir.save("step_1/state");
     assert_eq!(dir.poll(), NOTHING);
@@ -68,12 +69,12 @@ fn metrics_that_come_or_change_later_revise_their_own_checkpoint() {
     assert_eq!(
         dir.poll(),
         ["checkpoint-3"],
-        "it need not have what came late"
+        "it does not need the file that was added late"
     );
 }
 
 #[test]
-fn an_empty_note_delays_a_marked_checkpoint_but_does_not_block_it() {
+fn an_empty_json_file_delays_a_marked_checkpoint_but_does_not_block_it() {
     let mut dir = WatchedDir::new();
     dir.write("checkpoint-1/notes.json", "");
     dir.save_hf(1);
@@ -142,7 +143,7 @@ fn the_other_files_hold_no_checkpoint_pointer_or_staging_name() {
     assert_eq!(mirrored(&dir, &rules), ["runs/a/events", "train.log"]);
 }
 
-/// The number of cheap polls until something is reported, and what.
+/// Calls `Watcher::poll` until something is reported. Returns the number of calls, and the report.
 fn polls_until_reported(dir: &mut WatchedDir) -> (usize, Vec<String>) {
     for polls in 1..100 {
         dir.now += Duration::from_millis(100);
@@ -159,7 +160,7 @@ fn polls_until_reported(dir: &mut WatchedDir) -> (usize, Vec<String>) {
 }
 
 #[test]
-fn among_many_old_checkpoints_a_new_one_is_found_at_once_and_a_late_file_in_its_turn() {
+fn among_many_old_checkpoints_a_new_one_is_found_at_once_and_a_late_file_eventually() {
     let mut dir = WatchedDir::new();
     for step in 100..300 {
         dir.save_hf(step);

@@ -30,7 +30,7 @@ pub fn zip(files: &[(&str, &[u8])]) -> Vec<u8> {
     .concat()
 }
 
-/// What `torch.save` writes, with `tag` to tell one from another.
+/// A file like those that `torch.save` writes. `tag` makes its contents differ from others.
 pub fn torch(tag: &str) -> Vec<u8> {
     zip(&[
         ("archive/data.pkl", tag.as_bytes()),

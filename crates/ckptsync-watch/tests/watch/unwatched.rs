@@ -36,7 +36,7 @@ fn a_run_in_a_folder_with_a_temporary_name_is_stored() {
 }
 
 #[test]
-fn a_save_that_is_staged_in_such_a_folder_counts_once_it_is_renamed() {
+fn a_save_that_is_staged_in_a_temporary_folder_counts_once_it_is_renamed() {
     let mut dir = WatchedDir::new();
     dir.save("tmp_dir/model.pt");
     assert_eq!(dir.poll(), NOTHING);
@@ -49,7 +49,7 @@ fn a_save_that_is_staged_in_such_a_folder_counts_once_it_is_renamed() {
 }
 
 #[test]
-fn what_is_saved_behind_a_link_is_missed_even_beside_other_checkpoints() {
+fn a_save_behind_a_link_is_reported_as_missed_even_beside_other_checkpoints() {
     for (link, file, expected) in [
         ("saves", "saves/deep/step_2.pt", "saves/deep/step_2.pt"),
         ("saves", "saves/step_2/model.pt", "saves/step_2"),
@@ -69,7 +69,7 @@ fn what_is_saved_behind_a_link_is_missed_even_beside_other_checkpoints() {
 }
 
 #[test]
-fn links_to_data_to_dir_itself_or_that_are_excluded_hide_nothing() {
+fn nothing_is_reported_for_links_to_data_links_to_dir_or_excluded_links() {
     let rules = Rules::default().with_excludes(Globs::new("--exclude", &["teacher"]).unwrap());
     let mut dir = with_link(rules, "data");
     fs::create_dir(dir.path("../teacher")).unwrap();
@@ -93,7 +93,7 @@ fn links_to_data_to_dir_itself_or_that_are_excluded_hide_nothing() {
 }
 
 #[test]
-fn a_staging_name_is_missed_only_if_the_trainer_ends_on_it() {
+fn a_staging_name_is_reported_as_missed_only_if_it_is_the_trainers_last_save() {
     for file in [
         "tmp-checkpoint-2/model.safetensors",
         "tmp_ckpt/step_2.pt",
@@ -112,7 +112,7 @@ fn a_staging_name_is_missed_only_if_the_trainer_ends_on_it() {
 }
 
 #[test]
-fn a_name_that_no_store_can_hold_is_missed() {
+fn a_name_that_cannot_be_stored_is_reported_as_missed() {
     let mut dir = WatchedDir::new();
     dir.save("a\tb/step_1.pt");
     assert_eq!(

@@ -1,3 +1,5 @@
+//! A temporary folder with a watcher on it, and shorthands for what a trainer does there.
+
 use std::cell::Cell;
 use std::fs;
 use std::path::PathBuf;
@@ -15,7 +17,7 @@ pub const NOTHING: [&str; 0] = [];
 pub struct WatchedDir {
     pub watcher: Watcher,
     pub now: Instant,
-    /// Those of every event so far.
+    /// The held checkpoint of every event so far.
     pub checkpoints: Vec<HeldCheckpoint>,
     mtime_ns: Cell<i64>,
     home: TempDir,
@@ -39,7 +41,7 @@ impl WatchedDir {
         }
     }
 
-    /// Begins to watch anew, as after a restore.
+    /// Starts a new watcher, as after a restore.
     pub fn restart(&mut self, rules: Rules, stored: &Stored) {
         self.watcher = Watcher::new(
             &self.path(""),
@@ -98,12 +100,12 @@ impl WatchedDir {
         set_mtime(&self.path(path), self.mtime_ns.get()).unwrap();
     }
 
-    /// What is reported at once.
+    /// Polls once, and returns what is reported.
     pub fn poll(&mut self) -> Vec<String> {
         self.poll_as(TrainerState::Running)
     }
 
-    /// What is reported by the time that `--settle` has long passed.
+    /// Polls now and again well after `--settle` has passed, and returns what is reported.
     pub fn wait(&mut self) -> Vec<String> {
         let mut lines = self.poll();
         self.now += Duration::from_secs(5);
@@ -164,7 +166,7 @@ impl WatchedDir {
         self.checkpoints.last().unwrap()
     }
 
-    /// The bytes of `path` in the last snapshot.
+    /// The bytes of `path` in the checkpoint that was held last.
     pub fn held(&self, path: &str) -> Vec<u8> {
         fs::read(self.last().root().join(path)).unwrap()
     }
@@ -174,7 +176,8 @@ impl WatchedDir {
         files.map(|entry| entry.path.as_str()).collect()
     }
 
-    /// Saves `paths` in turn, and checks that however long each takes, nothing is reported.
+    /// Saves `names` one after another, and checks after each that nothing is reported even when
+    /// `--settle` has passed.
     pub fn save_unreported(&mut self, folder: &str, names: &[&str]) {
         for name in names {
             self.save(&format!("{folder}{name}"));

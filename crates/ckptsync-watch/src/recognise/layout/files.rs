@@ -27,14 +27,14 @@ fn file_step(path: &Key, rules: &Rules) -> Option<u64> {
             .or_else(|| names::step(whole_name))
             .or_else(|| stem.parse().ok())
     } else {
-        // Small trainers save JSON, and some give no extension.
+        // Small scripts save checkpoints as JSON, or with no extension.
         let is_plain = matches!(formats::extension(name), "" | "json");
         let is_called_so = patterns::matches_any(&["checkpoint*#", "ckpt*#"], stem);
         (is_plain && is_called_so).then(|| names::step(name))?
     }
 }
 
-/// Makes units of the numbered files, and returns the others.
+/// Adds the numbered checkpoints among `files` to `units`, and returns the remaining files.
 pub(super) fn take_numbered<'a>(
     folder: &Key,
     files: Vec<&'a Key>,
@@ -56,7 +56,8 @@ pub(super) fn take_numbered<'a>(
     let mut by_step: BTreeMap<_, _> = by_step
         .map(|(step, files)| (step, by_position(&files, step)))
         .collect();
-    // `ema_40.pt` and `meta_40.json` are no checkpoint alone, but belong to `model_40.pt`.
+    // `ema_40.pt` and `meta_40.json` are not checkpoints by themselves, but they belong to
+    // `model_40.pt`.
     rest.retain(|path| {
         let (name, stem) = (path.name(), formats::stem(path.name()));
         let may_join = (names::is_weights(name) || formats::extension(name) == "json")
@@ -98,7 +99,8 @@ fn by_position(files: &[&Key], step: u64) -> BTreeMap<Position, Vec<Key>> {
     saves
 }
 
-/// Files with one step are of different saves only if their names are alike but for a counter.
+/// Files with the same step belong to different saves only if their names differ in nothing but a
+/// counter. This joins the groups whose names differ in more.
 fn join_unlike(groups: BTreeMap<Position, Vec<Key>>) -> Vec<(Position, Vec<Key>)> {
     let mut saves: Vec<(Position, Vec<Key>)> = Vec::new();
     for (position, members) in groups {
@@ -112,7 +114,8 @@ fn join_unlike(groups: BTreeMap<Position, Vec<Key>>) -> Vec<(Position, Vec<Key>)
     saves
 }
 
-/// Makes units of the fixed-name weights and what belongs to them, and returns the others.
+/// Adds the fixed-name weights, and the files that belong to them, to `units`. Returns the
+/// remaining files.
 pub(super) fn take_fixed<'a>(
     folder: &Key,
     files: Vec<&'a Key>,

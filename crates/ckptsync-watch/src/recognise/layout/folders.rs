@@ -8,7 +8,7 @@ use crate::recognise::rules::Rules;
 use crate::recognise::unit::Unit;
 use crate::recognise::{names, patterns, position};
 
-/// The unit that `folder` is, if its name alone says so.
+/// The unit for `folder`, if its name alone shows that it is a checkpoint.
 pub(super) fn by_name(folder: &Key, rules: &Rules) -> Option<Unit> {
     let name = folder.name();
     let step = names::folder_step(name);
@@ -23,12 +23,12 @@ pub(super) fn by_name(folder: &Key, rules: &Rules) -> Option<Unit> {
     is_certain.then(|| Unit::single(folder, step, true))
 }
 
-/// The unit that `folder` is, if what it holds says so.
+/// The unit for `folder`, if its contents show that it is a checkpoint.
 pub(super) fn by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> Option<Unit> {
     if folder.is_root() || !is_checkpoint_by_contents(folder, listing, rules) {
         return None;
     }
-    // The 2 of `gpt2_export` is no step.
+    // The 2 in `gpt2_export` is not a step.
     let is_counted =
         rules.marker.is_some() || patterns::matches_any(&["#", "*_#", "*-#"], folder.name());
     let count = names::last_number(folder.name()).filter(|_| is_counted);
@@ -39,8 +39,9 @@ pub(super) fn by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> Opt
     ))
 }
 
-/// Such a folder is a checkpoint only once it holds weights. As the newest, a folder of sample
-/// images would be resumed from, and push real checkpoints out of the store.
+/// Whether `folder` may hold results, in which case it is a checkpoint only once it holds weights.
+/// Otherwise a folder of sample images could become the newest checkpoint: the run would resume
+/// from it, and it would push real checkpoints out of the store.
 fn may_be_results(folder: &Key) -> bool {
     let is_in_results = folder
         .parent()
@@ -50,7 +51,8 @@ fn may_be_results(folder: &Key) -> bool {
         && frameworks::of_folder(folder.name(), &[]).is_none()
 }
 
-/// `model_1/` and `epoch_1/` may each be a checkpoint, or hold those of that model or epoch.
+/// Whether `folder` has a name such as `model_1` or `epoch_1`. Such a folder may be one checkpoint,
+/// or it may hold all the checkpoints of that model or epoch.
 pub(crate) fn may_hold_checkpoints(folder: &Key) -> bool {
     let name = folder.name();
     let is_model = names::folder_step(name).is_some() && names::is_weakly_numbered(name);

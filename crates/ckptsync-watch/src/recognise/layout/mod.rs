@@ -12,6 +12,7 @@ use super::{frameworks, names};
 pub(crate) use folders::may_hold_checkpoints;
 pub(crate) use listing::{Kind, Listing};
 
+/// The paths in one folder, sorted by what they are.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layout {
     pub units: Vec<Unit>,
@@ -20,13 +21,14 @@ pub(crate) struct Layout {
     pub folders: Vec<Key>,
     pub staging: Vec<Key>,
     pub excluded: Vec<Key>,
-    /// Logs and the like, with all below them.
+    /// Everything else, such as logs. A folder in this list stands for all its contents.
     pub others: Vec<Key>,
-    /// The symbolic links among all these, unless excluded.
+    /// Every symbolic link that is not excluded. Each is also in one of the lists above.
     pub links: Vec<Key>,
 }
 
-/// What `folder` holds. If that shows it to be a checkpoint itself, that is its only unit.
+/// Sorts what `folder` holds. If its contents show that the folder itself is a checkpoint, that is
+/// the only unit.
 pub(crate) fn layout(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
     match folders::by_contents(folder, listing, rules) {
         Some(unit) => Layout {
@@ -37,7 +39,7 @@ pub(crate) fn layout(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
     }
 }
 
-/// What `folder` holds, given that it is no checkpoint itself.
+/// Like [`layout`], for a folder that is known not to be a checkpoint itself.
 pub(crate) fn contents(folder: &Key, listing: &Listing, rules: &Rules) -> Layout {
     let mut layout = Layout::default();
     let mut files = Vec::new();

@@ -1,12 +1,12 @@
-//! Reasons to hold back a first save, which has no predecessor to show what it lacks.
+//! Reasons to wait with a first save, which has no predecessor that would show what is missing.
 
 use super::Tracker;
 use crate::track::tracked::Tracked;
 use crate::verdict::WaitReason;
 
 impl Tracker {
-    /// With `--marker`, a fixed name may be half a save, or an export that never gets the marker.
-    /// It is taken for an export once the marker shows up elsewhere, as the end of another save.
+    /// With `--marker`, a fixed name may be half of a save, or an exported model that never gets
+    /// the marker. It counts as an export once the marker appears in another save.
     pub(super) fn awaited_marker(&self, tracked: &Tracked) -> Option<WaitReason> {
         let marker = self.rules.marker.as_ref()?.as_str();
         let has_moved_on = |other: &Tracked| {
@@ -20,8 +20,9 @@ impl Tracker {
         is_awaited.then(|| WaitReason::NoMarker(marker.to_owned()))
     }
 
-    /// Files in `tmp_dir/` may be half a save that is about to move. They are where they will stay
-    /// if nothing has finished anywhere else, and the trainer `has_moved_on`.
+    /// Files in a folder such as `tmp_dir/` may be half of a save that is about to be renamed. We
+    /// assume that they are staying there if nothing has finished anywhere else and the trainer
+    /// `has_moved_on`.
     pub(super) fn awaited_rename(
         &self,
         tracked: &Tracked,

@@ -30,7 +30,7 @@ impl Tracker {
         unit.step.is_some() && !unit.is_companion && tracked.is_recognised(&self.rules)
     }
 
-    /// What a unit that is finished in itself still lacks of its twins.
+    /// For a unit that has itself finished, reports a member of its save group that has not.
     pub(super) fn missing_group_member(
         &mut self,
         id: &UnitId,
@@ -66,7 +66,8 @@ impl Tracker {
         (self.units.get(id)?.phase() == Phase::Saving).then(|| id.clone())
     }
 
-    /// Notes a new save of `id`, and returns a name from each awaited series that it goes without.
+    /// Records a new save of `id`, and returns an example name from each awaited series that has no
+    /// unit in that save.
     pub(super) fn update_group(&mut self, id: &UnitId) -> Vec<Key> {
         let tracked = &self.units[id];
         let unit = tracked.unit.clone();

@@ -1,4 +1,5 @@
-//! Gathers the facts by which a unit is judged, and remembers those that its successor needs.
+//! Gathers the facts for a unit's verdict, and remembers those that the next checkpoint is compared
+//! with.
 
 use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Instant;
@@ -27,7 +28,7 @@ impl Tracker {
         Some(verdict)
     }
 
-    /// Judges it without regard to its twins.
+    /// Judges it without waiting for the other members of its save group.
     pub(super) fn judge_alone(
         &mut self,
         id: &UnitId,
@@ -79,7 +80,8 @@ impl Tracker {
         let series = series.filter(|_| !unit.is_numbered_companion());
         let before = series.and_then(|series| series.last.as_ref());
         let next = self.successor(tracked);
-        // The oldest has no predecessor, and may be half deleted.
+        // The oldest checkpoint has no predecessor and may be half deleted, so it is compared with
+        // the next one.
         let other_names = match (&tracked.finished, before, next) {
             (Some(version), ..) => Some(tracked.masked_names(&version.entries)),
             (None, None, Some(next)) => Some(next.masked_names(&next.entries)),
@@ -101,7 +103,8 @@ impl Tracker {
                 || tracked.has_file(marker)
         };
         let is_part = self.rules.is_part;
-        // An export may never get the user's marker, but a name that has had it needs it again.
+        // An exported model may never get the user's marker. But once a name has had the marker,
+        // each later save under that name needs it too.
         let always_needs_marker =
             !is_part && unit.is_folder && (unit.step.is_some() || !unit.is_companion);
         let marker = self.rules.marker.as_ref().map(Key::as_str);
@@ -123,7 +126,8 @@ impl Tracker {
             Finish::Pointer => self.pointer_of(tracked, framework).is_some_and(|pointer| {
                 pointer.points_to(unit) || pointer.has_passed(unit, tracked.mtime_ns())
             }),
-            // A script's own pointer may be set before the save, and then shows nothing.
+            // A script may write its own pointer before the save, so it counts only if it is no
+            // older than the checkpoint.
             _ => self.pointers.values().any(|pointer| {
                 pointer.points_to(unit) && pointer.entry.stamp.mtime_ns >= tracked.mtime_ns()
             }),
@@ -162,7 +166,7 @@ impl Tracker {
         }
     }
 
-    /// The next in its series, if that was written after it.
+    /// The next checkpoint in its series, if that was written after it.
     pub(super) fn successor(&self, tracked: &Tracked) -> Option<&Tracked> {
         let unit = Some(&tracked.unit).filter(|unit| !unit.is_numbered_companion())?;
         let series = self.series.get(&unit.series())?;
@@ -178,7 +182,8 @@ impl Tracker {
         self.pointers.get(&tracked.unit.name.parent()?.join(&name))
     }
 
-    /// Whether the framework's marker or pointer is in use. Other scripts borrow its names only.
+    /// Whether the framework's marker or pointer is really in use. Some scripts use a framework's
+    /// names without writing either.
     fn is_marked(&self, tracked: &Tracked, framework: &Framework) -> bool {
         match framework.finish.marker() {
             Some(marker) => tracked.has_file(marker),
@@ -197,8 +202,8 @@ impl Tracker {
         })
     }
 
-    /// Records that the unit, as last looked at, is finished and dealt with. Returns a name from
-    /// each series whose twin it should have had, and has not.
+    /// Records that the unit, as it was last seen, has finished and has been handled. Returns an
+    /// example name from each series that should have been part of the same save but is missing.
     pub fn accept(&mut self, id: &UnitId, serial: Option<Serial>) -> Vec<Key> {
         let Some(tracked) = self.units.get_mut(id) else {
             return Vec::new();

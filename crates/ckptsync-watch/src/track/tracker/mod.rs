@@ -1,4 +1,4 @@
-//! Looks at the units in DIR, each as often as it deserves.
+//! Checks the units in DIR for changes: recent ones in every poll, and old ones a few at a time.
 
 mod first_save;
 mod grouping;
@@ -24,13 +24,13 @@ use super::tracked::{Phase, Tracked};
 use crate::recognise::{Pointer, Rules, UnitId, names, position};
 use crate::verdict::{Evidence, Verdict};
 
-/// How many entries of old checkpoints are looked at in one poll, in turn.
+/// How many entries of old checkpoints are checked in one poll. They take turns.
 const OLD_ENTRIES_PER_POLL: i64 = 100;
-/// An unfinished unit is looked at in every poll for this long after it changed.
+/// After an unfinished unit changes, it is checked in every poll for this long.
 const BUSY_FOR: Duration = Duration::from_secs(10);
 /// After this long without a change, an unfinished unit counts as old.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
-/// The time between two looks at a recent unit, for each entry in it.
+/// The time between two checks of a recent unit, for each entry in it.
 const INTERVAL_PER_ENTRY: Duration = Duration::from_micros(500);
 
 pub(crate) struct Tracker {
@@ -42,7 +42,7 @@ pub(crate) struct Tracker {
     pub units: BTreeMap<UnitId, Tracked>,
     pub pointers: BTreeMap<Key, Pointer>,
     series: HashMap<String, Series>,
-    /// Units that are not left to the slow round of old checkpoints.
+    /// The units that are checked more often than old checkpoints are.
     recent: BTreeSet<UnitId>,
     newest: Option<UnitId>,
     other_nodes: Arc<OtherNodesFiles>,
@@ -58,7 +58,7 @@ pub(crate) struct Tracker {
 /// What one [`Tracker::refresh`] found.
 #[derive(Default)]
 pub(crate) struct Refresh {
-    /// Those that were looked at and have changed since they last finished, oldest first.
+    /// The units that were checked and have changed since they last finished, oldest first.
     pub unsettled: Vec<UnitId>,
     pub gone: Vec<Tracked>,
     pub have_pointers_moved: bool,
@@ -109,13 +109,15 @@ impl Tracker {
         tracker
     }
 
-    /// Unless `thorough`, a change to an old checkpoint may be found only by a later call.
+    /// Checks the units that are due. Unless `thorough` is set, a change to an old checkpoint may
+    /// be found only by a later call.
     pub fn refresh(&mut self, now: Instant, thorough: bool) -> Refresh {
         let mut refresh = Refresh::default();
         let mut due = BTreeSet::new();
         self.open_files = None;
         self.update_index(now, thorough, &mut due, &mut refresh.gone);
-        // Files are listed after the pointer is read, so none that it vouches for is missed.
+        // Files are listed after the pointers are read, so that we see every file that was written
+        // before a pointer moved.
         refresh.have_pointers_moved = self.read_pointers();
         if refresh.have_pointers_moved {
             self.update_index(now, true, &mut due, &mut refresh.gone);
@@ -149,7 +151,8 @@ impl Tracker {
         refresh
     }
 
-    /// As the newest, a `best-checkpoint-10` that appears after step 30 would take the run back.
+    /// Whether it is a copy such as a `best-checkpoint-10` that appears after step 30. If that
+    /// became the newest checkpoint, the run would resume from step 10.
     fn is_copy_of_earlier(&self, tracked: &Tracked) -> bool {
         let is_best = |it: &Tracked| names::fixed_word(it.unit.name.name()) == Some("best");
         let is_further = |other: &Tracked| {
@@ -206,7 +209,8 @@ impl Tracker {
         }
     }
 
-    /// One that is being replaced keeps its last text.
+    /// Reads the pointers, and returns whether any has changed. A pointer that is being rewritten
+    /// keeps its previous text.
     fn read_pointers(&mut self) -> bool {
         let mut have_moved = false;
         for path in &self.index.pointers {
