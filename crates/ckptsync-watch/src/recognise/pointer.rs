@@ -120,3 +120,132 @@ impl Pointer {
         Some(Self { entry, text })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use ckptsync_tree::Stamp;
+
+    use super::*;
+
+    fn key(path: &str) -> Key {
+        Key::new(path).unwrap()
+    }
+
+    fn unit(path: &str) -> Unit {
+        let path = key(path);
+        Unit::single(&path, names::step(path.name()), false)
+    }
+
+    /// A pointer file that was written at the time 100.
+    fn file(path: &str, text: &str) -> Pointer {
+        let stamp = Stamp {
+            mtime_ns: 100,
+            ..Stamp::default()
+        };
+        let entry = Entry {
+            path: key(path),
+            kind: EntryKind::File,
+            mode: 0o644,
+            stamp,
+        };
+        Pointer {
+            entry,
+            text: text.to_owned(),
+        }
+    }
+
+    fn link(path: &str, target: &str) -> Pointer {
+        let mut pointer = file(path, target);
+        pointer.entry.kind = EntryKind::Symlink(target.to_owned());
+        pointer
+    }
+
+    #[test]
+    fn reading_skips_a_missing_blank_or_binary_pointer_and_makes_a_link_relative() {
+        let dir = tempfile::tempdir().unwrap();
+        let dir = dir.path();
+        let text = |path| Pointer::read(dir, &key(path)).map(|pointer| pointer.text);
+        assert_eq!(text("latest"), None);
+        for (bytes, expected) in [
+            (&b" \n"[..], None),
+            (b"\xff", None),
+            (b"step_1\n", Some("step_1\n")),
+        ] {
+            fs::write(dir.join("latest"), bytes).unwrap();
+            assert_eq!(text("latest").as_deref(), expected);
+        }
+        symlink(dir.join("a/step_1.pt"), dir.join("last.pt")).unwrap();
+        assert_eq!(text("last.pt").unwrap(), "a/step_1.pt");
+    }
+
+    #[test]
+    fn a_pointer_names_a_checkpoint_below_its_own_folder_by_name_or_by_step() {
+        for (path, text, checkpoint, expected) in [
+            ("latest", "step_10\n", "step_10", true),
+            ("latest", "/elsewhere/step_10/", "step_10", true),
+            ("latest", "10", "iter_0000010", true),
+            (
+                "checkpoint",
+                "model_checkpoint_path: \"ckpt-1\"\nmore",
+                "ckpt-1",
+                true,
+            ),
+            ("latest", "step_100", "step_10", false),
+            ("latest", "step_10", "last.pt", false),
+            ("actor/latest", "step_10", "critic/step_10", false),
+            ("latest", "epoch_1/step_10", "epoch_2/step_10", false),
+        ] {
+            let is_named = file(path, text).points_to(&unit(checkpoint));
+            assert_eq!(is_named, expected, "{text:?} and {checkpoint}");
+        }
+    }
+
+    #[test]
+    fn a_pointer_has_passed_only_earlier_steps_that_were_written_before_it() {
+        let pointer = file("latest", "step_20");
+        assert!(pointer.has_passed(&unit("step_10"), 100));
+        assert!(!pointer.has_passed(&unit("step_10"), 101));
+        assert!(!pointer.has_passed(&unit("step_20"), 0));
+        assert!(!pointer.has_passed(&unit("last.pt"), 0));
+    }
+
+    #[test]
+    fn retargeting_changes_only_the_name_of_the_checkpoint() {
+        let tensorflow =
+            "model_checkpoint_path: \"ckpt-2\"\nall_model_checkpoint_paths: \"ckpt-2\"\n";
+        for (pointer, checkpoint, expected) in [
+            (
+                file("latest", "/out/step_1\n"),
+                "step_2",
+                Some("/out/step_2\n"),
+            ),
+            (file("latest", "100\n"), "iter_0000200", Some("200\n")),
+            (
+                file("latest", "epoch_1/step_9"),
+                "epoch_2/step_1",
+                Some("epoch_2/step_1"),
+            ),
+            (
+                file("checkpoint", "model_checkpoint_path: \"ckpt-1\""),
+                "ckpt-2",
+                Some(tensorflow),
+            ),
+            (file("latest", "see the log"), "step_2", Some("see the log")),
+            (file("actor/latest", "step_1"), "critic/step_2", None),
+            (
+                link("a/last.pt", "step_1.pt"),
+                "a/b/step_2.pt",
+                Some("b/step_2.pt"),
+            ),
+            (link("last.pt", "step_1.pt"), "step_2", None),
+        ] {
+            let text = pointer
+                .retargeted_to(&unit(checkpoint))
+                .map(|pointer| pointer.text);
+            assert_eq!(text.as_deref(), expected, "{:?}", pointer.text);
+        }
+    }
+}

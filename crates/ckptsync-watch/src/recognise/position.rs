@@ -144,3 +144,77 @@ pub(crate) fn is_further(one: (&Key, u64), other: (&Key, u64)) -> Option<bool> {
     };
     (counts_epochs(one.0.name()) == counts_epochs(other.0.name())).then_some(is_further)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::recognise::names::step;
+
+    fn numbered(path: &str) -> (Key, u64) {
+        let path = Key::new(path).unwrap();
+        let step = step(path.name()).unwrap();
+        (path, step)
+    }
+
+    fn position(path: &str) -> Position {
+        let (path, step) = numbered(path);
+        Position::of(&path, step)
+    }
+
+    fn comes_after(one: &str, other: &str) -> Option<bool> {
+        let (one, other) = (numbered(one), numbered(other));
+        is_further((&one.0, one.1), (&other.0, other.1))
+    }
+
+    #[test]
+    fn the_epoch_counts_first_then_the_step_and_then_other_counters() {
+        for (earlier, later) in [
+            ("step_9", "step_10"),
+            ("epoch_1_step_200.pt", "epoch_2_step_100.pt"),
+            ("epoch_9/step_200", "epoch_10/step_100"),
+            ("epoch1_batch3.pt", "epoch1_batch4.pt"),
+            ("ckpt_1_100.pt", "ckpt_2_10.pt"),
+            ("ckpt_1_10.pt", "ckpt_1_15.pt"),
+            ("ckpt_20261225_0011.pt", "ckpt_20261225_0012.pt"),
+            // Only one has an epoch, so the steps decide.
+            ("epoch_5_step_100.pt", "step_200.pt"),
+        ] {
+            assert_eq!(comes_after(later, earlier), Some(true), "{later}");
+            assert_eq!(comes_after(earlier, later), Some(false), "{earlier}");
+            assert_eq!(comes_after(later, later), Some(false), "{later}");
+        }
+    }
+
+    #[test]
+    fn an_epoch_cannot_be_compared_with_a_step() {
+        assert_eq!(comes_after("epoch_3.pt", "step_2.pt"), None);
+        assert_eq!(comes_after("step_2.pt", "epoch_3.pt"), None);
+    }
+
+    #[test]
+    fn ranks_shards_metrics_and_extensions_do_not_change_the_position() {
+        for name in [
+            "step_40_3.pt",
+            "step_40_0.pt",
+            "step_40_rank100.pt",
+            "step_40-00100-of-00200.pt",
+            "step_40_loss_0.125.pt",
+            "step_40.h5",
+        ] {
+            assert_eq!(position(name), position("step_40.pt"), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_round_number_is_a_rank_if_its_siblings_show_that_they_are_ranks() {
+        let are_ranks =
+            |names: [&str; 2]| are_ranks_guessed(&names.map(|name| numbered(name).0), 40);
+        assert!(are_ranks(["model_40_4.pt", "model_40_5.pt"]));
+        assert!(!are_ranks(["model_40_5.pt", "model_40_10.pt"]));
+        assert!(!are_ranks(["model_40_1.pt", "optim_40_2.pt"]));
+
+        let (path, step) = numbered("model_40_5.pt");
+        assert_eq!(Position::among(&path, step, true), position("model_40.pt"));
+        assert_ne!(Position::among(&path, step, false), position("model_40.pt"));
+    }
+}

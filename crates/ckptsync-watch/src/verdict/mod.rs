@@ -4,6 +4,8 @@
 mod decision;
 mod facts;
 mod reasons;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use decision::{judge, judge_additions};
 pub use facts::TrainerState;

@@ -83,3 +83,6 @@ fn is_pointer(name: &str, kind: Kind) -> bool {
         Kind::Folder => false,
     }
 }
+
+#[cfg(test)]
+mod tests;
