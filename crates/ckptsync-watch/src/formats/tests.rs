@@ -1,5 +1,5 @@
 #[path = "../../tests/watch/samples.rs"]
-mod samples;
+pub(crate) mod samples;
 
 use std::io::Cursor;
 

@@ -86,10 +86,7 @@ impl HeldCheckpoint {
     pub fn drop_overwritten(&mut self) -> bool {
         let count = self.entries.len() + self.companions.len();
         for list in [&mut self.entries, &mut self.companions] {
-            list.retain(|entry| {
-                let stamp = self.hold.stamp(&entry.path);
-                !entry.is_file() || stamp.is_ok_and(|stamp| stamp.same_write(&entry.stamp))
-            });
+            list.retain(|entry| self.hold.is_intact(entry));
         }
         self.entries.len() + self.companions.len() < count
     }

@@ -111,6 +111,24 @@ impl HeldCompanions {
         set
     }
 
+    /// Removes from `set` each companion that is held by hard links and has been overwritten since,
+    /// so that the others can still be committed. Returns whether there was any.
+    pub fn remove_overwritten(&self, set: &mut CompanionSet) -> bool {
+        let count = set.entries.len();
+        for (id, companion) in &self.0 {
+            if !companion
+                .entries
+                .iter()
+                .all(|entry| companion.hold.is_intact(entry))
+            {
+                set.entries.retain(
+                    |_, entry| !matches!(entry, CompanionEntry::Held(owner, _) if owner == id),
+                );
+            }
+        }
+        set.entries.len() < count
+    }
+
     /// Puts the entries of `set` into `hold`, except those that are the same in `already`.
     pub fn place(
         &self,

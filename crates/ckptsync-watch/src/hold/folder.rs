@@ -1,22 +1,16 @@
 //! A temporary folder into which files from DIR are linked or copied.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::{Entry, EntryKind, Stamp, create_parents, remove_tree, set_mtime};
 
+use super::copy::{copy, private, reflink};
+use super::method::Method;
 use crate::recognise::Pointer;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Method {
-    /// A hard link, which survives if the original is deleted but not if it is overwritten.
-    Link,
-    /// A copy. On a file system that supports it, this is a reflink.
-    Copy,
-}
 
 /// A temporary folder on DIR's file system, with the same layout as DIR. It is deleted on drop.
 #[derive(Debug)]
@@ -46,15 +40,20 @@ impl HoldDir {
             Ok(stamp.same_write(&entry.stamp).then_some(stamp))
         };
         let copy = || copy(&from, &to, entry);
+        let link_instead = |cause: io::Error| {
+            let _ = fs::remove_file(&to);
+            link().map_err(|_| cause)
+        };
         let taken = match (&entry.kind, method) {
             (EntryKind::Folder, _) => fs::create_dir_all(&to).map(|()| Some(entry.stamp)),
             (EntryKind::Symlink(target), _) => symlink(target, &to).map(|()| Some(entry.stamp)),
             (EntryKind::File, Method::Link) => link().or_else(|_| copy()),
             // On a disk too full for a copy, a link will do until the file is overwritten.
-            (EntryKind::File, Method::Copy) => copy().or_else(|cause| {
-                let _ = fs::remove_file(&to);
-                link().map_err(|_| cause)
-            }),
+            (EntryKind::File, Method::Copy) => copy().or_else(link_instead),
+            // Without hard links, a copy is the only way to get the checkpoint stored at all.
+            (EntryKind::File, Method::ReflinkOrLink) => reflink(&from, &to, entry)
+                .or_else(link_instead)
+                .or_else(|_| copy()),
         };
         match taken {
             Ok(Some(stamp)) => Ok(Entry {
@@ -91,7 +90,15 @@ impl HoldDir {
         Ok(entry)
     }
 
-    pub(super) fn stamp(&self, path: &Key) -> Result<Stamp> {
+    /// Whether the held `entry` still has the contents that it had when it was taken.
+    pub(super) fn is_intact(&self, entry: &Entry) -> bool {
+        !entry.is_file()
+            || self
+                .stamp(&entry.path)
+                .is_ok_and(|stamp| stamp.same_write(&entry.stamp))
+    }
+
+    fn stamp(&self, path: &Key) -> Result<Stamp> {
         let path = self.0.join(path);
         let metadata =
             fs::symlink_metadata(&path).map_err(|cause| Error::io("look at", &path, cause))?;
@@ -111,32 +118,4 @@ pub(crate) fn changed(path: &Key) -> Error {
         ErrorKind::SourceChanged,
         format!("{path} changed while it was read"),
     )
-}
-
-/// Marks a stamp as that of our own copy. A link count of 0 tells the uploader that nobody else has
-/// the file, so a changed ctime does not mean that it was written.
-fn private(stamp: Stamp) -> Stamp {
-    Stamp {
-        links: 0,
-        ctime_ns: 0,
-        ..stamp
-    }
-}
-
-/// Returns the copy's stamp, or `None` if the file changed before the copy was complete.
-fn copy(from: &Path, to: &Path, entry: &Entry) -> io::Result<Option<Stamp>> {
-    let mut source = File::open(from)?;
-    let before = Stamp::of(&source.metadata()?);
-    if !before.same_write(&entry.stamp) {
-        return Ok(None);
-    }
-    let mut target = File::create_new(to)?;
-    io::copy(&mut source, &mut target)?;
-    let after = source.metadata()?;
-    target.set_modified(after.modified()?)?;
-    // Some file systems have no permission bits. The entry records the mode anyway.
-    let _ = target.set_permissions(fs::Permissions::from_mode(entry.mode | 0o400));
-    drop(target);
-    let stamp = private(Stamp::of(&fs::metadata(to)?));
-    Ok(Stamp::of(&after).same_content(&before).then_some(stamp))
 }

@@ -3,8 +3,13 @@
 
 mod checkpoint;
 mod companions;
+mod copy;
 mod folder;
+mod method;
 
 pub use checkpoint::HeldCheckpoint;
 pub(crate) use companions::{CompanionEntry, HeldCompanion, HeldCompanions};
-pub(crate) use folder::{HoldDir, Method, changed};
+#[cfg(test)]
+pub(crate) use copy::reflink;
+pub(crate) use folder::{HoldDir, changed};
+pub(crate) use method::Method;

@@ -58,6 +58,8 @@ pub(crate) struct Tracked {
     /// When a process last had one of its files open for writing.
     pub last_open: Option<Instant>,
     pub has_warned: bool,
+    /// Whether a lack of space has ever made us hold it by hard links where we would have copied it.
+    pub was_linked_instead_of_copied: bool,
     /// Files that were last changed by renaming another file of the same size over them.
     replaced: BTreeSet<Key>,
     /// The files of the last rewrite that was structurally whole but did not cover all of the
@@ -82,6 +84,7 @@ impl Tracked {
             was_quiet: false,
             last_open: None,
             has_warned: false,
+            was_linked_instead_of_copied: false,
             replaced: BTreeSet::new(),
             partial_rewrite: Vec::new(),
             checks: HashMap::new(),
@@ -92,6 +95,12 @@ impl Tracked {
     /// Whether its files may be overwritten in place, so that a hard link would not preserve them.
     pub fn is_rewritable(&self) -> bool {
         self.unit.step.is_none()
+    }
+
+    /// Whether a changed ctime alone counts as a write. It cannot for files that we hard-link,
+    /// because making and removing our own links changes it too.
+    pub fn is_ctime_a_write(&self) -> bool {
+        self.is_rewritable() && !self.was_linked_instead_of_copied
     }
 
     pub fn list(&self, dir: &Path) -> Result<Vec<Entry>> {
@@ -113,7 +122,7 @@ impl Tracked {
         let Some(entries) = entries.ok().filter(|entries| *entries != *self.entries) else {
             return;
         };
-        let change = Change::between(&self.entries, &entries, self.is_rewritable());
+        let change = Change::between(&self.entries, &entries, self.is_ctime_a_write());
         if !change.is_none() {
             (self.changed, self.was_quiet) = (now, false);
         }
@@ -142,7 +151,7 @@ impl Tracked {
             .as_ref()
             .map_or(&[][..], |version| &version.entries);
         let had_no_file = before.iter().all(|entry| entry.kind == EntryKind::Folder);
-        self.change = Change::between(before, &self.entries, self.is_rewritable());
+        self.change = Change::between(before, &self.entries, self.is_ctime_a_write());
         // Until now it had only the files of other nodes, so this is its first save on this node.
         if had_no_file && self.change.has_writes() {
             self.finished = None;
@@ -384,7 +393,11 @@ impl Tracked {
         {
             return false;
         }
-        let change = Change::between(&self.partial_rewrite, &written, true);
+        let change = Change::between(
+            &self.partial_rewrite,
+            &written,
+            !self.was_linked_instead_of_copied,
+        );
         if !change.added.is_empty() || !change.vanished.is_empty() {
             self.partial_rewrite = written;
             return false;

@@ -25,47 +25,71 @@ impl Watcher {
         result.map_err(note).ok()
     }
 
-    /// Holds the unit's `entries`, and checks that none of its files was written meanwhile.
-    fn take<'a>(
-        &self,
-        tracked: &Tracked,
-        entries: impl Iterator<Item = &'a Entry>,
+    /// Holds the unit's entries that are `wanted`, and checks that none of its files was written
+    /// meanwhile.
+    fn take(
+        &mut self,
+        id: &UnitId,
+        wanted: fn(&Tracked, &Entry) -> bool,
     ) -> Result<(HoldDir, Vec<Entry>)> {
-        let dir = &self.tracker.dir;
+        let (tracked, hold) = (&self.tracker.units[id], HoldDir::new(&self.holds)?);
+        let entries = || {
+            tracked
+                .entries
+                .iter()
+                .filter(|entry| wanted(tracked, entry))
+        };
+        // A companion's files that have not changed are shared with its previous version.
+        let already_held = |entry: &Entry| {
+            let is_unchanged = entry.is_file() && !tracked.change.is_written(&entry.path);
+            let earlier = self.companions.0.get(id).filter(|_| is_unchanged)?;
+            let held = earlier
+                .entries
+                .iter()
+                .find(|held| held.path == entry.path)?;
+            Some((&earlier.hold, held))
+        };
         let was_rewritten = tracked.finished.is_some() && !tracked.change.rewritten.is_empty();
         let method = if tracked.is_rewritable() || was_rewritten {
-            Method::Copy
+            let new_files =
+                entries().filter(|entry| entry.is_file() && already_held(entry).is_none());
+            let bytes_to_copy = new_files
+                .map(|file| file.stamp.size)
+                .fold(0, u64::saturating_add);
+            let free_bytes = (self.free_space)(hold.root()).unwrap_or(u64::MAX);
+            Method::for_rewritable(free_bytes, bytes_to_copy, tracked.bytes())
         } else {
             Method::Link
         };
-        let hold = HoldDir::new(&self.holds)?;
-        let earlier = self.companions.0.get(&tracked.unit.id);
-        let take = |entry: &Entry| {
-            let unchanged =
-                earlier.filter(|_| entry.is_file() && !tracked.change.is_written(&entry.path));
-            let held = unchanged.and_then(|earlier| {
-                Some((
-                    earlier,
-                    earlier
-                        .entries
-                        .iter()
-                        .find(|held| held.path == entry.path)?,
-                ))
-            });
-            match held {
-                Some((earlier, held)) => hold.share(&earlier.hold, held),
-                None => hold.take(dir, entry, method),
-            }
+        let take = |entry: &Entry| match already_held(entry) {
+            Some((earlier, held)) => hold.share(earlier, held),
+            None => hold.take(&self.tracker.dir, entry, method),
         };
-        let held = entries.map(take).collect::<Result<_>>()?;
-        let since = Change::between(
-            &tracked.entries,
-            &tracked.list(dir)?,
-            tracked.is_rewritable(),
-        );
-        match since.has_writes() {
+        let held: Vec<Entry> = entries().map(take).collect::<Result<_>>()?;
+        let is_link = |entry: &Entry| entry.is_file() && entry.stamp.links > 0;
+        if method != Method::Link && held.iter().any(is_link) {
+            self.note_linked_instead_of_copied(id);
+        }
+
+        let tracked = &self.tracker.units[id];
+        let now = tracked.list(&self.tracker.dir)?;
+        match Change::between(&tracked.entries, &now, tracked.is_ctime_a_write()).has_writes() {
             true => Err(changed(&tracked.unit.name)),
             false => Ok((hold, held)),
+        }
+    }
+
+    fn note_linked_instead_of_copied(&mut self, id: &UnitId) {
+        let Some(tracked) = self.tracker.units.get_mut(id) else {
+            return;
+        };
+        tracked.was_linked_instead_of_copied = true;
+        if self.warned.insert("linked".to_owned()) {
+            tracing::warn!(
+                "there is too little free disk space to copy {}, so it is held by hard links; a \
+                 version that is overwritten before its upload ends will not be stored",
+                tracked.unit.name
+            );
         }
     }
 
@@ -95,10 +119,10 @@ impl Watcher {
         }
         if tracked.phase() == Phase::Growing || only_metadata_changed {
             if let Some(serial) = former {
-                let is_new = |entry: &&Entry| {
-                    entry.kind == EntryKind::Folder || change.is_written(&entry.path)
+                let is_new = |tracked: &Tracked, entry: &Entry| {
+                    entry.kind == EntryKind::Folder || tracked.change.is_written(&entry.path)
                 };
-                let (hold, entries) = self.take(tracked, tracked.entries.iter().filter(is_new))?;
+                let (hold, entries) = self.take(id, is_new)?;
                 let mut scores = scores_of(&unit, &self.tracker.dir);
                 if let Some(reported) = self
                     .reported
@@ -133,10 +157,10 @@ impl Watcher {
             self.tracker.accept(id, None);
             return Ok(None);
         }
-        let (hold, entries) = self.take(tracked, tracked.entries.iter())?;
+        let (hold, entries) = self.take(id, |_, _| true)?;
         let held = HeldCheckpoint::of_unit(&unit, scores_of(&unit, hold.root()), hold, entries);
         let serial = self
-            .serial_of_group(tracked)
+            .serial_of_group(&self.tracker.units[id])
             .unwrap_or_else(|| self.next_serial());
         for absent in self.tracker.accept(id, Some(serial)) {
             tracing::warn!(
@@ -184,8 +208,8 @@ impl Watcher {
     }
 
     pub(super) fn take_companion(&mut self, id: &UnitId) -> Result<()> {
+        let (hold, entries) = self.take(id, |_, _| true)?;
         let tracked = &self.tracker.units[id];
-        let (hold, entries) = self.take(tracked, tracked.entries.iter())?;
         let unit = tracked.unit.clone();
         let scores = scores_of(&unit, hold.root());
         let serial = tracked.serial();

@@ -2,6 +2,8 @@
 
 mod event;
 mod holding;
+#[cfg(test)]
+mod low_space_tests;
 mod reported;
 mod reporting;
 mod scan;
@@ -11,7 +13,7 @@ use std::collections::{HashSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use ckptsync_core::{Error, ErrorKind, Key};
+use ckptsync_core::{Error, ErrorKind, Key, Result};
 
 use crate::hold::{CompanionEntry, HeldCompanions};
 use crate::recognise::{Pointer, Rules, UnitId};
@@ -32,6 +34,8 @@ const STILL_CHANGING_AFTER: Duration = Duration::from_secs(1800);
 pub struct Watcher {
     tracker: Tracker,
     holds: PathBuf,
+    /// Tests replace this to simulate a full disk.
+    free_space: fn(&Path) -> Result<u64>,
     companions: HeldCompanions,
     /// Companions that are in the store, but that we do not hold yet.
     unheld: Vec<UnitId>,
@@ -66,6 +70,7 @@ impl Watcher {
             extended_since_stored: HashSet::new(),
             tracker,
             holds: holds.to_owned(),
+            free_space: ckptsync_tree::free_space,
             companions: HeldCompanions::default(),
             reported: reported.into_iter().collect(),
             last_serial: 0,

@@ -70,6 +70,7 @@ impl Watcher {
 
     pub(super) fn report(&mut self, serial: Serial, unit: Unit, mut held: HeldCheckpoint) {
         let mut set = self.companions.set_for(&unit, &[], &self.tracker);
+        self.are_companions_outdated |= self.companions.remove_overwritten(&mut set);
         match self.companions.place(&set, &BTreeMap::new(), &held.hold) {
             Ok(companions) => held.companions = companions,
             Err(error) => {
