@@ -1,23 +1,25 @@
-//! Cuts a file where its content says, so that bytes which move keep their chunks.
+//! Content-defined chunking, so that bytes which move within a file still form the same chunks.
 //!
-//! Each cut follows from the one before it, which would tie a file to one thread. But two chains of
-//! cuts that start at different places soon meet, and stay together. So a file is divided into
-//! segments, and the border between two is the cut that a chain reaches after a short run-up. Both
-//! neighbours work it out for themselves, and it is nearly always the cut that one pass would make.
+//! Each cut depends on the one before it, which would limit a file to one thread. However, two
+//! sequences of cuts that start at different offsets soon reach the same cut, and agree from then
+//! on. So a file is divided into segments, and the border between two is found by starting to cut a
+//! few chunks earlier. The threads on both sides compute it independently, and it is nearly always
+//! the cut that a single pass would make.
 
 use std::ops::Range;
 
 use fastcdc::v2020::FastCDC;
 
-/// The run-up to a border, in chunks of the usual size.
-const RUN_UP: u64 = 6;
+/// How far before a border the search for it starts, in chunks of the average size.
+const LOOKBACK_CHUNKS: u64 = 6;
 
 /// The sizes that a writer aims for. Readers depend on none of them.
 #[derive(Clone, Copy, Debug)]
 pub struct Geometry {
-    /// Chunks have from half of this to four times this. A power of two, from 256.
+    /// The average chunk size, which is a power of two and at least 256. Chunks have from half of
+    /// this to four times this.
     pub chunk: usize,
-    /// What one thread takes of a file at a time. A power of two, of at least 8 chunks.
+    /// How much of a file one thread cuts at a time. It is a power of two, and at least 8 chunks.
     pub segment: u64,
     /// A pack is closed before it grows past this. At least 5 chunks.
     pub pack: usize,
@@ -53,8 +55,8 @@ impl Geometry {
         self.chunk * 4
     }
 
-    fn run_up(self) -> u64 {
-        RUN_UP * self.chunk as u64
+    fn lookback(self) -> u64 {
+        LOOKBACK_CHUNKS * self.chunk as u64
     }
 
     fn first_cut(self, bytes: &[u8]) -> u64 {
@@ -69,7 +71,8 @@ impl Geometry {
 pub struct Segment {
     geometry: Geometry,
     file_size: u64,
-    /// Its nominal place. Its chunks run from the first border at or after each end.
+    /// Its nominal range in the file. Its chunks start and end at the first border at or after each
+    /// end of this range.
     pub span: Range<u64>,
 }
 
@@ -77,10 +80,10 @@ impl Segment {
     /// The part of the file that [`Self::chunks`] needs.
     pub fn window(&self) -> Range<u64> {
         let end = self.span.end + self.geometry.largest_chunk() as u64;
-        self.span.start.saturating_sub(self.geometry.run_up())..end.min(self.file_size)
+        self.span.start.saturating_sub(self.geometry.lookback())..end.min(self.file_size)
     }
 
-    /// Its chunks, as places in the file. `window` holds the bytes of [`Self::window`].
+    /// Its chunks, as ranges of the file. `window` holds the bytes of [`Self::window`].
     pub fn chunks(&self, window: &[u8]) -> Vec<Range<u64>> {
         let origin = self.window().start;
         let cut_after = |from: u64, limit: u64| {
@@ -91,7 +94,7 @@ impl Segment {
             if nominal == self.file_size {
                 return nominal;
             }
-            let mut cut = nominal.saturating_sub(self.geometry.run_up());
+            let mut cut = nominal.saturating_sub(self.geometry.lookback());
             while cut < nominal {
                 cut = cut_after(cut, self.window().end);
             }

@@ -1,4 +1,4 @@
-//! The ways to store a chunk, and the choice among them.
+//! The codecs for a chunk, and how one is chosen.
 
 use zstd::zstd_safe::{CCtx, CParameter, DCtx, ParamSwitch};
 
@@ -10,10 +10,11 @@ const RAW: u8 = 0;
 const ZSTD: u8 = 1;
 const BYTE_PLANES: u8 = 2;
 
-/// Below this skew a plane would shrink by a few hundredths at most.
+/// A plane with less skew than this would shrink by a few percent at most.
 const WORTH_TRYING: f32 = 1.5;
-/// Planes whose skews are within this factor are of one kind, as those of text are.
-const ALIKE: f32 = 1.5;
+/// If the skews of all planes are within this factor, as they are for text, splitting the chunk
+/// into planes does not help.
+const SIMILAR_SKEW: f32 = 1.5;
 
 const UNDECODABLE: Fault = Fault("holds a chunk that cannot be decompressed");
 
@@ -29,15 +30,15 @@ impl Encoder {
         let context = |parameters: &[CParameter]| {
             let mut context = CCtx::create();
             for &parameter in parameters {
-                // A refused parameter would cost speed, and no byte.
+                // If zstd refuses a parameter, compression is slower but still correct.
                 let _ = context.set_parameter(parameter);
             }
             context
         };
         Self {
             general: context(&[CParameter::CompressionLevel(1)]),
-            // Exponents match each other only by chance, and coding such matches costs both time
-            // and space. This level finds only long runs, and leaves the rest to Huffman coding.
+            // Exponent bytes repeat only by chance, and encoding such matches costs both time and
+            // space. This level finds only long runs, and leaves the rest to Huffman coding.
             for_planes: context(&[
                 CParameter::CompressionLevel(-1000),
                 CParameter::MinMatch(7),
@@ -48,13 +49,14 @@ impl Encoder {
         }
     }
 
-    /// Appends `chunk` to `out` in no more bytes than it has, and returns the codec.
+    /// Appends the encoded `chunk` to `out`, and returns the codec. The result is never larger than
+    /// the chunk.
     pub(crate) fn encode(&mut self, chunk: &[u8], out: &mut Vec<u8>) -> u8 {
         let skews = planes::skews(chunk);
         let least = skews.into_iter().fold(f32::MAX, f32::min);
         let most = skews.into_iter().fold(0.0, f32::max);
         let start = out.len();
-        if most >= WORTH_TRYING && most <= least * ALIKE {
+        if most >= WORTH_TRYING && most <= least * SIMILAR_SKEW {
             if let Some(smaller) = compress(&mut self.general, chunk, &mut self.compressed) {
                 out.extend_from_slice(smaller);
                 return ZSTD;
@@ -73,7 +75,7 @@ impl Encoder {
     fn encode_planes(&mut self, chunk: &[u8], skews: [f32; PLANES], out: &mut Vec<u8>) {
         let length = chunk.len() / PLANES;
         let (words, tail) = chunk.split_at(length * PLANES);
-        let planes = room(&mut self.planes, words.len());
+        let planes = grown_to(&mut self.planes, words.len());
         planes::split(words, planes);
         for (plane, skew) in planes.chunks(length).zip(skews) {
             let stored = (skew >= WORTH_TRYING)
@@ -87,9 +89,9 @@ impl Encoder {
     }
 }
 
-/// `None` unless it gets smaller.
+/// Compresses `bytes`, or returns `None` if that does not make them smaller.
 fn compress<'a>(context: &mut CCtx, bytes: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-    let buffer = room(buffer, zstd::zstd_safe::compress_bound(bytes.len()));
+    let buffer = grown_to(buffer, zstd::zstd_safe::compress_bound(bytes.len()));
     let length = context.compress2(buffer, bytes).ok()?;
     (length < bytes.len()).then(|| &buffer[..length])
 }
@@ -102,7 +104,8 @@ pub(crate) struct Decoder {
 }
 
 impl Decoder {
-    /// The chunk of exactly `length` bytes. Whatever `stored` claims, no more room is made.
+    /// Decodes a chunk of exactly `length` bytes. It allocates no more than that needs, whatever
+    /// `stored` claims.
     pub(crate) fn decode<'a>(
         &'a mut self,
         codec: u8,
@@ -112,9 +115,10 @@ impl Decoder {
         match codec {
             RAW if stored.len() == length => return Ok(stored),
             RAW => return Err(UNDECODABLE),
-            ZSTD => decompress(&mut self.context, stored, room(&mut self.chunk, length))?,
+            ZSTD => decompress(&mut self.context, stored, grown_to(&mut self.chunk, length))?,
             BYTE_PLANES => self.decode_planes(stored, length)?,
-            // A new codec comes with a feature in the manifest, so this one is not merely new.
+            // A new codec would be announced as a feature in the manifest, so an unknown one here
+            // means damage.
             _ => return Err(Fault("holds a chunk with an unknown codec")),
         }
         Ok(&self.chunk[..length])
@@ -122,18 +126,18 @@ impl Decoder {
 
     fn decode_planes(&mut self, stored: &[u8], length: usize) -> Result<(), Fault> {
         let (mut cursor, plane_length) = (Cursor(stored), length / PLANES);
-        let mut spare = room(&mut self.planes, length);
+        let mut unused = grown_to(&mut self.planes, length);
         let mut planes: [&[u8]; PLANES] = [&[]; PLANES];
         for plane in &mut planes {
             let stored_length = cursor.u32()? as usize;
             *plane = cursor.bytes(stored_length)?;
             if stored_length != plane_length {
-                let buffer = spare.split_off_mut(..plane_length).ok_or(UNDECODABLE)?;
+                let buffer = unused.split_off_mut(..plane_length).ok_or(UNDECODABLE)?;
                 decompress(&mut self.context, plane, buffer)?;
                 *plane = buffer;
             }
         }
-        let (words, tail) = room(&mut self.chunk, length).split_at_mut(plane_length * PLANES);
+        let (words, tail) = grown_to(&mut self.chunk, length).split_at_mut(plane_length * PLANES);
         if cursor.0.len() != tail.len() {
             return Err(UNDECODABLE);
         }
@@ -143,7 +147,8 @@ impl Decoder {
     }
 }
 
-/// In one call, so zstd makes no window of its own, whatever the frame asks for.
+/// Decompresses in a single call, so that zstd allocates no window, however large a one the frame
+/// asks for.
 fn decompress(context: &mut DCtx, stored: &[u8], into: &mut [u8]) -> Result<(), Fault> {
     match context.decompress(into, stored) {
         Ok(length) if length == into.len() => Ok(()),
@@ -152,7 +157,7 @@ fn decompress(context: &mut DCtx, stored: &[u8], into: &mut [u8]) -> Result<(), 
 }
 
 /// The first `length` bytes of a buffer that only grows.
-fn room(buffer: &mut Vec<u8>, length: usize) -> &mut [u8] {
+fn grown_to(buffer: &mut Vec<u8>, length: usize) -> &mut [u8] {
     if buffer.len() < length {
         buffer.resize(length, 0);
     }

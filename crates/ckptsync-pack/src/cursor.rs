@@ -25,8 +25,8 @@ impl<'a> Cursor<'a> {
         self.array().map(Hash::from_bytes)
     }
 
-    /// A count, then so many items of at least `least` bytes each. Room is made only for a count
-    /// that the remaining bytes can hold.
+    /// Reads a count, and then that many items of at least `least` bytes each. A count that the
+    /// remaining bytes cannot hold is refused before anything is allocated.
     pub(crate) fn list<T>(
         &mut self,
         least: usize,

@@ -2,12 +2,12 @@
 
 use std::fmt;
 
-/// What is wrong with a pack or an index, as words that follow its name.
+/// What is wrong with a pack or an index. The text completes a sentence that starts with its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fault(pub(crate) &'static str);
 
 impl Fault {
-    /// A pack does not have the frame that an index says it has.
+    /// A pack does not contain a frame that an index refers to.
     pub const LACKS_CHUNK: Self = Self("lacks a chunk");
 }
 

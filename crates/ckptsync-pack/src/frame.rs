@@ -1,4 +1,4 @@
-//! A pack is a row of frames, each of which holds one chunk and says all about it.
+//! A pack is a sequence of frames. Each holds one chunk, and a header that fully describes it.
 
 use blake3::Hash;
 
@@ -17,18 +17,19 @@ pub(crate) const HEADER: usize = 45;
 /// One chunk as it is stored.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
-    /// Its place in the pack as first written, by which indexes know it for ever.
+    /// Its offset in the pack as first written. Indexes keep using this, even after the pack is
+    /// rewritten.
     pub offset: u32,
     /// What the chunk's hash should be.
     pub hash: Hash,
-    /// All of it, header included.
+    /// The whole frame, including its header.
     pub bytes: &'a [u8],
     pub(crate) chunk_length: u32,
     codec: u8,
 }
 
 impl<'a> Frame<'a> {
-    /// The frame that `bytes` begin with.
+    /// Parses the frame at the start of `bytes`.
     pub fn parse(bytes: &'a [u8]) -> Result<Self, Fault> {
         let mut header = Cursor(bytes);
         let (offset, length, chunk_length) = (header.u32()?, header.u32()?, header.u32()?);
@@ -61,7 +62,7 @@ pub fn place_frame(frame: &[u8], pack: &mut [u8], offset: u32) {
     place[..4].copy_from_slice(&offset.to_le_bytes());
 }
 
-/// Makes frames. It keeps its buffers, so use one for many chunks.
+/// Encodes chunks as frames. It reuses its buffers, so use one for many chunks.
 pub struct Packer(Encoder);
 
 impl Default for Packer {
@@ -85,12 +86,13 @@ impl Packer {
     }
 }
 
-/// Opens frames, in at most twice [`MAX_CHUNK`] of memory. Use one for many.
+/// Decodes frames, using at most twice [`MAX_CHUNK`] of memory. It reuses its buffers, so use one
+/// for many frames.
 #[derive(Default)]
 pub struct Unpacker(Decoder);
 
 impl Unpacker {
-    /// The chunk in `frame`, if it has the frame's hash.
+    /// Decodes the chunk in `frame`, and checks it against the frame's hash.
     pub fn unpack<'a>(&'a mut self, frame: &Frame<'a>) -> Result<&'a [u8], Fault> {
         let (stored, length) = (&frame.bytes[HEADER..], frame.chunk_length as usize);
         let chunk = self.0.decode(frame.codec, stored, length)?;

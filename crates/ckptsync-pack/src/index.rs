@@ -14,15 +14,15 @@ pub const MAX_INDEX: u64 = 512 << 20;
 const MAGIC: &[u8] = b"ckptidx1";
 const CHUNK_BYTES: usize = 48;
 const RECIPE_BYTES: usize = 36;
-/// No name of a pack is shorter, with its length.
+/// The fewest bytes that the name of a pack takes, including its length byte.
 const NAME_BYTES: usize = 16;
 
-/// The recipes of some files.
+/// The chunk lists of a group of files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Index {
     /// The names of the packs that its chunks are in, each of 15 to 255 bytes.
     pub packs: Vec<String>,
-    /// One for each distinct file.
+    /// One recipe for each distinct file.
     pub recipes: Vec<Recipe>,
 }
 
@@ -31,11 +31,11 @@ pub struct Index {
 pub struct Recipe {
     /// The hash of the whole file, by which a manifest finds this.
     pub file: Hash,
-    /// In order.
+    /// Its chunks, in order.
     pub chunks: Vec<ChunkRef>,
 }
 
-/// One use of a chunk.
+/// A reference from a file to a chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChunkRef {
     /// The hash of its bytes as they are in the file.
@@ -51,14 +51,14 @@ pub struct ChunkRef {
 pub struct Place {
     /// A position in a list of packs, such as [`Index::packs`].
     pub pack: u32,
-    /// From the start of the pack as first written.
+    /// The frame's offset in the pack as first written.
     pub offset: u32,
     /// The frame's length.
     pub length: u32,
 }
 
 impl ChunkRef {
-    /// Hands `frame` back if its header is that of this chunk.
+    /// Returns `frame` if its header matches this chunk.
     pub fn check<'a>(&self, frame: Frame<'a>) -> Result<Frame<'a>, Fault> {
         let is_this = (frame.hash, frame.chunk_length) == (self.hash, self.length)
             && (frame.offset, frame.bytes.len()) == (self.place.offset, self.place.length as usize);
@@ -67,7 +67,7 @@ impl ChunkRef {
 }
 
 impl Place {
-    /// Its bytes in the pack as first written.
+    /// The frame's range in the pack as first written.
     pub fn range(&self) -> Range<u32> {
         self.offset..self.offset.saturating_add(self.length)
     }
@@ -82,7 +82,7 @@ impl Recipe {
 }
 
 impl Index {
-    /// Every use of a chunk.
+    /// The chunk references of all files.
     pub fn chunks(&self) -> impl Iterator<Item = &ChunkRef> {
         self.recipes.iter().flat_map(|recipe| &recipe.chunks)
     }
@@ -116,8 +116,8 @@ impl Index {
         out
     }
 
-    /// Reads an index, into memory in proportion to `bytes`. Every place in it is within the
-    /// limits, and in one of its packs.
+    /// Decodes an index, using memory in proportion to the size of `bytes`. It checks that every
+    /// place is within the size limits and in one of the index's packs.
     pub fn decode(bytes: &[u8]) -> Result<Self, Fault> {
         let body = bytes
             .split_last_chunk()
@@ -127,7 +127,9 @@ impl Index {
         let packs = cursor.list(NAME_BYTES, |cursor| {
             let length = cursor.u8()?;
             let name = str::from_utf8(cursor.bytes(length.into())?);
-            Ok(name.or(Err(Fault("names no pack")))?.to_owned())
+            Ok(name
+                .or(Err(Fault("has a pack name that is not valid UTF-8")))?
+                .to_owned())
         })?;
         let recipes = cursor.list(RECIPE_BYTES, |cursor| {
             Ok(Recipe {
@@ -136,7 +138,7 @@ impl Index {
             })
         })?;
         if !cursor.0.is_empty() {
-            return Err(Fault("goes on past its end"));
+            return Err(Fault("has extra bytes after its end"));
         }
         Ok(Self { packs, recipes })
     }

@@ -1,8 +1,8 @@
 //! The bytes of the packed layout: where files are cut, how a chunk is compressed, and what packs
 //! and indexes look like. `docs/store-format.md` specifies the last three.
 //!
-//! Everything here works on memory. It knows nothing of files, backends or checkpoints, and
-//! trusts nothing that it decodes.
+//! Everything here works in memory. It knows nothing of files, backends or checkpoints, and treats
+//! everything that it decodes as untrusted.
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 

@@ -1,12 +1,13 @@
 //! Byte planes: plane `k` holds every fourth byte, from the `k`th on.
 //!
-//! Of a trained float only the byte with the exponent repeats itself. Wherever a chunk begins, that
-//! byte falls into one plane for 32-bit floats and into two for 16-bit ones. So nothing needs to
-//! know the type of a tensor, or where it starts.
+//! In trained floats, only the byte that holds the exponent is compressible. Wherever a chunk
+//! begins, that byte falls into one plane for 32-bit floats and into two for 16-bit ones. So we do
+//! not need to know the type of a tensor, or where it starts.
 
 pub(crate) const PLANES: usize = 4;
 
-/// Fills `planes` with those of `bytes`, one after another. Both have one length, a multiple of 4.
+/// Writes the four planes of `bytes` to `planes`, one after another. Both slices have the same
+/// length, which is a multiple of 4.
 pub(crate) fn split(bytes: &[u8], planes: &mut [u8]) {
     let (words, _) = bytes.as_chunks::<PLANES>();
     let (low, high) = planes.split_at_mut(2 * words.len());
@@ -20,7 +21,7 @@ pub(crate) fn split(bytes: &[u8], planes: &mut [u8]) {
     extract::<24>(words, d);
 }
 
-/// Shifts of whole words, which the compiler turns into vector code.
+/// Extracts one plane by shifting whole words, which the compiler turns into vector code.
 fn extract<const SHIFT: u32>(words: &[[u8; PLANES]], plane: &mut [u8]) {
     for (byte, word) in plane.iter_mut().zip(words) {
         *byte = (u32::from_le_bytes(*word) >> SHIFT) as u8;
@@ -36,16 +37,16 @@ pub(crate) fn join([a, b, c, d]: [&[u8]; PLANES], bytes: &mut [u8]) {
     }
 }
 
-/// For each plane, how many times likelier than in noise it is that two of its bytes are equal:
-/// from about 1 to 256. It looks at a sample of some 4 KiB.
+/// The skew of each plane: how many times more likely two of its bytes are to be equal than in
+/// random data, from about 1 to 256. It is estimated from a sample of about 4 KiB.
 pub(crate) fn skews(bytes: &[u8]) -> [f32; PLANES] {
-    const SPOTS: usize = 128;
-    const WORDS_A_SPOT: usize = 8;
+    const SAMPLES: usize = 128;
+    const WORDS_PER_SAMPLE: usize = 8;
     let (words, _) = bytes.as_chunks::<PLANES>();
     let mut counts = [[0u32; 256]; PLANES];
     let mut sampled = 0u32;
-    for spot in words.chunks(words.len().div_ceil(SPOTS).max(WORDS_A_SPOT)) {
-        for word in spot.iter().take(WORDS_A_SPOT) {
+    for block in words.chunks(words.len().div_ceil(SAMPLES).max(WORDS_PER_SAMPLE)) {
+        for word in block.iter().take(WORDS_PER_SAMPLE) {
             sampled += 1;
             for (plane, &byte) in counts.iter_mut().zip(word) {
                 plane[usize::from(byte)] += 1;

@@ -45,7 +45,7 @@ fn bytes_that_shift_keep_their_chunks_across_segments() {
             .filter(|chunk| !known.contains(chunk))
             .map(<[u8]>::len)
             .sum();
-        // Cutting at each nominal border would cost about 5 in 100.
+        // Cutting at each nominal border would cost about 5%.
         assert!(
             new < shift + file.len() / 100,
             "{new} new bytes for {shift}"
@@ -55,7 +55,7 @@ fn bytes_that_shift_keep_their_chunks_across_segments() {
 
 /// Other cuts would still restore, but the first save after an upgrade would share nothing.
 #[test]
-fn the_cuts_stay_where_they_are() {
+fn the_cuts_are_the_same_as_in_earlier_releases() {
     let mut file = vec![0; 1 << 20];
     blake3::Hasher::new().finalize_xof().fill(&mut file);
     let lengths: Vec<usize> = cut(&file, Geometry::default())

@@ -4,7 +4,7 @@ use crate::samples::{bf16, fp32, frame_of, noise, text};
 
 const CHUNK: usize = 160_000;
 
-/// The stored size over the raw one, after showing that it comes back.
+/// The stored size divided by the raw size. It also checks that the chunk decodes correctly.
 fn ratio(chunk: &[u8]) -> f64 {
     let frame = frame_of(chunk);
     let mut unpacker = Unpacker::default();
@@ -30,14 +30,14 @@ fn noise_grows_by_its_header_alone() {
 }
 
 #[test]
-fn text_and_zeros_shrink_much_even_beside_floats() {
+fn text_and_zeros_shrink_a_lot_even_next_to_floats() {
     assert!(ratio(&text(CHUNK)) < 0.2);
     assert!(ratio(&vec![0; CHUNK]) < 0.001);
     assert!(ratio(&[fp32(CHUNK / 2), vec![0; CHUNK / 2]].concat()) < 0.5);
 }
 
 #[test]
-fn chunks_of_every_small_size_come_back_and_never_grow() {
+fn chunks_of_every_small_size_decode_correctly_and_never_grow() {
     for sample in [fp32(600), bf16(600), text(600), noise(1, 600), vec![7; 600]] {
         for length in 1..600 {
             ratio(&sample[..length]);

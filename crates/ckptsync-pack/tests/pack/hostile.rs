@@ -1,4 +1,4 @@
-//! Frames and indexes that were damaged or made up.
+//! Frames and indexes that are damaged or forged.
 
 use ckptsync_pack::{ChunkRef, Frame, Index, MAX_CHUNK, Place, Recipe, Unpacker, frames};
 
@@ -10,14 +10,14 @@ fn open(frame: &[u8]) -> Result<Vec<u8>, String> {
     chunk.map_err(|fault| fault.to_string())
 }
 
-fn mutate(dice: &mut fastrand::Rng, bytes: &[u8]) -> Vec<u8> {
+fn mutate(random: &mut fastrand::Rng, bytes: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     // Most of the structure is near the start.
-    let reach = if dice.bool() { bytes.len() } else { 70 };
-    let at = dice.usize(..reach.min(bytes.len() - 4));
-    match dice.u8(..3) {
-        0 => bytes[at] ^= 1 << dice.u8(..8),
-        1 => bytes[at..at + 4].copy_from_slice(&[0, 1, u32::MAX][dice.usize(..3)].to_le_bytes()),
+    let reach = if random.bool() { bytes.len() } else { 70 };
+    let at = random.usize(..reach.min(bytes.len() - 4));
+    match random.u8(..3) {
+        0 => bytes[at] ^= 1 << random.u8(..8),
+        1 => bytes[at..at + 4].copy_from_slice(&[0, 1, u32::MAX][random.usize(..3)].to_le_bytes()),
         _ => bytes.truncate(at),
     }
     bytes
@@ -25,12 +25,12 @@ fn mutate(dice: &mut fastrand::Rng, bytes: &[u8]) -> Vec<u8> {
 
 #[test]
 fn a_changed_frame_gives_a_fault_or_the_right_chunk() {
-    let mut dice = fastrand::Rng::with_seed(1);
+    let mut random = fastrand::Rng::with_seed(1);
     for chunk in [fp32(4000), bf16(4002), text(4000), noise(1, 4000)] {
         let frame = frame_of(&chunk);
         let mut faults = 0;
         for _ in 0..3000 {
-            let changed = mutate(&mut dice, &frame);
+            let changed = mutate(&mut random, &frame);
             assert!(frames(&changed).count() <= 1 + changed.len() / 45);
             match open(&changed) {
                 Ok(opened) => assert_eq!(opened, chunk),
@@ -98,11 +98,11 @@ fn an_index_reads_back_and_any_changed_byte_is_noticed() {
 }
 
 #[test]
-fn a_made_up_index_with_a_good_checksum_stays_within_the_limits() {
-    let (mut dice, bytes) = (fastrand::Rng::with_seed(2), index().encode());
+fn a_forged_index_with_a_good_checksum_stays_within_the_limits() {
+    let (mut random, bytes) = (fastrand::Rng::with_seed(2), index().encode());
     let mut accepted = 0;
     for _ in 0..20_000 {
-        let mut body = mutate(&mut dice, &bytes[..bytes.len() - 32]);
+        let mut body = mutate(&mut random, &bytes[..bytes.len() - 32]);
         body.extend(*blake3::hash(&body).as_bytes());
         let Ok(index) = Index::decode(&body) else {
             continue;

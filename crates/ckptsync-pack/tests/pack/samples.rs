@@ -8,10 +8,11 @@ pub fn noise(seed: u64, length: usize) -> Vec<u8> {
     bytes
 }
 
-/// Bell-shaped around zero, as trained weights are.
+/// Floats with a bell-shaped distribution around zero, like trained weights.
 fn weights(count: usize) -> impl Iterator<Item = [u8; 4]> {
-    let mut dice = fastrand::Rng::with_seed(1);
-    (0..count).map(move |_| ((dice.f32() + dice.f32() + dice.f32() - 1.5) * 0.0713).to_le_bytes())
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..count)
+        .map(move |_| ((random.f32() + random.f32() + random.f32() - 1.5) * 0.0713).to_le_bytes())
 }
 
 pub fn fp32(length: usize) -> Vec<u8> {
