@@ -1,24 +1,23 @@
+//! Keeps track of the children that we started, to tell them from adopted orphans.
+
 use std::io;
 use std::ops::{Deref, DerefMut};
-use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::Stdio;
 
-use ckptsync_core::{Error, ErrorKind, Result};
 use parking_lot::{Mutex, MutexGuard};
-use rustix::process::{Pid, kill_process};
+use rustix::process::Pid;
 use tokio::process::{Child, Command};
-
-use crate::{Signal, find_program};
 
 static CLAIMED: Mutex<Vec<Pid>> = Mutex::new(Vec::new());
 
-/// The children whose exit status someone is waiting for. None is started while this is held.
+/// The children whose exit status someone is waiting for. No child is started while the returned
+/// lock is held.
 pub(crate) fn claimed() -> MutexGuard<'static, Vec<Pid>> {
     CLAIMED.lock()
 }
 
-/// A child that is neither reaped nor listed as an orphan.
+/// A child whose exit status its owner will collect, so it is neither reaped nor listed as an
+/// orphan.
 #[derive(Debug)]
 pub(crate) struct ClaimedChild {
     child: Child,
@@ -35,42 +34,8 @@ impl ClaimedChild {
         Ok(Self { child, pid })
     }
 
-    /// [`Self::spawn`], with an error for the user that calls the command `name`.
-    pub(crate) fn spawn_named(command: &mut Command, name: &str) -> Result<Self> {
-        Self::spawn(command).map_err(|cause| {
-            let kind = match cause.kind() {
-                io::ErrorKind::WouldBlock | io::ErrorKind::OutOfMemory => ErrorKind::Unavailable,
-                _ => ErrorKind::Invalid,
-            };
-            let other = || Error::new(kind, format!("cannot run {name}")).with_cause(cause);
-            let missing = find_program(command.as_std().get_program()).err();
-            missing.unwrap_or_else(other)
-        })
-    }
-
     pub(crate) fn pid(&self) -> Pid {
         self.pid
-    }
-
-    /// Once it is reaped, its id may be another process's.
-    pub(crate) fn unreaped(&self) -> Option<Pid> {
-        self.child.id().map(|_| self.pid)
-    }
-
-    /// Signals it and none of its workers. After its end this does nothing.
-    pub(crate) fn signal(&self, signal: Signal) {
-        if let Some(Err(cause)) = self.unreaped().map(|pid| kill_process(pid, signal.raw())) {
-            tracing::warn!("cannot send {signal} to the command: {cause}");
-        }
-    }
-
-    /// Waits for its status as a shell reports it: 128 plus the signal if it was killed.
-    pub(crate) async fn shell_status(&mut self) -> Result<u8> {
-        let status = self.child.wait().await;
-        let status =
-            status.map_err(|cause| Error::io("wait for", Path::new("the command"), cause))?;
-        let code = status.code().or(status.signal().map(|signal| 128 + signal));
-        Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(1))
     }
 }
 
@@ -97,7 +62,8 @@ impl Drop for ClaimedChild {
     }
 }
 
-/// A shell script of ours that reads a pipe, and so learns when we end, however we do.
+/// A command that runs one of our helper scripts. Its stdin is a pipe from us, so the script sees
+/// the end of its input when we exit, even if we are killed.
 pub(crate) fn helper_shell(script: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", script]).env_clear().current_dir("/");

@@ -1,3 +1,5 @@
+//! Adopts, lists and reaps the processes that a trainer leaves behind.
+
 use std::collections::HashSet;
 use std::time::Duration;
 
@@ -9,23 +11,24 @@ use tokio::time::sleep;
 
 use crate::Signal;
 use crate::child::claimed;
+use crate::session::STARTED_BY;
 use crate::table::{self, Process};
-use crate::tool::STARTED_BY;
 
 const POLL: Duration = Duration::from_millis(100);
 
 /// A library may start a child of its own, such as a credential helper. It gets this long to
-/// collect the status, before the child is taken for an orphan.
+/// collect the child's exit status, before we reap the child as an orphan.
 const UNCLAIMED_FOR: Duration = Duration::from_secs(2);
 
-/// The processes that a trainer has left behind, also those that called `setsid`.
+/// The processes that a trainer has left behind, including those that called `setsid`.
 ///
-/// While this value lives, orphans become our children and are reaped in the background, which is
-/// all that PID 1 has to do. That affects the whole process, so it is for a program's `main` to ask
-/// for. Outside Linux there never are any.
+/// While this value exists, orphans become our children and are reaped in the background, which
+/// also covers the duties of PID 1. That affects the whole process, so only a program's `main`
+/// should create one. Outside Linux the list is always empty.
 #[derive(Debug)]
 pub struct Descendants {
-    /// Children from before the `exec` that started us, such as the `tee` of `2> >(tee log)`.
+    /// Children that this process already had before it ran `exec` to start us, such as the `tee`
+    /// in `2> >(tee log)`.
     inherited: HashSet<(Pid, u64)>,
     reaper: JoinHandle<()>,
 }
@@ -42,18 +45,19 @@ pub struct Descendant {
 impl Descendants {
     /// Starts to adopt orphans. Call it before the trainer is started.
     pub fn adopt() -> Result<Self> {
-        let endings = unix::signal(SignalKind::child()).map_err(|cause| {
+        let child_exits = unix::signal(SignalKind::child()).map_err(|cause| {
             Error::new(ErrorKind::Other, "cannot handle SIGCHLD").with_cause(cause)
         })?;
         set_subreaper(true);
         let inherited = table::descendants_of(getpid(), table::all(), |_| false);
         Ok(Self {
             inherited: inherited.iter().map(Process::identity).collect(),
-            reaper: tokio::spawn(reap(endings)),
+            reaper: tokio::spawn(reap(child_exits)),
         })
     }
 
-    /// Those that are alive now. A running trainer and the processes below it are not among them.
+    /// The descendants that are alive. A running trainer and the processes below it are not
+    /// included.
     pub fn list(&self) -> Vec<Descendant> {
         let describe = |process: Process| Descendant {
             id: process.pid.as_raw_pid().cast_unsigned(),
@@ -62,7 +66,7 @@ impl Descendants {
         self.alive().into_iter().map(describe).collect()
     }
 
-    /// Signals each that is alive now.
+    /// Sends `signal` to each descendant that is alive.
     pub fn signal(&self, signal: Signal) {
         self.alive()
             .iter()
@@ -71,14 +75,15 @@ impl Descendants {
 
     /// Waits until none is alive. The call may be cancelled.
     pub async fn wait(&self) {
-        // One look can miss a process that forks and ends while the table is being read.
+        // Check twice: one scan can miss a process that forks and exits while the table is being
+        // read.
         while !(self.alive().is_empty() && self.alive().is_empty()) {
             sleep(POLL).await;
         }
     }
 
-    /// Kills them all, and any that they start meanwhile. One that is stuck in the kernel, or is
-    /// another user's, keeps this waiting, so give the call a time limit.
+    /// Kills all descendants, and any that they start meanwhile. A process that is stuck in the
+    /// kernel or belongs to another user makes this wait for ever, so call it with a time limit.
     pub async fn kill(&self) {
         let keep_killing = async {
             loop {
@@ -112,20 +117,20 @@ impl Drop for Descendants {
     }
 }
 
-/// The SFTP backend's library keeps its connections in `ssh` daemons, and takes no environment for
-/// them. Only the folder of their control socket gives them away.
+/// The SFTP backend's library keeps its connections in `ssh` daemons, and does not let us set their
+/// environment. They can be recognised only by the folder of their control socket.
 fn is_sftp_connection(process: &Process) -> bool {
-    process.name == "ssh" && process.command_line().contains("/.ssh-connection")
+    process.name == "ssh" && process.has_argument_with("/.ssh-connection")
 }
 
-async fn reap(mut endings: unix::Signal) {
+async fn reap(mut child_exits: unix::Signal) {
     loop {
         let ended = spawn_blocking(ended_children).await.unwrap_or_default();
         sleep(UNCLAIMED_FOR).await;
         if !ended.is_empty() {
             let _ = spawn_blocking(move || reap_unclaimed(&ended)).await;
         }
-        endings.recv().await;
+        child_exits.recv().await;
     }
 }
 
@@ -138,7 +143,7 @@ fn ended_children() -> HashSet<(Pid, u64)> {
     ended.map(Process::identity).collect()
 }
 
-/// Waits for each by its id. Waiting for any child would take the statuses of tools.
+/// Reaps each child by its id. Waiting for any child at all would steal the exit statuses of tools.
 fn reap_unclaimed(ended_earlier: &HashSet<(Pid, u64)>) {
     let claimed = claimed();
     for (pid, _) in ended_children().intersection(ended_earlier) {

@@ -1,5 +1,5 @@
-//! Process groups and sessions. The id of one is 0 where its leader is outside our PID namespace,
-//! which rustix's calls take for impossible.
+//! Process groups and sessions. These use `libc`, because the id of a group or session is 0 if its
+//! leader is outside our PID namespace, and rustix assumes that this cannot happen.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -13,7 +13,7 @@ pub(crate) fn has_member(pid: Pid) -> bool {
     unsafe { libc::getpgid(pid.as_raw_pid()) == libc::getpgrp() }
 }
 
-/// Whether Ctrl-C comes to our group.
+/// Whether our group is in the foreground of a terminal, so that Ctrl-C is sent to it.
 pub(crate) fn has_terminal() -> bool {
     // SAFETY: as above.
     let in_front =

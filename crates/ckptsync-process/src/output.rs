@@ -1,3 +1,5 @@
+//! Collects what a tool prints.
+
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::Write;

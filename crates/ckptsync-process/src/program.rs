@@ -1,3 +1,5 @@
+//! Finds a program, and explains why it cannot be run.
+
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
@@ -26,7 +28,7 @@ pub fn find_program(program: impl AsRef<OsStr>) -> Result<PathBuf> {
     }
 }
 
-/// The reason and the way out.
+/// Why `program` cannot be run, and a hint on how to fix that.
 fn explain_failure(program: &Path) -> (String, String) {
     let name = program.to_string_lossy();
     let (reason, hint) = match (name.contains('/'), program.is_file()) {

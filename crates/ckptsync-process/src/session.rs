@@ -1,22 +1,31 @@
+//! A command in a session of its own, which never outlives us.
+
 use std::process::Stdio;
 
 use ckptsync_core::Result;
 use rustix::process::{Pid, kill_process_group, setsid};
-use tokio::process::{ChildStderr, ChildStdout, Command};
+use tokio::process::Command;
 
 use crate::child::{ClaimedChild, helper_shell};
-use crate::tool::STARTED_BY;
+use crate::command::RunningCommand;
 use crate::{Signal, table};
 
-/// A command and the processes that it starts, cut off from the terminal and without stdin.
+/// The variable that holds our process id in a session's environment. It distinguishes a daemon
+/// that a tool has left behind from one of the trainer's.
+pub(crate) const STARTED_BY: &str = "CKPTSYNC_TOOL_OF";
+
+/// A command and the processes that it starts, detached from the terminal and without stdin.
 ///
-/// They are killed when this is dropped, and when we are killed. It leaves our own signals and
-/// orphans alone.
+/// They are all killed when this is dropped, and when we are killed. It installs no signal handler
+/// and adopts no orphans, so a library can use it.
+pub type Session = RunningCommand<InOwnSession>;
+
+/// The scope of a [`Session`]. Dropping it kills every process in the session.
 #[derive(Debug)]
-pub struct Session {
-    leader: ClaimedChild,
-    /// Kills them if we are killed first. There is none on a system without a shell.
-    _guard: Option<ClaimedChild>,
+pub struct InOwnSession {
+    leader: Pid,
+    /// A shell that kills the processes if we are killed first. `None` on a system without a shell.
+    _watchdog: Option<ClaimedChild>,
 }
 
 impl Session {
@@ -27,37 +36,18 @@ impl Session {
         command.stdin(Stdio::null());
         // SAFETY: `setsid` is one system call, which neither allocates nor locks.
         unsafe { command.pre_exec(|| Ok(setsid().map(drop)?)) };
-        let leader = ClaimedChild::spawn_named(command, name)?;
-        let script = format!("read _; kill -s KILL -- -{}", leader.pid().as_raw_pid());
-        let _guard = ClaimedChild::spawn(helper_shell(&script).process_group(0)).ok();
-        Ok(Self { leader, _guard })
-    }
-
-    /// Takes the command's stdout and stderr, where it asked for pipes.
-    pub fn take_output(&mut self) -> (Option<ChildStdout>, Option<ChildStderr>) {
-        (self.leader.stdout.take(), self.leader.stderr.take())
-    }
-
-    /// Signals the command and none of its workers, which it may need for a last save.
-    pub fn signal(&self, signal: Signal) {
-        self.leader.signal(signal);
-    }
-
-    /// Waits for the command's status, which is 128 plus the signal if it was killed. The call may
-    /// be cancelled and repeated.
-    pub async fn wait(&mut self) -> Result<u8> {
-        self.leader.shell_status().await
-    }
-
-    pub(crate) fn id(&self) -> Pid {
-        self.leader.pid()
+        Self::spawn_in(command, name, |leader| {
+            let script = format!("read _; kill -s KILL -- -{}", leader.as_raw_pid());
+            let _watchdog = ClaimedChild::spawn(helper_shell(&script).process_group(0)).ok();
+            InOwnSession { leader, _watchdog }
+        })
     }
 }
 
-impl Drop for Session {
+impl Drop for InOwnSession {
     fn drop(&mut self) {
-        let _ = kill_process_group(self.id(), Signal::Kill.raw());
+        let _ = kill_process_group(self.leader, Signal::Kill.raw());
         // Programs such as `timeout` move to a process group of their own.
-        table::in_session(self.id()).for_each(|process| process.signal(Signal::Kill));
+        table::in_session(self.leader).for_each(|process| process.signal(Signal::Kill));
     }
 }

@@ -1,3 +1,5 @@
+//! The signals that ckptsync knows.
+
 use std::fmt;
 use std::mem::MaybeUninit;
 
@@ -10,13 +12,13 @@ pub enum Signal {
     Term,
     /// Ctrl-C.
     Int,
-    /// The terminal has gone.
+    /// The terminal has been closed.
     Hup,
     /// Often a scheduler's warning that time is running out.
     Usr1,
-    /// As [`Self::Usr1`].
+    /// Used in the same way as [`Self::Usr1`].
     Usr2,
-    /// Only ever sent.
+    /// Ends a process at once. We send it, but cannot receive it.
     Kill,
 }
 
@@ -24,7 +26,7 @@ impl Signal {
     pub(crate) const FORWARDED: [Self; 5] =
         [Self::Term, Self::Int, Self::Hup, Self::Usr1, Self::Usr2];
 
-    /// 128 plus its number: the status of a process that it has killed.
+    /// The exit status of a process that this signal has killed, which is 128 plus its number.
     pub fn exit_status(self) -> u8 {
         128 + self.raw().as_raw() as u8
     }

@@ -1,3 +1,5 @@
+//! Receives the signals that are sent to this process.
+
 use std::future::{pending, poll_fn};
 use std::task::Poll;
 use std::time::Duration;
@@ -10,22 +12,22 @@ use tokio::time::{Instant, sleep};
 use crate::signal_probe::SignalProbe;
 use crate::{Signal, group};
 
-/// The time that a sender has to get from us to the other processes of the job.
+/// How long we allow for a sender to signal the other processes of the job after us.
 const DELIVERY_TIME: Duration = Duration::from_millis(50);
 
 /// The TERM, INT, HUP, USR1 and USR2 that this process receives.
 ///
-/// From the first of these values on, they no longer end the process. One that was ignored when we
-/// started is never reported, and stays ignored for our children.
+/// Once one of these values has been created, those signals no longer end the process. A signal
+/// that was ignored when we started is never reported, and stays ignored for our children.
 #[derive(Debug)]
 pub struct Signals(mpsc::UnboundedReceiver<Received>);
 
 /// A signal that came to us. [`Trainer::forward`](crate::Trainer::forward) passes it on.
 #[derive(Clone, Copy, Debug)]
 pub struct Received {
-    /// Which one.
+    /// Which signal it was.
     pub signal: Signal,
-    /// It came to the other processes of our group too.
+    /// Whether it was sent to the other processes of our group too.
     pub(crate) shared: bool,
     pub(crate) time: Instant,
 }

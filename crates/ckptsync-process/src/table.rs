@@ -1,9 +1,8 @@
-//! The processes in `/proc`. Where there is none, the table is empty.
+//! The table of processes, read from `/proc`. Outside Linux it is empty.
 
 use std::collections::HashMap;
-use std::fs;
 
-use rustix::process::{Pid, getpid, kill_process};
+use rustix::process::{Pid, kill_process};
 
 use crate::{Signal, group};
 
@@ -17,87 +16,101 @@ pub(crate) struct Process {
 }
 
 impl Process {
-    fn read(pid: Pid) -> Option<Self> {
-        Self::parse(pid, &String::from_utf8_lossy(&file_of(pid, "stat")?))
-    }
-
-    fn parse(pid: Pid, stat: &str) -> Option<Self> {
-        // The name may hold spaces and brackets.
-        let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-        let fields: Vec<&str> = rest.split_whitespace().collect();
-        Some(Self {
-            pid,
-            name: name.to_owned(),
-            parent: Pid::from_raw(fields.get(1)?.parse::<i32>().ok()?.max(0)),
-            // A process whose first thread has ended shows as a zombie while the others run.
-            ended: matches!(*fields.first()?, "Z" | "X") && matches!(*fields.get(17)?, "0" | "1"),
-            started: fields.get(19)?.parse().ok()?,
-        })
-    }
-
-    /// Unlike the id alone, this is never reused.
+    /// Identifies the process. Unlike the id alone, this is never reused.
     pub(crate) fn identity(&self) -> (Pid, u64) {
         (self.pid, self.started)
     }
 
-    /// One that has gone meanwhile, or is another user's, is passed over.
+    /// Does nothing if the process has ended meanwhile, or belongs to another user.
     pub(crate) fn signal(&self, signal: Signal) {
         let _ = kill_process(self.pid, signal.raw());
     }
+}
 
-    /// The bytes that it and its finished children have read and written. The disk's counters move
-    /// during a single long call such as `copy_file_range`, which the others do not.
-    pub(crate) fn bytes_moved(&self) -> u64 {
-        let io = file_of(self.pid, "io").unwrap_or_default();
-        String::from_utf8_lossy(&io)
-            .lines()
-            .filter_map(|line| line.split_once(": "))
-            .filter(|(name, _)| matches!(*name, "rchar" | "wchar" | "read_bytes" | "write_bytes"))
-            .filter_map(|(_, count)| count.parse().ok())
-            .fold(0, u64::wrapping_add)
+#[cfg(target_os = "linux")]
+impl Process {
+    /// Reads the processes whose ids are `wanted`.
+    fn read_all(wanted: impl Fn(Pid) -> bool) -> Vec<Self> {
+        // The `/proc` of another PID namespace would give ids that mean other processes to us.
+        let us = rustix::process::getpid().as_raw_pid();
+        if !procfs::process::Process::myself().is_ok_and(|found| found.pid == us) {
+            return Vec::new();
+        }
+        let entries = procfs::process::all_processes()
+            .into_iter()
+            .flatten()
+            .flatten();
+        entries
+            .filter(|entry| Pid::from_raw(entry.pid).is_some_and(&wanted))
+            .filter_map(|entry| Self::from_stat(entry.stat().ok()?))
+            .collect()
     }
 
-    pub(crate) fn command_line(&self) -> String {
-        String::from_utf8_lossy(&file_of(self.pid, "cmdline").unwrap_or_default()).into_owned()
+    fn from_stat(stat: procfs::process::Stat) -> Option<Self> {
+        Some(Self {
+            pid: Pid::from_raw(stat.pid)?,
+            name: stat.comm,
+            parent: Pid::from_raw(stat.ppid.max(0)),
+            // A process whose first thread has ended shows as a zombie while the others run.
+            ended: matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1,
+            started: stat.starttime,
+        })
+    }
+
+    /// The bytes that it and its finished children have read and written. The disk counters are
+    /// included because only they advance during one long call such as `copy_file_range`.
+    pub(crate) fn bytes_moved(&self) -> u64 {
+        let io = self.entry().and_then(|entry| entry.io());
+        let counters = io.map(|io| [io.rchar, io.wchar, io.read_bytes, io.write_bytes]);
+        counters.into_iter().flatten().fold(0, u64::wrapping_add)
+    }
+
+    pub(crate) fn has_argument_with(&self, text: &str) -> bool {
+        let arguments = self.entry().and_then(|entry| entry.cmdline());
+        arguments.is_ok_and(|arguments| arguments.iter().any(|argument| argument.contains(text)))
     }
 
     pub(crate) fn has_variable(&self, name: &str, value: &str) -> bool {
-        let wanted = format!("{name}={value}");
-        let environment = file_of(self.pid, "environ").unwrap_or_default();
-        let mut variables = environment.split(|&byte| byte == 0);
-        variables.any(|variable| variable == wanted.as_bytes())
+        let variables = self.entry().and_then(|entry| entry.environ());
+        let mut variables = variables.into_iter().flatten();
+        variables.any(|variable| variable.0 == name && variable.1 == value)
+    }
+
+    fn entry(&self) -> procfs::ProcResult<procfs::process::Process> {
+        procfs::process::Process::new(self.pid.as_raw_pid())
     }
 }
 
-fn file_of(pid: Pid, name: &str) -> Option<Vec<u8>> {
-    fs::read(format!("/proc/{}/{name}", pid.as_raw_pid())).ok()
+#[cfg(not(target_os = "linux"))]
+impl Process {
+    fn read_all(_wanted: impl Fn(Pid) -> bool) -> Vec<Self> {
+        Vec::new()
+    }
+
+    pub(crate) fn bytes_moved(&self) -> u64 {
+        0
+    }
+
+    pub(crate) fn has_argument_with(&self, _text: &str) -> bool {
+        false
+    }
+
+    pub(crate) fn has_variable(&self, _name: &str, _value: &str) -> bool {
+        false
+    }
 }
 
 pub(crate) fn all() -> Vec<Process> {
-    ids().into_iter().filter_map(Process::read).collect()
+    Process::read_all(|_| true)
 }
 
-/// Far cheaper than [`all`] on a busy machine.
+/// The processes in the session of `leader`. On a busy machine this is much cheaper than [`all`].
 pub(crate) fn in_session(leader: Pid) -> impl Iterator<Item = Process> {
-    let members = ids()
-        .into_iter()
-        .filter(move |&pid| group::is_in_session(pid, leader));
-    members.filter_map(Process::read)
+    Process::read_all(|pid| group::is_in_session(pid, leader)).into_iter()
 }
 
-fn ids() -> Vec<Pid> {
-    // The `/proc` of another PID namespace would give ids that mean other processes to us.
-    let us = getpid().as_raw_pid().to_string();
-    if !fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == us.as_str()) {
-        return Vec::new();
-    }
-    let names = fs::read_dir("/proc").into_iter().flatten().flatten();
-    names
-        .filter_map(|item| Pid::from_raw(item.file_name().to_str()?.parse().ok()?))
-        .collect()
-}
-
-/// The living processes below `root`, parents first, without those that `skip` names and theirs.
+/// The processes below `root` that are alive, parents first. A process for which `skip` is true is
+/// left out, together with everything below it.
 pub(crate) fn descendants_of(
     root: Pid,
     table: Vec<Process>,
@@ -120,14 +133,18 @@ pub(crate) fn descendants_of(
     found
 }
 
-#[cfg(test)]
+#[cfg(all(test, target_os = "linux"))]
 mod tests {
+    use procfs::FromRead;
+    use procfs::process::Stat;
+
     use super::*;
 
     #[test]
     fn a_name_with_brackets_does_not_shift_the_fields() {
         let stat = "7 (a) Z (b) S 3 7 5 0 -1 4194304 80 0 0 0 0 0 0 0 20 0 1 0 4242 5 6";
-        let process = Process::parse(Pid::from_raw(7).unwrap(), stat).unwrap();
+        let stat = stat.to_owned() + &" 0".repeat(28);
+        let process = Process::from_stat(Stat::from_read(stat.as_bytes()).unwrap()).unwrap();
         assert_eq!(process.name, "a) Z (b");
         assert_eq!(process.parent, Pid::from_raw(3));
         assert_eq!((process.ended, process.started), (false, 4242));

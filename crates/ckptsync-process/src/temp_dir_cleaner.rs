@@ -1,3 +1,5 @@
+//! Removes a temporary folder even if this process is killed.
+
 use std::io::{self, PipeWriter};
 use std::path::Path;
 use std::sync::Arc;
@@ -12,14 +14,15 @@ const SCRIPT: &str = r#"trap '' HUP INT TERM; read _; chmod -R u+rwx "$1"; rm -r
 /// Deletes a temporary folder if we are killed before we can. Dropping it deletes nothing.
 #[derive(Debug)]
 pub struct TempDirCleaner {
-    /// It is killed before the pipe closes.
+    /// This field comes first, so that on drop the shell is killed before the pipe closes.
     _shell: ClaimedChild,
-    /// The shell goes to work when the last copy of this is closed.
+    /// The shell deletes the folder when the last copy of this pipe is closed.
     pipe: Arc<PipeWriter>,
 }
 
 impl TempDirCleaner {
-    /// One for `folder`, which is absolute. There is none on a system without a shell.
+    /// Starts a cleaner for `folder`, which must be absolute. Returns `None` on a system without a
+    /// shell.
     pub fn start(folder: &Path) -> Option<Self> {
         let (reader, writer) = io::pipe().ok()?;
         let mut shell = helper_shell(SCRIPT);
@@ -30,7 +33,7 @@ impl TempDirCleaner {
         })
     }
 
-    /// Makes it wait for `command` too, which may outlive us and still need the folder.
+    /// Makes the cleaner also wait for `command`, which may outlive us and still need the folder.
     #[allow(unsafe_code)]
     pub fn wait_for(&self, command: &mut Command) {
         let pipe = Arc::clone(&self.pipe);

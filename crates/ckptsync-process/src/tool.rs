@@ -1,3 +1,5 @@
+//! Runs a program for a backend, and stops it if it stalls.
+
 use std::ffi::OsStr;
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
@@ -15,22 +17,20 @@ use tokio::time::{sleep, timeout};
 use crate::output::Output;
 use crate::{Session, table};
 
-/// Holds our process id in a tool's environment, which tells a daemon that a tool has left behind
-/// from one of the trainer's.
-pub(crate) const STARTED_BY: &str = "CKPTSYNC_TOOL_OF";
-
 const CHECKS_PER_TIMEOUT: u32 = 8;
 
-/// Keep-alives and a runtime's own wake-ups move a few bytes while nothing is being done.
+/// Fewer bytes than this do not count as progress, because keep-alives and a runtime's own wake-ups
+/// move a few bytes even when no work is being done.
 const IDLE_BYTES: u64 = 1024;
 
-/// How long to read on after the tool has ended. A daemon that it started may hold its pipes open.
+/// How long to keep reading output after the tool has ended. A daemon that it started may hold its
+/// pipes open.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A program that is run for a backend.
 ///
-/// It gets a session of its own and no stdin, so Ctrl-C does not reach it and it cannot prompt.
-/// All its processes are killed when it ends, stalls or is dropped, and when we are killed.
+/// It runs in a session of its own and has no stdin, so Ctrl-C does not reach it and it cannot
+/// prompt. All its processes are killed when it ends, stalls or is dropped, and when we are killed.
 pub struct Tool {
     command: Command,
     name: String,
@@ -47,8 +47,8 @@ pub struct Finished {
 }
 
 impl Tool {
-    /// A tool that is given up after `timeout` without progress. Progress is output, or on Linux
-    /// reading and writing by any of its processes.
+    /// A tool that is stopped after `timeout` without progress. Any output counts as progress, and
+    /// on Linux so does reading or writing by any of its processes.
     pub fn new(program: impl AsRef<OsStr>, timeout: Duration) -> Self {
         Self {
             name: program.as_ref().to_string_lossy().into_owned(),
@@ -72,7 +72,7 @@ impl Tool {
         self
     }
 
-    /// What errors call the tool, in place of the program's name.
+    /// Sets the name that errors use for the tool, instead of the program's name.
     #[must_use]
     pub fn named(mut self, name: impl Into<String>) -> Self {
         self.name = name.into();
@@ -86,8 +86,8 @@ impl Tool {
         self
     }
 
-    /// Runs it to its end, whatever its status. The error is [`ErrorKind::Invalid`] if the program
-    /// is missing, and [`ErrorKind::Unavailable`] if it stalls.
+    /// Runs the tool until it exits, with any status. The error is [`ErrorKind::Invalid`] if the
+    /// program is missing, and [`ErrorKind::Unavailable`] if it stalls.
     pub async fn run(mut self) -> Result<Finished> {
         let output = Arc::new(Output::new(self.log.as_deref().map(open_log).transpose()?));
         self.command.stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -99,7 +99,7 @@ impl Tool {
             async move { output.drain(stdout, stderr).await }
         });
 
-        let id = session.id();
+        let id = session.pid();
         let status = tokio::select! {
             status = session.wait() => Some(status),
             () = until_stalled(id, &output, self.timeout) => None,
@@ -155,8 +155,8 @@ fn open_log(path: &Path) -> Result<File> {
     log.map_err(|cause| Error::io("open the log", path, cause))
 }
 
-/// Returns once the session has made no progress for `limit`. It counts checks and reads no clock,
-/// so time for which we were suspended is not held against the tool.
+/// Returns once the session has made no progress for `limit`. It counts checks instead of reading a
+/// clock, so that time during which we were suspended does not count.
 async fn until_stalled(session: Pid, output: &Output, limit: Duration) {
     let bytes_moved = move || {
         table::in_session(session).fold(0, |sum, next| next.bytes_moved().wrapping_add(sum))

@@ -1,46 +1,45 @@
+//! The user's command, which shares our terminal and process group.
+
 use ckptsync_core::Result;
 use tokio::process::Command;
 use tokio::time::Instant;
 
-use crate::child::ClaimedChild;
+use crate::command::RunningCommand;
 use crate::{Received, Signal, group, table};
 
 /// The user's command.
 ///
 /// It stays in our process group, so the terminal, a shell's job control and a `kill` of the group
 /// treat it as they would without us. Dropping this value leaves it running.
+pub type Trainer = RunningCommand<InOurGroup>;
+
+/// The scope of a [`Trainer`].
 #[derive(Debug)]
-pub struct Trainer {
-    child: ClaimedChild,
-    started: Instant,
+pub struct InOurGroup {
+    since: Instant,
 }
 
 impl Trainer {
-    /// Starts `command`, which has our stdin, stdout and stderr unless it says otherwise.
-    /// [`find_program`](crate::find_program) finds the usual reasons for a failure beforehand.
+    /// Starts `command`, which inherits our stdin, stdout and stderr unless it says otherwise. Call
+    /// [`find_program`](crate::find_program) first to detect the usual causes of a failure early.
     pub fn spawn(command: &mut Command) -> Result<Self> {
         let name = format!("{:?}", command.as_std().get_program());
-        let child = ClaimedChild::spawn_named(command, &name)?;
-        let started = Instant::now();
-        Ok(Self { child, started })
+        Self::spawn_in(command, &name, |_| InOurGroup {
+            since: Instant::now(),
+        })
     }
 
-    /// Passes on a signal of ours, unless its sender has already reached the trainer.
+    /// Passes on a signal that we received, unless the trainer has received it too.
     pub fn forward(&self, received: Received) {
-        let in_our_group = group::has_member(self.child.pid());
-        if !(received.shared && in_our_group && self.started <= received.time) {
+        let in_our_group = group::has_member(self.pid());
+        if !(received.shared && in_our_group && self.scope.since <= received.time) {
             self.signal(received.signal);
         }
     }
 
-    /// Signals the trainer and none of its workers. After its end this does nothing.
-    pub fn signal(&self, signal: Signal) {
-        self.child.signal(signal);
-    }
-
-    /// Kills the trainer and, on Linux, the processes that are now below it.
+    /// Kills the trainer and, on Linux, all processes below it.
     pub fn kill_tree(&self) {
-        let Some(pid) = self.child.unreaped() else {
+        let Some(pid) = self.unreaped() else {
             return;
         };
         let workers = table::descendants_of(pid, table::all(), |_| false);
@@ -48,11 +47,5 @@ impl Trainer {
         workers
             .iter()
             .for_each(|worker| worker.signal(Signal::Kill));
-    }
-
-    /// Waits for its exit status, which is 128 plus the signal if it was killed. The call may be
-    /// cancelled and repeated.
-    pub async fn wait(&mut self) -> Result<u8> {
-        self.child.shell_status().await
     }
 }

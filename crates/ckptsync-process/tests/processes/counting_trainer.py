@@ -8,7 +8,7 @@ SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.
 
 
 def start_counting() -> int:
-    """Returns a pipe with a byte per delivery. Python's own handlers would merge quick ones."""
+    """Returns a pipe that gets one byte per signal. Handlers could merge two signals."""
     deliveries, writer = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(writer)
     for number in SIGNALS:

@@ -40,13 +40,13 @@ impl Job {
         }
     }
 
-    /// As [`Self::start`], with a terminal between us and the command.
+    /// Like [`Self::start`], with the command on a pseudo-terminal.
     pub fn on_terminal(words: &[&str]) -> Self {
         let relay = "import pty, sys; pty.spawn(sys.argv[1:])";
         Self::start(&[&["python3", "-c", relay], words].concat())
     }
 
-    /// Reads on to a line that holds `text`, and returns the rest of that line.
+    /// Reads until a line contains `text`, and returns the rest of that line.
     pub fn expect(&mut self, text: &str) -> String {
         loop {
             let Ok(line) = self.lines.recv_timeout(TIMEOUT) else {
@@ -98,7 +98,7 @@ impl Drop for Job {
     }
 }
 
-/// The letter that `ps` shows, or `None` once the process has been reaped.
+/// The state letter that `ps` shows, or `None` once the process has been reaped.
 pub fn state_of(pid: &str) -> Option<char> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     stat.rsplit_once(") ")?.1.chars().next()

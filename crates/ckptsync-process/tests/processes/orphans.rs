@@ -29,7 +29,7 @@ fn orphans_are_reaped_while_the_trainer_runs_and_a_tool_keeps_its_status() {
 }
 
 #[test]
-fn a_child_from_before_our_start_is_not_the_trainers() {
+fn a_child_that_we_inherited_does_not_count_as_left_behind() {
     let script = r#"exec 3<&0; cat <&3 & exec "$0" true"#;
     let mut job = Job::start(&["sh", "-c", script, WRAPPER]);
     assert_eq!(job.expect("left behind:"), "0");
@@ -37,7 +37,7 @@ fn a_child_from_before_our_start_is_not_the_trainers() {
 }
 
 #[test]
-fn a_daemon_of_a_tool_is_not_the_trainers() {
+fn a_daemon_of_a_tool_does_not_count_as_left_behind() {
     let folder = tempfile::tempdir().unwrap();
     let mark = folder.path().join("mark");
     let daemon = format!(": >{mark:?}; while [ -e {mark:?} ]; do sleep 0.1; done");
@@ -63,7 +63,7 @@ fn a_tool_does_not_survive_a_sigkill_to_us() {
 }
 
 #[tokio::test]
-async fn killing_the_tree_takes_the_workers_too() {
+async fn killing_the_tree_kills_the_workers_too() {
     let mut command = tokio::process::Command::new("sh");
     command.args(["-c", "setsid sleep 600 & echo $!; wait"]);
     let (reader, writer) = std::io::pipe().unwrap();

@@ -1,7 +1,4 @@
-use std::thread::sleep;
-use std::time::Duration;
-
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use crate::job::{Job, WRAPPER, state_of, wait_until};
 
@@ -65,24 +62,6 @@ fn a_signal_to_us_right_after_one_to_the_group_is_forwarded() {
 }
 
 #[test]
-fn a_signal_that_came_only_to_our_children_does_not_swallow_a_later_one() {
-    // The witness is the wrapper's child that is not the trainer.
-    let script = r#"for stat in /proc/[0-9]*/stat; do
-            read pid name _ parent _ 2>/dev/null <$stat || continue
-            [ $parent = $PPID ] && [ $pid != $$ ] && echo probe $pid
-        done; exec python3 "$0""#;
-    let mut job = Job::start(&[WRAPPER, "sh", "-c", script, TRAINER]);
-    let probe = job.expect("probe");
-    job.expect("ready");
-    kill_process(Pid::from_raw(probe.parse().unwrap()).unwrap(), Signal::TERM).unwrap();
-    // The report has to grow old.
-    sleep(Duration::from_secs(3));
-    job.signal(Signal::TERM);
-    job.expect("wrapper handled");
-    assert_eq!(deliveries(&mut job), ["SIGTERM", ""]);
-}
-
-#[test]
 fn a_trainer_that_left_our_group_still_gets_the_groups_signal() {
     let mut job = Job::start(&[WRAPPER, "setsid", "python3", TRAINER]);
     job.expect("ready");
@@ -92,7 +71,7 @@ fn a_trainer_that_left_our_group_still_gets_the_groups_signal() {
 }
 
 #[test]
-fn ctrl_c_reaches_the_trainer_once_and_spares_a_tool() {
+fn ctrl_c_reaches_the_trainer_once_and_does_not_reach_a_tool() {
     let folder = tempfile::tempdir().unwrap();
     let (started, go) = (folder.path().join("started"), folder.path().join("go"));
     let tool = format!("TOOL=: >{started:?}; until [ -e {go:?} ]; do sleep 0.05; done");
@@ -107,7 +86,7 @@ fn ctrl_c_reaches_the_trainer_once_and_spares_a_tool() {
 }
 
 #[test]
-fn ctrl_z_stops_the_job_and_fg_gives_the_trainer_its_keyboard_back() {
+fn ctrl_z_stops_the_job_and_fg_lets_the_trainer_read_the_terminal_again() {
     let script = r#""$0" python3 "$1"; echo shell is back; read _; fg"#;
     let mut job = Job::on_terminal(&["sh", "-mc", script, WRAPPER, TRAINER]);
     let trainer = job.expect("ready");

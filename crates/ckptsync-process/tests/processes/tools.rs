@@ -14,7 +14,7 @@ fn shell(script: &str, timeout: Duration) -> Tool {
 }
 
 #[tokio::test]
-async fn a_talkative_tool_is_drained_and_its_last_words_are_in_the_error() {
+async fn a_tool_with_much_output_is_drained_and_the_end_of_its_stderr_is_in_the_error() {
     let script = "yes | head -c 5000000; yes | head -c 5000000 >&2; echo disk full >&2; exit 9";
     let finished = shell(script, LONG).named("`upload`").run().await.unwrap();
     let message = finished.error(ErrorKind::Other).to_string();
@@ -38,14 +38,14 @@ async fn both_streams_are_appended_to_the_log_and_stdin_is_empty() {
 }
 
 #[tokio::test]
-async fn a_missing_program_is_named_and_not_worth_a_retry() {
+async fn a_missing_program_is_named_and_not_retried() {
     let error = Tool::new("no-such-tool", LONG).run().await.unwrap_err();
     assert!(error.to_string().contains("no-such-tool"), "{error}");
     assert!(!error.is_retryable());
 }
 
 #[tokio::test]
-async fn a_stalled_tool_is_killed_whole_and_worth_a_retry() {
+async fn a_stalled_tool_is_killed_with_its_children_and_may_be_retried() {
     // `timeout` moves to a process group of its own.
     let error = shell("timeout 600 sleep 600 & echo $! >&2; wait", SHORT)
         .run()
@@ -77,7 +77,7 @@ async fn a_tool_that_prints_or_silently_moves_bytes_outlasts_the_timeout() {
 }
 
 #[tokio::test]
-async fn dropping_the_call_kills_the_tool_whole() {
+async fn dropping_the_call_kills_the_tool_and_its_children() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("pid");
     let pid = || fs::read_to_string(&file).unwrap_or_default();

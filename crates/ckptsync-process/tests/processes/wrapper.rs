@@ -1,6 +1,6 @@
-//! The least that a program does around a trainer. It reports each step on stdout.
+//! A minimal program that runs a trainer, and reports each step on stdout.
 //!
-//! With `TOOL` set it runs that shell command as a tool meanwhile.
+//! If `TOOL` is set, it also runs that shell command as a tool.
 
 use std::env;
 use std::process::ExitCode;
