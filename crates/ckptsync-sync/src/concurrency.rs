@@ -1,7 +1,8 @@
-//! How many transfers go at once.
+//! Runs transfers concurrently, and adapts how many run at once.
 //!
-//! No fixed number suits both a home line and a data centre, and nothing tells us which this is. So
-//! a window tries twice its width and half of it, and keeps the narrowest that loses no throughput.
+//! No fixed number suits both a home connection and a data centre, and we cannot tell which one we
+//! have. So the limiter tries double and half its limit, and keeps the lowest limit that loses no
+//! throughput.
 
 use std::iter::repeat;
 use std::sync::Arc;
@@ -17,22 +18,26 @@ use tokio::time::Instant;
 
 use crate::task::{join_error, task_with_guard};
 
-/// Twice the width is kept if it moves this much more.
-const WORTH_WIDENING: f64 = 1.15;
-/// Half the width is kept if it still moves this much. Rounds differ by some hundredths anyway.
-const WORTH_NARROWING: f64 = 0.9;
-/// The rounds between a trial that failed and the next.
-const REST: u32 = 16;
-/// A rest ends early if throughput grows or shrinks by this factor: the link has changed.
-const UPHEAVAL: f64 = 2.0;
-/// The fewest transfers that make a round.
+/// A doubled limit is kept if it multiplies the throughput by at least this.
+const WORTH_RAISING: f64 = 1.15;
+/// A halved limit is kept if this share of the throughput remains. Measurements vary by a few
+/// percent anyway.
+const WORTH_LOWERING: f64 = 0.9;
+/// How many rounds of measurement pass between a trial that did not help and the next trial.
+const ROUNDS_BETWEEN_TRIALS: u32 = 16;
+/// If the throughput grows or shrinks by this factor, the network has changed, and the next trial
+/// starts early.
+const SIGNIFICANT_CHANGE: f64 = 2.0;
+/// The fewest transfers in one round of measurement.
 const SHORTEST_ROUND: usize = 8;
-/// Transfers that take longer are not waiting for round trips, and more would only starve them.
-const CRAWLING: Duration = Duration::from_secs(10);
-/// A transfer holds a socket and a file or two, and several windows may be open.
-const DESCRIPTORS_PER_LANE: u64 = 8;
+/// Transfers that take longer than this are limited by bandwidth and not by round trips, so running
+/// more of them would only slow each one down.
+const SLOW_TRANSFER: Duration = Duration::from_secs(10);
+/// A transfer holds a socket and one or two files, and several limiters may be in use.
+const DESCRIPTORS_PER_TRANSFER: u64 = 8;
 
-/// Hands out lanes, first come first served. Clones share them.
+/// A semaphore whose number of permits adapts to the throughput. Permits are granted in the order
+/// in which they were asked for, and clones share them.
 #[derive(Clone, Debug)]
 pub(crate) struct ConcurrencyLimiter {
     free: Arc<Semaphore>,
@@ -41,11 +46,12 @@ pub(crate) struct ConcurrencyLimiter {
 
 #[derive(Debug)]
 struct State {
-    search: Search,
+    search: LimitSearch,
     in_use: usize,
-    /// Lanes to close as they come back, after the window has narrowed.
+    /// How many permits to discard as they are returned, because the limit has been lowered.
     surplus: usize,
-    /// Counts the changes of width. A transfer that began before the last says nothing of this one.
+    /// Counts the changes of the limit. A transfer that began under an earlier limit says nothing
+    /// about the current one.
     generation: u64,
     round: Round,
 }
@@ -71,23 +77,23 @@ impl ConcurrencyLimiter {
         Self::new(4, 8, 512)
     }
 
-    /// For whole files. Small ones cost a round trip each, so many go at once.
+    /// For whole files. Each small file costs a round trip, so many run at once.
     pub(crate) fn for_files() -> Self {
         Self::new(16, 32, 256)
     }
 
-    fn new(narrowest: usize, width: usize, widest: usize) -> Self {
+    fn new(lowest: usize, limit: usize, highest: usize) -> Self {
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let widest = (descriptors / DESCRIPTORS_PER_LANE).clamp(width as u64, widest as u64);
+        let highest = (descriptors / DESCRIPTORS_PER_TRANSFER).clamp(limit as u64, highest as u64);
         let state = State {
-            search: Search::new(narrowest, width, widest as usize),
+            search: LimitSearch::new(lowest, limit, highest as usize),
             in_use: 0,
             surplus: 0,
             generation: 0,
             round: Round::default(),
         };
         Self {
-            free: Arc::new(Semaphore::new(width)),
+            free: Arc::new(Semaphore::new(limit)),
             state: Arc::new(Mutex::new(state)),
         }
     }
@@ -106,43 +112,45 @@ impl ConcurrencyLimiter {
     }
 
     fn resize(&self, state: &mut State, before: usize) {
-        let width = state.search.width;
-        tracing::trace!("{width} transfers at once, after {before}");
+        let limit = state.search.limit;
+        tracing::trace!("changed the concurrency limit from {before} to {limit}");
         state.generation += 1;
-        state.surplus += before.saturating_sub(width);
-        let added = width.saturating_sub(before);
-        let reprieved = added.min(state.surplus);
-        state.surplus -= reprieved;
-        self.free.add_permits(added - reprieved);
+        state.surplus += before.saturating_sub(limit);
+        let added = limit.saturating_sub(before);
+        let kept = added.min(state.surplus);
+        state.surplus -= kept;
+        self.free.add_permits(added - kept);
         state.surplus -= self.free.forget_permits(state.surplus);
     }
 }
 
 impl Permit {
-    /// The transfer has succeeded. `work` is in any one unit: bytes, or files.
+    /// Records that the transfer has succeeded. `work` may be in bytes or in files, as long as one
+    /// limiter always gets the same unit.
     pub(crate) fn finish(self, work: u64) {
         let mut state = self.limiter.state.lock();
-        let width = state.search.width;
-        // A window that is not full says nothing of its width.
-        if self.generation != state.generation || state.in_use * 4 < width * 3 {
+        let limit = state.search.limit;
+        // Throughput says nothing about the limit unless most permits are in use.
+        if self.generation != state.generation || state.in_use * 4 < limit * 3 {
             return;
         }
         state.round.transfers += 1;
         state.round.work += work;
         state.round.time += self.since.elapsed();
-        if state.round.transfers < (width / 2).max(SHORTEST_ROUND) {
+        if state.round.transfers < (limit / 2).max(SHORTEST_ROUND) {
             return;
         }
         let round = std::mem::take(&mut state.round);
         if round.time.is_zero() {
             return;
         }
-        // Lanes times the rate of each. Counting completions would be at the mercy of their bursts.
-        let throughput = width as f64 * round.work as f64 / round.time.as_secs_f64();
-        let is_crawling = round.time / round.transfers as u32 > CRAWLING;
-        state.search.step(throughput, is_crawling);
-        if state.search.width != width {
-            self.limiter.resize(&mut state, width);
+        // The limit times the rate of one transfer. Counting completions per second would be
+        // unreliable, because they come in bursts.
+        let throughput = limit as f64 * round.work as f64 / round.time.as_secs_f64();
+        let is_slow = round.time / round.transfers as u32 > SLOW_TRANSFER;
+        state.search.step(throughput, is_slow);
+        if state.search.limit != limit {
+            self.limiter.resize(&mut state, limit);
         }
     }
 }
@@ -160,8 +168,8 @@ impl Drop for Permit {
     }
 }
 
-/// Runs `jobs`, one for each file, as many at once as pays, and gives their results in order. The
-/// first error, or a drop, stops them all.
+/// Runs `jobs`, one for each file, with an adaptive concurrency limit, and returns their results in
+/// order. The first error cancels them all, and so does dropping the future.
 pub(crate) fn run_file_jobs<'a, T, Job>(
     jobs: impl Iterator<Item = Job> + Send + 'a,
 ) -> BoxFuture<'a, Result<Vec<T>>>
@@ -169,7 +177,8 @@ where
     T: Send + 'static,
     Job: Future<Output = Result<T>> + Send + 'static,
 {
-    // Boxing settles the closures' lifetimes, which the compiler otherwise cannot prove `Send`.
+    // Without the box, the compiler cannot prove that the future is `Send` for all lifetimes of the
+    // closures.
     Box::pin(async {
         run_jobs(
             &ConcurrencyLimiter::for_files(),
@@ -180,8 +189,8 @@ where
     })
 }
 
-/// Runs each job as a task once it has a lane of `window`, and never more than `at_once`. Each comes
-/// with the amount of work that it is.
+/// Spawns each job once it has a permit from `limiter`, and runs no more than `at_once` at a time.
+/// Each job is paired with its amount of work.
 pub(crate) async fn run_jobs<T, Job>(
     limiter: &ConcurrencyLimiter,
     jobs: impl Iterator<Item = (u64, Job)> + Send,
@@ -193,7 +202,7 @@ where
 {
     let mut jobs = jobs.enumerate().peekable();
     let (mut running, mut results) = (JoinSet::new(), Vec::new());
-    // It outlives each turn of the loop, to keep its place in the queue.
+    // This is kept across iterations, so that it keeps its place in the queue.
     let mut next_permit = Box::pin(limiter.acquire());
     loop {
         let may_start = running.len() < at_once && jobs.peek().is_some();
@@ -217,65 +226,67 @@ where
     Ok(results.into_iter().map(|(_, value)| value).collect())
 }
 
-/// Chooses the width of each round from the throughput of the last.
+/// Chooses the limit for each round from the throughput of the previous one.
 #[derive(Debug)]
-struct Search {
-    width: usize,
+struct LimitSearch {
+    limit: usize,
     bounds: (usize, usize),
-    widening: bool,
-    /// The width and the throughput before this round's, if it is a trial.
+    raising: bool,
+    /// If this round is a trial, the limit and the throughput before it.
     tried_from: Option<(usize, f64)>,
-    rest: u32,
-    /// The throughput when the rest began.
-    usual: f64,
+    rounds_until_trial: u32,
+    /// The throughput when the last trial ended.
+    baseline: f64,
 }
 
-impl Search {
-    fn new(narrowest: usize, width: usize, widest: usize) -> Self {
+impl LimitSearch {
+    fn new(lowest: usize, limit: usize, highest: usize) -> Self {
         Self {
-            width,
-            bounds: (narrowest, widest),
-            widening: true,
+            limit,
+            bounds: (lowest, highest),
+            raising: true,
             tried_from: None,
-            rest: 0,
-            usual: 0.0,
+            rounds_until_trial: 0,
+            baseline: 0.0,
         }
     }
 
-    fn step(&mut self, throughput: f64, is_crawling: bool) {
-        if let Some((width, before)) = self.tried_from.take() {
-            let needed = match self.widening {
-                true => WORTH_WIDENING,
-                false => WORTH_NARROWING,
+    fn step(&mut self, throughput: f64, is_slow: bool) {
+        if let Some((limit, before)) = self.tried_from.take() {
+            let needed = match self.raising {
+                true => WORTH_RAISING,
+                false => WORTH_LOWERING,
             };
             if throughput < before * needed {
-                self.width = width;
-                return self.turn_round(before);
+                self.limit = limit;
+                return self.reverse(before);
             }
-        } else if self.rest > 0 {
-            self.rest -= 1;
-            // This round saw both the old link and the new, so a trial is measured against the next.
-            if !(self.usual / UPHEAVAL..self.usual * UPHEAVAL).contains(&throughput) {
-                (self.rest, self.widening) = (0, throughput > self.usual);
+        } else if self.rounds_until_trial > 0 {
+            self.rounds_until_trial -= 1;
+            // The network changed during this round, so the next round is the baseline for a trial.
+            if !(self.baseline / SIGNIFICANT_CHANGE..self.baseline * SIGNIFICANT_CHANGE)
+                .contains(&throughput)
+            {
+                (self.rounds_until_trial, self.raising) = (0, throughput > self.baseline);
             }
             return;
         }
-        self.widening &= !is_crawling;
-        let next = match self.widening {
-            true => (self.width * 2).min(self.bounds.1),
-            false => (self.width / 2).max(self.bounds.0),
+        self.raising &= !is_slow;
+        let next = match self.raising {
+            true => (self.limit * 2).min(self.bounds.1),
+            false => (self.limit / 2).max(self.bounds.0),
         };
-        if next == self.width {
-            return self.turn_round(throughput);
+        if next == self.limit {
+            return self.reverse(throughput);
         }
-        self.tried_from = Some((self.width, throughput));
-        self.width = next;
+        self.tried_from = Some((self.limit, throughput));
+        self.limit = next;
     }
 
-    fn turn_round(&mut self, throughput: f64) {
-        self.usual = throughput;
-        self.widening = !self.widening;
-        self.rest = REST;
+    fn reverse(&mut self, throughput: f64) {
+        self.baseline = throughput;
+        self.raising = !self.raising;
+        self.rounds_until_trial = ROUNDS_BETWEEN_TRIALS;
     }
 }
 
@@ -291,30 +302,32 @@ mod tests {
 
     const PART: u64 = 8 << 20;
 
-    /// Bytes a second for the link and for one connection, and the wait for each answer.
+    /// The bytes a second of the whole network and of one connection, and the latency of a
+    /// response.
     #[derive(Clone, Copy)]
-    struct Path(f64, f64, Duration);
+    struct Network(f64, f64, Duration);
 
-    const HOME: Path = Path(2.5e6, 2.5e6, Duration::from_millis(20));
-    const OFFICE: Path = Path(125e6, 80e6, Duration::from_millis(20));
-    const DATA_CENTRE: Path = Path(12.5e9, 80e6, Duration::from_millis(50));
+    const HOME: Network = Network(2.5e6, 2.5e6, Duration::from_millis(20));
+    const OFFICE: Network = Network(125e6, 80e6, Duration::from_millis(20));
+    const DATA_CENTRE: Network = Network(12.5e9, 80e6, Duration::from_millis(50));
 
-    /// Moves parts of uneven luck. Gives the share of the link that was used, and the most at once.
-    async fn drive(
+    /// Simulates parts of varying speed. Returns the share of the capacity that was used, and the
+    /// most parts that ran at once.
+    async fn simulate(
         limiter: &ConcurrencyLimiter,
-        Path(link, each, wait): Path,
+        Network(capacity, each, wait): Network,
         parts: u64,
     ) -> (f64, usize) {
         let counts = Arc::new([0; 2].map(AtomicUsize::new));
-        let (mut luck, start) = (fastrand::Rng::with_seed(7), Instant::now());
+        let (mut jitter, start) = (fastrand::Rng::with_seed(7), Instant::now());
         let jobs = (0..parts).map(|_| {
-            let (counts, luck) = (counts.clone(), 0.5 + luck.f64());
+            let (counts, jitter) = (counts.clone(), 0.5 + jitter.f64());
             let job = async move {
                 let [now, most] = &*counts;
-                sleep(wait.mul_f64(luck)).await;
+                sleep(wait.mul_f64(jitter)).await;
                 most.fetch_max(now.fetch_add(1, Relaxed) + 1, Relaxed);
                 for _ in 0..4 {
-                    let rate = (each * luck).min(link / now.load(Relaxed) as f64);
+                    let rate = (each * jitter).min(capacity / now.load(Relaxed) as f64);
                     sleep(Duration::from_secs_f64(PART as f64 / 4.0 / rate)).await;
                 }
                 now.fetch_sub(1, Relaxed);
@@ -323,48 +336,48 @@ mod tests {
             (PART, job)
         });
         run_jobs(limiter, jobs, usize::MAX).await.unwrap();
-        let used = (parts * PART) as f64 / start.elapsed().as_secs_f64() / link;
+        let used = (parts * PART) as f64 / start.elapsed().as_secs_f64() / capacity;
         (used, counts[1].load(Relaxed))
     }
 
-    fn parts_window() -> ConcurrencyLimiter {
+    fn parts_limiter() -> ConcurrencyLimiter {
         let limiter = ConcurrencyLimiter::for_parts();
-        // Whatever this process may open.
+        // Ignore the limit on open files of the test process.
         limiter.state.lock().search.bounds.1 = 512;
         limiter
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_slow_line_is_filled_with_few_connections() {
-        for (path, allowed) in [(HOME, 8), (OFFICE, 16)] {
-            let (used, most) = drive(&parts_window(), path, 600).await;
+    async fn a_slow_network_is_filled_with_few_connections() {
+        for (network, allowed) in [(HOME, 8), (OFFICE, 16)] {
+            let (used, most) = simulate(&parts_limiter(), network, 600).await;
             assert!(used > 0.9 && most <= allowed, "{used}, {most}");
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_hundred_gigabits_are_filled_and_the_window_narrows_when_they_go() {
-        let limiter = parts_window();
-        let (used, _) = drive(&limiter, DATA_CENTRE, 12_000).await;
+    async fn a_hundred_gigabits_are_filled_and_the_limit_falls_when_the_network_slows() {
+        let limiter = parts_limiter();
+        let (used, _) = simulate(&limiter, DATA_CENTRE, 12_000).await;
         assert!(used > 0.75, "{used}");
-        drive(&limiter, OFFICE, 4_000).await;
-        let (used, most) = drive(&limiter, OFFICE, 600).await;
+        simulate(&limiter, OFFICE, 4_000).await;
+        let (used, most) = simulate(&limiter, OFFICE, 600).await;
         assert!(used > 0.9 && most <= 16, "{used}, {most}");
     }
 
     #[tokio::test(start_paused = true)]
-    async fn no_lane_is_lost_or_gained_as_the_width_changes() {
-        let limiter = parts_window();
-        for path in [DATA_CENTRE, OFFICE, HOME, DATA_CENTRE] {
-            drive(&limiter, path, 500).await;
+    async fn no_permit_is_lost_or_gained_as_the_limit_changes() {
+        let limiter = parts_limiter();
+        for network in [DATA_CENTRE, OFFICE, HOME, DATA_CENTRE] {
+            simulate(&limiter, network, 500).await;
             let state = limiter.state.lock();
             assert_eq!((state.in_use, state.surplus), (0, 0));
-            assert_eq!(limiter.free.available_permits(), state.search.width);
+            assert_eq!(limiter.free.available_permits(), state.search.limit);
         }
     }
 
     #[tokio::test]
-    async fn the_tasks_of_a_transfer_pass_the_guard_on_to_their_threads() {
+    async fn a_guard_is_held_for_the_blocking_work_of_spawned_jobs_too() {
         let guard = Arc::new(());
         let seen = Arc::downgrade(&guard);
         let (end, ended) = channel::<()>();

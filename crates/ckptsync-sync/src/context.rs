@@ -1,66 +1,38 @@
-//! The state that all requests to one backend share.
+//! The settings and state that all requests to one backend share.
 
+mod budget;
 mod buffers;
-mod derived;
-mod memory;
+mod progress_clock;
 mod retry;
 mod throttle;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use ckptsync_core::{Result, SyncOptions};
-use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::watch;
+use ckptsync_core::{Result, SyncClient, SyncOptions};
 use tokio::time::Instant;
 
 pub use buffers::aligned_buffer;
 pub(crate) use buffers::{Buffers, Reservation};
-pub(crate) use retry::{Attempts, ProgressClock};
-pub(crate) use throttle::Throttle;
+pub(crate) use progress_clock::ProgressClock;
+pub use retry::Outage;
+use retry::{Attempts, RetryPolicy, RetryState};
+use throttle::Throttle;
 
-/// How long to wait for a backend, how long to retry, how fast to go, and with how much memory.
-/// Clones share all of it.
+/// The time-out, retry policy, bandwidth limit and memory budget for one backend. Clones share all
+/// of them.
 ///
-/// Until the backend has answered once, a link gives up within seconds: the likely cause is a wrong
-/// address. After that it retries for twice its time-out, or for ever if told to
-/// [`retry_forever`](Self::retry_forever).
+/// Until the backend has answered once, requests are given up within seconds, because the likely
+/// cause is a wrong address. After that they are retried for twice the time-out, or without limit
+/// after [`retry_forever`](Self::retry_forever).
 #[derive(Clone, Debug)]
 pub struct TransferContext(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    timeout: Duration,
-    throttle: Arc<Throttle>,
+    retry: RetryState,
+    throttle: Throttle,
     buffers: Arc<Buffers>,
-    policy: watch::Sender<RetryPolicy>,
-    last_answer: Mutex<Option<Instant>>,
-    outage: Mutex<Option<Failures>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum RetryPolicy {
-    Forever,
-    BoundedSince(Instant),
-    /// A few attempts, for work that is repeated later anyway.
-    Brief,
-}
-
-/// A run of failed requests with no success among them.
-#[derive(Clone, Debug)]
-struct Failures {
-    first_failure: Instant,
-    last_failure: Instant,
-    cause: String,
-}
-
-/// How long requests have been failing, and why the last one did.
-#[derive(Clone, Debug)]
-pub struct Outage {
-    /// The time since the first failure.
-    pub duration: Duration,
-    /// The last error's text.
-    pub cause: String,
 }
 
 impl Default for TransferContext {
@@ -70,36 +42,60 @@ impl Default for TransferContext {
 }
 
 impl TransferContext {
-    /// The smallest memory budget: one part.
+    /// The smallest memory budget, which holds one part.
     pub const LEAST_MEMORY: u64 = 8 << 20;
 
-    /// A link that drops a request after `timeout` without progress.
+    /// A context that cancels a request after `timeout` without progress.
     pub fn new(timeout: Duration) -> Self {
         Self::with_memory(timeout, None)
     }
 
-    /// The same, with a budget for the bytes in flight. `None` goes by the machine's memory.
+    /// Like [`Self::new`], with a budget for the bytes in flight. `None` chooses one from the
+    /// machine's memory. Either is reduced to fit under `ulimit -v` and `ulimit -d`.
     pub fn with_memory(timeout: Duration, budget: Option<u64>) -> Self {
-        let budget = budget.unwrap_or_else(memory::default_budget);
-        let buffers = Buffers::new(budget.max(Self::LEAST_MEMORY));
-        Self::from_parts(timeout, Arc::new(buffers), Arc::default())
+        let buffers = Buffers::new(budget::memory_budget(budget).max(Self::LEAST_MEMORY));
+        Self::with_buffers(timeout, Arc::new(buffers))
     }
 
-    fn from_parts(timeout: Duration, buffers: Arc<Buffers>, throttle: Arc<Throttle>) -> Self {
+    fn with_buffers(timeout: Duration, buffers: Arc<Buffers>) -> Self {
         Self(Arc::new(Shared {
-            // Longer is as good as none, and could overflow the clock.
-            timeout: timeout.min(Duration::from_hours(24 * 365)),
-            throttle,
+            retry: RetryState::new(timeout, None),
+            throttle: Throttle::default(),
             buffers,
-            policy: watch::Sender::new(RetryPolicy::BoundedSince(Instant::now())),
-            last_answer: Mutex::new(None),
-            outage: Mutex::new(None),
+        }))
+    }
+
+    /// A new context that shares only the memory budget with this one.
+    pub fn sharing_memory(&self, timeout: Duration) -> Self {
+        Self::with_buffers(timeout, self.0.buffers.clone())
+    }
+
+    /// A context for another backend. It has the same settings and shares the memory budget, but
+    /// keeps track of its own outages.
+    pub fn for_other_backend(&self) -> Self {
+        let other = self.sharing_memory(self.timeout());
+        other.set_bwlimit(self.bwlimit());
+        other
+    }
+
+    /// A context for work on the same backend that must not delay this one's, such as mirroring
+    /// logs or deleting old checkpoints.
+    ///
+    /// It shares the bandwidth limit, under which its transfers give way to this one's. Its
+    /// failures do not count as an outage of this one, and its retries are bounded. It has a small
+    /// memory budget of its own, so a request that hangs holds no buffer that this one waits for.
+    pub fn for_background(&self) -> Self {
+        let budget = (self.memory() / 8).max(Self::LEAST_MEMORY);
+        Self(Arc::new(Shared {
+            retry: RetryState::new(self.timeout(), self.last_answer()),
+            throttle: self.0.throttle.for_background(),
+            buffers: Arc::new(Buffers::new(budget)),
         }))
     }
 
     /// How long a request may go without progress.
     pub fn timeout(&self) -> Duration {
-        self.0.timeout
+        self.0.retry.timeout
     }
 
     /// The budget for the bytes in flight.
@@ -107,47 +103,55 @@ impl TransferContext {
         self.0.buffers.budget()
     }
 
-    /// Sets or lifts the limit on bytes a second, for transfers under way too.
+    /// Sets or lifts the bandwidth limit. It also applies to transfers that are under way.
     pub fn set_bwlimit(&self, bytes_per_second: Option<u64>) {
         self.0.throttle.set_rate(bytes_per_second);
     }
 
+    pub(crate) fn bwlimit(&self) -> Option<u64> {
+        self.0.throttle.rate()
+    }
+
     /// Retries transient errors for as long as the backend answers nothing at all. A request that
-    /// keeps failing while others succeed is still given up, so that one object cannot block the rest.
+    /// keeps failing while others succeed is still given up, so one object cannot block the rest.
     pub fn retry_forever(&self) {
-        self.0.policy.send_replace(RetryPolicy::Forever);
+        self.0.retry.policy.send_replace(RetryPolicy::Forever);
     }
 
     /// Tries each request only a few times, for work that is repeated later anyway.
     pub fn retry_briefly(&self) {
-        self.0.policy.send_replace(RetryPolicy::Brief);
+        self.0.retry.policy.send_replace(RetryPolicy::Brief);
+    }
+
+    /// Ends [`Self::retry_forever`]. Requests that are waiting are retried at once, and from then
+    /// on for a bounded time.
+    pub fn limit_retries(&self) {
+        self.0.retry.policy.send_if_modified(|policy| {
+            let was_unlimited = *policy == RetryPolicy::Forever;
+            if was_unlimited {
+                *policy = RetryPolicy::BoundedSince(Instant::now());
+            }
+            was_unlimited
+        });
     }
 
     /// When a request last succeeded.
     pub fn last_answer(&self) -> Option<Instant> {
-        *self.0.last_answer.lock()
+        self.0.retry.last_answer()
     }
 
-    /// Ends [`Self::retry_forever`]: waiting requests are retried at once, and then for a bounded time.
-    pub fn limit_retries(&self) {
-        self.0.policy.send_if_modified(|policy| {
-            let was_endless = *policy == RetryPolicy::Forever;
-            if was_endless {
-                *policy = RetryPolicy::BoundedSince(Instant::now());
-            }
-            was_endless
-        });
-    }
-
-    /// `Some` while every request since the last success has failed.
+    /// The current outage, if a request has failed and none has succeeded since.
     pub fn outage(&self) -> Option<Outage> {
-        self.failures().as_ref().map(|outage| Outage {
-            duration: outage.first_failure.elapsed(),
-            cause: outage.cause.clone(),
-        })
+        self.0.retry.outage()
     }
 
-    /// Makes a small request, timed out and retried. `action` reads as in `cannot {action}`.
+    /// Begins a request whose caller has its own retry loop. `action` completes the message
+    /// `cannot {action}`.
+    pub(crate) fn attempts(&self, action: String) -> Attempts<'_> {
+        Attempts::new(&self.0.retry, action)
+    }
+
+    /// Makes a small request, with a time-out and retries.
     pub(crate) async fn request<T, Request>(
         &self,
         action: String,
@@ -160,7 +164,18 @@ impl TransferContext {
             .await
     }
 
-    /// Makes a request that may take `allowance` longer to show its first progress on the pulse.
+    /// Makes a small request, with a time-out but without retries.
+    pub(crate) async fn request_once<T>(
+        &self,
+        action: String,
+        request: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let progress = ProgressClock::new(Duration::ZERO);
+        self.attempts(action).run(&progress, request).await
+    }
+
+    /// Makes a request that records its progress on a clock, with a time-out and retries. Its first
+    /// progress may take `allowance` longer than the time-out.
     pub(crate) async fn slow_request<T, Request>(
         &self,
         action: String,
@@ -170,35 +185,57 @@ impl TransferContext {
     where
         Request: Future<Output = Result<T>>,
     {
-        let mut attempts = Attempts::new(self, action);
+        let mut attempts = self.attempts(action);
         loop {
             let progress = ProgressClock::new(allowance);
-            match attempts.watch(&progress, request(progress.clone())).await {
+            match attempts.run(&progress, request(progress.clone())).await {
                 Ok(value) => return Ok(value),
                 Err(error) => attempts.pause_after(error).await?,
             }
         }
     }
 
-    /// Calls a `SyncClient`, retried. It keeps the time-out in its options itself.
+    /// Calls a `SyncClient`, with retries. The client enforces the time-out in its options itself.
     pub(crate) async fn call_client<T, Call>(&self, call: impl Fn(SyncOptions) -> Call) -> Result<T>
     where
         Call: Future<Output = Result<T>>,
     {
-        let mut attempts = Attempts::new(self, String::new());
+        let mut attempts = self.attempts(String::new());
         loop {
-            let options = self.client_options(&attempts);
-            match attempts.unwatched(call(options)).await {
+            let options = SyncOptions::default()
+                .with_timeout(attempts.stall_limit())
+                .with_bwlimit(self.bwlimit());
+            match attempts.run_untimed(call(options)).await {
                 Ok(value) => return Ok(value),
                 Err(error) => attempts.pause_after(error).await?,
             }
         }
     }
 
-    fn client_options(&self, attempts: &Attempts) -> SyncOptions {
-        SyncOptions::default()
-            .with_timeout(attempts.stall_limit())
-            .with_bwlimit(self.0.throttle.rate())
+    /// Like [`Self::call_client`], for a call that sends file data and so uses the bandwidth limit.
+    ///
+    /// A tool keeps the rate that it was started with, so a background call cannot be slowed down.
+    /// It is cancelled and started again later, if `client` leaves files whole when that happens.
+    pub(crate) async fn send_with_client<T, Call>(
+        &self,
+        client: &dyn SyncClient,
+        call: impl Fn(SyncOptions) -> Call,
+    ) -> Result<T>
+    where
+        Call: Future<Output = Result<T>>,
+    {
+        let capabilities = client.capabilities();
+        if !capabilities.bwlimit {
+            return self.call_client(call).await;
+        }
+        loop {
+            let _slot = self.throttle().start_transfer().await;
+            tokio::select! {
+                biased;
+                result = self.call_client(&call) => return result,
+                () = self.throttle().until_preempted(), if capabilities.incremental => {}
+            }
+        }
     }
 
     pub(crate) fn throttle(&self) -> &Throttle {
@@ -208,27 +245,182 @@ impl TransferContext {
     pub(crate) fn buffers(&self) -> &Buffers {
         &self.0.buffers
     }
+}
 
-    fn has_answered(&self) -> bool {
-        self.last_answer().is_some()
+#[cfg(test)]
+mod tests {
+    use std::future::pending;
+    use std::path::Path;
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use ckptsync_core::{Error, ErrorKind, Key, SyncCapabilities};
+    use futures::FutureExt;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    async fn failing(context: &TransferContext, kind: ErrorKind) -> Duration {
+        let start = Instant::now();
+        let request = || async { Err::<(), _>(Error::new(kind, "no")) };
+        let error = context.request("list".into(), request).await.unwrap_err();
+        assert_eq!(error.kind(), kind);
+        start.elapsed()
     }
 
-    fn note_success(&self) {
-        *self.0.last_answer.lock() = Some(Instant::now());
-        *self.failures() = None;
+    async fn answered_context() -> TransferContext {
+        let context = TransferContext::default();
+        context
+            .request("list".into(), || async { Ok(()) })
+            .await
+            .unwrap();
+        context
     }
 
-    fn note_failure(&self, cause: String) {
-        let now = Instant::now();
-        let mut outage = self.failures();
-        *outage = Some(Failures {
-            first_failure: outage.as_ref().map_or(now, |outage| outage.first_failure),
-            last_failure: now,
-            cause,
-        });
+    #[tokio::test(start_paused = true)]
+    async fn an_address_that_never_answered_is_given_up_within_seconds() {
+        assert_eq!(
+            failing(&TransferContext::default(), ErrorKind::Unavailable)
+                .await
+                .as_secs(),
+            3
+        );
+
+        let start = Instant::now();
+        let context = TransferContext::default();
+        let hung = context
+            .request("list s3://b".into(), pending::<Result<()>>)
+            .await;
+        assert_eq!(
+            hung.unwrap_err().to_string(),
+            "cannot list s3://b: no progress for 10s"
+        );
+        assert_eq!(start.elapsed().as_secs(), 10);
     }
 
-    fn failures(&self) -> MutexGuard<'_, Option<Failures>> {
-        self.0.outage.lock()
+    #[tokio::test(start_paused = true)]
+    async fn a_permanent_error_is_not_retried() {
+        assert!(
+            failing(&answered_context().await, ErrorKind::Denied)
+                .await
+                .is_zero()
+        );
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_begins_late_in_an_outage_gets_only_the_time_that_is_left() {
+        let context = answered_context().await;
+        assert_eq!(
+            failing(&context, ErrorKind::Unavailable).await.as_secs(),
+            60
+        );
+        assert!(failing(&context, ErrorKind::Unavailable).await.is_zero());
+        assert_eq!(context.outage().unwrap().duration.as_secs(), 60);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn unlimited_retries_end_a_minute_after_they_are_limited() {
+        let context = answered_context().await;
+        context.retry_forever();
+        let limit_retries = async {
+            sleep(MINUTE * 60).await;
+            context.limit_retries();
+        };
+        let (elapsed, ()) = tokio::join!(failing(&context, ErrorKind::Unavailable), limit_retries);
+        assert_eq!(elapsed.as_secs(), 61 * 60);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_request_is_not_timed_out_while_it_makes_progress() {
+        let context = answered_context().await;
+        let calls = AtomicU32::new(0);
+        let slow_write = |progress: ProgressClock| {
+            calls.fetch_add(1, Ordering::Relaxed);
+            async move {
+                for _ in 0..100 {
+                    sleep(MINUTE / 3).await;
+                    progress.record(1, Duration::ZERO);
+                }
+                Ok(())
+            }
+        };
+        context
+            .slow_request("write".into(), Duration::ZERO, slow_write)
+            .await
+            .unwrap();
+        assert_eq!(calls.into_inner(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_fails_while_others_succeed_is_not_retried_for_ever() {
+        let context = answered_context().await;
+        context.retry_forever();
+        let others = async {
+            loop {
+                sleep(Duration::from_secs(2)).await;
+                context
+                    .request("list".into(), || async { Ok(()) })
+                    .await
+                    .unwrap();
+            }
+        };
+        tokio::select! {
+            elapsed = failing(&context, ErrorKind::Unavailable) => assert_eq!(elapsed.as_secs(), 60),
+            () = others => {}
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_background_request_gives_up_quickly_and_causes_no_foreground_outage() {
+        let context = answered_context().await;
+        context.retry_forever();
+        let background = context.for_background();
+        background.retry_briefly();
+        assert_eq!(
+            failing(&background, ErrorKind::Unavailable).await.as_secs(),
+            0
+        );
+        assert!(background.outage().is_some() && context.outage().is_none());
+    }
+
+    /// Stands in for rsync, which keeps a bandwidth limit and replaces files atomically.
+    #[derive(Debug)]
+    struct IncrementalClient;
+
+    #[async_trait::async_trait]
+    impl SyncClient for IncrementalClient {
+        fn capabilities(&self) -> SyncCapabilities {
+            SyncCapabilities::default()
+                .with_bwlimit()
+                .with_incremental()
+        }
+
+        async fn sync_up(&self, _: &Path, _: &Key, _: &SyncOptions) -> Result<()> {
+            unreachable!()
+        }
+
+        async fn sync_down(&self, _: &Key, _: &Path, _: &SyncOptions) -> Result<()> {
+            unreachable!()
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn under_a_limit_a_background_tool_is_stopped_while_a_foreground_tool_runs() {
+        for (limit, background_end) in [(Some(10 << 20), 130), (None, 60)] {
+            let (context, start) = (TransferContext::default(), Instant::now());
+            context.set_bwlimit(limit);
+            let send = async |context: TransferContext, delay| {
+                sleep(Duration::from_secs(delay)).await;
+                let call = |_| sleep(MINUTE).map(Ok);
+                context
+                    .send_with_client(&IncrementalClient, call)
+                    .await
+                    .unwrap();
+                start.elapsed().as_secs()
+            };
+            let ends = tokio::join!(send(context.for_background(), 0), send(context, 10));
+            assert_eq!(ends, (background_end, 70));
+        }
     }
 }

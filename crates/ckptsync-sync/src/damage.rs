@@ -2,7 +2,7 @@
 
 use ckptsync_core::{Error, ErrorKind, Key, Location};
 
-/// `fault` reads as in `s3://bucket/key {fault}`.
+/// `fault` completes a sentence that starts with the object's location, such as "is missing".
 pub(crate) fn damaged(location: &Location, key: &Key, fault: &str) -> Error {
     let message = format!("{} {fault}", location.join(key));
     Error::new(ErrorKind::Damaged, message)

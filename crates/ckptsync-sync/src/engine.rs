@@ -1,8 +1,10 @@
 //! Transfers between local files and a `Storage`.
 
+mod delete;
 mod download;
 mod in_memory;
 mod parts;
+mod receive;
 mod requests;
 mod sink;
 mod upload;

@@ -1,4 +1,4 @@
-//! One file that is no part of a store, from either kind of backend.
+//! Fetches a single file that is not part of a store, from either kind of backend.
 
 use std::path::Path;
 
@@ -6,8 +6,9 @@ use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
 
 use crate::{Engine, TransferContext};
 
-/// Fetches `name`, of at most `limit` bytes, to `into/name`. `backend` was opened at `folder`, and
-/// nothing is written there. A `SyncClient` brings all that `folder` holds, whatever its size.
+/// Fetches the file `name`, of at most `limit` bytes, to `into/name`. `backend` was opened at
+/// `folder`, and nothing is written there. A `SyncClient` fetches everything in `folder`, whatever
+/// its size.
 pub async fn fetch_file(
     backend: Backend,
     folder: &Location,
@@ -31,7 +32,7 @@ pub async fn fetch_file(
             let (client, root) = (&client, &Key::root());
             let attempt = |options| async move { client.sync_down(root, into, &options).await };
             context.call_client(attempt).await?;
-            // A link there would lead to a file of this machine.
+            // A symbolic link is refused, because it would point to a file on this machine.
             if target.symlink_metadata().is_ok_and(|found| found.is_file()) {
                 return Ok(());
             }

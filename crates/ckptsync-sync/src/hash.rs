@@ -1,4 +1,4 @@
-//! BLAKE3 of a file whose parts pass by in any order.
+//! The BLAKE3 hash of a file whose parts are read in any order.
 
 use std::fs::File;
 use std::path::Path;
@@ -10,7 +10,7 @@ use ckptsync_core::{Error, Result};
 /// The ordinary BLAKE3 hash of a file, as `b3sum` prints it.
 pub type Hash = blake3::Hash;
 
-/// The size and hash of a local file. Blocks.
+/// The size and hash of a local file. This call blocks.
 pub fn hash_file(path: &Path) -> Result<(u64, Hash)> {
     let mut hasher = Hasher::new();
     File::open(path)
@@ -19,25 +19,25 @@ pub fn hash_file(path: &Path) -> Result<(u64, Hash)> {
     Ok((hasher.count(), hasher.finalize()))
 }
 
-/// The hasher for the part at `offset`. All parts but the last must have one size, a power of two
-/// of at least 1 KiB: only then is each a subtree of the file's hash tree.
+/// The hasher for the part at `offset`. All parts but the last must have the same size, which is a
+/// power of two and at least 1 KiB. Only then is each part a subtree of the file's hash tree.
 pub(crate) fn part_hasher(offset: u64) -> Hasher {
     let mut hasher = Hasher::new();
     hasher.set_input_offset(offset);
     hasher
 }
 
-/// What a part adds to its file's hash.
+/// One part's contribution to the hash of its file.
 pub enum PartHash {
     /// The part was the whole file.
     Whole(Hash),
-    /// It was one of several.
+    /// The part was one of several.
     Subtree(ChainingValue),
 }
 
 impl PartHash {
-    /// Of the part at `offset`. All parts but the last must have one size, a power of two of at
-    /// least 1 KiB.
+    /// Hashes the part at `offset`. All parts but the last must have the same size, which is a
+    /// power of two and at least 1 KiB.
     pub fn of_bytes(offset: u64, bytes: &[u8], file_size: u64) -> Self {
         Self::of(part_hasher(offset).update(bytes), file_size)
     }

@@ -1,8 +1,9 @@
 //! Moves bytes between the local disk and a backend.
 //!
-//! - A [`TransferContext`] decides how long to wait, how often to retry, how fast to go and with what memory.
-//! - The [`Engine`] moves files to and from a `Storage`, in parallel and hashed in passing.
-//! - A [`Remote`] is the little that a checkpoint store needs, over either kind of backend.
+//! - A [`TransferContext`] holds the time-out, retry policy, bandwidth limit and memory budget.
+//! - The [`Engine`] moves files to and from a `Storage` in parallel, and hashes them on the way.
+//! - A [`Remote`] offers the few operations that a checkpoint store needs, on any backend.
+//! - A [`Mirror`] makes one folder hold the same files as another.
 //!
 //! It knows nothing of checkpoints or of any one service.
 //!
@@ -14,6 +15,7 @@ mod damage;
 mod engine;
 mod fetch_file;
 mod hash;
+mod limits;
 mod meter;
 mod mirror;
 mod remote;
@@ -24,6 +26,7 @@ use damage::damaged;
 pub use engine::{Buffer, Engine, OpenSource, Source, UploadLog, preallocate};
 pub use fetch_file::fetch_file;
 pub use hash::{Hash, PartHash, hash_file};
+pub use limits::{address_space_limit, thread_limit};
 pub use meter::Meter;
 pub use mirror::{
     Endpoint, Mirror, MirrorOptions, PassProgress, Report, Schedule, StorageSyncClient,

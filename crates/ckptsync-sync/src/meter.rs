@@ -1,11 +1,11 @@
-//! Tells a caller how its transfer is getting on.
+//! Reports the progress of a transfer to its caller.
 
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Is told each time that some bytes of a file have arrived. Bytes that are moved again count
-/// again. The default tells nobody.
+/// A callback that is told whenever some bytes of a file have been transferred. Bytes that are
+/// transferred twice are counted twice. The default does nothing.
 #[derive(Clone, Default)]
 pub struct Meter(Option<Arc<dyn Fn(u64) + Send + Sync>>);
 
@@ -15,14 +15,15 @@ impl Meter {
         Self(Some(Arc::new(count)))
     }
 
-    /// So many more bytes have arrived.
+    /// Reports that `bytes` more bytes have been transferred.
     pub fn add(&self, bytes: u64) {
         if let Some(count) = &self.0 {
             count(bytes);
         }
     }
 
-    /// For one request: takes how far an attempt has got, and counts what no earlier one reached.
+    /// A callback for one request, which takes the number of bytes that the current attempt has
+    /// sent. It reports only the bytes that no earlier attempt reached.
     pub(crate) fn for_retried_request(&self) -> impl Fn(u64) + Clone + Send + Sync + use<> {
         let (meter, furthest) = (self.clone(), Arc::new(AtomicU64::new(0)));
         move |reached| {

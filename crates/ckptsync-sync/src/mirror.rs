@@ -1,4 +1,4 @@
-//! Makes one folder hold what another does.
+//! Makes one folder hold the same files as another.
 //!
 //! Files are compared by hash. A hash is remembered with the stamp or version that the file had, so
 //! an unchanged file is not read again.

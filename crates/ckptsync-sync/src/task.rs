@@ -11,26 +11,27 @@ tokio::task_local! {
     static GUARD: Guard;
 }
 
-/// Runs `work`, and keeps `guard` until each [`blocking`] call that `work` has made
-/// has ended, on this task or for a transfer. Those go on if `work` is dropped.
+/// Runs `work`, and holds `guard` until every [`blocking`] call that `work` has made has ended,
+/// including those of the transfers that it has spawned. Such calls keep running even if `work` is
+/// dropped.
 pub async fn hold_guard_during<T>(guard: Guard, work: impl Future<Output = T>) -> T {
     GUARD.scope(guard, work).await
 }
 
-/// `work`, holding this task's guard if there is one. A result that nobody awaits any more may hold
-/// a lock too, so it is dropped before the guard.
+/// Makes `work` hold this task's guard, if there is one. An abandoned result may hold a lock too,
+/// so it is dropped before the guard.
 fn with_guard<T>(work: impl FnOnce() -> T) -> impl FnOnce() -> (T, Option<Guard>) {
     let guard = GUARD.try_with(Arc::clone).ok();
     move || (work(), guard)
 }
 
-/// `work`, to be spawned under this task's guard if there is one.
+/// Makes a future that is about to be spawned inherit this task's guard, if there is one.
 pub(crate) fn task_with_guard<Work: Future>(work: Work) -> impl Future<Output = Work::Output> {
     let guard = GUARD.try_with(Arc::clone).unwrap_or_else(|_| Arc::new(()));
     GUARD.scope(guard, work)
 }
 
-/// Runs file system or hashing work off the async threads.
+/// Runs file system or hashing work on a blocking thread.
 pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {

@@ -7,14 +7,16 @@ use ckptsync_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// The semaphore counts in these, since it takes at most 2³² permits at once.
+/// The semaphore counts in units of this many bytes, because it can take at most 2³² permits at
+/// once.
 const UNIT: usize = 1024;
-/// Smaller buffers are left to the allocator.
+/// Buffers smaller than this are not kept for reuse.
 const WORTH_KEEPING: usize = 512 << 10;
 const CACHE_LINE: usize = 64;
 
-/// Zeroed bytes to read a file into. A large allocation begins 16 bytes into a page, and on AMD's
-/// Zen 3 the kernel copies to such an address at a quarter of its usual speed.
+/// A zeroed buffer that starts on a cache line, to read a file into. An ordinary large allocation
+/// starts 16 bytes into a page, and on AMD's Zen 3 the kernel copies to such an address at a
+/// quarter of its usual speed.
 pub fn aligned_buffer(size: usize) -> BytesMut {
     let mut buffer = BytesMut::zeroed(size + CACHE_LINE);
     buffer.advance(buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE);
@@ -22,7 +24,7 @@ pub fn aligned_buffer(size: usize) -> BytesMut {
     buffer
 }
 
-/// Hands out buffers, and reuses them: fresh memory costs a page fault for every 4 KiB.
+/// A pool of buffers. They are reused because fresh memory costs a page fault for every 4 KiB.
 #[derive(Debug)]
 pub(crate) struct Buffers {
     budget: usize,
@@ -50,7 +52,7 @@ impl Buffers {
         self.budget as u64
     }
 
-    /// Waits for room, and gives a buffer of at least `length` bytes.
+    /// Waits until the budget allows it, and returns a buffer of at least `length` bytes.
     pub(crate) async fn take(&self, length: usize) -> Result<(BytesMut, Reservation)> {
         // Rounding up lets a file's last part use the buffer of an earlier one.
         let size = length.next_power_of_two().min(self.budget).max(length);
@@ -62,14 +64,14 @@ impl Buffers {
         Ok((reused.unwrap_or_else(|| aligned_buffer(size)), reservation))
     }
 
-    /// Waits for room for `size` bytes that the caller allocates.
+    /// Waits until the budget allows `size` more bytes, which the caller allocates itself.
     pub(crate) async fn reserve(&self, size: usize) -> Result<Reservation> {
         let reservation = self.acquire(size).await?;
         self.evict(&mut self.idle.lock());
         Ok(reservation)
     }
 
-    /// What is larger than the budget waits until it is alone.
+    /// A request for more than the whole budget waits until nothing else is reserved.
     async fn acquire(&self, size: usize) -> Result<Reservation> {
         let units = size.min(self.budget).div_ceil(UNIT) as u32;
         let share = self
@@ -83,7 +85,7 @@ impl Buffers {
         Ok(Reservation { _permit: share })
     }
 
-    /// Idle buffers count against the budget too.
+    /// Frees idle buffers until they fit in the unreserved part of the budget.
     fn evict(&self, idle: &mut Vec<BytesMut>) {
         let room = self.free.available_permits() * UNIT;
         while idle.iter().map(BytesMut::len).sum::<usize>() > room {
@@ -123,7 +125,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_buffer_past_the_budget_goes_alone_and_evicts_idle_ones() {
+    async fn a_buffer_larger_than_the_budget_waits_for_all_others_and_evicts_idle_ones() {
         let buffers = Buffers::new(8192);
         let (small, reservation) = buffers.take(4096).await.unwrap();
         assert!(buffers.take(20_000).now_or_never().is_none());

@@ -1,17 +1,15 @@
-//! Large objects and ranges that their user makes or takes apart in memory.
+//! Transfers to and from memory, for callers that build or parse the bytes themselves.
 
 use std::ops::{Deref, DerefMut, Range};
-use std::time::Duration;
 
-use bytes::BytesMut;
-use ckptsync_core::{Error, ErrorKind, Key, Result};
-use futures::TryStreamExt;
-use tokio::time::sleep;
+use bytes::{Bytes, BytesMut};
+use ckptsync_core::{Key, Result};
 
+use super::receive::{Destination, Extent};
 use super::requests::{Engine, with_permit};
-use crate::context::{Attempts, ProgressClock, Reservation, TransferContext};
+use crate::context::{Reservation, TransferContext};
 
-/// Bytes within the memory budget. Dropping it frees them for the next.
+/// A buffer that counts against the memory budget until it is dropped.
 pub struct Buffer {
     bytes: BytesMut,
     length: usize,
@@ -50,7 +48,7 @@ impl Drop for Buffer {
 }
 
 impl Engine {
-    /// Waits for room for `length` bytes, which hold whatever they held before.
+    /// Waits until the memory budget allows a buffer of `length` bytes. It may hold old data.
     pub async fn buffer(&self, length: usize) -> Result<Buffer> {
         let (bytes, reservation) = self.context.buffers().take(length).await?;
         Ok(Buffer {
@@ -67,7 +65,7 @@ impl Engine {
             std::mem::take(&mut buffer.bytes).freeze(),
             buffer.reservation.take(),
         );
-        let _slot = self.context.throttle().lane().await;
+        let _slot = self.context.throttle().start_transfer().await;
         self.put(key, &bytes.slice(..buffer.length)).await?;
         if let Some(reservation) = reservation {
             self.context.buffers().recycle(bytes, reservation);
@@ -75,9 +73,9 @@ impl Engine {
         Ok(())
     }
 
-    /// Reads as much of `range`, which is not empty, as the object has, and gives it to `take`.
-    /// That counts as part of the transfer, so reading runs no further ahead than pays. It must
-    /// not make a transfer itself.
+    /// Reads as much of `range` as the object has, and passes it to `take`. The range must not be
+    /// empty. `take` counts as part of the transfer, so that reading does not run far ahead of it,
+    /// and it must not start a transfer itself.
     pub async fn read_range<T, Taking: Future<Output = Result<T>>>(
         &self,
         key: &Key,
@@ -91,59 +89,56 @@ impl Engine {
 
     async fn read_into_buffer(&self, key: &Key, range: Range<u64>) -> Result<Buffer> {
         let mut buffer = self.buffer((range.end - range.start) as usize).await?;
-        let _slot = self.context.throttle().lane().await;
-        let mut attempts = Attempts::new(&self.context, self.action("read", key));
-        let mut received = 0;
-        loop {
-            let (progress, resumed_at) = (ProgressClock::new(Duration::ZERO), received);
-            let attempt = self.fill(key, range.start, &mut buffer, &mut received, &progress);
-            let Err(error) = attempts.watch(&progress, attempt).await else {
-                buffer.truncate(received);
-                return Ok(buffer);
-            };
-            if received > resumed_at {
-                attempts.note_progress();
-            }
-            attempts.pause_after(error).await?;
-        }
+        let mut destination = PartlyFilled {
+            buffer: &mut buffer,
+            filled: 0,
+        };
+        self.receive(key, Extent::Available(&range), &mut destination)
+            .await?;
+        let length = destination.filled;
+        buffer.truncate(length);
+        Ok(buffer)
     }
 
-    /// Reads on from `received`, so a broken connection loses nothing.
-    async fn fill(
-        &self,
-        key: &Key,
-        start: u64,
-        buffer: &mut [u8],
-        received: &mut usize,
-        progress: &ProgressClock,
-    ) -> Result<()> {
-        let wanted = start + *received as u64..start + buffer.len() as u64;
-        if wanted.is_empty() {
-            return Ok(());
-        }
-        let unusable = |fault: &str| {
-            let message = format!(
-                "cannot {}: the answer was {fault}",
-                self.action("read", key)
-            );
-            Error::new(ErrorKind::Unavailable, message)
-        };
-        let mut chunks = self.storage.read(key, wanted).await?;
-        while let Some(chunk) = chunks.try_next().await? {
-            let room = buffer.get_mut(*received..*received + chunk.len());
-            room.ok_or_else(|| unusable("too long"))?
-                .copy_from_slice(&chunk);
-            *received += chunk.len();
-            let delay = self.context.throttle().book(chunk.len());
-            progress.record(chunk.len(), delay);
-            if !delay.is_zero() {
-                sleep(delay).await;
-            }
-        }
-        if *received < buffer.len() && self.storage.stat(key).await?.size > start + *received as u64
-        {
-            return Err(unusable("cut short"));
-        }
+    /// Reads a whole object. One of more than `limit` bytes is `ErrorKind::Damaged`.
+    pub async fn read(&self, key: &Key, limit: u64) -> Result<Bytes> {
+        let mut bytes = Vec::new();
+        self.receive(key, Extent::Whole { limit }, &mut bytes)
+            .await?;
+        Ok(bytes.into())
+    }
+}
+
+/// A buffer that is as long as the range that is being read into it.
+struct PartlyFilled<'a> {
+    buffer: &'a mut [u8],
+    filled: usize,
+}
+
+impl Destination for PartlyFilled<'_> {
+    fn received(&self) -> u64 {
+        self.filled as u64
+    }
+
+    async fn append(&mut self, chunk: &[u8]) -> Result<()> {
+        self.buffer[self.filled..][..chunk.len()].copy_from_slice(chunk);
+        self.filled += chunk.len();
         Ok(())
+    }
+}
+
+impl Destination for Vec<u8> {
+    fn received(&self) -> u64 {
+        self.len() as u64
+    }
+
+    async fn append(&mut self, chunk: &[u8]) -> Result<()> {
+        self.extend_from_slice(chunk);
+        Ok(())
+    }
+
+    /// The object may be replaced between two attempts, and no hash would reveal a mix of both.
+    fn attempt_failed(&mut self) {
+        self.clear();
     }
 }

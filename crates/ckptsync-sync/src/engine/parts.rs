@@ -4,15 +4,17 @@ use std::ops::Range;
 
 use ckptsync_core::MultipartLimits;
 
-/// Large enough that a request's fixed cost vanishes, small enough to keep several in memory.
+/// Large enough to make the fixed cost of a request negligible, and small enough to keep several in
+/// memory.
 pub(super) const USUAL_SIZE: u64 = 8 << 20;
-/// A backend without multipart takes a file from memory, whole.
+/// The largest file for a backend without multipart uploads, which needs the whole file in memory.
 const LARGEST_WHOLE_FILE: u64 = 4 << 30;
-/// BLAKE3 cannot hash smaller parts apart.
+/// BLAKE3 cannot hash smaller parts separately.
 const SMALLEST_SIZE: u64 = blake3::CHUNK_LEN as u64;
 
-/// The part size for uploading `file_size` bytes, or `None` if the backend cannot take so many.
-/// If the file has several parts it is a power of two, so that they can be hashed apart.
+/// The part size for uploading `file_size` bytes, or `None` if the file is too large for the
+/// backend. If there are several parts, the size is a power of two, so that they can be hashed
+/// separately.
 pub(super) fn upload_size(file_size: u64, limits: Option<MultipartLimits>) -> Option<u64> {
     let Some(limits) = limits else {
         return (file_size <= LARGEST_WHOLE_FILE).then_some(LARGEST_WHOLE_FILE);
@@ -94,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn a_file_past_the_limits_has_no_plan() {
+    fn a_file_that_is_too_large_for_the_backend_has_no_part_size() {
         assert_eq!(upload_size(u64::MAX, s3()), None);
         assert_eq!(upload_size(LARGEST_WHOLE_FILE + 1, None), None);
     }

@@ -11,23 +11,24 @@ use crate::Meter;
 use crate::concurrency::ConcurrencyLimiter;
 use crate::context::{ProgressClock, TransferContext};
 
-/// A transfer of no more than this takes no lane.
+/// Transfers of up to this size do not count against the concurrency limit.
 const SMALL: u64 = 1 << 20;
-/// The rate below which we give up on a backend that does not show its progress.
-const SLOWEST_UNSEEN_UPLOAD: u64 = 64 << 10;
-/// S3's bulk delete takes this many keys.
-const DELETE_BATCH: usize = 1000;
+/// An upload to a backend that does not report progress is given up if it is slower than this many
+/// bytes a second.
+const SLOWEST_UNOBSERVED_UPLOAD: u64 = 64 << 10;
 
-/// Moves files to and from one `Storage`: in parts, in parallel, under one memory budget, hashed in
-/// passing, and with every request timed out and retried as its [`TransferContext`] says. Clones share all.
+/// Moves files to and from one `Storage`, in parallel parts and under one memory budget, and hashes
+/// them on the way. Every request is timed out and retried as its [`TransferContext`] says. Clones
+/// share all state.
 #[derive(Clone, Debug)]
 pub struct Engine {
     pub(super) storage: Arc<dyn Storage>,
     pub(super) location: Arc<Location>,
     pub(super) context: TransferContext,
-    /// For the large transfers of all files, which take a lane and then memory.
+    /// Limits the large transfers of all files. These take a permit first, and then memory.
     pub(super) parts: ConcurrencyLimiter,
-    /// For those that have their memory already. In one window, each kind could wait for the other.
+    /// Limits the transfers that hold their memory before they take a permit. With one limiter for
+    /// both kinds, each could wait for the other for ever.
     in_memory: ConcurrencyLimiter,
     pub(super) meter: Meter,
 }
@@ -45,7 +46,7 @@ impl Engine {
         }
     }
 
-    /// A clone that counts the files that it moves on `meter`.
+    /// A clone that reports the bytes that it moves to `meter`.
     pub(crate) fn metered(&self, meter: &Meter) -> Self {
         Self {
             meter: meter.clone(),
@@ -86,23 +87,6 @@ impl Engine {
         with_permit(&self.in_memory, bytes.len() as u64, sent).await
     }
 
-    /// Deletes objects. Missing ones are no error.
-    pub async fn delete(&self, keys: &[Key]) -> Result<()> {
-        for batch in keys.chunks(DELETE_BATCH) {
-            // The backend may need a request for each.
-            let allowance = Duration::from_millis(100) * (batch.len() as u32 - 1);
-            let request = |_| match batch {
-                [key] => self.storage.delete(key),
-                _ => self.storage.delete_many(batch),
-            };
-            let action = self.action("delete", &batch[0]);
-            self.context
-                .slow_request(action, allowance, request)
-                .await?;
-        }
-        Ok(())
-    }
-
     /// Frees the parts of an unfinished upload.
     pub async fn abort(&self, key: &Key, upload: &str) -> Result<()> {
         let action = self.action("abort the upload of", key);
@@ -115,7 +99,8 @@ impl Engine {
         self.context.buffers().release_idle();
     }
 
-    /// Makes a request that carries `bytes`, throttled, and timed by their progress.
+    /// Makes a request whose body is `bytes`. It is throttled, and timed out when the body stops
+    /// moving.
     pub(super) async fn send<T, Request>(
         &self,
         key: &Key,
@@ -131,14 +116,14 @@ impl Engine {
             let (context, observed) = (self.context.clone(), progress.clone());
             let sent_so_far = sent_so_far.clone();
             let sent = request(Payload::observed(bytes.clone(), move |chunk| {
-                let delay = context.throttle().book(chunk);
+                let delay = context.throttle().reserve(chunk);
                 observed.record(chunk, delay);
                 sent_so_far(observed.bytes().min(length));
                 delay
             }));
             async move { Ok((sent.await?, progress.bytes())) }
         };
-        let allowance = Duration::from_secs(length / SLOWEST_UNSEEN_UPLOAD);
+        let allowance = Duration::from_secs(length / SLOWEST_UNOBSERVED_UPLOAD);
         let action = self.action("write", key);
         let (answer, seen) = self
             .context
@@ -146,7 +131,7 @@ impl Engine {
             .await?;
         self.context
             .throttle()
-            .pay(length.saturating_sub(seen))
+            .wait_for(length.saturating_sub(seen))
             .await;
         sent_so_far(length);
         Ok(answer)
@@ -157,7 +142,7 @@ impl Engine {
     }
 }
 
-/// Runs a transfer of `length` bytes. A large one waits for a lane of `window`.
+/// Runs a transfer of `length` bytes. A large one first waits for a permit from `limiter`.
 pub(super) async fn with_permit<T>(
     limiter: &ConcurrencyLimiter,
     length: u64,

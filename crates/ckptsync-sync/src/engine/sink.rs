@@ -12,14 +12,16 @@ use ckptsync_core::{Error, Result};
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
+use super::receive::Destination;
 use crate::hash::{self, PartHash};
 use crate::task::blocking;
 
-/// Bytes gathered before a trip to a blocking thread. The network's pieces end anywhere, and both
-/// BLAKE3 and the page cache are so much quicker on aligned blocks that the copy pays.
+/// How many bytes are collected before they go to a blocking thread. Network chunks have any size,
+/// and both BLAKE3 and the page cache are so much faster on aligned blocks that the copy is worth
+/// it.
 pub(super) const BATCH: u64 = 1 << 20;
 
-/// Where one range goes.
+/// Hashes one range of an object, and writes it to its place in the target file.
 pub(super) struct Sink {
     target: Option<Arc<Target>>,
     range: Range<u64>,
@@ -38,12 +40,17 @@ impl Sink {
         }
     }
 
-    pub(super) fn received_to(&self) -> u64 {
-        self.range.start + self.hasher.count() + self.batch.len() as u64
+    pub(super) fn hash(&self, file_size: u64) -> PartHash {
+        PartHash::of(&self.hasher, file_size)
+    }
+}
+
+impl Destination for Sink {
+    fn received(&self) -> u64 {
+        self.hasher.count() + self.batch.len() as u64
     }
 
-    /// If this is dropped, [`Self::received_to`] tells how much of `bytes` it took.
-    pub(super) async fn push(&mut self, mut bytes: &[u8]) -> Result<()> {
+    async fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
             if self.batch.len() as u64 == BATCH {
                 self.flush().await?;
@@ -55,8 +62,8 @@ impl Sink {
         Ok(())
     }
 
-    /// Changes `self` only when it has succeeded, since a time-out may drop it at the await.
-    pub(super) async fn flush(&mut self) -> Result<()> {
+    /// Changes `self` only after the write has succeeded, because a time-out may cancel it midway.
+    async fn flush(&mut self) -> Result<()> {
         let (target, batch) = (self.target.clone(), self.batch.clone());
         let (mut hasher, range) = (self.hasher.clone(), self.range.clone());
         self.hasher = blocking(move || {
@@ -71,17 +78,13 @@ impl Sink {
         Arc::make_mut(&mut self.batch).clear();
         Ok(())
     }
-
-    pub(super) fn hash(&self, file_size: u64) -> PartHash {
-        PartHash::of(&self.hasher, file_size)
-    }
 }
 
-/// A new file. It is created when first used, which spares a small one a trip to a blocking thread.
+/// A new file. It is created on first use, so that a small file needs only one blocking call.
 pub(super) struct Target {
     path: PathBuf,
-    /// The kernel lets one thread write to a file at a time, and has the others spin. Here they
-    /// sleep, which leaves their cores to the hashing.
+    /// The kernel lets only one thread write to a file at a time, and makes the others spin. On
+    /// this lock they sleep instead, which leaves their cores free for hashing.
     file: Mutex<Option<File>>,
 }
 
@@ -113,7 +116,8 @@ impl Target {
     }
 }
 
-/// Prepares a new file for `size` bytes that will come in any order, or finds the disk too full.
+/// Allocates `size` bytes for a new file that will be written in any order. It fails if the disk
+/// does not have that much space.
 pub fn preallocate(file: &File, size: u64) -> io::Result<()> {
     if size > BATCH {
         check_free_space(file, size)?;
@@ -122,7 +126,8 @@ pub fn preallocate(file: &File, size: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Finds a full disk before the download. FUSE often reports no blocks at all.
+/// Detects a full disk before the download starts. FUSE file systems often report no blocks at all,
+/// and are not checked.
 fn check_free_space(file: &File, size: u64) -> io::Result<()> {
     match fstatvfs(file) {
         Ok(disk) if disk.f_blocks > 0 && size > disk.f_bfree.saturating_mul(disk.f_frsize) => {
@@ -132,7 +137,8 @@ fn check_free_space(file: &File, size: u64) -> io::Result<()> {
     }
 }
 
-/// Saves ext4 a quarter of the work of writing. Not every file system can do it.
+/// Allocating first saves ext4 a quarter of the work of writing. Errors are ignored, because not
+/// every file system supports it.
 fn allocate(file: &File, range: Range<u64>) {
     let length = range.end - range.start;
     let _ = fallocate(file, FallocateFlags::empty(), range.start, length);

@@ -1,4 +1,4 @@
-//! A local file becomes an object.
+//! Uploads a local file as an object.
 
 use std::fs::File;
 use std::io;
@@ -13,35 +13,41 @@ use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
 use ckptsync_core::{Error, ErrorKind, Key, ObjectInfo, Payload, Result, UploadPart};
 use ckptsync_tree::Stamp;
+use tokio::time::timeout;
 
 use super::parts;
 use super::requests::{Engine, with_permit};
 use crate::concurrency::run_jobs;
 use crate::hash::{self, Hash, PartHash};
+use crate::limits::address_space_limit;
 use crate::task::blocking;
 
-/// Read and hashed in steps of this size, so that the hash finds the bytes in the CPU's cache.
+/// Files are read and hashed in steps of this size, so that the bytes are still in the CPU's cache
+/// when they are hashed.
 const STEP: usize = 256 << 10;
-/// A server may copy the parts to join them, at no more than this rate.
-const SLOWEST_JOIN: u64 = 16 << 20;
+/// A server may copy all the parts to complete an upload. The time-out assumes that it copies at
+/// least this many bytes a second.
+const SLOWEST_ASSEMBLY: u64 = 16 << 20;
 
 /// How often to start a file whose multipart upload the backend keeps losing.
 const MAX_STARTS: u32 = 4;
+/// How long a failed upload waits for its own abort.
+const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A local file to upload.
 #[derive(Clone, Debug)]
 pub struct Source {
     /// Where it is.
     pub path: PathBuf,
-    /// How it looked when it was chosen. Exactly `stamp.size` bytes are sent.
+    /// Its stamp at the time when it was chosen for upload. Exactly `stamp.size` bytes are sent.
     pub stamp: Stamp,
-    /// It is a log, which may change while it is read. Any other file that does fails with
-    /// [`ErrorKind::SourceChanged`], and no object appears.
+    /// Whether it may change while it is read, as a log does. Otherwise a change fails the upload
+    /// with [`ErrorKind::SourceChanged`], and no object is created.
     pub may_change: bool,
 }
 
-/// Is told of each multipart upload before any part is sent. No backend can list those, so this is
-/// the only way to free the parts after a crash.
+/// Records each multipart upload before any part is sent. Backends cannot list unfinished uploads,
+/// so this is the only way to free their parts after a crash.
 #[async_trait]
 pub trait UploadLog: Send + Sync {
     /// `upload` has been started for `key`.
@@ -63,9 +69,11 @@ impl Engine {
             let message = format!("cannot {action}: {size} bytes are too many for this backend");
             Error::new(ErrorKind::Unsupported, message).with_hint("save it in several files")
         })?;
+        self.check_fits_in_memory(key, size.min(part_size))?;
         let source = source.clone();
         if size <= part_size {
-            // One trip to a blocking thread costs a small file as much as reading it.
+            // Open and read in one blocking call. For a small file, a call costs as much as the
+            // read.
             let read = move |buffer| OpenSource::new(source)?.read(0..size, buffer);
             let put = |body| self.storage.put(key, body);
             let sent = self.read_and_send(size, read, key, put);
@@ -79,15 +87,31 @@ impl Engine {
             starts += 1;
             match self.upload_parts(&file, key, part_size, log).await {
                 Err(lost) if lost.kind() == ErrorKind::NotFound && starts < MAX_STARTS => {
-                    tracing::debug!("starting again: {lost}");
+                    tracing::debug!("restarting the upload: {lost}");
                 }
-                // To callers, `NotFound` would speak of an object.
+                // Callers would take `NotFound` to mean that an object is missing.
                 Err(lost) if lost.kind() == ErrorKind::NotFound => {
                     return Err(Error::new(ErrorKind::Unavailable, lost.to_string()));
                 }
                 result => return result,
             }
         }
+    }
+
+    /// A request's whole body is held in memory, even if it exceeds the budget. An allocation that
+    /// exceeds the address space would abort the process, so that is refused here.
+    fn check_fits_in_memory(&self, key: &Key, length: u64) -> Result<()> {
+        let exceeds_budget = length > self.context.memory();
+        if exceeds_budget && address_space_limit().is_some_and(|limit| length > limit / 2) {
+            let action = self.action("write", key);
+            let message = format!(
+                "cannot {action}: this backend needs {length} bytes of it in memory at once, \
+                 which is more than half of what `ulimit -v` or `ulimit -d` allows"
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message)
+                .with_hint("raise the limit, or save it in several files"));
+        }
+        Ok(())
     }
 
     async fn upload_parts(
@@ -125,12 +149,20 @@ impl Engine {
             Ok(hash::join(hashes))
         };
         let result: Result<Hash> = sent.await;
-        if result.as_ref().is_err_and(|error| !error.is_retryable())
-            && let Err(error) = self.abort(key, &upload).await
-        {
-            tracing::debug!("{error}");
+        if result.as_ref().is_err_and(|error| !error.is_retryable()) {
+            self.try_abort(key, &upload).await;
         }
         result
+    }
+
+    /// Makes one short attempt to free the parts of a failed upload. The caller is waiting for the
+    /// upload's error, and whoever keeps the [`UploadLog`] can abort it again later.
+    async fn try_abort(&self, key: &Key, upload: &str) {
+        match timeout(ABORT_TIMEOUT, self.storage.abort_multipart(key, upload)).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => tracing::debug!("{error}"),
+            Err(_) => tracing::debug!("timed out while aborting the upload of {key}"),
+        }
     }
 
     async fn send_part(
@@ -160,7 +192,7 @@ impl Engine {
     {
         let length = length as usize;
         let (buffer, reservation) = self.context.buffers().take(length).await?;
-        let _slot = self.context.throttle().lane().await;
+        let _slot = self.context.throttle().start_transfer().await;
         let (buffer, hash) = blocking(move || read(buffer)).await?;
         let answer = self.send(key, &buffer.slice(..length), request).await?;
         self.context.buffers().recycle(buffer, reservation);
@@ -179,7 +211,7 @@ impl Engine {
         let attempt = |_| async {
             let is_retry = tried.swap(true, Ordering::Relaxed);
             match self.storage.complete_multipart(key, upload, receipts).await {
-                // The attempt before may have worked and only lost its answer.
+                // The previous attempt may have succeeded, and only its response was lost.
                 Err(error) if is_retry && error.kind() == ErrorKind::NotFound => {
                     let found = self.storage.stat(key).await?;
                     if is_ours(found) { Ok(()) } else { Err(error) }
@@ -187,14 +219,14 @@ impl Engine {
                 result => result,
             }
         };
-        let allowance = Duration::from_secs(size / SLOWEST_JOIN);
+        let allowance = Duration::from_secs(size / SLOWEST_ASSEMBLY);
         self.context
             .slow_request(self.action("write", key), allowance, attempt)
             .await
     }
 }
 
-/// Whether `found` is certainly not what a look at its key showed `before`.
+/// Whether `found` is certainly a different object from the one that was at its key `before`.
 fn is_newer(found: &ObjectInfo, before: &Result<ObjectInfo>) -> bool {
     match before {
         Ok(before) => (before.size, &before.version) != (found.size, &found.version),
@@ -210,7 +242,8 @@ pub struct OpenSource {
 }
 
 impl OpenSource {
-    /// Fails with [`ErrorKind::SourceChanged`] if it is not as its stamp says. Blocks.
+    /// Opens the file, and fails with [`ErrorKind::SourceChanged`] if it does not match its stamp.
+    /// This call blocks.
     pub fn new(source: Source) -> Result<Self> {
         let file = File::open(&source.path).map_err(|cause| source.unreadable(cause))?;
         let when_opened = source.stamp_of(&file)?;
@@ -224,7 +257,8 @@ impl OpenSource {
         })
     }
 
-    /// Fills `buffer` from `offset`, and fails if the file has changed since it was opened. Blocks.
+    /// Fills `buffer` from `offset`, and fails if the file has changed since it was opened. This
+    /// call blocks.
     pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let read = self.file.read_exact_at(buffer, offset);
         read.map_err(|cause| self.source.unreadable(cause))?;
@@ -254,7 +288,8 @@ impl OpenSource {
 }
 
 impl Source {
-    /// Fails with [`ErrorKind::SourceChanged`] if the file is no longer as its stamp says. Blocks.
+    /// Fails with [`ErrorKind::SourceChanged`] if the file does not match its stamp. This call
+    /// blocks.
     pub fn check(&self) -> Result<()> {
         let metadata = self
             .path
@@ -268,14 +303,15 @@ impl Source {
         }
     }
 
-    /// Whether what was read between two looks at the file can be used.
+    /// Whether bytes that were read between the stamps `before` and `after` can be used.
     pub(crate) fn stayed_the_same(&self, before: &Stamp, after: &Stamp) -> bool {
-        // Links to a private copy come and go, and move its ctime, but nobody writes to it.
+        // Nobody writes to a private copy, but its ctime changes whenever a hard link to it is
+        // added or removed.
         let is_private = self.stamp.links == 0;
         self.may_change || after.same_content(before) || (is_private && after.same_write(before))
     }
 
-    /// The error for a file that is not as it was.
+    /// The error for a file that changed while it was being read.
     pub fn changed(&self) -> Error {
         let message = format!("{} changed while it was being read", self.path.display());
         Error::new(ErrorKind::SourceChanged, message).with_hint("try again when it is finished")

@@ -1,3 +1,5 @@
+//! Makes a `Storage` usable where a `SyncClient` is expected.
+
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,19 +17,20 @@ use super::pass;
 use super::side::Side;
 use crate::{Engine, TransferContext};
 
-/// Callers may use a new temporary folder for each call, so what is remembered needs a bound.
+/// How many pairs of folders keep their cache. Callers may use a new temporary folder for each
+/// call, so there has to be a limit.
 const REMEMBERED_PAIRS: usize = 256;
 
 /// Any [`Storage`] as a [`SyncClient`].
 ///
-/// Files go in parallel, are retried, and appear only whole. One that is already right is not
-/// written again, and on a later call for the same folders not even read. A source without files
-/// never deletes anything, and fetching one is an error.
+/// Files are transferred in parallel and with retries, and never appear partly written. A file that
+/// is up to date is not written again, and a later call for the same folders does not even read it.
+/// A source without files never causes a deletion, and fetching from one is an error.
 #[derive(Debug)]
 pub struct StorageSyncClient {
     storage: Arc<dyn Storage>,
     location: Location,
-    /// The most recently used last.
+    /// The most recently used cache is last.
     caches: Mutex<VecDeque<(Pair, Arc<Cache>)>>,
 }
 
@@ -35,11 +38,11 @@ pub struct StorageSyncClient {
 struct Pair {
     local: PathBuf,
     remote: Key,
-    is_upward: bool,
+    is_upload: bool,
 }
 
 impl StorageSyncClient {
-    /// A client for `storage`. `location`, where that was opened, is for messages.
+    /// A client for `storage`. `location` is where that was opened, and is used in messages.
     pub fn new(storage: Arc<dyn Storage>, location: Location) -> Self {
         Self {
             storage,
@@ -68,12 +71,13 @@ impl StorageSyncClient {
         };
         let local = Side::Local(pair.local.clone());
         let remote = Side::Objects(self.objects(&pair.remote, options));
-        let (source, target) = if pair.is_upward {
+        let (source, target) = if pair.is_upload {
             (local, remote)
         } else {
             (remote, local)
         };
-        // It is taken out, so that a second call for the pair cannot abort this one's uploads.
+        // The cache is removed while in use, so that a concurrent call for the same folders cannot
+        // abort this call's uploads.
         let cache = self.take_cache(&pair).unwrap_or_default();
         let report = pass::mirror(&source, &target, &rules, &cache).await;
         let mut caches = self.caches.lock();
@@ -106,7 +110,7 @@ impl SyncClient for StorageSyncClient {
             Pair {
                 local: local.to_owned(),
                 remote: remote.clone(),
-                is_upward: true,
+                is_upload: true,
             },
             options,
         )
@@ -118,7 +122,7 @@ impl SyncClient for StorageSyncClient {
             Pair {
                 local: local.to_owned(),
                 remote: remote.clone(),
-                is_upward: false,
+                is_upload: false,
             },
             options,
         )

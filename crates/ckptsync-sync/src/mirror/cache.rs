@@ -1,5 +1,5 @@
-//! What a mirror remembers. A hash is believed only for the version that it was taken from, so a
-//! cache that is stale, damaged or lost costs time and nothing else.
+//! What a mirror remembers between passes. A hash is used only for the version of the file that it
+//! was computed from, so a stale, damaged or lost cache only costs time.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -47,7 +47,8 @@ struct Disk {
 }
 
 impl Cache {
-    /// The cache of one pair of places. It is in memory only if its folder cannot be had.
+    /// Opens the cache for one source and target. If its folder cannot be used, the cache is kept
+    /// in memory only.
     pub(super) fn open(root: &Path, places: &[PathBuf; 2]) -> Self {
         let pair = places
             .each_ref()
@@ -95,7 +96,7 @@ impl Cache {
         }
     }
 
-    /// Keeps a mirror that runs for days from repeating itself.
+    /// Logs each distinct warning only once, because a mirror may run for days.
     pub(super) fn warn_once(&self, warning: String) {
         if self.warnings.lock().insert(warning.clone()) {
             tracing::warn!("{warning}");
@@ -163,7 +164,7 @@ impl Disk {
             .mode(0o700)
             .create(folder)?;
         let lock = File::create(folder.join("lock"))?;
-        // Sharing it, we would abort each other's uploads.
+        // Two processes that shared the cache would abort each other's uploads.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
             return Err(std::io::Error::other(
                 "another ckptsync is syncing the same folders",
@@ -180,7 +181,8 @@ impl Disk {
         serde_json::from_slice(&bytes).unwrap_or_default()
     }
 
-    /// A file that is torn does not parse, and so counts as lost.
+    /// The write need not be atomic: a partly written file does not parse, and is treated as
+    /// missing.
     fn write(&self, name: &str, value: &impl Serialize) -> Result<()> {
         let path = self.folder.join(name);
         let bytes = serde_json::to_vec(value).map_err(std::io::Error::from);

@@ -1,7 +1,7 @@
 //! A `SyncClient` as the source of a mirror.
 //!
-//! It cannot list, and may leave half a file. So it fetches into a folder of ours, and that folder
-//! is mirrored.
+//! A client cannot list files, and may leave one partly written. So it fetches into a scratch
+//! folder, which is then mirrored to the target.
 
 use std::fs;
 use std::path::Path;
@@ -28,7 +28,7 @@ pub(super) struct Client {
 }
 
 impl Client {
-    /// Whether it moves only what differs, and replaces a file by renaming a whole one.
+    /// Whether the client transfers only differences, and replaces each file atomically.
     pub(super) fn is_incremental(&self) -> bool {
         self.client.capabilities().incremental
     }
@@ -57,17 +57,18 @@ impl Client {
         };
         let view = scratch.new_folder()?;
         if self.is_incremental() && self.client.capabilities().delete_extra && !rules.dry_run {
-            seed(&view.0, target).await?;
+            link_existing_files(&view.0, target).await?;
         }
-        let partly = match self.fetch(&view.0).await {
+        let failure = match self.fetch(&view.0).await {
             Ok(()) => None,
-            // One unreadable file does not stop the others, and those that came are whole.
+            // One unreadable file does not stop the others, and the files that did arrive are
+            // complete.
             Err(error) if self.is_incremental() && error.kind() == ErrorKind::Denied => Some(error),
             Err(error) => return Err(error),
         };
         let mut listing = local::list(&view.0, &rules.filter, false).await?;
-        let is_partial = partly.is_some();
-        listing.failures.splice(..0, partly);
+        let is_partial = failure.is_some();
+        listing.failures.splice(..0, failure);
         if !is_partial && fs::read_dir(&view.0).is_ok_and(|mut names| names.next().is_none()) {
             return Err(no_files_at(&self.location));
         }
@@ -88,7 +89,7 @@ impl Client {
 }
 
 /// Links the target's files into `view`, so that only what differs from them is fetched.
-async fn seed(view: &Path, target: &Path) -> Result<()> {
+async fn link_existing_files(view: &Path, target: &Path) -> Result<()> {
     let (view, target) = (view.to_owned(), target.to_owned());
     blocking(move || {
         let entries = walk(&target, &Key::root(), |_| false).entries;

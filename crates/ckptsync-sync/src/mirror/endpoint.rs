@@ -30,7 +30,7 @@ impl Endpoint {
 
     /// Whether the two are one folder, or one is inside the other.
     pub fn overlaps(&self, other: &Self) -> bool {
-        let (one, other) = (self.place(), other.place());
+        let (one, other) = (self.normalised_path(), other.normalised_path());
         one.starts_with(&other) || other.starts_with(&one)
     }
 
@@ -54,8 +54,9 @@ impl Endpoint {
         }
     }
 
-    /// Names that are equal for one place, and of which a folder's are the start of its content's.
-    pub(super) fn place(&self) -> PathBuf {
+    /// A normalised path for comparing endpoints. It is the same for the same folder, and a
+    /// folder's is a prefix of the paths of its contents.
+    pub(super) fn normalised_path(&self) -> PathBuf {
         match self.backend.local_folder(&self.location) {
             Some(folder) => resolved(folder),
             None => PathBuf::from(self.location.to_string()),

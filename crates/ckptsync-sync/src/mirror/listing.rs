@@ -8,10 +8,10 @@ use ckptsync_tree::{Globs, is_work_dir_name};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Item {
     File(FileInfo),
-    /// With its mode, where the backend has one.
+    /// A folder, with its mode if the backend has one.
     Folder(Option<u32>),
     Link(String),
-    /// The target cannot hold it. What the target has in its place is left alone.
+    /// Something that the target cannot store. Whatever the target has at that path is left alone.
     Skipped,
 }
 
@@ -35,11 +35,11 @@ impl Item {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct FileInfo {
     pub(super) size: u64,
-    /// Differs whenever the bytes do. `None` where nothing that reliable is known.
+    /// Text that changes whenever the bytes do, or `None` if nothing that reliable is known.
     pub(super) version: Option<String>,
-    /// Of a local file.
+    /// The permission bits, for a local file.
     pub(super) mode: Option<u32>,
-    /// Of a local file: its device and inode.
+    /// The device and inode, for a local file.
     pub(super) identity: Option<(u64, u64)>,
 }
 
@@ -49,7 +49,7 @@ pub(super) type Items = BTreeMap<Key, Item>;
 #[derive(Debug, Default)]
 pub(super) struct Listing {
     pub(super) items: Items,
-    /// While there is one, the items are not all.
+    /// If there are any failures, `items` is incomplete.
     pub(super) failures: Vec<Error>,
 }
 
@@ -80,7 +80,7 @@ impl Filter {
     }
 }
 
-/// `path`, and then each folder above it but the root.
+/// `path` and each folder above it, except the root.
 pub(super) fn ancestors(path: &Key) -> impl Iterator<Item = Key> + use<> {
     std::iter::successors(Some(path.clone()), Key::parent).take_while(|path| !path.is_root())
 }

@@ -12,15 +12,17 @@ use ckptsync_tree::{Entry, EntryKind, Stamp, create_parents, walk};
 use super::listing::{FileInfo, Filter, Item, Listing};
 use crate::{Hash, Meter, Source, TransferContext, blocking};
 
-/// The coarsest clock of a common file system.
+/// The coarsest timestamp resolution of a common file system.
 const COARSEST_TICK: Duration = Duration::from_secs(2);
-/// A file's times are set when a `write` begins. One call takes up to 2 GiB, at this rate or more.
+/// The lowest write speed that we assume, in bytes a second. A file's times are set when a `write`
+/// call begins, and one call can write up to 2 GiB.
 const SLOWEST_WRITE: u64 = 50 << 20;
 const BUFFER: usize = 256 << 10;
-/// The bytes read between two chances to be cancelled.
+/// How many bytes one blocking call reads. Reading can be cancelled only between calls.
 const STEP: u64 = 16 << 20;
 
-/// Lists `root`. With `follow`, a link to a file is listed as that file, and any other as skipped.
+/// Lists `root`. With `follow`, a link to a file is listed as that file, and any other link as
+/// [`Item::Skipped`].
 pub(super) async fn list(root: &Path, filter: &Filter, follow: bool) -> Result<Listing> {
     let (root, filter) = (root.to_owned(), filter.clone());
     blocking(move || {
@@ -48,7 +50,7 @@ pub(super) async fn list(root: &Path, filter: &Filter, follow: bool) -> Result<L
     .await
 }
 
-/// The file at `path`, or that a link there leads to.
+/// Describes the file at `path`, following a symbolic link.
 pub(super) fn stat(path: &Path) -> Option<FileInfo> {
     let metadata = fs::metadata(path).ok().filter(Metadata::is_file)?;
     Some(describe(
@@ -61,7 +63,7 @@ pub(super) fn stat(path: &Path) -> Option<FileInfo> {
 fn describe(stamp: Stamp, mode: u32, now: SystemTime) -> FileInfo {
     FileInfo {
         size: stamp.size,
-        version: settled_version(stamp, now),
+        version: reliable_version(stamp, now),
         mode: Some(mode & 0o777),
         identity: Some((stamp.device, stamp.inode)),
     }
@@ -74,14 +76,15 @@ fn version(stamp: Stamp) -> String {
     )
 }
 
-/// A stamp that is very young proves nothing: the bytes may yet change without it.
-pub(super) fn settled_version(stamp: Stamp, now: SystemTime) -> Option<String> {
+/// The file's version, if its stamp is old enough to be trusted. While the stamp is very recent,
+/// the bytes can still change without changing it.
+pub(super) fn reliable_version(stamp: Stamp, now: SystemTime) -> Option<String> {
     let changed = UNIX_EPOCH + Duration::from_nanos(stamp.ctime_ns.try_into().ok()?);
-    let settling = COARSEST_TICK + Duration::from_secs(stamp.size.min(2 << 30) / SLOWEST_WRITE);
-    (changed + settling <= now).then(|| version(stamp))
+    let minimum_age = COARSEST_TICK + Duration::from_secs(stamp.size.min(2 << 30) / SLOWEST_WRITE);
+    (changed + minimum_age <= now).then(|| version(stamp))
 }
 
-/// A file as it is now, for reading.
+/// Describes a file in its current state, for reading.
 pub(super) fn source(path: PathBuf) -> Result<Source> {
     let mut source = Source {
         path,
@@ -98,19 +101,20 @@ pub(super) fn source(path: PathBuf) -> Result<Source> {
     }
 }
 
-/// Hashes a file, and gives the version that the hash belongs to. With `copy`, it writes the bytes
-/// to that new file too, with the mode and mtime, as fast as that link allows.
+/// Hashes a file, and returns the hash with the version that it belongs to. With `copy`, it also
+/// writes the bytes, mode and mtime to that new file, under the context's bandwidth limit.
 pub(super) async fn read(
     path: PathBuf,
     copy: Option<(&Path, &TransferContext, &Meter)>,
 ) -> Result<(Hash, Option<String>)> {
     let now = SystemTime::now();
     let source = blocking(move || source(path)).await?;
-    let version = settled_version(source.stamp, now);
+    let version = reliable_version(source.stamp, now);
     Ok((read_source(source, copy).await?, version))
 }
 
-/// Copies as much as a growing file has now. A second reading shows that this part held still.
+/// Copies the bytes that a growing file has so far, and reads them again to check that they have
+/// not changed.
 pub(super) async fn read_so_far(
     path: PathBuf,
     copy: &Path,
@@ -121,8 +125,8 @@ pub(super) async fn read_so_far(
         ..blocking(move || source(path)).await?
     };
     let hash = read_source(source.clone(), Some((copy, context, &Meter::default()))).await?;
-    let held_still = read_source(source.clone(), None).await? == hash;
-    if held_still {
+    let is_unchanged = read_source(source.clone(), None).await? == hash;
+    if is_unchanged {
         Ok(hash)
     } else {
         Err(source.changed())
@@ -137,7 +141,7 @@ async fn read_source(
     let (copy, context) = copy
         .map(|(path, context, _)| (path.to_owned(), context))
         .unzip();
-    let mut reading = blocking(move || Reading::open(source, copy)).await?;
+    let mut reader = blocking(move || FileReader::open(source, copy)).await?;
     loop {
         let throttle = context
             .filter(|context| context.bwlimit().is_some())
@@ -148,29 +152,29 @@ async fn read_source(
             STEP
         };
         let length;
-        (length, reading) = blocking(move || Ok((reading.step(step)?, reading))).await?;
+        (length, reader) = blocking(move || Ok((reader.step(step)?, reader))).await?;
         if let Some(throttle) = throttle {
-            throttle.pay(length).await;
+            throttle.wait_for(length).await;
         }
         meter.add(length);
         if length < step {
-            return Ok(reading.hasher.finalize());
+            return Ok(reader.hasher.finalize());
         }
     }
 }
 
 pub(super) async fn check_readable(path: PathBuf) -> Result<()> {
-    blocking(move || Reading::open(source(path)?, None).map(drop)).await
+    blocking(move || FileReader::open(source(path)?, None).map(drop)).await
 }
 
-struct Reading {
+struct FileReader {
     source: Source,
     file: File,
     copy: Option<(PathBuf, File)>,
     hasher: blake3::Hasher,
 }
 
-impl Reading {
+impl FileReader {
     fn open(source: Source, copy: Option<PathBuf>) -> Result<Self> {
         let file = File::open(&source.path).map_err(|cause| source.unreadable(cause))?;
         let create = |path: PathBuf| match OpenOptions::new()
@@ -190,7 +194,8 @@ impl Reading {
         })
     }
 
-    /// Reads up to `limit` bytes. Fewer mean that the file is at its end, and has not changed.
+    /// Reads up to `limit` bytes. A smaller result means that the whole file has been read, and has
+    /// not changed.
     fn step(&mut self, limit: u64) -> Result<u64> {
         let unreadable = |cause| self.source.unreadable(cause);
         let length = limit.min(self.source.stamp.size - self.hasher.count());
@@ -209,7 +214,7 @@ impl Reading {
             return Err(self.source.changed());
         }
         if let Some((_, copy)) = self.copy.as_ref().filter(|_| length < limit) {
-            // Some file systems keep neither, and the bytes are what counts.
+            // Errors are ignored, because some file systems store neither mtime nor mode.
             let _ = metadata
                 .modified()
                 .and_then(|mtime| copy.set_modified(mtime));
@@ -219,11 +224,11 @@ impl Reading {
     }
 }
 
-/// Renames a finished file or link to `root/path`, and gives its version there. Blocks.
-pub(super) fn place(finished: &Path, root: &Path, path: &Key) -> Result<Option<String>> {
+/// Renames a finished file or link to `root/path`, and returns its version there. This call blocks.
+pub(super) fn move_into_place(finished: &Path, root: &Path, path: &Key) -> Result<Option<String>> {
     let target = root.join(path);
     let unwritable = |cause| Error::io("write", &target, cause);
-    // Without this, a crash could leave the name on an empty file.
+    // Without the flush, a crash could leave an empty file under the final name.
     if !finished.is_symlink() {
         File::open(finished)
             .and_then(|file| file.sync_all())
@@ -231,14 +236,16 @@ pub(super) fn place(finished: &Path, root: &Path, path: &Key) -> Result<Option<S
     }
     create_parents(root, path)?;
     fs::rename(finished, &target).map_err(unwritable)?;
-    // Our own write is over, so only the clock's tick is in doubt. A pass outwaits a fine one.
+    // Our own write has ended, so a later write can keep this stamp only within one tick of the
+    // file system's clock. A pass waits for a short tick to end, but a timestamp in whole seconds
+    // cannot be trusted.
     let stamp = Entry::read(root, path)?.map(|entry| entry.stamp);
     Ok(stamp
         .filter(|stamp| stamp.ctime_ns % 1_000_000_000 != 0)
         .map(version))
 }
 
-/// Blocks.
+/// Creates the folder `root/path` and its parents. This call blocks.
 pub(super) fn create_folder(root: &Path, path: &Key, mode: Option<u32>) -> Result<()> {
     create_parents(root, path)?;
     let folder = root.join(path);
@@ -251,7 +258,8 @@ pub(super) fn create_folder(root: &Path, path: &Key, mode: Option<u32>) -> Resul
     }
 }
 
-/// A folder that still holds something, which is excluded or new, stays. Blocks.
+/// Deletes a file or an empty folder. A folder that still holds an excluded or new file is kept.
+/// This call blocks.
 pub(super) fn delete(path: &Path, is_folder: bool) -> Result<()> {
     use io::ErrorKind::{DirectoryNotEmpty, NotFound};
     match if is_folder {
@@ -271,18 +279,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stamp_is_believed_only_once_a_write_under_it_must_have_ended() {
-        let believed = |size, seconds| {
+    fn a_stamp_is_trusted_only_once_any_write_that_set_it_must_have_ended() {
+        let trusted = |size, seconds| {
             let stamp = Stamp {
                 size,
                 ..Stamp::default()
             };
-            settled_version(stamp, UNIX_EPOCH + Duration::from_secs(seconds)).is_some()
+            reliable_version(stamp, UNIX_EPOCH + Duration::from_secs(seconds)).is_some()
         };
-        assert_eq!([believed(1, 1), believed(1, 2)], [false, true]);
-        assert_eq!(
-            [believed(1 << 40, 30), believed(1 << 40, 60)],
-            [false, true]
-        );
+        assert_eq!([trusted(1, 1), trusted(1, 2)], [false, true]);
+        assert_eq!([trusted(1 << 40, 30), trusted(1 << 40, 60)], [false, true]);
     }
 }

@@ -61,7 +61,7 @@ impl Objects {
             }
             read => read,
         };
-        // Its ranges may be of two versions.
+        // If the object was replaced meanwhile, the ranges may have come from two versions.
         if self.stat(path).await?.as_ref() != Some(file) {
             let message = format!(
                 "{} changed while it was being read",
@@ -83,7 +83,8 @@ impl Objects {
         let engine = self.engine.metered(meter);
         let hash = engine.upload(source, &key, Some(cache)).await?;
         cache.forget_uploads_of(&key);
-        // The file is stored either way. Without its version, the next pass reads it back.
+        // The file is stored even if this fails. Without its version, the next pass has to read it
+        // back.
         if let Ok(Some(written)) = self.stat(path).await
             && written.size == source.stamp.size
         {
@@ -92,7 +93,7 @@ impl Objects {
         Ok(hash)
     }
 
-    /// Frees the parts that a failed or killed pass has left, which no listing shows.
+    /// Aborts the multipart uploads that a failed or killed pass has left. No listing shows them.
     pub(super) async fn abort_unfinished(&self, cache: &Cache) {
         for (key, upload) in cache.unfinished_uploads() {
             match self.engine.abort(&key, &upload).await {

@@ -6,12 +6,13 @@ use super::listing::Filter;
 use super::progress::PassProgress;
 use crate::TransferContext;
 
-/// What a mirror does beyond copying. The default is nothing.
+/// The options of a mirror. By default it only copies.
 #[derive(Clone, Debug, Default)]
 pub struct MirrorOptions {
-    /// Delete from the target what the source lacks.
+    /// Delete files from the target that the source does not have.
     pub delete: bool,
-    /// Globs, as [`ckptsync_tree::Globs`] reads them, for what is neither copied nor deleted.
+    /// Globs for paths that are neither copied nor deleted, in the syntax of
+    /// [`ckptsync_tree::Globs`].
     pub exclude: Vec<String>,
     /// Report what would be done, and change nothing.
     pub dry_run: bool,
@@ -19,13 +20,13 @@ pub struct MirrorOptions {
     pub cache: Option<PathBuf>,
 }
 
-/// What holds for every pass.
+/// The settings that apply to every pass.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Rules {
     pub(super) delete: bool,
     pub(super) dry_run: bool,
     pub(super) filter: Filter,
-    /// Its limit on bytes a second applies to a copy into a local folder.
+    /// Its bandwidth limit applies to copies into a local folder.
     pub(super) context: TransferContext,
     pub(super) progress: PassProgress,
 }

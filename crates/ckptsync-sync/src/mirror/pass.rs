@@ -61,7 +61,8 @@ pub(super) async fn mirror(
     apply_listing(Arc::new(transfer), listing).await
 }
 
-/// A service cannot tell an empty folder from a mistyped one.
+/// An empty source is an error, because an object store cannot tell an empty folder from a mistyped
+/// path.
 pub(super) fn no_files_at(source: impl std::fmt::Display) -> Error {
     Error::new(
         ErrorKind::NotFound,
@@ -70,7 +71,7 @@ pub(super) fn no_files_at(source: impl std::fmt::Display) -> Error {
     .with_hint("check the path; nothing was copied or deleted")
 }
 
-/// Whether this pass may delete, with a warning if it was asked to and may not.
+/// Whether this pass may delete. It warns if deleting was asked for but the source is empty.
 pub(super) fn may_delete(source: &Listing, rules: &Rules, cache: &Cache) -> bool {
     if rules.delete && source.has_no_files() {
         cache.warn_once("the source has no files, so nothing is deleted".to_owned());
@@ -78,6 +79,7 @@ pub(super) fn may_delete(source: &Listing, rules: &Rules, cache: &Cache) -> bool
     rules.delete && !source.has_no_files() && source.failures.is_empty()
 }
 
+/// Lists the target, and makes it match the listing of the source.
 pub(super) async fn apply_listing(transfer: Arc<Transfer>, source: Listing) -> Result<Report> {
     let Transfer {
         target: side,
@@ -93,7 +95,7 @@ pub(super) async fn apply_listing(transfer: Arc<Transfer>, source: Listing) -> R
     cache.target.keep_only(&target);
     for (path, _) in source.iter().filter(|(_, item)| **item == Item::Skipped) {
         cache.warn_once(format!(
-            "left out {}, a link that leads to no file",
+            "skipped {}: it is a link that does not point to a file",
             transfer.source.name_of(path)
         ));
     }
@@ -214,7 +216,8 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Flushes the renames, and waits until any later write must get a stamp of its own.
+    /// Flushes the renames to disk, and waits one clock tick so that any later write gets a
+    /// different stamp.
     async fn make_durable(&mut self) -> Result<()> {
         let Some(root) = self
             .local_target()

@@ -1,4 +1,5 @@
-//! What to do with two listings. Whether a file's bytes differ is found out later.
+//! Decides what to create, copy and delete from two listings. Whether a file's bytes differ is
+//! checked later.
 
 use ckptsync_core::Key;
 
@@ -6,15 +7,16 @@ use super::listing::{Item, Items, ancestors};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Plan {
-    /// Paths that are a folder on one side only, and stay so because nothing may be deleted.
+    /// Paths that are a folder on one side only, which cannot be resolved without deleting.
     pub(super) conflicts: Vec<Key>,
-    /// To delete first, each before the folder that holds it.
+    /// Paths to delete first, because something of another kind goes there. Each comes before its
+    /// parent.
     pub(super) obstructing: Vec<Key>,
-    /// To create, each after the folder that holds it.
+    /// Folders to create. Each comes after its parent.
     pub(super) folders: Vec<Key>,
     /// The files and links to compare and copy.
     pub(super) files: Vec<Key>,
-    /// To delete last, each before the folder that holds it.
+    /// Paths that the source lacks, to delete last. Each comes before its parent.
     pub(super) extra: Vec<Key>,
 }
 
@@ -79,7 +81,7 @@ mod tests {
     }
 
     #[test]
-    fn a_folder_against_a_file_is_a_conflict_unless_deleting_is_allowed() {
+    fn a_folder_and_a_file_at_one_path_conflict_unless_deleting_is_allowed() {
         let (source, target) = (items("a b/ b/x c"), items("a/ a/x b d/ d/x"));
         let careful = Plan {
             conflicts: keys("a b"),
@@ -98,7 +100,7 @@ mod tests {
     }
 
     #[test]
-    fn what_stands_in_place_of_a_skipped_link_is_not_deleted() {
+    fn what_the_target_has_at_the_path_of_a_skipped_link_is_not_deleted() {
         let planned = plan(&items("latest!"), &items("latest/ latest/x latest2"), true);
         assert_eq!(
             planned,

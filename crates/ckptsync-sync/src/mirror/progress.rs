@@ -10,7 +10,7 @@ use crate::Meter;
 
 type Listener = dyn Fn(u64, u64) + Send + Sync;
 
-/// Counts the bytes of a pass. The default tells nobody.
+/// Counts the bytes of a pass, and reports them to a listener. The default has no listener.
 #[derive(Clone, Default)]
 pub struct PassProgress(Option<Arc<Counts>>);
 
@@ -19,15 +19,15 @@ struct Counts {
     done_and_total: Mutex<(u64, u64)>,
 }
 
-/// One file's part in a [`PassProgress`].
+/// One file's part of a [`PassProgress`].
 pub(super) struct FileProgress {
     progress: PassProgress,
     left: Arc<AtomicU64>,
 }
 
 impl PassProgress {
-    /// Calls `listener` with the bytes moved and the bytes to move, from any thread. The latter
-    /// falls as files turn out to be right already, and the two are equal at the end.
+    /// Calls `listener`, from any thread, with the bytes moved so far and the total to move. The
+    /// total falls as files turn out to be up to date, and the two are equal at the end.
     pub fn new(listener: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(Counts {
             listener: Box::new(listener),
@@ -56,7 +56,7 @@ impl PassProgress {
 }
 
 impl FileProgress {
-    /// It counts no more than the file's size, however often the file is tried.
+    /// A meter that counts no more than the file's size, however often the file is tried.
     pub(super) fn meter(&self) -> Meter {
         let (progress, left) = (self.progress.clone(), self.left.clone());
         Meter::new(move |bytes| {
@@ -68,7 +68,7 @@ impl FileProgress {
         })
     }
 
-    /// Takes what was not moved out of the total.
+    /// Subtracts the bytes that were not moved from the total.
     pub(super) fn end(self) {
         let left = || self.left.swap(0, Ordering::Relaxed);
         (self.progress).update(|done, total| (done, total.saturating_sub(left())));

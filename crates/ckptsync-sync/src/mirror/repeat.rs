@@ -1,4 +1,4 @@
-//! Passes at an interval, with retries and a last one.
+//! Repeats the passes of a mirror at an interval, with retries and a final pass.
 
 use std::fs;
 use std::path::Path;
@@ -17,7 +17,7 @@ use super::route::Mirror;
 pub struct Schedule {
     /// The time from the end of one pass to the start of the next.
     pub interval: Duration,
-    /// How often a pass is tried in all.
+    /// How many attempts a pass gets, including the first.
     pub attempts: u32,
     /// The time between those attempts.
     pub retry_pause: Duration,
@@ -37,11 +37,11 @@ impl Default for Schedule {
 }
 
 impl Mirror {
-    /// Makes passes until `stop` is ready. Then the limit on bytes a second is lifted, and one more
-    /// whole pass is made.
+    /// Makes passes until `stop` completes. Then it lifts the bandwidth limit and makes one more
+    /// full pass.
     ///
-    /// A pass in which anything fails is tried again. The outcome of the very last attempt is
-    /// returned, and `seen` is given all the others.
+    /// A pass in which anything fails is tried again. The result of the very last attempt is
+    /// returned, and all earlier results are passed to `seen`.
     pub async fn repeat(
         &mut self,
         schedule: Schedule,
@@ -69,8 +69,8 @@ impl Mirror {
                     () = stop.clone() => pass.await,
                 }
             };
-            let is_whole = matches!(&outcome, Ok(report) if report.failures.is_empty());
-            let tries_again = !is_whole && attempt < schedule.attempts;
+            let succeeded = matches!(&outcome, Ok(report) if report.failures.is_empty());
+            let tries_again = !succeeded && attempt < schedule.attempts;
             if is_last && !tries_again {
                 return outcome;
             }
@@ -96,7 +96,8 @@ impl Mirror {
     }
 }
 
-/// A folder that is missing or unreadable is not empty: syncing it must fail.
+/// Whether `folder` exists and is empty. A missing or unreadable folder does not count as empty,
+/// because syncing it must fail.
 pub fn is_empty_folder(folder: &Path) -> bool {
     fs::read_dir(folder).is_ok_and(|mut names| names.next().is_none())
 }

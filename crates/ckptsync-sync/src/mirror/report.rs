@@ -1,3 +1,5 @@
+//! The result of one pass of a mirror.
+
 use ckptsync_core::{Error, Key, Result};
 
 /// What one pass did, or in a dry run would do.
@@ -6,20 +8,21 @@ use ckptsync_core::{Error, Key, Result};
 pub struct Report {
     /// The files and links that were copied, in order of their paths.
     pub copied: Vec<Key>,
-    /// Their size.
+    /// The total size of those files.
     pub bytes: u64,
-    /// [`Self::copied`] was only handed to a tool, which may have skipped some and deleted others.
+    /// Whether [`Self::copied`] lists what was passed to a tool. The tool may have skipped some of
+    /// these files, and deleted others.
     pub sent_by_tool: bool,
     /// The files and links that were deleted.
     pub deleted: Vec<Key>,
-    /// The number of files and links that were already right.
+    /// The number of files and links that were already up to date.
     pub unchanged: usize,
     /// What could not be read, written or deleted.
     pub failures: Vec<Error>,
 }
 
 impl Report {
-    /// The report, if nothing failed.
+    /// Returns the report if nothing failed, and otherwise the first failure.
     pub fn complete(mut self) -> Result<Self> {
         match self.failures.len() {
             0 => Ok(self),

@@ -18,7 +18,7 @@ use super::sender::Sender;
 use super::side::Side;
 use crate::TransferContext;
 
-/// A source and a target, and what is known of both.
+/// Mirrors a source folder to a target folder, and remembers the hashes of both between passes.
 #[derive(Debug)]
 pub struct Mirror {
     route: Route,
@@ -36,8 +36,9 @@ enum Route {
 }
 
 impl Mirror {
-    /// Checks that the two can be mirrored, and reads the cache. It touches neither.
-    /// `link` serves the target, and the source gets one with the same settings.
+    /// Checks that `source` can be mirrored to `target`, and reads the cache, without touching
+    /// either folder. `context` is used for the target, and the source gets one with the same
+    /// settings.
     pub fn new(
         source: Endpoint,
         target: Endpoint,
@@ -45,11 +46,11 @@ impl Mirror {
         options: MirrorOptions,
     ) -> Result<Self> {
         let action = format!("cannot sync {} to {}", source.location, target.location);
-        let refusal = |reason: &str| Error::new(ErrorKind::Invalid, reason).context(&action);
-        let places = [source.place(), target.place()];
+        let invalid = |reason: &str| Error::new(ErrorKind::Invalid, reason).context(&action);
+        let places = [source.normalised_path(), target.normalised_path()];
         if source.overlaps(&target) {
             return Err(
-                refusal("one is inside the other").with_hint("choose a target outside the source")
+                invalid("one is inside the other").with_hint("choose a target outside the source")
             );
         }
         let cache_root = options.cache.as_deref().map(resolved);
@@ -82,8 +83,9 @@ impl Mirror {
             }
             _ => {
                 return Err(
-                    refusal("rsync and templates need a local folder on the other side")
-                        .with_hint("sync to a local folder, and from there on"),
+                    invalid("rsync and templates need a local folder on the other side").with_hint(
+                        "sync to a local folder first, and then from there to the target",
+                    ),
                 );
             }
         };
@@ -98,7 +100,8 @@ impl Mirror {
         })
     }
 
-    /// Counts each pass on `tally`. What a tool such as rsync moves cannot be counted.
+    /// Reports the bytes of each pass to `progress`. Bytes that a tool such as rsync moves are not
+    /// reported.
     #[must_use]
     pub fn with_progress(mut self, progress: PassProgress) -> Self {
         self.rules.progress = progress;
@@ -108,8 +111,8 @@ impl Mirror {
     /// Brings the target up to date once.
     ///
     /// An error means that the source or the target as a whole could not be used. A file that fails
-    /// does not stop the others, and is in [`Report::failures`]. Nothing is deleted from then on, nor
-    /// if the source is empty. Dropping the call leaves every file whole.
+    /// does not stop the others, and is listed in [`Report::failures`]. Nothing is deleted after a
+    /// failure, or if the source is empty. Cancelling the call leaves no partly written file.
     pub async fn pass(&mut self) -> Result<Report> {
         let (rules, cache) = (&self.rules, &self.cache);
         let report = match &mut self.route {

@@ -1,4 +1,4 @@
-//! Where files are until they are whole.
+//! Temporary space for files that are still being written.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -12,10 +12,12 @@ use tokio::sync::Semaphore;
 
 use crate::blocking;
 
-/// Between two services, each file passes through the local disk. This bounds the room it takes.
+/// Between two remote backends, each file passes through the local disk. This limits the space that
+/// takes.
 const LARGE_FILES_AT_ONCE: usize = 2;
 
-/// A temporary folder. It is made when it is first needed, since a container may have no place for one.
+/// A temporary folder. It is created only when first needed, because a container may have nowhere
+/// to put one.
 #[derive(Debug)]
 pub(super) struct Scratch {
     parent: PathBuf,
@@ -26,7 +28,8 @@ pub(super) struct Scratch {
 }
 
 impl Scratch {
-    /// One from which files can be renamed into `target`, which it creates and locks.
+    /// A scratch folder from which files can be renamed into `target`. It creates and locks
+    /// `target`.
     pub(super) async fn for_target(target: &Path) -> Result<Self> {
         let target = target.to_owned();
         blocking(move || {
@@ -36,7 +39,8 @@ impl Scratch {
         .await
     }
 
-    /// One into which the files of `source` can be linked, if any folder near it is writable.
+    /// A scratch folder into which the files of `source` can be hard-linked, if a folder near it is
+    /// writable.
     pub(super) fn for_source(source: &Path) -> Self {
         let parent = source.parent().filter(|parent| same_mount(parent, source));
         let near = Self::new(parent.unwrap_or(source), None);
@@ -64,7 +68,7 @@ impl Scratch {
         if let Some(folder) = self.folder.get() {
             return Ok(&folder.0);
         }
-        // A work folder's name, so that nothing else of ours stores it.
+        // It is named like a work folder, so that ckptsync never uploads it.
         let folder = tempfile::Builder::new()
             .prefix(".sync-")
             .suffix(".ckptsync")
@@ -87,7 +91,7 @@ impl Scratch {
     }
 }
 
-/// Whatever is at this path is deleted with the value.
+/// A path whose file or folder is deleted when this is dropped.
 #[derive(Debug)]
 pub(super) struct Temporary(pub(super) PathBuf);
 

@@ -1,7 +1,8 @@
 //! A `SyncClient` as the target of a mirror.
 //!
-//! What it holds cannot be seen without fetching it. So a client that moves only differences gets
-//! the whole source in every pass. Any other gets it in the first, and later what has changed.
+//! We cannot see what the target holds without fetching it. So a client that sends only differences
+//! is given the whole source in every pass. Any other client is given it in the first pass, and
+//! later only when something has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -22,7 +23,8 @@ use super::stage::{self, Stage};
 use crate::Hash;
 use crate::concurrency::run_file_jobs;
 
-/// The hash of each file's bytes, and of each link's text. What has none is sent in every pass.
+/// The hash of each file's bytes, and of each link's target. An entry without a hash is sent in
+/// every pass.
 type Contents = BTreeMap<Key, Option<Hash>>;
 
 #[derive(Debug)]
@@ -31,8 +33,8 @@ pub(super) struct Sender {
     target: Client,
     /// The globs for what the client must not delete.
     protected: Vec<String>,
-    /// What the target got from this process. It is not kept for the next, which could not tell
-    /// that the target has been wiped meanwhile.
+    /// What this process has sent to the target. It is not saved for the next process, which could
+    /// not tell whether the target had been wiped in between.
     sent: Contents,
     /// The target may hold files that the source lacks.
     may_have_extras: bool,
@@ -88,7 +90,7 @@ impl Sender {
         let is_all = report.unchanged == 0 && report.failures.is_empty();
         let client_deletes = delete && is_all && self.target.client.capabilities().delete_extra;
         if !report.copied.is_empty() {
-            // Should this fail, the target may hold any part of these.
+            // If sending fails, the target may hold any part of these files.
             self.sent
                 .extend(report.copied.iter().map(|path| (path.clone(), None)));
             self.send_files(&items, &report.copied, is_all, client_deletes, rules)
@@ -102,8 +104,8 @@ impl Sender {
         Ok(report)
     }
 
-    /// The files and links to send: all if any has changed. The tool may be one that mirrors, and
-    /// would delete what it is not given.
+    /// The files and links to send, which is all of them if any has changed. The tool may be one
+    /// that mirrors, and would then delete whatever it is not given.
     fn choose(&self, contents: &Contents) -> Vec<Key> {
         let is_new =
             |path: &Key| contents[path].is_none() || self.sent.get(path) != contents.get(path);
@@ -114,7 +116,8 @@ impl Sender {
         }
     }
 
-    /// Takes the files that cannot be read out of `listing`, since a tool might stop at the first.
+    /// Hashes the files. Those that cannot be read are removed from `listing`, because a tool might
+    /// stop at the first one.
     async fn read_all(&self, listing: &mut Listing, cache: &Arc<Cache>) -> Result<Contents> {
         cache.source.keep_only(&listing.items);
         let mut items: Vec<_> = listing.items.clone().into_iter().collect();
@@ -154,7 +157,8 @@ impl Sender {
         Ok(contents)
     }
 
-    /// Gives the client the source itself if all of it is to go, and otherwise links to `chosen`.
+    /// Has the client send the `chosen` files. It gets the source folder itself if everything in it
+    /// is to be sent, and otherwise a folder of hard links.
     async fn send_files(
         &self,
         items: &Items,
@@ -185,8 +189,8 @@ impl Sender {
         self.target.context.call_client(attempt).await
     }
 
-    /// What the target holds: the items that are mirrored, and those that are left alone.
-    async fn view(&self, scratch: &Scratch, rules: &Rules) -> Result<(Items, Items)> {
+    /// Fetches the target, and returns the items that are mirrored and those that are excluded.
+    async fn list_target(&self, scratch: &Scratch, rules: &Rules) -> Result<(Items, Items)> {
         let view = scratch.new_folder()?;
         self.target.fetch(&view.0).await?;
         let all = local::list(&view.0, &Default::default(), false).await?;
@@ -202,7 +206,7 @@ impl Sender {
     /// Fetches the target to learn what it holds, and has the client delete each extra path.
     async fn delete_extras(&self, source: &Items, rules: &Rules) -> Result<Vec<Key>> {
         let scratch = Scratch::anywhere();
-        let (target, hidden) = self.view(&scratch, rules).await?;
+        let (target, hidden) = self.list_target(&scratch, rules).await?;
         // With a template that copies into the wrong folder, our own files would look extra.
         let is_absent = |(path, item): &(&Key, &Item)| {
             item.as_file().is_some()
@@ -219,7 +223,7 @@ impl Sender {
             ));
         }
         let kept: BTreeSet<Key> = hidden.keys().flat_map(ancestors).collect();
-        // A tool may have followed a link, and stored what it leads to.
+        // A tool may have followed a link, and stored the files that it points to.
         let is_link = |path: Key| matches!(source.get(&path), Some(Item::Link(_)));
         let is_extra = |path: &&Key| {
             !source.contains_key(path) && !kept.contains(path) && !ancestors(path).any(is_link)
@@ -234,9 +238,9 @@ impl Sender {
             let attempt = |options| async move { self.target.client.delete(path, &options).await };
             self.target.context.call_client(attempt).await?;
         }
-        // A client need only delete folders, and may pass over a file without a word.
+        // A client is only required to delete folders, and may silently ignore a file.
         if topmost.iter().any(|path| !target[*path].is_folder()) {
-            let (left, _) = self.view(&scratch, rules).await?;
+            let (left, _) = self.list_target(&scratch, rules).await?;
             if let Some(path) = topmost.iter().find(|path| left.contains_key(path)) {
                 let message = format!(
                     "cannot delete {}: it is still there",
@@ -249,15 +253,15 @@ impl Sender {
         Ok(files_among(&Vec::from_iter(extra), &target))
     }
 
-    /// A dry run against a copy of the target.
+    /// Makes a dry run against a fetched copy of the target.
     async fn dry_run(&self, rules: &Rules, cache: &Arc<Cache>) -> Result<Report> {
         let scratch = Scratch::anywhere();
         let view = scratch.new_folder()?;
         match self.target.fetch(&view.0).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            // A template fails alike for a folder that is absent and a host that is unreachable.
+            // A template fails in the same way for a missing folder as for an unreachable host.
             Err(error) if error.is_retryable() && !self.target.is_incremental() => {
-                tracing::warn!("taking the target for empty: {error}");
+                tracing::warn!("assuming that the target is empty: {error}");
             }
             fetched => fetched?,
         }

@@ -41,7 +41,7 @@ impl Side {
         }
     }
 
-    /// The file's hash, which is read only if it is not `known`.
+    /// The file's hash, from `known` if it is there, and otherwise by reading the file.
     pub(super) async fn hash(&self, path: &Key, file: &FileInfo, known: &Hashes) -> Result<Hash> {
         match known.get(path, file) {
             Some(hash) => Ok(hash),
@@ -49,7 +49,8 @@ impl Side {
         }
     }
 
-    /// Hashes the file, and with `copy` writes it to that new file. The link limits a local copy.
+    /// Hashes the file, and with `copy` also writes it to that new file. The context's bandwidth
+    /// limit applies to a local copy.
     pub(super) async fn read(
         &self,
         path: &Key,
@@ -70,7 +71,8 @@ impl Side {
         Ok(hash)
     }
 
-    /// Deletes `paths`, which are among `items`. Gives the files that went, and the failures.
+    /// Deletes `paths`, which are all in `items`. Returns the files that were deleted, and the
+    /// failures.
     pub(super) async fn delete(
         &self,
         paths: &[Key],

@@ -1,4 +1,4 @@
-//! A `SyncClient` takes only whole folders, so a part of the source needs a folder of its own.
+//! A `SyncClient` sends only whole folders, so sending part of the source needs a staging folder.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -12,7 +12,7 @@ use super::local;
 use super::scratch::{Scratch, Temporary};
 use crate::blocking;
 
-/// Some of a source's items, as hard links where that works.
+/// A temporary folder with some of the source's items, as hard links where possible.
 pub(super) struct Stage {
     folder: Temporary,
     _scratch: Scratch,

@@ -16,21 +16,21 @@ use super::scratch::{Scratch, Temporary};
 use super::side::Side;
 use crate::{Hash, Meter, TransferContext, blocking};
 
-/// How often a file that changes under us is tried in one pass.
+/// How many times one pass tries a file that changes while it is being read.
 const TRIES: u32 = 3;
 const LARGE_FILE: u64 = 32 << 20;
 
 pub(super) enum Outcome {
     Unchanged,
     Copied(u64),
-    /// It left the source after the listing.
+    /// The file was removed from the source after it was listed.
     Vanished,
 }
 
 /// What the files of one pass share.
 pub(super) struct Transfer {
     pub(super) source: Side,
-    /// The source is a folder in `scratch`, whose files need not be copied to be used.
+    /// Whether the source is a folder in `scratch`, whose files can be linked instead of copied.
     pub(super) source_is_scratch: bool,
     pub(super) target: Side,
     pub(super) rules: Rules,
@@ -38,14 +38,14 @@ pub(super) struct Transfer {
     pub(super) scratch: Scratch,
 }
 
-/// A whole copy of a source's file, in the scratch folder.
+/// A complete copy of a source file, in the scratch folder.
 struct Fetched {
     file: Temporary,
     hash: Hash,
 }
 
 impl Transfer {
-    /// Makes the target's item at `path` what the source's is.
+    /// Makes the target's item at `path` the same as the source's.
     pub(super) async fn sync_item(
         &self,
         path: &Key,
@@ -63,7 +63,7 @@ impl Transfer {
                     let link = self.scratch.name()?;
                     symlink(leads_to, &link.0)
                         .map_err(|cause| Error::io("create", &root.join(path), cause))?;
-                    place(link, root, path).await?;
+                    move_into_place(link, root, path).await?;
                 }
                 Ok(Outcome::Copied(0))
             }
@@ -75,20 +75,22 @@ impl Transfer {
         &self,
         path: &Key,
         mut file: FileInfo,
-        present: Option<&FileInfo>,
+        existing: Option<&FileInfo>,
         meter: &Meter,
     ) -> Result<Outcome> {
         let (mut tries, mut only_grows) = (1, true);
         loop {
-            let changed = match self.try_file(path, &file, present, tries > 1, meter).await {
+            let changed = match self.try_file(path, &file, existing, tries > 1, meter).await {
                 Err(error) if error.kind() == ErrorKind::SourceChanged => error,
                 result => return result,
             };
             let Some(newer) = self.source.stat(path).await? else {
                 return Ok(Outcome::Vanished);
             };
-            // One that is shorter than the target's is being written anew, and must not replace it.
-            only_grows &= newer.size > file.size && present.is_none_or(|old| newer.size > old.size);
+            // A file that is shorter than the target's copy is being rewritten, and must not
+            // replace that copy.
+            only_grows &=
+                newer.size > file.size && existing.is_none_or(|old| newer.size > old.size);
             (file, tries) = (newer, tries + 1);
             match &self.source {
                 _ if tries <= TRIES => {}
@@ -100,7 +102,8 @@ impl Transfer {
         }
     }
 
-    /// A log that is written to all the time would otherwise never be copied.
+    /// Copies as much as a file has so far. A log that is written to constantly would otherwise
+    /// never be copied.
     async fn sync_growing_file(&self, root: &Path, path: &Key, file: &FileInfo) -> Result<Outcome> {
         let copy = self.scratch.name()?;
         let hash = local::read_so_far(root.join(path), &copy.0, &self.fetch_context()).await?;
@@ -121,22 +124,24 @@ impl Transfer {
         &self,
         path: &Key,
         file: &FileInfo,
-        present: Option<&FileInfo>,
-        is_busy: bool,
+        existing: Option<&FileInfo>,
+        is_changing: bool,
         meter: &Meter,
     ) -> Result<Outcome> {
         let (known, is_remote) = (&self.cache.source, matches!(self.source, Side::Objects(_)));
-        let passes_through = (is_remote || is_busy) && matches!(self.target, Side::Objects(_));
-        let _permit = match passes_through && file.size > LARGE_FILE {
+        let goes_through_disk =
+            (is_remote || is_changing) && matches!(self.target, Side::Objects(_));
+        let _permit = match goes_through_disk && file.size > LARGE_FILE {
             true => self.scratch.large_files.acquire().await.ok(),
             false => None,
         };
         let mut fetched = None;
-        if let Some(present) = present.filter(|present| present.size == file.size) {
-            if file.identity.is_some() && file.identity == present.identity {
+        if let Some(existing) = existing.filter(|existing| existing.size == file.size) {
+            if file.identity.is_some() && file.identity == existing.identity {
                 return Ok(Outcome::Unchanged);
             }
-            // Reading it only to hash it would mean reading it again if it differs.
+            // Fetch a remote file while hashing it, so that it need not be read again if it
+            // differs.
             let hash = if is_remote && !self.rules.dry_run && known.get(path, file).is_none() {
                 fetched.insert(self.fetch(path, file, meter).await?).hash
             } else {
@@ -145,17 +150,17 @@ impl Transfer {
             // A file that cannot be read back is replaced.
             if self
                 .target
-                .hash(path, present, &self.cache.target)
+                .hash(path, existing, &self.cache.target)
                 .await
                 .ok()
                 == Some(hash)
             {
-                self.copy_mode(path, file, present);
+                self.copy_mode(path, file, existing);
                 return Ok(Outcome::Unchanged);
             }
         }
         if !self.rules.dry_run {
-            self.copy(path, file, fetched, is_busy, meter).await?;
+            self.copy(path, file, fetched, is_changing, meter).await?;
         }
         Ok(Outcome::Copied(file.size))
     }
@@ -165,19 +170,19 @@ impl Transfer {
         path: &Key,
         file: &FileInfo,
         fetched: Option<Fetched>,
-        is_busy: bool,
+        is_changing: bool,
         meter: &Meter,
     ) -> Result<()> {
-        // A file that is being written, such as a log, may hold still for a local copy but not for
-        // an upload.
+        // Upload straight from the source, unless the file keeps changing. Such a file may stay the
+        // same for the length of a local copy, but not of an upload.
         if let (Side::Local(root), Side::Objects(objects), false) =
-            (&self.source, &self.target, is_busy)
+            (&self.source, &self.target, is_changing)
         {
             let (now, source) = (SystemTime::now(), local::source(root.join(path))?);
             let hash = objects.write(path, &source, &self.cache, meter).await?;
             self.cache
                 .source
-                .note(path, local::settled_version(source.stamp, now), hash);
+                .note(path, local::reliable_version(source.stamp, now), hash);
             return Ok(());
         }
         let Fetched { file: copy, hash } = match fetched {
@@ -185,10 +190,11 @@ impl Transfer {
             None => self.fetch(path, file, meter).await?,
         };
         match &self.target {
-            Side::Local(root) => self
-                .cache
-                .target
-                .note(path, place(copy, root, path).await?, hash),
+            Side::Local(root) => {
+                self.cache
+                    .target
+                    .note(path, move_into_place(copy, root, path).await?, hash)
+            }
             Side::Objects(objects) => {
                 objects
                     .write(path, &local::source(copy.0.clone())?, &self.cache, meter)
@@ -207,7 +213,7 @@ impl Transfer {
             Side::Objects(_) => false,
         };
         let context = self.fetch_context();
-        // On the way to a service, the upload is what counts.
+        // When the target is remote, only the upload counts as progress.
         let meter = match self.target {
             Side::Local(_) => meter,
             Side::Objects(_) => &Meter::default(),
@@ -222,7 +228,7 @@ impl Transfer {
         Ok(Fetched { file: copy, hash })
     }
 
-    /// A local copy is limited only where it is the transfer itself.
+    /// The bandwidth limit applies to a local copy only if that copy is the actual transfer.
     fn fetch_context(&self) -> TransferContext {
         match self.target {
             Side::Local(_) if !self.source_is_scratch => self.rules.context.clone(),
@@ -230,23 +236,23 @@ impl Transfer {
         }
     }
 
-    fn copy_mode(&self, path: &Key, file: &FileInfo, present: &FileInfo) {
+    fn copy_mode(&self, path: &Key, file: &FileInfo, existing: &FileInfo) {
         if let (Side::Local(root), Some(mode), false) =
             (&self.target, file.mode, self.rules.dry_run)
-            && present.mode != file.mode
+            && existing.mode != file.mode
         {
-            // Some file systems keep no modes.
+            // Errors are ignored, because some file systems do not store modes.
             let _ = fs::set_permissions(root.join(path), Permissions::from_mode(mode));
         }
     }
 }
 
-async fn place(finished: Temporary, root: &Path, path: &Key) -> Result<Option<String>> {
+async fn move_into_place(finished: Temporary, root: &Path, path: &Key) -> Result<Option<String>> {
     let (root, path) = (root.to_owned(), path.clone());
     blocking(move || {
         // The closure must own the whole value, whose drop deletes the file.
         let finished = finished;
-        local::place(&finished.0, &root, &path)
+        local::move_into_place(&finished.0, &root, &path)
     })
     .await
 }

@@ -243,7 +243,7 @@ impl Remote for Folders {
         let stage = blocking(move || Stage::new(files, &scratch)).await?;
         let root = stage.folder.path();
         let attempt = |options| async move { self.client.sync_up(root, folder, &options).await };
-        self.link.call_client(attempt).await?;
+        self.link.send_with_client(&*self.client, attempt).await?;
         meter.add(bytes);
         blocking(move || stage.hashes_if_unchanged()).await
     }

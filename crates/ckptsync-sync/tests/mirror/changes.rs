@@ -18,14 +18,14 @@ fn cached_in(cache: &TempDir) -> MirrorOptions {
 }
 
 #[tokio::test]
-async fn a_change_with_the_same_size_and_mtime_is_carried_whichever_side_it_is_on() {
+async fn a_change_with_the_same_size_and_mtime_is_copied_whichever_side_it_is_on() {
     let (pairs, cache) = (Place::pairs().await, tempfile::tempdir().unwrap());
     let options = cached_in(&cache);
     for (source, target) in &pairs {
         source.fill(&["a/ours", "a/theirs", "same"]).await;
         sync(source, target, &options).await.unwrap();
     }
-    // Only a stamp of this age is remembered, and remembering is what could go wrong.
+    // Hashes are cached only for stamps of this age, and the cache is what this test is about.
     tokio::time::sleep(Duration::from_millis(2100)).await;
     for (source, target) in &pairs {
         assert_eq!(sync(source, target, &options).await.unwrap().unchanged, 3);
@@ -38,7 +38,7 @@ async fn a_change_with_the_same_size_and_mtime_is_carried_whichever_side_it_is_o
 }
 
 #[tokio::test]
-async fn changes_that_follow_a_pass_at_once_are_carried() {
+async fn changes_made_right_after_a_pass_are_copied() {
     for (source, target) in Place::pairs().await {
         let mut mirror = mirror(&source, &target, &MirrorOptions::default());
         for round in 0..8 {
@@ -51,7 +51,7 @@ async fn changes_that_follow_a_pass_at_once_are_carried() {
 }
 
 #[tokio::test]
-async fn an_unchanged_tree_moves_no_data_and_a_lost_cache_only_reads() {
+async fn an_unchanged_tree_moves_no_data_and_a_lost_cache_causes_only_reads() {
     for (source, target) in Place::pairs().await {
         let cache = tempfile::tempdir().unwrap();
         source.fill(&["a", "b/c"]).await;
@@ -98,7 +98,7 @@ async fn a_backend_without_versions_is_read_rather_than_trusted() {
 }
 
 #[tokio::test]
-async fn extra_files_go_only_when_asked_and_excluded_ones_never() {
+async fn extra_files_are_deleted_only_on_request_and_excluded_ones_never() {
     for (source, target) in Place::pairs().await {
         source.fill(&["kept", "new.log"]).await;
         target

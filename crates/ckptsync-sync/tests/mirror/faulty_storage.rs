@@ -1,4 +1,4 @@
-//! A `Storage` that counts the bytes it moves, and fails as it is told.
+//! A `Storage` that counts its reads and writes, and injects the faults that a test sets.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -19,7 +19,7 @@ pub struct FaultyStorage {
     /// A listing gives this many objects, and then this error.
     pub listing_fault: Mutex<Option<(usize, ErrorKind)>>,
     pub denied: Mutex<Option<Key>>,
-    /// Written over an object just before that is next read.
+    /// Replaces an object just before it is next read.
     pub replacement: Mutex<Option<Payload>>,
 }
 

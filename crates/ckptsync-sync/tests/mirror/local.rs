@@ -93,7 +93,7 @@ async fn nothing_is_written_or_deleted_through_a_link_in_the_target() {
 }
 
 #[tokio::test]
-async fn folders_that_hold_each_other_are_refused() {
+async fn a_source_and_target_inside_one_another_are_refused() {
     let place = Place::local();
     place.fill(&["a/file"]).await;
     symlink("a", place.path("alias")).unwrap();
@@ -118,7 +118,7 @@ async fn a_cache_inside_the_source_is_not_mirrored() {
 }
 
 #[tokio::test]
-async fn a_log_that_never_holds_still_is_copied_as_far_as_it_has_got() {
+async fn a_log_that_never_stops_growing_is_copied_up_to_its_current_length() {
     let (source, target) = (Place::local(), Place::local());
     source.write("log", &"line\n".repeat(100_000)).await;
     let mut log = fs::File::options()

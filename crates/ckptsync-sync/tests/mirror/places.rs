@@ -1,4 +1,4 @@
-//! Folders to mirror, which a test can change behind the mirror's back.
+//! Local and remote folders to mirror, which a test can also change directly.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -82,7 +82,7 @@ impl Place {
         File::open(path).unwrap().set_modified(mtime).unwrap();
     }
 
-    /// Writes each name as its own text.
+    /// Creates a file for each name, with that name as its content.
     pub async fn fill(&self, names: &[&str]) {
         for name in names {
             self.write(name, name).await;

@@ -1,4 +1,4 @@
-//! An upload in parts whose last request fails, after it has worked or before.
+//! Multipart uploads whose final request fails, either before or after it has taken effect.
 
 use std::fs;
 use std::ops::Range;
@@ -81,7 +81,7 @@ impl Storage for FlakyCompletion {
     }
 }
 
-/// Writes a file of three parts over `old`, and says how often it was begun.
+/// Uploads a file of three parts over `old`, and returns how many times the upload was started.
 async fn starts_needed(old: Option<Vec<u8>>, completes_before_it_fails: bool) -> usize {
     let folder = tempfile::tempdir().unwrap();
     let (path, root) = (folder.path().join("new"), folder.path().join("store"));
@@ -109,13 +109,13 @@ async fn starts_needed(old: Option<Vec<u8>>, completes_before_it_fails: bool) ->
 }
 
 #[tokio::test]
-async fn an_upload_that_only_lost_its_answer_is_not_sent_again() {
+async fn an_upload_whose_final_response_was_lost_is_not_sent_again() {
     assert_eq!(starts_needed(None, true).await, 1);
     assert_eq!(starts_needed(Some(vec![1; 3000]), true).await, 1);
 }
 
 #[tokio::test]
-async fn an_old_object_of_the_same_size_does_not_pass_for_a_lost_upload() {
+async fn an_old_object_of_the_same_size_is_not_mistaken_for_a_completed_upload() {
     assert_eq!(starts_needed(None, false).await, 2);
     assert_eq!(starts_needed(Some(vec![1; 3000]), false).await, 2);
 }
