@@ -16,6 +16,7 @@ mod error;
 mod exit_status;
 mod options;
 mod output;
+mod runtime;
 mod settings;
 mod usage_hints;
 mod values;
@@ -84,11 +85,7 @@ fn execute(
     if let Some(config) = &config {
         registry.configure(config)?;
     }
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(worker_threads())
-        .enable_all()
-        .build()
-        .context("cannot start")?;
+    let runtime = runtime::build().context("cannot start the threads that ckptsync needs")?;
     let status = runtime.block_on(async {
         let backends = arguments.backend.resolve(registry)?;
         arguments
@@ -99,9 +96,4 @@ fn execute(
     // A read that hangs on a dead mount must not keep the process alive.
     runtime.shutdown_timeout(Duration::from_secs(1));
     status
-}
-
-/// Enough to encrypt 100 Gbit/s, and no more: a training node may have hundreds of cores.
-fn worker_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(32))
 }
