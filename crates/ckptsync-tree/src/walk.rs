@@ -6,8 +6,8 @@ use std::path::Path;
 
 use ckptsync_core::{Error, Key, Result};
 
-use crate::entry::not_utf8;
-use crate::{Entry, EntryKind, is_work_dir_name};
+use crate::entry::{Entry, EntryKind, not_utf8};
+use crate::work_dir::is_work_dir_name;
 
 /// What a [`walk`] found.
 #[derive(Debug, Default)]

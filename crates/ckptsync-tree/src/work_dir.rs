@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 
-use crate::{create_parents, remove_tree};
+use crate::place::{create_parents, remove_tree};
 
 const SUFFIX: &str = ".ckptsync";
 const SCRATCH: &str = "scratch";
