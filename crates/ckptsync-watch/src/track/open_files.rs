@@ -1,6 +1,9 @@
 //! Finds the files that are open for writing, as far as `/proc` shows. On other systems, and for
 //! the processes of other users or containers, it finds nothing, and the verdict rests on the other
 //! evidence.
+//!
+//! While a checkpoint waits for evidence, this runs in every poll. The `procfs` crate is not used
+//! because it makes four system calls for each descriptor, where most need only one here.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
