@@ -11,6 +11,8 @@
 //! The contract includes the types and macros of `async-trait` 0.1, `bytes` 1, `futures` 0.3,
 //! `serde` 1 and `typetag` 0.2.
 
+#[doc(hidden)]
+pub mod batch;
 mod config;
 mod error;
 mod key;

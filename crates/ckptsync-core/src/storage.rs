@@ -4,9 +4,10 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures::TryFutureExt;
+use futures::stream::BoxStream;
 
-use crate::{Error, ErrorKind, Key, Payload, Result};
+use crate::{Error, ErrorKind, Key, Payload, Result, batch};
 
 /// The bytes of an object, in order.
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;
@@ -51,13 +52,16 @@ pub trait Storage: Debug + Send + Sync {
     /// Deletes an object. A missing one is no error.
     async fn delete(&self, key: &Key) -> Result<()>;
 
-    /// Deletes objects in any order. Override it where one request can delete many.
+    /// Deletes objects in any order. Override this if the service can delete many in one request.
+    ///
+    /// An object that cannot be deleted must not stop the deletion of the others, and the error
+    /// must name it. If several fail, return a retryable error if there is one.
     async fn delete_many(&self, keys: &[Key]) -> Result<()> {
-        let deletions: Vec<_> = keys.iter().map(|key| self.delete(key)).collect();
-        stream::iter(deletions)
-            .buffer_unordered(16)
-            .try_collect()
-            .await
+        let deletions = keys.iter().map(|key| {
+            self.delete(key)
+                .map_err(move |error| name_in_error(key, error))
+        });
+        batch::run_all(deletions.collect()).await
     }
 
     /// Begins an object that is sent in parts, and returns the upload's id. Nothing is visible at
@@ -94,6 +98,14 @@ pub trait Storage: Debug + Send + Sync {
     /// unknown or completed is no error, and a completed object stays.
     async fn abort_multipart(&self, key: &Key, _upload: &str) -> Result<()> {
         Err(no_multipart(key))
+    }
+}
+
+/// Adds `key` to the error of a deletion, unless the message already has its path.
+fn name_in_error(key: &Key, error: Error) -> Error {
+    match error.to_string().contains(&format!("/{key}")) {
+        true => error,
+        false => error.context(format!("cannot delete {key}")),
     }
 }
 

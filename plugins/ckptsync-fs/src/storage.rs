@@ -11,9 +11,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use ckptsync_core::{
     ByteStream, Capabilities, Error, ErrorKind, Key, MultipartLimits, ObjectInfo, ObjectStream,
-    Payload, Result, Storage, UploadPart,
+    Payload, Result, Storage, UploadPart, batch,
 };
-use futures::stream::{self, StreamExt, TryStreamExt};
+use futures::stream::{self, StreamExt};
 
 use crate::failure::{blocking, failure, is_absent};
 use crate::publish::publish;
@@ -127,12 +127,12 @@ impl Root {
     }
 
     fn delete(&self, keys: &[Key]) -> Result<()> {
-        let mut parents = BTreeSet::new();
+        let (mut parents, mut results) = (BTreeSet::new(), Vec::new());
         for key in keys.iter().filter(|key| is_object_name(key)) {
             let path = self.path.join(key);
             match fs::remove_file(&path) {
                 Err(cause) if !is_absent(&cause) && !path.is_dir() => {
-                    return Err(failure("delete", &path, cause));
+                    results.push(Err(failure("delete", &path, cause)));
                 }
                 _ => parents.extend(path.parent().map(Path::to_owned)),
             }
@@ -140,12 +140,12 @@ impl Root {
         Staging::of(&self.path).sweep(keys);
         for folder in parents.iter().rev() {
             // Callers order their deletes so that a crash between two does no harm.
-            folders::sync(folder).map_err(|cause| failure("sync", folder, cause))?;
+            results.push(folders::sync(folder).map_err(|cause| failure("sync", folder, cause)));
             // A folder on another mount stages files of its own.
             Staging::of(folder).sweep(keys);
             folders::remove_empty(folder, &self.path);
         }
-        Ok(())
+        batch::combine(results)
     }
 }
 
@@ -226,10 +226,8 @@ impl Storage for FsStorage {
             let root = Arc::clone(&self.0);
             blocking(move || root.delete(&keys))
         });
-        deletions
-            .buffer_unordered(PARALLEL_DELETES)
-            .try_collect()
-            .await
+        let results = deletions.buffer_unordered(PARALLEL_DELETES);
+        batch::combine(results.collect::<Vec<_>>().await)
     }
 
     async fn start_multipart(&self, key: &Key) -> Result<String> {

@@ -115,6 +115,23 @@ async fn deleting_a_key_clears_its_leftovers_and_empty_folders_but_not_the_root(
 }
 
 #[tokio::test]
+async fn an_object_that_cannot_be_deleted_is_named_and_the_others_are_deleted() {
+    let (folder, storage) = storage();
+    // Permissions would not stop root, but nobody can resolve a path through a symlink loop.
+    symlink("loop", folder.path().join("loop")).unwrap();
+    fs::create_dir(folder.path().join("old")).unwrap();
+    let mut keys = vec![key("loop/stuck")];
+    for number in 0..1000 {
+        let name = key(&format!("old/{number}"));
+        fs::write(folder.path().join(&name), "").unwrap();
+        keys.push(name);
+    }
+    let error = storage.delete_many(&keys).await.unwrap_err();
+    assert!(error.to_string().contains("loop/stuck"), "{error}");
+    assert!(!folder.path().join("old").exists());
+}
+
+#[tokio::test]
 async fn the_next_writer_clears_abandoned_uploads_and_spares_live_ones() {
     let (folder, storage) = storage();
     let old = storage.start_multipart(&key("old")).await.unwrap();

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use ckptsync_core::{
     ByteStream, Capabilities, Error, ErrorKind, Key, Location, MultipartLimits, ObjectInfo,
-    ObjectStream, Payload, Result, Storage, UploadPart,
+    ObjectStream, Payload, Result, Storage, UploadPart, batch,
 };
 use futures::stream::{self, StreamExt, TryStreamExt};
 use object_store::multipart::{MultipartStore, PartId};
@@ -18,6 +18,8 @@ use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt
 const MAX_NAME_BYTES: usize = 1024;
 /// The longest upload id or page token. object_store panics on a URL of 64 KiB.
 pub(crate) const MAX_TOKEN_BYTES: usize = 8192;
+/// The most keys that S3 accepts in one bulk delete request.
+const KEYS_PER_BULK_DELETE: usize = 1000;
 
 tokio::task_local! {
     /// The body of the write that this task is making. object_store carries only its bytes, and the
@@ -120,6 +122,21 @@ impl ObjectStorage {
         Ok(ObjectInfo::new(key, object.size, version))
     }
 
+    async fn delete_one_by_one(&self, keys: &[Key]) -> Result<()> {
+        batch::run_all(keys.iter().map(|key| self.delete(key)).collect()).await
+    }
+
+    /// Tries one bulk request, and falls back to single requests if it is rejected as a whole. That
+    /// happens when the server has no bulk delete, or when one of the names is invalid.
+    async fn delete_chunk(&self, deleter: &dyn ObjectStore, keys: &[Key]) -> Result<()> {
+        match self.delete_in_bulk(deleter, keys).await {
+            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Invalid) => {
+                self.delete_one_by_one(keys).await
+            }
+            outcome => outcome,
+        }
+    }
+
     async fn delete_in_bulk(&self, deleter: &dyn ObjectStore, keys: &[Key]) -> Result<()> {
         let paths = keys.iter().map(|key| self.path(key));
         let paths = stream::iter(paths.collect::<Result<Vec<_>>>()?);
@@ -191,15 +208,12 @@ impl Storage for ObjectStorage {
     }
 
     async fn delete_many(&self, keys: &[Key]) -> Result<()> {
-        if let Some(deleter) = self.bulk_deleter.as_deref().filter(|_| keys.len() > 1) {
-            match self.delete_in_bulk(deleter, keys).await {
-                Err(error) if error.kind() == ErrorKind::Unsupported => {}
-                outcome => return outcome,
-            }
-        }
-        let deletions: Vec<_> = keys.iter().map(|key| self.delete(key)).collect();
-        let deletions = stream::iter(deletions).buffer_unordered(16);
-        deletions.try_collect().await
+        let Some(deleter) = self.bulk_deleter.as_deref().filter(|_| keys.len() > 1) else {
+            return self.delete_one_by_one(keys).await;
+        };
+        let chunks = keys.chunks(KEYS_PER_BULK_DELETE);
+        let deletions = chunks.map(|chunk| self.delete_chunk(deleter, chunk));
+        batch::run_all(deletions.collect()).await
     }
 
     async fn start_multipart(&self, key: &Key) -> Result<String> {

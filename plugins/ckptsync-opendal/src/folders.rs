@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ckptsync_core::{Key, Result};
+use ckptsync_core::{Key, Result, batch};
 use futures::stream::{self, StreamExt, TryStreamExt};
 
 use crate::kind::Kind;
@@ -15,14 +15,20 @@ impl Service {
     pub(crate) async fn delete(&self, keys: &[Key]) -> Result<()> {
         let deletions: Vec<_> = keys.iter().map(|key| self.delete_object(key)).collect();
         let deletions = stream::iter(deletions).buffer_unordered(DELETES_AT_ONCE);
-        let left: Vec<Option<Key>> = deletions.try_collect().await?;
+        let results: Vec<Result<Option<Key>>> = deletions.collect().await;
+        let parents = results.iter().flatten().flatten().cloned().collect();
+        let deleted = batch::combine(results.into_iter().map(|result| result.map(drop)));
+        deleted.and(self.clean_up(keys, parents).await)
+    }
+
+    /// Removes the staged files of `keys`, and those of `folders` that have become empty.
+    async fn clean_up(&self, keys: &[Key], mut folders: BTreeSet<Key>) -> Result<()> {
         if !self.is_file_system() || keys.is_empty() {
             return Ok(());
         }
         self.sweep(&Vec::from_iter(keys.iter().map(staging::tag)))
             .await?;
         // A folder sorts after those that hold it.
-        let mut folders: BTreeSet<Key> = left.into_iter().flatten().collect();
         while let Some(folder) = folders.pop_last().filter(|folder| !folder.is_root()) {
             if self.remove_if_empty(&folder).await? {
                 folders.extend(folder.parent());

@@ -30,6 +30,22 @@ async fn a_service_known_only_by_its_capabilities_keeps_the_contract() {
         .await;
 }
 
+#[tokio::test]
+async fn an_object_that_cannot_be_deleted_is_named_and_the_others_are_deleted() {
+    let storage = open("service = 'memory'").await;
+    // OpenDAL cannot address a name that ends in a space.
+    let mut keys = vec![Key::new("stuck ").unwrap()];
+    for number in 0..100 {
+        let key = Key::new(number.to_string()).unwrap();
+        storage.put(&key, "1".into()).await.unwrap();
+        keys.push(key);
+    }
+    let error = storage.delete_many(&keys).await.unwrap_err();
+    assert!(error.to_string().contains("x://runs/7/stuck "), "{error}");
+    let remaining: Vec<_> = storage.list(&Key::root()).try_collect().await.unwrap();
+    assert_eq!(remaining, []);
+}
+
 #[test]
 fn a_wrong_setting_is_named_and_its_value_is_not() {
     for (settings, reason) in [

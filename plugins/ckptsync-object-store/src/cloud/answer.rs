@@ -3,12 +3,13 @@
 //! object_store takes any XML, or a web page, for an empty listing. It lists the folder marker `x/`
 //! as the object `x`. And it fails a request whose answer merely holds a name with `SlowDown`.
 
-use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_core::{Error, ErrorKind, Key, Result, batch};
 use http::Method;
 use quick_xml::events::Event;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::refusal::one_line;
 use super::{Refusal, Request};
 use crate::storage::MAX_TOKEN_BYTES;
 
@@ -18,12 +19,6 @@ pub(super) enum Expected {
     Listing,
     Completion,
     Deletions,
-}
-
-/// Why an answer is no success after all.
-pub(super) enum Rejection {
-    Refused(Box<Refusal>),
-    Unusable(Error),
 }
 
 impl Expected {
@@ -38,27 +33,29 @@ impl Expected {
     }
 
     /// The document to pass on in place of `body`.
-    pub(super) fn check(self, body: &[u8]) -> Result<String, Rejection> {
+    pub(super) fn check(self, body: &[u8], bucket: &str) -> Result<String> {
+        let to_error = |refusal: Refusal| refusal.into_error(bucket, "these credentials");
         let passed_on = match (self, root_name(body).as_deref()) {
-            (_, Some("Error")) => return Err(Rejection::Refused(parse(body)?)),
-            (Self::Listing, Some("ListBucketResult")) => {
-                return parse::<Page>(body)?.checked().map_err(Rejection::Unusable);
-            }
+            (_, Some("Error")) => return Err(to_error(parse(body)?)),
+            (Self::Listing, Some("ListBucketResult")) => return parse::<Page>(body)?.checked(),
             (Self::Completion, Some("CompleteMultipartUploadResult")) => "<R><ETag/></R>",
             (Self::Deletions, Some("DeleteResult")) => {
-                let mut failures = parse::<Deletions>(body)?.error.into_iter();
-                if let Some(mut failure) = failures.find(|failure| failure.code != "NoSuchKey") {
-                    failure.message = format!("{}: {}", failure.key, failure.message);
-                    return Err(Rejection::Refused(Box::new(failure)));
-                }
+                let mut failures = parse::<Deletions>(body)?.error;
+                failures.retain(|failure| failure.code != "NoSuchKey");
+                batch::combine(failures.into_iter().map(|failure| {
+                    let key = one_line(&failure.key);
+                    Err(to_error(failure).context(key))
+                }))?;
                 "<R><Deleted><Key/></Deleted></R>"
             }
             // S3 sends blanks while it works on this, and may then drop the connection.
             (Self::Completion, None) => {
-                let error = Error::new(ErrorKind::Unavailable, "the answer was cut short");
-                return Err(Rejection::Unusable(error));
+                return Err(Error::new(
+                    ErrorKind::Unavailable,
+                    "the answer was cut short",
+                ));
             }
-            _ => return Err(Rejection::Unusable(not_understood())),
+            _ => return Err(not_understood()),
         };
         Ok(passed_on.to_owned())
     }
@@ -129,8 +126,8 @@ fn root_name(body: &[u8]) -> Option<String> {
     }
 }
 
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Rejection> {
-    quick_xml::de::from_reader(body).map_err(|_| Rejection::Unusable(not_understood()))
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    quick_xml::de::from_reader(body).map_err(|_| not_understood())
 }
 
 fn not_understood() -> Error {

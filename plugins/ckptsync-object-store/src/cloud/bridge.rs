@@ -14,7 +14,7 @@ use object_store::client::{
 };
 use object_store::{ClientOptions, RetryConfig};
 
-use super::answer::{Expected, Rejection};
+use super::answer::Expected;
 use super::transport::{cut_short, read_answer};
 use super::{Request, Response};
 use crate::storage::UPLOAD;
@@ -59,13 +59,9 @@ impl Bridge {
         };
         let (head, body) = response.into_parts();
         let body = match expected {
-            Some(expected) => match expected.check(&read_answer(body).await?) {
-                Ok(document) => document.into(),
-                Err(Rejection::Unusable(error)) => return Err(error),
-                Err(Rejection::Refused(refusal)) => {
-                    return Err(refusal.into_error(&self.bucket, "these credentials"));
-                }
-            },
+            Some(expected) => expected
+                .check(&read_answer(body).await?, &self.bucket)?
+                .into(),
             None => HttpResponseBody::new(body.map_err(|error| wrap(cut_short(&error)))),
         };
         Ok(HttpResponse::from_parts(head, body))

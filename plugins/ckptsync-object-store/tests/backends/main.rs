@@ -5,6 +5,8 @@
 mod aws_credentials;
 #[cfg(feature = "s3")]
 mod aws_roles;
+#[cfg(any(feature = "s3", feature = "gcs"))]
+mod batch_deletes;
 #[cfg(feature = "gcs")]
 mod google;
 mod memory;
