@@ -70,7 +70,27 @@ impl Error {
             .with_cause(cause.into())
     }
 
-    /// Attaches the underlying error. It is printed, so it must hold no secret.
+    /// Attaches the underlying error. It is printed, so it must not contain a secret.
+    ///
+    /// The cause can be any standard error, a string or an `anyhow::Error`. Its whole chain appears
+    /// in the message.
+    ///
+    /// ```
+    /// use anyhow::Context;
+    /// use ckptsync_core::{Error, ErrorKind};
+    ///
+    /// fn log_in() -> anyhow::Result<()> {
+    ///     Err(anyhow::anyhow!("the token has expired")).context("cannot log in")
+    /// }
+    ///
+    /// let error = log_in()
+    ///     .map_err(|cause| Error::new(ErrorKind::Denied, "cannot list vault://7").with_cause(cause))
+    ///     .unwrap_err();
+    /// assert_eq!(
+    ///     error.to_string(),
+    ///     "cannot list vault://7: cannot log in: the token has expired"
+    /// );
+    /// ```
     #[must_use]
     pub fn with_cause(mut self, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
         self.0.cause = Some(cause.into().into());

@@ -3,6 +3,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use async_trait::async_trait;
 use ckptsync::{
     ByteStream, Error, ErrorKind, Key, ObjectInfo, ObjectStream, Payload, Result, Storage,
@@ -35,12 +36,14 @@ impl Storage for FlatStorage {
     async fn put(&self, key: &Key, body: Payload) -> Result<()> {
         let folder = self.folder.clone();
         blocking("write", self.path(key), move |path| {
-            fs::create_dir_all(&folder)?;
-            let mut file = NamedTempFile::new_in(&folder)?;
+            fs::create_dir_all(&folder).context("cannot create its folder")?;
+            let mut file =
+                NamedTempFile::new_in(&folder).context("cannot create a temporary file")?;
             file.write_all(body.bytes())?;
             file.as_file().sync_all()?;
-            file.persist(path)?;
-            File::open(&folder)?.sync_all()
+            let renamed = file.into_temp_path().persist(path).map_err(io::Error::from);
+            renamed.context("cannot rename the temporary file")?;
+            Ok(File::open(&folder)?.sync_all()?)
         })
         .await
     }
@@ -57,7 +60,7 @@ impl Storage for FlatStorage {
     }
 
     async fn stat(&self, key: &Key) -> Result<ObjectInfo> {
-        let file = blocking("read", self.path(key), Path::metadata).await?;
+        let file = blocking("read", self.path(key), |path| Ok(path.metadata()?)).await?;
         Ok(ObjectInfo::new(key.clone(), file.len(), None))
     }
 
@@ -73,7 +76,7 @@ impl Storage for FlatStorage {
 
     async fn delete(&self, key: &Key) -> Result<()> {
         blocking("delete", self.path(key), |path| {
-            or_nothing(fs::remove_file(path))
+            Ok(or_nothing(fs::remove_file(path))?)
         })
         .await
     }
@@ -105,21 +108,25 @@ fn or_nothing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     }
 }
 
-/// Runs `work` off the async threads, and gives its failure the kind that ckptsync acts on.
+/// Runs `work` on a blocking thread. If it fails, its `anyhow::Error` becomes the cause of an
+/// [`Error`], whose kind tells ckptsync what to do next.
 async fn blocking<T: Send + 'static>(
     action: &str,
     path: PathBuf,
-    work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    work: impl FnOnce(&Path) -> anyhow::Result<T> + Send + 'static,
 ) -> Result<T> {
     let message = format!("cannot {action} {}", path.display());
     let outcome = tokio::task::spawn_blocking(move || work(&path)).await;
-    outcome.map_err(io::Error::from).flatten().map_err(|cause| {
-        let kind = match cause.kind() {
-            io::ErrorKind::NotFound => ErrorKind::NotFound,
-            io::ErrorKind::PermissionDenied => ErrorKind::Denied,
-            io::ErrorKind::TimedOut => ErrorKind::Unavailable,
-            _ => ErrorKind::Io,
-        };
-        Error::new(kind, message).with_cause(cause)
-    })
+    outcome
+        .map_err(anyhow::Error::from)
+        .flatten()
+        .map_err(|cause| {
+            let kind = match cause.downcast_ref().map(io::Error::kind) {
+                Some(io::ErrorKind::NotFound) => ErrorKind::NotFound,
+                Some(io::ErrorKind::PermissionDenied) => ErrorKind::Denied,
+                Some(io::ErrorKind::TimedOut) => ErrorKind::Unavailable,
+                _ => ErrorKind::Io,
+            };
+            Error::new(kind, message).with_cause(cause)
+        })
 }

@@ -54,3 +54,23 @@ fn its_binary_refuses_a_misspelt_setting() {
     let said = String::from_utf8_lossy(&output.stderr);
     assert!(!output.status.success() && said.contains("`rot`"), "{said}");
 }
+
+#[test]
+fn its_binary_prints_the_context_that_anyhow_added_to_an_error() {
+    let folder = tempfile::tempdir().unwrap();
+    let folder = folder.path();
+    fs::write(folder.join("model.pt"), "weights").unwrap();
+    // A broken symlink lists as an empty store, but a folder cannot be created in its place.
+    std::os::unix::fs::symlink("unmounted", folder.join("run-7")).unwrap();
+    let settings = format!("root = {folder:?}");
+    let output = ckptsync_flat(folder, &settings, &["save", "model.pt", "shelf://run-7"]);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(!output.status.success());
+    assert_eq!(
+        stderr
+            .matches("cannot create its folder: File exists")
+            .count(),
+        1,
+        "{stderr}"
+    );
+}
