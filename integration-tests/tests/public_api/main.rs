@@ -1,5 +1,6 @@
 //! Keeps the public API in `snapshot.txt`, so that a change to it shows in review.
 
+mod deprecated_names;
 mod source;
 
 use std::fs;
