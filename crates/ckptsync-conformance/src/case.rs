@@ -39,7 +39,7 @@ macro_rules! cases {
     ($($function:ident),+ $(,)?) => {
         &[$($crate::case::Case {
             name: stringify!($function),
-            run: |suite, folder| Box::pin($function(suite, folder)),
+            run: |harness, folder| Box::pin($function(harness, folder)),
         }),+]
     };
 }
@@ -60,12 +60,12 @@ pub(crate) fn broken(message: impl Into<String>) -> Error {
 }
 
 /// Runs the cases of each group that applies, one by one, each with a folder of its own.
-pub(crate) async fn check<S>(suite: &S, groups: &[(bool, &[Case<S>])]) -> Vec<Failure> {
+pub(crate) async fn check<S>(harness: &S, groups: &[(bool, &[Case<S>])]) -> Vec<Failure> {
     let chosen = groups.iter().filter(|(applies, _)| *applies);
     let chosen: Vec<&Case<S>> = chosen.flat_map(|(_, cases)| *cases).collect();
     let mut failures = Vec::new();
     for case in chosen {
-        let running = (case.run)(suite, at(&Key::root(), case.name));
+        let running = (case.run)(harness, at(&Key::root(), case.name));
         let reason = match tokio::time::timeout(TIME_LIMIT, running).await {
             Ok(Ok(())) => continue,
             Ok(Err(error)) => error.to_string(),

@@ -1,5 +1,6 @@
 //! The suite for [`SyncClient`].
 
+mod harness;
 mod optional;
 mod transfers;
 mod tree;
@@ -7,25 +8,25 @@ mod tree;
 use std::io;
 use std::sync::Arc;
 
-use ckptsync_core::{Key, Result, SyncClient, SyncOptions};
+use ckptsync_core::{Key, SyncClient};
 use futures::FutureExt;
 
-use self::tree::{Files, Tree};
-use crate::case::{self, Failure, Reader};
+use self::harness::Harness;
+use crate::case::{self, Failure};
 
 /// Checks a [`SyncClient`] against its contract.
 pub struct SyncClientSuite {
-    client: Arc<dyn SyncClient>,
-    reader: Option<Box<Reader>>,
+    harness: Harness,
 }
 
 impl SyncClientSuite {
     /// A suite for `client`, which must be open at an empty location.
     pub fn new(client: Arc<dyn SyncClient>) -> Self {
-        Self {
+        let harness = Harness {
             client,
             reader: None,
-        }
+        };
+        Self { harness }
     }
 
     /// Also checks names and places with `read`, which fetches a key by another way than the
@@ -38,7 +39,7 @@ impl SyncClientSuite {
     where
         F: Future<Output = io::Result<Vec<u8>>> + Send + 'static,
     {
-        self.reader = Some(Box::new(move |key| read(key).boxed()));
+        self.harness.reader = Some(Box::new(move |key| read(key).boxed()));
         self
     }
 
@@ -49,7 +50,7 @@ impl SyncClientSuite {
 
     /// Runs every case that applies, and returns those that failed.
     pub async fn check(self) -> Vec<Failure> {
-        let declared = self.client.capabilities();
+        let declared = self.harness.client.capabilities();
         let groups = [
             (true, transfers::CASES),
             (declared.delete, optional::DELETE),
@@ -57,38 +58,6 @@ impl SyncClientSuite {
             (declared.incremental, optional::INCREMENTAL),
             (declared.bwlimit, optional::BWLIMIT),
         ];
-        case::check(&self, &groups).await
-    }
-
-    async fn up(&self, local: &Tree, remote: &Key) -> Result<()> {
-        let options = SyncOptions::default();
-        self.client.sync_up(local.path(), remote, &options).await
-    }
-
-    async fn down(&self, remote: &Key, local: &Tree) -> Result<()> {
-        let options = SyncOptions::default();
-        self.client.sync_down(remote, local.path(), &options).await
-    }
-
-    async fn send(&self, remote: &Key, files: &Files<'_>) -> Result<()> {
-        self.up(&Tree::new(files)?, remote).await
-    }
-
-    async fn expect_remote(&self, remote: &Key, files: &Files<'_>) -> Result<()> {
-        let local = Tree::new(&[])?;
-        self.down(remote, &local).await?;
-        local.expect(&format!("a fetch of {remote}/"), files)?;
-        for (path, bytes) in files {
-            let key = case::at(remote, path);
-            case::check_independently(self.reader.as_deref(), &key, bytes).await?;
-        }
-        Ok(())
-    }
-
-    /// Fetching a missing folder may fail, but must bring nothing.
-    async fn expect_missing(&self, remote: &Key) -> Result<()> {
-        let local = Tree::new(&[])?;
-        let _ = self.down(remote, &local).await;
-        local.expect(&format!("a fetch of the missing {remote}/"), &[])
+        case::check(&self.harness, &groups).await
     }
 }

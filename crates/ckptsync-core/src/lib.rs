@@ -11,6 +11,7 @@
 //! The contract includes the types and macros of `async-trait` 0.1, `bytes` 1, `futures` 0.3,
 //! `serde` 1 and `typetag` 0.2.
 
+mod backend;
 #[doc(hidden)]
 pub mod batch;
 mod config;
@@ -24,12 +25,13 @@ mod sync_client;
 #[doc(hidden)]
 pub mod text_file;
 
+pub use backend::{Backend, BackendConfig};
 pub use config::Config;
 pub use error::{Error, ErrorKind, Result};
 pub use key::Key;
 pub use location::Location;
 pub use payload::Payload;
-pub use registry::{Backend, BackendConfig, Registry};
+pub use registry::Registry;
 #[allow(deprecated)]
 pub use storage::Part;
 pub use storage::{

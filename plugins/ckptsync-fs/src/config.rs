@@ -6,7 +6,8 @@ use ckptsync_core::{Backend, BackendConfig, Error, ErrorKind, Location, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{blocking, failure};
-use crate::{FsStorage, folders};
+use crate::folders;
+use crate::storage::FsStorage;
 
 /// The settings of `type = "fs"`.
 ///

@@ -37,6 +37,14 @@ pub(crate) fn failure(action: String, error: &opendal::Error, secrets: &[String]
     }
 }
 
+/// Gives an error of one kind another, and leaves other errors as they are.
+pub(crate) fn recast(error: Error, from: ErrorKind, to: ErrorKind) -> Error {
+    match error.kind() == from {
+        true => error.with_kind(to),
+        false => error,
+    }
+}
+
 fn classify(error: &opendal::Error, reason: &str) -> (ErrorKind, Option<&'static str>) {
     use opendal::ErrorKind as Theirs;
     let kind = match error.kind() {

@@ -8,13 +8,14 @@
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
 mod config;
+mod delete;
 mod failure;
-mod folders;
 mod kind;
 mod list;
 mod options;
 mod outflow;
 mod service;
+mod staged_names;
 mod staging;
 mod storage;
 mod target;

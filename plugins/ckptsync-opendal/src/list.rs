@@ -5,8 +5,9 @@ use futures::future::try_join_all;
 use futures::stream::{self, StreamExt, TryStreamExt};
 use opendal::{Entry, EntryMode, Metadata, Operator};
 
-use crate::service::{Service, recast};
-use crate::staging;
+use crate::failure::recast;
+use crate::service::Service;
+use crate::staged_names;
 
 const FOLDERS_AT_ONCE: usize = 8;
 
@@ -52,7 +53,7 @@ impl Service {
                 }
                 if found.is_file() {
                     objects.push(Ok(self.describe(key, &found)));
-                } else if found.is_dir() && key.name() != staging::FOLDER_NAME {
+                } else if found.is_dir() && key.name() != staged_names::FOLDER_NAME {
                     waiting.push(key);
                 }
             }

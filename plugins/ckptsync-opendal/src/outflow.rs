@@ -14,9 +14,10 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use crate::failure::recast;
 use crate::kind::Kind;
-use crate::service::{Service, recast};
-use crate::staging;
+use crate::service::Service;
+use crate::staged_names;
 use crate::transport::Chunks;
 
 /// What an object store gets in one request.
@@ -51,7 +52,7 @@ impl Outflow {
         let mut staged = None;
         if service.is_file_system() {
             service.prepare_staging(key).await?;
-            staged = Some(staging::new_name(key, upload)?);
+            staged = Some(staged_names::new_name(key, upload)?);
         }
         let (pieces, queue) = mpsc::channel(CHUNKS_IN_QUEUE);
         let (stop, stopped) = oneshot::channel();

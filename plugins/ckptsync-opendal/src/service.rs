@@ -10,7 +10,7 @@ use tokio::sync::{OnceCell, RwLock, Semaphore};
 use crate::failure::failure;
 use crate::kind::Kind;
 use crate::options::Options;
-use crate::staging;
+use crate::staged_names;
 use crate::target::Target;
 use crate::transport::Transport;
 
@@ -135,7 +135,7 @@ impl Service {
 
     pub(crate) async fn stat(&self, key: &Key) -> Result<ObjectInfo> {
         match self.find("read", key).await? {
-            Some(found) if found.is_file() && !staging::is_reserved(key) => {
+            Some(found) if found.is_file() && !staged_names::is_reserved(key) => {
                 Ok(self.describe(key.clone(), &found))
             }
             _ => {
@@ -143,6 +143,11 @@ impl Service {
                 Err(Error::new(ErrorKind::NotFound, message))
             }
         }
+    }
+
+    pub(crate) async fn remove(&self, key: &Key) -> Result<()> {
+        self.call("delete", key, self.operator.delete(&self.path(key)?))
+            .await
     }
 
     /// A file server's ETag is made of the size and the mtime, which a change can keep.
@@ -159,12 +164,4 @@ fn would_be_trimmed(key: &Key) -> Error {
         key.as_str()
     );
     Error::new(ErrorKind::Invalid, message).with_hint("rename it")
-}
-
-/// Gives an error of one kind another, and leaves other errors as they are.
-pub(crate) fn recast(error: Error, from: ErrorKind, to: ErrorKind) -> Error {
-    match error.kind() == from {
-        true => error.with_kind(to),
-        false => error,
-    }
 }

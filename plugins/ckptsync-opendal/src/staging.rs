@@ -1,54 +1,18 @@
 //! File servers write in place, so a file is written in a hidden folder and then renamed.
-//!
-//! A staged file is named `<hash of its key>-<upload id>-<attempt>`. One folder serves the whole
-//! location, so what a killed process left is found without a walk.
 
 use std::time::{Duration, SystemTime};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use opendal::Metadata;
 
+use crate::failure::recast;
 use crate::kind::Kind;
-use crate::service::{Service, recast};
+use crate::service::Service;
+use crate::staged_names::FOLDER_NAME;
 use crate::webhdfs;
-
-pub(crate) const FOLDER_NAME: &str = ".ckptsync-partial";
 
 /// A file that has not been written to for this long has lost its writer.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
-
-pub(crate) fn is_reserved(key: &Key) -> bool {
-    key.as_str().split('/').any(|name| name == FOLDER_NAME)
-}
-
-pub(crate) fn new_id() -> Result<String> {
-    let number = getrandom::u64()
-        .map_err(std::io::Error::other)
-        .map_err(|cause| {
-            Error::new(ErrorKind::Other, "cannot draw a random number").with_cause(cause)
-        })?;
-    Ok(format!("{number:016x}"))
-}
-
-/// How the names of the staged files of `key` start.
-pub(crate) fn tag(key: &Key) -> String {
-    format!("{}-", &blake3::hash(key.as_str().as_bytes()).to_hex()[..24])
-}
-
-/// How the names of the staged files of one upload start.
-pub(crate) fn upload_tag(key: &Key, upload: &str) -> String {
-    format!("{}{upload}-", tag(key))
-}
-
-/// A fresh name in the hidden folder. Each attempt has its own, so that cleaning up after one
-/// cannot hit the next.
-pub(crate) fn new_name(key: &Key, upload: &str) -> Result<Key> {
-    Key::new(format!(
-        "{FOLDER_NAME}/{}{}",
-        upload_tag(key, upload),
-        new_id()?
-    ))
-}
 
 impl Service {
     /// Creates the hidden folder and clears what was abandoned there, once.

@@ -10,10 +10,11 @@ use ckptsync_core::{
 use futures::stream::{self, StreamExt, TryStreamExt};
 use opendal::BytesRange;
 
+use crate::failure::recast;
 use crate::kind::Kind;
 use crate::outflow::{BLOCK_SIZE, Outflow};
-use crate::service::{Service, recast};
-use crate::staging;
+use crate::service::Service;
+use crate::staged_names;
 use crate::uploads::Uploads;
 
 /// The most blocks in an Azure blob.
@@ -32,7 +33,7 @@ impl OpendalStorage {
     }
 
     fn writable_path(&self, key: &Key) -> Result<String> {
-        if staging::is_reserved(key) {
+        if staged_names::is_reserved(key) {
             let message = format!(
                 "{}: the name is reserved",
                 self.service.action("write", key)

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use ckptsync_core::{Error, ErrorKind, Key, Payload, Result, UploadPart};
 use parking_lot::Mutex;
 
+use crate::failure::recast;
 use crate::outflow::Outflow;
-use crate::service::{Service, recast};
-use crate::staging;
+use crate::service::Service;
+use crate::staged_names;
 
 /// Empty before the first part, and after a failure.
 type Upload = Arc<tokio::sync::Mutex<Option<Outflow>>>;
@@ -26,7 +27,7 @@ impl Uploads {
     }
 
     pub(crate) fn start(&self, key: &Key) -> Result<String> {
-        let id = staging::new_id()?;
+        let id = staged_names::new_id()?;
         self.open
             .lock()
             .insert((key.clone(), id.clone()), Upload::default());
@@ -79,7 +80,11 @@ impl Uploads {
     pub(crate) async fn abort(&self, key: &Key, id: &str) -> Result<()> {
         self.forget(key, id);
         match self.service.is_file_system() {
-            true => self.service.sweep(&[staging::upload_tag(key, id)]).await,
+            true => {
+                self.service
+                    .sweep(&[staged_names::upload_tag(key, id)])
+                    .await
+            }
             false => Ok(()),
         }
     }

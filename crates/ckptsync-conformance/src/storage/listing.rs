@@ -3,11 +3,11 @@
 use ckptsync_core::{Key, Result};
 use futures::future::try_join_all;
 
-use super::StorageSuite;
+use super::harness::Harness;
 use crate::case::{Case, at, cases, noise, retrying, same_items};
 
 /// The first two look at the root, so they come before anything else is written.
-pub(super) const CASES: &[Case<StorageSuite>] = cases![
+pub(super) const CASES: &[Case<Harness>] = cases![
     a_fresh_location_is_empty,
     a_listing_gives_full_keys_and_sizes_at_any_depth,
     a_listing_leaves_out_siblings_with_the_same_start,
@@ -15,13 +15,13 @@ pub(super) const CASES: &[Case<StorageSuite>] = cases![
     a_long_listing_is_complete_and_can_be_deleted,
 ];
 
-async fn a_fresh_location_is_empty(suite: &StorageSuite, folder: Key) -> Result<()> {
-    suite.expect_listing(&Key::root(), &[]).await?;
-    suite.expect_listing(&folder, &[]).await
+async fn a_fresh_location_is_empty(harness: &Harness, folder: Key) -> Result<()> {
+    harness.expect_listing(&Key::root(), &[]).await?;
+    harness.expect_listing(&folder, &[]).await
 }
 
 async fn a_listing_gives_full_keys_and_sizes_at_any_depth(
-    suite: &StorageSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
     let mut objects = vec![
@@ -31,11 +31,11 @@ async fn a_listing_gives_full_keys_and_sizes_at_any_depth(
         (at(&Key::root(), "top"), 2),
     ];
     for (key, size) in &objects {
-        suite.put(key, noise(1, *size)).await?;
+        harness.put(key, noise(1, *size)).await?;
     }
     for folder in [Key::root(), folder.clone(), at(&folder, "a/b")] {
         objects.retain(|(key, _)| key.strip_prefix(&folder).is_some());
-        let listed = suite.list(&folder).await?.into_iter();
+        let listed = harness.list(&folder).await?.into_iter();
         let found = listed.map(|info| (info.key, info.size as usize)).collect();
         same_items(format!("the listing of {folder}/"), found, objects.clone())?;
     }
@@ -43,55 +43,55 @@ async fn a_listing_gives_full_keys_and_sizes_at_any_depth(
 }
 
 async fn a_listing_leaves_out_siblings_with_the_same_start(
-    suite: &StorageSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
     let keys = ["run-7/a", "run-70/a", "run-7.json"].map(|path| at(&folder, path));
     for key in &keys {
-        suite.put(key, "1").await?;
+        harness.put(key, "1").await?;
     }
     let run = at(&folder, "run-7");
-    suite.expect_listing(&run, &[&keys[0]]).await?;
-    suite.expect_listing(&at(&folder, "run"), &[]).await?;
+    harness.expect_listing(&run, &[&keys[0]]).await?;
+    harness.expect_listing(&at(&folder, "run"), &[]).await?;
     // Nothing is below an object.
-    suite.expect_listing(&keys[2], &[]).await
+    harness.expect_listing(&keys[2], &[]).await
 }
 
 /// SQL's `LIKE`, globs and regular expressions would each match a sibling.
-async fn a_listing_takes_its_folder_literally(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn a_listing_takes_its_folder_literally(harness: &Harness, folder: Key) -> Result<()> {
     let names = ["a-b", "a_b", "a%b", "a?b", "a*b", "a.b", "a[-]b"];
     let [folders, keys] =
         ["", "/1"].map(|end| names.map(|name| at(&folder, &format!("{name}{end}"))));
     for key in &keys {
-        suite.put(key, "1").await?;
+        harness.put(key, "1").await?;
     }
     for (folder, key) in folders.iter().zip(&keys) {
-        suite.expect_listing(folder, &[key]).await?;
+        harness.expect_listing(folder, &[key]).await?;
     }
     // A store may ignore case, if it does so everywhere.
-    match suite.storage.stat(&at(&folder, "A-B/1")).await {
+    match harness.storage.stat(&at(&folder, "A-B/1")).await {
         Ok(_) => Ok(()),
-        Err(_) => suite.expect_listing(&at(&folder, "A-B"), &[]).await,
+        Err(_) => harness.expect_listing(&at(&folder, "A-B"), &[]).await,
     }
 }
 
 async fn a_long_listing_is_complete_and_can_be_deleted(
-    suite: &StorageSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
     let kept = at(&folder, "kept");
-    suite.put(&kept, "1").await?;
+    harness.put(&kept, "1").await?;
     let numbered = |number: usize| at(&folder, &number.to_string());
-    let mut keys: Vec<Key> = (0..suite.long_listing).map(numbered).collect();
+    let mut keys: Vec<Key> = (0..harness.long_listing).map(numbered).collect();
     for batch in keys.chunks(16) {
-        let put = |key| retrying(move || suite.put(key, "1"));
+        let put = |key| retrying(move || harness.put(key, "1"));
         try_join_all(batch.iter().map(put)).await?;
     }
     let all: Vec<&Key> = keys.iter().chain([&kept]).collect();
-    suite.expect_listing(&folder, &all).await?;
+    harness.expect_listing(&folder, &all).await?;
 
     keys.push(at(&folder, "missing"));
-    suite.storage.delete_many(&keys).await?;
-    suite.storage.delete_many(&[]).await?;
-    suite.expect_listing(&folder, &[&kept]).await
+    harness.storage.delete_many(&keys).await?;
+    harness.storage.delete_many(&[]).await?;
+    harness.expect_listing(&folder, &[&kept]).await
 }

@@ -4,11 +4,11 @@ use bytes::Bytes;
 use ckptsync_core::{ErrorKind, Key, Payload, Result, UploadPart};
 use futures::future::try_join_all;
 
-use super::{StorageSuite, stalling};
+use super::harness::{Harness, stalling};
 use crate::case::{Case, at, cases, fails_with, noise};
 use crate::names::ODD;
 
-pub(super) const CASES: &[Case<StorageSuite>] = cases![
+pub(super) const CASES: &[Case<Harness>] = cases![
     parts_join_in_the_order_of_their_numbers,
     an_upload_shows_nothing_until_it_is_completed,
     a_part_may_be_sent_again,
@@ -21,7 +21,7 @@ pub(super) const CASES: &[Case<StorageSuite>] = cases![
 const PREFERRED_PART_SIZE: u64 = 600_000;
 
 struct Upload<'a> {
-    suite: &'a StorageSuite,
+    harness: &'a Harness,
     key: &'a Key,
     id: String,
     parts: Vec<Bytes>,
@@ -30,16 +30,16 @@ struct Upload<'a> {
 
 impl<'a> Upload<'a> {
     /// Starts an upload of `count` parts, of which the last is short.
-    async fn start(suite: &'a StorageSuite, key: &'a Key, seed: u64, count: u64) -> Result<Self> {
-        let limits = suite.storage.capabilities().multipart.unwrap_or_default();
+    async fn start(harness: &'a Harness, key: &'a Key, seed: u64, count: u64) -> Result<Self> {
+        let limits = harness.storage.capabilities().multipart.unwrap_or_default();
         let (min, max) = (limits.min_part_size, limits.max_part_size);
         let size = PREFERRED_PART_SIZE.max(min).min(max) as usize;
         let count = count.min(limits.max_parts) as usize;
         let bytes = noise(seed, size * (count - 1) + size.min(17));
         Ok(Self {
-            suite,
+            harness,
             key,
-            id: suite.storage.start_multipart(key).await?,
+            id: harness.storage.start_multipart(key).await?,
             parts: bytes
                 .chunks(size)
                 .map(|part| bytes.slice_ref(part))
@@ -50,7 +50,7 @@ impl<'a> Upload<'a> {
 
     async fn send_body(&self, index: usize, body: Payload) -> Result<String> {
         let part = UploadPart::new(index, (index * self.parts[0].len()) as u64);
-        let storage = &self.suite.storage;
+        let storage = &self.harness.storage;
         storage.put_part(self.key, &self.id, part, body).await
     }
 
@@ -75,51 +75,54 @@ impl<'a> Upload<'a> {
     }
 
     async fn complete(&self, receipts: &[String]) -> Result<()> {
-        let storage = &self.suite.storage;
+        let storage = &self.harness.storage;
         storage
             .complete_multipart(self.key, &self.id, receipts)
             .await
     }
 
     async fn abort(&self) -> Result<()> {
-        self.suite.storage.abort_multipart(self.key, &self.id).await
+        self.harness
+            .storage
+            .abort_multipart(self.key, &self.id)
+            .await
     }
 
     async fn expect_stored(&self) -> Result<()> {
-        self.suite
+        self.harness
             .expect_object(self.key, self.parts.concat())
             .await
     }
 }
 
-async fn parts_join_in_the_order_of_their_numbers(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn parts_join_in_the_order_of_their_numbers(harness: &Harness, folder: Key) -> Result<()> {
     let key = at(&at(&folder, ODD[0]), "x#1 100%");
-    let upload = Upload::start(suite, &key, 1, 3).await?;
+    let upload = Upload::start(harness, &key, 1, 3).await?;
     upload.complete(&upload.send_all().await?).await?;
     upload.expect_stored().await?;
-    suite.expect_listing(&folder, &[&key]).await
+    harness.expect_listing(&folder, &[&key]).await
 }
 
 async fn an_upload_shows_nothing_until_it_is_completed(
-    suite: &StorageSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
     let key = at(&folder, "object");
-    let before = suite.list(&Key::root()).await?;
-    let upload = Upload::start(suite, &key, 1, 2).await?;
+    let before = harness.list(&Key::root()).await?;
+    let upload = Upload::start(harness, &key, 1, 2).await?;
     let receipts = upload.send_all().await?;
-    suite.expect_missing(&key).await?;
+    harness.expect_missing(&key).await?;
     // Parts may be kept anywhere, so look everywhere.
     let keys: Vec<&Key> = before.iter().map(|info| &info.key).collect();
-    suite.expect_listing(&Key::root(), &keys).await?;
+    harness.expect_listing(&Key::root(), &keys).await?;
     upload.complete(&receipts).await?;
     upload.expect_stored().await
 }
 
 /// ckptsync drops a part that stalls, and cannot know whether the backend had stored it.
-async fn a_part_may_be_sent_again(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn a_part_may_be_sent_again(harness: &Harness, folder: Key) -> Result<()> {
     let key = at(&folder, "object");
-    let upload = Upload::start(suite, &key, 1, 3).await?;
+    let upload = Upload::start(harness, &key, 1, 3).await?;
     let mut receipts = Vec::new();
     for (index, part) in upload.parts.iter().enumerate() {
         let (body, has_stalled) = stalling(part.clone());
@@ -134,27 +137,27 @@ async fn a_part_may_be_sent_again(suite: &StorageSuite, folder: Key) -> Result<(
     upload.expect_stored().await
 }
 
-async fn an_aborted_upload_leaves_the_old_object(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn an_aborted_upload_leaves_the_old_object(harness: &Harness, folder: Key) -> Result<()> {
     let key = at(&folder, "object");
-    suite.put(&key, "old").await?;
-    let upload = Upload::start(suite, &key, 1, 2).await?;
+    harness.put(&key, "old").await?;
+    let upload = Upload::start(harness, &key, 1, 2).await?;
     let receipts = upload.send_all().await?;
-    suite.expect_object(&key, "old").await?;
+    harness.expect_object(&key, "old").await?;
     upload.abort().await?;
     upload.abort().await?;
     // A backend may refuse this in any way, as long as it publishes nothing.
     let _ = upload.complete(&receipts).await;
-    suite.expect_object(&key, "old").await?;
-    suite.expect_listing(&folder, &[&key]).await
+    harness.expect_object(&key, "old").await?;
+    harness.expect_listing(&folder, &[&key]).await
 }
 
 async fn a_completed_object_survives_an_abort_and_a_second_completion(
-    suite: &StorageSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
     let key = at(&folder, "object");
-    suite.put(&key, "old").await?;
-    let upload = Upload::start(suite, &key, 1, 1).await?;
+    harness.put(&key, "old").await?;
+    let upload = Upload::start(harness, &key, 1, 1).await?;
     let receipts = upload.send_all().await?;
     upload.complete(&receipts).await?;
     if let again @ Err(_) = upload.complete(&receipts).await {
@@ -164,10 +167,10 @@ async fn a_completed_object_survives_an_abort_and_a_second_completion(
     upload.expect_stored().await
 }
 
-async fn two_uploads_of_one_key_stay_apart(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn two_uploads_of_one_key_stay_apart(harness: &Harness, folder: Key) -> Result<()> {
     let key = at(&folder, "object");
-    let first = Upload::start(suite, &key, 1, 2).await?;
-    let second = Upload::start(suite, &key, 2, 2).await?;
+    let first = Upload::start(harness, &key, 1, 2).await?;
+    let second = Upload::start(harness, &key, 2, 2).await?;
     let receipts = first.send_all().await?;
     second.send_all().await?;
     second.abort().await?;

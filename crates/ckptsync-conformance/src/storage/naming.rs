@@ -2,36 +2,36 @@
 
 use ckptsync_core::{ErrorKind, Key, Result};
 
-use super::StorageSuite;
+use super::harness::Harness;
 use crate::case::{Case, at, cases, check_independently};
 use crate::names::{AWKWARD, ODD};
 
-pub(super) const CASES: &[Case<StorageSuite>] = cases![
+pub(super) const CASES: &[Case<Harness>] = cases![
     odd_names_are_stored_unchanged,
     awkward_names_are_stored_unchanged_or_refused,
 ];
 
-async fn odd_names_are_stored_unchanged(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn odd_names_are_stored_unchanged(harness: &Harness, folder: Key) -> Result<()> {
     let keys: Vec<Key> = ODD.iter().map(|name| twice(&folder, name)).collect();
     for key in &keys {
-        suite.put(key, key.name()).await?;
+        harness.put(key, key.name()).await?;
     }
-    expect_exactly(suite, &folder, &keys).await
+    expect_exactly(harness, &folder, &keys).await
 }
 
 async fn awkward_names_are_stored_unchanged_or_refused(
-    suite: &StorageSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
     let mut kept = Vec::new();
     for key in AWKWARD.iter().map(|name| twice(&folder, name)) {
-        match suite.put(&key, key.name()).await {
+        match harness.put(&key, key.name()).await {
             Ok(()) => kept.push(key),
             Err(error) if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Unsupported) => {}
             Err(error) => return Err(error),
         }
     }
-    expect_exactly(suite, &folder, &kept).await
+    expect_exactly(harness, &folder, &kept).await
 }
 
 /// Uses the name for a folder and for an object.
@@ -40,19 +40,19 @@ fn twice(folder: &Key, name: &str) -> Key {
 }
 
 /// Each object holds its own name. All are deleted on the way.
-async fn expect_exactly(suite: &StorageSuite, folder: &Key, keys: &[Key]) -> Result<()> {
+async fn expect_exactly(harness: &Harness, folder: &Key, keys: &[Key]) -> Result<()> {
     let all: Vec<&Key> = keys.iter().collect();
-    suite.expect_listing(folder, &all).await?;
+    harness.expect_listing(folder, &all).await?;
     for key in keys {
-        suite.expect_object(key, key.name()).await?;
+        harness.expect_object(key, key.name()).await?;
         let parent = key.parent().unwrap_or_default();
-        suite.expect_listing(&parent, &[key]).await?;
-        check_independently(suite.reader.as_deref(), key, key.name().as_bytes()).await?;
+        harness.expect_listing(&parent, &[key]).await?;
+        check_independently(harness.reader.as_deref(), key, key.name().as_bytes()).await?;
     }
     let (singly, together) = keys.split_at(keys.len() / 2);
     for key in singly {
-        suite.storage.delete(key).await?;
+        harness.storage.delete(key).await?;
     }
-    suite.storage.delete_many(together).await?;
-    suite.expect_listing(folder, &[]).await
+    harness.storage.delete_many(together).await?;
+    harness.expect_listing(folder, &[]).await
 }

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ckptsync_core::{ErrorKind, Key, Result};
 use futures::future::{try_join, try_join_all};
 
-use super::{StorageSuite, stalling};
+use super::harness::{Harness, stalling};
 use crate::case::{Case, at, cases, ensure, noise, retrying, same_bytes};
 
-pub(super) const CASES: &[Case<StorageSuite>] = cases![
+pub(super) const CASES: &[Case<Harness>] = cases![
     objects_of_any_size_come_back,
     a_put_replaces_the_whole_object,
     an_unfinished_put_shows_nothing,
@@ -21,30 +21,30 @@ pub(super) const CASES: &[Case<StorageSuite>] = cases![
     puts_and_deletes_in_one_folder_do_not_disturb_each_other,
 ];
 
-async fn objects_of_any_size_come_back(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn objects_of_any_size_come_back(harness: &Harness, folder: Key) -> Result<()> {
     for size in [0, 1, 4096, (3 << 20) + 1] {
         let (key, bytes) = (at(&folder, &format!("a/b/{size}")), noise(1, size));
-        suite.put(&key, &bytes).await?;
-        suite.expect_object(&key, &bytes).await?;
+        harness.put(&key, &bytes).await?;
+        harness.expect_object(&key, &bytes).await?;
     }
     Ok(())
 }
 
-async fn a_put_replaces_the_whole_object(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn a_put_replaces_the_whole_object(harness: &Harness, folder: Key) -> Result<()> {
     let key = at(&folder, "object");
     for text in ["the first", "the longer second", "third", ""] {
-        suite.put(&key, text).await?;
-        suite.expect_object(&key, text).await?;
+        harness.put(&key, text).await?;
+        harness.expect_object(&key, text).await?;
     }
-    suite.expect_listing(&folder, &[&key]).await
+    harness.expect_listing(&folder, &[&key]).await
 }
 
-async fn an_unfinished_put_shows_nothing(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn an_unfinished_put_shows_nothing(harness: &Harness, folder: Key) -> Result<()> {
     let (key, new) = (at(&folder, "object"), noise(1, 1 << 20));
-    suite.put(&key, "old").await?;
+    harness.put(&key, "old").await?;
     let unchanged = async || {
-        suite.expect_object(&key, "old").await?;
-        suite.expect_listing(&folder, &[&key]).await
+        harness.expect_object(&key, "old").await?;
+        harness.expect_listing(&folder, &[&key]).await
     };
     let (body, has_stalled) = stalling(new.clone());
     let meanwhile = async {
@@ -52,9 +52,9 @@ async fn an_unfinished_put_shows_nothing(suite: &StorageSuite, folder: Key) -> R
         unchanged().await
     };
     tokio::select! {
-        outcome = suite.storage.put(&key, body) => {
+        outcome = harness.storage.put(&key, body) => {
             outcome?;
-            return suite.expect_object(&key, new).await;
+            return harness.expect_object(&key, new).await;
         }
         outcome = meanwhile => outcome.map_err(|error| error.context("during the put"))?,
     }
@@ -62,18 +62,18 @@ async fn an_unfinished_put_shows_nothing(suite: &StorageSuite, folder: Key) -> R
     outcome.map_err(|error| error.context("after the put was dropped"))
 }
 
-async fn a_reader_never_sees_part_of_a_new_object(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn a_reader_never_sees_part_of_a_new_object(harness: &Harness, folder: Key) -> Result<()> {
     let bytes = noise(1, 2 << 20);
     for round in 0..3 {
         let (key, written) = (at(&folder, &round.to_string()), AtomicBool::new(false));
         let write = async {
-            suite.put(&key, &bytes).await?;
+            harness.put(&key, &bytes).await?;
             written.store(true, Ordering::Relaxed);
             Ok(())
         };
         let watch = async {
             while !written.load(Ordering::Relaxed) {
-                match retrying(|| suite.read(&key, 0..u64::MAX)).await {
+                match retrying(|| harness.read(&key, 0..u64::MAX)).await {
                     Err(error) if error.kind() == ErrorKind::NotFound => {}
                     found => same_bytes(format!("{key}, during its put,"), &found?, &bytes)?,
                 }
@@ -87,7 +87,7 @@ async fn a_reader_never_sees_part_of_a_new_object(suite: &StorageSuite, folder: 
 }
 
 async fn a_read_gives_the_part_of_the_range_that_exists(
-    suite: &StorageSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
     let ranges = [
@@ -102,12 +102,12 @@ async fn a_read_gives_the_part_of_the_range_that_exists(
     ];
     for size in [1000, 0] {
         let (key, bytes) = (at(&folder, &size.to_string()), noise(1, size));
-        suite.put(&key, &bytes).await?;
+        harness.put(&key, &bytes).await?;
         for range in ranges.clone() {
             let within = |position: u64| position.min(size as u64) as usize;
             let expected = &bytes[within(range.start)..within(range.end)];
             let what = format!("the range {range:?} of {size} bytes");
-            let found = suite.read(&key, range).await;
+            let found = harness.read(&key, range).await;
             let found = found.map_err(|error| error.context(&what))?;
             same_bytes(what, &found, expected)?;
         }
@@ -115,42 +115,45 @@ async fn a_read_gives_the_part_of_the_range_that_exists(
     Ok(())
 }
 
-async fn a_missing_object_is_not_found(suite: &StorageSuite, folder: Key) -> Result<()> {
-    suite.put(&at(&folder, "object"), "1").await?;
+async fn a_missing_object_is_not_found(harness: &Harness, folder: Key) -> Result<()> {
+    harness.put(&at(&folder, "object"), "1").await?;
     for path in ["missing", "obj", "missing/below", "object/below"] {
-        suite.expect_missing(&at(&folder, path)).await?;
+        harness.expect_missing(&at(&folder, path)).await?;
     }
     Ok(())
 }
 
-async fn a_folder_is_no_object(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn a_folder_is_no_object(harness: &Harness, folder: Key) -> Result<()> {
     let (inner, key) = (at(&folder, "inner"), at(&folder, "inner/object"));
-    suite.put(&key, "1").await?;
-    suite.expect_missing(&inner).await?;
-    suite.storage.delete(&inner).await?;
-    suite.expect_object(&key, "1").await
+    harness.put(&key, "1").await?;
+    harness.expect_missing(&inner).await?;
+    harness.storage.delete(&inner).await?;
+    harness.expect_object(&key, "1").await
 }
 
 async fn a_delete_removes_one_object_and_may_be_repeated(
-    suite: &StorageSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
     let (key, sibling) = (at(&folder, "a/1"), at(&folder, "a/10"));
-    suite.put(&key, "1").await?;
-    suite.put(&sibling, "10").await?;
+    harness.put(&key, "1").await?;
+    harness.put(&sibling, "10").await?;
     for key in [&key, &key, &at(&folder, "never/there")] {
-        suite.storage.delete(key).await?;
-        suite.expect_missing(key).await?;
+        harness.storage.delete(key).await?;
+        harness.expect_missing(key).await?;
     }
-    suite.expect_listing(&folder, &[&sibling]).await
+    harness.expect_listing(&folder, &[&sibling]).await
 }
 
-async fn the_version_changes_with_the_bytes(suite: &StorageSuite, folder: Key) -> Result<()> {
+async fn the_version_changes_with_the_bytes(harness: &Harness, folder: Key) -> Result<()> {
     let key = at(&folder, "object");
     let mut seen = Vec::new();
     for text in ["a", "b", "c", "d"] {
-        suite.put(&key, text).await?;
-        let (info, listed) = (suite.storage.stat(&key).await?, suite.list(&folder).await?);
+        harness.put(&key, text).await?;
+        let (info, listed) = (
+            harness.storage.stat(&key).await?,
+            harness.list(&folder).await?,
+        );
         ensure!(
             listed == [info.clone()],
             "stat gave {info:?}, and the listing {listed:?}"
@@ -168,18 +171,18 @@ async fn the_version_changes_with_the_bytes(suite: &StorageSuite, folder: Key) -
 
 /// A backend that removes empty folders can remove one that a put is about to use.
 async fn puts_and_deletes_in_one_folder_do_not_disturb_each_other(
-    suite: &StorageSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
     let churn = async |number: usize| {
         let key = at(&folder, &format!("a/b/{number}"));
         for _ in 0..5 {
-            retrying(|| suite.put(&key, "1")).await?;
-            suite.expect_object(&key, "1").await?;
-            retrying(|| suite.storage.delete(&key)).await?;
+            retrying(|| harness.put(&key, "1")).await?;
+            harness.expect_object(&key, "1").await?;
+            retrying(|| harness.storage.delete(&key)).await?;
         }
         Result::<()>::Ok(())
     };
     try_join_all((0..4).map(churn)).await?;
-    suite.expect_listing(&folder, &[]).await
+    harness.expect_listing(&folder, &[]).await
 }

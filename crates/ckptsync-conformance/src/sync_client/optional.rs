@@ -7,68 +7,65 @@ use std::time::Duration;
 use ckptsync_core::{Error, Key, Result, SyncOptions};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::SyncClientSuite;
+use super::harness::Harness;
 use super::tree::{Files, Tree};
 use crate::case::{Case, at, cases, ensure, noise};
 use crate::names::ODD;
 
-pub(super) const DELETE: &[Case<SyncClientSuite>] = cases![a_delete_removes_only_its_own_folder];
+pub(super) const DELETE: &[Case<Harness>] = cases![a_delete_removes_only_its_own_folder];
 
-pub(super) const DELETE_EXTRA: &[Case<SyncClientSuite>] = cases![
+pub(super) const DELETE_EXTRA: &[Case<Harness>] = cases![
     delete_extra_makes_the_target_equal_to_the_source,
     delete_extra_spares_what_it_is_told_to
 ];
 
-pub(super) const INCREMENTAL: &[Case<SyncClientSuite>] =
+pub(super) const INCREMENTAL: &[Case<Harness>] =
     cases![only_a_file_that_differs_is_replaced_and_by_a_rename];
 
-pub(super) const BWLIMIT: &[Case<SyncClientSuite>] =
+pub(super) const BWLIMIT: &[Case<Harness>] =
     cases![a_limit_slows_the_transfer, a_dropped_call_stops_its_work];
 
 const RATE: u64 = 1 << 20;
 const SLOW_SECONDS: u64 = 2;
 
-async fn a_delete_removes_only_its_own_folder(suite: &SyncClientSuite, folder: Key) -> Result<()> {
+async fn a_delete_removes_only_its_own_folder(harness: &Harness, folder: Key) -> Result<()> {
     let odd = format!("{}/file", ODD[0]);
     let kept: &Files = &[("run-70/a", b"1"), ("run-7.json", b"2")];
     let doomed: &Files = &[("run-7/a/.b", b"3"), ("*/c", b"4"), (&odd, b"5")];
-    suite.send(&folder, &[kept, doomed].concat()).await?;
+    harness.send(&folder, &[kept, doomed].concat()).await?;
     for name in ["run-7", "*", ODD[0]] {
         let remote = at(&folder, name);
-        suite
+        harness
             .client
             .delete(&remote, &SyncOptions::default())
             .await?;
     }
-    suite.expect_remote(&folder, kept).await
+    harness.expect_remote(&folder, kept).await
 }
 
 async fn delete_extra_makes_the_target_equal_to_the_source(
-    suite: &SyncClientSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
     let (client, options) = (
-        &suite.client,
+        &harness.client,
         SyncOptions::default().with_delete_extra(true),
     );
     let (remote, sibling) = (at(&folder, "run-7"), at(&folder, "run-70"));
     let all: &Files = &[("a/kept", b"1"), ("a/extra", b"2"), ("b/.extra", b"3")];
-    suite.send(&remote, all).await?;
-    suite.send(&sibling, all).await?;
+    harness.send(&remote, all).await?;
+    harness.send(&sibling, all).await?;
     let source = Tree::new(&all[..1])?;
     client.sync_up(source.path(), &remote, &options).await?;
-    suite.expect_remote(&remote, &all[..1]).await?;
-    suite.expect_remote(&sibling, all).await?;
+    harness.expect_remote(&remote, &all[..1]).await?;
+    harness.expect_remote(&sibling, all).await?;
 
     let target = Tree::new(all)?;
     client.sync_down(&remote, target.path(), &options).await?;
     target.expect("a fetch that deletes", &all[..1])
 }
 
-async fn delete_extra_spares_what_it_is_told_to(
-    suite: &SyncClientSuite,
-    folder: Key,
-) -> Result<()> {
+async fn delete_extra_spares_what_it_is_told_to(harness: &Harness, folder: Key) -> Result<()> {
     let globs = ["*.log", "/top", "cache/"].map(String::from);
     let options = SyncOptions::default()
         .with_delete_extra(true)
@@ -79,23 +76,23 @@ async fn delete_extra_spares_what_it_is_told_to(
         ("top", b"3"),
         ("a/cache/x", b"4"),
     ];
-    suite
+    harness
         .send(&folder, &[kept, &[("a/top", b"5")]].concat())
         .await?;
     let source = Tree::new(&kept[..1])?;
-    suite
+    harness
         .client
         .sync_up(source.path(), &folder, &options)
         .await?;
-    suite.expect_remote(&folder, kept).await
+    harness.expect_remote(&folder, kept).await
 }
 
 /// Only the local side shows how a file arrived, so this looks at a fetch.
 async fn only_a_file_that_differs_is_replaced_and_by_a_rename(
-    suite: &SyncClientSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
-    suite
+    harness
         .send(&folder, &[("equal", b"1"), ("differs", b"2")])
         .await?;
     let local = Tree::new(&[("equal", b"1"), ("differs", b"3")])?;
@@ -104,7 +101,7 @@ async fn only_a_file_that_differs_is_replaced_and_by_a_rename(
         File::open(&path).map_err(|cause| Error::io("read", &path, cause))
     };
     let (equal, differs) = (open("equal")?, open("differs")?);
-    suite.down(&folder, &local).await?;
+    harness.down(&folder, &local).await?;
     let inode = |file: File| file.metadata().map(|metadata| metadata.ino()).ok();
     ensure!(
         inode(open("equal")?) == inode(equal),
@@ -117,36 +114,36 @@ async fn only_a_file_that_differs_is_replaced_and_by_a_rename(
     Ok(())
 }
 
-async fn send_slowly(suite: &SyncClientSuite, local: &Tree, remote: &Key) -> Result<()> {
+async fn send_slowly(harness: &Harness, local: &Tree, remote: &Key) -> Result<()> {
     let options = SyncOptions::default().with_bwlimit(Some(RATE));
-    suite.client.sync_up(local.path(), remote, &options).await
+    harness.client.sync_up(local.path(), remote, &options).await
 }
 
 /// Only a lower bound is checked, and a generous one, since limiters allow a burst.
-async fn a_limit_slows_the_transfer(suite: &SyncClientSuite, folder: Key) -> Result<()> {
+async fn a_limit_slows_the_transfer(harness: &Harness, folder: Key) -> Result<()> {
     let bytes = noise(1, (SLOW_SECONDS * RATE) as usize);
     let (local, start) = (Tree::new(&[("file", &bytes)])?, Instant::now());
-    send_slowly(suite, &local, &folder).await?;
+    send_slowly(harness, &local, &folder).await?;
     let took = start.elapsed();
     ensure!(
         took >= Duration::from_secs(SLOW_SECONDS) / 4,
         "{SLOW_SECONDS} seconds' worth of bytes took {took:?}"
     );
-    suite.expect_remote(&folder, &[("file", &bytes)]).await
+    harness.expect_remote(&folder, &[("file", &bytes)]).await
 }
 
 /// The limit is the only way to keep a call running for a known time.
-async fn a_dropped_call_stops_its_work(suite: &SyncClientSuite, folder: Key) -> Result<()> {
+async fn a_dropped_call_stops_its_work(harness: &Harness, folder: Key) -> Result<()> {
     let bytes = noise(1, (SLOW_SECONDS * RATE) as usize);
     let (local, start) = (Tree::new(&[("file", &bytes)])?, Instant::now());
-    let sending = send_slowly(suite, &local, &folder);
+    let sending = send_slowly(harness, &local, &folder);
     let ended = timeout(Duration::from_millis(200), sending).await;
     // On a busy machine the drop may come too late to prove anything.
     if ended.is_ok() || start.elapsed() > Duration::from_secs(SLOW_SECONDS) / 4 {
         return ended.unwrap_or(Ok(()));
     }
     sleep(Duration::from_secs(SLOW_SECONDS + 1)).await;
-    let arrived = suite.expect_remote(&folder, &[("file", &bytes)]).await;
+    let arrived = harness.expect_remote(&folder, &[("file", &bytes)]).await;
     ensure!(arrived.is_err(), "the file arrived after the drop");
     Ok(())
 }

@@ -2,13 +2,13 @@
 
 use ckptsync_core::{Key, Result, SyncOptions};
 
-use super::SyncClientSuite;
+use super::harness::Harness;
 use super::tree::{Files, Tree};
 use crate::case::{Case, at, cases, ensure, noise};
 use crate::names::ODD;
 
 /// The first looks at the root, so it comes before anything else is written.
-pub(super) const CASES: &[Case<SyncClientSuite>] = cases![
+pub(super) const CASES: &[Case<Harness>] = cases![
     the_root_is_a_folder_like_any_other,
     a_tree_comes_back_and_its_source_stays,
     a_change_is_carried_whatever_the_size_and_mtime,
@@ -18,71 +18,68 @@ pub(super) const CASES: &[Case<SyncClientSuite>] = cases![
     sending_a_missing_folder_fails,
 ];
 
-async fn the_root_is_a_folder_like_any_other(suite: &SyncClientSuite, _: Key) -> Result<()> {
+async fn the_root_is_a_folder_like_any_other(harness: &Harness, _: Key) -> Result<()> {
     let files: &Files = &[("top", b"1"), ("inner/file", b"2")];
-    suite.send(&Key::root(), files).await?;
-    suite.expect_remote(&Key::root(), files).await
+    harness.send(&Key::root(), files).await?;
+    harness.expect_remote(&Key::root(), files).await
 }
 
-async fn a_tree_comes_back_and_its_source_stays(
-    suite: &SyncClientSuite,
-    folder: Key,
-) -> Result<()> {
+async fn a_tree_comes_back_and_its_source_stays(harness: &Harness, folder: Key) -> Result<()> {
     let large = noise(1, (3 << 20) + 1);
     let files: &Files = &[("empty", b""), (".metadata", b"1"), ("a/b/c/large", &large)];
     let (local, remote) = (Tree::new(files)?, at(&folder, "new/deep/folder"));
     // Tools like cp put a folder inside its target once the target exists.
     for _ in 0..2 {
-        suite.up(&local, &remote).await?;
+        harness.up(&local, &remote).await?;
     }
     local.expect("the source", files)?;
-    suite.expect_remote(&remote, files).await
+    harness.expect_remote(&remote, files).await
 }
 
 async fn a_change_is_carried_whatever_the_size_and_mtime(
-    suite: &SyncClientSuite,
+    harness: &Harness,
     folder: Key,
 ) -> Result<()> {
     let old: &Files = &[("same size", b"old"), ("shorter", b"the old text")];
     let new: &Files = &[("same size", b"new"), ("shorter", b"new")];
-    suite.send(&folder, old).await?;
-    suite.send(&folder, new).await?;
-    suite.expect_remote(&folder, new).await?;
+    harness.send(&folder, old).await?;
+    harness.send(&folder, new).await?;
+    harness.expect_remote(&folder, new).await?;
 
     let local = Tree::new(old)?;
-    suite.down(&folder, &local).await?;
+    harness.down(&folder, &local).await?;
     local.expect("a fetch onto older files", new)
 }
 
-async fn files_that_the_source_lacks_stay(suite: &SyncClientSuite, folder: Key) -> Result<()> {
+async fn files_that_the_source_lacks_stay(harness: &Harness, folder: Key) -> Result<()> {
     let files: &Files = &[("a/first", b"1"), ("a/second", b"2"), ("a/local", b"3")];
-    suite.send(&folder, &files[..1]).await?;
-    suite.send(&folder, &files[1..2]).await?;
+    harness.send(&folder, &files[..1]).await?;
+    harness.send(&folder, &files[1..2]).await?;
     let local = Tree::new(&files[2..])?;
-    suite.down(&folder, &local).await?;
+    harness.down(&folder, &local).await?;
     local.expect("a fetch after two sends", files)
 }
 
-async fn a_fetch_brings_only_its_own_folder(suite: &SyncClientSuite, folder: Key) -> Result<()> {
+async fn a_fetch_brings_only_its_own_folder(harness: &Harness, folder: Key) -> Result<()> {
     let files: &Files = &[("run-7/a", b"1"), ("run-70/b", b"2"), ("run-7.json", b"3")];
-    suite.send(&folder, files).await?;
+    harness.send(&folder, files).await?;
     let run = at(&folder, "run-7");
-    suite.expect_remote(&run, &[("a", b"1")]).await?;
-    suite.expect_missing(&at(&folder, "run")).await
+    harness.expect_remote(&run, &[("a", b"1")]).await?;
+    harness.expect_missing(&at(&folder, "run")).await
 }
 
-async fn odd_names_are_stored_unchanged(suite: &SyncClientSuite, folder: Key) -> Result<()> {
+async fn odd_names_are_stored_unchanged(harness: &Harness, folder: Key) -> Result<()> {
     let files: Vec<_> = ODD.iter().map(|name| (*name, name.as_bytes())).collect();
     let remote = at(&folder, &ODD.join("/"));
-    suite.send(&remote, &files).await?;
-    suite.expect_remote(&remote, &files).await
+    harness.send(&remote, &files).await?;
+    harness.expect_remote(&remote, &files).await
 }
 
 /// The one failure that can be had from any backend: one that hides it will hide others.
-async fn sending_a_missing_folder_fails(suite: &SyncClientSuite, folder: Key) -> Result<()> {
+async fn sending_a_missing_folder_fails(harness: &Harness, folder: Key) -> Result<()> {
     let (parent, options) = (Tree::new(&[])?, SyncOptions::default());
     let missing = parent.path().join("missing");
-    let sent = suite.client.sync_up(&missing, &folder, &options).await;
+    let sent = harness.client.sync_up(&missing, &folder, &options).await;
     ensure!(sent.is_err(), "the call succeeded");
     Ok(())
 }

@@ -9,8 +9,8 @@ use quick_xml::events::Event;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::refusal::one_line;
-use super::{Refusal, Request};
+use super::refusal::{Refusal, one_line};
+use super::transport::Request;
 use crate::storage::MAX_TOKEN_BYTES;
 
 /// The requests that are answered with a document.

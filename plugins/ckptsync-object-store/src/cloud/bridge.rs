@@ -15,8 +15,7 @@ use object_store::client::{
 use object_store::{ClientOptions, RetryConfig};
 
 use super::answer::Expected;
-use super::transport::{cut_short, read_answer};
-use super::{Request, Response};
+use super::transport::{Request, Response, cut_short, read_answer};
 use crate::storage::UPLOAD;
 
 /// One bucket of one service.

@@ -4,8 +4,7 @@ use ckptsync_core::{Error, ErrorKind};
 use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 
-use super::Response;
-use super::transport::read_answer;
+use super::transport::{Response, read_answer};
 
 const MAX_QUOTED_CHARS: usize = 200;
 

@@ -11,9 +11,10 @@ use http::StatusCode;
 use parking_lot::Mutex;
 use reqsign_core::{CommandExecute, CommandOutput, Context, FileRead, HttpSend, ProvideCredential};
 
+use super::address::Endpoint;
+use super::environment::{Environment, read_small_file};
 use super::refusal::one_line;
-use super::transport::read_answer;
-use super::{Endpoint, Environment, Request, Transport, read_small_file};
+use super::transport::{Request, Transport, read_answer};
 
 /// Enough for a `credential_process` that starts Python on a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(20);

@@ -14,7 +14,7 @@ use rustls::{
     WantsVerifier,
 };
 
-use super::read_small_file;
+use super::environment::read_small_file;
 
 /// Reading them costs as much as a small upload, so it waits for the first https request.
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =

@@ -15,7 +15,8 @@ use reqwest::{Body, Client, Url};
 use rustls::CertificateError;
 use tokio::sync::OnceCell;
 
-use super::{Environment, tls};
+use super::environment::Environment;
+use super::tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// S3 closes a connection that has been idle for about 20 s.

@@ -12,7 +12,7 @@ use reqsign_google::{
 };
 use serde_json::Value;
 
-use super::GcsConfig;
+use super::config::GcsConfig;
 use crate::cloud::{Environment, Lease, SignIn, Source, Transport, read_small_file};
 
 const TOKEN_URI: &str = "https://oauth2.googleapis.com/token";

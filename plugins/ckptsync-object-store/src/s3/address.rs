@@ -3,7 +3,7 @@
 use ckptsync_core::{Error, ErrorKind, Result};
 use parking_lot::RwLock;
 
-use super::S3Config;
+use super::config::S3Config;
 use super::profile::Profiles;
 use crate::cloud::Endpoint;
 

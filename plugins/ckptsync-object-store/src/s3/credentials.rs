@@ -15,7 +15,7 @@ use reqsign_aws_v4::{
 };
 use reqsign_core::{Context, Signer};
 
-use super::S3Config;
+use super::config::S3Config;
 use super::plan::{Plan, Role, Start};
 use super::profile::Profiles;
 use crate::cloud::{Environment, Lease, SignIn, Source, Transport};

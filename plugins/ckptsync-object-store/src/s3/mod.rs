@@ -2,97 +2,28 @@
 
 mod address;
 mod checksum;
+mod config;
 mod credentials;
 mod plan;
 mod profile;
 mod service;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use ckptsync_core::{Backend, BackendConfig, Error, ErrorKind, Location, Result};
 use object_store::aws::{AmazonS3Builder, Checksum};
-use serde::{Deserialize, Serialize};
 
 use self::address::{Address, check_region};
 pub use self::checksum::S3Checksum;
+pub use self::config::S3Config;
 use self::credentials::AwsSource;
 use self::profile::Profiles;
 use self::service::S3Service;
-use crate::cloud::{Bridge, Credentials, Endpoint, Environment, Transport, bucket_of};
+use crate::cloud::{Bridge, Credentials, Endpoint, Transport, bucket_of};
 use crate::storage::ObjectStorage;
 
-/// The settings of `s3://`, or of `type = "s3"`.
-///
-/// What is not set here comes from the `AWS_*` variables, and then from the profile in `~/.aws`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct S3Config {
-    endpoint: Option<String>,
-    region: Option<String>,
-    profile: Option<String>,
-    ca_bundle: Option<PathBuf>,
-    virtual_hosted: Option<bool>,
-    checksum: S3Checksum,
-    #[serde(skip)]
-    environment: Environment,
-}
-
 impl S3Config {
-    /// Uses the server at this URL rather than Amazon's.
-    #[must_use]
-    pub fn with_endpoint(mut self, url: impl Into<String>) -> Self {
-        self.endpoint = Some(url.into());
-        self
-    }
-
-    /// Starts in this region. A bucket that is elsewhere is followed there.
-    #[must_use]
-    pub fn with_region(mut self, region: impl Into<String>) -> Self {
-        self.region = Some(region.into());
-        self
-    }
-
-    /// Uses this profile of `~/.aws`, even where variables hold keys.
-    #[must_use]
-    pub fn with_profile(mut self, name: impl Into<String>) -> Self {
-        self.profile = Some(name.into());
-        self
-    }
-
-    /// Trusts the authorities in this PEM file, in place of the system's.
-    #[must_use]
-    pub fn with_ca_bundle(mut self, path: impl Into<PathBuf>) -> Self {
-        self.ca_bundle = Some(path.into());
-        self
-    }
-
-    /// Puts the bucket in the host name, or in the path.
-    #[must_use]
-    pub fn with_virtual_hosted(mut self, virtual_hosted: bool) -> Self {
-        self.virtual_hosted = Some(virtual_hosted);
-        self
-    }
-
-    /// Chooses how the server checks an upload.
-    #[must_use]
-    pub fn with_checksum(mut self, checksum: S3Checksum) -> Self {
-        self.checksum = checksum;
-        self
-    }
-
-    /// Reads these variables, `HOME` included, in place of the process's. No proxy is used then,
-    /// and no instance role unless they name `AWS_EC2_METADATA_SERVICE_ENDPOINT`.
-    #[must_use]
-    pub fn with_env<K: Into<String>, V: Into<String>>(
-        mut self,
-        variables: impl IntoIterator<Item = (K, V)>,
-    ) -> Self {
-        self.environment = Environment::given(variables);
-        self
-    }
-
     async fn storage(&self, location: &Location) -> Result<ObjectStorage> {
         let bucket = bucket_of(location)?;
         let profiles = Profiles::load(&self.environment, self.profile.as_deref()).await?;

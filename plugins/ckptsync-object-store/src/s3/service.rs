@@ -7,9 +7,8 @@ use ckptsync_core::{Error, ErrorKind, Result};
 use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::{HttpRequest, HttpRequestBody};
 
-use super::S3Checksum;
 use super::address::{Address, check_region};
-use super::checksum::Checksums;
+use super::checksum::{Checksums, S3Checksum};
 use super::credentials::{AwsSource, describe};
 use crate::cloud::{Credentials, Refusal, Request, Response, Service, Transport};
 

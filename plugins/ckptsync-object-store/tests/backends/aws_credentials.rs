@@ -3,12 +3,8 @@
 use ckptsync_core::ErrorKind::{Denied, Invalid, Unavailable};
 use serde_json::json;
 
-use crate::mock::{Answer, Mock, User, let_seconds_pass, open};
+use crate::mock::{Answer, Mock, User, let_seconds_pass, open, profile};
 use crate::steps::{assert_error, names};
-
-pub fn profile(header: &str, id: &str) -> String {
-    format!("[{header}]\naws_access_key_id = {id}\naws_secret_access_key = hush\n")
-}
 
 /// Gives `user` a `credential_process` that runs this shell script.
 fn use_script(user: &User, script: &str) {

@@ -3,8 +3,7 @@
 use ckptsync_core::ErrorKind::{Denied, Unavailable};
 use serde_json::json;
 
-use crate::aws_credentials::profile;
-use crate::mock::{Answer, Mock, NOWHERE, User};
+use crate::mock::{Answer, Mock, NOWHERE, User, profile};
 use crate::steps::{assert_error, names};
 
 const ROLE: &str = "arn:aws:iam::123456789012:role/";

@@ -253,6 +253,11 @@ impl User {
     }
 }
 
+/// Returns one section of an AWS config or credentials file.
+pub fn profile(header: &str, id: &str) -> String {
+    format!("[{header}]\naws_access_key_id = {id}\naws_secret_access_key = hush\n")
+}
+
 pub async fn open(config: impl BackendConfig + 'static, uri: &str) -> Result<Arc<dyn Storage>> {
     let mut registry = Registry::new();
     registry.register(uri.split(':').next().unwrap(), config);

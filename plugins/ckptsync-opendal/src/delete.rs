@@ -7,7 +7,7 @@ use futures::stream::{self, StreamExt, TryStreamExt};
 
 use crate::kind::Kind;
 use crate::service::Service;
-use crate::staging;
+use crate::staged_names;
 
 const DELETES_AT_ONCE: usize = 16;
 
@@ -26,7 +26,7 @@ impl Service {
         if !self.is_file_system() || keys.is_empty() {
             return Ok(());
         }
-        self.sweep(&Vec::from_iter(keys.iter().map(staging::tag)))
+        self.sweep(&Vec::from_iter(keys.iter().map(staged_names::tag)))
             .await?;
         // A folder sorts after those that hold it.
         while let Some(folder) = folders.pop_last().filter(|folder| !folder.is_root()) {
@@ -49,11 +49,6 @@ impl Service {
             return Ok(None);
         }
         self.remove(key).await.map(|()| key.parent())
-    }
-
-    pub(crate) async fn remove(&self, key: &Key) -> Result<()> {
-        self.call("delete", key, self.operator.delete(&self.path(key)?))
-            .await
     }
 
     /// A folder that stays does no harm, so most failures here count as "not removed".
@@ -85,7 +80,7 @@ impl Service {
             return Ok(false);
         }
         let _alone = self.folders.write().await;
-        let aside = staging::new_name(folder, "folder")?;
+        let aside = staged_names::new_name(folder, "folder")?;
         if !is_empty().await || self.rename(folder, &aside).await.is_err() {
             return Ok(false);
         }

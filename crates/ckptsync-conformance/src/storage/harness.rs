@@ -1,0 +1,83 @@
+//! The storage under test, and the checks that many cases share.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use ckptsync_core::{ErrorKind, Key, ObjectInfo, Payload, Result, Storage};
+use futures::TryStreamExt;
+use tokio::sync::Notify;
+
+use crate::case::{Reader, ensure, fails_with, same_bytes, same_items};
+
+pub(super) struct Harness {
+    pub(super) storage: Arc<dyn Storage>,
+    pub(super) reader: Option<Box<Reader>>,
+    pub(super) long_listing: usize,
+}
+
+impl Harness {
+    pub(super) async fn put(&self, key: &Key, bytes: impl AsRef<[u8]>) -> Result<()> {
+        self.storage.put(key, bytes.as_ref().to_vec().into()).await
+    }
+
+    pub(super) async fn read(&self, key: &Key, range: Range<u64>) -> Result<Vec<u8>> {
+        let pieces: Vec<Bytes> = self.storage.read(key, range).await?.try_collect().await?;
+        Ok(pieces.concat())
+    }
+
+    pub(super) async fn list(&self, folder: &Key) -> Result<Vec<ObjectInfo>> {
+        self.storage.list(folder).try_collect().await
+    }
+
+    pub(super) async fn expect_object(&self, key: &Key, expected: impl AsRef<[u8]>) -> Result<()> {
+        let expected = expected.as_ref();
+        same_bytes(key, &self.read(key, 0..u64::MAX).await?, expected)?;
+        let info = self.storage.stat(key).await?;
+        ensure!(
+            info.key == *key && info.size == expected.len() as u64,
+            "stat of {key}, which has {} bytes, gave {info:?}",
+            expected.len()
+        );
+        Ok(())
+    }
+
+    pub(super) async fn expect_missing(&self, key: &Key) -> Result<()> {
+        let stat = self.storage.stat(key).await;
+        fails_with(ErrorKind::NotFound, &format!("stat of {key}"), stat)?;
+        let read = self.read(key, 0..10).await;
+        fails_with(ErrorKind::NotFound, &format!("reading {key}"), read)
+    }
+
+    pub(super) async fn expect_listing(&self, folder: &Key, expected: &[&Key]) -> Result<()> {
+        let listed = self.list(folder).await?;
+        let found = listed.iter().map(|info| &info.key).collect();
+        same_items(
+            format!("the listing of {folder}/"),
+            found,
+            expected.to_vec(),
+        )
+    }
+}
+
+/// A body that stops after its first chunks, and a future that ends when it has stopped. A backend
+/// that takes the bytes whole is never stopped.
+pub(super) fn stalling(bytes: Bytes) -> (Payload, impl Future<Output = ()>) {
+    let stalled = Arc::new(Notify::new());
+    let (signal, taken, length) = (Arc::clone(&stalled), AtomicUsize::new(0), bytes.len());
+    let body = Payload::observed(bytes, move |chunk| {
+        if taken.fetch_add(chunk, Ordering::Relaxed) + chunk < length {
+            return Duration::ZERO;
+        }
+        signal.notify_one();
+        Duration::from_secs(3600)
+    });
+    let has_stalled = async move {
+        stalled.notified().await;
+        // The case holds without this. It lets the chunks before the stop reach a server.
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    };
+    (body, has_stalled)
+}
