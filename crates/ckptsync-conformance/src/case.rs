@@ -48,14 +48,14 @@ macro_rules! cases {
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {
         if !$condition {
-            return Err($crate::case::broken(format!($($message)+)));
+            return Err($crate::case::violation(format!($($message)+)));
         }
     };
 }
 
 pub(crate) use {cases, ensure};
 
-pub(crate) fn broken(message: impl Into<String>) -> Error {
+pub(crate) fn violation(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Other, message)
 }
 
@@ -91,7 +91,7 @@ pub(crate) fn at(folder: &Key, path: &str) -> Key {
 }
 
 /// Bytes that do not compress, and differ for each seed.
-pub(crate) fn noise(seed: u64, length: usize) -> Bytes {
+pub(crate) fn random_bytes(seed: u64, length: usize) -> Bytes {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
     bytes.into()
@@ -116,7 +116,9 @@ pub(crate) fn same_items<T: Ord + fmt::Debug>(
             Ok(place) => drop(found.remove(place)),
             Err(_) => {
                 let some = &found[..found.len().min(3)];
-                return Err(broken(format!("{what} lacks {item:?}, and has {some:?}")));
+                return Err(violation(format!(
+                    "{what} lacks {item:?}, and has {some:?}"
+                )));
             }
         }
     }
@@ -127,11 +129,11 @@ pub(crate) fn same_items<T: Ord + fmt::Debug>(
 pub(crate) fn fails_with<T>(kind: ErrorKind, what: &str, outcome: Result<T>) -> Result<()> {
     match outcome {
         Err(error) if error.kind() == kind => Ok(()),
-        Err(error) => Err(broken(format!(
+        Err(error) => Err(violation(format!(
             "{what} failed with {:?}, not {kind:?}: {error}",
             error.kind()
         ))),
-        Ok(_) => Err(broken(format!("{what} did not fail with {kind:?}"))),
+        Ok(_) => Err(violation(format!("{what} did not fail with {kind:?}"))),
     }
 }
 
@@ -156,7 +158,7 @@ pub(crate) async fn check_independently(
         return Ok(());
     };
     let found = reader(key.clone()).await.map_err(|cause| {
-        broken(format!("another client cannot read \"{key}\"")).with_cause(cause)
+        violation(format!("another client cannot read \"{key}\"")).with_cause(cause)
     })?;
     same_bytes(format!("\"{key}\", to another client,"), &found, expected)
 }

@@ -1,7 +1,7 @@
 //! Names that escaping, quoting and globbing get wrong.
 
 /// Every backend must keep these. Training frameworks make such names from hyperparameters.
-pub(crate) const ODD: &[&str] = &[
+pub(crate) const REQUIRED_NAMES: &[&str] = &[
     "size=(32, 32),h=[64] it's $x",
     "a b",
     "a%20b",
@@ -21,4 +21,5 @@ pub(crate) const ODD: &[&str] = &[
 ];
 
 /// Some services cannot hold these. A backend may refuse them, but may not alter them.
-pub(crate) const AWKWARD: &[&str] = &[" lead", "trail ", "trail\u{a0}", "dot.", "back\\slash"];
+pub(crate) const OPTIONAL_NAMES: &[&str] =
+    &[" lead", "trail ", "trail\u{a0}", "dot.", "back\\slash"];

@@ -18,7 +18,7 @@ impl Key {
     /// Checks `text`. The empty text is refused: that is [`Key::root`].
     pub fn new(text: impl Into<String>) -> Result<Self> {
         let text = text.into();
-        let fault = if text.chars().any(char::is_control) {
+        let reason = if text.chars().any(char::is_control) {
             "it holds a control character"
         } else if text.starts_with('/') {
             "it is absolute"
@@ -29,7 +29,7 @@ impl Key {
         } else {
             return Ok(Self(text));
         };
-        let message = format!("the path {text:?} is not allowed: {fault}");
+        let message = format!("the path {text:?} is not allowed: {reason}");
         Err(Error::new(ErrorKind::Invalid, message))
     }
 

@@ -32,25 +32,25 @@ impl Location {
     /// Reads a URI or a path, and refuses any part that it does not understand.
     pub fn parse(text: &str) -> Result<Self> {
         if text.is_empty() {
-            return Err(refusal(text, "it is empty"));
+            return Err(invalid_location(text, "it is empty"));
         }
         if text.len() > MAX_LENGTH {
             let message = format!("a location may have at most {MAX_LENGTH} bytes");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         if text.chars().any(char::is_control) {
-            return Err(refusal(text, "it holds a control character"));
+            return Err(invalid_location(text, "it holds a control character"));
         }
         match split_at_leading_colon(text) {
             None => Self::local(Path::new(text)),
             Some((scheme, rest)) if rest.starts_with("//") => Self::uri(text, scheme, &rest[2..]),
             Some((login, path)) if login.contains('@') => Self::remote_shell(text, login, path),
-            Some((_, rest)) if holds_password(text) && !rest.starts_with('/') => {
-                Err(no_passwords())
+            Some((_, rest)) if contains_password(text) && !rest.starts_with('/') => {
+                Err(password_error())
             }
             // Taking `s3:/bucket` for a folder would keep the checkpoints on the doomed machine.
             Some(_) => Err(
-                refusal(text, "it is neither a URI nor plainly a path").with_hint(
+                invalid_location(text, "it is neither a URI nor plainly a path").with_hint(
                     "write scheme://… for a URI, user@host:dir for ssh, or ./… for a local folder",
                 ),
             ),
@@ -65,7 +65,10 @@ impl Location {
             .collect();
         match absolute.to_str() {
             Some(path) => Ok(Self::new(FILE, "", path)),
-            None => Err(refusal(&absolute.to_string_lossy(), "it is not UTF-8")),
+            None => Err(invalid_location(
+                &absolute.to_string_lossy(),
+                "it is not UTF-8",
+            )),
         }
     }
 
@@ -100,8 +103,8 @@ impl Location {
     /// The location of `key` inside this one, for messages and for other tools.
     #[must_use]
     pub fn join(&self, key: &Key) -> Self {
-        let plain = key.is_root() || self.path.is_empty() || self.path == "/";
-        let separator = if plain { "" } else { "/" };
+        let needs_no_separator = key.is_root() || self.path.is_empty() || self.path == "/";
+        let separator = if needs_no_separator { "" } else { "/" };
         let path = format!("{}{separator}{key}", self.path);
         Self::new(&self.scheme, &self.authority, &path)
     }
@@ -115,16 +118,22 @@ impl Location {
     }
 
     fn uri(text: &str, scheme: &str, rest: &str) -> Result<Self> {
-        if holds_password(rest) {
-            return Err(no_passwords());
+        if contains_password(rest) {
+            return Err(password_error());
         }
         if !is_scheme(scheme) {
-            return Err(refusal(text, &format!("{scheme:?} is not a scheme")));
+            return Err(invalid_location(
+                text,
+                &format!("{scheme:?} is not a scheme"),
+            ));
         }
         if let Some(start) = text.find(['?', '#']) {
             // A query is where signed URLs keep their secret, so it is not echoed.
             let shown = format!("{}…", &text[..=start]);
-            return Err(refusal(&shown, "queries and fragments are not supported"));
+            return Err(invalid_location(
+                &shown,
+                "queries and fragments are not supported",
+            ));
         }
         let scheme = scheme.to_ascii_lowercase();
         let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
@@ -133,7 +142,7 @@ impl Location {
         }
         let path = path.trim_end_matches('/');
         if authority.is_empty() && path.is_empty() {
-            return Err(refusal(text, "it names no bucket, host or path"));
+            return Err(invalid_location(text, "it names no bucket, host or path"));
         }
         if !path.is_empty() {
             Key::new(path).map_err(|error| error.context(cannot_use(text)))?;
@@ -146,14 +155,17 @@ impl Location {
 
     fn file_uri(text: &str, host: &str, path: &str) -> Result<Self> {
         if !matches!(host, "" | "localhost") || path.is_empty() {
-            return Err(refusal(text, "a file URI needs an absolute path")
+            return Err(invalid_location(text, "a file URI needs an absolute path")
                 .with_hint("write file:///absolute/path, or just the path"));
         }
         match percent_decode_str(path).decode_utf8() {
             Ok(path) if !path.chars().any(char::is_control) => {
                 Self::local(Path::new(&format!("/{path}")))
             }
-            _ => Err(refusal(text, "its escapes do not decode to a name")),
+            _ => Err(invalid_location(
+                text,
+                "its escapes do not decode to a name",
+            )),
         }
     }
 
@@ -163,10 +175,10 @@ impl Location {
             !name.is_empty() && !name.starts_with('-') && !name.contains(char::is_whitespace)
         };
         if !login.split('@').all(is_name) {
-            return Err(refusal(text, "it does not name a user and a host"));
+            return Err(invalid_location(text, "it does not name a user and a host"));
         }
         if path.is_empty() || path.starts_with(':') {
-            return Err(refusal(text, "it names no folder on the host"));
+            return Err(invalid_location(text, "it names no folder on the host"));
         }
         let trimmed = path.trim_end_matches('/');
         let path = if trimmed.is_empty() { "/" } else { trimmed };
@@ -186,7 +198,7 @@ fn split_at_leading_colon(text: &str) -> Option<(&str, &str)> {
 }
 
 /// Whether what follows `://` starts with `user:password@`. A secret key may itself hold a `/`.
-fn holds_password(rest: &str) -> bool {
+fn contains_password(rest: &str) -> bool {
     let authority = rest.split('/').next().unwrap_or(rest);
     if let Some((user, _host)) = authority.rsplit_once('@') {
         return user.contains(':');
@@ -196,7 +208,7 @@ fn holds_password(rest: &str) -> bool {
     rest.contains('@') && after_colon.is_some_and(|after| !is_port(after))
 }
 
-fn no_passwords() -> Error {
+fn password_error() -> Error {
     Error::new(
         ErrorKind::Invalid,
         "a URI may not hold a password or a secret key",
@@ -215,7 +227,7 @@ fn cannot_use(text: &str) -> String {
     format!("cannot use {text:?} as a location")
 }
 
-fn refusal(text: &str, reason: &str) -> Error {
+fn invalid_location(text: &str, reason: &str) -> Error {
     Error::new(ErrorKind::Invalid, reason).context(cannot_use(text))
 }
 

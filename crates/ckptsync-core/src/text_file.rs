@@ -15,22 +15,22 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
         .map_err(|cause| Error::io("read", path, cause))?;
     if bytes.len() as u64 > limit {
-        return Err(refusal(
+        return Err(invalid_file(
             path,
             &format!("it is larger than {} MiB", limit >> 20),
         ));
     }
     match decode_text(bytes) {
         Some(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
-        None => Err(refusal(path, "it is not UTF-8").with_hint("save it as UTF-8")),
+        None => Err(invalid_file(path, "it is not UTF-8").with_hint("save it as UTF-8")),
     }
 }
 
 /// Reads as [`read`] does, and parses JSON.
 pub fn read_json<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
     match read(path, limit)? {
-        text if text.trim().is_empty() => Err(refusal(path, "it is empty")),
-        text => serde_json::from_str(&text).map_err(|cause| refusal(path, &cause.to_string())),
+        text if text.trim().is_empty() => Err(invalid_file(path, "it is empty")),
+        text => serde_json::from_str(&text).map_err(|cause| invalid_file(path, &cause.to_string())),
     }
 }
 
@@ -47,7 +47,7 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
     })
 }
 
-fn refusal(path: &Path, reason: &str) -> Error {
+fn invalid_file(path: &Path, reason: &str) -> Error {
     Error::new(ErrorKind::Invalid, reason).context(format!("cannot use {}", path.display()))
 }
 

@@ -145,7 +145,7 @@ fn configured(bytes: &[u8]) -> Result<Registry> {
     Ok(registry)
 }
 
-async fn failure_of_opening(registry: &Registry, uri: &str) -> Error {
+async fn open_error(registry: &Registry, uri: &str) -> Error {
     registry.open(&uri.parse().unwrap()).await.unwrap_err()
 }
 
@@ -158,7 +158,7 @@ async fn a_config_serves_its_scheme_however_an_editor_saved_it() {
     for bytes in [VAULT.as_bytes(), marked.as_bytes(), &utf16] {
         let registry = configured(bytes).unwrap();
         assert_eq!(
-            failure_of_opening(&registry, "safe:///a").await.to_string(),
+            open_error(&registry, "safe:///a").await.to_string(),
             "/mnt/a"
         );
     }
@@ -166,7 +166,7 @@ async fn a_config_serves_its_scheme_however_an_editor_saved_it() {
 
 #[tokio::test]
 async fn an_unknown_scheme_lists_the_known_ones_and_names_its_feature() {
-    let error = failure_of_opening(&configured(VAULT.as_bytes()).unwrap(), "gs://b").await;
+    let error = open_error(&configured(VAULT.as_bytes()).unwrap(), "gs://b").await;
     assert!(
         error.to_string().ends_with("\"gs\" (known: safe)"),
         "{error}"
@@ -200,10 +200,10 @@ fn a_mistake_in_a_config_is_named_and_no_value_is_quoted() {
         (&"#".repeat(2 << 20), "larger than 1 MiB"),
     ] {
         let error = configured(text.as_bytes()).unwrap_err();
-        let said = format!("{error} {:?}", error.hint());
+        let printed = format!("{error} {:?}", error.hint());
         assert!(
-            said.contains(expected) && !said.contains("hunter2"),
-            "{said}"
+            printed.contains(expected) && !printed.contains("hunter2"),
+            "{printed}"
         );
     }
 }

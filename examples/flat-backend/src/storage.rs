@@ -67,7 +67,7 @@ impl Storage for FlatStorage {
     fn list(&self, folder: &Key) -> ObjectStream<'_> {
         let folder = folder.clone();
         let listing = blocking("list", self.folder.clone(), move |path| {
-            let mut objects = or_nothing(all_objects(path))?;
+            let mut objects = default_if_missing(all_objects(path))?;
             objects.retain(|it| it.key != folder && it.key.strip_prefix(&folder).is_some());
             Ok(stream::iter(objects).map(Ok))
         });
@@ -76,7 +76,7 @@ impl Storage for FlatStorage {
 
     async fn delete(&self, key: &Key) -> Result<()> {
         blocking("delete", self.path(key), |path| {
-            Ok(or_nothing(fs::remove_file(path))?)
+            Ok(default_if_missing(fs::remove_file(path))?)
         })
         .await
     }
@@ -93,7 +93,7 @@ fn all_objects(folder: &Path) -> io::Result<Vec<ObjectInfo>> {
         let key =
             Key::new(name.replace("%2F", "/").replace("%25", "%")).map_err(io::Error::other)?;
         // It may have been deleted since the folder was read.
-        if let Some(file) = or_nothing(entry.metadata().map(Some))? {
+        if let Some(file) = default_if_missing(entry.metadata().map(Some))? {
             objects.push(ObjectInfo::new(key, file.len(), None));
         }
     }
@@ -101,7 +101,7 @@ fn all_objects(folder: &Path) -> io::Result<Vec<ObjectInfo>> {
 }
 
 /// Absence is an answer. Every other failure must stay one, or a broken store would look empty.
-fn or_nothing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+fn default_if_missing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     match outcome {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(T::default()),
         outcome => outcome,

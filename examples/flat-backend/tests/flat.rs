@@ -51,8 +51,11 @@ fn its_binary_saves_and_restores_through_a_config_file() {
 fn its_binary_refuses_a_misspelt_setting() {
     let folder = tempfile::tempdir().unwrap();
     let output = ckptsync_flat(folder.path(), "rot = '/'", &["backends"]);
-    let said = String::from_utf8_lossy(&output.stderr);
-    assert!(!output.status.success() && said.contains("`rot`"), "{said}");
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        !output.status.success() && stderr.contains("`rot`"),
+        "{stderr}"
+    );
 }
 
 #[test]

@@ -54,12 +54,16 @@ pub fn exports(name: &str) -> BTreeMap<String, String> {
                     panic!("export each item by its path")
                 };
                 let first = path.ident.to_string().replace('_', "-");
-                let home = if first.starts_with("ckptsync-") {
+                let defining_crate = if first.starts_with("ckptsync-") {
                     &first
                 } else {
                     name
                 };
-                exports.extend(leaves(&it.tree).into_iter().map(|leaf| (leaf, home.into())));
+                exports.extend(
+                    leaves(&it.tree)
+                        .into_iter()
+                        .map(|leaf| (leaf, defining_crate.into())),
+                );
             }
             Item::Mod(it) => assert!(!is_public(&it.vis, &it.attrs), "a public module"),
             other => exports.extend(public_name(&other).map(|leaf| (leaf, name.into()))),
@@ -92,10 +96,10 @@ fn is_impl_of(item: &Item, name: &str) -> bool {
 /// The declarations of all that a crate exports, without docs, bodies and private parts.
 pub fn api_of(name: &str) -> String {
     let mut crates = BTreeMap::new();
-    let mut declare = |(name, home): (String, String)| {
+    let mut declare = |(name, defining_crate): (String, String)| {
         let items = crates
-            .entry(home)
-            .or_insert_with_key(|home| all_items(home));
+            .entry(defining_crate)
+            .or_insert_with_key(|defining_crate| all_items(defining_crate));
         let is_definition = |item: &&Item| public_name(item).as_ref() == Some(&name);
         let definitions: Vec<_> = items.iter().filter(is_definition).collect();
         assert_eq!(

@@ -12,7 +12,7 @@ use ckptsync_process::Finished;
 use crate::template::Template;
 
 /// What common tools print, in lower case, when a retry would fail alike.
-const LASTING_FAULTS: [(&str, ErrorKind); 10] = [
+const PERMANENT_ERRORS: [(&str, ErrorKind); 10] = [
     ("accessdenied", ErrorKind::Denied),
     ("access denied", ErrorKind::Denied),
     ("permission denied", ErrorKind::Denied),
@@ -33,18 +33,18 @@ pub(crate) struct Templates {
 }
 
 /// Where the backend was opened, as the tool is told.
-pub(crate) enum Place {
+pub(crate) enum RemoteBase {
     Uri(Location),
     Below(String, Key),
 }
 
-impl Place {
-    fn of(&self, folder: &Key) -> String {
+impl RemoteBase {
+    fn path_of(&self, folder: &Key) -> String {
         let text = match self {
             Self::Uri(location) => location.join(folder).to_string(),
             Self::Below(root, below) => {
-                let joins_as_it_is = root.is_empty() || root.ends_with(['/', ':']);
-                let separator = if joins_as_it_is { "" } else { "/" };
+                let needs_no_separator = root.is_empty() || root.ends_with(['/', ':']);
+                let separator = if needs_no_separator { "" } else { "/" };
                 format!("{root}{separator}{}", below.join(folder))
             }
         };
@@ -60,7 +60,7 @@ impl Place {
 pub(crate) struct CommandClient {
     pub(crate) templates: Templates,
     pub(crate) location: Location,
-    pub(crate) place: Place,
+    pub(crate) remote_base: RemoteBase,
     pub(crate) log: Option<PathBuf>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) bwlimit_warning: Once,
@@ -103,14 +103,14 @@ fn kind_of(finished: &Finished, paths: [&str; 2]) -> ErrorKind {
         text.replace(path, "")
     });
     let stderr = stderr.to_lowercase();
-    let lasting = LASTING_FAULTS
+    let permanent = PERMANENT_ERRORS
         .iter()
         .find(|(text, _)| stderr.contains(text));
-    lasting.map_or(ErrorKind::Unavailable, |&(_, kind)| kind)
+    permanent.map_or(ErrorKind::Unavailable, |&(_, kind)| kind)
 }
 
 /// Absolute, so that it neither starts with a dash nor looks like `host:path`.
-fn local_side(folder: &Path) -> Result<String> {
+fn local_path(folder: &Path) -> Result<String> {
     Location::local(folder).map(|location| location.to_string())
 }
 
@@ -124,7 +124,7 @@ impl SyncClient for CommandClient {
     }
 
     async fn sync_up(&self, local: &Path, remote: &Key, options: &SyncOptions) -> Result<()> {
-        let (source, target) = (local_side(local)?, self.place.of(remote));
+        let (source, target) = (local_path(local)?, self.remote_base.path_of(remote));
         let sent = self
             .run(&self.templates.up, &source, &target, options)
             .await;
@@ -132,7 +132,7 @@ impl SyncClient for CommandClient {
     }
 
     async fn sync_down(&self, remote: &Key, local: &Path, options: &SyncOptions) -> Result<()> {
-        let (source, target) = (self.place.of(remote), local_side(local)?);
+        let (source, target) = (self.remote_base.path_of(remote), local_path(local)?);
         let fetched = self
             .run(&self.templates.down, &source, &target, options)
             .await;
@@ -142,7 +142,7 @@ impl SyncClient for CommandClient {
     async fn delete(&self, remote: &Key, options: &SyncOptions) -> Result<()> {
         let deleted = match &self.templates.delete {
             Some(template) => {
-                self.run(template, "", &self.place.of(remote), options)
+                self.run(template, "", &self.remote_base.path_of(remote), options)
                     .await
             }
             None => Err(

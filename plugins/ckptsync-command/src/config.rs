@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use ckptsync_core::{Backend, BackendConfig, Location, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::client::{CommandClient, Place, Templates};
+use crate::client::{CommandClient, RemoteBase, Templates};
 use crate::redact::redact;
 use crate::template::{Placeholder, Template};
 
@@ -82,11 +82,11 @@ impl CommandConfig {
         })
     }
 
-    fn place(&self, location: &Location) -> Result<Place> {
+    fn remote_base(&self, location: &Location) -> Result<RemoteBase> {
         let Some(root) = self.root.clone() else {
-            return Ok(Place::Uri(location.clone()));
+            return Ok(RemoteBase::Uri(location.clone()));
         };
-        Ok(Place::Below(root, location.to_key()?))
+        Ok(RemoteBase::Below(root, location.to_key()?))
     }
 }
 
@@ -112,7 +112,7 @@ impl BackendConfig for CommandConfig {
         Ok(Backend::SyncClient(Arc::new(CommandClient {
             templates,
             location: location.clone(),
-            place: self.place(location)?,
+            remote_base: self.remote_base(location)?,
             log: self.log.clone(),
             timeout: self
                 .timeout

@@ -11,7 +11,7 @@ const WRAPPERS: [&str; 13] = [
 ];
 
 /// After these, it takes running the script to know which programs it needs.
-const UNFORESEEABLE: [&str; 14] = [
+const ENDS_STATIC_ANALYSIS: [&str; 14] = [
     ".", "source", "eval", "export", "cd", "alias", "module", "exit", "if", "case", "for", "while",
     "until", "{",
 ];
@@ -21,11 +21,11 @@ pub(crate) fn needed(script: &Script) -> Vec<String> {
     let mut programs = Vec::new();
     for command in &script.commands {
         let words: Vec<String> = command.words.iter().map(Word::text).collect();
-        let obscures = |word: &String| word.starts_with("PATH=") || word.contains("<<");
+        let ends_analysis = |word: &String| word.starts_with("PATH=") || word.contains("<<");
         let program = words.iter().find(|word| !word.contains('='));
-        if !command.ends_plainly
-            || words.iter().any(obscures)
-            || program.is_some_and(|program| UNFORESEEABLE.contains(&program.as_str()))
+        if !command.has_simple_terminator
+            || words.iter().any(ends_analysis)
+            || program.is_some_and(|program| ENDS_STATIC_ANALYSIS.contains(&program.as_str()))
         {
             break;
         }

@@ -23,7 +23,7 @@ pub(crate) fn redact(command: &str) -> String {
             start_of_secret(word)
         };
         let Some(visible) = visible else {
-            is_secret = announces_secret(word);
+            is_secret = precedes_secret(word);
             shown.push(word.to_owned());
             continue;
         };
@@ -39,21 +39,21 @@ pub(crate) fn redact(command: &str) -> String {
     shown.join(" ")
 }
 
-fn names_secret(text: &str) -> bool {
+fn is_secret_name(text: &str) -> bool {
     let text = text.to_lowercase();
     SECRET_NAMES.iter().any(|name| text.contains(name))
 }
 
-fn announces_secret(word: &str) -> bool {
+fn precedes_secret(word: &str) -> bool {
     let is_label = (word.starts_with('-') && !word.contains('=')) || word.ends_with(':');
-    (is_label && names_secret(word)) || BEFORE_A_SECRET.contains(&word.to_lowercase().as_str())
+    (is_label && is_secret_name(word)) || BEFORE_A_SECRET.contains(&word.to_lowercase().as_str())
 }
 
 /// Where the secret starts in `PASSWORD=…` or `https://user:…@host`.
 fn start_of_secret(word: &str) -> Option<usize> {
     let mut values = word.match_indices('=').map(|(index, _)| index + 1);
     values
-        .find(|&value| names_secret(&word[..value]))
+        .find(|&value| is_secret_name(&word[..value]))
         .or_else(|| {
             let login = word.find("://")? + 3;
             let colon = word[login..].split_once('@')?.0.find(':')?;

@@ -54,7 +54,7 @@ impl Word {
 pub(crate) struct Command {
     pub(crate) words: Vec<Word>,
     /// It ends at `;`, `&&`, `|`, a line's end or the script's.
-    pub(crate) ends_plainly: bool,
+    pub(crate) has_simple_terminator: bool,
 }
 
 #[derive(Debug, Default)]
@@ -73,24 +73,24 @@ struct Level {
 }
 
 #[derive(Default)]
-struct Reader {
+struct Parser {
     script: Script,
     level: Level,
     outer: Vec<Level>,
 }
 
 /// Reads any text. `sh -n` is the judge of whether it is a script.
-pub(crate) fn read(tokens: &[Token]) -> Script {
-    let mut reader = Reader::default();
+pub(crate) fn parse(tokens: &[Token]) -> Script {
+    let mut parser = Parser::default();
     let mut rest = tokens;
     while !rest.is_empty() {
-        rest = &rest[reader.step(rest)..];
+        rest = &rest[parser.step(rest)..];
     }
-    reader.end_command(true);
-    reader.script
+    parser.end_command(true);
+    parser.script
 }
 
-impl Reader {
+impl Parser {
     /// Reads the start of `rest`, and says how many tokens that took.
     fn step(&mut self, rest: &[Token]) -> usize {
         let next = match rest.get(1) {
@@ -186,14 +186,14 @@ impl Reader {
         self.level.words.extend(self.level.word.take());
     }
 
-    fn end_command(&mut self, ends_plainly: bool) {
+    fn end_command(&mut self, has_simple_terminator: bool) {
         self.end_word();
         let words = std::mem::take(&mut self.level.words);
         // One without words still marks where a subshell or arithmetic begins.
-        if !words.is_empty() || !ends_plainly {
+        if !words.is_empty() || !has_simple_terminator {
             self.script.commands.push(Command {
                 words,
-                ends_plainly,
+                has_simple_terminator,
             });
         }
     }

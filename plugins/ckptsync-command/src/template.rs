@@ -53,11 +53,11 @@ impl Template {
     /// Reads the template called `name`, which must hold exactly the placeholders `wanted`.
     pub(crate) fn new(name: &'static str, text: &str, wanted: &[Placeholder]) -> Result<Self> {
         if text.len() > MAX_BYTES || text.contains('\0') {
-            return Err(refusal(name, "it must be at most 16 KiB of text"));
+            return Err(invalid_template(name, "it must be at most 16 KiB of text"));
         }
         let (tokens, mut slots) = tokenize(&text.replace("\r\n", "\n"));
         find_quotes(&tokens, &mut slots, 0)
-            .ok_or_else(|| refusal(name, "it nests too many shells"))?;
+            .ok_or_else(|| invalid_template(name, "it nests too many shells"))?;
         check_placeholders(name, &slots, wanted)?;
         let piece = |token: &Token| match *token {
             Token::Char(character) => character.to_string(),
@@ -70,7 +70,7 @@ impl Template {
             name,
             shown: redact(text),
             script: tokens.iter().map(piece).collect(),
-            programs: programs::needed(&shell::read(&tokens)),
+            programs: programs::needed(&shell::parse(&tokens)),
             slots,
         })
     }
@@ -80,7 +80,7 @@ impl Template {
         let shell = || Tool::new(SHELL, CHECK_TIMEOUT);
         let parsed = shell().args(["-n", "-c", "--", &self.script]).run().await?;
         if parsed.status() != 0 {
-            return Err(refusal(self.name, parsed.stderr()));
+            return Err(invalid_template(self.name, parsed.stderr()));
         }
         let look_up =
             r#"for name; do command -v -- "$name" || { printf %s "$name" >&2; exit 1; }; done"#;
@@ -91,10 +91,11 @@ impl Template {
             .await?;
         if found.status() != 0 {
             let program = found.stderr();
-            return Err(
-                refusal(self.name, &format!("the program {program:?} was not found"))
-                    .with_hint(format!("install {program}, or give its full path")),
-            );
+            return Err(invalid_template(
+                self.name,
+                &format!("the program {program:?} was not found"),
+            )
+            .with_hint(format!("install {program}, or give its full path")));
         }
         Ok(())
     }
@@ -158,7 +159,7 @@ fn find_quotes(tokens: &[Token], slots: &mut [Slot], depth: usize) -> Option<()>
     if depth == MAX_SHELLS {
         return None;
     }
-    let script = shell::read(tokens);
+    let script = shell::parse(tokens);
     for (index, quotes) in script.slots {
         slots[index].quotes.push(quotes);
     }
@@ -174,7 +175,7 @@ fn check_placeholders(name: &str, slots: &[Slot], wanted: &[Placeholder]) -> Res
     };
     let missing = wanted.iter().filter(|&&placeholder| !is_used(placeholder));
     let missing: Vec<&str> = missing.map(|placeholder| placeholder.text()).collect();
-    let fault = if !missing.is_empty() {
+    let reason = if !missing.is_empty() {
         format!("it lacks {}", missing.join(" and "))
     } else if is_used(Placeholder::Source) && !wanted.contains(&Placeholder::Source) {
         "it has a {source}, and a deletion has none".to_owned()
@@ -185,10 +186,10 @@ fn check_placeholders(name: &str, slots: &[Slot], wanted: &[Placeholder]) -> Res
         [_] => "rclone purge {target}",
         _ => "rclone copy --checksum {source} {target}",
     };
-    Err(refusal(name, &fault).with_hint(format!("write it like `{example}`")))
+    Err(invalid_template(name, &reason).with_hint(format!("write it like `{example}`")))
 }
 
-fn refusal(name: &str, reason: &str) -> Error {
+fn invalid_template(name: &str, reason: &str) -> Error {
     Error::new(
         ErrorKind::Invalid,
         format!("cannot use the {name} template: {reason}"),

@@ -57,8 +57,8 @@ async fn a_template_from_a_config_file_passes_the_suite() {
     let client = open(registry.backends().next().unwrap().1, "vault://some/path")
         .await
         .unwrap();
-    let place = root.path().join("some/path");
-    let read = move |key: Key| tokio::fs::read(place.join(key));
+    let remote = root.path().join("some/path");
+    let read = move |key: Key| tokio::fs::read(remote.join(key));
     SyncClientSuite::new(client)
         .with_independent_reader(read)
         .run()

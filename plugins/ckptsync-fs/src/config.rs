@@ -32,7 +32,7 @@ impl FsConfig {
     }
 
     fn folder(&self, location: &Location) -> Result<PathBuf> {
-        let refuse = |reason: &str, hint: &str| {
+        let invalid = |reason: &str, hint: &str| {
             let message = format!("cannot open {location}: {reason}");
             Err(Error::new(ErrorKind::Invalid, message).with_hint(hint))
         };
@@ -42,11 +42,11 @@ impl FsConfig {
                 require_mounted(root)?;
                 Ok(root.join(location.to_key()?))
             }
-            (None, None) => refuse(
+            (None, None) => invalid(
                 "its backend has no `root`",
                 "set `root` to the folder that this scheme stands for",
             ),
-            (Some(_), Some(_)) => refuse(
+            (Some(_), Some(_)) => invalid(
                 "a `root` cannot apply to plain paths",
                 "give the backend another name than `file`",
             ),

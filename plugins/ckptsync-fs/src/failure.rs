@@ -32,14 +32,14 @@ pub(crate) fn is_absent(cause: &io::Error) -> bool {
 
 /// Whether the file system lacks the call. FAT and many FUSE mounts say so with `EPERM`.
 pub(crate) fn is_unsupported(cause: &io::Error) -> bool {
-    let answers = [
+    let errnos = [
         Errno::INVAL,
         Errno::NOSYS,
         Errno::NOTSUP,
         Errno::OPNOTSUPP,
         Errno::PERM,
     ];
-    Errno::from_io_error(cause).is_some_and(|errno| answers.contains(&errno))
+    Errno::from_io_error(cause).is_some_and(|errno| errnos.contains(&errno))
 }
 
 /// Runs `work` off the async threads.

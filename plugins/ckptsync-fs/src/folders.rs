@@ -14,7 +14,7 @@ const MAX_RACES: usize = 1000;
 /// Refuses a root that is not a folder and cannot become one.
 pub(crate) fn check_root(root: &Path) -> Result<()> {
     for path in root.ancestors() {
-        let fault = match fs::metadata(path) {
+        let reason = match fs::metadata(path) {
             Ok(metadata) if metadata.is_dir() => return Ok(()),
             Ok(_) => "is a file, not a folder",
             Err(cause) if !is_absent(&cause) => return Err(failure("open", root, cause)),
@@ -22,7 +22,11 @@ pub(crate) fn check_root(root: &Path) -> Result<()> {
             Err(_) if path.is_symlink() => "is a link to nothing",
             Err(_) => continue,
         };
-        let message = format!("cannot open {}: {} {fault}", root.display(), path.display());
+        let message = format!(
+            "cannot open {}: {} {reason}",
+            root.display(),
+            path.display()
+        );
         return Err(Error::new(ErrorKind::Invalid, message)
             .with_hint("name a folder, or a place where one can be created"));
     }
@@ -43,7 +47,10 @@ pub(crate) fn create_root(root: &Path) -> Result<()> {
 
 /// Runs `create`, which makes a name in `folder`. The folder is created as needed, and again if a
 /// racing delete removes it for being empty.
-pub(crate) fn inside<T>(folder: &Path, mut create: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+pub(crate) fn create_in<T>(
+    folder: &Path,
+    mut create: impl FnMut() -> io::Result<T>,
+) -> io::Result<T> {
     use io::ErrorKind::{AlreadyExists, NotFound, StaleNetworkFileHandle};
     let vanished = |cause: &io::Error| matches!(cause.kind(), NotFound | StaleNetworkFileHandle);
     for _ in 0..MAX_RACES {

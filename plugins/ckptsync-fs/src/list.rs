@@ -71,13 +71,13 @@ fn objects(root: PathBuf, start: PathBuf) -> impl Iterator<Item = Result<ObjectI
                 let cause = error
                     .into_io_error()
                     .unwrap_or_else(|| io::Error::other("it is a link to a folder above it"));
-                (!hides_nothing(&path, &cause)).then(|| Err(failure("list", &path, cause)))
+                (!can_be_skipped(&path, &cause)).then(|| Err(failure("list", &path, cause)))
             }
         }
     })
 }
 
-fn hides_nothing(path: &Path, cause: &io::Error) -> bool {
+fn can_be_skipped(path: &Path, cause: &io::Error) -> bool {
     // A link to nothing may stand for a disk that is not mounted.
     let deleted = is_absent(cause) && !path.is_symlink();
     // Every ext4 volume has this folder, and only root may read it.
@@ -102,7 +102,7 @@ mod tests {
     #[test]
     fn of_unreadable_folders_only_lost_and_found_is_skipped() {
         let denied = io::ErrorKind::PermissionDenied.into();
-        assert!(hides_nothing(Path::new("/mnt/lost+found"), &denied));
-        assert!(!hides_nothing(Path::new("/mnt/commits"), &denied));
+        assert!(can_be_skipped(Path::new("/mnt/lost+found"), &denied));
+        assert!(!can_be_skipped(Path::new("/mnt/commits"), &denied));
     }
 }

@@ -7,7 +7,7 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 
 use crate::failure::{failure, is_absent};
 use crate::publish::publish;
-use crate::staging::{self, Staging};
+use crate::staging::{self, StagingFolder};
 
 /// Never creates the file: an aborted upload must not come back with holes.
 pub(crate) fn open(root: &Path, key: &Key, upload: &str) -> Result<(File, PathBuf)> {
@@ -16,7 +16,9 @@ pub(crate) fn open(root: &Path, key: &Key, upload: &str) -> Result<(File, PathBu
         let message = format!("cannot write {}: its upload is gone", target.display());
         Error::new(ErrorKind::NotFound, message)
     };
-    let path = Staging::of(root).upload(key, upload).ok_or_else(unknown)?;
+    let path = StagingFolder::of(root)
+        .upload(key, upload)
+        .ok_or_else(unknown)?;
     match OpenOptions::new().write(true).open(&path) {
         Ok(file) => Ok((file, path)),
         Err(cause) if is_absent(&cause) => Err(unknown()),
@@ -54,7 +56,7 @@ pub(crate) fn complete(root: &Path, key: &Key, upload: &str, receipts: &[String]
 }
 
 pub(crate) fn abort(root: &Path, key: &Key, upload: &str) -> Result<()> {
-    match Staging::of(root).upload(key, upload) {
+    match StagingFolder::of(root).upload(key, upload) {
         Some(path) => staging::discard(&path).map_err(|cause| failure("delete", &path, cause)),
         None => Ok(()),
     }

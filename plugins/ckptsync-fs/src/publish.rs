@@ -9,22 +9,22 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 
 use crate::failure::{failure, is_absent};
 use crate::folders;
-use crate::staging::{Staged, Staging};
+use crate::staging::{StagedFile, StagingFolder};
 
 /// Makes `file`, which is open at `staged`, the object `key`. The caller discards `staged`.
 pub(crate) fn publish(root: &Path, key: &Key, file: File, staged: &Path) -> Result<()> {
     let target = root.join(key);
     let folder = target.parent().unwrap_or(root);
-    let placed = seal(file).and_then(|()| match place(staged, &target) {
+    let renamed = sync_and_close(file).and_then(|()| match rename_into_place(staged, &target) {
         Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices => {
-            let (Staged { mut file, path }, _) = Staging::of(folder).create(key)?;
+            let (StagedFile { mut file, path }, _) = StagingFolder::of(folder).create(key)?;
             io::copy(&mut File::open(staged)?, &mut file)?;
-            seal(file)?;
-            place(path.as_path(), &target)
+            sync_and_close(file)?;
+            rename_into_place(path.as_path(), &target)
         }
         outcome => outcome,
     });
-    let outcome = placed.and_then(|()| folders::sync_up_to(folder, root));
+    let outcome = renamed.and_then(|()| folders::sync_up_to(folder, root));
     outcome.map_err(|cause| {
         folders::remove_empty(folder, root);
         if cause.kind() == io::ErrorKind::Interrupted {
@@ -37,14 +37,14 @@ pub(crate) fn publish(root: &Path, key: &Key, file: File, staged: &Path) -> Resu
 }
 
 /// Syncs and closes, since some FUSE mounts send a file only when it is closed.
-fn seal(file: File) -> io::Result<()> {
+fn sync_and_close(file: File) -> io::Result<()> {
     // The kernel's own stamps are a tick apart, and it reuses inodes: two writes in one tick could
     // have one version. Not every mount lets the time be set.
     let _ = file.set_modified(SystemTime::now());
     file.sync_all()
 }
 
-fn place(staged: &Path, target: &Path) -> io::Result<()> {
+fn rename_into_place(staged: &Path, target: &Path) -> io::Result<()> {
     let rename = || match fs::rename(staged, target) {
         Err(cause) if is_absent(&cause) && !staged.exists() => {
             let reason = "it was deleted while it was being written";
@@ -52,5 +52,5 @@ fn place(staged: &Path, target: &Path) -> io::Result<()> {
         }
         outcome => outcome,
     };
-    folders::inside(target.parent().unwrap_or(target), rename)
+    folders::create_in(target.parent().unwrap_or(target), rename)
 }

@@ -20,23 +20,23 @@ pub(crate) const FOLDER_NAME: &str = ".ckptsync-partial";
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 const ID_DIGITS: usize = 16;
 
-pub(crate) struct Staging(PathBuf);
+pub(crate) struct StagingFolder(PathBuf);
 
-impl Staging {
+impl StagingFolder {
     pub(crate) fn of(folder: &Path) -> Self {
         Self(folder.join(FOLDER_NAME))
     }
 
     /// Creates an empty file for `key`, and returns it with its id.
-    pub(crate) fn create(&self, key: &Key) -> io::Result<(Staged, String)> {
+    pub(crate) fn create(&self, key: &Key) -> io::Result<(StagedFile, String)> {
         let id = format!(
             "{:0ID_DIGITS$x}",
             getrandom::u64().map_err(io::Error::other)?
         );
         let path = self.path(key, &id);
-        let file = folders::inside(&self.0, || File::create_new(&path))?;
-        let path = Cleanup(Some(path));
-        Ok((Staged { file, path }, id))
+        let file = folders::create_in(&self.0, || File::create_new(&path))?;
+        let path = RemoveOnDrop(Some(path));
+        Ok((StagedFile { file, path }, id))
     }
 
     /// Where the upload `id` is. Ids come back from the store, so one that this module could not
@@ -47,15 +47,15 @@ impl Staging {
     }
 
     /// Removes the files of `keys`, and abandoned ones. What stays is tried again next time.
-    pub(crate) fn sweep(&self, keys: &[Key]) {
+    pub(crate) fn remove_leftovers(&self, keys: &[Key]) {
         let Ok(entries) = fs::read_dir(&self.0) else {
             return;
         };
-        let tags: HashSet<String> = keys.iter().map(tag).collect();
+        let key_hashes: HashSet<String> = keys.iter().map(key_hash).collect();
         for entry in entries.flatten() {
             let name = entry.file_name();
             let owner = name.to_str().and_then(|name| name.split_once('-'));
-            if owner.is_some_and(|(tag, _)| tags.contains(tag))
+            if owner.is_some_and(|(key_hash, _)| key_hashes.contains(key_hash))
                 || entry.metadata().is_ok_and(|file| is_abandoned(&file))
             {
                 let _ = fs::remove_file(entry.path());
@@ -65,12 +65,12 @@ impl Staging {
     }
 
     fn path(&self, key: &Key, id: &str) -> PathBuf {
-        self.0.join(format!("{}-{id}", tag(key)))
+        self.0.join(format!("{}-{id}", key_hash(key)))
     }
 }
 
 /// A key's own name could be too long to take a suffix.
-fn tag(key: &Key) -> String {
+fn key_hash(key: &Key) -> String {
     blake3::hash(key.as_str().as_bytes()).to_hex()[..24].to_owned()
 }
 
@@ -92,25 +92,25 @@ pub(crate) fn discard(path: &Path) -> io::Result<()> {
 }
 
 /// An open file in a staging folder.
-pub(crate) struct Staged {
+pub(crate) struct StagedFile {
     pub(crate) file: File,
-    pub(crate) path: Cleanup,
+    pub(crate) path: RemoveOnDrop,
 }
 
 /// A staged file's path, which is discarded when this is dropped.
-pub(crate) struct Cleanup(Option<PathBuf>);
+pub(crate) struct RemoveOnDrop(Option<PathBuf>);
 
-impl Cleanup {
+impl RemoveOnDrop {
     pub(crate) fn as_path(&self) -> &Path {
         self.0.as_deref().unwrap_or(Path::new(""))
     }
 
-    pub(crate) fn cancel(mut self) {
+    pub(crate) fn keep(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Cleanup {
+impl Drop for RemoveOnDrop {
     fn drop(&mut self) {
         if let Some(path) = &self.0 {
             let _ = discard(path);

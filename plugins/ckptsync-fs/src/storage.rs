@@ -17,7 +17,7 @@ use futures::stream::{self, StreamExt};
 
 use crate::failure::{blocking, failure, is_absent};
 use crate::publish::publish;
-use crate::staging::{self, Staged, Staging};
+use crate::staging::{self, StagedFile, StagingFolder};
 use crate::{folders, list, multipart};
 
 /// Each trip to a blocking thread moves about this much.
@@ -33,7 +33,7 @@ pub struct FsStorage(Arc<Root>);
 #[derive(Debug)]
 struct Root {
     path: PathBuf,
-    swept: AtomicBool,
+    leftovers_removed: AtomicBool,
 }
 
 impl FsStorage {
@@ -42,7 +42,7 @@ impl FsStorage {
         let root = root.into();
         Self(Arc::new(Root {
             path: std::path::absolute(&root).unwrap_or(root),
-            swept: AtomicBool::new(false),
+            leftovers_removed: AtomicBool::new(false),
         }))
     }
 
@@ -55,11 +55,11 @@ impl FsStorage {
         blocking(move || work(&root, &key)).await
     }
 
-    /// `holder` travels with each write, so that a dropped call cleans up after the last one.
-    async fn fill<T: Send + 'static>(
+    /// `owner` travels with each write, so that a dropped call cleans up after the last one.
+    async fn write_body<T: Send + 'static>(
         &self,
         key: &Key,
-        mut holder: T,
+        mut owner: T,
         file: fn(&T) -> &File,
         mut offset: u64,
         body: &Payload,
@@ -68,16 +68,16 @@ impl FsStorage {
         while let Some(batch) = batches.next().await {
             let write = move |root: &Root, key: &Key| {
                 for chunk in batch {
-                    file(&holder)
+                    file(&owner)
                         .write_all_at(&chunk, offset)
                         .map_err(|cause| root.failure("write", key, cause))?;
                     offset += chunk.len() as u64;
                 }
-                Ok((holder, offset))
+                Ok((owner, offset))
             };
-            (holder, offset) = self.with_key(key, write).await?;
+            (owner, offset) = self.with_key(key, write).await?;
         }
-        Ok(holder)
+        Ok(owner)
     }
 }
 
@@ -86,16 +86,16 @@ impl Root {
         failure(action, &self.path.join(key), cause)
     }
 
-    fn stage(&self, key: &Key) -> Result<(Staged, String)> {
+    fn stage(&self, key: &Key) -> Result<(StagedFile, String)> {
         if !is_object_name(key) {
             let path = self.path.join(key);
             let message = format!("cannot write {}: the name is reserved", path.display());
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         folders::create_root(&self.path)?;
-        let staging = Staging::of(&self.path);
-        if !self.swept.swap(true, Ordering::Relaxed) {
-            staging.sweep(&[]);
+        let staging = StagingFolder::of(&self.path);
+        if !self.leftovers_removed.swap(true, Ordering::Relaxed) {
+            staging.remove_leftovers(&[]);
         }
         let staged = staging.create(key);
         staged.map_err(|cause| self.failure("write", key, cause))
@@ -137,12 +137,12 @@ impl Root {
                 _ => parents.extend(path.parent().map(Path::to_owned)),
             }
         }
-        Staging::of(&self.path).sweep(keys);
+        StagingFolder::of(&self.path).remove_leftovers(keys);
         for folder in parents.iter().rev() {
             // Callers order their deletes so that a crash between two does no harm.
             results.push(folders::sync(folder).map_err(|cause| failure("sync", folder, cause)));
             // A folder on another mount stages files of its own.
-            Staging::of(folder).sweep(keys);
+            StagingFolder::of(folder).remove_leftovers(keys);
             folders::remove_empty(folder, &self.path);
         }
         batch::combine(results)
@@ -155,7 +155,7 @@ fn is_object_name(key: &Key) -> bool {
 }
 
 /// Limits `file` to the part of `range` that it has.
-fn select(mut file: File, range: Range<u64>) -> io::Result<io::Take<File>> {
+fn limit_to_range(mut file: File, range: Range<u64>) -> io::Result<io::Take<File>> {
     let end = range.end.min(file.metadata()?.len());
     let start = range.start.min(end);
     file.seek(SeekFrom::Start(start))?;
@@ -181,7 +181,9 @@ impl Storage for FsStorage {
 
     async fn put(&self, key: &Key, body: Payload) -> Result<()> {
         let (staged, _) = self.with_key(key, Root::stage).await?;
-        let Staged { file, path } = self.fill(key, staged, |it| &it.file, 0, &body).await?;
+        let StagedFile { file, path } = self
+            .write_body(key, staged, |it| &it.file, 0, &body)
+            .await?;
         self.with_key(key, move |root, key| {
             publish(&root.path, key, file, path.as_path())
         })
@@ -190,7 +192,7 @@ impl Storage for FsStorage {
 
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
         let open = |root: &Root, key: &Key| {
-            select(root.open(key)?, range).map_err(|cause| root.failure("read", key, cause))
+            limit_to_range(root.open(key)?, range).map_err(|cause| root.failure("read", key, cause))
         };
         let rest = self.with_key(key, open).await?;
         let path = self.0.path.join(key);
@@ -232,7 +234,7 @@ impl Storage for FsStorage {
 
     async fn start_multipart(&self, key: &Key) -> Result<String> {
         let (staged, id) = self.with_key(key, Root::stage).await?;
-        staged.path.cancel();
+        staged.path.keep();
         Ok(id)
     }
 
@@ -246,7 +248,9 @@ impl Storage for FsStorage {
         let upload = upload.to_owned();
         let open = move |root: &Root, key: &Key| multipart::open(&root.path, key, &upload);
         let (file, _) = self.with_key(key, open).await?;
-        let file = self.fill(key, file, |it| it, part.offset, &body).await?;
+        let file = self
+            .write_body(key, file, |it| it, part.offset, &body)
+            .await?;
         // Left to the end, one sync of a huge file would look like a stall.
         let sync = move |root: &Root, key: &Key| {
             file.sync_data()

@@ -88,14 +88,14 @@ async fn a_root_that_cannot_be_a_folder_is_an_error_and_not_an_empty_store() {
 
 #[tokio::test]
 async fn a_listing_fails_on_what_it_cannot_show() {
-    let plants: [fn(&Path) -> std::io::Result<()>; 3] = [
+    let setups: [fn(&Path) -> std::io::Result<()>; 3] = [
         |root| symlink("unmounted", root.join("commits")),
         |root| symlink(root, root.join("loop")),
         |root| fs::write(root.join(std::ffi::OsStr::from_bytes(b"a\nb")), ""),
     ];
-    for plant in plants {
+    for setup in setups {
         let (folder, storage) = storage();
-        plant(folder.path()).unwrap();
+        setup(folder.path()).unwrap();
         assert_ne!(
             listed(&storage).await.unwrap_err().kind(),
             ErrorKind::NotFound
@@ -220,7 +220,7 @@ async fn the_version_shows_an_edit_that_kept_the_size_and_the_mtime() {
 #[tokio::test(flavor = "multi_thread")]
 async fn removing_empty_folders_never_fails_a_racing_put() {
     let (folder, storage) = storage();
-    let churn = |number| {
+    let put_and_delete = |number| {
         let (storage, name) = (storage.clone(), key(&format!("a/b/c/{number}")));
         let rounds = async move {
             for _ in 0..30 {
@@ -230,7 +230,7 @@ async fn removing_empty_folders_never_fails_a_racing_put() {
         };
         tokio::spawn(rounds).map(Result::unwrap)
     };
-    futures::future::join_all((0..4).map(churn)).await;
+    futures::future::join_all((0..4).map(put_and_delete)).await;
     assert!(on_disk(folder.path()).is_empty());
 }
 

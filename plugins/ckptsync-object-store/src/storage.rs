@@ -99,10 +99,10 @@ impl ObjectStorage {
     }
 
     fn failure(&self, action: &str, key: &Key, error: object_store::Error) -> Error {
-        explain(error).context(format!("cannot {action} {}", self.location.join(key)))
+        convert_error(error).context(format!("cannot {action} {}", self.location.join(key)))
     }
 
-    async fn hand_over(&self, body: &Payload) -> PutPayload {
+    async fn to_put_payload(&self, body: &Payload) -> PutPayload {
         if !self.keeps_bodies {
             return body.bytes().clone().into();
         }
@@ -153,7 +153,7 @@ impl Storage for ObjectStorage {
     }
 
     async fn put(&self, key: &Key, body: Payload) -> Result<()> {
-        let (path, bytes) = (self.path(key)?, self.hand_over(&body).await);
+        let (path, bytes) = (self.path(key)?, self.to_put_payload(&body).await);
         let outcome = UPLOAD.scope(body, self.client.put(&path, bytes)).await;
         outcome.map_err(|error| self.failure("write", key, error))?;
         Ok(())
@@ -169,7 +169,9 @@ impl Storage for ObjectStorage {
             Ok(object) => {
                 let action = format!("cannot read {}", self.location.join(key));
                 let bytes = object.into_stream();
-                return Ok(bytes.map_err(move |e| explain(e).context(&action)).boxed());
+                return Ok(bytes
+                    .map_err(move |e| convert_error(e).context(&action))
+                    .boxed());
             }
             Err(error) => self.failure("read", key, error),
         };
@@ -204,7 +206,7 @@ impl Storage for ObjectStorage {
 
     async fn delete(&self, key: &Key) -> Result<()> {
         let outcome = self.client.delete(&self.path(key)?).await;
-        unless_missing(outcome.map_err(|error| self.failure("delete", key, error)))
+        ignore_not_found(outcome.map_err(|error| self.failure("delete", key, error)))
     }
 
     async fn delete_many(&self, keys: &[Key]) -> Result<()> {
@@ -229,7 +231,7 @@ impl Storage for ObjectStorage {
         body: Payload,
     ) -> Result<String> {
         let (path, upload) = self.upload(key, upload)?;
-        let bytes = self.hand_over(&body).await;
+        let bytes = self.to_put_payload(&body).await;
         let request = self.client.put_part(&path, &upload, part.index, bytes);
         match UPLOAD.scope(body, request).await {
             Ok(receipt) => Ok(receipt.content_id),
@@ -249,11 +251,11 @@ impl Storage for ObjectStorage {
     async fn abort_multipart(&self, key: &Key, upload: &str) -> Result<()> {
         let (path, upload) = self.upload(key, upload)?;
         let outcome = self.client.abort_multipart(&path, &upload).await;
-        unless_missing(outcome.map_err(|error| self.failure("abort the upload of", key, error)))
+        ignore_not_found(outcome.map_err(|error| self.failure("abort the upload of", key, error)))
     }
 }
 
-fn unless_missing(outcome: Result<()>) -> Result<()> {
+fn ignore_not_found(outcome: Result<()>) -> Result<()> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
         outcome => outcome,
@@ -261,7 +263,7 @@ fn unless_missing(outcome: Result<()>) -> Result<()> {
 }
 
 /// Takes back the error that the HTTP layer made, which object_store has wrapped in its own.
-fn explain(error: object_store::Error) -> Error {
+fn convert_error(error: object_store::Error) -> Error {
     let outermost: &dyn std::error::Error = &error;
     let mut causes = std::iter::successors(Some(outermost), |cause| cause.source());
     if let Some(ours) = causes.find_map(|cause| cause.downcast_ref::<Error>()) {

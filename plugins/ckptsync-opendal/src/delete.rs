@@ -26,7 +26,7 @@ impl Service {
         if !self.is_file_system() || keys.is_empty() {
             return Ok(());
         }
-        self.sweep(&Vec::from_iter(keys.iter().map(staged_names::tag)))
+        self.remove_leftovers(&Vec::from_iter(keys.iter().map(staged_names::key_prefix)))
             .await?;
         // A folder sorts after those that hold it.
         while let Some(folder) = folders.pop_last().filter(|folder| !folder.is_root()) {
@@ -56,7 +56,7 @@ impl Service {
         match self.kind {
             // These refuse to remove a folder that holds something.
             Kind::Sftp | Kind::Webhdfs => {
-                let (path, _alone) = (self.folder_path(folder)?, self.folders.write().await);
+                let (path, _exclusive) = (self.folder_path(folder)?, self.folders.write().await);
                 Ok(self
                     .call("delete", folder, self.operator.delete(&path))
                     .await
@@ -79,17 +79,17 @@ impl Service {
         if !is_empty().await {
             return Ok(false);
         }
-        let _alone = self.folders.write().await;
-        let aside = staged_names::new_name(folder, "folder")?;
-        if !is_empty().await || self.rename(folder, &aside).await.is_err() {
+        let _exclusive = self.folders.write().await;
+        let moved_to = staged_names::new_name(folder, "folder")?;
+        if !is_empty().await || self.rename(folder, &moved_to).await.is_err() {
             return Ok(false);
         }
-        let late: Vec<_> = self.list(&aside).try_collect().await?;
+        let late: Vec<_> = self.list(&moved_to).try_collect().await?;
         for object in &late {
-            let below = object.key.strip_prefix(&aside).unwrap_or_default();
+            let below = object.key.strip_prefix(&moved_to).unwrap_or_default();
             self.rename(&object.key, &folder.join(&below)).await?;
         }
-        let _ = self.remove(&aside).await;
+        let _ = self.remove(&moved_to).await;
         Ok(late.is_empty())
     }
 }

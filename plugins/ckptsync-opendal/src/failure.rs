@@ -3,7 +3,7 @@
 use ckptsync_core::{Error, ErrorKind};
 
 /// Servers answer with whole web pages.
-const LONGEST_REASON: usize = 300;
+const MAX_REASON_BYTES: usize = 300;
 const SSH_ERROR: &str = "ssh error";
 
 /// OpenDAL's own text has the URL and every header, so only its message and causes are kept.
@@ -29,7 +29,7 @@ pub(crate) fn failure(action: String, error: &opendal::Error, secrets: &[String]
         reason = format!(": the server's answer was {}", error.kind());
     }
     let (kind, hint) = classify(error, &reason);
-    reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
+    reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
     let error = Error::new(kind, action + &reason);
     match hint {
         Some(hint) => error.with_hint(hint),
@@ -38,7 +38,7 @@ pub(crate) fn failure(action: String, error: &opendal::Error, secrets: &[String]
 }
 
 /// Gives an error of one kind another, and leaves other errors as they are.
-pub(crate) fn recast(error: Error, from: ErrorKind, to: ErrorKind) -> Error {
+pub(crate) fn change_kind(error: Error, from: ErrorKind, to: ErrorKind) -> Error {
     match error.kind() == from {
         true => error.with_kind(to),
         false => error,
@@ -46,18 +46,18 @@ pub(crate) fn recast(error: Error, from: ErrorKind, to: ErrorKind) -> Error {
 }
 
 fn classify(error: &opendal::Error, reason: &str) -> (ErrorKind, Option<&'static str>) {
-    use opendal::ErrorKind as Theirs;
+    use opendal::ErrorKind as OpendalKind;
     let kind = match error.kind() {
         _ if error.message() == SSH_ERROR => return classify_ssh(reason),
-        Theirs::PermissionDenied => {
+        OpendalKind::PermissionDenied => {
             let hint = "check the credentials, and that they allow this path";
             return (ErrorKind::Denied, Some(hint));
         }
-        Theirs::NotFound => ErrorKind::NotFound,
-        Theirs::ConfigInvalid => ErrorKind::Invalid,
-        Theirs::Unsupported => ErrorKind::Unsupported,
+        OpendalKind::NotFound => ErrorKind::NotFound,
+        OpendalKind::ConfigInvalid => ErrorKind::Invalid,
+        OpendalKind::Unsupported => ErrorKind::Unsupported,
         // Ranges are cut to the size first, so the object has been replaced since.
-        Theirs::RangeNotSatisfied | Theirs::RateLimited => ErrorKind::Unavailable,
+        OpendalKind::RangeNotSatisfied | OpendalKind::RateLimited => ErrorKind::Unavailable,
         _ if reason.contains("invalid peer certificate") => {
             let hint = "to trust a private CA, name its PEM file in SSL_CERT_FILE";
             return (ErrorKind::Denied, Some(hint));
@@ -105,6 +105,6 @@ mod tests {
             line.starts_with("cannot list x: no entry for … é"),
             "{line}"
         );
-        assert!(!line.contains("sig=") && error.to_string().len() < 2 * LONGEST_REASON);
+        assert!(!line.contains("sig=") && error.to_string().len() < 2 * MAX_REASON_BYTES);
     }
 }

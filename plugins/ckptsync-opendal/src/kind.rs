@@ -43,7 +43,7 @@ impl Kind {
     }
 
     /// Whether a file is the body of a single request.
-    pub(crate) fn takes_one_body(self) -> bool {
+    pub(crate) fn uploads_in_one_request(self) -> bool {
         matches!(self, Self::Webdav | Self::Webhdfs)
     }
 }

@@ -10,10 +10,10 @@
 mod config;
 mod delete;
 mod failure;
+mod file_writer;
 mod kind;
 mod list;
 mod options;
-mod outflow;
 mod service;
 mod staged_names;
 mod staging;

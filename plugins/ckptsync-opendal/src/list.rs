@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use futures::stream::{self, StreamExt, TryStreamExt};
 use opendal::{Entry, EntryMode, Metadata, Operator};
 
-use crate::failure::recast;
+use crate::failure::change_kind;
 use crate::service::Service;
 use crate::staged_names;
 
@@ -21,7 +21,7 @@ impl Service {
         };
         // Services list a missing folder as empty, so what is missing here is the bucket.
         let objects =
-            objects.map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Invalid));
+            objects.map_err(|error| change_kind(error, ErrorKind::NotFound, ErrorKind::Invalid));
         objects.boxed()
     }
 
@@ -75,8 +75,8 @@ impl Service {
         let path = self.folder_path(folder)?;
         // OpenDAL's own layers would drop a link to nothing without a word.
         let (context, service) = (self.operator.base_context(), self.operator.base_service());
-        let bare = Operator::from_parts(context.clone(), service.clone());
-        let entries = match self.call("list", folder, bare.list(&path)).await {
+        let without_layers = Operator::from_parts(context.clone(), service.clone());
+        let entries = match self.call("list", folder, without_layers.list(&path)).await {
             // Every ext4 volume has this folder, and only root may read it.
             Err(error) if error.kind() == ErrorKind::Denied && folder.name() == "lost+found" => {
                 Vec::new()

@@ -27,7 +27,7 @@ pub(crate) struct Service {
     pub(crate) folders: RwLock<()>,
     pub(crate) staging_ready: OnceCell<()>,
     folder: Key,
-    turns: Semaphore,
+    call_permits: Semaphore,
 }
 
 impl Service {
@@ -47,8 +47,13 @@ impl Service {
                 &options.secrets(),
             )
         })?;
-        let can = operator.info().capability();
-        if !(can.stat && can.read && can.write && can.list && can.delete) {
+        let capability = operator.info().capability();
+        if !(capability.stat
+            && capability.read
+            && capability.write
+            && capability.list
+            && capability.delete)
+        {
             let message = format!("{service} cannot do all of read, write, list and delete");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
@@ -61,14 +66,14 @@ impl Service {
         };
         Ok(Self {
             kind,
-            operator: transport.clone().under(operator),
+            operator: transport.clone().install_in(operator),
             transport,
             options,
             location,
             folders: RwLock::new(()),
             staging_ready: OnceCell::new(),
             folder,
-            turns: Semaphore::new(at_once),
+            call_permits: Semaphore::new(at_once),
         })
     }
 
@@ -111,7 +116,7 @@ impl Service {
         key: &Key,
         call: impl Future<Output = opendal::Result<T>>,
     ) -> Result<T> {
-        let _turn = self.turns.acquire().await;
+        let _permit = self.call_permits.acquire().await;
         // Some services panic on an answer they did not foresee, such as a name that is not UTF-8.
         match AssertUnwindSafe(call).catch_unwind().await {
             Ok(outcome) => outcome.map_err(|error| self.failure(verb, key, &error)),

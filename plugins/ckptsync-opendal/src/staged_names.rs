@@ -22,13 +22,13 @@ pub(crate) fn new_id() -> Result<String> {
 }
 
 /// How the names of the staged files of `key` start.
-pub(crate) fn tag(key: &Key) -> String {
+pub(crate) fn key_prefix(key: &Key) -> String {
     format!("{}-", &blake3::hash(key.as_str().as_bytes()).to_hex()[..24])
 }
 
 /// How the names of the staged files of one upload start.
-pub(crate) fn upload_tag(key: &Key, upload: &str) -> String {
-    format!("{}{upload}-", tag(key))
+pub(crate) fn upload_prefix(key: &Key, upload: &str) -> String {
+    format!("{}{upload}-", key_prefix(key))
 }
 
 /// A fresh name in the hidden folder. Each attempt has its own, so that cleaning up after one
@@ -36,7 +36,7 @@ pub(crate) fn upload_tag(key: &Key, upload: &str) -> String {
 pub(crate) fn new_name(key: &Key, upload: &str) -> Result<Key> {
     Key::new(format!(
         "{FOLDER_NAME}/{}{}",
-        upload_tag(key, upload),
+        upload_prefix(key, upload),
         new_id()?
     ))
 }

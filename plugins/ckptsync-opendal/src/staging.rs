@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use opendal::Metadata;
 
-use crate::failure::recast;
+use crate::failure::change_kind;
 use crate::kind::Kind;
 use crate::service::Service;
 use crate::staged_names::FOLDER_NAME;
@@ -23,7 +23,7 @@ impl Service {
             let created = self
                 .call("write", key, self.operator.create_dir(&path))
                 .await;
-            created.map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Invalid))?;
+            created.map_err(|error| change_kind(error, ErrorKind::NotFound, ErrorKind::Invalid))?;
             // SFTP reports success for a folder that it could not create.
             if self.find("write", &folder).await?.is_none() {
                 let message = format!(
@@ -33,15 +33,19 @@ impl Service {
                 return Err(Error::new(ErrorKind::Denied, message)
                     .with_hint("check the path, and that this user may write there"));
             }
-            self.sweep(&[]).await
+            self.remove_leftovers(&[]).await
         };
         self.staging_ready.get_or_try_init(prepare).await.copied()
     }
 
-    /// Deletes the staged files whose names start with one of `tags`, and abandoned ones.
-    pub(crate) async fn sweep(&self, tags: &[String]) -> Result<()> {
+    /// Deletes the staged files whose names start with one of `prefixes`, and abandoned ones.
+    pub(crate) async fn remove_leftovers(&self, prefixes: &[String]) -> Result<()> {
         for (staged, found) in self.children(&Key::new(FOLDER_NAME)?).await? {
-            if tags.iter().any(|tag| staged.name().starts_with(tag)) || is_abandoned(&found) {
+            if prefixes
+                .iter()
+                .any(|prefix| staged.name().starts_with(prefix))
+                || is_abandoned(&found)
+            {
                 // It may be locked, or someone else's. Then the next sweep tries again.
                 let _ = self.remove(&staged).await;
             }
@@ -51,7 +55,7 @@ impl Service {
 
     /// Gives the staged file of `size` bytes the name `key`.
     pub(crate) async fn publish(&self, staged: &Key, key: &Key, size: u64) -> Result<()> {
-        let refuse = |kind, reason: &str| {
+        let fail = |kind, reason: &str| {
             Err(Error::new(
                 kind,
                 format!("{}: {reason}", self.action("write", key)),
@@ -62,10 +66,10 @@ impl Service {
             .await?
             .map(|found| found.content_length())
         {
-            None => return refuse(ErrorKind::NotFound, "its upload is gone"),
+            None => return fail(ErrorKind::NotFound, "its upload is gone"),
             // Some WebDAV servers store nothing of a body whose length they were not told.
             Some(kept) if kept != size => {
-                return refuse(
+                return fail(
                     ErrorKind::Other,
                     &format!("the server kept {kept} of {size} bytes"),
                 );
@@ -78,23 +82,23 @@ impl Service {
             .await?
             .is_some_and(|found| found.is_dir())
         {
-            return refuse(ErrorKind::Invalid, "it is a folder");
+            return fail(ErrorKind::Invalid, "it is a folder");
         }
         let shared = self.folders.read().await;
         let mut renamed = self.rename(staged, key).await;
         drop(shared);
         if renamed.is_err() {
             // Calls that create the same folder get in each other's way, so try it alone.
-            let _alone = self.folders.write().await;
+            let _exclusive = self.folders.write().await;
             renamed = self.rename(staged, key).await;
         }
         // Another process may just have removed the folder. Servers in Go answer that with 403,
         // though these credentials have just written the staged file.
         if matches!(self.kind, Kind::Webdav) {
-            renamed =
-                renamed.map_err(|error| recast(error, ErrorKind::Denied, ErrorKind::Unavailable));
+            renamed = renamed
+                .map_err(|error| change_kind(error, ErrorKind::Denied, ErrorKind::Unavailable));
         }
-        renamed.map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Unavailable))
+        renamed.map_err(|error| change_kind(error, ErrorKind::NotFound, ErrorKind::Unavailable))
     }
 
     /// Renames, creating folders as needed and replacing what is there.

@@ -10,9 +10,9 @@ use ckptsync_core::{
 use futures::stream::{self, StreamExt, TryStreamExt};
 use opendal::BytesRange;
 
-use crate::failure::recast;
+use crate::failure::change_kind;
+use crate::file_writer::{BLOCK_SIZE, FileWriter};
 use crate::kind::Kind;
-use crate::outflow::{BLOCK_SIZE, Outflow};
 use crate::service::Service;
 use crate::staged_names;
 use crate::uploads::Uploads;
@@ -52,14 +52,14 @@ impl OpendalStorage {
         written
             .await
             .map(drop)
-            .map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Invalid))
+            .map_err(|error| change_kind(error, ErrorKind::NotFound, ErrorKind::Invalid))
     }
 }
 
 #[async_trait]
 impl Storage for OpendalStorage {
     fn capabilities(&self) -> Capabilities {
-        let (service, can) = (&self.service, self.service.operator.info().capability());
+        let (service, capability) = (&self.service, self.service.operator.info().capability());
         let mut limits = MultipartLimits::default().with_in_order();
         if service.kind == Kind::Azblob {
             let size = BLOCK_SIZE as u64;
@@ -69,7 +69,7 @@ impl Storage for OpendalStorage {
         }
         let mut declared = Capabilities::default();
         declared.multipart =
-            (can.write_can_multi || service.kind.takes_one_body()).then_some(limits);
+            (capability.write_can_multi || service.kind.uploads_in_one_request()).then_some(limits);
         declared
     }
 
@@ -79,14 +79,14 @@ impl Storage for OpendalStorage {
         }
         self.writable_path(key)?;
         let length = body.bytes().len() as u64;
-        let mut outflow = Outflow::start(&self.service, key, "put", Some(length)).await?;
-        outflow.send(0, &body).await?;
-        outflow.close().await?;
-        let published = outflow.publish().await;
+        let mut writer = FileWriter::start(&self.service, key, "put", Some(length)).await?;
+        writer.send(0, &body).await?;
+        writer.close().await?;
+        let published = writer.publish().await;
         if published.is_err() {
-            outflow.discard().await;
+            writer.discard().await;
         }
-        published.map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Unavailable))
+        published.map_err(|error| change_kind(error, ErrorKind::NotFound, ErrorKind::Unavailable))
     }
 
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {

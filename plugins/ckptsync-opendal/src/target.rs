@@ -33,14 +33,14 @@ impl Target {
                 let message = format!("its backend lacks the option {server_option:?}");
                 return Err(Error::new(ErrorKind::Invalid, message));
             }
-            take_server(kind, location, &mut options)?;
+            read_server(kind, location, &mut options)?;
             names.remove(0);
         }
-        take_variables(kind, variable, &mut options)?;
+        read_variables(kind, variable, &mut options)?;
         if kind == Kind::Other {
             return Self::new(service, options, &names);
         }
-        tidy_endpoint(kind, &mut options)?;
+        normalize_endpoint(kind, &mut options)?;
         // Some services create their root as soon as they connect, so ours is always `/`.
         // With none, SFTP starts in the home folder.
         let root = options.get("root").unwrap_or_default().to_owned();
@@ -74,7 +74,7 @@ fn invalid(message: &str, hint: &str) -> Error {
 }
 
 /// Reads `[user@]host[:port]`, or a container's name.
-fn take_server(kind: Kind, location: &Location, options: &mut Options) -> Result<()> {
+fn read_server(kind: Kind, location: &Location, options: &mut Options) -> Result<()> {
     let (scheme, authority) = (location.scheme(), location.authority());
     let (user, host) = match authority.rsplit_once('@') {
         Some((user, host)) => (Some(user), host),
@@ -86,7 +86,7 @@ fn take_server(kind: Kind, location: &Location, options: &mut Options) -> Result
         (Kind::Webdav, _) => ("username", "http"),
         (Kind::Webhdfs, "swebhdfs") => ("user_name", "https"),
         (Kind::Webhdfs, _) => ("user_name", "http"),
-        _ => return take_container(location, options),
+        _ => return read_container(location, options),
     };
     if !is_host(host) || user.is_some_and(|user| user.is_empty() || user.starts_with('-')) {
         let hint = format!("write {scheme}://[user@]host[:port]/path");
@@ -100,7 +100,7 @@ fn take_server(kind: Kind, location: &Location, options: &mut Options) -> Result
     Ok(())
 }
 
-fn take_container(location: &Location, options: &mut Options) -> Result<()> {
+fn read_container(location: &Location, options: &mut Options) -> Result<()> {
     let name = location.authority();
     let is_allowed = |next: char| next.is_ascii_alphanumeric() || "-$".contains(next);
     if name.is_empty() || !name.chars().all(is_allowed) {
@@ -116,11 +116,11 @@ fn is_host(text: &str) -> bool {
     let Ok(parsed) = text.parse::<http::uri::Authority>() else {
         return false;
     };
-    let port_is_sound = parsed.port_u16().is_some() || text.ends_with(parsed.host());
-    port_is_sound && !parsed.host().is_empty() && !parsed.host().starts_with('-')
+    let port_is_valid = parsed.port_u16().is_some() || text.ends_with(parsed.host());
+    port_is_valid && !parsed.host().is_empty() && !parsed.host().starts_with('-')
 }
 
-fn tidy_endpoint(kind: Kind, options: &mut Options) -> Result<()> {
+fn normalize_endpoint(kind: Kind, options: &mut Options) -> Result<()> {
     let endpoint = options.get("endpoint").unwrap_or_default();
     let mut endpoint = endpoint.trim_end_matches('/').to_owned();
     let (protocols, form): (&[&str], _) = match kind {
@@ -131,7 +131,7 @@ fn tidy_endpoint(kind: Kind, options: &mut Options) -> Result<()> {
         // Without this, ssh would take `host:22` for a host's name.
         endpoint = format!("ssh://{endpoint}");
     }
-    let is_sound = endpoint.parse::<http::Uri>().is_ok_and(|uri| {
+    let is_valid = endpoint.parse::<http::Uri>().is_ok_and(|uri| {
         let authority = uri.authority().map_or("", |authority| authority.as_str());
         let (user, host) = authority.rsplit_once('@').unwrap_or(("", authority));
         let fits_the_service = match kind {
@@ -141,7 +141,7 @@ fn tidy_endpoint(kind: Kind, options: &mut Options) -> Result<()> {
         let protocol = uri.scheme_str().unwrap_or_default();
         protocols.contains(&protocol) && is_host(host) && uri.query().is_none() && fits_the_service
     });
-    if !is_sound || endpoint.contains('#') {
+    if !is_valid || endpoint.contains('#') {
         // The endpoint is not echoed, since the fault may be a password in it.
         let hint = format!("{form}, and give credentials as options of their own");
         return Err(invalid("the endpoint is not a plain URL", &hint));
@@ -151,9 +151,9 @@ fn tidy_endpoint(kind: Kind, options: &mut Options) -> Result<()> {
 }
 
 /// The environment fills in what the config leaves open.
-fn take_variables(kind: Kind, variable: Variables<'_>, options: &mut Options) -> Result<()> {
+fn read_variables(kind: Kind, variable: Variables<'_>, options: &mut Options) -> Result<()> {
     match kind {
-        Kind::Azblob => return take_azure_variables(variable, options),
+        Kind::Azblob => return read_azure_variables(variable, options),
         Kind::Sftp => options.fill("known_hosts_strategy", Some("add")),
         Kind::Webdav if options.get("password").or(options.get("token")).is_none() => {
             options.fill("password", variable("CKPTSYNC_WEBDAV_PASSWORD"));
@@ -165,7 +165,7 @@ fn take_variables(kind: Kind, variable: Variables<'_>, options: &mut Options) ->
     Ok(())
 }
 
-fn take_azure_variables(variable: Variables<'_>, options: &mut Options) -> Result<()> {
+fn read_azure_variables(variable: Variables<'_>, options: &mut Options) -> Result<()> {
     let connection = variable("AZURE_STORAGE_CONNECTION_STRING").unwrap_or_default();
     let field = |name: &str| {
         let mut fields = connection

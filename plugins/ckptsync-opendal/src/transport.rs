@@ -28,12 +28,12 @@ pub(crate) type Chunks = BoxStream<'static, io::Result<Bytes>>;
 #[derive(Clone)]
 pub(crate) struct Transport {
     client: Client,
-    puts: Puts,
+    put_mode: PutMode,
 }
 
 /// What becomes of a PUT that has a body.
 #[derive(Clone)]
-enum Puts {
+enum PutMode {
     SentOnce,
     Retried,
     Replaced(Arc<Mutex<Option<Chunks>>>, Option<u64>),
@@ -61,30 +61,33 @@ impl Transport {
         })?;
         Ok(Self {
             client,
-            puts: Puts::SentOnce,
+            put_mode: PutMode::SentOnce,
         })
     }
 
     /// Tries each PUT again after a passing fault, since a writer does not survive one.
     pub(crate) fn retrying(&self) -> Self {
-        self.with(Puts::Retried)
+        self.with(PutMode::Retried)
     }
 
     /// Sends `chunks` in place of the body of the next PUT that has one.
     pub(crate) fn streaming(&self, chunks: Chunks, length: Option<u64>) -> Self {
-        self.with(Puts::Replaced(Arc::new(Mutex::new(Some(chunks))), length))
+        self.with(PutMode::Replaced(
+            Arc::new(Mutex::new(Some(chunks))),
+            length,
+        ))
     }
 
-    pub(crate) fn under(self, operator: Operator) -> Operator {
+    pub(crate) fn install_in(self, operator: Operator) -> Operator {
         let context = operator
             .base_context()
             .with_http_transport(HttpTransporter::new(self));
         operator.with_context(context)
     }
 
-    fn with(&self, puts: Puts) -> Self {
+    fn with(&self, put_mode: PutMode) -> Self {
         let client = self.client.clone();
-        Self { client, puts }
+        Self { client, put_mode }
     }
 
     async fn send(
@@ -98,18 +101,18 @@ impl Transport {
         if let Some(body) = body {
             request = request.body(body);
         }
-        let mut answer = request
+        let mut received = request
             .headers(head.headers.clone())
             .send()
             .await
-            .map_err(lost)?;
-        check_answer(head, &answer)?;
-        let (status, headers) = (answer.status(), std::mem::take(answer.headers_mut()));
-        let pieces = answer
+            .map_err(connection_error)?;
+        check_response(head, &received)?;
+        let (status, headers) = (received.status(), std::mem::take(received.headers_mut()));
+        let pieces = received
             .bytes_stream()
             .try_filter(|piece| future::ready(!piece.is_empty()));
         let mut response = Response::new(HttpBody::new(
-            pieces.map_ok(Buffer::from).map_err(lost),
+            pieces.map_ok(Buffer::from).map_err(connection_error),
             None,
         ));
         *response.status_mut() = status;
@@ -125,8 +128,8 @@ impl HttpTransport for Transport {
             return self.send(&head, None).await;
         }
         let bytes = body.to_bytes();
-        match (&self.puts, &head.method) {
-            (Puts::Replaced(chunks, length), &Method::PUT) => {
+        match (&self.put_mode, &head.method) {
+            (PutMode::Replaced(chunks, length), &Method::PUT) => {
                 let chunks = chunks.lock().take();
                 let chunks = chunks.ok_or_else(|| unexpected("the body was asked for twice"))?;
                 head.headers.remove(CONTENT_LENGTH);
@@ -134,7 +137,7 @@ impl HttpTransport for Transport {
                     .extend(length.map(|length| (CONTENT_LENGTH, length.into())));
                 return self.send(&head, Some(Body::wrap_stream(chunks))).await;
             }
-            (Puts::Retried, &Method::PUT) => {
+            (PutMode::Retried, &Method::PUT) => {
                 for failures in 0..BLOCK_RETRIES {
                     match self.send(&head, Some(bytes.clone().into())).await {
                         Err(error) if error.is_temporary() => {}
@@ -150,24 +153,24 @@ impl HttpTransport for Transport {
 }
 
 /// Fails on the answers that a service would misread. The rest are the service's to judge.
-fn check_answer(request: &http::request::Parts, answer: &reqwest::Response) -> Result<()> {
-    let status = answer.status();
-    let answered = || format!("the server answered {status}");
-    let azure_code = answer.headers().get("x-ms-error-code");
+fn check_response(request: &http::request::Parts, response: &reqwest::Response) -> Result<()> {
+    let status = response.status();
+    let status_message = || format!("the server answered {status}");
+    let azure_code = response.headers().get("x-ms-error-code");
     let wants_an_offset = request
         .headers
         .get(RANGE)
         .is_some_and(|range| !range.as_bytes().starts_with(b"bytes=0-"));
     Err(match status.as_u16() {
-        401 => Error::new(ErrorKind::PermissionDenied, answered()),
+        401 => Error::new(ErrorKind::PermissionDenied, status_message()),
         404 if azure_code.is_some_and(|code| code == "ContainerNotFound") => {
             Error::new(ErrorKind::ConfigInvalid, "the container does not exist")
         }
-        411 | 413 | 501 | 507 => unexpected(answered()),
-        408 | 423 | 429 | 500.. => unexpected(answered()).set_temporary(),
+        411 | 413 | 501 | 507 => unexpected(status_message()),
+        408 | 423 | 429 | 500.. => unexpected(status_message()).set_temporary(),
         // A login page has no entries either, and must not pass for an empty folder.
         200..207 if request.method == "PROPFIND" => {
-            let message = format!("{}, which is not WebDAV", answered());
+            let message = format!("{}, which is not WebDAV", status_message());
             Error::new(ErrorKind::ConfigInvalid, message)
         }
         _ if status == StatusCode::OK && wants_an_offset => {
@@ -192,9 +195,9 @@ fn unexpected(message: impl Into<String>) -> Error {
 }
 
 /// The URL is left out, since it may hold a token.
-fn lost(cause: reqwest::Error) -> Error {
-    let is_passing = !cause.is_builder() && !cause.is_redirect();
+fn connection_error(cause: reqwest::Error) -> Error {
+    let is_transient = !cause.is_builder() && !cause.is_redirect();
     unexpected("")
-        .with_temporary(is_passing)
+        .with_temporary(is_transient)
         .set_source(cause.without_url())
 }

@@ -1,4 +1,4 @@
-//! Multipart uploads. The parts, in order, feed one [`Outflow`].
+//! Multipart uploads. The parts, in order, feed one [`FileWriter`].
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,13 +6,13 @@ use std::sync::Arc;
 use ckptsync_core::{Error, ErrorKind, Key, Payload, Result, UploadPart};
 use parking_lot::Mutex;
 
-use crate::failure::recast;
-use crate::outflow::Outflow;
+use crate::failure::change_kind;
+use crate::file_writer::FileWriter;
 use crate::service::Service;
 use crate::staged_names;
 
 /// Empty before the first part, and after a failure.
-type Upload = Arc<tokio::sync::Mutex<Option<Outflow>>>;
+type Upload = Arc<tokio::sync::Mutex<Option<FileWriter>>>;
 type Open = HashMap<(Key, String), Upload>;
 
 pub(crate) struct Uploads {
@@ -43,19 +43,23 @@ impl Uploads {
     ) -> Result<String> {
         let upload = self.find(key, id)?;
         let mut upload = upload.lock().await;
-        upload.take_if(|outflow| outflow.has_stalled());
-        let outflow = match &mut *upload {
-            Some(outflow) => outflow,
+        upload.take_if(|writer| writer.has_stalled());
+        let writer = match &mut *upload {
+            Some(writer) => writer,
             None if part.offset > 0 => return Err(self.gone(key)),
-            None => upload.insert(Outflow::start(&self.service, key, id, None).await?),
+            None => upload.insert(FileWriter::start(&self.service, key, id, None).await?),
         };
-        if part.offset > outflow.sent() {
+        if part.offset > writer.sent() {
             return Err(self.incomplete(key));
         }
-        if let Err(error) = outflow.send(part.offset, body).await {
+        if let Err(error) = writer.send(part.offset, body).await {
             *upload = None;
             // Sending this part again helps only if no earlier one was lost with it.
-            return Err(if part.offset > 0 { lost(error) } else { error });
+            return Err(if part.offset > 0 {
+                as_lost_upload(error)
+            } else {
+                error
+            });
         }
         Ok((part.offset + body.bytes().len() as u64).to_string())
     }
@@ -63,15 +67,15 @@ impl Uploads {
     pub(crate) async fn complete(&self, key: &Key, id: &str, receipts: &[String]) -> Result<()> {
         let upload = self.find(key, id)?;
         let mut upload = upload.lock().await;
-        let outflow = upload.as_mut().ok_or_else(|| self.gone(key))?;
-        if receipts.last() != Some(&outflow.sent().to_string()) {
+        let writer = upload.as_mut().ok_or_else(|| self.gone(key))?;
+        if receipts.last() != Some(&writer.sent().to_string()) {
             return Err(self.incomplete(key));
         }
-        if let Err(error) = outflow.close().await {
+        if let Err(error) = writer.close().await {
             *upload = None;
-            return Err(lost(error));
+            return Err(as_lost_upload(error));
         }
-        outflow.publish().await?;
+        writer.publish().await?;
         self.forget(key, id);
         Ok(())
     }
@@ -82,7 +86,7 @@ impl Uploads {
         match self.service.is_file_system() {
             true => {
                 self.service
-                    .sweep(&[staged_names::upload_tag(key, id)])
+                    .remove_leftovers(&[staged_names::upload_prefix(key, id)])
                     .await
             }
             false => Ok(()),
@@ -110,6 +114,6 @@ impl Uploads {
 }
 
 /// Tells the caller to start the file again, rather than to repeat the call.
-fn lost(error: Error) -> Error {
-    recast(error, ErrorKind::Unavailable, ErrorKind::NotFound)
+fn as_lost_upload(error: Error) -> Error {
+    change_kind(error, ErrorKind::Unavailable, ErrorKind::NotFound)
 }

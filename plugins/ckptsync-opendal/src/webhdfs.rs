@@ -15,9 +15,9 @@ pub(crate) async fn rename(
     operator.create_dir(get_parent(to)).await?;
     let request = Request::put(url(options, from, to)).body(Buffer::new());
     let request = request.map_err(new_request_build_error)?;
-    let answer = operator.context().http_transport().send(request).await?;
-    let text = String::from_utf8_lossy(&answer.body().to_bytes()).into_owned();
-    let kind = match answer.status().as_u16() {
+    let response = operator.context().http_transport().send(request).await?;
+    let text = String::from_utf8_lossy(&response.body().to_bytes()).into_owned();
+    let kind = match response.status().as_u16() {
         // A gateway that drops the option makes a plain rename, which answers `false` if it fails.
         200 if !text.contains("false") => return Ok(()),
         403 => ErrorKind::PermissionDenied,

@@ -96,14 +96,14 @@ async fn debug_output_holds_no_secret() {
 }
 
 /// A loopback server that gives every request this status line and these headers.
-async fn always_answering(head: &'static str) -> String {
+async fn fixed_response_server(head: &'static str) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    let answer = format!("HTTP/1.1 {head}\r\nconnection: close\r\n\r\n<html></html>");
+    let response = format!("HTTP/1.1 {head}\r\nconnection: close\r\n\r\n<html></html>");
     tokio::spawn(async move {
         while let Ok((mut client, _)) = listener.accept().await {
             let _ = client.read(&mut [0]).await;
-            let _ = client.write_all(answer.as_bytes()).await;
+            let _ = client.write_all(response.as_bytes()).await;
             let _ = client.shutdown().await;
             // Closing with the request unread would reset the connection.
             let _ = client.read_to_end(&mut Vec::new()).await;
@@ -129,7 +129,7 @@ async fn no_failed_listing_passes_for_an_empty_one() {
         (azblob, "404 Not Found", ErrorKind::Invalid),
         (azblob, no_container, ErrorKind::Invalid),
     ] {
-        let endpoint = always_answering(head).await;
+        let endpoint = fixed_response_server(head).await;
         let storage = open(&format!("{settings}\noptions.endpoint = '{endpoint}'")).await;
         let listing = storage.list(&Key::root()).try_collect::<Vec<_>>().await;
         let error = listing.expect_err(head);

@@ -22,7 +22,7 @@ pub(crate) struct Address {
 impl Address {
     /// `user` logs in where `location` names nobody.
     pub(crate) fn new(location: &Location, user: Option<&str>) -> Result<Self> {
-        let refusal = |reason: &str| {
+        let invalid = |reason: &str| {
             Error::new(
                 ErrorKind::Invalid,
                 format!("cannot open {location}: {reason}"),
@@ -34,7 +34,7 @@ impl Address {
             None => login.to_owned(),
         };
         if !is_login(&login) {
-            return Err(refusal("it does not name a host as [user@]host[:port]"));
+            return Err(invalid("it does not name a host as [user@]host[:port]"));
         }
         let path = location.path();
         let mut names = path
@@ -48,20 +48,20 @@ impl Address {
                     .next_if(|name| name.starts_with('~'))
                     .is_some_and(|home| home != "~")
                 {
-                    return Err(refusal("`~user` is not expanded").with_hint("give the full path"));
+                    return Err(invalid("`~user` is not expanded").with_hint("give the full path"));
                 }
                 (format!("{login}:./"), port)
             }
             "rsync" => {
                 let module = names.next().filter(|name| is_plain(name));
                 let module = module.ok_or_else(|| {
-                    refusal("it names no module").with_hint("write rsync://host/module/folder")
+                    invalid("it names no module").with_hint("write rsync://host/module/folder")
                 })?;
                 let port = port.map(|port| format!(":{port}")).unwrap_or_default();
                 (format!("rsync://{login}{port}/{module}/"), None)
             }
             _ => {
-                return Err(refusal("rsync needs user@host:dir, ssh:// or rsync://")
+                return Err(invalid("rsync needs user@host:dir, ssh:// or rsync://")
                     .with_hint("set `root` to one of those in the backend's config"));
             }
         };

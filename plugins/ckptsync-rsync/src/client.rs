@@ -13,7 +13,7 @@ use ckptsync_process::Tool;
 use tempfile::TempDir;
 
 use crate::address::Address;
-use crate::failure::explain;
+use crate::failure::to_error;
 use crate::filter;
 
 /// Owners mean nothing on another machine, and failing to set one would fail the transfer.
@@ -30,7 +30,7 @@ const RELATIVE: [&str; 2] = ["--relative", "--no-implied-dirs"];
 
 /// rsync can end before ssh has passed on the remote side's message, and only the message tells a
 /// missing folder from a full disk. So a failure that gives no reason is run again.
-const RUNS_FOR_A_REASON: u32 = 5;
+const MAX_RUNS_WITHOUT_MESSAGE: u32 = 5;
 
 pub(crate) struct RsyncClient {
     pub(crate) program: PathBuf,
@@ -76,15 +76,16 @@ impl RsyncClient {
             runs += 1;
             match finished.status() {
                 0 => return Ok(()),
-                1..128 if runs < RUNS_FOR_A_REASON && !finished.stderr().contains("rsync") => {}
-                _ => return Err(explain(&finished)),
+                1..128
+                    if runs < MAX_RUNS_WITHOUT_MESSAGE && !finished.stderr().contains("rsync") => {}
+                _ => return Err(to_error(&finished)),
             }
         }
     }
 
     /// The flags for a copy that replaces each file that differs, whatever its size and mtime.
     /// `top` is the folder's path within the transfer.
-    fn copying(&self, top: &Key, options: &SyncOptions) -> Result<Vec<OsString>> {
+    fn copy_flags(&self, top: &Key, options: &SyncOptions) -> Result<Vec<OsString>> {
         // The remote side is silent while it computes checksums, which for large files looks like a
         // stall. Comparing block by block also sends only what differs, and shows progress.
         let stalled = self.has_stalled.swap(false, Ordering::Relaxed);
@@ -98,7 +99,7 @@ impl RsyncClient {
         if options.delete_extra {
             flags.push("--delete-delay".into());
             flags.extend(
-                filter::sparing(top, &options.spare)?
+                filter::protect_rules(top, &options.spare)?
                     .into_iter()
                     .map(OsString::from),
             );
@@ -119,13 +120,13 @@ impl RsyncClient {
             return self.run(&flags, contents_of(local)?, target, options).await;
         }
         // A link gives `local` the path that it is to have below the target.
-        let scaffold = temporary_folder()?;
-        let link = scaffold.path().join(&folder.rest);
+        let link_folder = temporary_folder()?;
+        let link = link_folder.path().join(&folder.rest);
         let local = contents_of(local)?;
         fs::create_dir_all(link.parent().unwrap_or(&link))
             .and_then(|()| symlink(local, &link))
             .map_err(|cause| Error::io("create", &link, cause))?;
-        let mut source = contents_of(scaffold.path())?;
+        let mut source = contents_of(link_folder.path())?;
         source.push(format!("./{}/", folder.rest));
         flags.extend(RELATIVE.map(OsString::from));
         self.run(&flags, source, target, options).await
@@ -133,7 +134,7 @@ impl RsyncClient {
 
     async fn pull(&self, folder: &Address, local: &Path, options: &SyncOptions) -> Result<()> {
         let folder = folder.for_file_list();
-        let mut flags = self.copying(&Key::root(), options)?;
+        let mut flags = self.copy_flags(&Key::root(), options)?;
         let scratch = temporary_folder()?;
         if !folder.rest.is_root() {
             let list = scratch.path().join("list");
@@ -156,7 +157,7 @@ impl RsyncClient {
         let empty = temporary_folder()?;
         let above = |folder: &Address| folder.split_last().map(|(parent, _)| parent);
         let mut missing = Vec::from_iter(above(&folder.plain_part()));
-        let mut climbing = true;
+        let mut searching_upwards = true;
         while let Some(next) = missing.last() {
             match self
                 .push(vec!["--dirs".into()], empty.path(), next, options)
@@ -164,9 +165,9 @@ impl RsyncClient {
             {
                 Ok(()) => {
                     missing.pop();
-                    climbing = false;
+                    searching_upwards = false;
                 }
-                Err(error) if climbing && error.kind() == ErrorKind::NotFound => {
+                Err(error) if searching_upwards && error.kind() == ErrorKind::NotFound => {
                     missing.push(above(next).ok_or(error)?)
                 }
                 Err(error) => return Err(error),
@@ -177,7 +178,7 @@ impl RsyncClient {
 
     async fn send(&self, local: &Path, folder: &Address, options: &SyncOptions) -> Result<()> {
         fs::read_dir(local).map_err(|cause| Error::io("read", local, cause))?;
-        let flags = self.copying(&folder.rest, options)?;
+        let flags = self.copy_flags(&folder.rest, options)?;
         match self.push(flags.clone(), local, folder, options).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 self.create_parents(folder, options).await?;
@@ -194,7 +195,7 @@ impl RsyncClient {
             .split_last()
             .ok_or_else(|| Error::new(ErrorKind::Invalid, "it is a home folder or a module"))?;
         let mut flags = vec!["--recursive".into(), "--delete".into()];
-        flags.extend(filter::only(&parent.rest, &name).map(OsString::from));
+        flags.extend(filter::delete_only_rules(&parent.rest, &name).map(OsString::from));
         let empty = temporary_folder()?;
         match self.push(flags, empty.path(), &parent, options).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

@@ -7,7 +7,7 @@ const INSTALL: &str = "install rsync on the remote host";
 
 /// Text on stderr, what it means and the way out. The first that is found counts. The numbers are
 /// `errno` values, which rsync prints whatever the remote host's language.
-const FAULTS: [(&str, ErrorKind, Option<&str>); 14] = [
+const KNOWN_ERRORS: [(&str, ErrorKind, Option<&str>); 14] = [
     (
         "Host key verification failed",
         ErrorKind::Denied,
@@ -48,9 +48,9 @@ const FAULTS: [(&str, ErrorKind, Option<&str>); 14] = [
     (" (30);", ErrorKind::Denied, None),
 ];
 
-pub(crate) fn explain(finished: &Finished) -> Error {
+pub(crate) fn to_error(finished: &Finished) -> Error {
     let stderr = finished.stderr();
-    match FAULTS.iter().find(|(text, ..)| stderr.contains(text)) {
+    match KNOWN_ERRORS.iter().find(|(text, ..)| stderr.contains(text)) {
         Some(&(_, kind, Some(hint))) => finished.error(kind).with_hint(hint),
         Some(&(_, kind, None)) => finished.error(kind),
         None if lacks_folder(stderr, "change_dir") || lacks_folder(stderr, "mkdir") => {

@@ -5,13 +5,13 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 const MAX_PATTERNS: usize = 1024;
 
 /// The rules under which a transfer into `folder` deletes `name` with all below it, and no more.
-pub(crate) fn only(folder: &Key, name: &str) -> [String; 2] {
-    let risked = format!("--filter=R {}/{}/***", anchor(folder), escape(name));
-    [risked, "--filter=P *".to_owned()]
+pub(crate) fn delete_only_rules(folder: &Key, name: &str) -> [String; 2] {
+    let deletable = format!("--filter=R {}/{}/***", anchor(folder), escape(name));
+    [deletable, "--filter=P *".to_owned()]
 }
 
 /// The rules under which a transfer into `folder` deletes nothing that `globs` match.
-pub(crate) fn sparing(folder: &Key, globs: &[String]) -> Result<Vec<String>> {
+pub(crate) fn protect_rules(folder: &Key, globs: &[String]) -> Result<Vec<String>> {
     let mut patterns = Vec::new();
     for glob in globs {
         let glob = glob.trim_end_matches('/');
@@ -30,7 +30,7 @@ pub(crate) fn sparing(folder: &Key, globs: &[String]) -> Result<Vec<String>> {
     let rules = |pattern: &String| {
         let pattern = format!("{}{pattern}", anchor(folder));
         [
-            format!("--filter=P {}", as_rsync_reads(&pattern)),
+            format!("--filter=P {}", unescape_if_literal(&pattern)),
             format!("--filter=P {pattern}/**"),
         ]
     };
@@ -82,7 +82,7 @@ fn first_choice(glob: &str) -> Option<(usize, usize, Vec<&str>)> {
 }
 
 /// In a pattern without a wildcard, rsync takes a backslash for itself.
-fn as_rsync_reads(pattern: &str) -> String {
+fn unescape_if_literal(pattern: &str) -> String {
     if pattern.contains(['*', '?', '[']) {
         return pattern.to_owned();
     }
@@ -128,6 +128,6 @@ mod tests {
 
     #[test]
     fn too_many_choices_are_refused() {
-        assert!(sparing(&Key::root(), &["{a,b}".repeat(64)]).is_err());
+        assert!(protect_rules(&Key::root(), &["{a,b}".repeat(64)]).is_err());
     }
 }

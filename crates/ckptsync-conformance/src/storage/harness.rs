@@ -64,7 +64,7 @@ impl Harness {
 
 /// A body that stops after its first chunks, and a future that ends when it has stopped. A backend
 /// that takes the bytes whole is never stopped.
-pub(super) fn stalling(bytes: Bytes) -> (Payload, impl Future<Output = ()>) {
+pub(super) fn stalling_body(bytes: Bytes) -> (Payload, impl Future<Output = ()>) {
     let stalled = Arc::new(Notify::new());
     let (signal, taken, length) = (Arc::clone(&stalled), AtomicUsize::new(0), bytes.len());
     let body = Payload::observed(bytes, move |chunk| {

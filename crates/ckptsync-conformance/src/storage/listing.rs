@@ -4,7 +4,7 @@ use ckptsync_core::{Key, Result};
 use futures::future::try_join_all;
 
 use super::harness::Harness;
-use crate::case::{Case, at, cases, noise, retrying, same_items};
+use crate::case::{Case, at, cases, random_bytes, retrying, same_items};
 
 /// The first two look at the root, so they come before anything else is written.
 pub(super) const CASES: &[Case<Harness>] = cases![
@@ -31,7 +31,7 @@ async fn a_listing_gives_full_keys_and_sizes_at_any_depth(
         (at(&Key::root(), "top"), 2),
     ];
     for (key, size) in &objects {
-        harness.put(key, noise(1, *size)).await?;
+        harness.put(key, random_bytes(1, *size)).await?;
     }
     for folder in [Key::root(), folder.clone(), at(&folder, "a/b")] {
         objects.retain(|(key, _)| key.strip_prefix(&folder).is_some());

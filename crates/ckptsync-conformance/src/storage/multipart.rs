@@ -4,9 +4,9 @@ use bytes::Bytes;
 use ckptsync_core::{ErrorKind, Key, Payload, Result, UploadPart};
 use futures::future::try_join_all;
 
-use super::harness::{Harness, stalling};
-use crate::case::{Case, at, cases, fails_with, noise};
-use crate::names::ODD;
+use super::harness::{Harness, stalling_body};
+use crate::case::{Case, at, cases, fails_with, random_bytes};
+use crate::names::REQUIRED_NAMES;
 
 pub(super) const CASES: &[Case<Harness>] = cases![
     parts_join_in_the_order_of_their_numbers,
@@ -35,7 +35,7 @@ impl<'a> Upload<'a> {
         let (min, max) = (limits.min_part_size, limits.max_part_size);
         let size = PREFERRED_PART_SIZE.max(min).min(max) as usize;
         let count = count.min(limits.max_parts) as usize;
-        let bytes = noise(seed, size * (count - 1) + size.min(17));
+        let bytes = random_bytes(seed, size * (count - 1) + size.min(17));
         Ok(Self {
             harness,
             key,
@@ -96,7 +96,7 @@ impl<'a> Upload<'a> {
 }
 
 async fn parts_join_in_the_order_of_their_numbers(harness: &Harness, folder: Key) -> Result<()> {
-    let key = at(&at(&folder, ODD[0]), "x#1 100%");
+    let key = at(&at(&folder, REQUIRED_NAMES[0]), "x#1 100%");
     let upload = Upload::start(harness, &key, 1, 3).await?;
     upload.complete(&upload.send_all().await?).await?;
     upload.expect_stored().await?;
@@ -125,7 +125,7 @@ async fn a_part_may_be_sent_again(harness: &Harness, folder: Key) -> Result<()> 
     let upload = Upload::start(harness, &key, 1, 3).await?;
     let mut receipts = Vec::new();
     for (index, part) in upload.parts.iter().enumerate() {
-        let (body, has_stalled) = stalling(part.clone());
+        let (body, has_stalled) = stalling_body(part.clone());
         tokio::select! {
             outcome = upload.send_body(index, body) => drop(outcome?),
             () = has_stalled => {}

@@ -4,7 +4,7 @@ use ckptsync_core::{ErrorKind, Key, Result};
 
 use super::harness::Harness;
 use crate::case::{Case, at, cases, check_independently};
-use crate::names::{AWKWARD, ODD};
+use crate::names::{OPTIONAL_NAMES, REQUIRED_NAMES};
 
 pub(super) const CASES: &[Case<Harness>] = cases![
     odd_names_are_stored_unchanged,
@@ -12,7 +12,10 @@ pub(super) const CASES: &[Case<Harness>] = cases![
 ];
 
 async fn odd_names_are_stored_unchanged(harness: &Harness, folder: Key) -> Result<()> {
-    let keys: Vec<Key> = ODD.iter().map(|name| twice(&folder, name)).collect();
+    let keys: Vec<Key> = REQUIRED_NAMES
+        .iter()
+        .map(|name| as_folder_and_object(&folder, name))
+        .collect();
     for key in &keys {
         harness.put(key, key.name()).await?;
     }
@@ -24,7 +27,10 @@ async fn awkward_names_are_stored_unchanged_or_refused(
     folder: Key,
 ) -> Result<()> {
     let mut kept = Vec::new();
-    for key in AWKWARD.iter().map(|name| twice(&folder, name)) {
+    for key in OPTIONAL_NAMES
+        .iter()
+        .map(|name| as_folder_and_object(&folder, name))
+    {
         match harness.put(&key, key.name()).await {
             Ok(()) => kept.push(key),
             Err(error) if matches!(error.kind(), ErrorKind::Invalid | ErrorKind::Unsupported) => {}
@@ -35,7 +41,7 @@ async fn awkward_names_are_stored_unchanged_or_refused(
 }
 
 /// Uses the name for a folder and for an object.
-fn twice(folder: &Key, name: &str) -> Key {
+fn as_folder_and_object(folder: &Key, name: &str) -> Key {
     at(&at(folder, name), name)
 }
 

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ckptsync_core::{ErrorKind, Key, Result};
 use futures::future::{try_join, try_join_all};
 
-use super::harness::{Harness, stalling};
-use crate::case::{Case, at, cases, ensure, noise, retrying, same_bytes};
+use super::harness::{Harness, stalling_body};
+use crate::case::{Case, at, cases, ensure, random_bytes, retrying, same_bytes};
 
 pub(super) const CASES: &[Case<Harness>] = cases![
     objects_of_any_size_come_back,
@@ -23,7 +23,7 @@ pub(super) const CASES: &[Case<Harness>] = cases![
 
 async fn objects_of_any_size_come_back(harness: &Harness, folder: Key) -> Result<()> {
     for size in [0, 1, 4096, (3 << 20) + 1] {
-        let (key, bytes) = (at(&folder, &format!("a/b/{size}")), noise(1, size));
+        let (key, bytes) = (at(&folder, &format!("a/b/{size}")), random_bytes(1, size));
         harness.put(&key, &bytes).await?;
         harness.expect_object(&key, &bytes).await?;
     }
@@ -40,13 +40,13 @@ async fn a_put_replaces_the_whole_object(harness: &Harness, folder: Key) -> Resu
 }
 
 async fn an_unfinished_put_shows_nothing(harness: &Harness, folder: Key) -> Result<()> {
-    let (key, new) = (at(&folder, "object"), noise(1, 1 << 20));
+    let (key, new) = (at(&folder, "object"), random_bytes(1, 1 << 20));
     harness.put(&key, "old").await?;
     let unchanged = async || {
         harness.expect_object(&key, "old").await?;
         harness.expect_listing(&folder, &[&key]).await
     };
-    let (body, has_stalled) = stalling(new.clone());
+    let (body, has_stalled) = stalling_body(new.clone());
     let meanwhile = async {
         has_stalled.await;
         unchanged().await
@@ -63,7 +63,7 @@ async fn an_unfinished_put_shows_nothing(harness: &Harness, folder: Key) -> Resu
 }
 
 async fn a_reader_never_sees_part_of_a_new_object(harness: &Harness, folder: Key) -> Result<()> {
-    let bytes = noise(1, 2 << 20);
+    let bytes = random_bytes(1, 2 << 20);
     for round in 0..3 {
         let (key, written) = (at(&folder, &round.to_string()), AtomicBool::new(false));
         let write = async {
@@ -101,7 +101,7 @@ async fn a_read_gives_the_part_of_the_range_that_exists(
         5000..6000,
     ];
     for size in [1000, 0] {
-        let (key, bytes) = (at(&folder, &size.to_string()), noise(1, size));
+        let (key, bytes) = (at(&folder, &size.to_string()), random_bytes(1, size));
         harness.put(&key, &bytes).await?;
         for range in ranges.clone() {
             let within = |position: u64| position.min(size as u64) as usize;
@@ -174,7 +174,7 @@ async fn puts_and_deletes_in_one_folder_do_not_disturb_each_other(
     harness: &Harness,
     folder: Key,
 ) -> Result<()> {
-    let churn = async |number: usize| {
+    let put_and_delete = async |number: usize| {
         let key = at(&folder, &format!("a/b/{number}"));
         for _ in 0..5 {
             retrying(|| harness.put(&key, "1")).await?;
@@ -183,6 +183,6 @@ async fn puts_and_deletes_in_one_folder_do_not_disturb_each_other(
         }
         Result::<()>::Ok(())
     };
-    try_join_all((0..4).map(churn)).await?;
+    try_join_all((0..4).map(put_and_delete)).await?;
     harness.expect_listing(&folder, &[]).await
 }

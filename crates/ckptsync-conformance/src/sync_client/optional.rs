@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::harness::Harness;
 use super::tree::{Files, Tree};
-use crate::case::{Case, at, cases, ensure, noise};
-use crate::names::ODD;
+use crate::case::{Case, at, cases, ensure, random_bytes};
+use crate::names::REQUIRED_NAMES;
 
 pub(super) const DELETE: &[Case<Harness>] = cases![a_delete_removes_only_its_own_folder];
 
@@ -29,11 +29,11 @@ const RATE: u64 = 1 << 20;
 const SLOW_SECONDS: u64 = 2;
 
 async fn a_delete_removes_only_its_own_folder(harness: &Harness, folder: Key) -> Result<()> {
-    let odd = format!("{}/file", ODD[0]);
+    let odd = format!("{}/file", REQUIRED_NAMES[0]);
     let kept: &Files = &[("run-70/a", b"1"), ("run-7.json", b"2")];
-    let doomed: &Files = &[("run-7/a/.b", b"3"), ("*/c", b"4"), (&odd, b"5")];
-    harness.send(&folder, &[kept, doomed].concat()).await?;
-    for name in ["run-7", "*", ODD[0]] {
+    let deleted: &Files = &[("run-7/a/.b", b"3"), ("*/c", b"4"), (&odd, b"5")];
+    harness.send(&folder, &[kept, deleted].concat()).await?;
+    for name in ["run-7", "*", REQUIRED_NAMES[0]] {
         let remote = at(&folder, name);
         harness
             .client
@@ -121,7 +121,7 @@ async fn send_slowly(harness: &Harness, local: &Tree, remote: &Key) -> Result<()
 
 /// Only a lower bound is checked, and a generous one, since limiters allow a burst.
 async fn a_limit_slows_the_transfer(harness: &Harness, folder: Key) -> Result<()> {
-    let bytes = noise(1, (SLOW_SECONDS * RATE) as usize);
+    let bytes = random_bytes(1, (SLOW_SECONDS * RATE) as usize);
     let (local, start) = (Tree::new(&[("file", &bytes)])?, Instant::now());
     send_slowly(harness, &local, &folder).await?;
     let took = start.elapsed();
@@ -134,7 +134,7 @@ async fn a_limit_slows_the_transfer(harness: &Harness, folder: Key) -> Result<()
 
 /// The limit is the only way to keep a call running for a known time.
 async fn a_dropped_call_stops_its_work(harness: &Harness, folder: Key) -> Result<()> {
-    let bytes = noise(1, (SLOW_SECONDS * RATE) as usize);
+    let bytes = random_bytes(1, (SLOW_SECONDS * RATE) as usize);
     let (local, start) = (Tree::new(&[("file", &bytes)])?, Instant::now());
     let sending = send_slowly(harness, &local, &folder);
     let ended = timeout(Duration::from_millis(200), sending).await;

@@ -4,8 +4,8 @@ use ckptsync_core::{Key, Result, SyncOptions};
 
 use super::harness::Harness;
 use super::tree::{Files, Tree};
-use crate::case::{Case, at, cases, ensure, noise};
-use crate::names::ODD;
+use crate::case::{Case, at, cases, ensure, random_bytes};
+use crate::names::REQUIRED_NAMES;
 
 /// The first looks at the root, so it comes before anything else is written.
 pub(super) const CASES: &[Case<Harness>] = cases![
@@ -25,7 +25,7 @@ async fn the_root_is_a_folder_like_any_other(harness: &Harness, _: Key) -> Resul
 }
 
 async fn a_tree_comes_back_and_its_source_stays(harness: &Harness, folder: Key) -> Result<()> {
-    let large = noise(1, (3 << 20) + 1);
+    let large = random_bytes(1, (3 << 20) + 1);
     let files: &Files = &[("empty", b""), (".metadata", b"1"), ("a/b/c/large", &large)];
     let (local, remote) = (Tree::new(files)?, at(&folder, "new/deep/folder"));
     // Tools like cp put a folder inside its target once the target exists.
@@ -69,8 +69,11 @@ async fn a_fetch_brings_only_its_own_folder(harness: &Harness, folder: Key) -> R
 }
 
 async fn odd_names_are_stored_unchanged(harness: &Harness, folder: Key) -> Result<()> {
-    let files: Vec<_> = ODD.iter().map(|name| (*name, name.as_bytes())).collect();
-    let remote = at(&folder, &ODD.join("/"));
+    let files: Vec<_> = REQUIRED_NAMES
+        .iter()
+        .map(|name| (*name, name.as_bytes()))
+        .collect();
+    let remote = at(&folder, &REQUIRED_NAMES.join("/"));
     harness.send(&remote, &files).await?;
     harness.expect_remote(&remote, &files).await
 }

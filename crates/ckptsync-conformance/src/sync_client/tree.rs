@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use crate::case::{same_bytes, same_items};
-use crate::names::ODD;
+use crate::names::REQUIRED_NAMES;
 
 /// Relative paths with their contents.
 pub(super) type Files<'a> = [(&'a str, &'a [u8])];
@@ -26,7 +26,7 @@ impl Tree {
     pub(super) fn new(files: &Files<'_>) -> Result<Self> {
         let create = || {
             let parent = tempfile::tempdir()?;
-            let path = parent.path().join(ODD[0]);
+            let path = parent.path().join(REQUIRED_NAMES[0]);
             fs::create_dir(&path)?;
             for (name, bytes) in files {
                 write(&path.join(name), bytes)?;

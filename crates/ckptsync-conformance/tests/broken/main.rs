@@ -5,7 +5,7 @@ mod sync_client;
 
 use ckptsync_conformance::Failure;
 
-fn assert_caught(flaw: impl std::fmt::Debug, case: &str, failures: &[Failure]) {
+fn assert_caught(bug: impl std::fmt::Debug, case: &str, failures: &[Failure]) {
     let caught = failures.iter().any(|failure| failure.case == case);
-    assert!(caught, "{flaw:?} passed {case}; failures: {failures:#?}");
+    assert!(caught, "{bug:?} passed {case}; failures: {failures:#?}");
 }

@@ -13,7 +13,7 @@ use ckptsync_core::{
 use futures::stream::{self, StreamExt};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Flaw {
+enum Bug {
     WritesInPlace,
     EscapesNames,
     TrimsNames,
@@ -31,27 +31,27 @@ enum Flaw {
 
 #[derive(Debug, Default)]
 struct Memory {
-    flaw: Option<Flaw>,
+    bug: Option<Bug>,
     objects: Mutex<BTreeMap<String, Bytes>>,
     /// The parts of each upload as they arrived. An upload that has ended is `None`.
     uploads: Mutex<Vec<Option<Vec<Bytes>>>>,
 }
 
 impl Memory {
-    fn has(&self, flaw: Flaw) -> bool {
-        self.flaw == Some(flaw)
+    fn has(&self, bug: Bug) -> bool {
+        self.bug == Some(bug)
     }
 
     fn name(&self, key: &Key) -> String {
-        match self.flaw {
-            Some(Flaw::EscapesNames) => key.as_str().replace('%', "%25"),
-            Some(Flaw::TrimsNames) => key.as_str().trim().to_owned(),
+        match self.bug {
+            Some(Bug::EscapesNames) => key.as_str().replace('%', "%25"),
+            Some(Bug::TrimsNames) => key.as_str().trim().to_owned(),
             _ => key.to_string(),
         }
     }
 
     fn get(&self, key: &Key) -> Result<Bytes> {
-        let kind = match self.has(Flaw::MissingIsOther) {
+        let kind = match self.has(Bug::MissingIsOther) {
             true => ErrorKind::Other,
             false => ErrorKind::NotFound,
         };
@@ -66,7 +66,7 @@ impl Memory {
 
     fn describe(&self, key: Key, bytes: &[u8]) -> ObjectInfo {
         let version = self
-            .has(Flaw::VersionIsSize)
+            .has(Bug::VersionIsSize)
             .then(|| bytes.len().to_string());
         ObjectInfo::new(key, bytes.len() as u64, version)
     }
@@ -86,7 +86,7 @@ impl Storage for Memory {
         let (mut chunks, mut received) = (body.chunks(), Vec::new());
         while let Some(chunk) = chunks.next().await {
             received.extend_from_slice(&chunk);
-            if self.has(Flaw::WritesInPlace) {
+            if self.has(Bug::WritesInPlace) {
                 self.set(key, received.clone());
             }
         }
@@ -97,7 +97,7 @@ impl Storage for Memory {
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
         let bytes = self.get(key)?;
         let within = |position: u64| position.min(bytes.len() as u64) as usize;
-        let end = match self.has(Flaw::IgnoresRangeEnd) {
+        let end = match self.has(Bug::IgnoresRangeEnd) {
             true => bytes.len(),
             false => within(range.end),
         };
@@ -109,18 +109,18 @@ impl Storage for Memory {
     }
 
     fn list(&self, folder: &Key) -> ObjectStream<'_> {
-        let bare = folder.is_root() || self.has(Flaw::ListsByTextPrefix);
+        let bare = folder.is_root() || self.has(Bug::ListsByTextPrefix);
         let prefix = self.name(folder) + if bare { "" } else { "/" };
         let objects = self.objects.lock().unwrap();
         let fits = |(found, wanted): (char, char)| {
             found == wanted
-                || (self.has(Flaw::ListsByPattern) && wanted == '_')
-                || (self.has(Flaw::ListsInAnyCase) && found.eq_ignore_ascii_case(&wanted))
+                || (self.has(Bug::ListsByPattern) && wanted == '_')
+                || (self.has(Bug::ListsInAnyCase) && found.eq_ignore_ascii_case(&wanted))
         };
         let is_below =
             |name: &str| name.len() >= prefix.len() && name.chars().zip(prefix.chars()).all(fits);
         let below = objects.iter().filter(|(name, _)| is_below(name));
-        let page = if self.has(Flaw::ListsOnePage) {
+        let page = if self.has(Bug::ListsOnePage) {
             1000
         } else {
             usize::MAX
@@ -134,7 +134,7 @@ impl Storage for Memory {
     async fn delete(&self, key: &Key) -> Result<()> {
         let mut objects = self.objects.lock().unwrap();
         objects.remove(&self.name(key));
-        if self.has(Flaw::DeletesByTextPrefix) {
+        if self.has(Bug::DeletesByTextPrefix) {
             objects.retain(|name, _| !name.starts_with(key.as_str()));
         }
         Ok(())
@@ -156,7 +156,7 @@ impl Storage for Memory {
     async fn complete_multipart(&self, key: &Key, id: &str, receipts: &[String]) -> Result<()> {
         let unknown = || Error::new(ErrorKind::NotFound, "no such upload");
         let mut parts = self.end_upload(id).ok_or_else(unknown)?;
-        if !self.has(Flaw::JoinsPartsByArrival) {
+        if !self.has(Bug::JoinsPartsByArrival) {
             let part = |receipt: &String| parts[receipt.parse::<usize>().unwrap()].clone();
             parts = receipts.iter().map(part).collect();
         }
@@ -166,16 +166,16 @@ impl Storage for Memory {
 
     async fn abort_multipart(&self, key: &Key, id: &str) -> Result<()> {
         self.end_upload(id);
-        if self.has(Flaw::AbortDeletesTheObject) {
+        if self.has(Bug::AbortDeletesTheObject) {
             self.delete(key).await?;
         }
         Ok(())
     }
 }
 
-async fn check(flaw: Option<Flaw>) -> Vec<Failure> {
+async fn check(bug: Option<Bug>) -> Vec<Failure> {
     let memory = Arc::new(Memory {
-        flaw,
+        bug,
         ..Memory::default()
     });
     let suite = StorageSuite::new(memory.clone()).with_independent_reader(move |key| {
@@ -192,8 +192,8 @@ async fn a_sound_storage_passes() {
 
 #[tokio::test]
 async fn each_flaw_of_a_storage_is_caught() {
-    use Flaw::*;
-    let flaws = [
+    use Bug::*;
+    let bugs = [
         (WritesInPlace, "an_unfinished_put_shows_nothing"),
         (EscapesNames, "odd_names_are_stored_unchanged"),
         (TrimsNames, "awkward_names_are_stored_unchanged_or_refused"),
@@ -223,8 +223,8 @@ async fn each_flaw_of_a_storage_is_caught() {
             "an_aborted_upload_leaves_the_old_object",
         ),
     ];
-    for (flaw, case) in flaws {
-        crate::assert_caught(flaw, case, &check(Some(flaw)).await);
+    for (bug, case) in bugs {
+        crate::assert_caught(bug, case, &check(Some(bug)).await);
     }
 }
 
@@ -232,7 +232,7 @@ async fn each_flaw_of_a_storage_is_caught() {
 #[should_panic(expected = "the_version_changes_with_the_bytes: other bytes have the same version")]
 async fn run_panics_with_the_case_and_the_reason() {
     let memory = Memory {
-        flaw: Some(Flaw::VersionIsSize),
+        bug: Some(Bug::VersionIsSize),
         ..Memory::default()
     };
     StorageSuite::new(Arc::new(memory)).run().await;

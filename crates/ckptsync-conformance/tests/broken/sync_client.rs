@@ -11,7 +11,7 @@ use ckptsync_tree::Globs;
 use walkdir::WalkDir;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Flaw {
+enum Bug {
     TrustsTheSize,
     SkipsHiddenFiles,
     AlwaysDeletesExtra,
@@ -27,24 +27,24 @@ enum Flaw {
 
 #[derive(Clone, Debug)]
 struct Copier {
-    flaw: Option<Flaw>,
+    bug: Option<Bug>,
     root: PathBuf,
 }
 
 impl Copier {
-    fn has(&self, flaw: Flaw) -> bool {
-        self.flaw == Some(flaw)
+    fn has(&self, bug: Bug) -> bool {
+        self.bug == Some(bug)
     }
 
     fn path(&self, remote: &Key) -> PathBuf {
-        match self.has(Flaw::EscapesFolderNames) {
+        match self.has(Bug::EscapesFolderNames) {
             true => self.root.join(remote.as_str().replace(' ', "%20")),
             false => self.root.join(remote),
         }
     }
 
     fn delete_extra(&self, from: &Path, to: &Path, options: &SyncOptions) -> io::Result<()> {
-        let spared = match self.has(Flaw::SparesNothing) {
+        let spared = match self.has(Bug::SparesNothing) {
             true => Globs::default(),
             false => Globs::new("--exclude", &options.spare).unwrap(),
         };
@@ -59,8 +59,8 @@ impl Copier {
     }
 
     async fn copy(&self, from: &Path, to: &Path, options: &SyncOptions) -> io::Result<()> {
-        let delete_extra = options.delete_extra || self.has(Flaw::AlwaysDeletesExtra);
-        if delete_extra && !self.has(Flaw::NeverDeletesExtra) && to.exists() {
+        let delete_extra = options.delete_extra || self.has(Bug::AlwaysDeletesExtra);
+        if delete_extra && !self.has(Bug::NeverDeletesExtra) && to.exists() {
             self.delete_extra(from, to, options)?;
         }
         for entry in WalkDir::new(from) {
@@ -73,19 +73,19 @@ impl Copier {
             let size = entry.metadata()?.len();
             let same_size = target.metadata().is_ok_and(|old| old.len() == size);
             let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-            if same_size && self.has(Flaw::TrustsTheSize)
-                || hidden && self.has(Flaw::SkipsHiddenFiles)
+            if same_size && self.has(Bug::TrustsTheSize)
+                || hidden && self.has(Bug::SkipsHiddenFiles)
             {
                 continue;
             }
-            if let Some(rate) = options.bwlimit.filter(|_| !self.has(Flaw::IgnoresTheLimit)) {
+            if let Some(rate) = options.bwlimit.filter(|_| !self.has(Bug::IgnoresTheLimit)) {
                 tokio::time::sleep(Duration::from_secs(size / rate)).await;
             }
             let bytes = fs::read(entry.path())?;
             if fs::read(&target).is_ok_and(|old| old == bytes) {
                 continue;
             }
-            if !self.has(Flaw::WritesInPlace) {
+            if !self.has(Bug::WritesInPlace) {
                 let _ = fs::remove_file(&target);
             }
             fs::write(target, bytes)?;
@@ -95,7 +95,7 @@ impl Copier {
 
     async fn sync(&self, from: &Path, to: &Path, options: &SyncOptions) -> Result<()> {
         match self.copy(from, to, options).await {
-            Err(cause) if !self.has(Flaw::HidesErrors) => Err(Error::io("copy", from, cause)),
+            Err(cause) if !self.has(Bug::HidesErrors) => Err(Error::io("copy", from, cause)),
             _ => Ok(()),
         }
     }
@@ -115,7 +115,7 @@ impl SyncClient for Copier {
         let (copier, options) = (self.clone(), options.clone());
         let (from, to) = (local.to_owned(), self.path(remote));
         let work = async move { copier.sync(&from, &to, &options).await };
-        match self.has(Flaw::OutlivesItsCall) {
+        match self.has(Bug::OutlivesItsCall) {
             true => tokio::spawn(work).await.unwrap(),
             false => work.await,
         }
@@ -127,18 +127,18 @@ impl SyncClient for Copier {
 
     async fn delete(&self, remote: &Key, _: &SyncOptions) -> Result<()> {
         let mut path = self.path(remote);
-        if self.has(Flaw::DeletesTheParent) {
+        if self.has(Bug::DeletesTheParent) {
             path.pop();
         }
         fs::remove_dir_all(&path).map_err(|cause| Error::io("delete", &path, cause))
     }
 }
 
-async fn check(flaw: Option<Flaw>) -> Vec<Failure> {
+async fn check(bug: Option<Bug>) -> Vec<Failure> {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().to_owned();
     let copier = Copier {
-        flaw,
+        bug,
         root: root.clone(),
     };
     let suite = SyncClientSuite::new(Arc::new(copier));
@@ -155,8 +155,8 @@ async fn a_sound_client_passes() {
 
 #[tokio::test(start_paused = true)]
 async fn each_flaw_of_a_client_is_caught() {
-    use Flaw::*;
-    let flaws = [
+    use Bug::*;
+    let bugs = [
         (
             TrustsTheSize,
             "a_change_is_carried_whatever_the_size_and_mtime",
@@ -178,7 +178,7 @@ async fn each_flaw_of_a_client_is_caught() {
         ),
         (OutlivesItsCall, "a_dropped_call_stops_its_work"),
     ];
-    for (flaw, case) in flaws {
-        crate::assert_caught(flaw, case, &check(Some(flaw)).await);
+    for (bug, case) in bugs {
+        crate::assert_caught(bug, case, &check(Some(bug)).await);
     }
 }

@@ -9,7 +9,7 @@ impl Endpoint {
     /// `origin` names the setting that `text` came from. `text` is not echoed: it may hold a
     /// password.
     pub(crate) fn parse(text: &str, origin: &str) -> Result<Self> {
-        let fault = match Url::parse(text) {
+        let problem = match Url::parse(text) {
             Ok(url) if !url.username().is_empty() || url.password().is_some() => {
                 "holds a user name or a password"
             }
@@ -19,8 +19,10 @@ impl Endpoint {
             Ok(url) if matches!(url.scheme(), "http" | "https") => return Ok(Self(url)),
             _ => "is not an http or https URL",
         };
-        Err(Error::new(ErrorKind::Invalid, format!("{origin} {fault}"))
-            .with_hint("write it as https://host or http://host:port"))
+        Err(
+            Error::new(ErrorKind::Invalid, format!("{origin} {problem}"))
+                .with_hint("write it as https://host or http://host:port"),
+        )
     }
 
     /// The address, with no `/` at the end.

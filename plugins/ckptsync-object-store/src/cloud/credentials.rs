@@ -42,10 +42,10 @@ pub(crate) trait Source: Send + Sync {
 pub(crate) struct Credentials<S: Source> {
     source: S,
     /// Locked during a renewal, so that many requests cause one.
-    held: Mutex<Option<Held<S::Secret>>>,
+    cached: Mutex<Option<Cached<S::Secret>>>,
 }
 
-struct Held<T> {
+struct Cached<T> {
     lease: Arc<Lease<T>>,
     renew_at: Instant,
 }
@@ -54,57 +54,60 @@ impl<S: Source> Credentials<S> {
     /// Signs in now, so that a slow source does not count against the first request's time-out.
     /// A passing fault is left to that request, which is retried.
     pub(crate) async fn new(source: S) -> Result<Self> {
-        let held = match source.lease().await {
-            Ok(lease) => Some(Held::new(lease)),
+        let cached = match source.lease().await {
+            Ok(lease) => Some(Cached::new(lease)),
             Err(error) if error.is_retryable() => None,
             Err(error) => return Err(error),
         };
-        let held = Mutex::new(held);
-        Ok(Self { source, held })
+        let cached = Mutex::new(cached);
+        Ok(Self { source, cached })
     }
 
     pub(crate) async fn current(&self) -> Result<Arc<Lease<S::Secret>>> {
-        let mut held = self.held.lock().await;
-        let Some(held) = held.as_mut() else {
-            let first = Held::new(self.source.lease().await?);
-            return Ok(held.insert(first).lease.clone());
+        let mut cached = self.cached.lock().await;
+        let Some(cached) = cached.as_mut() else {
+            let first = Cached::new(self.source.lease().await?);
+            return Ok(cached.insert(first).lease.clone());
         };
         // The clock of `Instant` stands still while a machine is suspended.
-        let expired = held.lease.time_left().is_some_and(|left| left.is_zero());
-        if expired || Instant::now() >= held.renew_at {
-            match self.renew(held).await {
+        let expired = cached.lease.time_left().is_some_and(|left| left.is_zero());
+        if expired || Instant::now() >= cached.renew_at {
+            match self.renew(cached).await {
                 Ok(()) => {}
                 Err(error) if expired => return Err(error),
                 Err(error) => {
                     tracing::warn!("{error}; going on with the earlier credentials");
-                    held.renew_at = Instant::now() + RENEWAL_PAUSE;
+                    cached.renew_at = Instant::now() + RENEWAL_PAUSE;
                 }
             }
         }
-        Ok(held.lease.clone())
+        Ok(cached.lease.clone())
     }
 
     /// Asks the source again after the server refused `used`, and tells whether it gave others.
     pub(crate) async fn replace(&self, used: &Arc<Lease<S::Secret>>) -> Result<bool> {
-        let mut held = self.held.lock().await;
-        let Some(held) = held.as_mut() else {
+        let mut cached = self.cached.lock().await;
+        let Some(cached) = cached.as_mut() else {
             return Ok(true);
         };
-        if Arc::ptr_eq(&held.lease, used) {
-            self.renew(held).await?;
+        if Arc::ptr_eq(&cached.lease, used) {
+            self.renew(cached).await?;
         }
-        Ok(held.lease.secret != used.secret)
+        Ok(cached.lease.secret != used.secret)
     }
 
     /// A source that has worked may work again, so its failure is a passing one.
-    async fn renew(&self, held: &mut Held<S::Secret>) -> Result<()> {
+    async fn renew(&self, cached: &mut Cached<S::Secret>) -> Result<()> {
         let error = match self.source.lease().await {
-            Ok(lease) if lease.origin == held.lease.origin => {
-                *held = Held::new(lease);
+            Ok(lease) if lease.origin == cached.lease.origin => {
+                *cached = Cached::new(lease);
                 return Ok(());
             }
             // A key file that is being rewritten must not turn the job into someone else.
-            Ok(_) => Error::new(ErrorKind::Denied, format!("{} is gone", held.lease.origin)),
+            Ok(_) => Error::new(
+                ErrorKind::Denied,
+                format!("{} is gone", cached.lease.origin),
+            ),
             Err(error) => error,
         };
         let error = error.context("cannot renew the credentials");
@@ -112,7 +115,7 @@ impl<S: Source> Credentials<S> {
     }
 }
 
-impl<T> Held<T> {
+impl<T> Cached<T> {
     fn new(lease: Lease<T>) -> Self {
         Self {
             renew_at: Instant::now() + time_to_renewal(lease.time_left()),

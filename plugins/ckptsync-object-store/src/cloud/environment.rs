@@ -27,7 +27,7 @@ impl Environment {
 
     /// Only the process's own environment stands for this machine, with its proxies and its
     /// cloud's metadata service.
-    pub(crate) fn is_the_machines(&self) -> bool {
+    pub(crate) fn is_from_process(&self) -> bool {
         self.given.is_none()
     }
 

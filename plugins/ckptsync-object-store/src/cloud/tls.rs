@@ -49,16 +49,16 @@ pub(super) async fn trusting_bundle(path: &Path) -> Result<ClientConfig> {
     let certificates: Vec<_> = CertificateDer::pem_slice_iter(&pem).flatten().collect();
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates.clone());
-    let usual =
+    let standard =
         WebPkiServerVerifier::builder_with_provider(roots.into(), default_provider().into());
-    let usual = usual.build().map_err(|_| {
+    let standard = standard.build().map_err(|_| {
         Error::new(ErrorKind::Invalid, "it holds no certificate")
             .context(message)
             .with_hint("give a PEM file, with a line that says BEGIN CERTIFICATE")
     })?;
     let verifier = Arc::new(BundleVerifier {
         certificates,
-        usual,
+        standard,
     });
     let builder = builder().dangerous();
     let builder = builder.with_custom_certificate_verifier(verifier);
@@ -76,7 +76,7 @@ fn builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
 #[derive(Debug)]
 struct BundleVerifier {
     certificates: Vec<CertificateDer<'static>>,
-    usual: Arc<WebPkiServerVerifier>,
+    standard: Arc<WebPkiServerVerifier>,
 }
 
 impl ServerCertVerifier for BundleVerifier {
@@ -89,7 +89,7 @@ impl ServerCertVerifier for BundleVerifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         match self
-            .usual
+            .standard
             .verify_server_cert(server, chain, name, ocsp, now)
         {
             // The dates are checked before this, and the name after it.
@@ -100,7 +100,7 @@ impl ServerCertVerifier for BundleVerifier {
                 verify_server_name(&server.try_into()?, name)?;
                 Ok(ServerCertVerified::assertion())
             }
-            verdict => verdict,
+            result => result,
         }
     }
 
@@ -110,7 +110,8 @@ impl ServerCertVerifier for BundleVerifier {
         server: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.usual.verify_tls12_signature(message, server, signed)
+        self.standard
+            .verify_tls12_signature(message, server, signed)
     }
 
     fn verify_tls13_signature(
@@ -119,11 +120,12 @@ impl ServerCertVerifier for BundleVerifier {
         server: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.usual.verify_tls13_signature(message, server, signed)
+        self.standard
+            .verify_tls13_signature(message, server, signed)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.standard.supported_verify_schemes()
     }
 }
 

@@ -22,7 +22,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// S3 closes a connection that has been idle for about 20 s.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 /// A listing's page of 1000 of the longest names, all escaped, is a tenth of this.
-const MAX_ANSWER_BYTES: usize = 64 << 20;
+const MAX_SMALL_BODY_BYTES: usize = 64 << 20;
 
 pub(crate) type Response = http::Response<Body>;
 
@@ -76,7 +76,7 @@ impl Transport {
     pub(crate) fn new(environment: &Environment, ca_bundle: Option<&Path>) -> Self {
         Self {
             ca_bundle: ca_bundle.map(|path| environment.expand(path)),
-            use_proxies: environment.is_the_machines(),
+            use_proxies: environment.is_from_process(),
             clients: Default::default(),
         }
     }
@@ -102,13 +102,13 @@ impl Transport {
         }
         match builder.send().await {
             Ok(response) => Ok(response.into()),
-            Err(error) => Err(no_answer(&server, &error)),
+            Err(error) => Err(request_error(&server, &error)),
         }
     }
 
     async fn client(&self, url: &Url) -> Result<&Client> {
         let secure = url.scheme() == "https";
-        let proxied = self.use_proxies && !is_on_this_link(url);
+        let proxied = self.use_proxies && !is_loopback_or_link_local(url);
         let cell = &self.clients[usize::from(secure)][usize::from(proxied)];
         cell.get_or_try_init(|| async {
             let tls = match &self.ca_bundle {
@@ -138,7 +138,7 @@ impl Transport {
 }
 
 /// A proxy cannot reach these, and must not see the credentials that they give out.
-fn is_on_this_link(url: &Url) -> bool {
+fn is_loopback_or_link_local(url: &Url) -> bool {
     let host = url.host_str().unwrap_or("");
     match host.trim_matches(['[', ']']).parse() {
         Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_link_local(),
@@ -150,22 +150,22 @@ fn is_on_this_link(url: &Url) -> bool {
 }
 
 /// Reads a body that is no object, and so is small.
-pub(crate) async fn read_answer(body: Body) -> Result<Bytes> {
-    match Limited::new(body, MAX_ANSWER_BYTES).collect().await {
+pub(crate) async fn read_small_body(body: Body) -> Result<Bytes> {
+    match Limited::new(body, MAX_SMALL_BODY_BYTES).collect().await {
         Ok(collected) => Ok(collected.to_bytes()),
         Err(error) if error.is::<http_body_util::LengthLimitError>() => {
             Err(Error::new(ErrorKind::Other, "the answer is over 64 MiB"))
         }
-        Err(error) => Err(cut_short(error.as_ref())),
+        Err(error) => Err(truncated_response(error.as_ref())),
     }
 }
 
-pub(super) fn cut_short(error: &(dyn std::error::Error + 'static)) -> Error {
+pub(super) fn truncated_response(error: &(dyn std::error::Error + 'static)) -> Error {
     let message = format!("the answer was cut short: {}", root_cause(error));
     Error::new(ErrorKind::Unavailable, message)
 }
 
-fn no_answer(server: &str, error: &reqwest::Error) -> Error {
+fn request_error(server: &str, error: &reqwest::Error) -> Error {
     let cause = root_cause(error);
     let (kind, message, hint) = match cause.downcast_ref::<rustls::Error>() {
         Some(rustls::Error::InvalidCertificate(reason)) => (
@@ -224,7 +224,8 @@ mod tests {
 
     #[test]
     fn only_addresses_beyond_this_link_may_go_through_a_proxy() {
-        let is_local = |host: &str| is_on_this_link(&format!("http://{host}").parse().unwrap());
+        let is_local =
+            |host: &str| is_loopback_or_link_local(&format!("http://{host}").parse().unwrap());
         let local = ["127.0.0.1:9", "[::1]", "169.254.0.7", "[fd00:ec2::7]"];
         assert!(local.into_iter().all(is_local));
         assert!(!["10.0.0.1", "s3.example"].into_iter().any(is_local));

@@ -13,7 +13,7 @@ use reqsign_google::{
 use serde_json::Value;
 
 use super::config::GcsConfig;
-use crate::cloud::{Environment, Lease, SignIn, Source, Transport, read_small_file};
+use crate::cloud::{Environment, Lease, ProviderRunner, Source, Transport, read_small_file};
 
 const TOKEN_URI: &str = "https://oauth2.googleapis.com/token";
 
@@ -27,7 +27,7 @@ pub(super) struct Token {
 pub(super) struct GoogleSource {
     environment: Environment,
     file: Option<PathBuf>,
-    sign_in: SignIn,
+    runner: ProviderRunner,
 }
 
 impl GoogleSource {
@@ -35,7 +35,7 @@ impl GoogleSource {
         Self {
             environment: config.environment.clone(),
             file: config.credentials_file.clone(),
-            sign_in: SignIn::new(config.environment.clone(), transport, Vec::new()),
+            runner: ProviderRunner::new(config.environment.clone(), transport, Vec::new()),
         }
     }
 
@@ -46,8 +46,8 @@ impl GoogleSource {
         if let Some(path) = named.or_else(|| variable("GOOGLE_APPLICATION_CREDENTIALS")) {
             return Some(self.environment.expand(path));
         }
-        let usual = || Some(self.environment.home()?.join(".config/gcloud"));
-        let folder = variable("CLOUDSDK_CONFIG").or_else(usual)?;
+        let standard = || Some(self.environment.home()?.join(".config/gcloud"));
+        let folder = variable("CLOUDSDK_CONFIG").or_else(standard)?;
         Some(folder.join("application_default_credentials.json")).filter(|path| path.exists())
     }
 
@@ -71,7 +71,7 @@ impl GoogleSource {
                     client_email: field("client_email")?,
                 });
                 let provider = provider.with_token_uri(token_uri).map_err(bad_uri)?;
-                (field("client_email")?, self.sign_in.run(&provider).await?)
+                (field("client_email")?, self.runner.run(&provider).await?)
             }
             "authorized_user" => {
                 let provider = AuthorizedUserCredentialProvider::new(OAuth2Credentials {
@@ -80,7 +80,7 @@ impl GoogleSource {
                     refresh_token: field("refresh_token")?,
                 });
                 let provider = provider.with_token_uri(token_uri).map_err(bad_uri)?;
-                let outcome = self.sign_in.run(&provider).await;
+                let outcome = self.runner.run(&provider).await;
                 let login = "run `gcloud auth application-default login`";
                 let credential = outcome.map_err(|error| match error.is_retryable() {
                     true => error,
@@ -91,17 +91,17 @@ impl GoogleSource {
             kind @ ("external_account" | "impersonated_service_account") => {
                 let provider = StaticCredentialProvider::new(file.to_string());
                 let account = format!("the {}", kind.replace('_', " "));
-                (account, self.sign_in.run(&provider).await?)
+                (account, self.runner.run(&provider).await?)
             }
             kind => return Err(denied(format!("its type {kind:?} is not supported"))),
         };
         lease(account, path.display().to_string(), credential)
     }
 
-    fn may_ask_metadata(&self) -> bool {
+    fn may_use_metadata(&self) -> bool {
         let environment = &self.environment;
         !environment.is_true("NO_GCE_CHECK")
-            && (environment.is_the_machines() || environment.get("GCE_METADATA_HOST").is_some())
+            && (environment.is_from_process() || environment.get("GCE_METADATA_HOST").is_some())
     }
 }
 
@@ -116,9 +116,9 @@ impl Source for GoogleSource {
             return outcome.map_err(|error| error.context(action));
         }
         let mut message = "no Google credentials found".to_owned();
-        if self.may_ask_metadata() {
+        if self.may_use_metadata() {
             let provider = VmMetadataCredentialProvider::new();
-            match self.sign_in.ask_metadata(&provider).await {
+            match self.runner.run_with_metadata_timeout(&provider).await {
                 Ok(credential) => {
                     let account = "this machine's service account".to_owned();
                     return lease(account, "the metadata server".to_owned(), credential);

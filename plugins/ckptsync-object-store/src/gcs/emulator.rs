@@ -16,7 +16,9 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::service::crc32c;
-use crate::cloud::{Endpoint, Refusal, Request, Response, Service, Transport, read_answer};
+use crate::cloud::{
+    Endpoint, ErrorResponse, Request, Response, Service, Transport, read_small_body,
+};
 
 const UPLOADS: &str = ".ckptsync-uploads/";
 const MAX_COMPOSED: usize = 32;
@@ -110,12 +112,12 @@ impl Emulator {
     /// Both arguments are already encoded for a query.
     async fn page(&self, prefix: &str, token: &str) -> Result<Page> {
         let target = format!("{}/o?prefix={prefix}&pageToken={token}", self.bucket_path());
-        parse(self.call(bare(Method::GET, target)).await?).await
+        parse(self.call(empty_request(Method::GET, target)).await?).await
     }
 
     async fn download(&self, name: &str, original: Request) -> Result<Response> {
         let target = format!("/download{}?alt=media", self.object_path(name));
-        let mut request = bare(original.method, target);
+        let mut request = empty_request(original.method, target);
         if let Some(range) = original.headers.get(RANGE) {
             request.headers.insert(RANGE, range.clone());
             // The emulator hangs up after a range past the end, and so would fail the next request.
@@ -151,7 +153,7 @@ impl Emulator {
     }
 
     async fn delete(&self, name: &str) -> Result<Response> {
-        let request = bare(Method::DELETE, self.object_path(name));
+        let request = empty_request(Method::DELETE, self.object_path(name));
         match self.call(request).await {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
             _ => Ok(document(String::new())),
@@ -167,7 +169,7 @@ impl Emulator {
 
     async fn require_open(&self, parts: &str) -> Result<()> {
         let marker = self.object_path(&format!("{parts}open"));
-        match self.call(bare(Method::GET, marker)).await {
+        match self.call(empty_request(Method::GET, marker)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 Err(Error::new(ErrorKind::NotFound, "no such upload"))
             }
@@ -222,18 +224,20 @@ impl Emulator {
         if response.status().is_success() {
             return Ok(response);
         }
-        let mut refusal = Refusal::read(response).await?;
-        if matches!(refusal.status.as_u16(), 404 | 500) {
-            let bucket = bare(Method::GET, self.bucket_path());
+        let mut error_response = ErrorResponse::read(response).await?;
+        if matches!(error_response.status.as_u16(), 404 | 500) {
+            let bucket = empty_request(Method::GET, self.bucket_path());
             let bucket = self.transport.send(base, bucket).await?.status();
-            match (bucket, refusal.status) {
-                (StatusCode::NOT_FOUND, _) => refusal.code = "NoSuchBucket".to_owned(),
-                (StatusCode::OK, StatusCode::NOT_FOUND) => refusal.code = "NoSuchKey".to_owned(),
+            match (bucket, error_response.status) {
+                (StatusCode::NOT_FOUND, _) => error_response.code = "NoSuchBucket".to_owned(),
+                (StatusCode::OK, StatusCode::NOT_FOUND) => {
+                    error_response.code = "NoSuchKey".to_owned()
+                }
                 (StatusCode::OK, _) => {}
-                (status, _) => refusal.status = status,
+                (status, _) => error_response.status = status,
             }
         }
-        Err(refusal.into_error(&self.bucket, "the emulator's users"))
+        Err(error_response.into_error(&self.bucket, "the emulator's users"))
     }
 
     fn bucket_path(&self) -> String {
@@ -245,12 +249,12 @@ impl Emulator {
     }
 }
 
-fn bare(method: Method, target: String) -> Request {
+fn empty_request(method: Method, target: String) -> Request {
     Request::new(method, target, HeaderMap::new(), "".into())
 }
 
 fn post(target: String, content_type: &str, body: Payload) -> Request {
-    let mut request = bare(Method::POST, target);
+    let mut request = empty_request(Method::POST, target);
     let content_type = HeaderValue::from_str(content_type).expect("our types are ASCII");
     request.headers.insert(CONTENT_TYPE, content_type);
     Request { body, ..request }
@@ -265,7 +269,7 @@ fn push_element(xml: &mut String, name: &str, text: &str) {
 }
 
 async fn parse<T: DeserializeOwned>(response: Response) -> Result<T> {
-    serde_json::from_slice(&read_answer(response.into_body()).await?).map_err(|_| {
+    serde_json::from_slice(&read_small_body(response.into_body()).await?).map_err(|_| {
         Error::new(ErrorKind::Invalid, "the answer is not an emulator's")
             .with_hint("check STORAGE_EMULATOR_HOST, or unset it")
     })

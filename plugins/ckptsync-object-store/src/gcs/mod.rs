@@ -15,14 +15,14 @@ pub use self::config::GcsConfig;
 use self::credentials::GoogleSource;
 use self::emulator::Emulator;
 use self::service::GcsService;
-use crate::cloud::{Bridge, Credentials, Endpoint, Transport, bucket_of};
+use crate::cloud::{Credentials, Endpoint, HttpAdapter, Transport, bucket_of};
 use crate::storage::ObjectStorage;
 
 const GOOGLE: &str = "https://storage.googleapis.com";
 const EMULATOR_VARIABLE: &str = "STORAGE_EMULATOR_HOST";
 
 impl GcsConfig {
-    async fn bridge(&self, bucket: &str) -> Result<Bridge> {
+    async fn adapter(&self, bucket: &str) -> Result<HttpAdapter> {
         let transport = Arc::new(Transport::new(&self.environment, self.ca_bundle.as_deref()));
         let endpoint = match (&self.endpoint, self.environment.get(EMULATOR_VARIABLE)) {
             (None, Some(host)) => {
@@ -30,7 +30,7 @@ impl GcsConfig {
                 let scheme = if host.contains("://") { "" } else { "http://" };
                 let endpoint = Endpoint::parse(&format!("{scheme}{host}"), EMULATOR_VARIABLE)?;
                 let emulator = Emulator::new(endpoint, bucket, transport);
-                return Ok(Bridge::new(emulator, bucket));
+                return Ok(HttpAdapter::new(emulator, bucket));
             }
             (url, _) => Endpoint::parse(url.as_deref().unwrap_or(GOOGLE), "endpoint")?,
         };
@@ -39,15 +39,15 @@ impl GcsConfig {
             false => Some(Credentials::new(GoogleSource::new(self, transport.clone())).await?),
         };
         let service = GcsService::new(&endpoint, bucket, transport, credentials);
-        Ok(Bridge::new(service, bucket))
+        Ok(HttpAdapter::new(service, bucket))
     }
 
     async fn storage(&self, location: &Location) -> Result<ObjectStorage> {
         let bucket = bucket_of(location)?;
         let client = GoogleCloudStorageBuilder::new()
-            .with_http_connector(self.bridge(bucket).await?)
-            .with_base_url(Bridge::ENDPOINT)
-            .with_retry(Bridge::no_retries())
+            .with_http_connector(self.adapter(bucket).await?)
+            .with_base_url(HttpAdapter::ENDPOINT)
+            .with_retry(HttpAdapter::no_retries())
             .with_bucket_name(bucket)
             // The service has the real one. Without some token, object_store would search itself.
             .with_bearer_token("unused")

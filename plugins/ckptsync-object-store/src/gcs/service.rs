@@ -11,7 +11,7 @@ use http::HeaderValue;
 use http::header::AUTHORIZATION;
 
 use super::credentials::GoogleSource;
-use crate::cloud::{Credentials, Endpoint, Refusal, Request, Response, Service, Transport};
+use crate::cloud::{Credentials, Endpoint, ErrorResponse, Request, Response, Service, Transport};
 
 #[derive(Debug)]
 pub(super) struct GcsService {
@@ -36,11 +36,11 @@ impl GcsService {
         }
     }
 
-    async fn attempt(&self, request: Request) -> Result<Result<Response, Refusal>> {
+    async fn attempt(&self, request: Request) -> Result<Result<Response, ErrorResponse>> {
         let response = self.transport.send(&self.base, request).await?;
         match response.status().is_success() {
             true => Ok(Ok(response)),
-            false => Ok(Err(Refusal::read(response).await?)),
+            false => Ok(Err(ErrorResponse::read(response).await?)),
         }
     }
 }
@@ -56,20 +56,25 @@ impl Service for GcsService {
         }
         let Some(credentials) = &self.credentials else {
             let outcome = self.attempt(request).await?;
-            return outcome.map_err(|refusal| refusal.into_error(&self.bucket, "anonymous users"));
+            return outcome.map_err(|error_response| {
+                error_response.into_error(&self.bucket, "anonymous users")
+            });
         };
         let mut renewed = false;
         loop {
             let lease = credentials.current().await?;
             let bearer = lease.secret.bearer.clone();
             request.headers.insert(AUTHORIZATION, bearer);
-            let refusal = match self.attempt(request.clone()).await? {
+            let error_response = match self.attempt(request.clone()).await? {
                 Ok(response) => return Ok(response),
-                Err(refusal) => refusal,
+                Err(error_response) => error_response,
             };
-            if renewed || !refusal.blames_credentials() || !credentials.replace(&lease).await? {
-                let who = format!("{} (from {})", lease.secret.account, lease.origin);
-                return Err(refusal.into_error(&self.bucket, &who));
+            if renewed
+                || !error_response.is_credential_error()
+                || !credentials.replace(&lease).await?
+            {
+                let identity = format!("{} (from {})", lease.secret.account, lease.origin);
+                return Err(error_response.into_error(&self.bucket, &identity));
             }
             renewed = true;
         }

@@ -12,7 +12,7 @@ use md5::{Digest, Md5};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-use crate::cloud::{Refusal, Request};
+use crate::cloud::{ErrorResponse, Request};
 
 const CRC: &str = "x-amz-checksum-crc64nvme";
 const ALGORITHM: &str = "x-amz-checksum-algorithm";
@@ -73,9 +73,9 @@ impl Checksums {
     }
 
     /// Learns from a success, and fails it if nothing shows that the bytes were checked.
-    pub(super) fn confirm(&self, sent: &HeaderMap, answer: &HeaderMap) -> Result<()> {
+    pub(super) fn confirm(&self, sent: &HeaderMap, received: &HeaderMap) -> Result<()> {
         let mut support = self.support();
-        let is_echoed = |name| sent.contains_key(name) && sent.get(name) == answer.get(name);
+        let is_echoed = |name| sent.contains_key(name) && sent.get(name) == received.get(name);
         if is_echoed(CRC) || is_echoed(ALGORITHM) {
             if *support == Support::Unknown {
                 *support = Support::Echoed;
@@ -93,11 +93,12 @@ impl Checksums {
         Ok(())
     }
 
-    /// Whether `refusal` may be about the CRC itself, so that the request is worth sending without.
-    pub(super) fn give_up_crc(&self, sent: &HeaderMap, refusal: &Refusal) -> bool {
-        let text = format!("{} {}", refusal.code, refusal.message).to_ascii_lowercase();
+    /// Whether `error_response` may be about the CRC itself, so that the request is worth sending without.
+    pub(super) fn give_up_crc(&self, sent: &HeaderMap, error_response: &ErrorResponse) -> bool {
+        let text =
+            format!("{} {}", error_response.code, error_response.message).to_ascii_lowercase();
         let mentions = |words: &[&str]| words.iter().any(|word| text.contains(word));
-        let unknown_to_server = match refusal.status.as_u16() {
+        let unknown_to_server = match error_response.status.as_u16() {
             501 => true,
             400 => mentions(&["checksum", "crc64", "header"]) && !mentions(&["match", "authoriz"]),
             _ => false,

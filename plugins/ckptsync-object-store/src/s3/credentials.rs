@@ -16,9 +16,9 @@ use reqsign_aws_v4::{
 use reqsign_core::{Context, Signer};
 
 use super::config::S3Config;
-use super::plan::{Plan, Role, Start};
+use super::plan::{BaseSource, Plan, Role};
 use super::profile::Profiles;
-use crate::cloud::{Environment, Lease, SignIn, Source, Transport};
+use crate::cloud::{Environment, Lease, ProviderRunner, Source, Transport};
 
 const SESSION_NAME: &str = "ckptsync";
 
@@ -26,7 +26,7 @@ pub(super) struct AwsSource {
     environment: Environment,
     profile: Option<String>,
     region: String,
-    sign_in: SignIn,
+    runner: ProviderRunner,
     /// Kept, because it holds the refreshed token of an SSO session.
     sso: SSOCredentialProvider,
 }
@@ -43,15 +43,15 @@ impl AwsSource {
             ("portal.sso.", "sso"),
             ("oidc.", "sso_oidc"),
         ];
-        let mut reroutes = Vec::new();
+        let mut endpoint_overrides = Vec::new();
         for (host, service) in services {
-            reroutes.extend(profiles.endpoint(service)?.map(|url| (host, url)));
+            endpoint_overrides.extend(profiles.endpoint(service)?.map(|url| (host, url)));
         }
         Ok(Self {
             environment: config.environment.clone(),
             profile: config.profile.clone(),
             region,
-            sign_in: SignIn::new(config.environment.clone(), transport, reroutes),
+            runner: ProviderRunner::new(config.environment.clone(), transport, endpoint_overrides),
             sso: SSOCredentialProvider::new(),
         })
     }
@@ -64,22 +64,22 @@ impl AwsSource {
         Ok(credential)
     }
 
-    async fn start(&self, start: &Start) -> Result<Credential> {
-        let sign_in = &self.sign_in;
+    async fn start(&self, start: &BaseSource) -> Result<Credential> {
+        let runner = &self.runner;
         match start {
-            Start::Keys(keys) => Ok(keys.clone()),
-            Start::Process(command) => {
+            BaseSource::Keys(keys) => Ok(keys.clone()),
+            BaseSource::Process(command) => {
                 let provider = ProcessCredentialProvider::new().with_command(command);
-                sign_in.run(&provider).await
+                runner.run(&provider).await
             }
-            Start::Sso { profile } => {
-                let outcome = sign_in.run(&self.sso.clone().with_profile(profile)).await;
+            BaseSource::Sso { profile } => {
+                let outcome = runner.run(&self.sso.clone().with_profile(profile)).await;
                 outcome.map_err(|error| match error.is_retryable() {
                     true => error,
                     false => error.with_hint(format!("run `aws sso login --profile {profile}`")),
                 })
             }
-            Start::WebIdentity { role, token_file } => {
+            BaseSource::WebIdentity { role, token_file } => {
                 let session = role.session.as_deref().unwrap_or(SESSION_NAME);
                 let provider = AssumeRoleWithWebIdentityCredentialProvider::new()
                     .with_role_arn(&role.arn)
@@ -87,10 +87,14 @@ impl AwsSource {
                     .with_web_identity_token_file(self.environment.expand(token_file))
                     .with_region(self.region.clone())
                     .with_regional_sts_endpoint();
-                sign_in.run(&provider).await
+                runner.run(&provider).await
             }
-            Start::Container => sign_in.run(&ECSCredentialProvider::new()).await,
-            Start::Instance => sign_in.ask_metadata(&IMDSv2CredentialProvider::new()).await,
+            BaseSource::Container => runner.run(&ECSCredentialProvider::new()).await,
+            BaseSource::Instance => {
+                runner
+                    .run_with_metadata_timeout(&IMDSv2CredentialProvider::new())
+                    .await
+            }
         }
     }
 
@@ -112,7 +116,7 @@ impl AwsSource {
         if let Some(seconds) = role.seconds {
             provider = provider.with_duration_seconds(seconds);
         }
-        let outcome = self.sign_in.run(&provider).await;
+        let outcome = self.runner.run(&provider).await;
         outcome.map_err(|error| error.context(format!("cannot assume {}", role.arn)))
     }
 }
@@ -157,14 +161,14 @@ fn none_found(message: &str) -> Error {
 fn usable(credential: Credential) -> Result<Credential> {
     let fits = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic());
     let id = &credential.access_key_id;
-    let fault = if id.is_empty() || credential.secret_access_key.is_empty() {
+    let problem = if id.is_empty() || credential.secret_access_key.is_empty() {
         "the key is empty"
     } else if !fits(id) || !credential.session_token.as_deref().is_none_or(fits) {
         "the key or the token holds a space, a line break or a character that is not ASCII"
     } else {
         return Ok(credential);
     };
-    Err(Error::new(ErrorKind::Denied, fault))
+    Err(Error::new(ErrorKind::Denied, problem))
 }
 
 /// Enough for a user to tell which key it was: `key AKIA…Q7 (from AWS_ACCESS_KEY_ID)`.

@@ -20,7 +20,7 @@ pub use self::config::S3Config;
 use self::credentials::AwsSource;
 use self::profile::Profiles;
 use self::service::S3Service;
-use crate::cloud::{Bridge, Credentials, Endpoint, Transport, bucket_of};
+use crate::cloud::{Credentials, Endpoint, HttpAdapter, Transport, bucket_of};
 use crate::storage::ObjectStorage;
 
 impl S3Config {
@@ -38,9 +38,9 @@ impl S3Config {
         let service = S3Service::new(address, transport, credentials, self.checksum);
 
         let builder = AmazonS3Builder::new()
-            .with_http_connector(Bridge::new(service, bucket))
-            .with_endpoint(Bridge::ENDPOINT)
-            .with_retry(Bridge::no_retries())
+            .with_http_connector(HttpAdapter::new(service, bucket))
+            .with_endpoint(HttpAdapter::ENDPOINT)
+            .with_retry(HttpAdapter::no_retries())
             .with_bucket_name(bucket)
             // The service signs. Without some key, object_store would set up its own search.
             .with_skip_signature(true)

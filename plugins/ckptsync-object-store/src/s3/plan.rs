@@ -11,12 +11,12 @@ const INSTANCE_ROLE: &str = "the instance role";
 pub(super) struct Plan {
     /// The source's name, for messages.
     pub origin: String,
-    pub start: Start,
+    pub start: BaseSource,
     /// Each is assumed with the credentials that the step before gave.
     pub roles: Vec<Role>,
 }
 
-pub(super) enum Start {
+pub(super) enum BaseSource {
     Keys(Credential),
     Process(String),
     Sso { profile: String },
@@ -69,10 +69,10 @@ impl Plan {
         if is_set("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
             || is_set("AWS_CONTAINER_CREDENTIALS_FULL_URI")
         {
-            return plan("the container's role", Start::Container);
+            return plan("the container's role", BaseSource::Container);
         }
-        if may_ask_instance(environment) {
-            return plan(INSTANCE_ROLE, Start::Instance);
+        if may_use_instance_role(environment) {
+            return plan(INSTANCE_ROLE, BaseSource::Instance);
         }
         Ok(None)
     }
@@ -83,13 +83,13 @@ impl Plan {
     }
 }
 
-fn may_ask_instance(environment: &Environment) -> bool {
+fn may_use_instance_role(environment: &Environment) -> bool {
     let named = environment.get("AWS_EC2_METADATA_SERVICE_ENDPOINT");
     !environment.is_true("AWS_EC2_METADATA_DISABLED")
-        && (environment.is_the_machines() || named.is_some())
+        && (environment.is_from_process() || named.is_some())
 }
 
-fn keys_in_variables(environment: &Environment) -> Result<Option<Start>> {
+fn keys_in_variables(environment: &Environment) -> Result<Option<BaseSource>> {
     let names = [
         "AWS_ACCESS_KEY_ID",
         "AWS_SECRET_ACCESS_KEY",
@@ -98,13 +98,13 @@ fn keys_in_variables(environment: &Environment) -> Result<Option<Start>> {
     keys(names, |name| environment.get(name))
 }
 
-fn keys(names: [&str; 3], get: impl Fn(&str) -> Option<String>) -> Result<Option<Start>> {
+fn keys(names: [&str; 3], get: impl Fn(&str) -> Option<String>) -> Result<Option<BaseSource>> {
     let [id, secret, token] = names;
     match (get(id), get(secret)) {
         (None, None) => Ok(None),
-        (Some(_), None) => Err(half_set(id, secret)),
-        (None, Some(_)) => Err(half_set(secret, id)),
-        (Some(access_key_id), Some(secret_access_key)) => Ok(Some(Start::Keys(Credential {
+        (Some(_), None) => Err(missing_counterpart(id, secret)),
+        (None, Some(_)) => Err(missing_counterpart(secret, id)),
+        (Some(access_key_id), Some(secret_access_key)) => Ok(Some(BaseSource::Keys(Credential {
             access_key_id,
             secret_access_key,
             session_token: get(token),
@@ -113,24 +113,25 @@ fn keys(names: [&str; 3], get: impl Fn(&str) -> Option<String>) -> Result<Option
     }
 }
 
-fn web_identity_in_variables(environment: &Environment) -> Result<Option<Start>> {
+fn web_identity_in_variables(environment: &Environment) -> Result<Option<BaseSource>> {
     let Some(token_file) = environment.get("AWS_WEB_IDENTITY_TOKEN_FILE") else {
         return Ok(None);
     };
     let arn = environment.get("AWS_ROLE_ARN");
     let role = Role {
-        arn: arn.ok_or_else(|| half_set("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"))?,
+        arn: arn
+            .ok_or_else(|| missing_counterpart("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"))?,
         session: environment.get("AWS_ROLE_SESSION_NAME"),
         ..Role::default()
     };
-    Ok(Some(Start::WebIdentity { role, token_file }))
+    Ok(Some(BaseSource::WebIdentity { role, token_file }))
 }
 
 /// Follows `source_profile` from the chosen profile to one that has credentials of its own.
 fn follow_profiles(
     environment: &Environment,
     profiles: &Profiles,
-) -> Result<Option<(Start, Vec<Role>)>> {
+) -> Result<Option<(BaseSource, Vec<Role>)>> {
     let mut name = profiles.chosen.as_str();
     let (mut roles, mut visited) = (Vec::new(), Vec::new());
     let start = loop {
@@ -141,12 +142,14 @@ fn follow_profiles(
             break own_credentials(profiles, name)?;
         };
         if visited.contains(&name) {
-            return Err(wrong(format!("source_profile leads back to {name}")));
+            return Err(misconfigured(format!(
+                "source_profile leads back to {name}"
+            )));
         }
         visited.push(name);
         let role = role(profiles, name, arn)?;
         if let Some(token_file) = get("web_identity_token_file").map(str::to_owned) {
-            break Some(Start::WebIdentity { role, token_file });
+            break Some(BaseSource::WebIdentity { role, token_file });
         }
         roles.insert(0, role);
         match (get("source_profile"), get("credential_source")) {
@@ -155,36 +158,39 @@ fn follow_profiles(
                 name = source;
             }
             (None, Some("Environment")) => break keys_in_variables(environment)?,
-            (None, Some("EcsContainer")) => break Some(Start::Container),
+            (None, Some("EcsContainer")) => break Some(BaseSource::Container),
             (None, Some("Ec2InstanceMetadata")) => {
-                break may_ask_instance(environment).then_some(Start::Instance);
+                break may_use_instance_role(environment).then_some(BaseSource::Instance);
             }
             _ => {
                 let message = "role_arn needs either source_profile or a known credential_source";
-                return Err(wrong(message.to_owned()));
+                return Err(misconfigured(message.to_owned()));
             }
         }
     };
     match (start, roles.first()) {
-        (None, Some(role)) => Err(wrong(format!("no credentials to assume {}", role.arn))),
+        (None, Some(role)) => Err(misconfigured(format!(
+            "no credentials to assume {}",
+            role.arn
+        ))),
         (start, _) => Ok(start.map(|start| (start, roles))),
     }
 }
 
-fn own_credentials(profiles: &Profiles, name: &str) -> Result<Option<Start>> {
+fn own_credentials(profiles: &Profiles, name: &str) -> Result<Option<BaseSource>> {
     let get = |key: &str| profiles.get(name, key).map(str::to_owned);
     if get("sso_account_id").or(get("sso_role_name")).is_some() {
         let profile = name.to_owned();
-        return Ok(Some(Start::Sso { profile }));
+        return Ok(Some(BaseSource::Sso { profile }));
     }
     let names = [
         "aws_access_key_id",
         "aws_secret_access_key",
         "aws_session_token",
     ];
-    let found = keys(names, get)?.or(get("credential_process").map(Start::Process));
+    let found = keys(names, get)?.or(get("credential_process").map(BaseSource::Process));
     if found.is_none() && get("login_session").is_some() {
-        return Err(wrong("`aws login` sessions are not supported".to_owned()).with_hint(format!(
+        return Err(misconfigured("`aws login` sessions are not supported".to_owned()).with_hint(format!(
             "use a profile with `credential_process = aws configure export-credentials --profile {name}`"
         )));
     }
@@ -195,7 +201,7 @@ fn role(profiles: &Profiles, name: &str, arn: &str) -> Result<Role> {
     let get = |key| profiles.get(name, key).map(str::to_owned);
     if get("mfa_serial").is_some() {
         let message = "its role needs an MFA code, which a job cannot type";
-        return Err(wrong(message.to_owned())
+        return Err(misconfigured(message.to_owned())
             .with_hint("get the role's keys with `aws configure export-credentials`"));
     }
     let seconds = get("duration_seconds").map(|text| text.parse()).transpose();
@@ -203,14 +209,14 @@ fn role(profiles: &Profiles, name: &str, arn: &str) -> Result<Role> {
         arn: arn.to_owned(),
         session: get("role_session_name"),
         external_id: get("external_id"),
-        seconds: seconds.map_err(|_| wrong("duration_seconds is no number".to_owned()))?,
+        seconds: seconds.map_err(|_| misconfigured("duration_seconds is no number".to_owned()))?,
     })
 }
 
-fn half_set(set: &str, missing: &str) -> Error {
-    wrong(format!("{set} is set, but {missing} is not")).with_hint("set both, or neither")
+fn missing_counterpart(set: &str, missing: &str) -> Error {
+    misconfigured(format!("{set} is set, but {missing} is not")).with_hint("set both, or neither")
 }
 
-fn wrong(message: String) -> Error {
+fn misconfigured(message: String) -> Error {
     Error::new(ErrorKind::Denied, message)
 }

@@ -125,9 +125,9 @@ fn nested<'a>(lines: &'a str, key: &str) -> Option<&'a str> {
 
 async fn read(environment: &Environment, variable: &str, name: &str) -> Result<Ini> {
     let named = environment.get(variable);
-    let usual = || Some(environment.home()?.join(".aws").join(name));
+    let standard = || Some(environment.home()?.join(".aws").join(name));
     let given = named.as_ref().map(|path| environment.expand(path));
-    let Some(path) = given.or_else(usual) else {
+    let Some(path) = given.or_else(standard) else {
         return Ok(Ini::new());
     };
     let message = format!("cannot read {}", path.display());

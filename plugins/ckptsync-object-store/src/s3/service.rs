@@ -10,7 +10,7 @@ use object_store::client::{HttpRequest, HttpRequestBody};
 use super::address::{Address, check_region};
 use super::checksum::{Checksums, S3Checksum};
 use super::credentials::{AwsSource, describe};
-use crate::cloud::{Credentials, Refusal, Request, Response, Service, Transport};
+use crate::cloud::{Credentials, ErrorResponse, Request, Response, Service, Transport};
 
 #[derive(Debug)]
 pub(super) struct S3Service {
@@ -35,19 +35,19 @@ impl S3Service {
         }
     }
 
-    fn explain(&self, refusal: Refusal, region: &str, who: &str) -> Error {
+    fn convert_error(&self, error_response: ErrorResponse, region: &str, identity: &str) -> Error {
         let bucket = &self.address.bucket;
-        if let Some(named) = right_region(&refusal, region) {
+        if let Some(named) = redirect_region(&error_response, region) {
             let message = format!("the server says that the bucket {bucket} is in {named}");
             return Error::new(ErrorKind::Invalid, message).with_hint(format!(
                 "set AWS_REGION={named}, and any endpoint to that region's"
             ));
         }
         // A new bucket's name takes a while to reach every one of Amazon's servers.
-        if refusal.code == "TemporaryRedirect" {
+        if error_response.code == "TemporaryRedirect" {
             return Error::new(ErrorKind::Unavailable, "the bucket is not ready");
         }
-        refusal.into_error(bucket, who)
+        error_response.into_error(bucket, identity)
     }
 }
 
@@ -70,18 +70,18 @@ impl Service for S3Service {
                 return Ok(response);
             }
 
-            let refusal = Refusal::read(response).await?;
-            let named = right_region(&refusal, &region).filter(|&named| named != region);
+            let error_response = ErrorResponse::read(response).await?;
+            let named = redirect_region(&error_response, &region).filter(|&named| named != region);
             if let Some(named) = named.filter(|_| !moved) {
                 self.address.move_to(named);
                 moved = true;
-            } else if refusal.blames_credentials()
+            } else if error_response.is_credential_error()
                 && !renewed
                 && self.credentials.replace(&lease).await?
             {
                 renewed = true;
-            } else if !self.checksums.give_up_crc(&sent, &refusal) {
-                return Err(self.explain(refusal, &region, &describe(&lease)));
+            } else if !self.checksums.give_up_crc(&sent, &error_response) {
+                return Err(self.convert_error(error_response, &region, &describe(&lease)));
             }
         }
     }
@@ -89,11 +89,11 @@ impl Service for S3Service {
 
 /// The bucket's region, if the request was refused for going elsewhere. Amazon sends the header
 /// with other errors too.
-fn right_region<'a>(refusal: &'a Refusal, tried: &str) -> Option<&'a str> {
-    let header = refusal.headers.get("x-amz-bucket-region");
+fn redirect_region<'a>(error_response: &'a ErrorResponse, tried: &str) -> Option<&'a str> {
+    let header = error_response.headers.get("x-amz-bucket-region");
     let named = header.and_then(|value| value.to_str().ok());
-    let named = named.unwrap_or(&refusal.region);
-    let misdirected = match refusal.status.as_u16() {
+    let named = named.unwrap_or(&error_response.region);
+    let misdirected = match error_response.status.as_u16() {
         301 => true,
         302..=400 => named != tried,
         _ => false,

@@ -3,8 +3,8 @@
 use ckptsync_core::ErrorKind::{Denied, Invalid, Unavailable};
 use serde_json::json;
 
-use crate::mock::{Answer, Mock, User, let_seconds_pass, open, profile};
-use crate::steps::{assert_error, names};
+use crate::mock::{Mock, Response, User, advance_clock, open, profile};
+use crate::operations::{assert_error, names};
 
 /// Gives `user` a `credential_process` that runs this shell script.
 fn use_script(user: &User, script: &str) {
@@ -55,7 +55,7 @@ async fn with_no_credentials_nothing_is_sent_and_the_error_says_what_to_set() {
         .set("AWS_EC2_METADATA_DISABLED", "True");
     let error = user.list_s3().await.unwrap_err();
     assert_error(&error, Denied, "no AWS credentials found; set AWS_ACCESS");
-    assert!(server.seen().is_empty());
+    assert!(server.requests().is_empty());
 }
 
 #[tokio::test]
@@ -98,7 +98,7 @@ async fn a_broken_source_is_reported_although_a_later_one_would_work() {
         use_script(&user, script);
         assert_error(&user.list_s3().await.unwrap_err(), Denied, words);
     }
-    assert!(server.seen().is_empty());
+    assert!(server.requests().is_empty());
 }
 
 #[tokio::test]
@@ -112,7 +112,7 @@ async fn a_credential_process_runs_again_only_when_its_keys_are_about_to_expire(
 
     use_script(&user, &printing_keys("SECOND", "2999-01-01T00:00:00Z"));
     for (seconds, id) in [(3000, "FIRST"), (450, "SECOND")] {
-        let_seconds_pass(seconds).await;
+        advance_clock(seconds).await;
         names(&*storage).await.unwrap();
         assert_eq!(server.last().signer().0, id);
     }
@@ -120,9 +120,9 @@ async fn a_credential_process_runs_again_only_when_its_keys_are_about_to_expire(
 
 #[tokio::test]
 async fn expired_keys_are_a_passing_fault_until_the_file_has_new_ones() {
-    let server = Mock::start(|seen, earlier| match (seen.signer().0, earlier) {
-        ("OLD", 1..) => Answer::error(400, "ExpiredToken", "hush"),
-        _ => Answer::listing(&[], ""),
+    let server = Mock::start(|request, earlier| match (request.signer().0, earlier) {
+        ("OLD", 1..) => Response::error(400, "ExpiredToken", "hush"),
+        _ => Response::listing(&[], ""),
     });
     let user = User::of(&server);
     user.write(".aws/credentials", profile("default", "OLD"));
@@ -147,7 +147,7 @@ async fn a_key_file_is_read_again_and_a_gap_in_it_changes_nothing() {
     let versions = [(String::new(), "OLD"), (profile("default", "NEW"), "NEW")];
     for (file, id) in versions {
         user.write(".aws/credentials", file);
-        let_seconds_pass(301).await;
+        advance_clock(301).await;
         names(&*storage).await.unwrap();
         assert_eq!(server.last().signer().0, id);
     }

@@ -3,22 +3,22 @@
 use ckptsync_core::ErrorKind::{Denied, Unavailable};
 use serde_json::json;
 
-use crate::mock::{Answer, Mock, NOWHERE, User, profile};
-use crate::steps::{assert_error, names};
+use crate::mock::{CLOSED_PORT, Mock, Response, User, profile};
+use crate::operations::{assert_error, names};
 
 const ROLE: &str = "arn:aws:iam::123456789012:role/";
-const FAR_OFF: &str = "2999-01-01T00:00:00Z";
+const FAR_FUTURE: &str = "2999-01-01T00:00:00Z";
 
 /// Answers as the metadata services of instances and containers do.
 pub fn role_server() -> Mock {
-    Mock::start(|seen, _| match seen.target.as_str() {
-        "/latest/api/token" => Answer::new(200, "session"),
-        "/latest/meta-data/iam/security-credentials/" => Answer::new(200, "trainer"),
-        _ => Answer::new(
+    Mock::start(|request, _| match request.target.as_str() {
+        "/latest/api/token" => Response::new(200, "session"),
+        "/latest/meta-data/iam/security-credentials/" => Response::new(200, "trainer"),
+        _ => Response::new(
             200,
             json!({
                 "Code": "Success", "AccessKeyId": "MACHINE", "SecretAccessKey": "hush",
-                "Token": "token", "Expiration": FAR_OFF
+                "Token": "token", "Expiration": FAR_FUTURE
             }),
         ),
     })
@@ -26,18 +26,18 @@ pub fn role_server() -> Mock {
 
 /// Numbers the keys that it gives.
 fn sts() -> Mock {
-    Mock::start(|seen, earlier| {
-        let action = match seen.body.contains("WebIdentity") {
+    Mock::start(|request, earlier| {
+        let action = match request.body.contains("WebIdentity") {
             true => "AssumeRoleWithWebIdentity",
             false => "AssumeRole",
         };
         let keys = format!(
             "<Credentials><AccessKeyId>ASIAROLE0000000{earlier}</AccessKeyId>\
              <SecretAccessKey>hush</SecretAccessKey><SessionToken>token</SessionToken>\
-             <Expiration>{FAR_OFF}</Expiration></Credentials>"
+             <Expiration>{FAR_FUTURE}</Expiration></Credentials>"
         );
         let result = format!("<{action}Result>{keys}</{action}Result>");
-        Answer::new(
+        Response::new(
             200,
             format!("<{action}Response>{result}</{action}Response>"),
         )
@@ -68,7 +68,7 @@ async fn an_instance_role_is_the_last_resort() {
 async fn a_metadata_service_that_is_absent_or_silent_means_no_credentials() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let silent = format!("http://{}", silent.local_addr().unwrap());
-    for url in [NOWHERE, &silent] {
+    for url in [CLOSED_PORT, &silent] {
         let user = User::of(&Mock::empty_bucket()).set("AWS_EC2_METADATA_SERVICE_ENDPOINT", url);
         let error = user.list_s3().await.unwrap_err();
         assert_error(&error, Denied, "no AWS credentials found");
@@ -85,15 +85,15 @@ async fn a_container_role_is_fetched_once_with_its_token() {
     let listings = (0..8).map(|_| names(&*storage));
     futures::future::try_join_all(listings).await.unwrap();
     assert_eq!(server.last().signer().0, "MACHINE");
-    assert_eq!(container.seen().len(), 1);
+    assert_eq!(container.requests().len(), 1);
     assert_eq!(container.last().header("authorization"), "pod");
 }
 
 #[tokio::test]
 async fn a_web_identity_is_renewed_with_the_token_that_is_on_disk_then() {
     let server = Mock::start(|_, earlier| match earlier {
-        1 => Answer::error(400, "ExpiredToken", ""),
-        _ => Answer::listing(&[], ""),
+        1 => Response::error(400, "ExpiredToken", ""),
+        _ => Response::listing(&[], ""),
     });
     let sts = sts();
     let user = with_web_identity(&server, &sts.url);
@@ -109,11 +109,11 @@ async fn a_web_identity_is_renewed_with_the_token_that_is_on_disk_then() {
 
 #[tokio::test]
 async fn a_token_service_that_is_down_may_be_retried_and_one_that_refuses_may_not() {
-    let refusal = "<ErrorResponse><Error><Code>InvalidIdentityToken</Code>\
+    let error_response = "<ErrorResponse><Error><Code>InvalidIdentityToken</Code>\
                    <Message>no good: hush-1</Message></Error></ErrorResponse>";
-    let (busy, refusing) = (Answer::new(503, ""), Answer::new(400, refusal));
+    let (busy, refusing) = (Response::new(503, ""), Response::new(400, error_response));
     let cases = [
-        (NOWHERE.to_owned(), Unavailable, "cannot connect"),
+        (CLOSED_PORT.to_owned(), Unavailable, "cannot connect"),
         (Mock::always(busy).url, Unavailable, "503"),
         (Mock::always(refusing).url, Denied, "InvalidIdentityToken"),
     ];
@@ -139,7 +139,7 @@ async fn roles_are_assumed_along_a_chain_of_profiles() {
         ),
     );
     user.set("AWS_PROFILE", "long").list_s3().await.unwrap();
-    let [first, second] = sts.seen().try_into().unwrap();
+    let [first, second] = sts.requests().try_into().unwrap();
     assert!(first.target.contains("outer") && first.target.contains("ExternalId=lab"));
     assert_eq!(first.signer().0, "BASE");
     assert!(second.target.contains("last"));
@@ -162,14 +162,14 @@ async fn a_role_can_be_assumed_with_the_containers_own() {
 
 #[tokio::test]
 async fn an_sso_session_needs_a_login_and_then_refreshes_itself() {
-    let sso = Mock::start(|seen, _| {
+    let sso = Mock::start(|request, _| {
         let keys = json!({
             "accessKeyId": "SSO", "secretAccessKey": "hush", "sessionToken": "token",
             "expiration": 32_000_000_000_000_u64
         });
-        match seen.target.as_str() {
-            "/token" => Answer::new(200, json!({"accessToken": "fresh", "expiresIn": 3600})),
-            _ => Answer::new(200, json!({ "roleCredentials": keys })),
+        match request.target.as_str() {
+            "/token" => Response::new(200, json!({"accessToken": "fresh", "expiresIn": 3600})),
+            _ => Response::new(200, json!({ "roleCredentials": keys })),
         }
     });
     let server = Mock::empty_bucket();
@@ -189,7 +189,7 @@ async fn an_sso_session_needs_a_login_and_then_refreshes_itself() {
         ".aws/sso/cache/a9993e364706816aba3e25717850c26c9cd0d89d.json",
         json!({
             "accessToken": "stale", "expiresAt": "2020-01-01T00:00:00Z", "refreshToken": "hush",
-            "clientId": "id", "clientSecret": "hush", "registrationExpiresAt": FAR_OFF
+            "clientId": "id", "clientSecret": "hush", "registrationExpiresAt": FAR_FUTURE
         }),
     );
     user.list_s3().await.unwrap();

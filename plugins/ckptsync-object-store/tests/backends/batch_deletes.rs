@@ -2,8 +2,8 @@
 
 use ckptsync_core::{ErrorKind, Key};
 
-use crate::mock::{Answer, Mock, User};
-use crate::steps::{assert_error, key};
+use crate::mock::{Mock, Response, User};
+use crate::operations::{assert_error, key};
 
 /// Returns the key `first`, followed by `count` numbered keys.
 fn batch(first: &str, count: usize) -> Vec<Key> {
@@ -13,7 +13,7 @@ fn batch(first: &str, count: usize) -> Vec<Key> {
 
 /// Counts the requests that deleted a single object.
 fn single_deletes(server: &Mock) -> usize {
-    let requests = server.seen().into_iter();
+    let requests = server.requests().into_iter();
     requests
         .filter(|request| request.method == "DELETE")
         .count()
@@ -23,8 +23,8 @@ fn single_deletes(server: &Mock) -> usize {
 #[tokio::test]
 async fn gcs_deletes_the_others_and_names_the_object_that_is_denied() {
     let server = Mock::start(|request, _| match request.target.ends_with("locked") {
-        true => Answer::error(403, "AccessDenied", ""),
-        false => Answer::new(204, ""),
+        true => Response::error(403, "AccessDenied", ""),
+        false => Response::new(204, ""),
     });
     let config = ckptsync_object_store::GcsConfig::default().with_env(User::new().variables);
     let config = config.with_endpoint(&server.url).with_anonymous(true);
@@ -46,13 +46,13 @@ async fn s3_sends_every_bulk_request_and_names_the_object_that_failed() {
             true => "<Error><Key>run/locked</Key><Code>InvalidObjectState</Code></Error>",
             false => "",
         };
-        Answer::new(200, format!("<DeleteResult>{failure}</DeleteResult>"))
+        Response::new(200, format!("<DeleteResult>{failure}</DeleteResult>"))
     });
     let storage = User::of(&server).with_keys().s3().await;
     // This needs more bulk requests than are sent at once.
     let keys = batch("locked", 25_000);
     let error = storage.delete_many(&keys).await.unwrap_err();
-    let requests = server.seen().into_iter();
+    let requests = server.requests().into_iter();
     let sent = requests.map(|request| request.body.matches("<Key>").count());
     assert_eq!(sent.sum::<usize>(), keys.len());
     assert_error(&error, ErrorKind::Denied, "run/locked");
@@ -62,9 +62,9 @@ async fn s3_sends_every_bulk_request_and_names_the_object_that_failed() {
 #[tokio::test]
 async fn s3_deletes_one_by_one_when_one_name_makes_the_bulk_request_invalid() {
     let server = Mock::start(|request, _| match request.method.as_str() {
-        "POST" => Answer::error(400, "MalformedXML", ""),
-        _ if request.target.contains("rejected") => Answer::error(400, "InvalidURI", ""),
-        _ => Answer::new(204, ""),
+        "POST" => Response::error(400, "MalformedXML", ""),
+        _ if request.target.contains("rejected") => Response::error(400, "InvalidURI", ""),
+        _ => Response::new(204, ""),
     });
     let storage = User::of(&server).with_keys().s3().await;
     let keys = batch("rejected\u{fffe}", 50);
@@ -76,7 +76,7 @@ async fn s3_deletes_one_by_one_when_one_name_makes_the_bulk_request_invalid() {
 #[cfg(feature = "s3")]
 #[tokio::test]
 async fn s3_deletes_the_others_when_one_name_is_too_long_to_send() {
-    let server = Mock::always(Answer::new(204, ""));
+    let server = Mock::always(Response::new(204, ""));
     let storage = User::of(&server).with_keys().s3().await;
     let keys = batch(&"long".repeat(300), 50);
     let error = storage.delete_many(&keys).await.unwrap_err();

@@ -9,17 +9,17 @@ use ckptsync_core::{Error, Result, Storage};
 use ckptsync_object_store::GcsConfig;
 use serde_json::{Value, json};
 
-use crate::mock::{Answer, Mock, NOWHERE, PRIVATE_KEY, User, let_seconds_pass, open};
-use crate::steps::{assert_error, key, names};
+use crate::mock::{CLOSED_PORT, Mock, PRIVATE_KEY, Response, User, advance_clock, open};
+use crate::operations::{assert_error, key, names};
 
 const ACCOUNT: &str = "trainer@lab.example";
-const GCLOUDS_FILE: &str = ".config/gcloud/application_default_credentials.json";
+const GCLOUD_FILE: &str = ".config/gcloud/application_default_credentials.json";
 
 /// Numbers the tokens that it gives, each good for an hour.
 fn token_server() -> Mock {
     Mock::start(|_, earlier| {
         let token = json!({ "access_token": format!("hush-{earlier}"), "expires_in": 3600 });
-        Answer::new(200, token)
+        Response::new(200, token)
     })
 }
 
@@ -70,7 +70,7 @@ async fn a_service_account_gets_a_token_and_the_next_before_it_expires() {
     let user = with_file(service_account(&tokens.url));
     let storage = gcs(&user, &server).await;
     for (seconds, token) in [(0, "hush-0"), (3000, "hush-0"), (450, "hush-1")] {
-        let_seconds_pass(seconds).await;
+        advance_clock(seconds).await;
         assert_eq!(bearer(&*storage, &server).await, format!("Bearer {token}"));
     }
     let request = tokens.last().body;
@@ -81,12 +81,12 @@ async fn a_service_account_gets_a_token_and_the_next_before_it_expires() {
 
 #[tokio::test]
 async fn gclouds_login_is_found_and_a_refused_token_is_replaced() {
-    let server = Mock::start(|seen, _| match seen.header("authorization") {
-        "Bearer hush-0" => Answer::error(401, "AuthenticationRequired", ""),
-        _ => Answer::listing(&[], ""),
+    let server = Mock::start(|request, _| match request.header("authorization") {
+        "Bearer hush-0" => Response::error(401, "AuthenticationRequired", ""),
+        _ => Response::listing(&[], ""),
     });
     let (user, tokens) = (User::new(), token_server());
-    user.write(GCLOUDS_FILE, user_login(&tokens.url));
+    user.write(GCLOUD_FILE, user_login(&tokens.url));
     let storage = gcs(&user, &server).await;
     assert_eq!(bearer(&*storage, &server).await, "Bearer hush-1");
     assert!(tokens.last().body.contains("hush-refresh"));
@@ -96,22 +96,22 @@ async fn gclouds_login_is_found_and_a_refused_token_is_replaced() {
 async fn an_external_account_trades_its_token_and_impersonates() {
     let (server, tokens) = (Mock::empty_bucket(), token_server());
     let iam = json!({ "accessToken": "impersonated", "expireTime": "2999-01-01T00:00:00Z" });
-    let iam = Mock::always(Answer::new(200, iam));
+    let iam = Mock::always(Response::new(200, iam));
     let user = User::new();
     let mut file = json!({
         "type": "external_account", "audience": "//pool", "token_url": tokens.url,
         "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
         "credential_source": { "file": user.write("token", "from-the-pod") }
     });
-    user.write(GCLOUDS_FILE, &file);
+    user.write(GCLOUD_FILE, &file);
     let storage = gcs(&user, &server).await;
     assert_eq!(bearer(&*storage, &server).await, "Bearer hush-0");
     assert!(tokens.last().body.contains("subject_token=from-the-pod"));
 
     let path = format!("v1/projects/-/serviceAccounts/{ACCOUNT}:generateAccessToken");
     file["service_account_impersonation_url"] = format!("{}/{path}", iam.url).into();
-    user.write(GCLOUDS_FILE, &file);
-    let_seconds_pass(3600).await;
+    user.write(GCLOUD_FILE, &file);
+    advance_clock(3600).await;
     assert_eq!(bearer(&*storage, &server).await, "Bearer impersonated");
     assert_eq!(iam.last().header("authorization"), "Bearer hush-1");
 }
@@ -124,19 +124,19 @@ async fn the_metadata_server_is_the_last_resort_and_can_be_turned_off() {
     assert_eq!(bearer(&*storage, &server).await, "Bearer hush-0");
     assert_eq!(metadata.last().header("metadata-flavor"), "Google");
 
-    let absent = User::new().set("GCE_METADATA_HOST", &NOWHERE["http://".len()..]);
+    let absent = User::new().set("GCE_METADATA_HOST", &CLOSED_PORT["http://".len()..]);
     for user in [user.set("NO_GCE_CHECK", "true"), absent] {
         let error = failure(&user, &server).await;
         assert_error(&error, Denied, "no Google credentials found");
     }
-    assert_eq!(metadata.seen().len(), 1);
+    assert_eq!(metadata.requests().len(), 1);
 }
 
 #[tokio::test]
 async fn a_broken_file_is_reported_although_the_metadata_server_would_answer() {
     let (server, metadata) = (Mock::empty_bucket(), token_server());
-    let revoked = Mock::always(Answer::new(400, json!({ "error": "invalid_grant" })));
-    let mut bad_key = service_account(NOWHERE);
+    let revoked = Mock::always(Response::new(400, json!({ "error": "invalid_grant" })));
+    let mut bad_key = service_account(CLOSED_PORT);
     bad_key["private_key"] = "hush".into();
     let missing = User::new().set("GOOGLE_APPLICATION_CREDENTIALS", "/no/such.json");
     let cases = [
@@ -151,7 +151,7 @@ async fn a_broken_file_is_reported_although_the_metadata_server_would_answer() {
         (with_file(bad_key), Denied, "private key"),
         (with_file(user_login(&revoked.url)), Denied, "gcloud auth"),
         (
-            with_file(user_login(NOWHERE)),
+            with_file(user_login(CLOSED_PORT)),
             Unavailable,
             "cannot connect",
         ),
@@ -161,14 +161,14 @@ async fn a_broken_file_is_reported_although_the_metadata_server_would_answer() {
         let error = failure(&user, &server).await;
         assert_error(&error, kind, words);
     }
-    assert!(metadata.seen().is_empty() && server.seen().is_empty());
+    assert!(metadata.requests().is_empty() && server.requests().is_empty());
 }
 
 #[tokio::test]
 async fn a_denial_names_the_account_and_the_permission() {
     let details = "<Details>it lacks storage.objects.list</Details>";
-    let refusal = format!("<Error><Code>AccessDenied</Code>{details}</Error>");
-    let server = Mock::always(Answer::new(403, refusal));
+    let error_response = format!("<Error><Code>AccessDenied</Code>{details}</Error>");
+    let server = Mock::always(Response::new(403, error_response));
     let user = with_file(service_account(&token_server().url));
     let error = failure(&user, &server).await;
     assert_error(&error, Denied, &format!("denied for {ACCOUNT} (from /"));
@@ -177,7 +177,7 @@ async fn a_denial_names_the_account_and_the_permission() {
 
 #[tokio::test]
 async fn an_upload_carries_its_checksum() {
-    let server = Mock::always(Answer::error(503, "SlowDown", ""));
+    let server = Mock::always(Response::error(503, "SlowDown", ""));
     let user = with_file(user_login(&token_server().url));
     let storage = gcs(&user, &server).await;
     let outcome = storage.put(&key("a"), "123456789".into()).await;
@@ -188,7 +188,7 @@ async fn an_upload_carries_its_checksum() {
 
 #[tokio::test]
 async fn an_emulator_gets_no_credentials_and_must_answer_like_one() {
-    let (server, tokens) = (Mock::always(Answer::new(200, "{}")), token_server());
+    let (server, tokens) = (Mock::always(Response::new(200, "{}")), token_server());
     let user = with_file(user_login(&tokens.url)).set("STORAGE_EMULATOR_HOST", &server.url);
     // Should the variable be missed, this keeps the request from Google.
     let config = GcsConfig::default().with_ca_bundle("/no/such.pem");
@@ -196,5 +196,5 @@ async fn an_emulator_gets_no_credentials_and_must_answer_like_one() {
     let error = names(&*storage.unwrap()).await.unwrap_err();
     assert_error(&error, Invalid, "STORAGE_EMULATOR_HOST");
     assert_eq!(server.last().header("authorization"), "");
-    assert!(tokens.seen().is_empty());
+    assert!(tokens.requests().is_empty());
 }

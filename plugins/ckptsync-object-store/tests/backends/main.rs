@@ -12,8 +12,8 @@ mod google;
 mod memory;
 #[cfg(any(feature = "s3", feature = "gcs"))]
 mod mock;
+mod operations;
 #[cfg(feature = "s3")]
 mod s3_failures;
 #[cfg(feature = "s3")]
 mod s3_servers;
-mod steps;

@@ -2,7 +2,7 @@ use bytes::Bytes;
 use ckptsync_conformance::StorageSuite;
 use ckptsync_core::{Config, ErrorKind, Registry};
 
-use crate::steps::{assert_error, key, names, open_in};
+use crate::operations::{assert_error, key, names, open_in};
 
 fn registry() -> Registry {
     let mut registry = Registry::new();
@@ -21,14 +21,14 @@ async fn a_store_is_shared_by_name_within_the_process() {
     let (first, second) = (registry(), registry());
     let writer = open_in(&first, "memory://a/run").await.unwrap();
     writer.put(&key("x"), "1".into()).await.unwrap();
-    let seen = async |registry, uri| {
+    let listed = async |registry, uri| {
         names(&*open_in(registry, uri).await.unwrap())
             .await
             .unwrap()
     };
-    assert_eq!(seen(&first, "memory://a").await, ["run/x"]);
-    assert!(seen(&first, "memory://b").await.is_empty());
-    assert_eq!(seen(&second, "memory://a").await, ["run/x"]);
+    assert_eq!(listed(&first, "memory://a").await, ["run/x"]);
+    assert!(listed(&first, "memory://b").await.is_empty());
+    assert_eq!(listed(&second, "memory://a").await, ["run/x"]);
 }
 
 #[tokio::test]

@@ -14,21 +14,21 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tempfile::TempDir;
 
-use crate::steps::open_in;
+use crate::operations::open_in;
 
 pub const PRIVATE_KEY: &str = include_str!("fixtures/test-only.key");
 /// No program may listen there.
-pub const NOWHERE: &str = "http://127.0.0.1:1";
+pub const CLOSED_PORT: &str = "http://127.0.0.1:1";
 
 #[derive(Clone, Debug)]
-pub struct Seen {
+pub struct Request {
     pub method: String,
     pub target: String,
     pub body: String,
     headers: HashMap<String, String>,
 }
 
-impl Seen {
+impl Request {
     /// Empty if it was not sent.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", String::as_str)
@@ -43,14 +43,14 @@ impl Seen {
 }
 
 #[derive(Clone)]
-pub struct Answer {
+pub struct Response {
     status: u16,
     headers: String,
     body: String,
     missing_bytes: usize,
 }
 
-impl Answer {
+impl Response {
     pub fn new(status: u16, body: impl ToString) -> Self {
         Self {
             status,
@@ -79,7 +79,7 @@ impl Answer {
     }
 
     /// Promises one byte more than it sends.
-    pub fn cut_short(mut self) -> Self {
+    pub fn truncated(mut self) -> Self {
         self.missing_bytes = 1;
         self
     }
@@ -87,21 +87,21 @@ impl Answer {
 
 pub struct Mock {
     pub url: String,
-    seen: Arc<Mutex<Vec<Seen>>>,
+    requests: Arc<Mutex<Vec<Request>>>,
 }
 
 impl Mock {
-    /// `answer` also gets the number of earlier requests.
-    pub fn start(answer: impl Fn(&Seen, usize) -> Answer + Send + 'static) -> Self {
-        Self::listen(None, answer)
+    /// `handler` also gets the number of earlier requests.
+    pub fn start(handler: impl Fn(&Request, usize) -> Response + Send + 'static) -> Self {
+        Self::listen(None, handler)
     }
 
-    pub fn always(answer: Answer) -> Self {
-        Self::start(move |_, _| answer.clone())
+    pub fn always(response: Response) -> Self {
+        Self::start(move |_, _| response.clone())
     }
 
     pub fn empty_bucket() -> Self {
-        Self::always(Answer::listing(&[], ""))
+        Self::always(Response::listing(&[], ""))
     }
 
     pub fn empty_bucket_over_tls(certificate: &str) -> Self {
@@ -115,31 +115,31 @@ impl Mock {
                 builder.with_single_cert(vec![certificate], key)
             });
         Self::listen(Some(config.unwrap().into()), |_, _| {
-            Answer::listing(&[], "")
+            Response::listing(&[], "")
         })
     }
 
-    pub fn seen(&self) -> Vec<Seen> {
-        self.seen.lock().unwrap().clone()
+    pub fn requests(&self) -> Vec<Request> {
+        self.requests.lock().unwrap().clone()
     }
 
-    pub fn last(&self) -> Seen {
-        self.seen().pop().expect("a request")
+    pub fn last(&self) -> Request {
+        self.requests().pop().expect("a request")
     }
 
     fn listen(
         tls: Option<Arc<rustls::ServerConfig>>,
-        answer: impl Fn(&Seen, usize) -> Answer + Send + 'static,
+        handler: impl Fn(&Request, usize) -> Response + Send + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let scheme = if tls.is_some() { "https" } else { "http" };
         let url = format!("{scheme}://{}", listener.local_addr().unwrap());
-        let seen = Arc::<Mutex<Vec<Seen>>>::default();
-        let log = seen.clone();
-        let respond = move |request: Seen| {
+        let requests = Arc::<Mutex<Vec<Request>>>::default();
+        let log = requests.clone();
+        let respond = move |request: Request| {
             let mut log = log.lock().unwrap();
             log.push(request.clone());
-            answer(&request, log.len() - 1)
+            handler(&request, log.len() - 1)
         };
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
@@ -153,11 +153,11 @@ impl Mock {
                 };
             }
         });
-        Self { url, seen }
+        Self { url, requests }
     }
 }
 
-fn serve(stream: impl Read + Write, respond: &impl Fn(Seen) -> Answer) -> io::Result<()> {
+fn serve(stream: impl Read + Write, respond: &impl Fn(Request) -> Response) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     if !stream
         .fill_buf()?
@@ -170,24 +170,24 @@ fn serve(stream: impl Read + Write, respond: &impl Fn(Seen) -> Answer) -> io::Re
     let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
     let fields = head.iter().filter_map(|line| line.split_once(": "));
     let mut start = head[0].split(' ').map(str::to_owned);
-    let mut seen = Seen {
+    let mut request = Request {
         method: start.next().unwrap(),
         target: start.next().unwrap(),
         headers: fields.map(|(k, v)| (k.to_owned(), v.to_owned())).collect(),
         body: String::new(),
     };
-    let length = seen.header("content-length").parse().unwrap_or(0);
+    let length = request.header("content-length").parse().unwrap_or(0);
     let mut body = stream.by_ref().take(length);
-    body.read_to_string(&mut seen.body)?;
+    body.read_to_string(&mut request.body)?;
 
-    let is_head = seen.method == "HEAD";
-    let answer = respond(seen);
+    let is_head = request.method == "HEAD";
+    let response = respond(request);
     let text = format!(
         "HTTP/1.1 {} Mock\r\nconnection: close\r\ncontent-length: {}\r\n{}\r\n{}",
-        answer.status,
-        answer.body.len() + answer.missing_bytes,
-        answer.headers,
-        if is_head { "" } else { &answer.body }
+        response.status,
+        response.body.len() + response.missing_bytes,
+        response.headers,
+        if is_head { "" } else { &response.body }
     );
     stream.get_mut().write_all(text.as_bytes())?;
     stream.get_mut().flush()
@@ -249,7 +249,7 @@ impl User {
     /// Opens and lists, as a command does at its start.
     #[cfg(feature = "s3")]
     pub async fn list_s3(&self) -> Result<Vec<String>> {
-        crate::steps::names(&*open(self.s3_config(), "s3://ml/run").await?).await
+        crate::operations::names(&*open(self.s3_config(), "s3://ml/run").await?).await
     }
 }
 
@@ -265,7 +265,7 @@ pub async fn open(config: impl BackendConfig + 'static, uri: &str) -> Result<Arc
 }
 
 /// Moves the clock that renewals go by.
-pub async fn let_seconds_pass(seconds: u64) {
+pub async fn advance_clock(seconds: u64) {
     tokio::time::pause();
     tokio::time::advance(std::time::Duration::from_secs(seconds)).await;
     tokio::time::resume();

@@ -9,8 +9,8 @@ use ckptsync_core::ErrorKind::{Denied, Invalid, NotFound, Unavailable, Unsupport
 use ckptsync_core::Payload;
 use futures::TryStreamExt;
 
-use crate::mock::{Answer, Mock, NOWHERE, User, open};
-use crate::steps::{assert_error, key, names};
+use crate::mock::{CLOSED_PORT, Mock, Response, User, open};
+use crate::operations::{assert_error, key, names};
 
 const CERTIFICATE: &str = include_str!("fixtures/loopback.pem");
 const AUTHORITY: &str = include_str!("fixtures/authority.pem");
@@ -36,62 +36,66 @@ async fn each_refusal_has_its_kind_and_is_sent_once() {
         (503, "SlowDown", Unavailable, "SlowDown"),
     ];
     for (status, code, kind, words) in cases {
-        let server = Mock::always(Answer::error(status, code, &long));
+        let server = Mock::always(Response::error(status, code, &long));
         let storage = User::of(&server).with_keys().s3().await;
         let error = storage.put(&key("a"), "1".into()).await;
         let error = error.unwrap_err();
         assert_error(&error, kind, words);
         assert_error(&error, kind, "cannot write s3://ml/run/a: ");
-        assert_eq!(server.seen().len(), 1, "{code}");
+        assert_eq!(server.requests().len(), 1, "{code}");
     }
 }
 
 #[tokio::test]
 async fn only_the_stores_own_word_proves_that_an_object_is_missing() {
     let cases = [
-        (Answer::error(404, "NoSuchKey", ""), NotFound),
-        (Answer::error(404, "NoSuchBucket", ""), Invalid),
-        (Answer::new(404, "<html>nginx</html>"), Invalid),
+        (Response::error(404, "NoSuchKey", ""), NotFound),
+        (Response::error(404, "NoSuchBucket", ""), Invalid),
+        (Response::new(404, "<html>nginx</html>"), Invalid),
     ];
-    for (answer, kind) in cases {
-        let storage = User::of(&Mock::always(answer)).with_keys().s3().await;
+    for (response, kind) in cases {
+        let storage = User::of(&Mock::always(response)).with_keys().s3().await;
         assert_error(&storage.stat(&key("a")).await.unwrap_err(), kind, "run/a");
     }
 }
 
 #[tokio::test]
 async fn no_bad_answer_is_taken_for_an_empty_or_a_whole_listing() {
-    let listing = Answer::listing;
+    let listing = Response::listing;
     let truncated = "<IsTruncated>true</IsTruncated>";
-    let endless = "a".repeat(100_000);
-    let endless = format!("<NextContinuationToken>{endless}</NextContinuationToken>");
+    let too_long = "a".repeat(100_000);
+    let too_long = format!("<NextContinuationToken>{too_long}</NextContinuationToken>");
     let cases = [
-        (Answer::new(200, ""), Invalid, "not an object store's"),
-        (Answer::new(200, "<html></html>"), Invalid, "a web page"),
-        (Answer::new(200, "<ListBucketResult>"), Invalid, "store's"),
-        (Answer::error(200, "SlowDown", ""), Unavailable, "SlowDown"),
-        (listing(&[], "").cut_short(), Unavailable, "cut short"),
+        (Response::new(200, ""), Invalid, "not an object store's"),
+        (Response::new(200, "<html></html>"), Invalid, "a web page"),
+        (Response::new(200, "<ListBucketResult>"), Invalid, "store's"),
+        (
+            Response::error(200, "SlowDown", ""),
+            Unavailable,
+            "SlowDown",
+        ),
+        (listing(&[], "").truncated(), Unavailable, "cut short"),
         (listing(&["run/a"], truncated), Unsupported, "ObjectsV2"),
-        (listing(&[], &endless), Invalid, "not an object store's"),
+        (listing(&[], &too_long), Invalid, "not an object store's"),
         (listing(&["run/a//b"], ""), Invalid, "\"run/a//b\""),
         (listing(&["run/../b"], ""), Invalid, "another tool"),
         (listing(&["run/a&#10;b"], ""), Invalid, "control character"),
         (listing(&["run/has-bytes/"], ""), Invalid, "has-bytes/"),
     ];
-    for (answer, kind, words) in cases {
-        let user = User::of(&Mock::always(answer)).with_keys();
+    for (response, kind, words) in cases {
+        let user = User::of(&Mock::always(response)).with_keys();
         assert_error(&user.list_s3().await.unwrap_err(), kind, words);
     }
 }
 
 #[tokio::test]
 async fn a_listing_that_fails_on_its_second_page_fails() {
-    let server = Mock::start(|seen, _| match seen.target.contains("token=next") {
-        false => Answer::listing(
+    let server = Mock::start(|request, _| match request.target.contains("token=next") {
+        false => Response::listing(
             &["run/a"],
             "<NextContinuationToken>next</NextContinuationToken>",
         ),
-        true => Answer::new(500, ""),
+        true => Response::new(500, ""),
     });
     let error = User::of(&server).with_keys().list_s3().await.unwrap_err();
     assert_error(&error, Unavailable, "cannot list s3://ml/run: ");
@@ -100,12 +104,12 @@ async fn a_listing_that_fails_on_its_second_page_fails() {
 #[tokio::test]
 async fn a_success_that_holds_an_error_or_nothing_is_no_success() {
     let cases = [
-        (Answer::error(200, "InternalError", ""), Unavailable),
-        (Answer::error(200, "AccessDenied", ""), Denied),
-        (Answer::new(200, "<?xml version=\"1.0\"?>  "), Unavailable),
+        (Response::error(200, "InternalError", ""), Unavailable),
+        (Response::error(200, "AccessDenied", ""), Denied),
+        (Response::new(200, "<?xml version=\"1.0\"?>  "), Unavailable),
     ];
-    for (answer, kind) in cases {
-        let storage = User::of(&Mock::always(answer)).with_keys().s3().await;
+    for (response, kind) in cases {
+        let storage = User::of(&Mock::always(response)).with_keys().s3().await;
         let (a, receipts) = (key("a"), ["1".to_owned()]);
         let completion = storage.complete_multipart(&a, "id", &receipts).await;
         assert_error(&completion.unwrap_err(), kind, "run/a");
@@ -115,20 +119,20 @@ async fn a_success_that_holds_an_error_or_nothing_is_no_success() {
 #[tokio::test]
 async fn a_bulk_delete_names_the_object_that_stays() {
     let failure = "<Error><Key>run/locked</Key><Code>AccessDenied</Code></Error>";
-    let answer = Answer::new(200, format!("<DeleteResult>{failure}</DeleteResult>"));
-    let storage = User::of(&Mock::always(answer)).with_keys().s3().await;
+    let response = Response::new(200, format!("<DeleteResult>{failure}</DeleteResult>"));
+    let storage = User::of(&Mock::always(response)).with_keys().s3().await;
     let outcome = storage.delete_many(&[key("a"), key("b")]).await;
     assert_error(&outcome.unwrap_err(), Denied, "run/locked");
 }
 
 #[tokio::test]
 async fn a_refused_connection_and_a_cut_download_are_passing_faults() {
-    let user = User::new().with_keys().set("AWS_ENDPOINT_URL", NOWHERE);
+    let user = User::new().with_keys().set("AWS_ENDPOINT_URL", CLOSED_PORT);
     let words = "cannot connect to http://127.0.0.1:1";
     assert_error(&user.list_s3().await.unwrap_err(), Unavailable, words);
 
-    let answer = Answer::new(206, "a").header("content-range", "bytes 0-1/2");
-    let server = Mock::always(answer.cut_short());
+    let response = Response::new(206, "a").header("content-range", "bytes 0-1/2");
+    let server = Mock::always(response.truncated());
     let storage = User::of(&server).with_keys().s3().await;
     let bytes = storage.read(&key("a"), 0..2).await.unwrap();
     let error = bytes.try_collect::<Vec<_>>().await.unwrap_err();
@@ -166,7 +170,7 @@ async fn a_private_certificate_is_trusted_only_through_a_bundle() {
     user.write("ca.pem", "text");
     let error = user.list_s3().await.unwrap_err();
     assert_error(&error, Invalid, "no certificate");
-    assert!(server.seen().is_empty());
+    assert!(server.requests().is_empty());
 
     user.write("ca.pem", CERTIFICATE);
     user.list_s3().await.unwrap();
@@ -211,10 +215,10 @@ async fn what_cannot_be_a_request_is_refused_without_one() {
     let in_an_address = user.s3_config().with_virtual_hosted(true);
     let storage = open(in_an_address, "s3://ml").await.unwrap();
     assert_error(&names(&*storage).await.unwrap_err(), Invalid, "no URL");
-    let (storage, endless) = (user.s3().await, "é".repeat(100_000));
-    let error = storage.put(&key(&endless), "".into()).await.unwrap_err();
+    let (storage, too_long) = (user.s3().await, "é".repeat(100_000));
+    let error = storage.put(&key(&too_long), "".into()).await.unwrap_err();
     assert_error(&error, Invalid, "over 1024 bytes");
-    let error = storage.abort_multipart(&key("a"), &endless).await;
+    let error = storage.abort_multipart(&key("a"), &too_long).await;
     assert_error(&error.unwrap_err(), Invalid, "too long");
-    assert!(server.seen().is_empty());
+    assert!(server.requests().is_empty());
 }

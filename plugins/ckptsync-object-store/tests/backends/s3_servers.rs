@@ -2,21 +2,21 @@
 
 use ckptsync_core::{ErrorKind, UploadPart};
 
-use crate::mock::{Answer, Mock, NOWHERE, Seen, User, open};
-use crate::steps::{assert_error, key, names};
+use crate::mock::{CLOSED_PORT, Mock, Request, Response, User, open};
+use crate::operations::{assert_error, key, names};
 
 const CRC: &str = "x-amz-checksum-crc64nvme";
 const ALGORITHM: &str = "x-amz-checksum-algorithm";
 
-fn moved_to(region: &str) -> Answer {
-    Answer::error(301, "PermanentRedirect", "").header("x-amz-bucket-region", region)
+fn moved_to(region: &str) -> Response {
+    Response::error(301, "PermanentRedirect", "").header("x-amz-bucket-region", region)
 }
 
 /// For each request, whether it had the CRC and whether it had an MD5.
 fn checksums(server: &Mock) -> Vec<(bool, bool)> {
-    let has = |seen: &Seen, name| !seen.header(name).is_empty();
-    let both = |seen| (has(seen, CRC), has(seen, "content-md5"));
-    server.seen().iter().map(both).collect()
+    let has = |request: &Request, name| !request.header(name).is_empty();
+    let both = |request| (has(request, CRC), has(request, "content-md5"));
+    server.requests().iter().map(both).collect()
 }
 
 async fn put_twice(server: &Mock) {
@@ -30,16 +30,16 @@ async fn put_twice(server: &Mock) {
 async fn a_wrong_region_is_followed_once_and_remembered() {
     let in_the_body = "<Error><Code>AuthorizationHeaderMalformed</Code>\
                        <Region>eu-west-3</Region></Error>";
-    for refusal in [moved_to("eu-west-3"), Answer::new(400, in_the_body)] {
-        let server = Mock::start(move |seen, _| match seen.signer().1 {
-            "eu-west-3" => Answer::new(200, ""),
-            _ => refusal.clone(),
+    for error_response in [moved_to("eu-west-3"), Response::new(400, in_the_body)] {
+        let server = Mock::start(move |request, _| match request.signer().1 {
+            "eu-west-3" => Response::new(200, ""),
+            _ => error_response.clone(),
         });
         put_twice(&server).await;
-        let seen = server.seen();
-        let regions: Vec<_> = seen.iter().map(|seen| seen.signer().1).collect();
+        let requests = server.requests();
+        let regions: Vec<_> = requests.iter().map(|request| request.signer().1).collect();
         assert_eq!(regions, ["us-east-1", "eu-west-3", "eu-west-3"]);
-        assert_eq!(seen[1].body, "123456789");
+        assert_eq!(requests[1].body, "123456789");
     }
 }
 
@@ -48,23 +48,27 @@ async fn a_redirect_that_cannot_be_followed_fails_the_write_and_names_the_region
     let cases = [
         (moved_to("eu-west-3"), "set AWS_REGION=eu-west-3", 2),
         (moved_to("example.com/"), "PermanentRedirect", 1),
-        (Answer::new(302, "").header("location", NOWHERE), "302", 1),
+        (
+            Response::new(302, "").header("location", CLOSED_PORT),
+            "302",
+            1,
+        ),
     ];
-    for (answer, words, requests) in cases {
-        let server = Mock::always(answer);
+    for (response, words, requests) in cases {
+        let server = Mock::always(response);
         let storage = User::of(&server).with_keys().s3().await;
         let error = storage.put(&key("a"), "1".into()).await.unwrap_err();
         assert_error(&error, ErrorKind::Invalid, words);
-        assert_eq!(server.seen().len(), requests);
+        assert_eq!(server.requests().len(), requests);
     }
 }
 
 #[tokio::test]
 async fn md5_stops_once_the_server_has_echoed_the_crc() {
-    let server = Mock::start(|seen, _| Answer::new(200, "").header(CRC, seen.header(CRC)));
+    let server = Mock::start(|request, _| Response::new(200, "").header(CRC, request.header(CRC)));
     put_twice(&server).await;
     assert_eq!(checksums(&server), [(true, true), (true, false)]);
-    let first = &server.seen()[0];
+    let first = &server.requests()[0];
     // The published check values of both algorithms.
     assert_eq!(first.header(CRC), "rosUhgp5mIg=");
     assert_eq!(first.header("content-md5"), "JfnnlDI7RTiF9RgfG2JNCw==");
@@ -75,22 +79,22 @@ async fn md5_stops_once_the_server_has_echoed_the_crc() {
 
 #[tokio::test]
 async fn a_server_that_ignores_the_crc_always_gets_md5() {
-    let server = Mock::always(Answer::new(200, ""));
+    let server = Mock::always(Response::new(200, ""));
     put_twice(&server).await;
     assert_eq!(checksums(&server), [(true, true), (true, true)]);
 }
 
 #[tokio::test]
 async fn a_server_that_refuses_the_crc_gets_md5_alone() {
-    let refusals = [
-        Answer::error(400, "InvalidArgument", "Invalid checksum provided."),
-        Answer::error(400, "InvalidArgument", "Unsupported header 'x-amz-…'"),
-        Answer::error(501, "NotImplemented", ""),
+    let error_responses = [
+        Response::error(400, "InvalidArgument", "Invalid checksum provided."),
+        Response::error(400, "InvalidArgument", "Unsupported header 'x-amz-…'"),
+        Response::error(501, "NotImplemented", ""),
     ];
-    for refusal in refusals {
-        let server = Mock::start(move |seen, _| match seen.header(CRC) {
-            "" => Answer::new(200, ""),
-            _ => refusal.clone(),
+    for error_response in error_responses {
+        let server = Mock::start(move |request, _| match request.header(CRC) {
+            "" => Response::new(200, ""),
+            _ => error_response.clone(),
         });
         put_twice(&server).await;
         let expected = [(true, true), (false, true), (false, true)];
@@ -101,7 +105,7 @@ async fn a_server_that_refuses_the_crc_gets_md5_alone() {
 #[tokio::test]
 async fn a_part_that_the_server_did_not_check_is_failed_and_then_sent_with_md5() {
     let server = Mock::always(
-        Answer::new(200, "<R><UploadId>id</UploadId></R>").header(ALGORITHM, "CRC64NVME"),
+        Response::new(200, "<R><UploadId>id</UploadId></R>").header(ALGORITHM, "CRC64NVME"),
     );
     let (storage, a) = (User::of(&server).with_keys().s3().await, key("a"));
     let upload = storage.start_multipart(&a).await.unwrap();
@@ -113,25 +117,29 @@ async fn a_part_that_the_server_did_not_check_is_failed_and_then_sent_with_md5()
 
 #[tokio::test]
 async fn many_objects_are_deleted_a_thousand_at_a_time() {
-    let server = Mock::always(Answer::new(200, "<DeleteResult/>"));
+    let server = Mock::always(Response::new(200, "<DeleteResult/>"));
     let storage = User::of(&server).with_keys().s3().await;
     let keys: Vec<_> = (0..1001).map(|number| key(&number.to_string())).collect();
     storage.delete_many(&keys).await.unwrap();
-    let count = |seen: &Seen| seen.body.matches("<Key>").count();
-    let mut counts: Vec<_> = server.seen().iter().map(count).collect();
+    let count = |request: &Request| request.body.matches("<Key>").count();
+    let mut counts: Vec<_> = server.requests().iter().map(count).collect();
     counts.sort();
     assert_eq!(counts, [1, 1000]);
 }
 
 #[tokio::test]
 async fn a_server_without_bulk_delete_gets_single_deletes() {
-    let server = Mock::start(|seen, _| match seen.method.as_str() {
-        "DELETE" => Answer::new(204, ""),
-        _ => Answer::error(501, "NotImplemented", ""),
+    let server = Mock::start(|request, _| match request.method.as_str() {
+        "DELETE" => Response::new(204, ""),
+        _ => Response::error(501, "NotImplemented", ""),
     });
     let storage = User::of(&server).with_keys().s3().await;
     storage.delete_many(&[key("a"), key("b")]).await.unwrap();
-    let mut targets: Vec<_> = server.seen().into_iter().map(|seen| seen.target).collect();
+    let mut targets: Vec<_> = server
+        .requests()
+        .into_iter()
+        .map(|request| request.target)
+        .collect();
     targets.sort();
     assert_eq!(targets, ["/ml/run/a", "/ml/run/b", "/ml?delete"]);
 }
@@ -177,8 +185,8 @@ async fn the_closest_setting_of_endpoint_and_region_wins() {
     let storage = open(config.with_region("d"), "s3://ml").await.unwrap();
     names(&*storage).await.unwrap();
 
-    let describe = |seen: &Seen| format!("{} {}", &seen.target[1..5], seen.signer().1);
-    let seen: Vec<_> = server.seen().iter().map(describe).collect();
+    let describe = |request: &Request| format!("{} {}", &request.target[1..5], request.signer().1);
+    let requests: Vec<_> = server.requests().iter().map(describe).collect();
     let expected = ["1/ml a", "2/ml a", "3/ml a", "4/ml b", "5/ml c", "6/ml d"];
-    assert_eq!(seen, expected);
+    assert_eq!(requests, expected);
 }

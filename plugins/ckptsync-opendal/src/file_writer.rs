@@ -14,7 +14,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use crate::failure::recast;
+use crate::failure::change_kind;
 use crate::kind::Kind;
 use crate::service::Service;
 use crate::staged_names;
@@ -24,13 +24,13 @@ use crate::transport::Chunks;
 pub(crate) const BLOCK_SIZE: usize = 8 << 20;
 const CHUNKS_IN_QUEUE: usize = 2;
 /// A caller that has sent nothing for this long has given up without saying so.
-const LONGEST_SILENCE: Duration = Duration::from_secs(30 * 60);
-const CLEANUP_TIME: Duration = Duration::from_secs(30);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// `None` ends the file. A channel that closes without it abandons the file.
 type Piece = Option<Bytes>;
 
-pub(crate) struct Outflow {
+pub(crate) struct FileWriter {
     service: Arc<Service>,
     key: Key,
     staged: Option<Key>,
@@ -42,7 +42,7 @@ pub(crate) struct Outflow {
     _stops_the_task_when_dropped: oneshot::Sender<()>,
 }
 
-impl Outflow {
+impl FileWriter {
     pub(crate) async fn start(
         service: &Arc<Service>,
         key: &Key,
@@ -160,7 +160,7 @@ impl Outflow {
 
 fn chunks(queue: mpsc::Receiver<Piece>) -> Chunks {
     let chunks = stream::try_unfold(queue, |mut queue| async move {
-        match timeout(LONGEST_SILENCE, queue.recv()).await {
+        match timeout(IDLE_TIMEOUT, queue.recv()).await {
             Ok(Some(piece)) => Ok(piece.map(|chunk| (chunk, queue))),
             _ => Err(io::Error::other("the upload was abandoned")),
         }
@@ -183,24 +183,26 @@ impl Task {
         };
         if let (Err(_), Some(staged)) = (&outcome, self.staged) {
             // The caller should not wait for this on a link that has just failed.
-            tokio::spawn(async move { timeout(CLEANUP_TIME, self.service.remove(&staged)).await });
+            tokio::spawn(
+                async move { timeout(CLEANUP_TIMEOUT, self.service.remove(&staged)).await },
+            );
         }
-        outcome.map_err(|error| recast(error, ErrorKind::NotFound, ErrorKind::Unavailable))
+        outcome.map_err(|error| change_kind(error, ErrorKind::NotFound, ErrorKind::Unavailable))
     }
 
     async fn write(&self, mut chunks: Chunks) -> Result<()> {
         let (service, key) = (&self.service, &self.key);
         let path = service.path(self.staged.as_ref().unwrap_or(key))?;
         let operator = service.operator.clone();
-        if service.kind.takes_one_body() {
+        if service.kind.uploads_in_one_request() {
             let operator = service
                 .transport
                 .streaming(chunks, self.length)
-                .under(operator);
+                .install_in(operator);
             let write = operator.write(&path, "the transport replaces this");
             return service.call("write", key, write).await.map(drop);
         }
-        let operator = service.transport.retrying().under(operator);
+        let operator = service.transport.retrying().install_in(operator);
         let writer = match service.kind {
             Kind::Sftp => operator.writer_with(&path),
             _ => operator.writer_with(&path).chunk(BLOCK_SIZE),

@@ -9,19 +9,19 @@ use quick_xml::events::Event;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::refusal::{Refusal, one_line};
+use super::error_response::{ErrorResponse, one_line};
 use super::transport::Request;
 use crate::storage::MAX_TOKEN_BYTES;
 
 /// The requests that are answered with a document.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Expected {
+pub(super) enum ExpectedBody {
     Listing,
     Completion,
     Deletions,
 }
 
-impl Expected {
+impl ExpectedBody {
     pub(super) fn of(request: &Request) -> Option<Self> {
         let has = |name| request.parameter(name).is_some();
         match request.method {
@@ -34,8 +34,9 @@ impl Expected {
 
     /// The document to pass on in place of `body`.
     pub(super) fn check(self, body: &[u8], bucket: &str) -> Result<String> {
-        let to_error = |refusal: Refusal| refusal.into_error(bucket, "these credentials");
-        let passed_on = match (self, root_name(body).as_deref()) {
+        let to_error =
+            |error_response: ErrorResponse| error_response.into_error(bucket, "these credentials");
+        let document = match (self, root_name(body).as_deref()) {
             (_, Some("Error")) => return Err(to_error(parse(body)?)),
             (Self::Listing, Some("ListBucketResult")) => return parse::<Page>(body)?.checked(),
             (Self::Completion, Some("CompleteMultipartUploadResult")) => "<R><ETag/></R>",
@@ -57,7 +58,7 @@ impl Expected {
             }
             _ => return Err(not_understood()),
         };
-        Ok(passed_on.to_owned())
+        Ok(document.to_owned())
     }
 }
 
@@ -65,7 +66,7 @@ impl Expected {
 #[serde(rename_all = "PascalCase")]
 struct Deletions {
     #[serde(default)]
-    error: Vec<Refusal>,
+    error: Vec<ErrorResponse>,
 }
 
 #[derive(Deserialize, Serialize)]

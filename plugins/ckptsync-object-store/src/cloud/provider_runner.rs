@@ -13,44 +13,44 @@ use reqsign_core::{CommandExecute, CommandOutput, Context, FileRead, HttpSend, P
 
 use super::address::Endpoint;
 use super::environment::{Environment, read_small_file};
-use super::refusal::one_line;
-use super::transport::{Request, Transport, read_answer};
+use super::error_response::one_line;
+use super::transport::{Request, Transport, read_small_body};
 
 /// Enough for a `credential_process` that starts Python on a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug)]
-pub(crate) struct SignIn {
+pub(crate) struct ProviderRunner {
     environment: Environment,
     transport: Arc<Transport>,
     /// Hosts that start with this text are reached at that endpoint instead.
-    reroutes: Vec<(&'static str, Endpoint)>,
+    endpoint_overrides: Vec<(&'static str, Endpoint)>,
 }
 
 /// One run of a provider.
 #[derive(Clone, Debug)]
 struct Attempt {
-    sign_in: SignIn,
+    runner: ProviderRunner,
     /// reqsign often drops the cause of a failed request, and whether a retry can help.
     failed_request: Arc<Mutex<Option<Error>>>,
 }
 
-impl SignIn {
+impl ProviderRunner {
     pub(crate) fn new(
         environment: Environment,
         transport: Arc<Transport>,
-        reroutes: Vec<(&'static str, Endpoint)>,
+        endpoint_overrides: Vec<(&'static str, Endpoint)>,
     ) -> Self {
         Self {
             environment,
             transport,
-            reroutes,
+            endpoint_overrides,
         }
     }
 
     pub(crate) async fn run<P: ProvideCredential>(&self, provider: &P) -> Result<P::Credential> {
         let attempt = Attempt {
-            sign_in: self.clone(),
+            runner: self.clone(),
             failed_request: Arc::default(),
         };
         let context = Context::new()
@@ -62,15 +62,15 @@ impl SignIn {
         let error = match outcome {
             Ok(Ok(Some(credential))) => return Ok(credential),
             Ok(Ok(None)) => Error::new(ErrorKind::Denied, "it gave none"),
-            Ok(Err(error)) => explain(&error),
+            Ok(Err(error)) => convert_error(&error),
             Err(_) => Error::new(ErrorKind::Denied, "no answer in 20 s"),
         };
-        Err(attempt.swap_fault(None).unwrap_or(error))
+        Err(attempt.replace_request_error(None).unwrap_or(error))
     }
 
     /// Off its cloud, a metadata address usually swallows packets. One that is there answers at
     /// once.
-    pub(crate) async fn ask_metadata<P: ProvideCredential>(
+    pub(crate) async fn run_with_metadata_timeout<P: ProvideCredential>(
         &self,
         provider: &P,
     ) -> Result<P::Credential> {
@@ -80,7 +80,7 @@ impl SignIn {
 }
 
 /// A parser's complaint can quote a secret, so only the message and a file's error are kept.
-fn explain(error: &reqsign_core::Error) -> Error {
+fn convert_error(error: &reqsign_core::Error) -> Error {
     let kind = match error.is_retryable() {
         true => ErrorKind::Unavailable,
         false => ErrorKind::Denied,
@@ -92,33 +92,36 @@ fn explain(error: &reqsign_core::Error) -> Error {
     };
     let cause = std::error::Error::source(error);
     match cause.and_then(|cause| cause.downcast_ref::<reqsign_core::Error>()) {
-        Some(cause) => explain(cause).context(one_line(message)),
+        Some(cause) => convert_error(cause).context(one_line(message)),
         None => Error::new(kind, one_line(message)),
     }
 }
 
 impl Attempt {
-    fn swap_fault(&self, fault: Option<Error>) -> Option<Error> {
-        std::mem::replace(&mut self.failed_request.lock(), fault)
+    fn replace_request_error(&self, problem: Option<Error>) -> Option<Error> {
+        std::mem::replace(&mut self.failed_request.lock(), problem)
     }
 
     async fn exchange(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>> {
         let (head, body) = request.into_parts();
         let host = head.uri.authority().map_or("", |host| host.as_str());
-        let mut reroutes = self.sign_in.reroutes.iter();
-        let base = match reroutes.find(|(start, _)| host.starts_with(start)) {
+        let mut endpoint_overrides = self.runner.endpoint_overrides.iter();
+        let base = match endpoint_overrides.find(|(start, _)| host.starts_with(start)) {
             Some((_, endpoint)) => endpoint.as_str().to_owned(),
             None => format!("{}://{host}", head.uri.scheme_str().unwrap_or("")),
         };
         let target = head.uri.path_and_query().map_or("", |path| path.as_str());
         let request = Request::new(head.method, target.to_owned(), head.headers, body.into());
-        let response = self.sign_in.transport.send(&base, request).await?;
+        let response = self.runner.transport.send(&base, request).await?;
         let (head, body) = response.into_parts();
         if head.status.is_server_error() || head.status == StatusCode::TOO_MANY_REQUESTS {
             let message = format!("the server answered {}", head.status);
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
-        Ok(http::Response::from_parts(head, read_answer(body).await?))
+        Ok(http::Response::from_parts(
+            head,
+            read_small_body(body).await?,
+        ))
     }
 }
 
@@ -127,12 +130,12 @@ impl HttpSend for Attempt {
         &self,
         request: http::Request<Bytes>,
     ) -> reqsign_core::Result<http::Response<Bytes>> {
-        self.swap_fault(None);
+        self.replace_request_error(None);
         self.exchange(request).await.map_err(|error| {
-            let told = reqsign_core::Error::unexpected(error.to_string());
-            let told = told.set_retryable(error.is_retryable());
-            self.swap_fault(Some(error));
-            told
+            let reported = reqsign_core::Error::unexpected(error.to_string());
+            let reported = reported.set_retryable(error.is_retryable());
+            self.replace_request_error(Some(error));
+            reported
         })
     }
 }
@@ -151,7 +154,7 @@ impl CommandExecute for Attempt {
         program: &str,
         arguments: &[&str],
     ) -> reqsign_core::Result<CommandOutput> {
-        let mut command = tokio::process::Command::new(self.sign_in.environment.expand(program));
+        let mut command = tokio::process::Command::new(self.runner.environment.expand(program));
         // Standard input belongs to the trainer.
         let command = command.args(arguments).stdin(Stdio::null());
         let output = command.kill_on_drop(true).output().await.map_err(|cause| {

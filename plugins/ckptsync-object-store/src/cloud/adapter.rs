@@ -14,8 +14,8 @@ use object_store::client::{
 };
 use object_store::{ClientOptions, RetryConfig};
 
-use super::answer::Expected;
-use super::transport::{Request, Response, cut_short, read_answer};
+use super::response_body::ExpectedBody;
+use super::transport::{Request, Response, read_small_body, truncated_response};
 use crate::storage::UPLOAD;
 
 /// One bucket of one service.
@@ -27,14 +27,14 @@ pub(crate) trait Service: Debug + Send + Sync {
 
 /// Passes object_store's requests to a [`Service`], and its errors back through object_store.
 #[derive(Clone, Debug)]
-pub(crate) struct Bridge {
+pub(crate) struct HttpAdapter {
     service: Arc<dyn Service>,
     bucket: String,
 }
 
-impl Bridge {
+impl HttpAdapter {
     /// The endpoint to give object_store. Nothing is sent there: the service has the real one.
-    pub(crate) const ENDPOINT: &str = "http://bridge.invalid";
+    pub(crate) const ENDPOINT: &str = "http://adapter.invalid";
 
     pub(crate) fn new(service: impl Service + 'static, bucket: &str) -> Self {
         Self {
@@ -51,7 +51,7 @@ impl Bridge {
     }
 
     async fn exchange(&self, request: Request) -> Result<HttpResponse> {
-        let expected = Expected::of(&request);
+        let expected = ExpectedBody::of(&request);
         let response = match request.method {
             Method::HEAD => self.head(request).await?,
             _ => self.service.send(request).await?,
@@ -59,9 +59,9 @@ impl Bridge {
         let (head, body) = response.into_parts();
         let body = match expected {
             Some(expected) => expected
-                .check(&read_answer(body).await?, &self.bucket)?
+                .check(&read_small_body(body).await?, &self.bucket)?
                 .into(),
-            None => HttpResponseBody::new(body.map_err(|error| wrap(cut_short(&error)))),
+            None => HttpResponseBody::new(body.map_err(|error| wrap(truncated_response(&error)))),
         };
         Ok(HttpResponse::from_parts(head, body))
     }
@@ -85,7 +85,7 @@ impl Bridge {
 }
 
 #[async_trait]
-impl HttpService for Bridge {
+impl HttpService for HttpAdapter {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let (head, body) = request.into_parts();
         // The path starts with the bucket, which the service may put in the host name instead.
@@ -101,7 +101,7 @@ impl HttpService for Bridge {
     }
 }
 
-impl HttpConnector for Bridge {
+impl HttpConnector for HttpAdapter {
     fn connect(&self, _options: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(HttpClient::new(self.clone()))
     }

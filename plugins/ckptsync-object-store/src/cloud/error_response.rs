@@ -4,14 +4,14 @@ use ckptsync_core::{Error, ErrorKind};
 use http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 
-use super::transport::{Response, read_answer};
+use super::transport::{Response, read_small_body};
 
 const MAX_QUOTED_CHARS: usize = 200;
 
 /// An `<Error>` element, with the status and headers that came with it.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub(crate) struct Refusal {
+pub(crate) struct ErrorResponse {
     #[serde(skip)]
     pub status: StatusCode,
     #[serde(skip)]
@@ -24,10 +24,10 @@ pub(crate) struct Refusal {
     pub key: String,
 }
 
-impl Refusal {
+impl ErrorResponse {
     pub(crate) async fn read(response: Response) -> Result<Self, Error> {
         let (head, body) = response.into_parts();
-        let body = read_answer(body).await?;
+        let body = read_small_body(body).await?;
         Ok(Self {
             status: head.status,
             headers: head.headers,
@@ -36,7 +36,7 @@ impl Refusal {
     }
 
     /// Whether other credentials from the same source might be accepted.
-    pub(crate) fn blames_credentials(&self) -> bool {
+    pub(crate) fn is_credential_error(&self) -> bool {
         let wrong = [
             "InvalidAccessKeyId",
             "InvalidToken",
@@ -52,10 +52,10 @@ impl Refusal {
         matches!(self.code.as_str(), "ExpiredToken" | "TokenRefreshRequired")
     }
 
-    /// `who` names the credentials that were used, without their secret.
-    pub(crate) fn into_error(self, bucket: &str, who: &str) -> Error {
+    /// `identity` names the credentials that were used, without their secret.
+    pub(crate) fn into_error(self, bucket: &str, identity: &str) -> Error {
         use ErrorKind::{Denied, Invalid, NotFound, Other, Unavailable, Unsupported};
-        let said = self.summary();
+        let summary = self.summary();
         let (kind, message, hint) = match (self.status.as_u16(), self.code.as_str()) {
             (_, "NoSuchKey") => (NotFound, "no such object".into(), None),
             (_, "NoSuchUpload") => (NotFound, "no such upload".into(), None),
@@ -66,13 +66,13 @@ impl Refusal {
             ),
             _ if self.is_expiry() => (
                 Unavailable,
-                format!("{who} has expired"),
+                format!("{identity} has expired"),
                 Some("renew it; files and roles are read again, variables only at the start"),
             ),
             // These messages can quote the credentials.
-            (_, code) if self.blames_credentials() => (
+            (_, code) if self.is_credential_error() => (
                 Denied,
-                format!("access denied for {who}: {}", wrong_credentials(code)),
+                format!("access denied for {identity}: {}", wrong_credentials(code)),
                 Some("check the credentials, and that they are meant for this endpoint"),
             ),
             (_, "RequestTimeTooSkewed") => (
@@ -88,30 +88,30 @@ impl Refusal {
             (_, "BadDigest" | "XAmzContentChecksumMismatch" | "XAmzContentSHA256Mismatch") => {
                 (Unavailable, "the bytes changed on their way".into(), None)
             }
-            (501, _) | (_, "NotImplemented") => (Unsupported, said, None),
+            (501, _) | (_, "NotImplemented") => (Unsupported, summary, None),
             (408 | 429 | 500.., _)
             | (
                 _,
                 "IncompleteBody" | "InternalError" | "OperationAborted" | "RequestTimeout"
                 | "ServiceUnavailable" | "SlowDown",
-            ) => (Unavailable, said, None),
+            ) => (Unavailable, summary, None),
             (403, _) | (_, "AccessDenied") => (
                 Denied,
-                format!("access denied for {who}: {said}"),
+                format!("access denied for {identity}: {summary}"),
                 Some("ckptsync needs to list the bucket, and to read, write and delete objects"),
             ),
-            (416, _) | (200..300, _) => (Other, said, None),
+            (416, _) | (200..300, _) => (Other, summary, None),
             (400, "") => (
                 Invalid,
-                said,
+                summary,
                 Some("check the endpoint; it may need https://"),
             ),
             (_, "") => (
                 Invalid,
-                said,
+                summary,
                 Some("check that the endpoint is the store's API, not a console or a web page"),
             ),
-            _ => (Invalid, said, None),
+            _ => (Invalid, summary, None),
         };
         hint.into_iter()
             .fold(Error::new(kind, message), Error::with_hint)
