@@ -255,7 +255,7 @@ fn bad_input_gets_one_error_with_its_cause_and_writes_no_store() {
         (
             "save ckpt s3://key:hunter2@bucket/run",
             2,
-            "may not hold a password",
+            "must not contain a password",
         ),
         ("save s3://bucket/run ckpt", 2, "order of the arguments"),
         ("prune store", 2, "--keep"),

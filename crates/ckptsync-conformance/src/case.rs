@@ -1,4 +1,4 @@
-//! What both suites are made of.
+//! The test cases' type, their runner, and the assertions that both suites use.
 
 use std::fmt;
 use std::io;
@@ -14,7 +14,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Failure {
-    /// The promise, such as `a_put_replaces_the_whole_object`.
+    /// The name of the case, such as `a_put_replaces_the_whole_object`.
     pub case: &'static str,
     /// What happened instead.
     pub reason: String,
@@ -34,7 +34,7 @@ pub(crate) struct Case<S> {
     pub(crate) run: for<'a> fn(&'a S, Key) -> BoxFuture<'a, Result<()>>,
 }
 
-/// Names each case after its function.
+/// Builds a list of cases, each named after its function.
 macro_rules! cases {
     ($($function:ident),+ $(,)?) => {
         &[$($crate::case::Case {
@@ -90,7 +90,7 @@ pub(crate) fn at(folder: &Key, path: &str) -> Key {
     folder.join(&Key::new(path).expect("the suite's own names are valid"))
 }
 
-/// Bytes that do not compress, and differ for each seed.
+/// Returns bytes that do not compress, and that differ for each seed.
 pub(crate) fn random_bytes(seed: u64, length: usize) -> Bytes {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);
@@ -100,11 +100,15 @@ pub(crate) fn random_bytes(seed: u64, length: usize) -> Bytes {
 pub(crate) fn same_bytes(what: impl fmt::Display, found: &[u8], expected: &[u8]) -> Result<()> {
     let (length, wanted) = (found.len(), expected.len());
     ensure!(length == wanted, "{what} has {length} bytes, not {wanted}");
-    ensure!(found == expected, "{what} has other bytes than were sent");
+    ensure!(
+        found == expected,
+        "{what} differs from the bytes that were sent"
+    );
     Ok(())
 }
 
-/// Shows only the first difference, since a listing can be long.
+/// Compares two lists in any order. The error shows only the first difference, since a listing can
+/// be long.
 pub(crate) fn same_items<T: Ord + fmt::Debug>(
     what: impl fmt::Display,
     mut found: Vec<T>,
@@ -137,7 +141,7 @@ pub(crate) fn fails_with<T>(kind: ErrorKind, what: &str, outcome: Result<T>) -> 
     }
 }
 
-/// A backend may answer a race with a passing fault, which ckptsync would retry too.
+/// Retries temporary failures as ckptsync would, since a backend may report one when calls race.
 pub(crate) async fn retrying<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
     for _ in 0..20 {
         match call().await {
@@ -160,5 +164,9 @@ pub(crate) async fn check_independently(
     let found = reader(key.clone()).await.map_err(|cause| {
         violation(format!("another client cannot read \"{key}\"")).with_cause(cause)
     })?;
-    same_bytes(format!("\"{key}\", to another client,"), &found, expected)
+    same_bytes(
+        format!("\"{key}\", as read by another client,"),
+        &found,
+        expected,
+    )
 }

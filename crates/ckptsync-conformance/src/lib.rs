@@ -1,5 +1,5 @@
-//! The test suite that every ckptsync backend passes. It checks what the traits of `ckptsync-core`
-//! promise, and knows nothing of any one service.
+//! The test suite that every ckptsync backend passes. It checks the contract of the traits in
+//! `ckptsync-core`, and knows nothing about any particular service.
 //!
 //! Open the backend at an empty location, and run the suite for its trait. Cases for optional
 //! methods run if the backend declares them.

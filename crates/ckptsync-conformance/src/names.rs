@@ -1,6 +1,7 @@
-//! Names that escaping, quoting and globbing get wrong.
+//! Names that expose mistakes in escaping, quoting and globbing.
 
-/// Every backend must keep these. Training frameworks make such names from hyperparameters.
+/// Every backend must store these names unchanged. Training frameworks build such names from
+/// hyperparameters.
 pub(crate) const REQUIRED_NAMES: &[&str] = &[
     "size=(32, 32),h=[64] it's $x",
     "a b",
@@ -20,6 +21,6 @@ pub(crate) const REQUIRED_NAMES: &[&str] = &[
     "é模型🙂",
 ];
 
-/// Some services cannot hold these. A backend may refuse them, but may not alter them.
+/// Some services cannot store these names. A backend may reject them, but must not alter them.
 pub(crate) const OPTIONAL_NAMES: &[&str] =
     &[" lead", "trail ", "trail\u{a0}", "dot.", "back\\slash"];

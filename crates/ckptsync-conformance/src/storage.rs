@@ -21,7 +21,7 @@ pub struct StorageSuite {
 }
 
 impl StorageSuite {
-    /// A suite for `storage`, which must be open at an empty location.
+    /// Creates a suite for `storage`, which must be open at an empty location.
     pub fn new(storage: Arc<dyn Storage>) -> Self {
         let harness = Harness {
             storage,
@@ -31,8 +31,8 @@ impl StorageSuite {
         Self { harness }
     }
 
-    /// Also checks names with `read`, which fetches a key by another way than the backend. Only
-    /// that shows a backend that escapes names both when it writes and when it reads.
+    /// Also checks names with `read`, which fetches a key without going through the backend. This
+    /// is the only way to catch a backend that escapes names both when it writes and when it reads.
     #[must_use]
     pub fn with_independent_reader<F>(
         mut self,
@@ -45,15 +45,15 @@ impl StorageSuite {
         self
     }
 
-    /// Sets how many objects the long listing has. It should exceed one page of the service. The
-    /// default suits pages of 1000.
+    /// Sets how many objects the long listing has. This should be more than the service returns in
+    /// one page. The default suits pages of 1000.
     #[must_use]
     pub fn with_long_listing(mut self, objects: usize) -> Self {
         self.harness.long_listing = objects;
         self
     }
 
-    /// Runs every case that applies, and panics with those that failed.
+    /// Runs every case that applies. If any fail, it panics with a list of them.
     pub async fn run(self) {
         case::assert_passed(&self.check().await);
     }

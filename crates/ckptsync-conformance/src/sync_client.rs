@@ -20,7 +20,7 @@ pub struct SyncClientSuite {
 }
 
 impl SyncClientSuite {
-    /// A suite for `client`, which must be open at an empty location.
+    /// Creates a suite for `client`, which must be open at an empty location.
     pub fn new(client: Arc<dyn SyncClient>) -> Self {
         let harness = Harness {
             client,
@@ -29,8 +29,9 @@ impl SyncClientSuite {
         Self { harness }
     }
 
-    /// Also checks names and places with `read`, which fetches a key by another way than the
-    /// backend. Only that shows a backend that makes the same mistake in both directions.
+    /// Also checks names and paths with `read`, which fetches a key without going through the
+    /// backend. This is the only way to catch a backend that makes the same mistake in both
+    /// directions.
     #[must_use]
     pub fn with_independent_reader<F>(
         mut self,
@@ -43,7 +44,7 @@ impl SyncClientSuite {
         self
     }
 
-    /// Runs every case that applies, and panics with those that failed.
+    /// Runs every case that applies. If any fail, it panics with a list of them.
     pub async fn run(self) {
         case::assert_passed(&self.check().await);
     }

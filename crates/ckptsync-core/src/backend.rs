@@ -11,14 +11,14 @@ use crate::{Location, Result, Storage, SyncClient};
 /// An opened backend, rooted at a [`Location`].
 #[derive(Clone, Debug)]
 pub enum Backend {
-    /// It moves single objects.
+    /// A backend that moves single objects.
     Storage(Arc<dyn Storage>),
-    /// It moves only folders.
+    /// A backend that can only move whole folders.
     SyncClient(Arc<dyn SyncClient>),
 }
 
 impl Backend {
-    /// The folder on this machine that it keeps its files in, as far as that can be known.
+    /// The local folder in which the backend keeps its files, if it is known to have one.
     #[doc(hidden)]
     pub fn local_folder<'a>(&'a self, location: &'a Location) -> Option<&'a Path> {
         match self {
@@ -28,24 +28,25 @@ impl Backend {
     }
 }
 
-/// A backend's settings, which open it for any location of its scheme.
+/// A backend's settings, from which it can be opened at any location of its scheme.
 ///
-/// Mark the `impl` with `#[typetag::serde(name = "…")]`, and a config file can choose it by
-/// `type = "…"`. Mark the struct with `#[serde(deny_unknown_fields)]`, so that a typo is refused.
+/// Mark the `impl` with `#[typetag::serde(name = "…")]`, so that a config file can choose it with
+/// `type = "…"`. Mark the struct with `#[serde(deny_unknown_fields)]`, so that a misspelt key is an
+/// error.
 ///
-/// All backends in a program share these names. Those without a `.` are kept for built-in ones, so
-/// put your project's name first, as in `acme.vault`.
+/// All backends in a program share one set of type names. Names without a `.` are reserved for
+/// built-in backends, so put your project's name first, as in `acme.vault`.
 #[typetag::serde(tag = "type")]
 #[async_trait]
 pub trait BackendConfig: Debug + Send + Sync {
-    /// One line for `ckptsync backends`.
+    /// A one-line description, which `ckptsync backends` prints.
     fn description(&self) -> String;
 
-    /// Refuses settings that can never work. It is called when a config file is read.
+    /// Rejects settings that can never work. This is called when a config file is read.
     fn check(&self) -> Result<()> {
         Ok(())
     }
 
-    /// Opens the backend with its keys relative to `location`. It creates nothing there.
+    /// Opens the backend, with keys relative to `location`. This must not create anything there.
     async fn open(&self, location: &Location) -> Result<Backend>;
 }

@@ -16,7 +16,7 @@ const MAX_BYTES: u64 = 1 << 20;
 /// type = "command"    # the other keys belong to this type
 /// ```
 ///
-/// An `[options]` table belongs to the command line, and has no effect on a registry.
+/// The `[options]` table is read by the command-line tool, and has no effect on a registry.
 #[derive(Clone)]
 pub struct Config {
     origin: String,
@@ -41,7 +41,7 @@ impl Config {
         Self::from_toml(&text, path.display().to_string())
     }
 
-    /// Reads the text of a config file.
+    /// Parses the text of a config file.
     pub fn parse(text: &str) -> Result<Self> {
         Self::from_toml(text, "the config".to_owned())
     }
@@ -55,7 +55,7 @@ impl Config {
         })
     }
 
-    /// For the command line. No part of the stable API.
+    /// The `[options]` table, for the command-line tool. This is not part of the stable API.
     #[doc(hidden)]
     pub fn options(&self) -> &toml::Table {
         &self.options
@@ -81,8 +81,10 @@ fn backend(
     feature_hint: impl Fn(&str) -> Option<String>,
 ) -> Result<Arc<dyn BackendConfig>> {
     if !is_scheme(scheme) {
-        return Err(Error::new(ErrorKind::Invalid, "the name is no URI scheme")
-            .with_hint("start with a letter, then use letters, digits, `+`, `-` and `.`"));
+        return Err(
+            Error::new(ErrorKind::Invalid, "the name is not a valid URI scheme")
+                .with_hint("start with a letter, then use letters, digits, `+`, `-` and `.`"),
+        );
     }
     let config: Box<dyn BackendConfig> =
         table.clone().try_into().map_err(|error: toml::de::Error| {

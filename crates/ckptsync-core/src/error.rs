@@ -11,8 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The store answered that this object is not there. A missing bucket is [`Self::Invalid`]:
-    /// ckptsync takes this kind as proof of absence.
+    /// The store reported that this object does not exist. ckptsync takes this kind as proof that
+    /// the object is absent, so a missing bucket must be [`Self::Invalid`] instead.
     NotFound,
     /// Credentials are missing or wrong, or do not allow this.
     Denied,
@@ -20,11 +20,11 @@ pub enum ErrorKind {
     Invalid,
     /// The backend cannot do this.
     Unsupported,
-    /// A passing fault, such as a time-out, a lost connection or a busy server.
+    /// A temporary failure, such as a time-out, a lost connection or a busy server.
     Unavailable,
     /// Stored bytes are missing, or differ from those that were saved.
     Damaged,
-    /// A later version of ckptsync wrote this.
+    /// The data was written by a later version of ckptsync.
     TooNew,
     /// A local file changed while it was being read.
     SourceChanged,
@@ -32,13 +32,14 @@ pub enum ErrorKind {
     Replaced,
     /// The caller cancelled the work.
     Cancelled,
-    /// A file system refused, for example because it is full.
+    /// A file system operation failed, for example because the disk is full.
     Io,
     /// Anything else.
     Other,
 }
 
-/// What was being done to which path, why it failed, and the way out if there is one.
+/// An error that says which action failed on which path, why it failed, and what the user can do
+/// about it.
 ///
 /// `Display` gives the action and the cause on one line. The [hint](Self::hint) is separate.
 #[derive(Clone)]
@@ -53,7 +54,8 @@ struct Details {
 }
 
 impl Error {
-    /// An error whose message names the action and the path, such as `cannot list s3://ml/run-7`.
+    /// Creates an error. The message should name the action and the path, as in
+    /// `cannot list s3://ml/run-7`.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Box::new(Details {
             kind,
@@ -63,8 +65,9 @@ impl Error {
         }))
     }
 
-    /// A failure to `action` (such as `read`) a local path. Its kind is always [`ErrorKind::Io`],
-    /// so that a missing local file is never taken for a missing object.
+    /// Creates the error for a failure to `action` (such as `read`) a local path. Its kind is
+    /// always [`ErrorKind::Io`], so that a missing local file is never mistaken for a missing
+    /// object.
     pub fn io(action: &str, path: &Path, cause: impl Into<io::Error>) -> Self {
         Self::new(ErrorKind::Io, format!("cannot {action} {}", path.display()))
             .with_cause(cause.into())
@@ -97,14 +100,14 @@ impl Error {
         self
     }
 
-    /// Attaches what the user can do next, in place of any earlier hint.
+    /// Attaches a hint about what the user can do next, replacing any earlier hint.
     #[must_use]
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());
         self
     }
 
-    /// Changes what a caller can conclude, and keeps the rest.
+    /// Changes the kind, and keeps the message, the cause and the hint.
     #[must_use]
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.0.kind = kind;
@@ -118,7 +121,7 @@ impl Error {
         self
     }
 
-    /// What a caller can conclude.
+    /// The kind of failure.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
@@ -154,7 +157,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// Readable, since it is what `unwrap` and a `?` in `main` print.
+/// Written for people to read, because `unwrap` and a `?` in `main` print it.
 impl fmt::Debug for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{self} ({:?})", self.kind())?;
@@ -172,7 +175,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_line_gives_the_action_then_each_cause_once() {
+    fn the_message_gives_the_action_and_then_each_cause_once() {
         #[derive(Debug)]
         struct Connect(io::Error);
         impl fmt::Display for Connect {
@@ -198,7 +201,7 @@ mod tests {
     }
 
     #[test]
-    fn debug_is_the_line_with_the_kind_and_the_hint() {
+    fn debug_output_adds_the_kind_and_the_hint() {
         let error = Error::new(ErrorKind::Denied, "cannot list").with_hint("ask");
         assert_eq!(format!("{error:?}"), "cannot list (Denied); hint: ask");
     }

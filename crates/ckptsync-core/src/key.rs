@@ -4,8 +4,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// The name of an object or folder, relative to where a backend was opened.
 ///
-/// A key is names joined by `/`. No name is empty, `.` or `..`, or holds a control character, so a
-/// key cannot leave its root. Everything else is allowed, and backends store it unchanged.
+/// A key is a list of names joined by `/`. A name cannot be empty, `.` or `..`, or contain a
+/// control character, so a key cannot point outside its root. Everything else is allowed, and
+/// backends store it unchanged.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Key(String);
 
@@ -15,11 +16,11 @@ impl Key {
         Self(String::new())
     }
 
-    /// Checks `text`. The empty text is refused: that is [`Key::root`].
+    /// Validates `text` as a key. An empty string is rejected; use [`Key::root`] for the root.
     pub fn new(text: impl Into<String>) -> Result<Self> {
         let text = text.into();
         let reason = if text.chars().any(char::is_control) {
-            "it holds a control character"
+            "it contains a control character"
         } else if text.starts_with('/') {
             "it is absolute"
         } else if text.split('/').any(str::is_empty) {
@@ -43,7 +44,7 @@ impl Key {
         self.0.is_empty()
     }
 
-    /// `below`, inside this folder.
+    /// Returns the key of `below` inside this folder.
     #[must_use]
     pub fn join(&self, below: &Self) -> Self {
         if self.is_root() || below.is_root() {
@@ -53,18 +54,19 @@ impl Key {
         }
     }
 
-    /// The folder that holds this, or `None` for the root.
+    /// The folder that contains this key, or `None` for the root.
     pub fn parent(&self) -> Option<Self> {
         let parent = self.0.rsplit_once('/').map_or("", |(parent, _)| parent);
         (!self.is_root()).then(|| Self(parent.to_owned()))
     }
 
-    /// The last name.
+    /// The last name in the key.
     pub fn name(&self) -> &str {
         self.0.rsplit_once('/').map_or(&self.0, |(_, name)| name)
     }
 
-    /// This key relative to `folder`, if it is inside it or equal to it. `a/b` is not inside `a/bc`.
+    /// This key relative to `folder`, if it is inside the folder or equal to it. Whole names are
+    /// compared, so `a/bc` is not inside `a/b`.
     pub fn strip_prefix(&self, folder: &Self) -> Option<Self> {
         let rest = self.0.strip_prefix(&folder.0)?;
         if folder.is_root() || rest.is_empty() {
@@ -121,7 +123,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sibling_with_the_same_start_is_not_inside() {
+    fn a_sibling_with_the_same_prefix_is_not_inside() {
         assert_eq!(key("run-70/a").strip_prefix(&key("run-7")), None);
         assert_eq!(key("run-7/a").strip_prefix(&key("run-7")), Some(key("a")));
         assert_eq!(key("a").strip_prefix(&key("a")), Some(Key::root()));

@@ -5,8 +5,9 @@
 //! - [`Storage`] moves single objects. ckptsync adds parallel transfers, retries and time-outs.
 //! - [`SyncClient`] moves whole folders, for tools such as rsync that can do nothing finer.
 //!
-//! A [`BackendConfig`] opens either for a [`Location`], and a [`Registry`] picks the config by the
-//! location's scheme. This crate knows nothing of checkpoints or of any one service.
+//! A [`BackendConfig`] opens a backend for a [`Location`], and a [`Registry`] picks the config by
+//! the location's scheme. This crate knows nothing about checkpoints or about any particular
+//! service.
 //!
 //! The contract includes the types and macros of `async-trait` 0.1, `bytes` 1, `futures` 0.3,
 //! `serde` 1 and `typetag` 0.2.

@@ -20,7 +20,8 @@ const MAX_LENGTH: usize = 4096;
 /// | `me@host:runs/7`, `me@host:/runs/7` | `ssh` | `me@host` | `runs/7`, `/runs/7` |
 /// | `ssh://me@host:2222/runs/7` | `ssh` | `me@host:2222` | `/runs/7` |
 ///
-/// Only `file://` is percent-decoded. Elsewhere a `%` is itself, as it is for `aws s3`.
+/// Only `file://` URIs are percent-decoded. Elsewhere a `%` is an ordinary character, as it is for
+/// `aws s3`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Location {
     scheme: String,
@@ -29,7 +30,7 @@ pub struct Location {
 }
 
 impl Location {
-    /// Reads a URI or a path, and refuses any part that it does not understand.
+    /// Parses a URI or a path. Any part that is not understood is an error.
     pub fn parse(text: &str) -> Result<Self> {
         if text.is_empty() {
             return Err(invalid_location(text, "it is empty"));
@@ -39,7 +40,7 @@ impl Location {
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         if text.chars().any(char::is_control) {
-            return Err(invalid_location(text, "it holds a control character"));
+            return Err(invalid_location(text, "it contains a control character"));
         }
         match split_at_leading_colon(text) {
             None => Self::local(Path::new(text)),
@@ -48,12 +49,15 @@ impl Location {
             Some((_, rest)) if contains_password(text) && !rest.starts_with('/') => {
                 Err(password_error())
             }
-            // Taking `s3:/bucket` for a folder would keep the checkpoints on the doomed machine.
-            Some(_) => Err(
-                invalid_location(text, "it is neither a URI nor plainly a path").with_hint(
-                    "write scheme://… for a URI, user@host:dir for ssh, or ./… for a local folder",
-                ),
-            ),
+            // If a typo like `s3:/bucket` were treated as a local folder, the checkpoints would be
+            // lost with the machine.
+            Some(_) => Err(invalid_location(
+                text,
+                "it is not a URI, and the colon makes it ambiguous as a path",
+            )
+            .with_hint(
+                "write scheme://… for a URI, user@host:dir for ssh, or ./… for a local folder",
+            )),
         }
     }
 
@@ -92,8 +96,9 @@ impl Location {
         (self.scheme == FILE).then(|| Path::new(&self.path))
     }
 
-    /// All after the scheme, for a backend that has a root of its own: `vault://some/path` gives
-    /// `some/path`. A key cannot hold `..`, so it stays below that root.
+    /// Everything after the scheme as a key, for a backend that has a root of its own:
+    /// `vault://some/path` gives `some/path`. A key cannot contain `..`, so it stays below that
+    /// root.
     pub fn to_key(&self) -> Result<Key> {
         let below = format!("{}/{}", self.authority, self.path);
         Key::new(below.trim_matches('/'))
@@ -128,7 +133,7 @@ impl Location {
             ));
         }
         if let Some(start) = text.find(['?', '#']) {
-            // A query is where signed URLs keep their secret, so it is not echoed.
+            // Signed URLs keep their secret in the query, so the error leaves it out.
             let shown = format!("{}…", &text[..=start]);
             return Err(invalid_location(
                 &shown,
@@ -142,7 +147,7 @@ impl Location {
         }
         let path = path.trim_end_matches('/');
         if authority.is_empty() && path.is_empty() {
-            return Err(invalid_location(text, "it names no bucket, host or path"));
+            return Err(invalid_location(text, "it has no bucket, host or path"));
         }
         if !path.is_empty() {
             Key::new(path).map_err(|error| error.context(cannot_use(text)))?;
@@ -164,13 +169,13 @@ impl Location {
             }
             _ => Err(invalid_location(
                 text,
-                "its escapes do not decode to a name",
+                "its percent escapes do not decode to a valid path",
             )),
         }
     }
 
     fn remote_shell(text: &str, login: &str, path: &str) -> Result<Self> {
-        // ssh would take a leading dash for an option.
+        // ssh would treat a name that starts with a dash as an option.
         let is_name = |name: &str| {
             !name.is_empty() && !name.starts_with('-') && !name.contains(char::is_whitespace)
         };
@@ -178,7 +183,10 @@ impl Location {
             return Err(invalid_location(text, "it does not name a user and a host"));
         }
         if path.is_empty() || path.starts_with(':') {
-            return Err(invalid_location(text, "it names no folder on the host"));
+            return Err(invalid_location(
+                text,
+                "it does not name a folder on the host",
+            ));
         }
         let trimmed = path.trim_end_matches('/');
         let path = if trimmed.is_empty() { "/" } else { trimmed };
@@ -197,7 +205,8 @@ fn split_at_leading_colon(text: &str) -> Option<(&str, &str)> {
     Some((&text[..colon], &text[colon + 1..]))
 }
 
-/// Whether what follows `://` starts with `user:password@`. A secret key may itself hold a `/`.
+/// Whether the text after `://` starts with `user:password@`. Note that a secret key can itself
+/// contain a `/`.
 fn contains_password(rest: &str) -> bool {
     let authority = rest.split('/').next().unwrap_or(rest);
     if let Some((user, _host)) = authority.rsplit_once('@') {
@@ -211,7 +220,7 @@ fn contains_password(rest: &str) -> bool {
 fn password_error() -> Error {
     Error::new(
         ErrorKind::Invalid,
-        "a URI may not hold a password or a secret key",
+        "a URI must not contain a password or a secret key",
     )
     .with_hint("give credentials in the environment or in the config file")
 }
@@ -246,7 +255,7 @@ impl fmt::Display for Location {
             authority,
             path,
         } = self;
-        // The colons of an IPv6 address are no port's.
+        // The colons inside an IPv6 address must not be mistaken for the start of a port.
         let short = format!("{authority}:");
         let has_port = split_at_leading_colon(&short) != Some((authority, ""));
         match scheme.as_str() {

@@ -12,9 +12,10 @@ type Observer = dyn Fn(usize) -> Duration + Send + Sync;
 
 /// The body of an upload. Clones share the bytes.
 ///
-/// A backend that can should send [`chunks`](Self::chunks): ckptsync then sees the upload progress,
-/// times it out soon after it stalls, and keeps it smoothly under `--bwlimit`. One that takes
-/// [`bytes`](Self::bytes) gets a time-out that grows with the size, and is limited on average.
+/// If possible, a backend should send [`chunks`](Self::chunks). ckptsync can then see the upload's
+/// progress, time it out soon after it stalls, and keep it smoothly under `--bwlimit`. If a backend
+/// uses [`bytes`](Self::bytes) instead, its time-out grows with the size of the body, and the limit
+/// holds only on average.
 #[derive(Clone)]
 pub struct Payload {
     bytes: Bytes,
@@ -22,8 +23,8 @@ pub struct Payload {
 }
 
 impl Payload {
-    /// A body that tells `observer` the length of each chunk as it is taken. The observer answers
-    /// how long to hold that chunk back.
+    /// Creates a body that calls `observer` with the length of each chunk as it is taken. The
+    /// observer returns how long to delay that chunk.
     #[doc(hidden)]
     pub fn observed(
         bytes: Bytes,
@@ -40,7 +41,8 @@ impl Payload {
         &self.bytes
     }
 
-    /// The body in pieces, without copying. Take each when the last has been sent.
+    /// The body in chunks, without copying. Take each chunk only after the previous one has been
+    /// sent.
     pub fn chunks(&self) -> BoxStream<'static, Bytes> {
         stream::unfold(self.clone(), |mut rest| async move {
             if rest.bytes.is_empty() {

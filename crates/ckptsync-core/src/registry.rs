@@ -5,35 +5,35 @@ use std::sync::Arc;
 
 use crate::{Backend, BackendConfig, Config, Error, ErrorKind, Location, Result};
 
-/// Which backend serves which URI scheme.
+/// Maps each URI scheme to the backend that serves it.
 #[derive(Clone, Debug, Default)]
 pub struct Registry {
     backends: BTreeMap<String, Arc<dyn BackendConfig>>,
-    /// The cargo feature that would bring each scheme or config type.
+    /// The cargo feature that enables each scheme or config type that is not compiled in.
     left_out: BTreeMap<String, String>,
 }
 
 impl Registry {
-    /// A registry that knows no scheme.
+    /// Creates an empty registry.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Serves `scheme` with `config`, in place of any earlier one.
+    /// Registers `config` for `scheme`, replacing any earlier backend for that scheme.
     pub fn register(&mut self, scheme: &str, config: impl BackendConfig + 'static) {
         self.backends
             .insert(scheme.to_ascii_lowercase(), Arc::new(config));
     }
 
-    /// Records that the cargo feature `feature` would bring these schemes and config types, so that
-    /// the error for one of them can say so.
+    /// Records that these schemes and config types need the cargo feature `feature`, so that the
+    /// error for one of them can name it.
     #[doc(hidden)]
     pub fn register_left_out(&mut self, feature: &str, names: &[&str]) {
         let pairs = names.iter().map(|&name| (name.into(), feature.into()));
         self.left_out.extend(pairs);
     }
 
-    /// Registers the backends of a config file, in place of any earlier ones for their schemes.
+    /// Registers the backends of a config file, replacing any earlier ones for the same schemes.
     pub fn configure(&mut self, config: &Config) -> Result<()> {
         let backends = config.backends(|name| self.feature_hint(name))?;
         self.backends.extend(backends);

@@ -18,8 +18,8 @@ pub type ObjectStream<'a> = BoxStream<'a, Result<ObjectInfo>>;
 /// A backend that moves single objects.
 ///
 /// Each method makes one attempt. ckptsync retries whatever fails with [`ErrorKind::Unavailable`],
-/// and drops a call that makes no progress, so a backend needs neither retries nor time-outs.
-/// A write that has returned must be durable, and visible to every later read and listing.
+/// and drops a call that makes no progress, so a backend needs neither retries nor time-outs. Once
+/// a write has returned, it must be durable and visible to every later read and listing.
 #[async_trait]
 pub trait Storage: Debug + Send + Sync {
     /// Which optional methods work, and within what limits.
@@ -27,29 +27,31 @@ pub trait Storage: Debug + Send + Sync {
         Capabilities::default()
     }
 
-    /// The folder on this machine that holds the objects, if there is one. ckptsync refuses to copy
+    /// The local folder that holds the objects, if there is one. ckptsync uses it to refuse to copy
     /// a folder into itself.
     fn local_folder(&self) -> Option<&Path> {
         None
     }
 
-    /// Writes an object or replaces it. Readers see the old object or the new one, never a part.
+    /// Writes or replaces an object. Readers must see either the old object or the whole new one.
     async fn put(&self, key: &Key, body: Payload) -> Result<()>;
 
-    /// Reads the part of `range` that the object has, which is nothing if the range starts at or
-    /// past its end. The range is never empty, and may end at `u64::MAX`. A missing object is
-    /// [`ErrorKind::NotFound`], from the call or as the stream's first item.
+    /// Reads the bytes of the object that lie within `range`. The result is empty if the range
+    /// starts at or past the object's end. The range itself is never empty, and may end at
+    /// `u64::MAX`. For a missing object, return [`ErrorKind::NotFound`] from the call or as the
+    /// stream's first item.
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream>;
 
-    /// Describes an object, or fails with [`ErrorKind::NotFound`]. A folder is no object.
+    /// Describes an object, or fails with [`ErrorKind::NotFound`]. A folder does not count as an
+    /// object.
     async fn stat(&self, key: &Key) -> Result<ObjectInfo>;
 
     /// Lists the objects at any depth below `folder`, by their full keys. A folder that does not
-    /// exist is empty. A listing that cannot be completed must yield an error: ckptsync believes
-    /// one that ends without.
+    /// exist is empty. A listing that cannot be completed must yield an error, because ckptsync
+    /// treats a listing that ends without one as complete.
     fn list(&self, folder: &Key) -> ObjectStream<'_>;
 
-    /// Deletes an object. A missing one is no error.
+    /// Deletes an object. Deleting an object that does not exist succeeds.
     async fn delete(&self, key: &Key) -> Result<()>;
 
     /// Deletes objects in any order. Override this if the service can delete many in one request.
@@ -70,9 +72,9 @@ pub trait Storage: Debug + Send + Sync {
         Err(no_multipart(key))
     }
 
-    /// Sends one part and returns its receipt. Parts may be sent at once, in any order and more
-    /// than once. All but the last have one size. [`ErrorKind::NotFound`] says that the upload is
-    /// lost, and the file is then started again.
+    /// Sends one part and returns its receipt, such as an ETag. Parts may be sent concurrently, in
+    /// any order and more than once. All parts except the last have the same size. Return
+    /// [`ErrorKind::NotFound`] if the upload is lost, and ckptsync will start the file again.
     async fn put_part(
         &self,
         key: &Key,
@@ -83,8 +85,9 @@ pub trait Storage: Debug + Send + Sync {
         Err(no_multipart(key))
     }
 
-    /// Makes the parts the object, as [`put`](Self::put) would. `receipts` are in part order. An
-    /// upload that is unknown, or was completed before, may be [`ErrorKind::NotFound`].
+    /// Joins the parts into the object, with the same guarantees as [`put`](Self::put). `receipts`
+    /// are in part order. This may fail with [`ErrorKind::NotFound`] if the upload is unknown or
+    /// has already been completed.
     async fn complete_multipart(
         &self,
         key: &Key,
@@ -94,8 +97,8 @@ pub trait Storage: Debug + Send + Sync {
         Err(no_multipart(key))
     }
 
-    /// Frees the parts of an upload, which another process may have started. An upload that is
-    /// unknown or completed is no error, and a completed object stays.
+    /// Frees the parts of an upload, which another process may have started. Aborting an unknown or
+    /// completed upload succeeds, and leaves a completed object in place.
     async fn abort_multipart(&self, key: &Key, _upload: &str) -> Result<()> {
         Err(no_multipart(key))
     }
@@ -114,7 +117,7 @@ fn no_multipart(key: &Key) -> Error {
     Error::new(ErrorKind::Unsupported, message)
 }
 
-/// What a listing or [`Storage::stat`] says of an object.
+/// What a listing or [`Storage::stat`] reports about an object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ObjectInfo {
@@ -122,8 +125,8 @@ pub struct ObjectInfo {
     pub key: Key,
     /// The length in bytes.
     pub size: u64,
-    /// Text, such as an ETag, that differs whenever the bytes do, and is the same in a listing as
-    /// from `stat`. `None` where the backend has nothing that reliable.
+    /// A string, such as an ETag, that changes whenever the bytes do. It must be the same in a
+    /// listing as from `stat`. Use `None` if the backend has nothing that reliable.
     pub version: Option<String>,
 }
 
@@ -145,7 +148,7 @@ pub struct UploadPart {
 }
 
 impl UploadPart {
-    /// The part that follows `index` parts, which hold `offset` bytes in all.
+    /// Describes the part that comes after `index` parts, which have `offset` bytes in total.
     pub fn new(index: usize, offset: u64) -> Self {
         Self { index, offset }
     }
@@ -155,8 +158,8 @@ impl UploadPart {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Capabilities {
-    /// The multipart methods work, within these limits. Without them, each file is held in memory
-    /// whole while it is sent.
+    /// Set if the multipart methods work, to the limits that apply. Without them, each file is held
+    /// in memory whole while it is sent.
     pub multipart: Option<MultipartLimits>,
 }
 
@@ -173,14 +176,15 @@ impl Capabilities {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct MultipartLimits {
-    /// The smallest part but the last, in bytes.
+    /// The minimum size of every part except the last, in bytes.
     pub min_part_size: u64,
-    /// The largest part, in bytes. Parts have a power of two as their size, so one must fit.
+    /// The maximum size of a part, in bytes. Part sizes are powers of two, so there must be one
+    /// between the minimum and the maximum.
     pub max_part_size: u64,
-    /// The most parts in one object.
+    /// The maximum number of parts in one object.
     pub max_parts: u64,
-    /// Parts must be sent one after another, first to last. One that failed is sent again before
-    /// the next.
+    /// Whether parts must be sent one after another, from first to last. A part that failed is then
+    /// sent again before the next one.
     pub in_order: bool,
 }
 
@@ -196,14 +200,14 @@ impl Default for MultipartLimits {
 }
 
 impl MultipartLimits {
-    /// Sets the smallest and the largest part.
+    /// Sets the minimum and maximum size of a part.
     #[must_use]
     pub fn with_part_size(mut self, min: u64, max: u64) -> Self {
         (self.min_part_size, self.max_part_size) = (min, max);
         self
     }
 
-    /// Sets the most parts in one object.
+    /// Sets the maximum number of parts in one object.
     #[must_use]
     pub fn with_max_parts(mut self, max_parts: u64) -> Self {
         self.max_parts = max_parts;

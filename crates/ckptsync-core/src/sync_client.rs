@@ -8,10 +8,10 @@ use crate::{Error, ErrorKind, Key, Result};
 
 /// A backend that moves whole folders.
 ///
-/// Transfers need not be atomic, and a missing remote folder may fail as an unreachable host does:
-/// ckptsync copes with both. Success must mean that every file was transferred. Each method makes
-/// one attempt, and ckptsync retries whatever fails with [`ErrorKind::Unavailable`]. Dropping a
-/// call must stop its work.
+/// Transfers need not be atomic, and a missing remote folder may give the same error as an
+/// unreachable host; ckptsync copes with both. Success must mean that every file was transferred.
+/// Each method makes one attempt, and ckptsync retries whatever fails with
+/// [`ErrorKind::Unavailable`]. Dropping a call must stop its work.
 #[async_trait]
 pub trait SyncClient: Debug + Send + Sync {
     /// Which optional methods and options work.
@@ -19,15 +19,15 @@ pub trait SyncClient: Debug + Send + Sync {
         SyncCapabilities::default()
     }
 
-    /// Makes each file below `local` appear at the same path below `remote`, creating folders as
-    /// needed. A file that differs is replaced, whatever its size and mtime.
+    /// Copies each file below `local` to the same path below `remote`, creating folders as needed.
+    /// A file whose contents differ must be replaced, even if its size and mtime match.
     async fn sync_up(&self, local: &Path, remote: &Key, options: &SyncOptions) -> Result<()>;
 
-    /// Makes each file below `remote` appear at the same path below `local`, which exists.
+    /// Copies each file below `remote` to the same path below `local`, which already exists.
     async fn sync_down(&self, remote: &Key, local: &Path, options: &SyncOptions) -> Result<()>;
 
-    /// Deletes a folder with all that it holds. One that is not there may be an error.
-    /// `sync --delete` also passes single files, and then checks whether they are gone.
+    /// Deletes a folder and everything in it. This may fail if the folder does not exist.
+    /// `sync --delete` also calls it for single files, and then checks whether they are gone.
     async fn delete(&self, remote: &Key, _options: &SyncOptions) -> Result<()> {
         let message = format!("cannot delete {remote}: this backend cannot delete");
         Err(Error::new(ErrorKind::Unsupported, message))
@@ -44,8 +44,8 @@ pub struct SyncCapabilities {
     pub delete_extra: bool,
     /// [`SyncOptions::bwlimit`] is honoured.
     pub bwlimit: bool,
-    /// A file whose bytes are equal is not sent, and any other appears whole, by a rename, even if
-    /// the call fails.
+    /// Unchanged files are not sent. Every other file is renamed into place, so that it appears
+    /// whole or not at all, even if the call fails.
     pub incremental: bool,
 }
 
@@ -79,19 +79,19 @@ impl SyncCapabilities {
     }
 }
 
-/// How one call of a [`SyncClient`] is to run.
+/// The options for one call to a [`SyncClient`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SyncOptions {
     /// Also delete the target's files that the source lacks.
     pub delete_extra: bool,
-    /// With `delete_extra`, the target's paths that match these globs stay. They are read as in
-    /// `.gitignore`, relative to the folder.
+    /// Globs for paths in the target that `delete_extra` must not delete. They have the syntax of
+    /// `.gitignore`, and are relative to the folder.
     pub spare: Vec<String>,
-    /// The most bytes a second.
+    /// The bandwidth limit, in bytes per second.
     pub bwlimit: Option<u64>,
     /// Fail with [`ErrorKind::Unavailable`] after this long without progress. Only the client can
-    /// see its progress, so it keeps this time itself.
+    /// see its progress, so it must enforce this time-out itself.
     pub timeout: Duration,
 }
 

@@ -1,4 +1,4 @@
-//! Small files that people and other programs write. No part of the stable API.
+//! Reads small text files that people and other programs write. This is not part of the stable API.
 
 use std::fs::File;
 use std::io::Read;
@@ -26,7 +26,7 @@ pub fn read(path: &Path, limit: u64) -> Result<String> {
     }
 }
 
-/// Reads as [`read`] does, and parses JSON.
+/// Reads a file as [`read`] does, and parses it as JSON.
 pub fn read_json<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
     match read(path, limit)? {
         text if text.trim().is_empty() => Err(invalid_file(path, "it is empty")),
@@ -34,8 +34,8 @@ pub fn read_json<T: DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
     }
 }
 
-/// Parses the TOML of `origin`. An error gives the line's number and never its text, which may
-/// hold a password.
+/// Parses TOML that came from `origin`. An error gives the line number but never the line itself,
+/// which may contain a password.
 pub fn parse_toml<T: DeserializeOwned>(text: &str, origin: &str) -> Result<T> {
     let text = text.trim_start_matches('\u{feff}');
     toml::from_str(text).map_err(|error| {
@@ -51,7 +51,7 @@ fn invalid_file(path: &Path, reason: &str) -> Error {
     Error::new(ErrorKind::Invalid, reason).context(format!("cannot use {}", path.display()))
 }
 
-/// UTF-8, or the UTF-16 that Windows PowerShell's `>` writes.
+/// Decodes UTF-8, or the UTF-16 that Windows PowerShell's `>` writes.
 fn decode_text(bytes: Vec<u8>) -> Option<String> {
     let unit = match bytes.get(..2) {
         Some([0xff, 0xfe]) => u16::from_le_bytes,

@@ -1,4 +1,4 @@
-//! What users type: URIs and config files.
+//! Tests for the parsing of URIs and config files.
 
 use async_trait::async_trait;
 use ckptsync_core::{
@@ -14,7 +14,7 @@ fn parts(text: &str) -> [String; 3] {
 }
 
 #[test]
-fn each_kind_of_location_is_taken_apart() {
+fn each_kind_of_location_is_parsed_into_its_parts() {
     for (text, expected) in [
         ("/runs//7/./", ["file", "", "/runs/7"]),
         ("/runs/a:b?c#d", ["file", "", "/runs/a:b?c#d"]),
@@ -42,7 +42,7 @@ fn each_kind_of_location_is_taken_apart() {
 }
 
 #[test]
-fn what_is_not_understood_is_refused() {
+fn an_invalid_location_is_rejected() {
     for text in [
         "",
         "s3://",
@@ -90,7 +90,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn any_text_is_refused_or_prints_as_itself(
+    fn a_printed_location_parses_to_the_same_location(
         text in "(s3://|file://|ssh://|me@|me@h:|/|)[a-c/:@.%2\\[\\]? é-]{0,10}",
     ) {
         if let Ok(location) = Location::parse(&text) {
@@ -152,7 +152,7 @@ async fn open_error(registry: &Registry, uri: &str) -> Error {
 const VAULT: &str = "[backends.safe]\r\ntype = \"vault\"\r\nroot = \"/mnt\"\r\n";
 
 #[tokio::test]
-async fn a_config_serves_its_scheme_however_an_editor_saved_it() {
+async fn a_config_file_may_be_utf8_or_utf16_and_have_a_byte_order_mark() {
     let marked = format!("\u{feff}{VAULT}");
     let utf16: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for bytes in [VAULT.as_bytes(), marked.as_bytes(), &utf16] {
@@ -194,7 +194,7 @@ fn a_mistake_in_a_config_is_named_and_no_value_is_quoted() {
         ),
         (
             "[backends.my_safe]\ntype = 'vault'\nroot = 'x'",
-            "no URI scheme",
+            "not a valid URI scheme",
         ),
         ("[backends.safe]\npassword = 'hunter2", "line 2"),
         (&"#".repeat(2 << 20), "larger than 1 MiB"),

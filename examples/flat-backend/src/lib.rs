@@ -1,5 +1,5 @@
-//! An example backend, which uses only the public API of ckptsync. `docs/guides/add-a-backend.md` walks
-//! through it.
+//! An example backend, which uses only the public API of ckptsync. `docs/guides/add-a-backend.md`
+//! walks through it.
 //!
 //! It keeps every object as one file in a single folder, with the key as the file's name, much as
 //! a key-value store would.
@@ -9,8 +9,8 @@ mod storage;
 
 pub use config::FlatConfig;
 
-/// Serves `flat:///absolute/folder`. Calling this also keeps `type = "example.flat"` in the binary: the
-/// linker drops a crate that nothing names.
+/// Registers the backend for `flat:///absolute/folder`. Calling this also keeps
+/// `type = "example.flat"` in the binary, because the linker drops a crate that nothing refers to.
 pub fn register(registry: &mut ckptsync::Registry) {
     registry.register("flat", FlatConfig::default());
 }

@@ -11,7 +11,7 @@ use ckptsync::{
 use futures::stream::{self, StreamExt, TryStreamExt};
 use tempfile::NamedTempFile;
 
-/// Tells objects from temporary files, which a listing must not show.
+/// Distinguishes objects from temporary files, which a listing must not show.
 const PREFIX: &str = "key=";
 
 #[derive(Debug)]
@@ -32,7 +32,8 @@ impl FlatStorage {
 
 #[async_trait]
 impl Storage for FlatStorage {
-    /// Readers must never see half an object, so it gets its name only when it is whole.
+    /// Readers must never see half an object, so it is written to a temporary file and then
+    /// renamed.
     async fn put(&self, key: &Key, body: Payload) -> Result<()> {
         let folder = self.folder.clone();
         blocking("write", self.path(key), move |path| {
@@ -48,7 +49,7 @@ impl Storage for FlatStorage {
         .await
     }
 
-    /// The range may reach past the object, as far as `u64::MAX`.
+    /// The range may extend past the end of the object, as far as `u64::MAX`.
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
         let bytes = blocking("read", self.path(key), move |path| {
             let (mut file, mut bytes) = (File::open(path)?, Vec::new());
@@ -100,7 +101,8 @@ fn all_objects(folder: &Path) -> io::Result<Vec<ObjectInfo>> {
     Ok(objects)
 }
 
-/// Absence is an answer. Every other failure must stay one, or a broken store would look empty.
+/// Treats a missing file as an empty result. Every other failure must remain an error, or a broken
+/// store would look empty.
 fn default_if_missing<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     match outcome {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(T::default()),

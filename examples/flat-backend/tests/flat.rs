@@ -1,4 +1,5 @@
-//! The two tests that every backend wants: the suite, and a round trip through its binary.
+//! Every backend should have these tests: the conformance suite, and a round trip through its
+//! binary.
 
 use std::fs;
 use std::path::Path;
@@ -9,14 +10,14 @@ use ckptsync_conformance::StorageSuite;
 use ckptsync_flat::FlatConfig;
 
 #[tokio::test]
-async fn it_keeps_the_contract() {
+async fn it_passes_the_conformance_suite() {
     let root = tempfile::tempdir().unwrap();
     let config = FlatConfig {
         root: root.path().to_owned(),
     };
     let location = Location::parse("flat://empty").unwrap();
     let Backend::Storage(storage) = config.open(&location).await.unwrap() else {
-        panic!("it is no storage");
+        panic!("the backend is not a Storage");
     };
     StorageSuite::new(storage).run().await;
 }

@@ -49,7 +49,7 @@ async fn s3_refuses_a_flipped_bit_before_and_after_the_server_has_shown_its_chec
         let part = storage.put_part(&bad, &upload, UploadPart::new(0, 0), body());
         for error in [first, later, part.await.unwrap_err()] {
             assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
-            assert!(error.to_string().ends_with("changed on their way"));
+            assert!(error.to_string().ends_with("corrupted in transit"));
         }
         assert_eq!(names(&*storage).await.unwrap(), ["good"]);
     }

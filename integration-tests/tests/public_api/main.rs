@@ -19,11 +19,11 @@ fn the_public_api_is_as_in_its_snapshot() {
     }
     assert!(
         fs::read_to_string(&path).unwrap() == api,
-        "the public API has changed: run this with UPDATE_SNAPSHOTS=1, and see that the diff breaks no program"
+        "the public API has changed: run this with UPDATE_SNAPSHOTS=1, and check that the diff breaks no existing program"
     );
 }
 
-/// So the snapshot of `ckptsync` covers it.
+/// Because of this, the snapshot of `ckptsync` also covers `ckptsync-core`.
 #[test]
 fn all_of_the_core_is_exported_by_the_library() {
     let library = source::exports("ckptsync");

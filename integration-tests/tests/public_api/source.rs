@@ -93,7 +93,7 @@ fn is_impl_of(item: &Item, name: &str) -> bool {
     path.path.segments[0].ident == name && !is_hidden(&it.attrs)
 }
 
-/// The declarations of all that a crate exports, without docs, bodies and private parts.
+/// The declarations of everything that a crate exports, without docs, bodies and private parts.
 pub fn api_of(name: &str) -> String {
     let mut crates = BTreeMap::new();
     let mut declare = |(name, defining_crate): (String, String)| {
@@ -117,7 +117,7 @@ pub fn api_of(name: &str) -> String {
     declarations.join("\n")
 }
 
-/// Returns whether anything public is left.
+/// Removes docs, bodies and private parts from `item`, and returns whether anything public is left.
 fn strip(item: &mut Item) -> bool {
     match item {
         Item::Const(it) => strip_docs(&mut it.attrs),
@@ -173,7 +173,8 @@ fn strip_docs(attributes: &mut Vec<Attribute>) {
     attributes.retain(|it| !it.path().is_ident("doc") && !it.path().is_ident("must_use"));
 }
 
-/// Private fields become one, since they keep a program from building the value itself.
+/// Replaces all private fields with one placeholder. Their presence is part of the API, because it
+/// keeps a program from building the value itself.
 fn strip_fields(fields: &mut Fields, is_kept: impl Fn(&syn::Field) -> bool) {
     let (list, private): (_, syn::Field) = match fields {
         Fields::Named(it) => (&mut it.named, parse_quote!(private: _)),

@@ -11,7 +11,7 @@ use ckptsync_process::Finished;
 
 use crate::template::Template;
 
-/// What common tools print, in lower case, when a retry would fail alike.
+/// Text that common tools print when a retry would fail in the same way, in lower case.
 const PERMANENT_ERRORS: [(&str, ErrorKind); 10] = [
     ("accessdenied", ErrorKind::Denied),
     ("access denied", ErrorKind::Denied),
@@ -32,7 +32,7 @@ pub(crate) struct Templates {
     pub(crate) delete: Option<Template>,
 }
 
-/// Where the backend was opened, as the tool is told.
+/// The location at which the backend was opened, in the form that is passed to the tool.
 pub(crate) enum RemoteBase {
     Uri(Location),
     Below(String, Key),
@@ -48,7 +48,7 @@ impl RemoteBase {
                 format!("{root}{separator}{}", below.join(folder))
             }
         };
-        // A tool would take it for an option.
+        // A tool would treat a path that starts with a dash as an option.
         if text.starts_with('-') {
             format!("./{text}")
         } else {
@@ -96,7 +96,8 @@ impl CommandClient {
     }
 }
 
-/// A status says nothing of its cause, so a failure is worth a retry unless stderr shows otherwise.
+/// An exit status does not tell why a tool failed, so a failure is retryable unless stderr shows
+/// otherwise.
 fn kind_of(finished: &Finished, paths: [&str; 2]) -> ErrorKind {
     let paths = paths.into_iter().filter(|path| !path.is_empty());
     let stderr = paths.fold(finished.stderr().to_owned(), |text, path| {
@@ -109,7 +110,7 @@ fn kind_of(finished: &Finished, paths: [&str; 2]) -> ErrorKind {
     permanent.map_or(ErrorKind::Unavailable, |&(_, kind)| kind)
 }
 
-/// Absolute, so that it neither starts with a dash nor looks like `host:path`.
+/// Makes the path absolute, so that it neither starts with a dash nor looks like `host:path`.
 fn local_path(folder: &Path) -> Result<String> {
     Location::local(folder).map(|location| location.to_string())
 }

@@ -14,7 +14,7 @@ use crate::template::{Placeholder, Template};
 
 /// The settings of `type = "command"`: shell commands that move folders.
 ///
-/// `up` and `down` must copy what the folder `{source}` holds, at any depth, into the folder
+/// `up` and `down` must copy the contents of the folder `{source}`, at any depth, into the folder
 /// `{target}`. `up` must also create `{target}` and the folders above it.
 ///
 /// ```
@@ -38,8 +38,9 @@ pub struct CommandConfig {
 }
 
 impl CommandConfig {
-    /// Templates whose remote side is the URI or path that the backend is opened at. They are
-    /// checked by [`BackendConfig::check`] and on opening.
+    /// Creates a config from two templates. Their remote path is the URI or path at which the
+    /// backend is opened. They are checked by [`BackendConfig::check`], and again when the backend
+    /// is opened.
     pub fn new(up: impl Into<String>, down: impl Into<String>) -> Self {
         Self {
             up: up.into(),
@@ -58,7 +59,7 @@ impl CommandConfig {
         self
     }
 
-    /// Puts `root` in place of the URI's `scheme://`, to make the remote side.
+    /// Builds the remote path by replacing the URI's `scheme://` with `root`.
     #[must_use]
     pub fn with_root(mut self, root: impl Into<String>) -> Self {
         self.root = Some(root.into());

@@ -1,5 +1,5 @@
 //! The ckptsync backend that runs shell command templates, for any store that has a command-line
-//! tool. It knows nothing of checkpoints, or of any one tool.
+//! tool. It knows nothing about checkpoints or about any particular tool.
 //!
 //! ```toml
 //! [backends.vault]       # serves vault://some/path
@@ -23,7 +23,8 @@ pub use config::CommandConfig;
 
 use ckptsync_core::Registry;
 
-/// Makes `type = "command"` known to config files. No scheme is served until one names it.
+/// Makes `type = "command"` available to config files. The backend serves no scheme until a config
+/// file gives it one.
 pub fn register(_registry: &mut Registry) {
     // The linker drops a crate that nothing uses, and its config type with it.
     std::hint::black_box(&CommandConfig::new("", "") as &dyn ckptsync_core::BackendConfig);

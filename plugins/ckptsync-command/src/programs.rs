@@ -1,16 +1,16 @@
-//! What the commands of a template run.
+//! Finds out which programs and nested shells a template runs.
 
 use crate::shell::{Command, Script, Token, Word};
 
 const SHELLS: [&str; 5] = ["sh", "bash", "dash", "ksh", "zsh"];
 
-/// Words that another command follows.
+/// Programs and keywords that are followed by another command.
 const WRAPPERS: [&str; 13] = [
     "env", "exec", "nice", "sshpass", "sudo", "time", "timeout", "if", "then", "else", "do", "!",
     "{",
 ];
 
-/// After these, it takes running the script to know which programs it needs.
+/// After one of these words, only running the script can tell which programs it needs.
 const ENDS_STATIC_ANALYSIS: [&str; 14] = [
     ".", "source", "eval", "export", "cd", "alias", "module", "exit", "if", "case", "for", "while",
     "until", "{",
@@ -35,7 +35,7 @@ pub(crate) fn needed(script: &Script) -> Vec<String> {
     programs
 }
 
-/// The script that `command` hands to another shell, as `ssh`, `eval` and `sh -c` do.
+/// The script that `command` passes to another shell, as `ssh`, `eval` and `sh -c` do.
 pub(crate) fn inner_script(command: &Command) -> Option<Vec<Token>> {
     let texts: Vec<String> = command.words.iter().map(Word::text).collect();
     let name = |index: usize| texts[index].rsplit('/').next().unwrap_or_default();
@@ -45,7 +45,7 @@ pub(crate) fn inner_script(command: &Command) -> Option<Vec<Token>> {
     } else {
         first
     };
-    // In `rsync -e ssh` it is only an option's value.
+    // In `rsync -e ssh`, the word `ssh` is only the value of an option.
     let mut heads = (first..=last).take_while(|&index| name(index) != "rsync");
     if let Some(head) = heads.find(|&index| matches!(name(index), "ssh" | "eval")) {
         let words = command.words[head + 1..].iter();

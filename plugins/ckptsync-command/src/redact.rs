@@ -1,4 +1,5 @@
-//! Errors show the template, and people do write passwords into templates.
+//! Hides secrets in templates. Errors show the template, and people do write passwords into
+//! templates.
 
 const SECRET_NAMES: [&str; 7] = [
     "pass",
@@ -11,7 +12,7 @@ const SECRET_NAMES: [&str; 7] = [
 ];
 const BEFORE_A_SECRET: [&str; 4] = ["-u", "--user", "bearer", "basic"];
 
-/// `command` on one line, without the values that look like secrets.
+/// Returns `command` on one line, with the values that look like secrets hidden.
 pub(crate) fn redact(command: &str) -> String {
     let mut shown = Vec::new();
     let mut is_secret = false;

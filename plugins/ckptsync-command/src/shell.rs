@@ -1,11 +1,11 @@
-//! Just enough of the shell's grammar to tell what quotes a placeholder is in, and which words
-//! make up each command.
+//! Parses just enough of the shell's grammar to tell which quotes surround a placeholder, and which
+//! words make up each command.
 
 /// A piece of a script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Token {
     Char(char),
-    /// The placeholder that has this many before it.
+    /// A placeholder, identified by its index among the template's placeholders.
     Slot(usize),
 }
 
@@ -19,12 +19,12 @@ pub(crate) enum Quotes {
 }
 
 impl Quotes {
-    /// Script that stands for exactly `text` in such quotes.
+    /// Returns shell code that evaluates to exactly `text` when it is placed inside these quotes.
     pub(crate) fn escape(self, text: &str) -> String {
         self.around(&format!("'{}'", text.replace('\'', r"'\''")))
     }
 
-    /// Leaves the quotes for `script`, and enters them again.
+    /// Closes these quotes before `script`, and opens them again after it.
     pub(crate) fn around(self, script: &str) -> String {
         match self {
             Self::None => script.to_owned(),
@@ -53,7 +53,7 @@ impl Word {
 #[derive(Debug)]
 pub(crate) struct Command {
     pub(crate) words: Vec<Word>,
-    /// It ends at `;`, `&&`, `|`, a line's end or the script's.
+    /// Whether the command ends with `;`, `&&`, `|`, a line break or the end of the script.
     pub(crate) has_simple_terminator: bool,
 }
 
@@ -79,7 +79,7 @@ struct Parser {
     outer: Vec<Level>,
 }
 
-/// Reads any text. `sh -n` is the judge of whether it is a script.
+/// Parses any text without failing. Syntax errors are left for `sh -n` to find.
 pub(crate) fn parse(tokens: &[Token]) -> Script {
     let mut parser = Parser::default();
     let mut rest = tokens;
@@ -91,7 +91,7 @@ pub(crate) fn parse(tokens: &[Token]) -> Script {
 }
 
 impl Parser {
-    /// Reads the start of `rest`, and says how many tokens that took.
+    /// Parses the start of `rest`, and returns the number of tokens that it consumed.
     fn step(&mut self, rest: &[Token]) -> usize {
         let next = match rest.get(1) {
             Some(Token::Char(next)) => Some(*next),
@@ -189,7 +189,7 @@ impl Parser {
     fn end_command(&mut self, has_simple_terminator: bool) {
         self.end_word();
         let words = std::mem::take(&mut self.level.words);
-        // One without words still marks where a subshell or arithmetic begins.
+        // An empty command is kept if it marks where a subshell or an arithmetic expression begins.
         if !words.is_empty() || !has_simple_terminator {
             self.script.commands.push(Command {
                 words,

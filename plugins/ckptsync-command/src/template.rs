@@ -1,5 +1,7 @@
-//! A path is never written into a script. It travels in an environment variable, and its
-//! placeholder becomes a reference to that variable, which the shell expands and does not parse.
+//! Turns a template into a shell script.
+//!
+//! A path is never written into the script. It is passed in an environment variable, and its
+//! placeholder becomes a reference to that variable, which the shell expands but does not parse.
 
 use std::fmt;
 use std::time::Duration;
@@ -13,7 +15,7 @@ use crate::shell::{self, Quotes, Token};
 
 const SHELL: &str = "/bin/sh";
 const MAX_BYTES: usize = 16 << 10;
-/// Each level of shells can make a path four times as long.
+/// Escaping a path for each nested shell can make it four times as long.
 const MAX_SHELLS: usize = 4;
 const CHECK_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -37,7 +39,7 @@ impl Placeholder {
 /// One use of a placeholder.
 struct Slot {
     placeholder: Placeholder,
-    /// Its quotes in each shell that it passes, ours first. None if it is in a comment.
+    /// The quotes around it in each nested shell, outermost first. Empty if it is in a comment.
     quotes: Vec<Quotes>,
 }
 
@@ -50,7 +52,7 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    /// Reads the template called `name`, which must hold exactly the placeholders `wanted`.
+    /// Parses the template called `name`, which must contain exactly the placeholders in `wanted`.
     pub(crate) fn new(name: &'static str, text: &str, wanted: &[Placeholder]) -> Result<Self> {
         if text.len() > MAX_BYTES || text.contains('\0') {
             return Err(invalid_template(name, "it must be at most 16 KiB of text"));
@@ -75,7 +77,7 @@ impl Template {
         })
     }
 
-    /// Asks the shell whether this is a script, and whether it knows its programs. Runs none.
+    /// Has the shell check the script's syntax and look up its programs, without running them.
     pub(crate) async fn check_with_shell(&self) -> Result<()> {
         let shell = || Tool::new(SHELL, CHECK_TIMEOUT);
         let parsed = shell().args(["-n", "-c", "--", &self.script]).run().await?;
@@ -100,7 +102,7 @@ impl Template {
         Ok(())
     }
 
-    /// The command for these paths.
+    /// Builds the command that runs the template for these paths.
     pub(crate) fn tool(&self, source: &str, target: &str, timeout: Duration) -> Tool {
         let tool = Tool::new(SHELL, timeout).args(["-c", "--", &self.script]);
         let tool = tool.named(format!("`{}`", self.shown));
@@ -154,7 +156,7 @@ fn tokenize(mut text: &str) -> (Vec<Token>, Vec<Slot>) {
     (tokens, slots)
 }
 
-/// `None` if the shells are nested too deeply.
+/// Records the quotes around each slot. Returns `None` if the shells are nested too deeply.
 fn find_quotes(tokens: &[Token], slots: &mut [Slot], depth: usize) -> Option<()> {
     if depth == MAX_SHELLS {
         return None;
@@ -178,7 +180,7 @@ fn check_placeholders(name: &str, slots: &[Slot], wanted: &[Placeholder]) -> Res
     let reason = if !missing.is_empty() {
         format!("it lacks {}", missing.join(" and "))
     } else if is_used(Placeholder::Source) && !wanted.contains(&Placeholder::Source) {
-        "it has a {source}, and a deletion has none".to_owned()
+        "it has a {source}, but a delete template takes only {target}".to_owned()
     } else {
         return Ok(());
     };

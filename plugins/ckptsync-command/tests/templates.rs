@@ -20,7 +20,7 @@ const COPY: &str = "mkdir -p {target} && cp -a {source}/. {target}";
 async fn open(config: &dyn BackendConfig, uri: &str) -> Result<Arc<dyn SyncClient>> {
     match config.open(&Location::parse(uri)?).await? {
         Backend::SyncClient(client) => Ok(client),
-        Backend::Storage(_) => panic!("a template moves folders"),
+        Backend::Storage(_) => panic!("a template backend must be a SyncClient"),
     }
 }
 
@@ -65,7 +65,7 @@ async fn a_template_from_a_config_file_passes_the_suite() {
         .await;
 }
 
-/// Each prints `[`, its target and `]`.
+/// Each of these templates prints its target in square brackets.
 const QUOTINGS: [&str; 12] = [
     "printf '[%s]' {target}",
     "printf '[%s]' '{target}'",
@@ -85,7 +85,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn a_path_stays_text_however_its_placeholder_is_quoted(
+    fn the_shell_never_interprets_a_path_however_its_placeholder_is_quoted(
         name in r#"([ '"$`\\*?;&|<>()#~!{}\[\]é-]|\$\(echo x\)|\{source\}|\$HOME){1,12}"#,
     ) {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
@@ -121,7 +121,7 @@ async fn the_remote_side_is_the_uri_or_the_root_with_its_path() {
 }
 
 #[tokio::test]
-async fn a_bad_template_is_named_on_opening() {
+async fn a_bad_template_is_reported_when_the_backend_is_opened() {
     let nested = format!("{}{COPY}", "eval ".repeat(9));
     for (up, delete, reason) in [
         (
@@ -155,7 +155,7 @@ async fn a_bad_template_is_named_on_opening() {
 }
 
 #[tokio::test]
-async fn a_program_that_only_running_could_find_is_not_missed_on_opening() {
+async fn a_program_that_may_not_be_needed_is_not_reported_as_missing() {
     for template in [
         "no-such-tool {source} {target} || true",
         "copy() { echo {source} {target}; }; copy",
@@ -204,7 +204,7 @@ async fn a_failure_gives_the_command_its_status_and_stderr_but_no_secret() {
 }
 
 #[tokio::test]
-async fn only_a_failure_that_may_pass_is_worth_a_retry() {
+async fn only_a_failure_that_may_be_temporary_is_retryable() {
     for (script, kind) in [
         ("false", ErrorKind::Unavailable),
         ("echo lost {target} >&2; false", ErrorKind::Unavailable),
@@ -223,7 +223,7 @@ async fn only_a_failure_that_may_pass_is_worth_a_retry() {
 }
 
 #[tokio::test]
-async fn a_template_that_hangs_is_timed_out_and_worth_a_retry() {
+async fn a_template_that_hangs_times_out_with_a_retryable_error() {
     let hanging = "sleep 600; : {source} {target}";
     let client = open(&CommandConfig::new(hanging, hanging), "x://b")
         .await
@@ -261,7 +261,7 @@ fn every_recipe_is_a_valid_config() {
 }
 
 #[tokio::test]
-async fn the_hdfs_recipe_hands_over_hidden_files_too() {
+async fn the_hdfs_recipe_uploads_hidden_files_too() {
     let folder = tempfile::tempdir().unwrap();
     let (program, local, calls) = (
         folder.path().join("hdfs"),

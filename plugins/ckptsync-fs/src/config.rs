@@ -48,13 +48,13 @@ impl FsConfig {
             ),
             (Some(_), Some(_)) => invalid(
                 "a `root` cannot apply to plain paths",
-                "give the backend another name than `file`",
+                "give the backend a name other than `file`",
             ),
         }
     }
 }
 
-/// A root that is gone must not pass for an empty store.
+/// A missing root must be an error, or an unmounted disk would look like an empty store.
 fn require_mounted(root: &Path) -> Result<()> {
     root.metadata().map(drop).map_err(|cause| {
         failure("use the root", root, cause).with_hint("mount or create it, or correct `root`")

@@ -1,4 +1,4 @@
-//! What the failures of a file system mean to a caller.
+//! Converts file system errors to ckptsync errors.
 
 use std::io;
 use std::path::Path;
@@ -6,11 +6,12 @@ use std::path::Path;
 use ckptsync_core::{Error, ErrorKind, Result};
 use rustix::io::Errno;
 
-/// The kind is never `NotFound`: only the caller knows whether absence is an answer.
+/// The kind is never `NotFound`, because only the caller knows whether a missing file means that
+/// the object is missing.
 pub(crate) fn failure(action: &str, path: &Path, cause: io::Error) -> Error {
     let kind = match Errno::from_io_error(&cause) {
         Some(Errno::ACCESS | Errno::PERM | Errno::ROFS) => ErrorKind::Denied,
-        // How network and FUSE mounts report that their server is away.
+        // Network and FUSE mounts report these when their server is unreachable.
         Some(
             Errno::STALE
             | Errno::TIMEDOUT
@@ -24,13 +25,14 @@ pub(crate) fn failure(action: &str, path: &Path, cause: io::Error) -> Error {
     Error::new(kind, format!("cannot {action} {}", path.display())).with_cause(cause)
 }
 
-/// Whether nothing has this path, perhaps because a file stands where a folder would.
+/// Whether the path does not exist. That includes the case where one of its parents is a file.
 pub(crate) fn is_absent(cause: &io::Error) -> bool {
     use io::ErrorKind::{NotADirectory, NotFound};
     matches!(cause.kind(), NotFound | NotADirectory)
 }
 
-/// Whether the file system lacks the call. FAT and many FUSE mounts say so with `EPERM`.
+/// Whether the file system does not support the call. FAT and many FUSE mounts report that with
+/// `EPERM`.
 pub(crate) fn is_unsupported(cause: &io::Error) -> bool {
     let errnos = [
         Errno::INVAL,
@@ -42,11 +44,11 @@ pub(crate) fn is_unsupported(cause: &io::Error) -> bool {
     Errno::from_io_error(cause).is_some_and(|errno| errnos.contains(&errno))
 }
 
-/// Runs `work` off the async threads.
+/// Runs `work` on a blocking thread.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|cause| {
-        Error::new(ErrorKind::Other, "a file operation was cut short").with_cause(cause)
+        Error::new(ErrorKind::Other, "a file operation was interrupted").with_cause(cause)
     })?
 }

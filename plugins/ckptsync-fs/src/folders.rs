@@ -8,18 +8,19 @@ use ckptsync_core::{Error, ErrorKind, Result};
 
 use crate::failure::{failure, is_absent, is_unsupported};
 
-/// Each lost race means that another call finished, so a few rounds are enough in practice.
+/// A race is lost only when another call finishes, so a few attempts are enough in practice.
 const MAX_RACES: usize = 1000;
 
-/// Refuses a root that is not a folder and cannot become one.
+/// Fails if the root is not a folder and cannot be created as one.
 pub(crate) fn check_root(root: &Path) -> Result<()> {
     for path in root.ancestors() {
         let reason = match fs::metadata(path) {
             Ok(metadata) if metadata.is_dir() => return Ok(()),
             Ok(_) => "is a file, not a folder",
             Err(cause) if !is_absent(&cause) => return Err(failure("open", root, cause)),
-            // Often a link to a disk that is not mounted, which is not an empty store.
-            Err(_) if path.is_symlink() => "is a link to nothing",
+            // This often points to a disk that is not mounted, which must not look like an empty
+            // store.
+            Err(_) if path.is_symlink() => "is a broken symlink",
             Err(_) => continue,
         };
         let message = format!(
@@ -33,7 +34,7 @@ pub(crate) fn check_root(root: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Creates the root, if it is missing, so that it outlasts a power cut.
+/// Creates the root if it is missing, and syncs it so that it survives a power cut.
 pub(crate) fn create_root(root: &Path) -> Result<()> {
     if root.is_dir() {
         return Ok(());
@@ -45,8 +46,8 @@ pub(crate) fn create_root(root: &Path) -> Result<()> {
         .map_err(|cause| failure("create the folder", root, cause))
 }
 
-/// Runs `create`, which makes a name in `folder`. The folder is created as needed, and again if a
-/// racing delete removes it for being empty.
+/// Runs `create`, which adds an entry to `folder`. The folder is created if needed, and created
+/// again if a concurrent delete removes it while it is empty.
 pub(crate) fn create_in<T>(
     folder: &Path,
     mut create: impl FnMut() -> io::Result<T>,
@@ -59,7 +60,8 @@ pub(crate) fn create_in<T>(
             outcome => return outcome,
         }
         match fs::create_dir_all(folder) {
-            // `AlreadyExists` is a folder that was there for mkdir, and gone for the look after it.
+            // `AlreadyExists` means that the folder existed when mkdir ran, but was removed before
+            // the check that follows it.
             Err(cause) if !vanished(&cause) && cause.kind() != AlreadyExists => return Err(cause),
             _ => {}
         }
@@ -67,17 +69,17 @@ pub(crate) fn create_in<T>(
     create()
 }
 
-/// Makes the names in `folder`, and in each folder above it as far as `top`, durable.
+/// Makes the entries of `folder` durable, and those of each of its parents up to `top`.
 pub(crate) fn sync_up_to(folder: &Path, top: &Path) -> io::Result<()> {
     let mut chain = folder.ancestors().take_while(|path| path.starts_with(top));
     chain.try_for_each(sync)
 }
 
-/// Makes the names in `folder` durable, where the file system has a way.
+/// Makes the entries of `folder` durable, if the file system supports that.
 pub(crate) fn sync(folder: &Path) -> io::Result<()> {
     match File::open(folder).and_then(|folder| folder.sync_all()) {
         Err(cause) if is_absent(&cause) || is_unsupported(&cause) => Ok(()),
-        // A folder may allow writing and not reading.
+        // A folder may be writable without being readable.
         Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(()),
         outcome => outcome,
     }

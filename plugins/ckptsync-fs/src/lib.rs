@@ -1,7 +1,7 @@
-//! The ckptsync backend for local and mounted paths. It knows nothing of checkpoints.
+//! The ckptsync backend for local and mounted paths. It knows nothing about checkpoints.
 //!
 //! An object is a plain file. It is written in the hidden folder `.ckptsync-partial`, synced to
-//! disk and renamed into place, so neither a kill nor a power cut leaves half of one.
+//! disk and renamed into place, so neither a kill nor a power cut can leave half an object.
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 

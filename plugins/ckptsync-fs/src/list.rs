@@ -1,4 +1,4 @@
-//! Listings. Links are followed, as they are by reads.
+//! Lists objects. Symlinks are followed, as they are when an object is read.
 
 use std::fs::Metadata;
 use std::io;
@@ -14,7 +14,8 @@ use crate::{folders, staging};
 
 const BATCH: usize = 256;
 
-/// The ctime shows a change whose mtime was put back, and the inode shows a replaced file.
+/// The version includes the ctime, which reveals an edit whose mtime was reset, and the inode,
+/// which reveals a replaced file.
 pub(crate) fn describe(key: Key, file: &Metadata) -> ObjectInfo {
     let version = format!(
         "{:x}-{:x}-{:x}.{:x}-{:x}.{:x}",
@@ -68,9 +69,9 @@ fn objects(root: PathBuf, start: PathBuf) -> impl Iterator<Item = Result<ObjectI
             Ok(_) => None,
             Err(error) => {
                 let path = error.path().unwrap_or(&start).to_owned();
-                let cause = error
-                    .into_io_error()
-                    .unwrap_or_else(|| io::Error::other("it is a link to a folder above it"));
+                let cause = error.into_io_error().unwrap_or_else(|| {
+                    io::Error::other("it is a symlink to one of its parent folders")
+                });
                 (!can_be_skipped(&path, &cause)).then(|| Err(failure("list", &path, cause)))
             }
         }
@@ -78,7 +79,7 @@ fn objects(root: PathBuf, start: PathBuf) -> impl Iterator<Item = Result<ObjectI
 }
 
 fn can_be_skipped(path: &Path, cause: &io::Error) -> bool {
-    // A link to nothing may stand for a disk that is not mounted.
+    // A broken symlink may point to a disk that is not mounted, so it does not count as deleted.
     let deleted = is_absent(cause) && !path.is_symlink();
     // Every ext4 volume has this folder, and only root may read it.
     let reserved = cause.kind() == io::ErrorKind::PermissionDenied && path.ends_with("lost+found");
@@ -89,7 +90,7 @@ fn key_of(path: &Path, root: &Path) -> Result<Key> {
     let text = path.strip_prefix(root).ok().and_then(Path::to_str);
     text.and_then(|text| Key::new(text).ok()).ok_or_else(|| {
         let message =
-            format!("cannot list {path:?}: its name is not UTF-8 or holds a control character");
+            format!("cannot list {path:?}: its name is not UTF-8 or contains a control character");
         Error::new(ErrorKind::Invalid, message).with_hint("rename it or move it away")
     })
 }
@@ -98,9 +99,9 @@ fn key_of(path: &Path, root: &Path) -> Result<Key> {
 mod tests {
     use super::*;
 
-    // Tests may run as root, whom no mode keeps out.
+    // This does not use a real folder, because tests may run as root, who can read any folder.
     #[test]
-    fn of_unreadable_folders_only_lost_and_found_is_skipped() {
+    fn lost_and_found_is_the_only_unreadable_folder_that_is_skipped() {
         let denied = io::ErrorKind::PermissionDenied.into();
         assert!(can_be_skipped(Path::new("/mnt/lost+found"), &denied));
         assert!(!can_be_skipped(Path::new("/mnt/commits"), &denied));

@@ -1,4 +1,4 @@
-//! An upload in parts is one staged file, and each part is written at its place in it.
+//! A multipart upload is one staged file, in which each part is written at its offset.
 
 use std::fs::{File, OpenOptions};
 use std::path::{Path, PathBuf};
@@ -9,11 +9,15 @@ use crate::failure::{failure, is_absent};
 use crate::publish::publish;
 use crate::staging::{self, StagingFolder};
 
-/// Never creates the file: an aborted upload must not come back with holes.
+/// Opens the staged file of an upload. It never creates the file, or a late part could revive an
+/// aborted upload with holes in it.
 pub(crate) fn open(root: &Path, key: &Key, upload: &str) -> Result<(File, PathBuf)> {
     let target = root.join(key);
     let unknown = || {
-        let message = format!("cannot write {}: its upload is gone", target.display());
+        let message = format!(
+            "cannot write {}: its upload no longer exists",
+            target.display()
+        );
         Error::new(ErrorKind::NotFound, message)
     };
     let path = StagingFolder::of(root)

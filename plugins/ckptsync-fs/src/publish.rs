@@ -1,4 +1,4 @@
-//! Gives a staged file its name, in one step.
+//! Atomically renames a staged file to its final name.
 
 use std::fs::{self, File};
 use std::io;
@@ -11,7 +11,8 @@ use crate::failure::{failure, is_absent};
 use crate::folders;
 use crate::staging::{StagedFile, StagingFolder};
 
-/// Makes `file`, which is open at `staged`, the object `key`. The caller discards `staged`.
+/// Turns `file`, whose path is `staged`, into the object `key`. The caller must discard `staged`
+/// afterwards.
 pub(crate) fn publish(root: &Path, key: &Key, file: File, staged: &Path) -> Result<()> {
     let target = root.join(key);
     let folder = target.parent().unwrap_or(root);
@@ -36,10 +37,12 @@ pub(crate) fn publish(root: &Path, key: &Key, file: File, staged: &Path) -> Resu
     })
 }
 
-/// Syncs and closes, since some FUSE mounts send a file only when it is closed.
+/// The file is closed as well as synced, since some FUSE mounts upload a file only when it is
+/// closed.
 fn sync_and_close(file: File) -> io::Result<()> {
-    // The kernel's own stamps are a tick apart, and it reuses inodes: two writes in one tick could
-    // have one version. Not every mount lets the time be set.
+    // The kernel's timestamps are coarse and it reuses inodes, so two quick writes could get the
+    // same version. A precise mtime prevents that. Errors are ignored, because not every mount
+    // allows the time to be set.
     let _ = file.set_modified(SystemTime::now());
     file.sync_all()
 }

@@ -1,7 +1,8 @@
-//! The hidden folder where files are written before they get their names.
+//! The hidden folder in which files are written before they are renamed into place.
 //!
-//! One folder serves a whole root, so what a killed process left is found without a walk. A file
-//! in it is named `<hash of the key>-<upload id>`. The folder exists only while it holds something.
+//! There is one such folder for the whole root, so the leftovers of a killed process can be found
+//! without walking the tree. A file in it is named `<hash of the key>-<upload id>`. The folder is
+//! removed when it becomes empty.
 
 use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
@@ -16,7 +17,7 @@ use crate::folders;
 
 pub(crate) const FOLDER_NAME: &str = ".ckptsync-partial";
 
-/// A file that has not been written to for this long has lost its writer.
+/// If a file has not been written to for this long, its writer is assumed to be dead.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 const ID_DIGITS: usize = 16;
 
@@ -39,14 +40,15 @@ impl StagingFolder {
         Ok((StagedFile { file, path }, id))
     }
 
-    /// Where the upload `id` is. Ids come back from the store, so one that this module could not
-    /// have made names nothing.
+    /// The path of the upload `id`. Ids are read back from the store and cannot be trusted, so this
+    /// returns `None` for an id that this module could not have made.
     pub(crate) fn upload(&self, key: &Key, id: &str) -> Option<PathBuf> {
         let is_ours = id.len() == ID_DIGITS && id.bytes().all(|byte| byte.is_ascii_hexdigit());
         is_ours.then(|| self.path(key, id))
     }
 
-    /// Removes the files of `keys`, and abandoned ones. What stays is tried again next time.
+    /// Removes the staged files of `keys`, and any abandoned ones. A file that cannot be removed is
+    /// left for the next call.
     pub(crate) fn remove_leftovers(&self, keys: &[Key]) {
         let Ok(entries) = fs::read_dir(&self.0) else {
             return;
@@ -69,7 +71,7 @@ impl StagingFolder {
     }
 }
 
-/// A key's own name could be too long to take a suffix.
+/// Staged files are named by a hash, because the key's own name could be too long to take a suffix.
 fn key_hash(key: &Key) -> String {
     blake3::hash(key.as_str().as_bytes()).to_hex()[..24].to_owned()
 }
@@ -79,7 +81,7 @@ fn is_abandoned(file: &Metadata) -> bool {
     age.is_some_and(|age| age > ABANDONED_AFTER)
 }
 
-/// Removes a staged file, and the staging folder if that was its last.
+/// Removes a staged file, and also the staging folder if it is then empty.
 pub(crate) fn discard(path: &Path) -> io::Result<()> {
     match fs::remove_file(path) {
         Err(cause) if !is_absent(&cause) => return Err(cause),
@@ -97,7 +99,7 @@ pub(crate) struct StagedFile {
     pub(crate) path: RemoveOnDrop,
 }
 
-/// A staged file's path, which is discarded when this is dropped.
+/// The path of a staged file. The file is removed when this is dropped.
 pub(crate) struct RemoveOnDrop(Option<PathBuf>);
 
 impl RemoveOnDrop {

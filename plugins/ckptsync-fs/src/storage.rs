@@ -20,7 +20,7 @@ use crate::publish::publish;
 use crate::staging::{self, StagedFile, StagingFolder};
 use crate::{folders, list, multipart};
 
-/// Each trip to a blocking thread moves about this much.
+/// Each call on a blocking thread transfers about this many bytes.
 const READ_SIZE: u64 = 1 << 20;
 const CHUNKS_PER_WRITE: usize = 8;
 const KEYS_PER_DELETE: usize = 64;
@@ -37,7 +37,7 @@ struct Root {
 }
 
 impl FsStorage {
-    /// Keeps objects below `root`, which the first write creates.
+    /// Stores objects below `root`, which is created by the first write.
     pub fn new(root: impl Into<PathBuf>) -> Self {
         let root = root.into();
         Self(Arc::new(Root {
@@ -55,7 +55,9 @@ impl FsStorage {
         blocking(move || work(&root, &key)).await
     }
 
-    /// `owner` travels with each write, so that a dropped call cleans up after the last one.
+    /// Writes `body` at `offset`. `owner`, which owns the file, is moved into each blocking write,
+    /// so that if the call is dropped, the file is cleaned up only after the running write has
+    /// ended.
     async fn write_body<T: Send + 'static>(
         &self,
         key: &Key,
@@ -110,7 +112,7 @@ impl Root {
     }
 
     fn open(&self, key: &Key) -> Result<File> {
-        // Opening a named pipe would wait for ever.
+        // Check that it is a regular file first, since opening a named pipe would block forever.
         self.metadata(key)?;
         File::open(self.path.join(key)).map_err(|cause| match is_absent(&cause) {
             true => self.missing(key),
@@ -139,9 +141,10 @@ impl Root {
         }
         StagingFolder::of(&self.path).remove_leftovers(keys);
         for folder in parents.iter().rev() {
-            // Callers order their deletes so that a crash between two does no harm.
+            // Callers order their deletes so that a crash between two of them does no harm. That
+            // works only if each delete is durable.
             results.push(folders::sync(folder).map_err(|cause| failure("sync", folder, cause)));
-            // A folder on another mount stages files of its own.
+            // A folder on another mount has a staging folder of its own.
             StagingFolder::of(folder).remove_leftovers(keys);
             folders::remove_empty(folder, &self.path);
         }
@@ -154,7 +157,7 @@ fn is_object_name(key: &Key) -> bool {
     !key.is_root() && names.all(|name| name != staging::FOLDER_NAME)
 }
 
-/// Limits `file` to the part of `range` that it has.
+/// Limits `file` to the bytes that lie within `range`.
 fn limit_to_range(mut file: File, range: Range<u64>) -> io::Result<io::Take<File>> {
     let end = range.end.min(file.metadata()?.len());
     let start = range.start.min(end);
@@ -251,7 +254,7 @@ impl Storage for FsStorage {
         let file = self
             .write_body(key, file, |it| it, part.offset, &body)
             .await?;
-        // Left to the end, one sync of a huge file would look like a stall.
+        // Sync each part, because one sync of a huge file at the end would look like a stall.
         let sync = move |root: &Root, key: &Key| {
             file.sync_data()
                 .map_err(|cause| root.failure("write", key, cause))

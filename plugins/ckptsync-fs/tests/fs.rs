@@ -1,4 +1,4 @@
-//! The common contract, and what the file system backend promises beyond it.
+//! Tests the contract of `Storage`, and the further guarantees of the file system backend.
 
 use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
@@ -43,7 +43,7 @@ async fn open(config: &str, uri: &str) -> Result<Backend> {
 }
 
 #[tokio::test]
-async fn it_keeps_the_contract() {
+async fn it_passes_the_conformance_suite() {
     let (folder, storage) = storage();
     let root = folder.path().to_owned();
     StorageSuite::new(Arc::new(storage))
@@ -87,7 +87,7 @@ async fn a_root_that_cannot_be_a_folder_is_an_error_and_not_an_empty_store() {
 }
 
 #[tokio::test]
-async fn a_listing_fails_on_what_it_cannot_show() {
+async fn a_listing_fails_on_a_bad_symlink_or_an_invalid_name() {
     let setups: [fn(&Path) -> std::io::Result<()>; 3] = [
         |root| symlink("unmounted", root.join("commits")),
         |root| symlink(root, root.join("loop")),
@@ -132,7 +132,7 @@ async fn an_object_that_cannot_be_deleted_is_named_and_the_others_are_deleted() 
 }
 
 #[tokio::test]
-async fn the_next_writer_clears_abandoned_uploads_and_spares_live_ones() {
+async fn the_next_writer_removes_abandoned_uploads_and_keeps_active_ones() {
     let (folder, storage) = storage();
     let old = storage.start_multipart(&key("old")).await.unwrap();
     let file = File::open(on_disk(folder.path())[1].path()).unwrap();
@@ -205,7 +205,7 @@ async fn the_version_shows_an_edit_that_kept_the_size_and_the_mtime() {
     storage.put(&name, "1".into()).await.unwrap();
     let before = storage.stat(&name).await.unwrap().version;
     let mtime = path.metadata().unwrap().modified().unwrap();
-    // The ctime moves in ticks, so edit until one has passed.
+    // The ctime is coarse, so keep editing until it has changed.
     let edit = async {
         while storage.stat(&name).await.unwrap().version == before {
             fs::write(&path, "2").unwrap();
@@ -236,7 +236,7 @@ async fn removing_empty_folders_never_fails_a_racing_put() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn a_folder_on_another_mount_takes_objects() {
+async fn objects_can_be_written_to_a_folder_on_another_mount() {
     let (folder, storage) = storage();
     let mount = tempfile::tempdir_in("/dev/shm").unwrap();
     symlink(mount.path(), folder.path().join("data")).unwrap();
@@ -246,14 +246,14 @@ async fn a_folder_on_another_mount_takes_objects() {
 }
 
 #[tokio::test]
-async fn the_hidden_folder_takes_no_objects() {
+async fn objects_cannot_be_written_to_the_staging_folder() {
     let (_folder, storage) = storage();
     let outcome = storage.put(&key("a/.ckptsync-partial/x"), "".into()).await;
     assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Invalid);
 }
 
 #[tokio::test]
-async fn a_root_serves_another_scheme_and_cannot_be_left() {
+async fn a_root_serves_another_scheme_and_paths_cannot_escape_it() {
     let folder = tempdir().unwrap();
     let config = |root: &Path| format!("[backends.nas]\ntype = 'fs'\nroot = {root:?}");
     let mounted = config(folder.path());

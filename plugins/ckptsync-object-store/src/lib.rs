@@ -1,8 +1,9 @@
 //! The ckptsync backends for `s3://` (feature `s3`), `gs://` (feature `gcs`) and `memory://`.
 //!
-//! object_store words the requests. This crate sends them, so that it can sign them with
-//! credentials from wherever users keep them, show ckptsync their progress, and say exactly why one
-//! failed. It knows nothing of checkpoints, and leaves retries and time-outs to its caller.
+//! object_store builds the requests, and this crate sends them. That lets it sign them with
+//! credentials from wherever users keep them, report their progress to ckptsync, and say exactly
+//! why one failed. It knows nothing about checkpoints, and leaves retries and time-outs to its
+//! caller.
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
@@ -27,7 +28,7 @@ pub use s3::{S3Checksum, S3Config};
 
 /// Serves `memory://`, and `s3://` and `gs://` where they are compiled in.
 pub fn register(registry: &mut Registry) {
-    // A store that is opened again must not be a new, empty one.
+    // All registries share one config, so that a store keeps its objects when it is opened again.
     static MEMORY: LazyLock<MemoryConfig> = LazyLock::new(MemoryConfig::default);
     registry.register("memory", MEMORY.clone());
     #[cfg(feature = "s3")]

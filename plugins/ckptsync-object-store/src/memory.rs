@@ -11,7 +11,8 @@ use crate::storage::ObjectStorage;
 
 /// Stores that live in this process, for tests: `memory://NAME/path`, or `type = "memory"`.
 ///
-/// Everything opened through one value, or a clone of it, shares the store of that name.
+/// A config and its clones share their stores, so opening the same name twice gives the same
+/// objects.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct MemoryConfig {

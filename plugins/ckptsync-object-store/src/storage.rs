@@ -1,4 +1,4 @@
-//! [`Storage`] over any client of object_store.
+//! Implements [`Storage`] on top of any object_store client.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 
-/// S3 and Cloud Storage take no longer name.
+/// The longest object name that S3 and Cloud Storage accept.
 const MAX_NAME_BYTES: usize = 1024;
 /// The longest upload id or page token. object_store panics on a URL of 64 KiB.
 pub(crate) const MAX_TOKEN_BYTES: usize = 8192;
@@ -22,8 +22,8 @@ pub(crate) const MAX_TOKEN_BYTES: usize = 8192;
 const KEYS_PER_BULK_DELETE: usize = 1000;
 
 tokio::task_local! {
-    /// The body of the write that this task is making. object_store carries only its bytes, and the
-    /// HTTP layer needs the [`Payload`] to report progress.
+    /// The body of the write that this task is making. object_store passes on only the bytes, but
+    /// the HTTP layer needs the [`Payload`] to report progress.
     pub(crate) static UPLOAD: Payload;
 }
 
@@ -38,7 +38,8 @@ pub(crate) struct ObjectStorage {
     location: Location,
     prefix: Key,
     limits: MultipartLimits,
-    /// The client holds on to the bytes that it is given, whose buffer the caller wants back.
+    /// Whether the client keeps the bytes that it is given. If so, they are copied, because the
+    /// caller wants to reuse its buffer.
     keeps_bodies: bool,
 }
 
@@ -75,7 +76,8 @@ impl ObjectStorage {
         })
     }
 
-    /// `Path::from` would percent-encode the name, and other tools would see it so.
+    /// This avoids `Path::from`, which would percent-encode the name, so that other tools would see
+    /// the encoded name.
     fn path(&self, key: &Key) -> Result<Path> {
         let name = self.prefix.join(key);
         if name.as_str().len() > MAX_NAME_BYTES {
@@ -92,7 +94,7 @@ impl ObjectStorage {
 
     fn upload(&self, key: &Key, id: &str) -> Result<(Path, String)> {
         if id.len() > MAX_TOKEN_BYTES {
-            let message = format!("the id of the upload of {key} is too long to be one");
+            let message = format!("the upload id for {key} is too long to be valid");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         Ok((self.path(key)?, id.to_owned()))
@@ -116,7 +118,7 @@ impl ObjectStorage {
             let message = format!("the server listed {key}, which is not in {}", self.location);
             Error::new(ErrorKind::Other, message)
         })?;
-        // Some servers quote an ETag in a header and not in a listing.
+        // Some servers put quotes around an ETag in a header but not in a listing.
         let version = object.e_tag.map(|tag| tag.trim_matches('"').to_owned());
         let version = version.filter(|tag| !tag.is_empty());
         Ok(ObjectInfo::new(key, object.size, version))
@@ -262,7 +264,8 @@ fn ignore_not_found(outcome: Result<()>) -> Result<()> {
     }
 }
 
-/// Takes back the error that the HTTP layer made, which object_store has wrapped in its own.
+/// Recovers the error from our HTTP layer, which object_store has wrapped in its own. Other errors
+/// are converted.
 fn convert_error(error: object_store::Error) -> Error {
     let outermost: &dyn std::error::Error = &error;
     let mut causes = std::iter::successors(Some(outermost), |cause| cause.source());

@@ -1,4 +1,4 @@
-//! Deleting objects, and the folders that this leaves empty.
+//! Deletes objects, and the folders that become empty as a result.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +28,7 @@ impl Service {
         }
         self.remove_leftovers(&Vec::from_iter(keys.iter().map(staged_names::key_prefix)))
             .await?;
-        // A folder sorts after those that hold it.
+        // A folder sorts after its parents, so this removes the deepest folders first.
         while let Some(folder) = folders.pop_last().filter(|folder| !folder.is_root()) {
             if self.remove_if_empty(&folder).await? {
                 folders.extend(folder.parent());
@@ -37,9 +37,9 @@ impl Service {
         Ok(())
     }
 
-    /// Returns the folder that this may have emptied.
+    /// Deletes one object. Returns its folder, which may have become empty.
     async fn delete_object(&self, key: &Key) -> Result<Option<Key>> {
-        // WebDAV would delete a folder with all that it holds.
+        // If the key is a folder, WebDAV would delete it with all its contents.
         let is_object = !self.is_file_system()
             || self
                 .find("delete", key)
@@ -51,10 +51,10 @@ impl Service {
         self.remove(key).await.map(|()| key.parent())
     }
 
-    /// A folder that stays does no harm, so most failures here count as "not removed".
+    /// A leftover empty folder does no harm, so most failures here just return `false`.
     async fn remove_if_empty(&self, folder: &Key) -> Result<bool> {
         match self.kind {
-            // These refuse to remove a folder that holds something.
+            // These services refuse to remove a folder that is not empty.
             Kind::Sftp | Kind::Webhdfs => {
                 let (path, _exclusive) = (self.folder_path(folder)?, self.folders.write().await);
                 Ok(self
@@ -63,13 +63,14 @@ impl Service {
                     .is_ok())
             }
             Kind::Webdav => self.remove_collection(folder).await,
-            // Nothing says what deleting a folder would take with it.
+            // It is not known whether deleting a folder would also delete its contents.
             Kind::Azblob | Kind::Other => Ok(false),
         }
     }
 
-    /// WebDAV cannot delete a folder only if it is empty, and another process may put an object
-    /// there after we have looked. So the folder is moved aside, and such objects are moved back.
+    /// WebDAV has no way to delete a folder only if it is empty, and another process may put an
+    /// object there after we have checked. So the folder is first renamed, and any objects found in
+    /// it are moved back.
     async fn remove_collection(&self, folder: &Key) -> Result<bool> {
         let is_empty = || async {
             self.children(folder)

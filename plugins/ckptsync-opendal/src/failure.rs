@@ -1,12 +1,13 @@
-//! What OpenDAL's errors mean to a caller.
+//! Converts OpenDAL's errors to ckptsync errors.
 
 use ckptsync_core::{Error, ErrorKind};
 
-/// Servers answer with whole web pages.
+/// Some servers send a whole web page as their error message.
 const MAX_REASON_BYTES: usize = 300;
 const SSH_ERROR: &str = "ssh error";
 
-/// OpenDAL's own text has the URL and every header, so only its message and causes are kept.
+/// OpenDAL's own error text includes the URL and every header, so only its message and causes are
+/// kept.
 pub(crate) fn failure(action: String, error: &opendal::Error, secrets: &[String]) -> Error {
     let mut texts = vec![error.message().to_owned()];
     let causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
@@ -26,7 +27,7 @@ pub(crate) fn failure(action: String, error: &opendal::Error, secrets: &[String]
         }
     }
     if reason.is_empty() {
-        reason = format!(": the server's answer was {}", error.kind());
+        reason = format!(": the server returned {}", error.kind());
     }
     let (kind, hint) = classify(error, &reason);
     reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
@@ -37,7 +38,7 @@ pub(crate) fn failure(action: String, error: &opendal::Error, secrets: &[String]
     }
 }
 
-/// Gives an error of one kind another, and leaves other errors as they are.
+/// Changes the error's kind to `to` if it is `from`, and leaves other errors as they are.
 pub(crate) fn change_kind(error: Error, from: ErrorKind, to: ErrorKind) -> Error {
     match error.kind() == from {
         true => error.with_kind(to),
@@ -56,7 +57,8 @@ fn classify(error: &opendal::Error, reason: &str) -> (ErrorKind, Option<&'static
         OpendalKind::NotFound => ErrorKind::NotFound,
         OpendalKind::ConfigInvalid => ErrorKind::Invalid,
         OpendalKind::Unsupported => ErrorKind::Unsupported,
-        // Ranges are cut to the size first, so the object has been replaced since.
+        // Ranges are clamped to the object's size before a read, so an unsatisfiable one means that
+        // the object has just been replaced.
         OpendalKind::RangeNotSatisfied | OpendalKind::RateLimited => ErrorKind::Unavailable,
         _ if reason.contains("invalid peer certificate") => {
             let hint = "to trust a private CA, name its PEM file in SSL_CERT_FILE";
@@ -68,11 +70,11 @@ fn classify(error: &opendal::Error, reason: &str) -> (ErrorKind, Option<&'static
     (kind, None)
 }
 
-/// ssh tells its failures apart only in words.
+/// ssh failures can be told apart only by their messages.
 fn classify_ssh(reason: &str) -> (ErrorKind, Option<&'static str>) {
     if reason.contains("Permission denied") {
         let hint =
-            "ssh must get in without a password: use ssh-agent, ~/.ssh/config or the option `key`";
+            "ssh must log in without a password: use ssh-agent, ~/.ssh/config or the option `key`";
         (ErrorKind::Denied, Some(hint))
     } else if reason.contains("Host key verification failed") {
         (
@@ -94,7 +96,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_servers_page_becomes_one_short_line_without_secrets() {
+    fn an_error_page_becomes_one_short_line_without_secrets() {
         let page = format!("no\r\n  entry for hunter2 {}", "é".repeat(1000));
         let error = opendal::Error::new(opendal::ErrorKind::PermissionDenied, page)
             .with_context("url", "http://host/?sig=abc");

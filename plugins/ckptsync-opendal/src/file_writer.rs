@@ -1,7 +1,7 @@
-//! One file on its way to the service.
+//! Streams one file to the service.
 //!
-//! OpenDAL takes a file as one stream, and a writer that is interrupted cannot go on. So a task of
-//! its own does the writing, and the calls that feed it may be dropped and made again.
+//! OpenDAL takes a file as one stream, and an interrupted writer cannot resume. So a separate task
+//! does the writing, and the calls that feed it can be dropped and repeated.
 
 use std::io;
 use std::sync::Arc;
@@ -20,14 +20,14 @@ use crate::service::Service;
 use crate::staged_names;
 use crate::transport::Chunks;
 
-/// What an object store gets in one request.
+/// The number of bytes that are sent to an object store in one request.
 pub(crate) const BLOCK_SIZE: usize = 8 << 20;
 const CHUNKS_IN_QUEUE: usize = 2;
-/// A caller that has sent nothing for this long has given up without saying so.
+/// A caller that has sent nothing for this long is assumed to have abandoned the upload.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const CLEANUP_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// `None` ends the file. A channel that closes without it abandons the file.
+/// `None` marks the end of the file. If the channel closes before that, the file is abandoned.
 type Piece = Option<Bytes>;
 
 pub(crate) struct FileWriter {
@@ -35,7 +35,7 @@ pub(crate) struct FileWriter {
     key: Key,
     staged: Option<Key>,
     pieces: mpsc::Sender<Piece>,
-    /// The task, until it has been waited for.
+    /// The writing task, or `None` once it has been awaited.
     writing: Option<JoinHandle<Result<()>>>,
     sent: u64,
     is_waiting_for_service: bool,
@@ -74,19 +74,20 @@ impl FileWriter {
         })
     }
 
-    /// How many bytes it has taken.
+    /// The number of bytes that have been passed to the writing task.
     pub(crate) fn sent(&self) -> u64 {
         self.sent
     }
 
-    /// Whether the last call was dropped because the service took nothing more.
+    /// Whether the last call was dropped while it waited for the service to accept more data.
     pub(crate) fn has_stalled(&self) -> bool {
         self.is_waiting_for_service
     }
 
-    /// Sends what it has not yet taken of `body`, which starts at `offset` in the file.
+    /// Sends the part of `body` that has not been sent yet. `body` starts at `offset` in the file.
     pub(crate) async fn send(&mut self, mut offset: u64, body: &Payload) -> Result<()> {
-        // A block shows no progress while it travels, so chunks would look like a stall.
+        // An object store's block reports no progress while it is sent, so with `chunks` the upload
+        // would seem to stall.
         let mut chunks = match self.staged {
             Some(_) => body.chunks(),
             None => {
@@ -124,14 +125,15 @@ impl FileWriter {
         Err(Error::new(ErrorKind::Unavailable, message))
     }
 
-    /// Ends the file and waits until the service has it all. After an error the file is lost.
+    /// Ends the file and waits until the service has received all of it. After an error, the file
+    /// must be started again.
     pub(crate) async fn close(&mut self) -> Result<()> {
-        // The task may have ended already, and then its outcome tells.
+        // If the task has already ended, `wait` returns its result.
         let _ = self.pieces.send(None).await;
         self.wait().await
     }
 
-    /// Makes the closed file the object. This may be tried again.
+    /// Renames the closed file to its key. This can be retried.
     pub(crate) async fn publish(&self) -> Result<()> {
         match &self.staged {
             Some(staged) => self.service.publish(staged, &self.key, self.sent).await,
@@ -139,7 +141,8 @@ impl FileWriter {
         }
     }
 
-    /// Removes the closed file instead. What stays is swept later.
+    /// Removes the closed file instead of publishing it. If that fails, it is removed later with
+    /// other leftovers.
     pub(crate) async fn discard(self) {
         if let Some(staged) = &self.staged {
             let _ = self.service.remove(staged).await;
@@ -182,7 +185,8 @@ impl Task {
             _ = stopped => Err(Error::new(ErrorKind::Other, "the upload was abandoned")),
         };
         if let (Err(_), Some(staged)) = (&outcome, self.staged) {
-            // The caller should not wait for this on a link that has just failed.
+            // Clean up in the background, so that the caller does not wait on a connection that has
+            // just failed.
             tokio::spawn(
                 async move { timeout(CLEANUP_TIMEOUT, self.service.remove(&staged)).await },
             );

@@ -1,4 +1,4 @@
-//! The services whose ways this crate knows.
+//! The services that this crate has special handling for.
 
 /// Each customary URI scheme with OpenDAL's name for its service.
 pub(crate) const SCHEMES: [(&str, &str); 7] = [
@@ -17,7 +17,7 @@ pub(crate) enum Kind {
     Sftp,
     Webdav,
     Webhdfs,
-    /// Known only by the capabilities that it declares.
+    /// Any other service. It is handled according to the capabilities that it declares.
     Other,
 }
 
@@ -42,7 +42,7 @@ impl Kind {
         }
     }
 
-    /// Whether a file is the body of a single request.
+    /// Whether a whole file must be sent as the body of a single request.
     pub(crate) fn uploads_in_one_request(self) -> bool {
         matches!(self, Self::Webdav | Self::Webhdfs)
     }

@@ -1,9 +1,9 @@
 //! The ckptsync backend for the services of OpenDAL: WebDAV, SFTP, WebHDFS, Azure Blob, and any
-//! other that is compiled in. It knows nothing of checkpoints.
+//! other that is compiled in. It knows nothing about checkpoints.
 //!
-//! OpenDAL gives every service the same calls but not the same promises. This crate adds what the
-//! `Storage` contract needs: whole or absent writes, uploads in bounded memory, and deletes that
-//! take no folder with them.
+//! OpenDAL gives every service the same API, but not the same guarantees. This crate adds what the
+//! `Storage` contract needs: atomic writes, uploads in bounded memory, and deletes that never
+//! remove a folder's contents.
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
@@ -25,7 +25,8 @@ mod webhdfs;
 
 pub use config::OpendalConfig;
 
-/// Serves `sftp://`, `webdav://`, `webdavs://`, `webhdfs://`, `swebhdfs://`, `az://` and `azblob://`.
+/// Serves `sftp://`, `webdav://`, `webdavs://`, `webhdfs://`, `swebhdfs://`, `az://` and
+/// `azblob://`.
 pub fn register(registry: &mut ckptsync_core::Registry) {
     for (scheme, service) in kind::SCHEMES {
         registry.register(scheme, OpendalConfig::new(service));

@@ -1,4 +1,4 @@
-//! Listings.
+//! Lists objects, either with one recursive listing or by walking folders.
 
 use ckptsync_core::{Error, ErrorKind, Key, ObjectInfo, ObjectStream, Result};
 use futures::future::try_join_all;
@@ -19,7 +19,7 @@ impl Service {
                 .try_flatten()
                 .boxed(),
         };
-        // Services list a missing folder as empty, so what is missing here is the bucket.
+        // Services list a missing folder as empty, so `NotFound` means that the bucket is missing.
         let objects =
             objects.map_err(|error| change_kind(error, ErrorKind::NotFound, ErrorKind::Invalid));
         objects.boxed()
@@ -62,10 +62,10 @@ impl Service {
         levels.try_flatten().boxed()
     }
 
-    /// A link to nothing may stand for a disk that is not mounted.
+    /// A broken symlink is an error, because it may point to a disk that is not mounted.
     async fn follow_link(&self, key: &Key) -> Result<Metadata> {
         self.find("list", key).await?.ok_or_else(|| {
-            let message = format!("{}: it is a link to nothing", self.action("list", key));
+            let message = format!("{}: it is a broken symlink", self.action("list", key));
             Error::new(ErrorKind::Invalid, message)
         })
     }
@@ -73,7 +73,7 @@ impl Service {
     /// The files, folders and links directly in `folder`.
     pub(crate) async fn children(&self, folder: &Key) -> Result<Vec<(Key, Metadata)>> {
         let path = self.folder_path(folder)?;
-        // OpenDAL's own layers would drop a link to nothing without a word.
+        // OpenDAL's own layers would silently skip a broken symlink.
         let (context, service) = (self.operator.base_context(), self.operator.base_service());
         let without_layers = Operator::from_parts(context.clone(), service.clone());
         let entries = match self.call("list", folder, without_layers.list(&path)).await {
@@ -94,7 +94,7 @@ impl Service {
         Ok(children)
     }
 
-    /// A file must not pass for an empty store.
+    /// Fails if the root is a file, which would otherwise look like an empty store.
     async fn check_root(&self, path: &str) -> Result<()> {
         let root = Key::root();
         match self
@@ -109,12 +109,13 @@ impl Service {
                 let message = format!("{}: it is a file, not a folder", self.action("list", &root));
                 Err(Error::new(ErrorKind::Invalid, message))
             }
-            // The listing has already answered, so a failure here adds nothing.
+            // The listing itself succeeded, so a failure of this extra check is ignored.
             _ => Ok(()),
         }
     }
 
-    /// The key of an entry that was listed for `folder` at `path`. The folder's own has none.
+    /// The key of an entry from the listing of `folder` at `path`, or `None` for the folder's own
+    /// entry.
     fn key_of(&self, entry: &Entry, folder: &Key, path: &str) -> Result<Option<Key>> {
         if entry.path().trim_matches('/') == path.trim_matches('/') {
             return Ok(None);
@@ -125,7 +126,7 @@ impl Service {
             _ => {
                 let action = self.action("list", folder);
                 let message = format!(
-                    "{action}: the server names {:?}, which is no key in it",
+                    "{action}: the server listed {:?}, which is not a valid key in that folder",
                     entry.path()
                 );
                 Err(Error::new(ErrorKind::Invalid, message))

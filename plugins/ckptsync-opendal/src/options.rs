@@ -8,7 +8,7 @@ use opendal::services::{AzblobConfig, MemoryConfig, SftpConfig, WebdavConfig, We
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
-/// An option whose name has one of these words is kept out of messages.
+/// The value of an option whose name contains one of these words is kept out of messages.
 const SECRET_WORDS: [&str; 6] = [
     "password",
     "token",
@@ -32,7 +32,7 @@ impl Options {
         self.0.insert(name.to_owned(), value.into());
     }
 
-    /// Sets an option unless it is set.
+    /// Sets an option unless it already has a value.
     pub(crate) fn fill(&mut self, name: &str, value: Option<impl Into<String>>) {
         if let (None, Some(value)) = (self.get(name), value) {
             self.set(name, value);
@@ -67,7 +67,7 @@ impl Options {
                     format!("the option {name:?} must be true or false")
                 }
                 Some(_) if value.chars().any(char::is_control) => {
-                    format!("the option {name:?} holds a control character")
+                    format!("the option {name:?} contains a control character")
                 }
                 Some(_) => continue,
             };
@@ -77,8 +77,9 @@ impl Options {
     }
 }
 
-/// The service's own config type has a field for each option. OpenDAL has no way from a name to
-/// that type, so the options of a service that another crate compiled in go unchecked.
+/// Returns the service's default config, which has a field for each option. OpenDAL cannot look up
+/// a config type by name, so the options of a service that another crate compiled in are not
+/// checked.
 fn defaults(service: &str) -> Option<Value> {
     let defaults = match service {
         "azblob" => serde_json::to_value(AzblobConfig::default()),
@@ -100,7 +101,8 @@ impl<'de> Deserialize<'de> for Options {
         let text = |(name, value)| match value {
             Value::String(text) => Ok((name, text)),
             Value::Bool(_) => Ok((name, value.to_string())),
-            // As a number, a password such as 0x10 or 1_000 would not stay as it was typed.
+            // Numbers are rejected, because a password such as 0x10 or 1_000 would not be kept as
+            // it was typed.
             _ => Err(de::Error::custom(format!(
                 "the option {name:?} must be text in quotes, true or false"
             ))),

@@ -14,7 +14,8 @@ use crate::staged_names;
 use crate::target::Target;
 use crate::transport::Transport;
 
-/// Each SFTP call in flight has an ssh connection, and sshd turns a crowd of new ones away.
+/// Each running SFTP call has its own ssh connection, and sshd rejects too many new connections at
+/// once.
 const SFTP_CALLS_AT_ONCE: usize = 8;
 
 pub(crate) struct Service {
@@ -23,7 +24,8 @@ pub(crate) struct Service {
     pub(crate) transport: Transport,
     pub(crate) options: Options,
     pub(crate) location: Location,
-    /// Held for reading to put a name into a folder, and for writing to remove or contest one.
+    /// Locked for reading to rename a file into a folder. Locked for writing to remove a folder, or
+    /// to retry a rename with no other in progress.
     pub(crate) folders: RwLock<()>,
     pub(crate) staging_ready: OnceCell<()>,
     folder: Key,
@@ -42,7 +44,7 @@ impl Service {
             .map_err(|cause| Error::new(ErrorKind::Other, "cannot set up TLS").with_cause(cause))?;
         let operator = Operator::via_iter(&service, options.pairs()).map_err(|error| {
             failure(
-                format!("{service} refuses its options"),
+                format!("{service} rejected its options"),
                 &error,
                 &options.secrets(),
             )
@@ -54,7 +56,7 @@ impl Service {
             && capability.list
             && capability.delete)
         {
-            let message = format!("{service} cannot do all of read, write, list and delete");
+            let message = format!("{service} must support reading, writing, listing and deleting");
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
         if folder.as_str().starts_with(char::is_whitespace) {
@@ -77,13 +79,14 @@ impl Service {
         })
     }
 
-    /// Whether this is a tree of folders whose files are written in place. Object stores, whose
-    /// writes are atomic, have no rename.
+    /// Whether the service is a tree of folders whose files are written in place. This is
+    /// recognised by its support for renaming, which object stores, whose writes are atomic, lack.
     pub(crate) fn is_file_system(&self) -> bool {
         self.kind == Kind::Webhdfs || self.operator.info().capability().rename
     }
 
-    /// The path of an object. OpenDAL would trim white space from its ends.
+    /// The path of an object. A path with white space at either end is rejected, because OpenDAL
+    /// would trim it.
     pub(crate) fn path(&self, key: &Key) -> Result<String> {
         let path = self.folder.join(key).to_string();
         if key.is_root() || path.trim() != path {
@@ -109,7 +112,7 @@ impl Service {
         failure(self.action(verb, key), error, &self.options.secrets())
     }
 
-    /// Makes one call of OpenDAL on behalf of `key`.
+    /// Makes one OpenDAL call, and converts its error to one that names `verb` and `key`.
     pub(crate) async fn call<T>(
         &self,
         verb: &str,
@@ -117,17 +120,20 @@ impl Service {
         call: impl Future<Output = opendal::Result<T>>,
     ) -> Result<T> {
         let _permit = self.call_permits.acquire().await;
-        // Some services panic on an answer they did not foresee, such as a name that is not UTF-8.
+        // Some services panic on an unexpected response, such as a name that is not UTF-8.
         match AssertUnwindSafe(call).catch_unwind().await {
             Ok(outcome) => outcome.map_err(|error| self.failure(verb, key, &error)),
             Err(_) => {
-                let message = format!("{}: OpenDAL cannot read the answer", self.action(verb, key));
+                let message = format!(
+                    "{}: OpenDAL cannot read the response",
+                    self.action(verb, key)
+                );
                 Err(Error::new(ErrorKind::Other, message))
             }
         }
     }
 
-    /// What has the name `key`, if anything. It may be a folder.
+    /// The metadata of the file or folder at `key`, or `None` if there is none.
     pub(crate) async fn find(&self, verb: &str, key: &Key) -> Result<Option<Metadata>> {
         match self
             .call(verb, key, self.operator.stat(&self.path(key)?))
@@ -155,7 +161,8 @@ impl Service {
             .await
     }
 
-    /// A file server's ETag is made of the size and the mtime, which a change can keep.
+    /// Only Azure's ETag is used as a version. A file server builds its ETag from the size and the
+    /// mtime, which can stay the same after a change.
     pub(crate) fn describe(&self, key: Key, file: &Metadata) -> ObjectInfo {
         let etag = file.etag().filter(|_| self.kind == Kind::Azblob);
         let version = etag.map(|etag| etag.trim_matches('"').to_owned());
@@ -165,7 +172,7 @@ impl Service {
 
 fn would_be_trimmed(key: &Key) -> Error {
     let message = format!(
-        "OpenDAL cannot keep white space at an end of {:?}",
+        "OpenDAL would strip the white space at the start or end of {:?}",
         key.as_str()
     );
     Error::new(ErrorKind::Invalid, message).with_hint("rename it")

@@ -16,23 +16,23 @@ pub(crate) fn new_id() -> Result<String> {
     let number = getrandom::u64()
         .map_err(std::io::Error::other)
         .map_err(|cause| {
-            Error::new(ErrorKind::Other, "cannot draw a random number").with_cause(cause)
+            Error::new(ErrorKind::Other, "cannot generate a random number").with_cause(cause)
         })?;
     Ok(format!("{number:016x}"))
 }
 
-/// How the names of the staged files of `key` start.
+/// The prefix that the names of all staged files of `key` share.
 pub(crate) fn key_prefix(key: &Key) -> String {
     format!("{}-", &blake3::hash(key.as_str().as_bytes()).to_hex()[..24])
 }
 
-/// How the names of the staged files of one upload start.
+/// The prefix that the names of all staged files of one upload share.
 pub(crate) fn upload_prefix(key: &Key, upload: &str) -> String {
     format!("{}{upload}-", key_prefix(key))
 }
 
-/// A fresh name in the hidden folder. Each attempt has its own, so that cleaning up after one
-/// cannot hit the next.
+/// Returns a new name in the hidden folder. Each attempt has its own, so that cleaning up after one
+/// attempt cannot remove the file of the next.
 pub(crate) fn new_name(key: &Key, upload: &str) -> Result<Key> {
     Key::new(format!(
         "{FOLDER_NAME}/{}{}",

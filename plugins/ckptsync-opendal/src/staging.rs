@@ -11,11 +11,11 @@ use crate::service::Service;
 use crate::staged_names::FOLDER_NAME;
 use crate::webhdfs;
 
-/// A file that has not been written to for this long has lost its writer.
+/// If a file has not been written to for this long, its writer is assumed to be dead.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
 impl Service {
-    /// Creates the hidden folder and clears what was abandoned there, once.
+    /// On the first call, creates the hidden folder and removes abandoned files from it.
     pub(crate) async fn prepare_staging(&self, key: &Key) -> Result<()> {
         let prepare = || async {
             let folder = Key::new(FOLDER_NAME)?;
@@ -46,14 +46,15 @@ impl Service {
                 .any(|prefix| staged.name().starts_with(prefix))
                 || is_abandoned(&found)
             {
-                // It may be locked, or someone else's. Then the next sweep tries again.
+                // The file may be locked or belong to another user. If so, the next call tries
+                // again.
                 let _ = self.remove(&staged).await;
             }
         }
         Ok(())
     }
 
-    /// Gives the staged file of `size` bytes the name `key`.
+    /// Checks that the staged file has `size` bytes, and renames it to `key`.
     pub(crate) async fn publish(&self, staged: &Key, key: &Key, size: u64) -> Result<()> {
         let fail = |kind, reason: &str| {
             Err(Error::new(
@@ -66,8 +67,8 @@ impl Service {
             .await?
             .map(|found| found.content_length())
         {
-            None => return fail(ErrorKind::NotFound, "its upload is gone"),
-            // Some WebDAV servers store nothing of a body whose length they were not told.
+            None => return fail(ErrorKind::NotFound, "its upload no longer exists"),
+            // Some WebDAV servers store an empty file if the request has no content length.
             Some(kept) if kept != size => {
                 return fail(
                     ErrorKind::Other,
@@ -76,7 +77,7 @@ impl Service {
             }
             Some(_) => {}
         }
-        // WebDAV would replace a folder with all that it holds.
+        // If the key is a folder, WebDAV would replace it and all its contents.
         if self
             .find("write", key)
             .await?
@@ -88,12 +89,13 @@ impl Service {
         let mut renamed = self.rename(staged, key).await;
         drop(shared);
         if renamed.is_err() {
-            // Calls that create the same folder get in each other's way, so try it alone.
+            // Concurrent renames that create the same folder can conflict, so retry with the
+            // exclusive lock.
             let _exclusive = self.folders.write().await;
             renamed = self.rename(staged, key).await;
         }
-        // Another process may just have removed the folder. Servers in Go answer that with 403,
-        // though these credentials have just written the staged file.
+        // Another process may have just removed the folder. Servers written in Go report that as
+        // 403, although these credentials have just written the staged file.
         if matches!(self.kind, Kind::Webdav) {
             renamed = renamed
                 .map_err(|error| change_kind(error, ErrorKind::Denied, ErrorKind::Unavailable));

@@ -17,7 +17,7 @@ use crate::service::Service;
 use crate::staged_names;
 use crate::uploads::Uploads;
 
-/// The most blocks in an Azure blob.
+/// The maximum number of blocks in an Azure blob.
 const MAX_AZURE_BLOCKS: u64 = 50_000;
 
 pub(crate) struct OpendalStorage {
@@ -48,7 +48,7 @@ impl OpendalStorage {
         let (service, path) = (&self.service, self.writable_path(key)?);
         let write = service.operator.write(&path, body.bytes().clone());
         let written = service.call("write", key, write);
-        // What is missing is the bucket.
+        // For a write, `NotFound` means that the bucket is missing.
         written
             .await
             .map(drop)
@@ -95,7 +95,8 @@ impl Storage for OpendalStorage {
         if range.start >= size {
             return Ok(stream::empty().boxed());
         }
-        // With an open end, an object that was replaced just now still comes whole.
+        // Leave the end of the range open where possible, so that an object that has just been
+        // replaced is still read whole.
         let mut wanted = range.end - range.start;
         let asked = BytesRange::new(range.start, (range.end < size).then_some(wanted));
         let (service, key, path) = (
@@ -110,7 +111,7 @@ impl Storage for OpendalStorage {
                 .await?
                 .into_stream(asked)
                 .await?;
-            // The request is made for the first buffer.
+            // The request is sent only when the first buffer is read.
             Ok(stream::iter(buffers.try_next().await?.map(Ok)).chain(buffers))
         };
         let buffers = service.call("read", &key, open).await?;

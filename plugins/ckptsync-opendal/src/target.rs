@@ -1,4 +1,5 @@
-//! From a location, a config and the environment to a service's options and a folder in it.
+//! Works out a service's options, and the folder in it, from a location, a config and the
+//! environment.
 
 use ckptsync_core::{Error, ErrorKind, Key, Location, Result};
 
@@ -11,7 +12,7 @@ type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 pub(crate) struct Target {
     pub(crate) service: String,
     pub(crate) options: Options,
-    /// Where the keys are, below the service's root.
+    /// The folder that keys are relative to, below the service's root.
     pub(crate) folder: Key,
 }
 
@@ -41,8 +42,9 @@ impl Target {
             return Self::new(service, options, &names);
         }
         normalize_endpoint(kind, &mut options)?;
-        // Some services create their root as soon as they connect, so ours is always `/`.
-        // With none, SFTP starts in the home folder.
+        // Some services create their root as soon as they connect, so OpenDAL is given `/` and the
+        // configured root becomes part of the folder. Without a root, SFTP starts in the home
+        // folder.
         let root = options.get("root").unwrap_or_default().to_owned();
         if !root.is_empty() {
             options.set("root", "/");
@@ -73,7 +75,7 @@ fn invalid(message: &str, hint: &str) -> Error {
     Error::new(ErrorKind::Invalid, message).with_hint(hint)
 }
 
-/// Reads `[user@]host[:port]`, or a container's name.
+/// Sets options from the location's `[user@]host[:port]`, or from its container name.
 fn read_server(kind: Kind, location: &Location, options: &mut Options) -> Result<()> {
     let (scheme, authority) = (location.scheme(), location.authority());
     let (user, host) = match authority.rsplit_once('@') {
@@ -111,7 +113,7 @@ fn read_container(location: &Location, options: &mut Options) -> Result<()> {
     Ok(())
 }
 
-/// ssh would take a leading dash for an option.
+/// A leading dash is rejected, because ssh would treat the name as an option.
 fn is_host(text: &str) -> bool {
     let Ok(parsed) = text.parse::<http::uri::Authority>() else {
         return false;
@@ -128,7 +130,7 @@ fn normalize_endpoint(kind: Kind, options: &mut Options) -> Result<()> {
         _ => (&["http", "https"], "write it as https://host[:port][/path]"),
     };
     if kind == Kind::Sftp && !endpoint.contains("://") {
-        // Without this, ssh would take `host:22` for a host's name.
+        // Without a scheme, ssh would treat all of `host:22` as the host name.
         endpoint = format!("ssh://{endpoint}");
     }
     let is_valid = endpoint.parse::<http::Uri>().is_ok_and(|uri| {
@@ -142,7 +144,8 @@ fn normalize_endpoint(kind: Kind, options: &mut Options) -> Result<()> {
         protocols.contains(&protocol) && is_host(host) && uri.query().is_none() && fits_the_service
     });
     if !is_valid || endpoint.contains('#') {
-        // The endpoint is not echoed, since the fault may be a password in it.
+        // The error does not quote the endpoint, since the problem may be that it contains a
+        // password.
         let hint = format!("{form}, and give credentials as options of their own");
         return Err(invalid("the endpoint is not a plain URL", &hint));
     }
@@ -150,7 +153,7 @@ fn normalize_endpoint(kind: Kind, options: &mut Options) -> Result<()> {
     Ok(())
 }
 
-/// The environment fills in what the config leaves open.
+/// Sets options from environment variables, unless the config has already set them.
 fn read_variables(kind: Kind, variable: Variables<'_>, options: &mut Options) -> Result<()> {
     match kind {
         Kind::Azblob => return read_azure_variables(variable, options),
@@ -181,7 +184,8 @@ fn read_azure_variables(variable: Variables<'_>, options: &mut Options) -> Resul
         "AccountName",
         &["AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_ACCOUNT_NAME"],
     );
-    // A config that names another account or server gets nothing of this one.
+    // If the config names another account or server, it must not get the credentials from the
+    // environment.
     let is_elsewhere = options.get("endpoint").is_some() && options.get("account_name").is_none()
         || options
             .get("account_name")
@@ -227,7 +231,7 @@ mod tests {
 
     type Pairs<'a> = &'a [(&'a str, &'a str)];
 
-    /// The folder, then each option.
+    /// Returns the resolved folder, followed by each option.
     fn resolve(service: &str, given: Pairs<'_>, uri: &str, env: Pairs<'_>) -> Result<String> {
         let mut options = Options::default();
         given
@@ -292,7 +296,7 @@ mod tests {
     }
 
     #[test]
-    fn what_names_no_server_is_refused_without_echoing_a_password() {
+    fn a_missing_or_invalid_server_is_rejected_without_printing_a_password() {
         let cases: [(&str, Pairs<'_>, &str); 9] = [
             ("sftp", &[], "sftp:///a"),
             ("sftp", &[], "sftp://-oProxyCommand=x/a"),

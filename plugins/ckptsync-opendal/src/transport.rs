@@ -1,7 +1,7 @@
-//! The HTTP client under OpenDAL.
+//! The HTTP client that OpenDAL is given.
 //!
-//! OpenDAL's own takes only bodies that are whole in memory, and its services lose the status of
-//! answers such as 401 and 429.
+//! OpenDAL's own client accepts only bodies that are whole in memory, and its services lose the
+//! status of responses such as 401 and 429.
 
 use std::io;
 use std::net::IpAddr;
@@ -19,7 +19,7 @@ use opendal::{
 use parking_lot::Mutex;
 use reqwest::{Body, Certificate, Client};
 
-/// With pauses that double from this one, a block is tried for about half a minute.
+/// The pause doubles after each failure, so a block is retried for about half a minute.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const BLOCK_RETRIES: u32 = 7;
 
@@ -31,7 +31,7 @@ pub(crate) struct Transport {
     put_mode: PutMode,
 }
 
-/// What becomes of a PUT that has a body.
+/// How a PUT request with a body is sent.
 #[derive(Clone)]
 enum PutMode {
     SentOnce,
@@ -53,7 +53,7 @@ impl Transport {
             true => verbatim().no_proxy(),
             false => verbatim(),
         };
-        // Slim container images have no roots of their own.
+        // Slim container images have no root certificates, so fall back to the bundled ones.
         let client = builder().build().or_else(|_| {
             let bundled = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
             let bundled = bundled.filter_map(|root| Certificate::from_der(root).ok());
@@ -65,7 +65,8 @@ impl Transport {
         })
     }
 
-    /// Tries each PUT again after a passing fault, since a writer does not survive one.
+    /// Retries each PUT after a temporary failure, since OpenDAL's writer cannot continue after
+    /// one.
     pub(crate) fn retrying(&self) -> Self {
         self.with(PutMode::Retried)
     }
@@ -131,7 +132,7 @@ impl HttpTransport for Transport {
         match (&self.put_mode, &head.method) {
             (PutMode::Replaced(chunks, length), &Method::PUT) => {
                 let chunks = chunks.lock().take();
-                let chunks = chunks.ok_or_else(|| unexpected("the body was asked for twice"))?;
+                let chunks = chunks.ok_or_else(|| unexpected("the body was requested twice"))?;
                 head.headers.remove(CONTENT_LENGTH);
                 head.headers
                     .extend(length.map(|length| (CONTENT_LENGTH, length.into())));
@@ -152,10 +153,11 @@ impl HttpTransport for Transport {
     }
 }
 
-/// Fails on the answers that a service would misread. The rest are the service's to judge.
+/// Turns responses that an OpenDAL service would misinterpret into errors. All others are left to
+/// the service.
 fn check_response(request: &http::request::Parts, response: &reqwest::Response) -> Result<()> {
     let status = response.status();
-    let status_message = || format!("the server answered {status}");
+    let status_message = || format!("the server returned {status}");
     let azure_code = response.headers().get("x-ms-error-code");
     let wants_an_offset = request
         .headers
@@ -168,7 +170,7 @@ fn check_response(request: &http::request::Parts, response: &reqwest::Response) 
         }
         411 | 413 | 501 | 507 => unexpected(status_message()),
         408 | 423 | 429 | 500.. => unexpected(status_message()).set_temporary(),
-        // A login page has no entries either, and must not pass for an empty folder.
+        // A login page has no entries, and must not be mistaken for an empty folder.
         200..207 if request.method == "PROPFIND" => {
             let message = format!("{}, which is not WebDAV", status_message());
             Error::new(ErrorKind::ConfigInvalid, message)
@@ -180,7 +182,7 @@ fn check_response(request: &http::request::Parts, response: &reqwest::Response) 
     })
 }
 
-/// To a proxy, a loopback address means another machine.
+/// A proxy would resolve a loopback address to its own machine, so these must bypass it.
 fn is_loopback(endpoint: &str) -> bool {
     let uri = endpoint.parse::<http::Uri>().unwrap_or_default();
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);

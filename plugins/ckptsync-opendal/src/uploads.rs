@@ -1,4 +1,4 @@
-//! Multipart uploads. The parts, in order, feed one [`FileWriter`].
+//! Multipart uploads. The parts are passed in order to one [`FileWriter`].
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use crate::file_writer::FileWriter;
 use crate::service::Service;
 use crate::staged_names;
 
-/// Empty before the first part, and after a failure.
+/// The writer is `None` before the first part, and after a failure.
 type Upload = Arc<tokio::sync::Mutex<Option<FileWriter>>>;
 type Open = HashMap<(Key, String), Upload>;
 
@@ -54,7 +54,7 @@ impl Uploads {
         }
         if let Err(error) = writer.send(part.offset, body).await {
             *upload = None;
-            // Sending this part again helps only if no earlier one was lost with it.
+            // Retrying this part helps only if no earlier part was lost with the writer.
             return Err(if part.offset > 0 {
                 as_lost_upload(error)
             } else {
@@ -80,7 +80,7 @@ impl Uploads {
         Ok(())
     }
 
-    /// The id is only ever compared with names, so one from a hostile store can do no harm.
+    /// The id is only compared with file names, so a malicious id from the store can do no harm.
     pub(crate) async fn abort(&self, key: &Key, id: &str) -> Result<()> {
         self.forget(key, id);
         match self.service.is_file_system() {
@@ -103,7 +103,10 @@ impl Uploads {
     }
 
     fn gone(&self, key: &Key) -> Error {
-        let message = format!("{}: its upload is gone", self.service.action("write", key));
+        let message = format!(
+            "{}: its upload no longer exists",
+            self.service.action("write", key)
+        );
         Error::new(ErrorKind::NotFound, message)
     }
 
@@ -113,7 +116,8 @@ impl Uploads {
     }
 }
 
-/// Tells the caller to start the file again, rather than to repeat the call.
+/// Changes a retryable error so that the caller starts the file again, rather than repeating the
+/// call.
 fn as_lost_upload(error: Error) -> Error {
     change_kind(error, ErrorKind::Unavailable, ErrorKind::NotFound)
 }

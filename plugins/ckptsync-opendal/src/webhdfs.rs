@@ -1,4 +1,4 @@
-//! The rename that WebHDFS has and OpenDAL does not offer.
+//! Renames files on WebHDFS, which supports that although OpenDAL does not.
 
 use http::Request;
 use opendal::raw::{get_parent, new_request_build_error, percent_encode_path};
@@ -18,7 +18,8 @@ pub(crate) async fn rename(
     let response = operator.context().http_transport().send(request).await?;
     let text = String::from_utf8_lossy(&response.body().to_bytes()).into_owned();
     let kind = match response.status().as_u16() {
-        // A gateway that drops the option makes a plain rename, which answers `false` if it fails.
+        // If a gateway drops the overwrite option, this is a plain rename, which reports failure
+        // with `false` in the body.
         200 if !text.contains("false") => return Ok(()),
         403 => ErrorKind::PermissionDenied,
         404 => ErrorKind::NotFound,

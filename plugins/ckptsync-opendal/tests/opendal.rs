@@ -1,4 +1,4 @@
-//! What can be checked without a real server. The integration tests bring real ones.
+//! Tests that need no real server. The integration tests cover real ones.
 
 use std::sync::Arc;
 
@@ -19,12 +19,12 @@ async fn open(settings: &str) -> Arc<dyn Storage> {
     let location = Location::parse("x://runs/7").unwrap();
     match configure(settings).unwrap().open(&location).await.unwrap() {
         Backend::Storage(storage) => storage,
-        other => panic!("{other:?} is no storage"),
+        other => panic!("{other:?} is not a Storage"),
     }
 }
 
 #[tokio::test]
-async fn a_service_known_only_by_its_capabilities_keeps_the_contract() {
+async fn a_service_without_special_handling_passes_the_conformance_suite() {
     StorageSuite::new(open("service = 'memory'").await)
         .run()
         .await;
@@ -85,7 +85,7 @@ fn a_wrong_setting_is_named_and_its_value_is_not() {
 }
 
 #[tokio::test]
-async fn debug_output_holds_no_secret() {
+async fn debug_output_contains_no_secret() {
     let settings =
         "service = 'webdav'\noptions = { endpoint = 'http://127.0.0.1', password = 'hunter2' }";
     let printed = format!("{:?} {:?}", configure(settings), open(settings).await);
@@ -113,7 +113,7 @@ async fn fixed_response_server(head: &'static str) -> String {
 }
 
 #[tokio::test]
-async fn no_failed_listing_passes_for_an_empty_one() {
+async fn a_failed_listing_is_never_treated_as_empty() {
     let webdav = "service = 'webdav'";
     let webhdfs = "service = 'webhdfs'\noptions.delegation = 'hunter2'";
     let azblob = "service = 'azblob'\noptions.container = 'box'\n\

@@ -1,26 +1,28 @@
-//! Remote folders, as rsync is told of them.
+//! Turns remote folders into arguments for rsync.
 //!
 //! The remote rsync expands wildcards in a path argument, even a protected one, and no escape works
-//! for a folder that does not exist yet: `h=[64]` would be written into `h=6`. So only plain names
-//! go into the argument, and the rest of the path travels in the file list.
+//! for a folder that does not exist yet: `h=[64]` would be written into `h=6`. So only plain names,
+//! which have no special characters, go into the argument. The rest of the path is passed in the
+//! file list.
 
 use ckptsync_core::{Error, ErrorKind, Key, Location, Result};
 
 /// A remote folder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Address {
-    /// What always exists: `user@host:/`, `user@host:./` or `rsync://host/module/`.
+    /// The start of the path, which always exists: `user@host:/`, `user@host:./` or
+    /// `rsync://host/module/`.
     origin: String,
-    /// The names below it, up to the first that is not plain.
+    /// The names below the origin, up to the first one that is not plain.
     plain: Vec<String>,
-    /// The names from there on.
+    /// The remaining names.
     pub(crate) rest: Key,
     /// The port in an `ssh://` URI.
     pub(crate) ssh_port: Option<u16>,
 }
 
 impl Address {
-    /// `user` logs in where `location` names nobody.
+    /// `user` is the login name to use if `location` has none.
     pub(crate) fn new(location: &Location, user: Option<&str>) -> Result<Self> {
         let invalid = |reason: &str| {
             Error::new(
@@ -55,7 +57,8 @@ impl Address {
             "rsync" => {
                 let module = names.next().filter(|name| is_plain(name));
                 let module = module.ok_or_else(|| {
-                    invalid("it names no module").with_hint("write rsync://host/module/folder")
+                    invalid("it does not name a module")
+                        .with_hint("write rsync://host/module/folder")
                 })?;
                 let port = port.map(|port| format!(":{port}")).unwrap_or_default();
                 (format!("rsync://{login}{port}/{module}/"), None)
@@ -92,7 +95,7 @@ impl Address {
         joined
     }
 
-    /// The folder above, and this one's name in it.
+    /// Returns the parent folder and this folder's name.
     pub(crate) fn split_last(&self) -> Option<(Self, String)> {
         let mut parent = self.clone();
         let name = match self.rest.parent() {
@@ -113,8 +116,8 @@ impl Address {
         }
     }
 
-    /// The same folder, split as a fetch through `--files-from` needs it. A daemon of version 3.5
-    /// reports the files as vanished unless the list starts at its module.
+    /// The same folder, split in the way that a fetch with `--files-from` needs. A daemon of
+    /// version 3.5 reports the files as vanished unless the paths in the list start at its module.
     pub(crate) fn for_file_list(&self) -> Self {
         match Key::new(self.plain.join("/")) {
             Ok(plain) if self.is_daemon() && !self.rest.is_root() => Self {
@@ -126,7 +129,7 @@ impl Address {
         }
     }
 
-    /// rsync's argument for all but [`Self::rest`].
+    /// The rsync argument for the path without [`Self::rest`].
     pub(crate) fn argument(&self) -> String {
         self.plain
             .iter()
@@ -148,7 +151,7 @@ fn split_port(authority: &str) -> (&str, Option<u16>) {
     split.unwrap_or((authority, None))
 }
 
-/// ssh may pass these names to a shell, for a `ProxyCommand`.
+/// User and host names are restricted, because ssh may pass them to a shell for a `ProxyCommand`.
 fn is_login(login: &str) -> bool {
     let (user, host) = login.rsplit_once('@').unwrap_or(("user", login));
     let is_name = |name: &str| !name.is_empty() && is_plain(name);
@@ -201,7 +204,7 @@ mod tests {
     }
 
     #[test]
-    fn what_rsync_would_misread_is_refused() {
+    fn a_location_that_rsync_would_misread_is_rejected() {
         for uri in [
             "rsync://host",
             "rsync://-e/m",
@@ -220,7 +223,7 @@ mod tests {
     }
 
     #[test]
-    fn a_home_or_a_module_has_nothing_above_it() {
+    fn a_home_folder_or_a_module_has_no_parent() {
         for uri in ["me@host:~", "me@host:/", "me@host:..", "rsync://host/m"] {
             assert_eq!(address(uri).unwrap().split_last(), None, "{uri}");
         }

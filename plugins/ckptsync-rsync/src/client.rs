@@ -16,7 +16,8 @@ use crate::address::Address;
 use crate::failure::to_error;
 use crate::filter;
 
-/// Owners mean nothing on another machine, and failing to set one would fail the transfer.
+/// Owners are not copied. They mean nothing on another machine, and failing to set one would fail
+/// the transfer.
 const ARCHIVE: [&str; 5] = [
     "--archive",
     "--recursive",
@@ -25,22 +26,24 @@ const ARCHIVE: [&str; 5] = [
     "--no-D",
 ];
 
-/// The path after `/./` in the source is repeated below the target, whose folders stay as they are.
+/// With these flags, the part of the source path after `/./` is recreated below the target, and
+/// existing folders on that path are left unchanged.
 const RELATIVE: [&str; 2] = ["--relative", "--no-implied-dirs"];
 
-/// rsync can end before ssh has passed on the remote side's message, and only the message tells a
-/// missing folder from a full disk. So a failure that gives no reason is run again.
+/// rsync can exit before ssh has passed on the remote side's message, and only that message
+/// distinguishes a missing folder from a full disk. So a run that fails without a message is
+/// repeated, up to this many runs in all.
 const MAX_RUNS_WITHOUT_MESSAGE: u32 = 5;
 
 pub(crate) struct RsyncClient {
     pub(crate) program: PathBuf,
-    /// From the config. They go into every call.
+    /// The options from the config, which are passed to every call.
     pub(crate) options: Vec<OsString>,
     pub(crate) location: Location,
     pub(crate) address: Address,
     pub(crate) log: Option<PathBuf>,
     pub(crate) timeout: Option<Duration>,
-    /// The last call made no progress.
+    /// Whether the last call timed out without progress.
     pub(crate) has_stalled: AtomicBool,
 }
 
@@ -52,7 +55,7 @@ impl RsyncClient {
         target: OsString,
         options: &SyncOptions,
     ) -> Result<()> {
-        // rsync counts in KiB, and takes 0 for no limit.
+        // rsync's limit is in KiB, and 0 means no limit.
         let bwlimit = options
             .bwlimit
             .map(|rate| format!("--bwlimit={}", (rate / 1024).clamp(1, 1 << 30)));
@@ -107,7 +110,7 @@ impl RsyncClient {
         Ok(flags)
     }
 
-    /// Sends what `local` holds to `folder`.
+    /// Sends the contents of `local` to `folder`.
     async fn push(
         &self,
         mut flags: Vec<OsString>,
@@ -119,7 +122,7 @@ impl RsyncClient {
         if folder.rest.is_root() {
             return self.run(&flags, contents_of(local)?, target, options).await;
         }
-        // A link gives `local` the path that it is to have below the target.
+        // A temporary symlink gives `local` the relative path that it should have below the target.
         let link_folder = temporary_folder()?;
         let link = link_folder.path().join(&folder.rest);
         let local = contents_of(local)?;
@@ -188,7 +191,7 @@ impl RsyncClient {
         }
     }
 
-    /// rsync has no command to delete, so we mirror an empty folder onto the parent, and spare
+    /// rsync has no delete command, so this mirrors an empty folder onto the parent and protects
     /// every other name in it.
     async fn remove(&self, folder: &Address, options: &SyncOptions) -> Result<()> {
         let (parent, name) = folder
@@ -244,7 +247,8 @@ impl fmt::Debug for RsyncClient {
     }
 }
 
-/// Absolute, so that a colon in it names no host, and with the `/` that means "what it holds".
+/// Returns the absolute path, so that a colon in it cannot be read as a host, with the trailing `/`
+/// that makes rsync copy the folder's contents.
 fn contents_of(folder: &Path) -> Result<OsString> {
     let absolute =
         std::path::absolute(folder).map_err(|cause| Error::io("resolve", folder, cause))?;
@@ -253,7 +257,7 @@ fn contents_of(folder: &Path) -> Result<OsString> {
 
 fn temporary_folder() -> Result<TempDir> {
     use std::os::unix::fs::PermissionsExt;
-    // A remote folder that is made from it gets its mode.
+    // A remote folder that is created from this one inherits its mode.
     let mut builder = tempfile::Builder::new();
     builder
         .prefix("ckptsync-rsync-")

@@ -34,7 +34,7 @@ pub struct RsyncConfig {
 }
 
 impl RsyncConfig {
-    /// Logs in as `user` where the URI names nobody.
+    /// Logs in as `user` if the URI has no user name.
     #[must_use]
     pub fn with_user(mut self, user: impl Into<String>) -> Self {
         self.user = Some(user.into());
@@ -48,7 +48,7 @@ impl RsyncConfig {
         self
     }
 
-    /// Gives ssh this port where the URI has none. 0 leaves it to ssh.
+    /// Gives ssh this port if the URI has none. With 0, ssh chooses the port.
     #[must_use]
     pub fn with_port(mut self, port: u16) -> Self {
         self.port = NonZeroU16::new(port);
@@ -92,7 +92,7 @@ impl RsyncConfig {
         Ok(Address::new(&Location::parse(root)?, user)?.join(&below))
     }
 
-    /// The options that lead to the server and let us in.
+    /// The rsync options for connecting to the server and logging in.
     fn connection(&self, address: &Address) -> Result<Vec<OsString>> {
         if !address.is_daemon() {
             return Ok(vec![
@@ -131,11 +131,13 @@ impl RsyncConfig {
         if let Some(port) = address.ssh_port.or(self.port.map(NonZeroU16::get)) {
             words.push(format!("-p{port}"));
         }
-        // ssh keeps the first value of each option, so the user's own words win.
+        // ssh uses the first value of each option, so the user's own options take precedence over
+        // these.
         words.push(format!("-oConnectTimeout={CONNECT_SECONDS}"));
         words.push("-oStrictHostKeyChecking=accept-new".to_owned());
         words.push("-oBatchMode=yes".to_owned());
-        // A master that we started would be killed with its call, under the others that share it.
+        // A control master that we started would be killed when its call ends, breaking the other
+        // calls that share it.
         words.push("-oControlMaster=no".to_owned());
         // rsync splits this itself, and reads a doubled quote as one.
         let quoted: Vec<String> = words
@@ -146,7 +148,8 @@ impl RsyncConfig {
     }
 }
 
-/// ssh only warns of a key that is missing, and then tries others.
+/// Expands `~` and checks that the file can be read. ssh would only warn about a missing key, and
+/// then try other keys.
 fn readable(what: &str, path: &Path) -> Result<PathBuf> {
     let in_home = path.strip_prefix("~").ok().zip(env::home_dir());
     let path = in_home.map_or_else(|| path.to_owned(), |(rest, home)| home.join(rest));
@@ -173,7 +176,7 @@ impl BackendConfig for RsyncConfig {
         if let Some(root) = &self.root {
             Address::new(&Location::parse(root)?, self.user.as_deref())?;
         }
-        // rsync would take any other word for one more folder to copy.
+        // rsync would treat a word that is not an option as another folder to copy.
         match self
             .options
             .iter()
@@ -181,9 +184,9 @@ impl BackendConfig for RsyncConfig {
         {
             Some(index) => Err(Error::new(
                 ErrorKind::Invalid,
-                format!("item {} of `options` is no option", index + 1),
+                format!("item {} of `options` is not an option", index + 1),
             )
-            .with_hint("write each with its value, as in \"--chmod=g+r\"")),
+            .with_hint("write each option and its value as one item, as in \"--chmod=g+r\"")),
             None => Ok(()),
         }
     }

@@ -1,12 +1,13 @@
-//! What a failed rsync means. Its status alone does not tell a refused key from a lost connection.
+//! Converts a failed rsync run to an error. The exit status alone does not distinguish a rejected
+//! key from a lost connection.
 
 use ckptsync_core::{Error, ErrorKind};
 use ckptsync_process::Finished;
 
 const INSTALL: &str = "install rsync on the remote host";
 
-/// Text on stderr, what it means and the way out. The first that is found counts. The numbers are
-/// `errno` values, which rsync prints whatever the remote host's language.
+/// Text to look for on stderr, with the error kind and hint that it implies. The first match is
+/// used. The numbers are `errno` values, which rsync prints whatever the remote host's language.
 const KNOWN_ERRORS: [(&str, ErrorKind, Option<&str>); 14] = [
     (
         "Host key verification failed",
@@ -57,9 +58,10 @@ pub(crate) fn to_error(finished: &Finished) -> Error {
             finished.error(ErrorKind::NotFound)
         }
         None => finished.error(match finished.status() {
-            // Usage, protocol or ability; or the shell could not run the remote rsync.
+            // A usage error, a protocol mismatch, an unsupported action, or the shell could not run
+            // the remote rsync.
             1 | 2 | 4 | 126 | 127 => ErrorKind::Invalid,
-            // Some files failed, for a reason of their own.
+            // Individual files could not be transferred.
             3 | 23 => ErrorKind::Other,
             _ => ErrorKind::Unavailable,
         }),

@@ -1,16 +1,17 @@
-//! rsync's filter rules, whose patterns differ from the globs of `.gitignore`.
+//! Builds rsync filter rules, whose patterns differ from the globs of `.gitignore`.
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 
 const MAX_PATTERNS: usize = 1024;
 
-/// The rules under which a transfer into `folder` deletes `name` with all below it, and no more.
+/// Returns rules that let a transfer into `folder` delete `name` and everything below it, but
+/// nothing else.
 pub(crate) fn delete_only_rules(folder: &Key, name: &str) -> [String; 2] {
     let deletable = format!("--filter=R {}/{}/***", anchor(folder), escape(name));
     [deletable, "--filter=P *".to_owned()]
 }
 
-/// The rules under which a transfer into `folder` deletes nothing that `globs` match.
+/// Returns rules that keep a transfer into `folder` from deleting anything that `globs` match.
 pub(crate) fn protect_rules(folder: &Key, globs: &[String]) -> Result<Vec<String>> {
     let mut patterns = Vec::new();
     for glob in globs {
@@ -22,7 +23,7 @@ pub(crate) fn protect_rules(folder: &Key, globs: &[String]) -> Result<Vec<String
         );
         if expand("", &rooted, &mut patterns).is_none() {
             let message = format!(
-                "cannot use {glob:?}: with the other globs it has over {MAX_PATTERNS} alternatives"
+                "cannot use {glob:?}: together with the other globs, it expands to more than {MAX_PATTERNS} alternatives"
             );
             return Err(Error::new(ErrorKind::Invalid, message));
         }
@@ -37,7 +38,8 @@ pub(crate) fn protect_rules(folder: &Key, globs: &[String]) -> Result<Vec<String
     Ok(patterns.iter().flat_map(rules).collect())
 }
 
-/// Spells out `{a,b}`, which rsync lacks, and `/**/`, which to rsync is at least one folder.
+/// Expands `{a,b}`, which rsync does not support, and `/**/`, which in rsync matches only one or
+/// more folders.
 fn expand(done: &str, rest: &str, patterns: &mut Vec<String>) -> Option<()> {
     let Some((start, end, choices)) = first_choice(rest) else {
         patterns.push(format!("{done}{rest}"));
@@ -53,7 +55,8 @@ fn expand(done: &str, rest: &str, patterns: &mut Vec<String>) -> Option<()> {
         .try_for_each(|choice| expand(&done, &format!("{choice}{after}"), patterns))
 }
 
-/// Where the first `{…}` is, with its choices, or the first `/**` before a `/`, with none.
+/// Finds the first `{…}`, or the first `/**` that is followed by `/`. Returns its start, its end
+/// and its alternatives, of which `/**` has none.
 fn first_choice(glob: &str) -> Option<(usize, usize, Vec<&str>)> {
     let (mut depth, mut cuts) = (0, Vec::new());
     let mut characters = glob.char_indices();
@@ -81,7 +84,7 @@ fn first_choice(glob: &str) -> Option<(usize, usize, Vec<&str>)> {
     None
 }
 
-/// In a pattern without a wildcard, rsync takes a backslash for itself.
+/// In a pattern without a wildcard, rsync treats a backslash as an ordinary character.
 fn unescape_if_literal(pattern: &str) -> String {
     if pattern.contains(['*', '?', '[']) {
         return pattern.to_owned();
@@ -117,7 +120,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn choices_and_optional_folders_are_spelled_out() {
+    fn alternatives_and_optional_folders_are_expanded() {
         let mut patterns = Vec::new();
         expand("", r"/a/**/*.{b,c{d,e}}[{]\{", &mut patterns).unwrap();
         let endings = [r"b[{]\{", r"cd[{]\{", r"ce[{]\{"];

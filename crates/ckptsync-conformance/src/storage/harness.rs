@@ -62,8 +62,8 @@ impl Harness {
     }
 }
 
-/// A body that stops after its first chunks, and a future that ends when it has stopped. A backend
-/// that takes the bytes whole is never stopped.
+/// Returns a body that stalls before its last chunk, and a future that completes once it has
+/// stalled. If the backend takes the bytes whole, the body never stalls.
 pub(super) fn stalling_body(bytes: Bytes) -> (Payload, impl Future<Output = ()>) {
     let stalled = Arc::new(Notify::new());
     let (signal, taken, length) = (Arc::clone(&stalled), AtomicUsize::new(0), bytes.len());
@@ -76,7 +76,8 @@ pub(super) fn stalling_body(bytes: Bytes) -> (Payload, impl Future<Output = ()>)
     });
     let has_stalled = async move {
         stalled.notified().await;
-        // The case holds without this. It lets the chunks before the stop reach a server.
+        // This gives the earlier chunks time to reach a server. A correct backend passes with or
+        // without the pause.
         tokio::time::sleep(Duration::from_millis(100)).await;
     };
     (body, has_stalled)

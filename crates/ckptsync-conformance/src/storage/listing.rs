@@ -1,4 +1,4 @@
-//! Listings, which ckptsync believes.
+//! Cases for listings, which ckptsync relies on to be complete and exact.
 
 use ckptsync_core::{Key, Result};
 use futures::future::try_join_all;
@@ -6,11 +6,11 @@ use futures::future::try_join_all;
 use super::harness::Harness;
 use crate::case::{Case, at, cases, random_bytes, retrying, same_items};
 
-/// The first two look at the root, so they come before anything else is written.
+/// The first two cases list the root, so they must run before anything else is written.
 pub(super) const CASES: &[Case<Harness>] = cases![
     a_fresh_location_is_empty,
     a_listing_gives_full_keys_and_sizes_at_any_depth,
-    a_listing_leaves_out_siblings_with_the_same_start,
+    a_listing_leaves_out_siblings_with_the_same_prefix,
     a_listing_takes_its_folder_literally,
     a_long_listing_is_complete_and_can_be_deleted,
 ];
@@ -42,7 +42,7 @@ async fn a_listing_gives_full_keys_and_sizes_at_any_depth(
     Ok(())
 }
 
-async fn a_listing_leaves_out_siblings_with_the_same_start(
+async fn a_listing_leaves_out_siblings_with_the_same_prefix(
     harness: &Harness,
     folder: Key,
 ) -> Result<()> {
@@ -53,11 +53,12 @@ async fn a_listing_leaves_out_siblings_with_the_same_start(
     let run = at(&folder, "run-7");
     harness.expect_listing(&run, &[&keys[0]]).await?;
     harness.expect_listing(&at(&folder, "run"), &[]).await?;
-    // Nothing is below an object.
+    // Listing an object as if it were a folder gives nothing.
     harness.expect_listing(&keys[2], &[]).await
 }
 
-/// SQL's `LIKE`, globs and regular expressions would each match a sibling.
+/// A backend that lists with SQL's `LIKE`, a glob or a regular expression would match a sibling of
+/// one of these names.
 async fn a_listing_takes_its_folder_literally(harness: &Harness, folder: Key) -> Result<()> {
     let names = ["a-b", "a_b", "a%b", "a?b", "a*b", "a.b", "a[-]b"];
     let [folders, keys] =
@@ -68,7 +69,7 @@ async fn a_listing_takes_its_folder_literally(harness: &Harness, folder: Key) ->
     for (folder, key) in folders.iter().zip(&keys) {
         harness.expect_listing(folder, &[key]).await?;
     }
-    // A store may ignore case, if it does so everywhere.
+    // A store may ignore case, but then it must do so in `stat` as well as in listings.
     match harness.storage.stat(&at(&folder, "A-B/1")).await {
         Ok(_) => Ok(()),
         Err(_) => harness.expect_listing(&at(&folder, "A-B"), &[]).await,

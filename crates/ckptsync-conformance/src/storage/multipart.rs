@@ -1,4 +1,4 @@
-//! Objects that are sent in parts.
+//! Cases for multipart uploads.
 
 use bytes::Bytes;
 use ckptsync_core::{ErrorKind, Key, Payload, Result, UploadPart};
@@ -17,7 +17,7 @@ pub(super) const CASES: &[Case<Harness>] = cases![
     two_uploads_of_one_key_stay_apart,
 ];
 
-/// Several chunks, so that a part can stall half way.
+/// A part of this size has several chunks, so it can stall halfway.
 const PREFERRED_PART_SIZE: u64 = 600_000;
 
 struct Upload<'a> {
@@ -112,7 +112,7 @@ async fn an_upload_shows_nothing_until_it_is_completed(
     let upload = Upload::start(harness, &key, 1, 2).await?;
     let receipts = upload.send_all().await?;
     harness.expect_missing(&key).await?;
-    // Parts may be kept anywhere, so look everywhere.
+    // A backend may keep its parts anywhere, so check the whole location.
     let keys: Vec<&Key> = before.iter().map(|info| &info.key).collect();
     harness.expect_listing(&Key::root(), &keys).await?;
     upload.complete(&receipts).await?;
@@ -145,7 +145,7 @@ async fn an_aborted_upload_leaves_the_old_object(harness: &Harness, folder: Key)
     harness.expect_object(&key, "old").await?;
     upload.abort().await?;
     upload.abort().await?;
-    // A backend may refuse this in any way, as long as it publishes nothing.
+    // This may fail with any error, as long as it does not create the object.
     let _ = upload.complete(&receipts).await;
     harness.expect_object(&key, "old").await?;
     harness.expect_listing(&folder, &[&key]).await

@@ -1,4 +1,4 @@
-//! Keys are stored as they are.
+//! Cases which check that keys are stored unchanged.
 
 use ckptsync_core::{ErrorKind, Key, Result};
 
@@ -40,12 +40,13 @@ async fn awkward_names_are_stored_unchanged_or_refused(
     expect_exactly(harness, &folder, &kept).await
 }
 
-/// Uses the name for a folder and for an object.
+/// Returns a key that uses `name` both for a folder and for the object in it.
 fn as_folder_and_object(folder: &Key, name: &str) -> Key {
     at(&at(folder, name), name)
 }
 
-/// Each object holds its own name. All are deleted on the way.
+/// Checks that `folder` has exactly these objects, each containing its own name, and then deletes
+/// them.
 async fn expect_exactly(harness: &Harness, folder: &Key, keys: &[Key]) -> Result<()> {
     let all: Vec<&Key> = keys.iter().collect();
     harness.expect_listing(folder, &all).await?;

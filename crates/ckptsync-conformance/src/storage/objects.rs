@@ -1,4 +1,4 @@
-//! Writing, reading and deleting one object.
+//! Cases for writing, reading and deleting single objects.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -15,7 +15,7 @@ pub(super) const CASES: &[Case<Harness>] = cases![
     a_reader_never_sees_part_of_a_new_object,
     a_read_gives_the_part_of_the_range_that_exists,
     a_missing_object_is_not_found,
-    a_folder_is_no_object,
+    a_folder_is_not_an_object,
     a_delete_removes_one_object_and_may_be_repeated,
     the_version_changes_with_the_bytes,
     puts_and_deletes_in_one_folder_do_not_disturb_each_other,
@@ -123,7 +123,7 @@ async fn a_missing_object_is_not_found(harness: &Harness, folder: Key) -> Result
     Ok(())
 }
 
-async fn a_folder_is_no_object(harness: &Harness, folder: Key) -> Result<()> {
+async fn a_folder_is_not_an_object(harness: &Harness, folder: Key) -> Result<()> {
     let (inner, key) = (at(&folder, "inner"), at(&folder, "inner/object"));
     harness.put(&key, "1").await?;
     harness.expect_missing(&inner).await?;
@@ -161,7 +161,7 @@ async fn the_version_changes_with_the_bytes(harness: &Harness, folder: Key) -> R
         if let Some(version) = info.version {
             ensure!(
                 !seen.contains(&version),
-                "other bytes have the same version, {version:?}"
+                "different contents have the same version, {version:?}"
             );
             seen.push(version);
         }

@@ -38,7 +38,7 @@ impl Harness {
         Ok(())
     }
 
-    /// Fetching a missing folder may fail, but must bring nothing.
+    /// Fetching a missing folder may fail, but it must not create any files.
     pub(super) async fn expect_missing(&self, remote: &Key) -> Result<()> {
         let local = Tree::new(&[])?;
         let _ = self.down(remote, &local).await;

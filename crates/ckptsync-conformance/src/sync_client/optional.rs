@@ -1,4 +1,4 @@
-//! What a client does only if it declares it.
+//! Cases that run only if the client declares the capability.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -16,11 +16,11 @@ pub(super) const DELETE: &[Case<Harness>] = cases![a_delete_removes_only_its_own
 
 pub(super) const DELETE_EXTRA: &[Case<Harness>] = cases![
     delete_extra_makes_the_target_equal_to_the_source,
-    delete_extra_spares_what_it_is_told_to
+    delete_extra_keeps_files_that_match_the_spare_globs
 ];
 
 pub(super) const INCREMENTAL: &[Case<Harness>] =
-    cases![only_a_file_that_differs_is_replaced_and_by_a_rename];
+    cases![only_changed_files_are_replaced_and_each_by_a_rename];
 
 pub(super) const BWLIMIT: &[Case<Harness>] =
     cases![a_limit_slows_the_transfer, a_dropped_call_stops_its_work];
@@ -65,7 +65,10 @@ async fn delete_extra_makes_the_target_equal_to_the_source(
     target.expect("a fetch that deletes", &all[..1])
 }
 
-async fn delete_extra_spares_what_it_is_told_to(harness: &Harness, folder: Key) -> Result<()> {
+async fn delete_extra_keeps_files_that_match_the_spare_globs(
+    harness: &Harness,
+    folder: Key,
+) -> Result<()> {
     let globs = ["*.log", "/top", "cache/"].map(String::from);
     let options = SyncOptions::default()
         .with_delete_extra(true)
@@ -87,8 +90,8 @@ async fn delete_extra_spares_what_it_is_told_to(harness: &Harness, folder: Key) 
     harness.expect_remote(&folder, kept).await
 }
 
-/// Only the local side shows how a file arrived, so this looks at a fetch.
-async fn only_a_file_that_differs_is_replaced_and_by_a_rename(
+/// This checks a download, because only the local side shows how a file arrived.
+async fn only_changed_files_are_replaced_and_each_by_a_rename(
     harness: &Harness,
     folder: Key,
 ) -> Result<()> {
@@ -105,7 +108,7 @@ async fn only_a_file_that_differs_is_replaced_and_by_a_rename(
     let inode = |file: File| file.metadata().map(|metadata| metadata.ino()).ok();
     ensure!(
         inode(open("equal")?) == inode(equal),
-        "an equal file was sent"
+        "an unchanged file was transferred"
     );
     ensure!(
         inode(open("differs")?) != inode(differs),
@@ -132,7 +135,7 @@ async fn a_limit_slows_the_transfer(harness: &Harness, folder: Key) -> Result<()
     harness.expect_remote(&folder, &[("file", &bytes)]).await
 }
 
-/// The limit is the only way to keep a call running for a known time.
+/// This needs a bandwidth limit, which is the only way to keep a call running for a known time.
 async fn a_dropped_call_stops_its_work(harness: &Harness, folder: Key) -> Result<()> {
     let bytes = random_bytes(1, (SLOW_SECONDS * RATE) as usize);
     let (local, start) = (Tree::new(&[("file", &bytes)])?, Instant::now());

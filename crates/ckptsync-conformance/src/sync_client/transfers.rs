@@ -1,4 +1,4 @@
-//! Sending and fetching folders.
+//! Cases for sending and fetching folders.
 
 use ckptsync_core::{Key, Result, SyncOptions};
 
@@ -7,11 +7,11 @@ use super::tree::{Files, Tree};
 use crate::case::{Case, at, cases, ensure, random_bytes};
 use crate::names::REQUIRED_NAMES;
 
-/// The first looks at the root, so it comes before anything else is written.
+/// The first case uses the root, so it must run before anything else is written.
 pub(super) const CASES: &[Case<Harness>] = cases![
     the_root_is_a_folder_like_any_other,
-    a_tree_comes_back_and_its_source_stays,
-    a_change_is_carried_whatever_the_size_and_mtime,
+    a_tree_can_be_fetched_back_and_its_source_is_unchanged,
+    a_change_is_transferred_whatever_the_size_and_mtime,
     files_that_the_source_lacks_stay,
     a_fetch_brings_only_its_own_folder,
     odd_names_are_stored_unchanged,
@@ -24,7 +24,10 @@ async fn the_root_is_a_folder_like_any_other(harness: &Harness, _: Key) -> Resul
     harness.expect_remote(&Key::root(), files).await
 }
 
-async fn a_tree_comes_back_and_its_source_stays(harness: &Harness, folder: Key) -> Result<()> {
+async fn a_tree_can_be_fetched_back_and_its_source_is_unchanged(
+    harness: &Harness,
+    folder: Key,
+) -> Result<()> {
     let large = random_bytes(1, (3 << 20) + 1);
     let files: &Files = &[("empty", b""), (".metadata", b"1"), ("a/b/c/large", &large)];
     let (local, remote) = (Tree::new(files)?, at(&folder, "new/deep/folder"));
@@ -36,7 +39,7 @@ async fn a_tree_comes_back_and_its_source_stays(harness: &Harness, folder: Key) 
     harness.expect_remote(&remote, files).await
 }
 
-async fn a_change_is_carried_whatever_the_size_and_mtime(
+async fn a_change_is_transferred_whatever_the_size_and_mtime(
     harness: &Harness,
     folder: Key,
 ) -> Result<()> {
@@ -78,7 +81,8 @@ async fn odd_names_are_stored_unchanged(harness: &Harness, folder: Key) -> Resul
     harness.expect_remote(&remote, &files).await
 }
 
-/// The one failure that can be had from any backend: one that hides it will hide others.
+/// This is the only failure that the suite can cause in every backend. A backend that hides it is
+/// likely to hide others.
 async fn sending_a_missing_folder_fails(harness: &Harness, folder: Key) -> Result<()> {
     let (parent, options) = (Tree::new(&[])?, SyncOptions::default());
     let missing = parent.path().join("missing");

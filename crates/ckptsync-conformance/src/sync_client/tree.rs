@@ -21,8 +21,8 @@ pub(super) struct Tree {
 }
 
 impl Tree {
-    /// The folder has an odd name, and every file has the same old mtime, so that each case also
-    /// tries quoting, and no change can be told by its time.
+    /// Creates a folder with these files. Its name has special characters, so every case also tests
+    /// quoting. All files get the same old mtime, so a client cannot rely on times to find changes.
     pub(super) fn new(files: &Files<'_>) -> Result<Self> {
         let create = || {
             let parent = tempfile::tempdir()?;

@@ -1,4 +1,4 @@
-//! The suites pass a sound backend, and name the right case for each planted flaw.
+//! Checks that the suites pass a correct backend, and fail the right case for each deliberate bug.
 
 mod storage;
 mod sync_client;

@@ -33,7 +33,8 @@ enum Bug {
 struct Memory {
     bug: Option<Bug>,
     objects: Mutex<BTreeMap<String, Bytes>>,
-    /// The parts of each upload as they arrived. An upload that has ended is `None`.
+    /// The parts of each upload, in the order in which they arrived. An upload that has ended is
+    /// `None`.
     uploads: Mutex<Vec<Option<Vec<Bytes>>>>,
 }
 
@@ -186,12 +187,12 @@ async fn check(bug: Option<Bug>) -> Vec<Failure> {
 }
 
 #[tokio::test]
-async fn a_sound_storage_passes() {
+async fn a_correct_storage_passes() {
     assert_eq!(check(None).await, []);
 }
 
 #[tokio::test]
-async fn each_flaw_of_a_storage_is_caught() {
+async fn each_bug_in_a_storage_is_caught() {
     use Bug::*;
     let bugs = [
         (WritesInPlace, "an_unfinished_put_shows_nothing"),
@@ -208,12 +209,12 @@ async fn each_flaw_of_a_storage_is_caught() {
         ),
         (
             ListsByTextPrefix,
-            "a_listing_leaves_out_siblings_with_the_same_start",
+            "a_listing_leaves_out_siblings_with_the_same_prefix",
         ),
         (ListsByPattern, "a_listing_takes_its_folder_literally"),
         (ListsInAnyCase, "a_listing_takes_its_folder_literally"),
         (VersionIsSize, "the_version_changes_with_the_bytes"),
-        (DeletesByTextPrefix, "a_folder_is_no_object"),
+        (DeletesByTextPrefix, "a_folder_is_not_an_object"),
         (
             JoinsPartsByArrival,
             "parts_join_in_the_order_of_their_numbers",
@@ -229,7 +230,9 @@ async fn each_flaw_of_a_storage_is_caught() {
 }
 
 #[tokio::test]
-#[should_panic(expected = "the_version_changes_with_the_bytes: other bytes have the same version")]
+#[should_panic(
+    expected = "the_version_changes_with_the_bytes: different contents have the same version"
+)]
 async fn run_panics_with_the_case_and_the_reason() {
     let memory = Memory {
         bug: Some(Bug::VersionIsSize),

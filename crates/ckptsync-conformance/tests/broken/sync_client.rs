@@ -147,21 +147,24 @@ async fn check(bug: Option<Bug>) -> Vec<Failure> {
     suite.check().await
 }
 
-// The copier waits only on tokio's clock, so here it can be paused.
+// The copier waits only on tokio's clock, so these tests can pause it.
 #[tokio::test(start_paused = true)]
-async fn a_sound_client_passes() {
+async fn a_correct_client_passes() {
     assert_eq!(check(None).await, []);
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_flaw_of_a_client_is_caught() {
+async fn each_bug_in_a_client_is_caught() {
     use Bug::*;
     let bugs = [
         (
             TrustsTheSize,
-            "a_change_is_carried_whatever_the_size_and_mtime",
+            "a_change_is_transferred_whatever_the_size_and_mtime",
         ),
-        (SkipsHiddenFiles, "a_tree_comes_back_and_its_source_stays"),
+        (
+            SkipsHiddenFiles,
+            "a_tree_can_be_fetched_back_and_its_source_is_unchanged",
+        ),
         (AlwaysDeletesExtra, "files_that_the_source_lacks_stay"),
         (
             NeverDeletesExtra,
@@ -171,10 +174,13 @@ async fn each_flaw_of_a_client_is_caught() {
         (HidesErrors, "sending_a_missing_folder_fails"),
         (DeletesTheParent, "a_delete_removes_only_its_own_folder"),
         (IgnoresTheLimit, "a_limit_slows_the_transfer"),
-        (SparesNothing, "delete_extra_spares_what_it_is_told_to"),
+        (
+            SparesNothing,
+            "delete_extra_keeps_files_that_match_the_spare_globs",
+        ),
         (
             WritesInPlace,
-            "only_a_file_that_differs_is_replaced_and_by_a_rename",
+            "only_changed_files_are_replaced_and_each_by_a_rename",
         ),
         (OutlivesItsCall, "a_dropped_call_stops_its_work"),
     ];

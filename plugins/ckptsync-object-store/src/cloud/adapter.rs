@@ -1,4 +1,4 @@
-//! Stands where object_store expects its HTTP client.
+//! Takes the place of object_store's HTTP client, so that this crate can send its requests.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::storage::UPLOAD;
 /// One bucket of one service.
 #[async_trait]
 pub(crate) trait Service: Debug + Send + Sync {
-    /// Addresses, signs and sends a request. Any status but a success is an error.
+    /// Addresses, signs and sends a request. A response without a success status is an error.
     async fn send(&self, request: Request) -> Result<Response>;
 }
 
@@ -33,7 +33,8 @@ pub(crate) struct HttpAdapter {
 }
 
 impl HttpAdapter {
-    /// The endpoint to give object_store. Nothing is sent there: the service has the real one.
+    /// A placeholder endpoint for object_store. Nothing is sent there, because the service uses the
+    /// real endpoint.
     pub(crate) const ENDPOINT: &str = "http://adapter.invalid";
 
     pub(crate) fn new(service: impl Service + 'static, bucket: &str) -> Self {
@@ -66,7 +67,8 @@ impl HttpAdapter {
         Ok(HttpResponse::from_parts(head, body))
     }
 
-    /// A failed HEAD has no body to tell a missing object from a missing bucket, so a GET asks.
+    /// The response to a failed HEAD has no body, so it cannot tell a missing object from a missing
+    /// bucket. In that case this sends a GET to find out.
     async fn head(&self, request: Request) -> Result<Response> {
         match self.service.send(request.clone()).await {
             Err(error) if !error.is_retryable() => {}
@@ -78,7 +80,7 @@ impl HttpAdapter {
         get.headers.insert(RANGE, first_byte);
         match self.service.send(get).await {
             Err(error) if error.kind() != ErrorKind::Other => Err(error),
-            // It has been written since, perhaps with no first byte.
+            // The object has been written since the HEAD, and may be empty.
             _ => self.service.send(request).await,
         }
     }

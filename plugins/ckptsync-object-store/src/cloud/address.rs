@@ -6,15 +6,15 @@ use reqwest::Url;
 pub(crate) struct Endpoint(Url);
 
 impl Endpoint {
-    /// `origin` names the setting that `text` came from. `text` is not echoed: it may hold a
-    /// password.
+    /// `origin` names the setting that `text` came from. The error does not quote `text`, which may
+    /// contain a password.
     pub(crate) fn parse(text: &str, origin: &str) -> Result<Self> {
         let problem = match Url::parse(text) {
             Ok(url) if !url.username().is_empty() || url.password().is_some() => {
-                "holds a user name or a password"
+                "contains a user name or a password"
             }
             Ok(url) if url.query().is_some() || url.fragment().is_some() => {
-                "holds a query or a fragment"
+                "contains a query or a fragment"
             }
             Ok(url) if matches!(url.scheme(), "http" | "https") => return Ok(Self(url)),
             _ => "is not an http or https URL",
@@ -31,7 +31,8 @@ impl Endpoint {
     }
 }
 
-/// The bucket that `location` names. It becomes part of a host name or a URL path.
+/// The bucket that `location` names. It is validated because it becomes part of a host name or a
+/// URL path.
 pub(crate) fn bucket_of(location: &Location) -> Result<&str> {
     let name = location.authority();
     let is_allowed = |next: char| next.is_ascii_alphanumeric() || "-._".contains(next);

@@ -8,14 +8,14 @@ use ckptsync_core::{Error, ErrorKind, Result};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-/// Clouds hand out the next credentials about this long before the last expire.
+/// Cloud providers issue new credentials about this long before the current ones expire.
 const RENEWAL_MARGIN: Duration = Duration::from_secs(225);
-/// How long credentials with no known end are used before their source is read again.
+/// How long credentials with no known expiry are used before their source is read again.
 const REREAD_INTERVAL: Duration = Duration::from_secs(300);
 /// The pause after a renewal that failed, while the old credentials still work.
 const RENEWAL_PAUSE: Duration = Duration::from_secs(15);
 
-/// A secret, for a time.
+/// A secret and the time at which it expires.
 pub(crate) struct Lease<T> {
     pub secret: T,
     /// Where it came from, such as `AWS_ACCESS_KEY_ID`.
@@ -30,18 +30,18 @@ impl<T> Lease<T> {
     }
 }
 
-/// Where a service's users keep credentials.
+/// A place where users keep their credentials for a service.
 #[async_trait]
 pub(crate) trait Source: Send + Sync {
     type Secret: PartialEq + Send + Sync;
 
-    /// Reads or fetches them anew.
+    /// Reads or fetches the credentials again.
     async fn lease(&self) -> Result<Lease<Self::Secret>>;
 }
 
 pub(crate) struct Credentials<S: Source> {
     source: S,
-    /// Locked during a renewal, so that many requests cause one.
+    /// Locked during a renewal, so that concurrent requests share one renewal.
     cached: Mutex<Option<Cached<S::Secret>>>,
 }
 
@@ -51,8 +51,9 @@ struct Cached<T> {
 }
 
 impl<S: Source> Credentials<S> {
-    /// Signs in now, so that a slow source does not count against the first request's time-out.
-    /// A passing fault is left to that request, which is retried.
+    /// Fetches credentials right away, so that a slow source does not count against the first
+    /// request's time-out. After a temporary failure, the first request fetches them instead, and
+    /// can be retried.
     pub(crate) async fn new(source: S) -> Result<Self> {
         let cached = match source.lease().await {
             Ok(lease) => Some(Cached::new(lease)),
@@ -69,14 +70,14 @@ impl<S: Source> Credentials<S> {
             let first = Cached::new(self.source.lease().await?);
             return Ok(cached.insert(first).lease.clone());
         };
-        // The clock of `Instant` stands still while a machine is suspended.
+        // `Instant` does not advance while a machine is suspended, so check the wall clock too.
         let expired = cached.lease.time_left().is_some_and(|left| left.is_zero());
         if expired || Instant::now() >= cached.renew_at {
             match self.renew(cached).await {
                 Ok(()) => {}
                 Err(error) if expired => return Err(error),
                 Err(error) => {
-                    tracing::warn!("{error}; going on with the earlier credentials");
+                    tracing::warn!("{error}; continuing with the previous credentials");
                     cached.renew_at = Instant::now() + RENEWAL_PAUSE;
                 }
             }
@@ -84,7 +85,8 @@ impl<S: Source> Credentials<S> {
         Ok(cached.lease.clone())
     }
 
-    /// Asks the source again after the server refused `used`, and tells whether it gave others.
+    /// Reads the source again after the server rejected `used`. Returns whether the credentials
+    /// have changed.
     pub(crate) async fn replace(&self, used: &Arc<Lease<S::Secret>>) -> Result<bool> {
         let mut cached = self.cached.lock().await;
         let Some(cached) = cached.as_mut() else {
@@ -96,17 +98,18 @@ impl<S: Source> Credentials<S> {
         Ok(cached.lease.secret != used.secret)
     }
 
-    /// A source that has worked may work again, so its failure is a passing one.
+    /// Every failure here is retryable, because a source that has worked before may work again.
     async fn renew(&self, cached: &mut Cached<S::Secret>) -> Result<()> {
         let error = match self.source.lease().await {
             Ok(lease) if lease.origin == cached.lease.origin => {
                 *cached = Cached::new(lease);
                 return Ok(());
             }
-            // A key file that is being rewritten must not turn the job into someone else.
+            // While a key file is being rewritten, another source may be chosen. The job must not
+            // switch to that identity.
             Ok(_) => Error::new(
                 ErrorKind::Denied,
-                format!("{} is gone", cached.lease.origin),
+                format!("{} no longer provides credentials", cached.lease.origin),
             ),
             Err(error) => error,
         };

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use tokio::io::AsyncReadExt;
 
-/// Far more than any profile, key file or bundle of certificates.
+/// This is far larger than any profile, key file or certificate bundle.
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// The variables that a backend reads: the process's, unless the caller gave others.
+/// The environment variables that a backend reads. They are the process's, unless the caller
+/// supplied others.
 #[derive(Clone, Default)]
 pub(crate) struct Environment {
     given: Option<Arc<HashMap<String, String>>>,
@@ -25,13 +26,14 @@ impl Environment {
         }
     }
 
-    /// Only the process's own environment stands for this machine, with its proxies and its
-    /// cloud's metadata service.
+    /// Whether these are the process's own variables. Only then are the machine's proxies and its
+    /// cloud's metadata service used by default.
     pub(crate) fn is_from_process(&self) -> bool {
         self.given.is_none()
     }
 
-    /// Launchers often set a variable to nothing, or leave a newline on a secret.
+    /// Trims the value, and treats an empty one as unset. Launchers often set a variable to an
+    /// empty string, or leave a newline at the end of a secret.
     pub(crate) fn get(&self, name: &str) -> Option<String> {
         let value = match &self.given {
             Some(variables) => variables.get(name)?.clone(),
@@ -52,7 +54,7 @@ impl Environment {
         }
     }
 
-    /// Resolves a leading `~/`, which no shell has seen in a config file or a pod's manifest.
+    /// Expands a leading `~/`, since no shell expands paths in a config file or a pod's manifest.
     pub(crate) fn expand(&self, path: impl AsRef<Path>) -> PathBuf {
         match (path.as_ref().strip_prefix("~"), self.home()) {
             (Ok(rest), Some(home)) => home.join(rest),

@@ -1,4 +1,4 @@
-//! Turns a server's error into one line, and a kind that the caller can act on.
+//! Turns a server's error response into a one-line message, and a kind that the caller can act on.
 
 use ckptsync_core::{Error, ErrorKind};
 use http::{HeaderMap, StatusCode};
@@ -52,7 +52,7 @@ impl ErrorResponse {
         matches!(self.code.as_str(), "ExpiredToken" | "TokenRefreshRequired")
     }
 
-    /// `identity` names the credentials that were used, without their secret.
+    /// `identity` describes the credentials that were used, without their secret.
     pub(crate) fn into_error(self, bucket: &str, identity: &str) -> Error {
         use ErrorKind::{Denied, Invalid, NotFound, Other, Unavailable, Unsupported};
         let summary = self.summary();
@@ -67,9 +67,11 @@ impl ErrorResponse {
             _ if self.is_expiry() => (
                 Unavailable,
                 format!("{identity} has expired"),
-                Some("renew it; files and roles are read again, variables only at the start"),
+                Some(
+                    "renew it; files and roles are read again automatically, but variables only at startup",
+                ),
             ),
-            // These messages can quote the credentials.
+            // The server's message is left out, because it can quote the credentials.
             (_, code) if self.is_credential_error() => (
                 Denied,
                 format!("access denied for {identity}: {}", wrong_credentials(code)),
@@ -85,9 +87,11 @@ impl ErrorResponse {
                 "the object is archived".into(),
                 Some("restore it from its storage class first"),
             ),
-            (_, "BadDigest" | "XAmzContentChecksumMismatch" | "XAmzContentSHA256Mismatch") => {
-                (Unavailable, "the bytes changed on their way".into(), None)
-            }
+            (_, "BadDigest" | "XAmzContentChecksumMismatch" | "XAmzContentSHA256Mismatch") => (
+                Unavailable,
+                "the data was corrupted in transit".into(),
+                None,
+            ),
             (501, _) | (_, "NotImplemented") => (Unsupported, summary, None),
             (408 | 429 | 500.., _)
             | (
@@ -123,8 +127,8 @@ impl ErrorResponse {
             details => details,
         };
         match (self.code.as_str(), text) {
-            ("", _) => format!("the server answered {}", self.status),
-            (code, "") => format!("the server answered {}", one_line(code)),
+            ("", _) => format!("the server returned {}", self.status),
+            (code, "") => format!("the server returned {}", one_line(code)),
             (code, text) => format!("{} ({})", one_line(text), one_line(code)),
         }
     }
@@ -138,7 +142,8 @@ fn wrong_credentials(code: &str) -> &'static str {
     }
 }
 
-/// Makes another program's text fit to print inside a line.
+/// Shortens another program's text and removes its line breaks, so that it fits in a one-line
+/// message.
 pub(super) fn one_line(text: &str) -> String {
     let words = text.split(|next: char| next.is_whitespace() || next.is_control());
     let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>();

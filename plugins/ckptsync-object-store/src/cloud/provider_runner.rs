@@ -1,4 +1,4 @@
-//! Runs reqsign's credential providers on our files, variables and HTTP connections.
+//! Runs reqsign's credential providers with our own file access, environment and HTTP connections.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -23,7 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 pub(crate) struct ProviderRunner {
     environment: Environment,
     transport: Arc<Transport>,
-    /// Hosts that start with this text are reached at that endpoint instead.
+    /// Requests to a host that starts with the given prefix are sent to the given endpoint instead.
     endpoint_overrides: Vec<(&'static str, Endpoint)>,
 }
 
@@ -31,7 +31,7 @@ pub(crate) struct ProviderRunner {
 #[derive(Clone, Debug)]
 struct Attempt {
     runner: ProviderRunner,
-    /// reqsign often drops the cause of a failed request, and whether a retry can help.
+    /// The error of the last request. reqsign often loses its cause, and whether it is retryable.
     failed_request: Arc<Mutex<Option<Error>>>,
 }
 
@@ -61,25 +61,25 @@ impl ProviderRunner {
         let outcome = tokio::time::timeout(TIMEOUT, provider.provide_credential(&context)).await;
         let error = match outcome {
             Ok(Ok(Some(credential))) => return Ok(credential),
-            Ok(Ok(None)) => Error::new(ErrorKind::Denied, "it gave none"),
+            Ok(Ok(None)) => Error::new(ErrorKind::Denied, "it returned no credentials"),
             Ok(Err(error)) => convert_error(&error),
-            Err(_) => Error::new(ErrorKind::Denied, "no answer in 20 s"),
+            Err(_) => Error::new(ErrorKind::Denied, "no response in 20 s"),
         };
         Err(attempt.replace_request_error(None).unwrap_or(error))
     }
 
-    /// Off its cloud, a metadata address usually swallows packets. One that is there answers at
-    /// once.
+    /// Uses a short time-out. Outside its cloud, a metadata address usually drops packets silently,
+    /// whereas a real metadata service responds at once.
     pub(crate) async fn run_with_metadata_timeout<P: ProvideCredential>(
         &self,
         provider: &P,
     ) -> Result<P::Credential> {
         let outcome = tokio::time::timeout(Duration::from_secs(3), self.run(provider)).await;
-        outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, "no answer in 3 s")))
+        outcome.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, "no response in 3 s")))
     }
 }
 
-/// A parser's complaint can quote a secret, so only the message and a file's error are kept.
+/// A parse error can quote a secret, so only the message and any file error are kept.
 fn convert_error(error: &reqsign_core::Error) -> Error {
     let kind = match error.is_retryable() {
         true => ErrorKind::Unavailable,
@@ -98,8 +98,8 @@ fn convert_error(error: &reqsign_core::Error) -> Error {
 }
 
 impl Attempt {
-    fn replace_request_error(&self, problem: Option<Error>) -> Option<Error> {
-        std::mem::replace(&mut self.failed_request.lock(), problem)
+    fn replace_request_error(&self, error: Option<Error>) -> Option<Error> {
+        std::mem::replace(&mut self.failed_request.lock(), error)
     }
 
     async fn exchange(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>> {
@@ -115,7 +115,7 @@ impl Attempt {
         let response = self.runner.transport.send(&base, request).await?;
         let (head, body) = response.into_parts();
         if head.status.is_server_error() || head.status == StatusCode::TOO_MANY_REQUESTS {
-            let message = format!("the server answered {}", head.status);
+            let message = format!("the server returned {}", head.status);
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         Ok(http::Response::from_parts(

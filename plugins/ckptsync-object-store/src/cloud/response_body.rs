@@ -1,7 +1,8 @@
-//! Checks the body of an answer whose status says success, before object_store reads it.
+//! Checks the body of a response with a success status, before object_store reads it.
 //!
-//! object_store takes any XML, or a web page, for an empty listing. It lists the folder marker `x/`
-//! as the object `x`. And it fails a request whose answer merely holds a name with `SlowDown`.
+//! This works around three behaviours of object_store. It treats any XML, or a web page, as an
+//! empty listing. It lists the folder marker `x/` as the object `x`. And it fails a request if a
+//! name in the response merely contains `SlowDown`.
 
 use ckptsync_core::{Error, ErrorKind, Key, Result, batch};
 use http::Method;
@@ -13,7 +14,7 @@ use super::error_response::{ErrorResponse, one_line};
 use super::transport::Request;
 use crate::storage::MAX_TOKEN_BYTES;
 
-/// The requests that are answered with a document.
+/// The kind of XML document that a request should get in response.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum ExpectedBody {
     Listing,
@@ -32,7 +33,7 @@ impl ExpectedBody {
         }
     }
 
-    /// The document to pass on in place of `body`.
+    /// Checks `body`, and returns the document to give to object_store instead.
     pub(super) fn check(self, body: &[u8], bucket: &str) -> Result<String> {
         let to_error =
             |error_response: ErrorResponse| error_response.into_error(bucket, "these credentials");
@@ -49,11 +50,11 @@ impl ExpectedBody {
                 }))?;
                 "<R><Deleted><Key/></Deleted></R>"
             }
-            // S3 sends blanks while it works on this, and may then drop the connection.
+            // S3 sends white space while it completes an upload, and may then drop the connection.
             (Self::Completion, None) => {
                 return Err(Error::new(
                     ErrorKind::Unavailable,
-                    "the answer was cut short",
+                    "the response was truncated",
                 ));
             }
             _ => return Err(not_understood()),
@@ -99,9 +100,9 @@ impl Page {
             return Err(not_understood());
         }
         if self.is_truncated && self.next_continuation_token.is_none() {
-            let message = "the server cut the listing short and gave no way to go on";
+            let message = "the server truncated the listing without a continuation token";
             return Err(Error::new(ErrorKind::Unsupported, message)
-                .with_hint("use a server that has ListObjectsV2"));
+                .with_hint("use a server that supports ListObjectsV2"));
         }
         self.contents
             .retain(|object| object.size > 0 || !object.key.ends_with('/'));
@@ -132,6 +133,9 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 }
 
 fn not_understood() -> Error {
-    Error::new(ErrorKind::Invalid, "the answer is not an object store's")
-        .with_hint("check that the endpoint is the store's API, not a console or a web page")
+    Error::new(
+        ErrorKind::Invalid,
+        "the response is not from an object store",
+    )
+    .with_hint("check that the endpoint is the store's API, not a console or a web page")
 }

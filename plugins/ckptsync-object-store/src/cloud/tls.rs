@@ -1,4 +1,4 @@
-//! Which certificates are trusted.
+//! Decides which TLS certificates are trusted.
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
@@ -16,11 +16,11 @@ use rustls::{
 
 use super::environment::read_small_file;
 
-/// Reading them costs as much as a small upload, so it waits for the first https request.
+/// Loading these takes as long as a small upload, so it is put off until the first https request.
 static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
     LazyLock::new(|| Arc::new(or_bundled(rustls_native_certs::load_native_certs().certs)));
 
-/// Slim container images have no roots.
+/// Falls back to the bundled root certificates, because slim container images have none.
 fn or_bundled(system: Vec<CertificateDer<'static>>) -> RootCertStore {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(system);
@@ -52,7 +52,7 @@ pub(super) async fn trusting_bundle(path: &Path) -> Result<ClientConfig> {
     let standard =
         WebPkiServerVerifier::builder_with_provider(roots.into(), default_provider().into());
     let standard = standard.build().map_err(|_| {
-        Error::new(ErrorKind::Invalid, "it holds no certificate")
+        Error::new(ErrorKind::Invalid, "it contains no certificate")
             .context(message)
             .with_hint("give a PEM file, with a line that says BEGIN CERTIFICATE")
     })?;
@@ -71,8 +71,9 @@ fn builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
         .expect("the default provider has the default versions")
 }
 
-/// The usual checks, except that a certificate of the bundle may itself serve although it is marked
-/// as an authority. `openssl req -x509` makes such ones, and the `aws` command accepts them.
+/// Makes the standard checks, with one exception: a server may present a certificate from the
+/// bundle even if it is marked as a CA. `openssl req -x509` creates such certificates, and the
+/// `aws` command accepts them.
 #[derive(Debug)]
 struct BundleVerifier {
     certificates: Vec<CertificateDer<'static>>,
@@ -92,7 +93,7 @@ impl ServerCertVerifier for BundleVerifier {
             .standard
             .verify_server_cert(server, chain, name, ocsp, now)
         {
-            // The dates are checked before this, and the name after it.
+            // The standard verifier checks the dates before it gives this error, but not the name.
             Err(error)
                 if format!("{error:?}").contains("Other(OtherError(CaUsedAsEndEntity))")
                     && self.certificates.iter().any(|known| known == server) =>
@@ -134,7 +135,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_bundled_roots_stand_in_only_where_the_system_has_none() {
+    fn the_bundled_roots_are_used_only_if_the_system_has_none() {
         let bundled = webpki_root_certs::TLS_SERVER_ROOT_CERTS;
         assert_eq!(or_bundled(Vec::new()).len(), bundled.len());
         assert_eq!(or_bundled(bundled[..1].to_vec()).len(), 1);

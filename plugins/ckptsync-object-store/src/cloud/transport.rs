@@ -1,4 +1,4 @@
-//! Sends one HTTP request, once.
+//! Sends HTTP requests, without retries.
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -21,7 +21,7 @@ use super::tls;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// S3 closes a connection that has been idle for about 20 s.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
-/// A listing's page of 1000 of the longest names, all escaped, is a tenth of this.
+/// This is ten times the size of a listing page with 1000 of the longest names, all escaped.
 const MAX_SMALL_BODY_BYTES: usize = 64 << 20;
 
 pub(crate) type Response = http::Response<Body>;
@@ -34,7 +34,7 @@ pub(crate) struct Request {
     pub target: String,
     pub headers: HeaderMap,
     pub body: Payload,
-    /// Sent before and after the body.
+    /// Bytes to send before and after the body.
     pub frame: [Bytes; 2],
 }
 
@@ -65,10 +65,10 @@ impl Request {
 /// Pools of HTTP/1.1 connections. HTTP/2 would put all parts on one TCP stream.
 #[derive(Debug)]
 pub(crate) struct Transport {
-    /// Trusted in place of the system's roots.
+    /// Certificates to trust instead of the system's roots.
     ca_bundle: Option<PathBuf>,
     use_proxies: bool,
-    /// By whether they speak TLS, then by whether they may use a proxy.
+    /// Indexed by whether the client uses TLS, and then by whether it may use a proxy.
     clients: [[OnceCell<Client>; 2]; 2],
 }
 
@@ -81,10 +81,14 @@ impl Transport {
         }
     }
 
-    /// Sends `request` to `base`. Any answer is a success here.
+    /// Sends `request` to `base`. Any response is returned as `Ok`, whatever its status.
     pub(crate) async fn send(&self, base: &str, request: Request) -> Result<Response> {
         let url = Url::parse(&format!("{base}{}", request.target)).map_err(|cause| {
-            Error::new(ErrorKind::Invalid, "the server's address is no URL").with_cause(cause)
+            Error::new(
+                ErrorKind::Invalid,
+                "the server's address is not a valid URL",
+            )
+            .with_cause(cause)
         })?;
         let server = url.origin().ascii_serialization();
         let client = self.client(&url).await?;
@@ -137,7 +141,7 @@ impl Transport {
     }
 }
 
-/// A proxy cannot reach these, and must not see the credentials that they give out.
+/// A proxy cannot reach these addresses, and must not see the credentials that they return.
 fn is_loopback_or_link_local(url: &Url) -> bool {
     let host = url.host_str().unwrap_or("");
     match host.trim_matches(['[', ']']).parse() {
@@ -149,19 +153,20 @@ fn is_loopback_or_link_local(url: &Url) -> bool {
     }
 }
 
-/// Reads a body that is no object, and so is small.
+/// Reads a response body that is expected to be small, because it is not an object.
 pub(crate) async fn read_small_body(body: Body) -> Result<Bytes> {
     match Limited::new(body, MAX_SMALL_BODY_BYTES).collect().await {
         Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<http_body_util::LengthLimitError>() => {
-            Err(Error::new(ErrorKind::Other, "the answer is over 64 MiB"))
-        }
+        Err(error) if error.is::<http_body_util::LengthLimitError>() => Err(Error::new(
+            ErrorKind::Other,
+            "the response is larger than 64 MiB",
+        )),
         Err(error) => Err(truncated_response(error.as_ref())),
     }
 }
 
 pub(super) fn truncated_response(error: &(dyn std::error::Error + 'static)) -> Error {
-    let message = format!("the answer was cut short: {}", root_cause(error));
+    let message = format!("the response was truncated: {}", root_cause(error));
     Error::new(ErrorKind::Unavailable, message)
 }
 
@@ -171,7 +176,7 @@ fn request_error(server: &str, error: &reqwest::Error) -> Error {
         Some(rustls::Error::InvalidCertificate(reason)) => (
             ErrorKind::Invalid,
             match reason {
-                // These have no text but their names in the code.
+                // These variants have no readable description, so the reason is left out.
                 CertificateError::Other(_) | CertificateError::UnknownIssuer => {
                     format!("the certificate of {server} is not trusted")
                 }
@@ -186,7 +191,7 @@ fn request_error(server: &str, error: &reqwest::Error) -> Error {
         ),
         _ if error.is_builder() => (
             ErrorKind::Invalid,
-            format!("cannot word a request to {server}: {cause}"),
+            format!("cannot build a request to {server}: {cause}"),
             "check the endpoint, and the length of the name",
         ),
         _ if error.is_connect() => (
@@ -223,7 +228,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_addresses_beyond_this_link_may_go_through_a_proxy() {
+    fn loopback_and_link_local_addresses_bypass_the_proxy() {
         let is_local =
             |host: &str| is_loopback_or_link_local(&format!("http://{host}").parse().unwrap());
         let local = ["127.0.0.1:9", "[::1]", "169.254.0.7", "[fd00:ec2::7]"];

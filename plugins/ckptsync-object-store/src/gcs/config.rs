@@ -8,7 +8,7 @@ use crate::cloud::Environment;
 
 /// The settings of `gs://`, or of `type = "gcs"`.
 ///
-/// Without any, it uses Google's application default credentials, or the emulator that
+/// By default it uses Google's application default credentials, or the emulator that
 /// `STORAGE_EMULATOR_HOST` names.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -50,8 +50,8 @@ impl GcsConfig {
         self
     }
 
-    /// Reads these variables, `HOME` included, in place of the process's. No proxy is used then,
-    /// and no metadata server unless they name `GCE_METADATA_HOST`.
+    /// Reads these variables, including `HOME`, instead of the process's. No proxy is then used,
+    /// and no metadata server unless the variables include `GCE_METADATA_HOST`.
     #[must_use]
     pub fn with_env<K: Into<String>, V: Into<String>>(
         mut self,

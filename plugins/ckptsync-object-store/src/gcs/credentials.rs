@@ -19,7 +19,7 @@ const TOKEN_URI: &str = "https://oauth2.googleapis.com/token";
 
 #[derive(PartialEq)]
 pub(super) struct Token {
-    /// Whose it is, for messages.
+    /// The account that the token belongs to, for messages.
     pub account: String,
     pub bearer: HeaderValue,
 }
@@ -39,15 +39,16 @@ impl GoogleSource {
         }
     }
 
-    /// A file that is named must be there. gcloud's own need not.
+    /// A file that the user names is returned even if it is missing, which then causes an error.
+    /// gcloud's default file is optional.
     fn find_file(&self) -> Option<PathBuf> {
         let variable = |name| self.environment.get(name).map(PathBuf::from);
         let named = self.file.clone();
         if let Some(path) = named.or_else(|| variable("GOOGLE_APPLICATION_CREDENTIALS")) {
             return Some(self.environment.expand(path));
         }
-        let standard = || Some(self.environment.home()?.join(".config/gcloud"));
-        let folder = variable("CLOUDSDK_CONFIG").or_else(standard)?;
+        let default_folder = || Some(self.environment.home()?.join(".config/gcloud"));
+        let folder = variable("CLOUDSDK_CONFIG").or_else(default_folder)?;
         Some(folder.join("application_default_credentials.json")).filter(|path| path.exists())
     }
 
@@ -63,7 +64,7 @@ impl GoogleSource {
             )),
         };
         let token_uri = field("token_uri").unwrap_or_else(|_| TOKEN_URI.to_owned());
-        let bad_uri = |_| denied("its token_uri is no URL".to_owned());
+        let bad_uri = |_| denied("its token_uri is not a valid URL".to_owned());
         let (account, credential) = match field("type")?.as_str() {
             "service_account" => {
                 let provider = ServiceAccountTokenCredentialProvider::new(ServiceAccount {
@@ -137,7 +138,7 @@ fn lease(account: String, origin: String, credential: Credential) -> Result<Leas
     let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.access_token))
         .ok()
         .filter(|_| !token.access_token.is_empty())
-        .ok_or_else(|| denied("the answer holds no usable token".to_owned()))?;
+        .ok_or_else(|| denied("the response contains no usable token".to_owned()))?;
     bearer.set_sensitive(true);
     Ok(Lease {
         secret: Token { account, bearer },

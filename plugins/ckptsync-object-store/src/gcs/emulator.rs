@@ -1,6 +1,7 @@
-//! Translates the XML API's requests for fake-gcs-server, which takes writes only by the JSON API.
+//! Translates XML API requests for fake-gcs-server, which accepts writes only through the JSON API.
 //!
-//! It has no multipart upload either. Parts become objects in a hidden folder, and are composed.
+//! The emulator has no multipart upload either, so parts are stored as objects in a hidden folder
+//! and then composed.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -45,7 +46,8 @@ struct Object {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Page {
-    /// Required, so that some other server's `{}` is not taken for an empty bucket.
+    /// This field is required, so that `{}` from some other server is not mistaken for an empty
+    /// bucket.
     #[serde(rename = "kind")]
     _kind: String,
     items: Option<Vec<Object>>,
@@ -120,14 +122,16 @@ impl Emulator {
         let mut request = empty_request(original.method, target);
         if let Some(range) = original.headers.get(RANGE) {
             request.headers.insert(RANGE, range.clone());
-            // The emulator hangs up after a range past the end, and so would fail the next request.
+            // The emulator closes the connection after a range past the end, which would fail the
+            // next request on that connection.
             let close = HeaderValue::from_static("close");
             request.headers.insert(CONNECTION, close);
         }
         self.call(request).await
     }
 
-    /// The simpler form of upload holds up every other request until its last byte has arrived.
+    /// This uses `uploadType=multipart`, because the simpler form of upload blocks every other
+    /// request until its last byte has arrived.
     async fn upload(&self, name: &str, body: Payload) -> Result<Response> {
         let (bucket, boundary) = (self.bucket_path(), random_id()?);
         let crc = crc32c(body.bytes());
@@ -141,9 +145,9 @@ impl Emulator {
         );
         request.frame = [before.into(), format!("\r\n--{boundary}--\r\n").into()];
         let stored: Object = parse(self.call(request).await?).await?;
-        // The emulator checks no checksum, but does report one.
+        // The emulator does not verify checksums, but it reports one that we can compare.
         if stored.crc32c != crc {
-            let message = "the bytes changed on their way";
+            let message = "the data was corrupted in transit";
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         let mut response = document(String::new());
@@ -191,7 +195,8 @@ impl Emulator {
             pieces = joined;
         }
         self.compose(&pieces, name).await?;
-        // A repeated completion must not find the upload open and its parts half gone.
+        // Delete the marker first, so that a repeated completion cannot find the upload still open
+        // with some of its parts gone.
         self.delete(&format!("{parts}open")).await?;
         self.discard(parts).await?;
         Ok(document("<CompleteMultipartUploadResult/>".to_owned()))
@@ -217,7 +222,8 @@ impl Emulator {
         }
     }
 
-    /// The emulator answers alike for a missing object and a missing bucket, so this asks which.
+    /// The emulator gives the same response for a missing object and a missing bucket, so after a
+    /// failure this checks whether the bucket exists.
     async fn call(&self, request: Request) -> Result<Response> {
         let base = self.endpoint.as_str();
         let response = self.transport.send(base, request).await?;
@@ -270,8 +276,11 @@ fn push_element(xml: &mut String, name: &str, text: &str) {
 
 async fn parse<T: DeserializeOwned>(response: Response) -> Result<T> {
     serde_json::from_slice(&read_small_body(response.into_body()).await?).map_err(|_| {
-        Error::new(ErrorKind::Invalid, "the answer is not an emulator's")
-            .with_hint("check STORAGE_EMULATOR_HOST, or unset it")
+        Error::new(
+            ErrorKind::Invalid,
+            "the response is not from a Cloud Storage emulator",
+        )
+        .with_hint("check STORAGE_EMULATOR_HOST, or unset it")
     })
 }
 

@@ -26,7 +26,7 @@ impl GcsConfig {
         let transport = Arc::new(Transport::new(&self.environment, self.ca_bundle.as_deref()));
         let endpoint = match (&self.endpoint, self.environment.get(EMULATOR_VARIABLE)) {
             (None, Some(host)) => {
-                // Google's libraries disagree on whether it has a scheme.
+                // Google's libraries disagree on whether this variable includes a scheme.
                 let scheme = if host.contains("://") { "" } else { "http://" };
                 let endpoint = Endpoint::parse(&format!("{scheme}{host}"), EMULATOR_VARIABLE)?;
                 let emulator = Emulator::new(endpoint, bucket, transport);
@@ -49,7 +49,8 @@ impl GcsConfig {
             .with_base_url(HttpAdapter::ENDPOINT)
             .with_retry(HttpAdapter::no_retries())
             .with_bucket_name(bucket)
-            // The service has the real one. Without some token, object_store would search itself.
+            // The service adds the real token. Without a placeholder, object_store would search for
+            // credentials itself.
             .with_bearer_token("unused")
             .build()
             .map_err(|cause| Error::new(ErrorKind::Invalid, cause.to_string()))?;

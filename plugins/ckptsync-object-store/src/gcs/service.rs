@@ -81,7 +81,7 @@ impl Service for GcsService {
     }
 }
 
-/// In the form that Cloud Storage uses.
+/// Returns the CRC32C in the form that Cloud Storage uses: big-endian, in base64.
 pub(super) fn crc32c(bytes: &[u8]) -> String {
     let crc = crc_fast::checksum(CrcAlgorithm::Crc32Iscsi, bytes) as u32;
     BASE64_STANDARD.encode(crc.to_be_bytes())

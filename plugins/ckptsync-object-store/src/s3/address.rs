@@ -1,4 +1,4 @@
-//! Where a bucket is.
+//! Works out a bucket's URL and region.
 
 use ckptsync_core::{Error, ErrorKind, Result};
 use parking_lot::RwLock;
@@ -10,7 +10,7 @@ use crate::cloud::Endpoint;
 #[derive(Debug)]
 pub(super) struct Address {
     pub bucket: String,
-    /// `None` is Amazon.
+    /// `None` means Amazon's own endpoints.
     endpoint: Option<Endpoint>,
     virtual_hosted: bool,
     region: RwLock<String>,
@@ -70,20 +70,20 @@ impl Address {
     }
 }
 
-/// Its wildcard covers one label of a host name.
+/// The wildcard in Amazon's certificate covers only one label of a host name.
 fn fits_amazons_certificate(bucket: &str) -> bool {
     let is_allowed = |next: char| matches!(next, 'a'..='z' | '0'..='9' | '-');
     bucket.len() <= 63 && bucket.chars().all(is_allowed)
 }
 
-/// A region goes into a host name and a header.
+/// A region must be validated, because it becomes part of a host name and a header.
 pub(super) fn check_region(region: &str, origin: &str) -> Result<()> {
     let is_allowed = |next: char| next.is_ascii_alphanumeric() || "-_".contains(next);
     if (1..=63).contains(&region.len()) && region.chars().all(is_allowed) {
         return Ok(());
     }
-    let message = format!("{origin} is {region:?}, which is no region");
-    Err(Error::new(ErrorKind::Invalid, message).with_hint("write it as in us-east-1"))
+    let message = format!("{origin} is {region:?}, which is not a valid region");
+    Err(Error::new(ErrorKind::Invalid, message).with_hint("use a region name such as us-east-1"))
 }
 
 #[cfg(test)]

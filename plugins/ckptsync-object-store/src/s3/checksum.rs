@@ -1,8 +1,8 @@
 //! Makes sure that the server checks every upload, as cheaply as it can.
 //!
 //! Bodies are not signed, since SHA-256 would cost more than all the rest of an upload. A CRC costs
-//! almost nothing, but a server that does not know it may ignore it. So MD5, which all know, goes
-//! along until the server has echoed the CRC.
+//! almost nothing, but a server that does not support it may silently ignore it. So uploads also
+//! carry an MD5, which every server supports, until the server has echoed the CRC.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -23,19 +23,19 @@ const MD5: &str = "content-md5";
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum S3Checksum {
-    /// CRC64NVME where the server shows that it knows it, and MD5 otherwise.
+    /// CRC64NVME if the server shows that it supports it, and MD5 otherwise.
     #[default]
     Auto,
     /// MD5 alone, which costs more CPU.
     Md5,
 }
 
-/// What the server has shown of CRC64NVME.
+/// What is known about the server's support for CRC64NVME.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Support {
     Unknown,
     Echoed,
-    /// The CRC still goes along, since an upload that was begun with it may need it.
+    /// The CRC is still sent, since an upload that was started with it may need it.
     Ignored,
     Refused,
 }
@@ -51,9 +51,9 @@ impl Checksums {
         }))
     }
 
-    /// Adjusts a request on which object_store has put the CRC.
+    /// Adjusts the checksum headers of a request, to which object_store has already added the CRC.
     pub(super) async fn prepare(&self, request: &mut Request) -> Result<()> {
-        // A bulk delete has this beside its MD5, and some servers refuse to take two.
+        // A bulk delete has this header as well as an MD5, and some servers reject two checksums.
         request.headers.remove("x-amz-checksum-sha256");
         let support = *self.support();
         if support == Support::Refused {
@@ -72,7 +72,8 @@ impl Checksums {
         Ok(())
     }
 
-    /// Learns from a success, and fails it if nothing shows that the bytes were checked.
+    /// Records what a successful response shows about CRC support. Fails if nothing shows that the
+    /// server checked the bytes.
     pub(super) fn confirm(&self, sent: &HeaderMap, received: &HeaderMap) -> Result<()> {
         let mut support = self.support();
         let is_echoed = |name| sent.contains_key(name) && sent.get(name) == received.get(name);
@@ -93,7 +94,8 @@ impl Checksums {
         Ok(())
     }
 
-    /// Whether `error_response` may be about the CRC itself, so that the request is worth sending without.
+    /// Stops sending the CRC if `error_response` may have been caused by it. Returns whether the
+    /// request should be sent again without it.
     pub(super) fn give_up_crc(&self, sent: &HeaderMap, error_response: &ErrorResponse) -> bool {
         let text =
             format!("{} {}", error_response.code, error_response.message).to_ascii_lowercase();

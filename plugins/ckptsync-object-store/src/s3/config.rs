@@ -31,14 +31,14 @@ impl S3Config {
         self
     }
 
-    /// Starts in this region. A bucket that is elsewhere is followed there.
+    /// Tries this region first. If the bucket is in another region, requests are redirected there.
     #[must_use]
     pub fn with_region(mut self, region: impl Into<String>) -> Self {
         self.region = Some(region.into());
         self
     }
 
-    /// Uses this profile of `~/.aws`, even where variables hold keys.
+    /// Uses this profile from `~/.aws`, even if environment variables hold keys.
     #[must_use]
     pub fn with_profile(mut self, name: impl Into<String>) -> Self {
         self.profile = Some(name.into());
@@ -52,7 +52,7 @@ impl S3Config {
         self
     }
 
-    /// Puts the bucket in the host name, or in the path.
+    /// Puts the bucket in the host name if `true`, and in the path if `false`.
     #[must_use]
     pub fn with_virtual_hosted(mut self, virtual_hosted: bool) -> Self {
         self.virtual_hosted = Some(virtual_hosted);
@@ -66,8 +66,8 @@ impl S3Config {
         self
     }
 
-    /// Reads these variables, `HOME` included, in place of the process's. No proxy is used then,
-    /// and no instance role unless they name `AWS_EC2_METADATA_SERVICE_ENDPOINT`.
+    /// Reads these variables, including `HOME`, instead of the process's. No proxy is then used,
+    /// and no instance role unless the variables include `AWS_EC2_METADATA_SERVICE_ENDPOINT`.
     #[must_use]
     pub fn with_env<K: Into<String>, V: Into<String>>(
         mut self,

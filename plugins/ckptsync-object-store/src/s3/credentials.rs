@@ -1,7 +1,7 @@
-//! Finds AWS credentials in the order of the `aws` command.
+//! Finds AWS credentials, in the same order as the `aws` command.
 //!
-//! reqsign's own chain passes over a source that fails, and would end on another identity or on a
-//! misleading error. So [`Plan::choose`] picks one source, and reqsign only fetches from it.
+//! reqsign's own chain skips a source that fails, so it could end up with another identity or a
+//! misleading error. [`Plan::choose`] therefore picks one source, and reqsign only fetches from it.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ pub(super) struct AwsSource {
     profile: Option<String>,
     region: String,
     runner: ProviderRunner,
-    /// Kept, because it holds the refreshed token of an SSO session.
+    /// Kept between renewals, because it holds the refreshed token of an SSO session.
     sso: SSOCredentialProvider,
 }
 
@@ -157,21 +157,21 @@ fn none_found(message: &str) -> Error {
     )
 }
 
-/// The key's id and the token go into headers.
+/// Checks that the key is not empty, and that its id and the token can be sent in headers.
 fn usable(credential: Credential) -> Result<Credential> {
     let fits = |text: &str| text.bytes().all(|byte| byte.is_ascii_graphic());
     let id = &credential.access_key_id;
     let problem = if id.is_empty() || credential.secret_access_key.is_empty() {
         "the key is empty"
     } else if !fits(id) || !credential.session_token.as_deref().is_none_or(fits) {
-        "the key or the token holds a space, a line break or a character that is not ASCII"
+        "the key or the token contains a space, a line break or a character that is not ASCII"
     } else {
         return Ok(credential);
     };
     Err(Error::new(ErrorKind::Denied, problem))
 }
 
-/// Enough for a user to tell which key it was: `key AKIA…Q7 (from AWS_ACCESS_KEY_ID)`.
+/// Shows just enough for a user to recognise the key: `key AKIA…Q7 (from AWS_ACCESS_KEY_ID)`.
 pub(super) fn describe(lease: &Lease<AwsCredential>) -> String {
     let id = &lease.secret.key_id;
     let (head, tail) = match id.len() {

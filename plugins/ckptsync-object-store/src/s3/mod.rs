@@ -42,7 +42,8 @@ impl S3Config {
             .with_endpoint(HttpAdapter::ENDPOINT)
             .with_retry(HttpAdapter::no_retries())
             .with_bucket_name(bucket)
-            // The service signs. Without some key, object_store would set up its own search.
+            // The service signs the requests. Without a placeholder key, object_store would search
+            // for credentials itself.
             .with_skip_signature(true)
             .with_access_key_id("unused")
             .with_secret_access_key("unused")

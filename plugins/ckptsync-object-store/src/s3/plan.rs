@@ -1,4 +1,4 @@
-//! Decides where AWS credentials are to come from, without asking anyone.
+//! Decides where AWS credentials should come from, without making any request.
 
 use ckptsync_core::{Error, ErrorKind, Result};
 use reqsign_aws_v4::Credential;
@@ -12,7 +12,7 @@ pub(super) struct Plan {
     /// The source's name, for messages.
     pub origin: String,
     pub start: BaseSource,
-    /// Each is assumed with the credentials that the step before gave.
+    /// The roles to assume in order, each with the credentials from the previous step.
     pub roles: Vec<Role>,
 }
 
@@ -34,7 +34,8 @@ pub(super) struct Role {
 }
 
 impl Plan {
-    /// `profile_only` is for a profile that the backend's own config names.
+    /// `profile_only` ignores credentials in variables. It is set when the backend's own config
+    /// names a profile.
     pub(super) fn choose(
         environment: &Environment,
         profiles: &Profiles,
@@ -77,7 +78,7 @@ impl Plan {
         Ok(None)
     }
 
-    /// Whether nothing was configured, so that a failure means that there are no credentials.
+    /// Whether no source was configured. A failure then simply means that there are no credentials.
     pub(super) fn is_last_resort(&self) -> bool {
         self.origin == INSTANCE_ROLE
     }
@@ -136,7 +137,8 @@ fn follow_profiles(
     let (mut roles, mut visited) = (Vec::new(), Vec::new());
     let start = loop {
         let get = |key| profiles.get(name, key);
-        // A source's own keys come before its role, so a profile can be its own source.
+        // A source profile's own keys take precedence over its role, which lets a profile be its
+        // own source.
         let has_keys = !roles.is_empty() && get("aws_access_key_id").is_some();
         let Some(arn) = get("role_arn").filter(|_| !has_keys) else {
             break own_credentials(profiles, name)?;
@@ -200,7 +202,7 @@ fn own_credentials(profiles: &Profiles, name: &str) -> Result<Option<BaseSource>
 fn role(profiles: &Profiles, name: &str, arn: &str) -> Result<Role> {
     let get = |key| profiles.get(name, key).map(str::to_owned);
     if get("mfa_serial").is_some() {
-        let message = "its role needs an MFA code, which a job cannot type";
+        let message = "its role needs an MFA code, which an unattended job cannot enter";
         return Err(misconfigured(message.to_owned())
             .with_hint("get the role's keys with `aws configure export-credentials`"));
     }
@@ -209,7 +211,8 @@ fn role(profiles: &Profiles, name: &str, arn: &str) -> Result<Role> {
         arn: arn.to_owned(),
         session: get("role_session_name"),
         external_id: get("external_id"),
-        seconds: seconds.map_err(|_| misconfigured("duration_seconds is no number".to_owned()))?,
+        seconds: seconds
+            .map_err(|_| misconfigured("duration_seconds must be a number".to_owned()))?,
     })
 }
 

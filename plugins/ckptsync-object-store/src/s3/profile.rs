@@ -1,4 +1,4 @@
-//! `~/.aws/config` and `~/.aws/credentials`.
+//! Reads `~/.aws/config` and `~/.aws/credentials`.
 
 use std::io;
 
@@ -13,7 +13,7 @@ pub(super) struct Setting {
     pub origin: String,
 }
 
-/// Both files, as they were at one time, and the profile that was chosen.
+/// The contents of both files when they were loaded, and the chosen profile.
 pub(super) struct Profiles {
     environment: Environment,
     config: Ini,
@@ -106,7 +106,7 @@ impl Profiles {
         }
     }
 
-    /// The one that wins comes first.
+    /// The sections that define `profile`, in order of precedence.
     fn sections(&self, profile: &str) -> impl Iterator<Item = &ini::Properties> {
         let bare_default = self.config.section(Some("default"));
         let sections = [
@@ -125,9 +125,9 @@ fn nested<'a>(lines: &'a str, key: &str) -> Option<&'a str> {
 
 async fn read(environment: &Environment, variable: &str, name: &str) -> Result<Ini> {
     let named = environment.get(variable);
-    let standard = || Some(environment.home()?.join(".aws").join(name));
+    let default_path = || Some(environment.home()?.join(".aws").join(name));
     let given = named.as_ref().map(|path| environment.expand(path));
-    let Some(path) = given.or_else(standard) else {
+    let Some(path) = given.or_else(default_path) else {
         return Ok(Ini::new());
     };
     let message = format!("cannot read {}", path.display());
@@ -143,14 +143,15 @@ async fn read(environment: &Environment, variable: &str, name: &str) -> Result<I
         ..ParseOption::default()
     };
     let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
-    // The parser's own text may quote a secret.
+    // The parser's own message is left out, because it may quote a secret.
     Ini::load_from_str_opt(&text, options).map_err(|error| {
         let message = format!("{message}: it is not in INI form, near line {}", error.line);
         Error::new(ErrorKind::Invalid, message)
     })
 }
 
-/// A container's user often has a `HOME` that it may not enter.
+/// A default file in a folder that cannot be entered counts as absent, because a container's user
+/// often has such a `HOME`.
 fn is_absent(cause: &io::Error, path: &std::path::Path, named: bool) -> bool {
     match cause.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => true,

@@ -1,4 +1,4 @@
-//! Signs requests for S3, and follows what the server says of region, keys and checksums.
+//! Signs requests for S3, and adapts when the server rejects the region, the keys or the checksum.
 
 use std::sync::Arc;
 
@@ -40,7 +40,7 @@ impl S3Service {
         if let Some(named) = redirect_region(&error_response, region) {
             let message = format!("the server says that the bucket {bucket} is in {named}");
             return Error::new(ErrorKind::Invalid, message).with_hint(format!(
-                "set AWS_REGION={named}, and any endpoint to that region's"
+                "set AWS_REGION={named}, and if you set an endpoint, use the one for that region"
             ));
         }
         // A new bucket's name takes a while to reach every one of Amazon's servers.
@@ -53,7 +53,8 @@ impl S3Service {
 
 #[async_trait]
 impl Service for S3Service {
-    /// A request is sent again only when something about it has changed, and once for each thing.
+    /// A request is sent again only if its region, credentials or checksum have changed, and at
+    /// most once for each of these.
     async fn send(&self, unsigned: Request) -> Result<Response> {
         let (mut moved, mut renewed) = (false, false);
         loop {
@@ -87,8 +88,8 @@ impl Service for S3Service {
     }
 }
 
-/// The bucket's region, if the request was refused for going elsewhere. Amazon sends the header
-/// with other errors too.
+/// The bucket's region, if the request was rejected because it went to another one. Amazon also
+/// sends this header with unrelated errors.
 fn redirect_region<'a>(error_response: &'a ErrorResponse, tried: &str) -> Option<&'a str> {
     let header = error_response.headers.get("x-amz-bucket-region");
     let named = header.and_then(|value| value.to_str().ok());
@@ -102,13 +103,14 @@ fn redirect_region<'a>(error_response: &'a ErrorResponse, tried: &str) -> Option
 }
 
 fn sign(request: &mut Request, base: &str, region: &str, key: &AwsCredential) -> Result<()> {
-    // The authorizer panics on what is no URL.
+    // The authorizer panics on an invalid URL.
     let url = reqwest::Url::parse(&format!("{base}{}", request.target)).ok();
     let Some(uri) = url.and_then(|url| url.as_str().parse().ok()) else {
-        let message = format!("{base} and this name make no URL");
+        let message = format!("{base} and this name do not form a valid URL");
         return Err(Error::new(ErrorKind::Invalid, message));
     };
-    // Only an upload is large, and it has a checksum among its signed headers.
+    // The body of an upload is not signed, because it is large and its checksum is in a signed
+    // header. Other bodies are small.
     let mut signed = HttpRequest::new(match request.is_upload() {
         true => HttpRequestBody::empty(),
         false => request.body.bytes().clone().into(),
@@ -119,7 +121,9 @@ fn sign(request: &mut Request, base: &str, region: &str, key: &AwsCredential) ->
     AwsAuthorizer::new(key, "s3", region)
         .with_sign_payload(!request.is_upload())
         .try_authorize(&mut signed, None)
-        .map_err(|cause| Error::new(ErrorKind::Other, "cannot sign").with_cause(cause))?;
+        .map_err(|cause| {
+            Error::new(ErrorKind::Other, "cannot sign the request").with_cause(cause)
+        })?;
     request.headers = signed.into_parts().0.headers;
     Ok(())
 }

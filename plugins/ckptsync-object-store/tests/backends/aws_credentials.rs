@@ -1,4 +1,4 @@
-//! Keys in variables, in files and from a program.
+//! Tests for AWS keys that come from variables, files or a program.
 
 use ckptsync_core::ErrorKind::{Denied, Invalid, Unavailable};
 use serde_json::json;
@@ -119,7 +119,7 @@ async fn a_credential_process_runs_again_only_when_its_keys_are_about_to_expire(
 }
 
 #[tokio::test]
-async fn expired_keys_are_a_passing_fault_until_the_file_has_new_ones() {
+async fn expired_keys_give_a_retryable_error_until_the_file_has_new_ones() {
     let server = Mock::start(|request, earlier| match (request.signer().0, earlier) {
         ("OLD", 1..) => Response::error(400, "ExpiredToken", "hush"),
         _ => Response::listing(&[], ""),
@@ -139,7 +139,7 @@ async fn expired_keys_are_a_passing_fault_until_the_file_has_new_ones() {
 }
 
 #[tokio::test]
-async fn a_key_file_is_read_again_and_a_gap_in_it_changes_nothing() {
+async fn a_key_file_is_read_again_and_the_old_keys_are_kept_while_it_is_empty() {
     let (server, container) = (Mock::empty_bucket(), crate::aws_roles::role_server());
     let user = User::of(&server).set("AWS_CONTAINER_CREDENTIALS_FULL_URI", &container.url);
     user.write(".aws/credentials", profile("default", "OLD"));

@@ -1,4 +1,4 @@
-//! Credentials that a service hands out.
+//! Tests for AWS credentials that are issued by a service.
 
 use ckptsync_core::ErrorKind::{Denied, Unavailable};
 use serde_json::json;
@@ -9,7 +9,7 @@ use crate::operations::{assert_error, names};
 const ROLE: &str = "arn:aws:iam::123456789012:role/";
 const FAR_FUTURE: &str = "2999-01-01T00:00:00Z";
 
-/// Answers as the metadata services of instances and containers do.
+/// Responds like the metadata services of instances and containers.
 pub fn role_server() -> Mock {
     Mock::start(|request, _| match request.target.as_str() {
         "/latest/api/token" => Response::new(200, "session"),
@@ -24,7 +24,7 @@ pub fn role_server() -> Mock {
     })
 }
 
-/// Numbers the keys that it gives.
+/// A mock STS, which numbers the keys that it issues.
 fn sts() -> Mock {
     Mock::start(|request, earlier| {
         let action = match request.body.contains("WebIdentity") {
@@ -90,7 +90,7 @@ async fn a_container_role_is_fetched_once_with_its_token() {
 }
 
 #[tokio::test]
-async fn a_web_identity_is_renewed_with_the_token_that_is_on_disk_then() {
+async fn a_web_identity_is_renewed_with_the_current_token_file() {
     let server = Mock::start(|_, earlier| match earlier {
         1 => Response::error(400, "ExpiredToken", ""),
         _ => Response::listing(&[], ""),
@@ -148,7 +148,7 @@ async fn roles_are_assumed_along_a_chain_of_profiles() {
 }
 
 #[tokio::test]
-async fn a_role_can_be_assumed_with_the_containers_own() {
+async fn a_role_can_be_assumed_with_the_containers_credentials() {
     let (server, sts, container) = (Mock::empty_bucket(), sts(), role_server());
     let user = User::of(&server)
         .set("AWS_ENDPOINT_URL_STS", &sts.url)

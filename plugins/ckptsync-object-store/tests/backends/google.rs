@@ -1,4 +1,4 @@
-//! Google's credentials, and what is sent to Cloud Storage itself.
+//! Tests for Google credentials, and for the requests that are sent to Cloud Storage.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::operations::{assert_error, key, names};
 const ACCOUNT: &str = "trainer@lab.example";
 const GCLOUD_FILE: &str = ".config/gcloud/application_default_credentials.json";
 
-/// Numbers the tokens that it gives, each good for an hour.
+/// A mock token server. Its tokens are numbered, and each is valid for an hour.
 fn token_server() -> Mock {
     Mock::start(|_, earlier| {
         let token = json!({ "access_token": format!("hush-{earlier}"), "expires_in": 3600 });
@@ -52,7 +52,7 @@ async fn gcs(user: &User, server: &Mock) -> Arc<dyn Storage> {
     try_gcs(user, server).await.unwrap()
 }
 
-/// Why opening and listing fails.
+/// Opens and lists the store, and returns the error that this must give.
 async fn failure(user: &User, server: &Mock) -> Error {
     let listing = async { names(&*try_gcs(user, server).await?).await };
     listing.await.unwrap_err()
@@ -65,7 +65,7 @@ async fn bearer(storage: &dyn Storage, server: &Mock) -> String {
 }
 
 #[tokio::test]
-async fn a_service_account_gets_a_token_and_the_next_before_it_expires() {
+async fn a_service_account_token_is_renewed_before_it_expires() {
     let (server, tokens) = (Mock::empty_bucket(), token_server());
     let user = with_file(service_account(&tokens.url));
     let storage = gcs(&user, &server).await;
@@ -93,7 +93,7 @@ async fn gclouds_login_is_found_and_a_refused_token_is_replaced() {
 }
 
 #[tokio::test]
-async fn an_external_account_trades_its_token_and_impersonates() {
+async fn an_external_account_exchanges_its_token_and_can_impersonate_a_service_account() {
     let (server, tokens) = (Mock::empty_bucket(), token_server());
     let iam = json!({ "accessToken": "impersonated", "expireTime": "2999-01-01T00:00:00Z" });
     let iam = Mock::always(Response::new(200, iam));
@@ -133,7 +133,7 @@ async fn the_metadata_server_is_the_last_resort_and_can_be_turned_off() {
 }
 
 #[tokio::test]
-async fn a_broken_file_is_reported_although_the_metadata_server_would_answer() {
+async fn a_broken_file_is_reported_although_the_metadata_server_would_work() {
     let (server, metadata) = (Mock::empty_bucket(), token_server());
     let revoked = Mock::always(Response::new(400, json!({ "error": "invalid_grant" })));
     let mut bad_key = service_account(CLOSED_PORT);
@@ -187,10 +187,10 @@ async fn an_upload_carries_its_checksum() {
 }
 
 #[tokio::test]
-async fn an_emulator_gets_no_credentials_and_must_answer_like_one() {
+async fn an_emulator_gets_no_credentials_and_its_responses_are_checked() {
     let (server, tokens) = (Mock::always(Response::new(200, "{}")), token_server());
     let user = with_file(user_login(&tokens.url)).set("STORAGE_EMULATOR_HOST", &server.url);
-    // Should the variable be missed, this keeps the request from Google.
+    // If the backend ignored the variable, this would keep the request from reaching Google.
     let config = GcsConfig::default().with_ca_bundle("/no/such.pem");
     let storage = open(config.with_env(user.variables.clone()), "gs://ml").await;
     let error = names(&*storage.unwrap()).await.unwrap_err();

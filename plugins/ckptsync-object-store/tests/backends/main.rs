@@ -1,5 +1,5 @@
-//! The backends against mocks on loopback. Every test gives its backend an environment of its own,
-//! so none can find a real cloud. `fixtures/test-only.key` guards nothing.
+//! Tests the backends against mock servers on loopback. Every test gives its backend its own
+//! environment, so none can find a real cloud. `fixtures/test-only.key` protects nothing.
 
 #[cfg(feature = "s3")]
 mod aws_credentials;

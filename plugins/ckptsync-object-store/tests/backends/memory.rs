@@ -46,7 +46,7 @@ fn a_config_that_cannot_work_is_refused_when_it_is_read() {
         #[cfg(feature = "s3")]
         ("s3", "regoin = 'x'", "unknown key `regoin`"),
         #[cfg(feature = "s3")]
-        ("s3", "region = 'a.b/'", "is no region"),
+        ("s3", "region = 'a.b/'", "is not a valid region"),
         #[cfg(feature = "s3")]
         ("s3", "checksum = 'none'", "expected `auto` or `md5`"),
         #[cfg(feature = "s3")]

@@ -1,6 +1,6 @@
-//! An HTTP server that answers as a test says, and a home folder for the client.
+//! A mock HTTP server whose responses a test defines, and a home folder for the client.
 
-// Each service's tests use a part of this.
+// The tests of each service use only part of this module.
 #![cfg_attr(not(all(feature = "s3", feature = "gcs")), allow(dead_code))]
 
 use std::collections::HashMap;
@@ -17,7 +17,7 @@ use tempfile::TempDir;
 use crate::operations::open_in;
 
 pub const PRIVATE_KEY: &str = include_str!("fixtures/test-only.key");
-/// No program may listen there.
+/// An address at which nothing listens.
 pub const CLOSED_PORT: &str = "http://127.0.0.1:1";
 
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// Empty if it was not sent.
+    /// Returns an empty string if the header was not sent.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).map_or("", String::as_str)
     }
@@ -65,7 +65,7 @@ impl Response {
         Self::new(status, format!("<Error>{fields}</Error>"))
     }
 
-    /// A page of one-byte objects, which ends with `more`.
+    /// A listing page of one-byte objects, with the XML in `more` appended.
     pub fn listing(names: &[&str], more: &str) -> Self {
         let rest = "<Size>1</Size><LastModified>2025-01-01T00:00:00Z</LastModified>";
         let entry = |name| format!("<Contents><Key>{name}</Key>{rest}</Contents>");
@@ -78,7 +78,7 @@ impl Response {
         self
     }
 
-    /// Promises one byte more than it sends.
+    /// Declares a content length that is one byte more than it sends.
     pub fn truncated(mut self) -> Self {
         self.missing_bytes = 1;
         self
@@ -91,7 +91,7 @@ pub struct Mock {
 }
 
 impl Mock {
-    /// `handler` also gets the number of earlier requests.
+    /// Starts a server. `handler` gets each request, and the number of earlier requests.
     pub fn start(handler: impl Fn(&Request, usize) -> Response + Send + 'static) -> Self {
         Self::listen(None, handler)
     }
@@ -143,7 +143,7 @@ impl Mock {
         };
         thread::spawn(move || {
             for socket in listener.incoming().flatten() {
-                // A client that hangs up is for its test to judge.
+                // If the client disconnects, its test decides whether that is a failure.
                 let _ = match &tls {
                     Some(config) => {
                         let session = rustls::ServerConnection::new(config.clone()).unwrap();
@@ -193,7 +193,7 @@ fn serve(stream: impl Read + Write, respond: &impl Fn(Request) -> Response) -> i
     stream.get_mut().flush()
 }
 
-/// A home folder, and all the variables that a backend is to see.
+/// A home folder, and all the environment variables that a backend will see.
 pub struct User {
     home: TempDir,
     pub variables: HashMap<String, String>,
@@ -218,7 +218,7 @@ impl User {
         self.home.path().join(name).to_str().unwrap().to_owned()
     }
 
-    /// Returns its path.
+    /// Writes a file in the home folder, and returns its path.
     pub fn write(&self, name: &str, text: impl ToString) -> String {
         let path = self.home.path().join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -226,7 +226,7 @@ impl User {
         self.path(name)
     }
 
-    /// One whose `s3://` and every AWS service lead to `server`, and who has no credentials yet.
+    /// A user with no credentials yet, for whom S3 and every other AWS service point to `server`.
     pub fn of(server: &Mock) -> Self {
         Self::new().set("AWS_ENDPOINT_URL", &server.url)
     }
@@ -264,7 +264,7 @@ pub async fn open(config: impl BackendConfig + 'static, uri: &str) -> Result<Arc
     open_in(&registry, uri).await
 }
 
-/// Moves the clock that renewals go by.
+/// Advances tokio's clock, which decides when credentials are renewed.
 pub async fn advance_clock(seconds: u64) {
     tokio::time::pause();
     tokio::time::advance(std::time::Duration::from_secs(seconds)).await;

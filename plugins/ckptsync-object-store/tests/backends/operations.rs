@@ -1,4 +1,4 @@
-//! What every test does with a backend.
+//! Backend operations and assertions that all the tests use.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 pub async fn open_in(registry: &Registry, uri: &str) -> Result<Arc<dyn Storage>> {
     match registry.open(&uri.parse()?).await? {
         Backend::Storage(storage) => Ok(storage),
-        Backend::SyncClient(_) => panic!("{uri} is no Storage"),
+        Backend::SyncClient(_) => panic!("{uri} is not a Storage"),
     }
 }
 
@@ -22,10 +22,11 @@ pub async fn names(storage: &dyn Storage) -> Result<Vec<String>> {
     names.try_collect().await
 }
 
-/// Every secret in these tests has this word in it.
+/// Every secret in these tests contains this word.
 const SECRET: &str = "hush";
 
-/// Wants one short line of this kind, with `words` in it or in its hint, and no secret.
+/// Asserts that the error has this kind, is one short line, contains `words` in its message or
+/// hint, and does not contain a secret.
 #[track_caller]
 pub fn assert_error(error: &Error, kind: ErrorKind, words: &str) {
     let text = format!("{error}; {}", error.hint().unwrap_or(""));

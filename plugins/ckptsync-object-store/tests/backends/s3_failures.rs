@@ -1,4 +1,4 @@
-//! What each kind of failure becomes.
+//! Tests which error each kind of S3 failure is reported as.
 
 use std::io::Read;
 use std::net::TcpListener;
@@ -17,7 +17,7 @@ const AUTHORITY: &str = include_str!("fixtures/authority.pem");
 const EXPIRED_AUTHORITY: &str = include_str!("fixtures/expired-authority.pem");
 
 #[tokio::test]
-async fn each_refusal_has_its_kind_and_is_sent_once() {
+async fn each_error_response_gets_the_right_kind_and_is_not_retried() {
     let long = "word\n".repeat(10_000);
     let cases = [
         (404, "NoSuchBucket", Invalid, "the bucket ml does not exist"),
@@ -28,7 +28,7 @@ async fn each_refusal_has_its_kind_and_is_sent_once() {
         (403, "RequestTimeTooSkewed", Denied, "clock"),
         (400, "ExpiredToken", Unavailable, "has expired"),
         (400, "RequestTimeout", Unavailable, "word… (RequestTimeout)"),
-        (400, "BadDigest", Unavailable, "changed on their way"),
+        (400, "BadDigest", Unavailable, "corrupted in transit"),
         (400, "KeyTooLongError", Invalid, "KeyTooLongError"),
         (409, "OperationAborted", Unavailable, "OperationAborted"),
         (429, "", Unavailable, "429 Too Many Requests"),
@@ -47,7 +47,7 @@ async fn each_refusal_has_its_kind_and_is_sent_once() {
 }
 
 #[tokio::test]
-async fn only_the_stores_own_word_proves_that_an_object_is_missing() {
+async fn only_no_such_key_means_that_an_object_is_missing() {
     let cases = [
         (Response::error(404, "NoSuchKey", ""), NotFound),
         (Response::error(404, "NoSuchBucket", ""), Invalid),
@@ -60,23 +60,27 @@ async fn only_the_stores_own_word_proves_that_an_object_is_missing() {
 }
 
 #[tokio::test]
-async fn no_bad_answer_is_taken_for_an_empty_or_a_whole_listing() {
+async fn a_bad_response_is_never_treated_as_an_empty_or_complete_listing() {
     let listing = Response::listing;
     let truncated = "<IsTruncated>true</IsTruncated>";
     let too_long = "a".repeat(100_000);
     let too_long = format!("<NextContinuationToken>{too_long}</NextContinuationToken>");
     let cases = [
-        (Response::new(200, ""), Invalid, "not an object store's"),
+        (Response::new(200, ""), Invalid, "not from an object store"),
         (Response::new(200, "<html></html>"), Invalid, "a web page"),
-        (Response::new(200, "<ListBucketResult>"), Invalid, "store's"),
+        (
+            Response::new(200, "<ListBucketResult>"),
+            Invalid,
+            "an object store",
+        ),
         (
             Response::error(200, "SlowDown", ""),
             Unavailable,
             "SlowDown",
         ),
-        (listing(&[], "").truncated(), Unavailable, "cut short"),
+        (listing(&[], "").truncated(), Unavailable, "truncated"),
         (listing(&["run/a"], truncated), Unsupported, "ObjectsV2"),
-        (listing(&[], &too_long), Invalid, "not an object store's"),
+        (listing(&[], &too_long), Invalid, "not from an object store"),
         (listing(&["run/a//b"], ""), Invalid, "\"run/a//b\""),
         (listing(&["run/../b"], ""), Invalid, "another tool"),
         (listing(&["run/a&#10;b"], ""), Invalid, "control character"),
@@ -102,7 +106,7 @@ async fn a_listing_that_fails_on_its_second_page_fails() {
 }
 
 #[tokio::test]
-async fn a_success_that_holds_an_error_or_nothing_is_no_success() {
+async fn a_completion_fails_if_its_200_response_is_an_error_or_empty() {
     let cases = [
         (Response::error(200, "InternalError", ""), Unavailable),
         (Response::error(200, "AccessDenied", ""), Denied),
@@ -117,7 +121,7 @@ async fn a_success_that_holds_an_error_or_nothing_is_no_success() {
 }
 
 #[tokio::test]
-async fn a_bulk_delete_names_the_object_that_stays() {
+async fn a_bulk_delete_names_the_object_that_was_not_deleted() {
     let failure = "<Error><Key>run/locked</Key><Code>AccessDenied</Code></Error>";
     let response = Response::new(200, format!("<DeleteResult>{failure}</DeleteResult>"));
     let storage = User::of(&Mock::always(response)).with_keys().s3().await;
@@ -126,7 +130,7 @@ async fn a_bulk_delete_names_the_object_that_stays() {
 }
 
 #[tokio::test]
-async fn a_refused_connection_and_a_cut_download_are_passing_faults() {
+async fn a_refused_connection_and_a_truncated_download_are_retryable() {
     let user = User::new().with_keys().set("AWS_ENDPOINT_URL", CLOSED_PORT);
     let words = "cannot connect to http://127.0.0.1:1";
     assert_error(&user.list_s3().await.unwrap_err(), Unavailable, words);
@@ -140,7 +144,7 @@ async fn a_refused_connection_and_a_cut_download_are_passing_faults() {
 }
 
 #[tokio::test]
-async fn a_dropped_upload_hangs_up_and_frees_its_buffer() {
+async fn a_dropped_upload_closes_its_connection_and_frees_its_buffer() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let storage = User::new().with_keys().set("AWS_ENDPOINT_URL", &url);
@@ -177,7 +181,7 @@ async fn a_private_certificate_is_trusted_only_through_a_bundle() {
 }
 
 #[tokio::test]
-async fn an_authority_may_serve_only_if_it_is_in_the_bundle_in_date_and_rightly_named() {
+async fn a_server_may_present_a_ca_certificate_only_if_it_is_trusted_unexpired_and_for_its_host() {
     let list = async |served, trusted, host| {
         let url = Mock::empty_bucket_over_tls(served).url;
         let user = User::new().with_keys().set("AWS_CA_BUNDLE", "~/ca.pem");
@@ -198,14 +202,14 @@ async fn an_authority_may_serve_only_if_it_is_in_the_bundle_in_date_and_rightly_
 }
 
 #[tokio::test]
-async fn https_to_a_plain_server_is_no_passing_fault() {
+async fn https_to_a_plain_http_server_is_not_retryable() {
     let url = Mock::empty_bucket().url.replace("http", "https");
     let user = User::new().with_keys().set("AWS_ENDPOINT_URL", &url);
     assert_error(&user.list_s3().await.unwrap_err(), Invalid, "http://");
 }
 
 #[tokio::test]
-async fn what_cannot_be_a_request_is_refused_without_one() {
+async fn invalid_buckets_names_and_upload_ids_are_rejected_without_a_request() {
     let server = Mock::empty_bucket();
     let user = User::of(&server).with_keys();
     for uri in ["s3://host:9000/ml", "s3:///run", "s3://../a", "s3://é/a"] {
@@ -214,7 +218,11 @@ async fn what_cannot_be_a_request_is_refused_without_one() {
     }
     let in_an_address = user.s3_config().with_virtual_hosted(true);
     let storage = open(in_an_address, "s3://ml").await.unwrap();
-    assert_error(&names(&*storage).await.unwrap_err(), Invalid, "no URL");
+    assert_error(
+        &names(&*storage).await.unwrap_err(),
+        Invalid,
+        "not form a valid URL",
+    );
     let (storage, too_long) = (user.s3().await, "é".repeat(100_000));
     let error = storage.put(&key(&too_long), "".into()).await.unwrap_err();
     assert_error(&error, Invalid, "over 1024 bytes");

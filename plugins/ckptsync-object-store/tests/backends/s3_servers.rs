@@ -1,4 +1,4 @@
-//! Servers differ in region, in the checksums that they know, and in what they leave out.
+//! Tests for the ways in which S3 servers differ: regions, checksums and missing features.
 
 use ckptsync_core::{ErrorKind, UploadPart};
 
@@ -156,7 +156,7 @@ async fn the_limits_on_parts_are_those_of_s3() {
 }
 
 #[tokio::test]
-async fn the_closest_setting_of_endpoint_and_region_wins() {
+async fn the_most_specific_setting_of_endpoint_and_region_wins() {
     let server = Mock::empty_bucket();
     let url = &server.url;
     let mut user = User::new().with_keys();
@@ -165,7 +165,7 @@ async fn the_closest_setting_of_endpoint_and_region_wins() {
         format!("endpoint_url = {url}/1\ns3 =\n  endpoint_url = {url}/2"),
         format!("endpoint_url = {url}/1\nservices = x\n[services x]\ns3 =\n  endpoint_url={url}/3"),
     ];
-    // Without this, a profile that was misread would lead to Amazon.
+    // Without this, a misread profile could send a request to Amazon.
     user.write("ca.pem", "nothing is trusted, so no https request is made");
     user = user.set("AWS_CA_BUNDLE", "~/ca.pem");
     for profile in profiles {
