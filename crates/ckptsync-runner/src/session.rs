@@ -159,7 +159,9 @@ impl Role for Writer {
     }
 
     async fn send_files(&self, dir: &Path, _: &Path, entries: &[Entry]) -> Result<()> {
-        self.send_files(dir, entries).await
+        let failures = self.send_files(dir, entries).await?;
+        let _ = self.collect().await;
+        failures.into_iter().try_for_each(|(_, error)| Err(error))
     }
 }
 
@@ -182,6 +184,7 @@ impl Role for Member {
     }
 
     async fn send_files(&self, dir: &Path, scratch: &Path, entries: &[Entry]) -> Result<()> {
-        self.send_files(dir, entries, scratch).await
+        let failures = self.send_files(dir, entries, scratch).await?;
+        failures.into_iter().try_for_each(|(_, error)| Err(error))
     }
 }

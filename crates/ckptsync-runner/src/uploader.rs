@@ -213,7 +213,15 @@ async fn prune(shared: &Shared) {
         return;
     }
     let session = &shared.session;
-    match session.role.prune(&session.options.policy).await {
+    let pruned = async {
+        let pruned = session
+            .role
+            .prune(&session.options.policy, |_| false)
+            .await?;
+        session.role.collect().await?;
+        pruned.failure.map_or(Ok(pruned.removed), Err)
+    };
+    match pruned.await {
         Ok(removed) => {
             let mut queue = shared.queue.lock();
             queue.removed(&removed);

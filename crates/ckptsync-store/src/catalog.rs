@@ -1,5 +1,6 @@
 //! What a store holds.
 
+mod cache;
 mod load;
 mod view;
 
@@ -13,6 +14,7 @@ use crate::manifest::{Author, Manifest};
 use crate::packed::Name;
 use crate::retention::{Candidate, Score};
 use crate::{Layout, Metrics, paths};
+pub(crate) use cache::CatalogCache;
 pub(crate) use view::{Standing, View};
 
 /// One listing of a store.

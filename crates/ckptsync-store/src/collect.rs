@@ -1,144 +1,161 @@
 //! Deletes what no longer counts. Only objects that a manifest or a record names are touched.
+//!
+//! Manifests go before data, and records last. A kill or a failure therefore leaves no listed
+//! checkpoint with missing files, and nothing that the next collection cannot find.
 
 mod garbage;
+mod unlist;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use ckptsync_core::{ErrorKind, Key, Result};
-use jiff::SignedDuration;
+use jiff::Timestamp;
 
-use crate::catalog::{Standing, View};
-use crate::id::Version;
+use crate::catalog::View;
+use crate::damage::again_if_damaged;
+use crate::deletion::DeletionPass;
+use crate::id::{CheckpointId, Version};
 use crate::paths::{self, Record};
-use crate::prune::Decisions;
-use crate::records::{Contents, Multipart};
-use crate::store::each;
-use crate::{Store, Writer};
+use crate::records::{Contents, RECORD_LIFETIME};
+use crate::store::REQUESTS_AT_ONCE;
 use garbage::Garbage;
+pub(crate) use unlist::Unlister;
 
-/// `save` holds no epoch, so only time can say that one is dead.
-pub(crate) const SAVE_SPARED_FOR: SignedDuration = SignedDuration::from_hours(24);
-/// A writer has checkpoints to send, so it leaves any further thinning of packs to its next prune.
-const WRITER_THINS_FOR: Duration = Duration::from_secs(5);
+/// A collection whose manifests are gone, and whose data is still to be deleted.
+pub(crate) struct Collection<'a> {
+    pass: &'a DeletionPass,
+    view: &'a View,
+    /// The versions whose manifests are gone, and the paths of their files if we have read them.
+    unlisted: Vec<(Version, Option<Vec<Key>>)>,
+    garbage: Garbage,
+}
 
-impl Store {
-    /// Carries out `decisions`, and collects leftovers and the `abandoned` attempts of `writer`.
-    ///
-    /// Manifests go before bytes, and records last: a kill leaves no listed hole, and nothing that
-    /// the next collection cannot find.
-    pub(crate) async fn collect(
-        &self,
-        decisions: &Decisions,
+impl<'a> Collection<'a> {
+    /// Deletes the manifests of the `removed` checkpoints, and of all else that no longer counts.
+    /// `abandoned` are uploads that will never be committed.
+    pub(crate) async fn begin(
+        unlister: &Unlister<'a>,
+        removed: &BTreeSet<CheckpointId>,
         abandoned: &BTreeSet<Version>,
-        writer: Option<&Writer>,
-    ) -> Result<()> {
-        let view = &decisions.view;
-        let removed = decisions
-            .list
-            .iter()
-            .filter(|decision| decision.kept.is_none());
-        let removed = removed.map(|decision| decision.checkpoint.id).collect();
-        let dead = &self.expired_saves(view).await? | abandoned;
-        let Garbage {
-            versions,
-            multiparts,
-            mut records,
-        } = Garbage::find(view, &removed, &dead);
-
-        // A checkpoint is gone with its first version, so its revisions never show one by one.
-        let (firsts, revisions) = versions
-            .into_iter()
-            .partition(|version| version.revision.is_none());
-        let mut folders = each(firsts, |version| self.unlist(view, version)).await?;
-        folders.extend(each(revisions, |version| self.unlist(view, version)).await?);
-        if let Some(writer) = writer.filter(|_| !folders.is_empty()) {
-            writer.check_epoch().await?;
-        }
-        if !folders.is_empty() {
-            self.memory().sweeps.is_done = false;
-        }
-
-        each(multiparts, |record| self.abort(record)).await?;
-        records.extend(folders.iter().filter_map(|folder| folder.removal));
-        let remove = |folder: Unlisted| async move {
-            self.remote()
-                .remove(&paths::data(folder.version), &folder.files)
-                .await
-        };
-        each(folders, remove).await?;
-        self.delete_records(records.into_iter().collect()).await?;
-        let is_swept = self.memory().sweeps.is_done;
-        match writer {
-            Some(_) if is_swept => Ok(()),
-            Some(_) => self.sweep(view, Some(WRITER_THINS_FOR)).await,
-            None => self.sweep(view, None).await,
+    ) -> Self {
+        let (pass, view) = (unlister.pass, unlister.view);
+        let dead = &expired_saves(pass, view).await | abandoned;
+        let garbage = Garbage::find(view, removed, &dead);
+        Self {
+            pass,
+            view,
+            unlisted: unlister.unlist(&garbage.versions).await,
+            garbage,
         }
     }
 
-    async fn expired_saves(&self, view: &View) -> Result<BTreeSet<Version>> {
-        let mut expired = BTreeSet::new();
-        for &record in &view.records {
-            if let Record::Save(version) = record
-                && let Some(contents) = self.read_record_if_there::<Contents>(record).await?
-                && self.now().duration_since(contents.time) > SAVE_SPARED_FOR
+    /// Whether any version's data is to be deleted.
+    pub(crate) fn has_data(&self) -> bool {
+        !self.unlisted.is_empty()
+    }
+
+    /// Deletes the data and the records, and returns what a sweep of the packs needs to know: the
+    /// records that have served, whether or not they could be deleted.
+    pub(crate) async fn finish(mut self) -> BTreeSet<Record> {
+        let unlisted = std::mem::take(&mut self.unlisted);
+        let versions: BTreeSet<Version> = unlisted.iter().map(|(version, _)| *version).collect();
+        let Garbage { records, .. } = &self.garbage;
+        let is_independent = |record: &Record| {
+            let version = record.version();
+            version.is_none_or(|version| !self.garbage.versions.contains(&version))
+        };
+        let independent: Vec<Record> = records.iter().copied().filter(is_independent).collect();
+
+        let jobs = unlisted.into_iter().map(|job| (paths::data(job.0), job));
+        let delete = |(version, files)| self.delete_version(version, files);
+        let pass = self.pass;
+        pass.try_each(jobs.collect(), REQUESTS_AT_ONCE, delete)
+            .await;
+        pass.delete_records(independent.clone()).await;
+
+        let of_unlisted =
+            |record: &Record| record.version().is_some_and(|it| versions.contains(&it));
+        let spent = records.iter().copied().filter(of_unlisted);
+        spent.chain(independent).collect()
+    }
+
+    async fn delete_version(&self, version: Version, files: Option<Vec<Key>>) -> Result<()> {
+        let (pass, removal) = (self.pass, Record::Removal(version));
+        let has_removal = files.is_some() || self.view.has(removal);
+        let all_multiparts = Record::Multipart(version, 0)..=Record::Multipart(version, u64::MAX);
+        let multiparts: Vec<_> = self.view.records.range(all_multiparts).copied().collect();
+        let is_aborted = multiparts.len() == pass.delete_records(multiparts).await.len();
+        let files = match files {
+            Some(files) if !files.is_empty() => files,
+            _ => self.recorded_files(version).await?,
+        };
+        pass.delete_files(&paths::data(version), &files).await?;
+        pass.check(is_aborted)?;
+        let others = [Record::Upload, Record::Save, Record::Damaged].map(|record| record(version));
+        let others = others.into_iter().filter(|&record| self.view.has(record));
+        // The removal record is what makes a later pass come back, so it goes last.
+        for record in others.chain(has_removal.then_some(removal)) {
+            pass.store().delete_with_folder(record.key()).await?;
+        }
+        Ok(())
+    }
+
+    /// The paths that the records of `version` say its data folder may hold.
+    async fn recorded_files(&self, version: Version) -> Result<Vec<Key>> {
+        let records = [Record::Removal, Record::Upload, Record::Save].map(|record| record(version));
+        for record in records.into_iter().filter(|&it| self.view.has(it)) {
+            let contents = self.pass.store().read_record_if_there(record).await?;
+            if let Some(Contents { files, .. }) = contents
+                && !files.is_empty()
             {
-                expired.insert(version);
+                return Ok(files);
             }
         }
-        Ok(expired)
-    }
-
-    /// Deletes a version's manifest, after moving its list of files into a removal record.
-    async fn unlist(&self, view: &View, version: Version) -> Result<Unlisted> {
-        let removal = Record::Removal(version);
-        let standing = view.manifests.get(&version);
-        let mut unlisted = Unlisted {
-            version,
-            files: Vec::new(),
-            removal: None,
-        };
-        if matches!(standing, Some(Standing::Valid(_) | Standing::Void)) {
-            match self.read_manifest(version).await {
-                Ok(manifest) => {
-                    let contents = Contents {
-                        time: self.now(),
-                        files: manifest.own_files(),
-                        bases: Vec::new(),
-                    };
-                    self.write_record(removal, &contents).await?;
-                    (unlisted.files, unlisted.removal) = (contents.files, Some(removal));
-                }
-                // Another process is ahead of us, or a removal record names the files.
-                Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Damaged) => {}
-                Err(error) => return Err(error),
-            }
-        }
-        for record in [removal, Record::Upload(version), Record::Save(version)] {
-            if unlisted.files.is_empty() && view.has(record) {
-                let contents = self.read_record_if_there::<Contents>(record).await?;
-                unlisted.files = contents.map(|contents| contents.files).unwrap_or_default();
-            }
-        }
-        // With a removal record, the manifest may have been written after we listed.
-        if standing.is_some() || view.has(removal) {
-            self.delete_with_folder(paths::manifest(version)).await?;
-        }
-        Ok(unlisted)
-    }
-
-    pub(crate) async fn abort(&self, record: Record) -> Result<()> {
-        match self.read_record_if_there::<Multipart>(record).await? {
-            Some(Multipart { key, upload }) => self.remote().abort(&key, &upload).await,
-            None => Ok(()),
-        }
+        Ok(Vec::new())
     }
 }
 
-/// A data folder whose manifest is gone.
-struct Unlisted {
-    version: Version,
-    files: Vec<Key>,
-    /// The record that we wrote for it.
-    removal: Option<Record>,
+/// The saves that had been silent for too long when `commits/` was listed. One that expired later
+/// may have committed without our seeing it.
+async fn expired_saves(pass: &DeletionPass, view: &View) -> BTreeSet<Version> {
+    let saves = view.records.iter().filter_map(|record| match *record {
+        Record::Save(version) if view.summary(version).is_none() => Some(version),
+        _ => None,
+    });
+    let mut expired = BTreeSet::new();
+    for version in saves.collect::<Vec<_>>() {
+        match save_record_time(pass, version).await {
+            Ok(Some(time)) if view.listed_at.duration_since(time) > RECORD_LIFETIME => {
+                expired.insert(version);
+            }
+            Ok(_) => {}
+            Err(error) => pass.note_failure(error),
+        }
+    }
+    expired
+}
+
+/// When a save last wrote its record, if that is known.
+///
+/// A damaged record has no time, so it would never expire, and no pack is freed while it is there.
+/// We replace it with one that assumes the most: that the save is alive now, and builds on every
+/// index. A save that is alive puts its own record back within the hour.
+async fn save_record_time(pass: &DeletionPass, version: Version) -> Result<Option<Timestamp>> {
+    let (store, record) = (pass.store(), Record::Save(version));
+    match again_if_damaged(|| store.read_intact::<Contents>(record)).await {
+        Ok(contents) => Ok(Some(contents.time)),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        // A backend that moves only folders cannot list the indexes. It frees no packs either.
+        Err(error) if error.kind() == ErrorKind::Damaged && store.moves_only_folders() => Ok(None),
+        Err(error) if error.kind() == ErrorKind::Damaged => {
+            let contents = Contents {
+                bases: store.all_indexes().await?,
+                files: Vec::new(),
+                time: store.now(),
+            };
+            store.write_record(record, &contents).await?;
+            Ok(Some(contents.time))
+        }
+        Err(error) => Err(error),
+    }
 }

@@ -1,4 +1,4 @@
-//! The steps of a commit: say what will be uploaded, upload it, write the manifest, tidy up.
+//! The steps of a commit: say what will be uploaded, upload it, and write the manifest.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_sync::blocking;
+use tokio::time::timeout;
 
 use crate::catalog::Summary;
+use crate::deletion::DeletionPass;
 use crate::id::Version;
 use crate::manifest::{Author, Content, Manifest};
 use crate::merge::{Merged, Offers, Senders};
@@ -15,13 +17,13 @@ use crate::packed::Name;
 use crate::paths::{self, Record};
 use crate::records::Contents;
 use crate::share::{Sent, Share};
-use crate::{Catalog, Draft, MetricsJson, Store};
+use crate::{Draft, MetricsJson, Store};
 
 /// One attempt to commit one version.
 pub(crate) struct Commit {
     store: Store,
     manifest: Manifest,
-    share: Share,
+    pub(crate) share: Arc<Share>,
     /// What the other nodes have to send, and which of them.
     pub(crate) senders: Senders,
     pub(crate) sending: BTreeSet<u32>,
@@ -63,22 +65,16 @@ impl Commit {
         Ok(Self {
             store: store.clone(),
             manifest,
-            share: Share::new(store, version, 0, draft.outgoing(&senders, 0)),
+            share: Arc::new(Share::new(store, version, 0, draft.outgoing(&senders, 0))),
             senders,
             sending,
         })
     }
 
-    /// Spares [`Self::announce`] a listing of its own.
-    pub(crate) fn build_on(&self, catalog: &Catalog) {
-        self.share.build_on(catalog);
-    }
-
     /// Records what the data folder may hold, so that it can be collected if we are killed, and
     /// what a packed upload builds on, so that this is not collected while we live.
     pub(crate) async fn announce(&self) -> Result<()> {
-        self.write_announcement(self.share.choose_bases().await?.to_vec())
-            .await
+        self.write_announcement(self.share.bases().to_vec()).await
     }
 
     async fn write_announcement(&self, bases: Vec<Name>) -> Result<()> {
@@ -105,8 +101,6 @@ impl Commit {
     /// `sent` are the files of all nodes.
     pub(crate) async fn publish(mut self, sent: Sent) -> Result<Arc<Summary>> {
         let version = self.manifest.version;
-        let mut records = self.share.records();
-        records.push(self.announcement());
         self.manifest.created = self.store.now();
         let mut manifest = self.manifest;
         let (bytes, summary) = blocking(move || {
@@ -122,21 +116,30 @@ impl Commit {
             .memory()
             .summaries
             .insert(version, summary.clone());
-        self.store.tidy(records).await;
         Ok(summary)
     }
 
-    /// Frees what was sent, since `error` has ended the attempt, and hands `error` back.
-    pub(crate) async fn discard(self, error: Error) -> Error {
-        if !error.is_retryable() && self.store.can_remove() {
-            self.share.discard().await;
-            if self.share.has_bases()
-                && let Err(failure) = self.write_announcement(Vec::new()).await
-            {
-                tracing::debug!("{failure}");
+    /// The records that have served once the manifest is written.
+    pub(crate) fn records(&self) -> Vec<Record> {
+        let mut records = self.share.records();
+        records.push(self.announcement());
+        records
+    }
+
+    /// Frees what was sent, and releases the bases, but gives up after one time-out.
+    pub(crate) async fn discard(self) {
+        let pass = DeletionPass::brief(&self.store);
+        let discard = async {
+            let deleted = self.share.discard(&pass).await;
+            if !self.share.bases().is_empty() {
+                self.write_announcement(Vec::new()).await?;
             }
+            deleted
+        };
+        let limit = self.store.remote().context().timeout();
+        if let Ok(Err(failure)) = timeout(limit, discard).await {
+            tracing::debug!("{failure}");
         }
-        error
     }
 
     fn announcement(&self) -> Record {
@@ -165,15 +168,4 @@ fn fill_in(manifest: &mut Manifest, sent: Sent) -> Result<()> {
         }
     }
     Ok(())
-}
-
-impl Store {
-    /// Deletes records that have served. Any that stay are collected later.
-    pub(crate) async fn tidy(&self, records: Vec<Record>) {
-        if self.can_remove()
-            && let Err(error) = self.delete_records(records).await
-        {
-            tracing::debug!("{error}");
-        }
-    }
 }

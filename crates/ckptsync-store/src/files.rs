@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ckptsync_core::{Error, Key, Result};
-use ckptsync_sync::{Meter, Outgoing, blocking};
+use ckptsync_sync::blocking;
 use ckptsync_tree::{Entry, WorkDir, create_parents, is_work_dir_name, remove_tree, walk};
 
 use crate::draft::outgoing;
@@ -30,36 +30,48 @@ fn is_of_a_node(path: &Key) -> bool {
 }
 
 impl Writer {
-    /// Copies the regular files among `entries` from below `root`. One that grows meanwhile is
-    /// sent in part; one that shrinks or vanishes fails the call with `SourceChanged`.
-    pub async fn send_files(&self, root: &Path, entries: &[Entry]) -> Result<()> {
+    /// Copies the regular files among `entries` from below `root`, and returns the path and the
+    /// error of each that failed. One that grows meanwhile is sent in part; one that shrinks or
+    /// vanishes fails with `SourceChanged`. The call itself fails only if we have been replaced or
+    /// the store is down. [`Self::collect`] deletes the records that this leaves.
+    pub async fn send_files(&self, root: &Path, entries: &[Entry]) -> Result<Vec<(Key, Error)>> {
         let files = outgoing(root, entries.iter(), true);
         if files.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
+        let store = self.store.for_background();
         // These overwrite, so a replaced writer must not send them.
-        self.check_epoch().await?;
-        let version = self.store.version_for_files(self.epoch);
-        let (mut attempt, rank) = (self.attempt(version), (self.nodes() > 1).then_some(0));
-        self.store
-            .send_files(version, rank, &files, &self.scratch)
-            .await?;
-        attempt.keep();
-        Ok(())
+        self.check_epoch(&store).await?;
+        let version = store.version_for_files(self.epoch);
+        // No manifest follows, so the version ends as abandoned however the call does.
+        let _attempt = self.attempt(version, None);
+        let folder = folder_of((self.nodes() > 1).then_some(0));
+        let log = MultipartLog::new(&store, version, 0);
+        let remote = store.remote();
+        remote.send_each(&folder, &files, log, &self.scratch).await
     }
 }
 
 impl Member {
-    /// As [`Writer::send_files`].
-    pub async fn send_files(&self, root: &Path, entries: &[Entry], scratch: &Path) -> Result<()> {
+    /// As [`Writer::send_files`]. The member deletes its own records, in the background.
+    pub async fn send_files(
+        &self,
+        root: &Path,
+        entries: &[Entry],
+        scratch: &Path,
+    ) -> Result<Vec<(Key, Error)>> {
         let files = outgoing(root, entries.iter(), true);
         if files.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        self.check_attempt().await?;
-        let (store, rank) = (self.store(), Some(self.config().rank));
+        let store = self.store().for_background();
+        self.check_attempt(&store).await?;
+        let log = MultipartLog::new(&store, store.version_for_files(self.epoch()), 0);
+        let _cleanup = self.delete_records_on_drop(log.clone());
+        let folder = folder_of(Some(self.config().rank));
         store
-            .send_files(store.version_for_files(self.epoch()), rank, &files, scratch)
+            .remote()
+            .send_each(&folder, &files, log, scratch)
             .await
     }
 }
@@ -68,27 +80,6 @@ impl Store {
     /// Sequence 0 is no checkpoint's. The version only names the multipart records.
     fn version_for_files(&self, epoch: u64) -> Version {
         Version::first(self.new_id(epoch, 0))
-    }
-
-    async fn send_files(
-        &self,
-        version: Version,
-        rank: Option<u32>,
-        files: &[Outgoing],
-        scratch: &Path,
-    ) -> Result<()> {
-        let log = MultipartLog::new(self, version, 0);
-        self.remote()
-            .send(
-                &folder_of(rank),
-                files,
-                log.clone(),
-                scratch,
-                &Meter::default(),
-            )
-            .await?;
-        self.tidy(log.records()).await;
-        Ok(())
     }
 
     /// Restores the files that DIR lacks, and returns their paths.

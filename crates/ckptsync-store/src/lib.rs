@@ -5,10 +5,12 @@
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
+mod amortized;
 mod catalog;
 mod collect;
 mod commit;
 mod damage;
+mod deletion;
 pub mod display;
 mod draft;
 mod entries;
@@ -40,7 +42,7 @@ pub use id::CheckpointId;
 pub use metrics::{Metrics, MetricsJson};
 pub use packed::Layout;
 pub use progress::Progress;
-pub use prune::PruneDecision;
+pub use prune::{PruneDecision, Pruned};
 pub use restore::{Node, Restored, Selection};
 pub use store::Store;
 pub use writer::{Slot, Writer};

@@ -3,6 +3,7 @@
 //! Node 0 is the store's [`Writer`](crate::Writer), and leads a [`Coordinator`]. It puts each question on
 //! a board, which every [`Member`] reads and answers. `docs/nodes-protocol.md` has the exchange.
 
+mod cleanup;
 mod crew;
 mod gathering;
 mod joining;
@@ -11,6 +12,7 @@ mod member;
 mod messages;
 mod roll_call;
 mod serving;
+mod tasks;
 
 use std::time::Duration;
 

@@ -17,7 +17,7 @@ use std::num::NonZeroUsize;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_pack::{Geometry, Index, MAX_INDEX};
 use ckptsync_sync::{Engine, blocking};
 use tokio::sync::Semaphore;
@@ -161,10 +161,5 @@ impl Store {
     async fn mark_damaged(&self, pack: Name) -> Result<()> {
         let nothing = bytes::Bytes::new();
         self.engine()?.put(&pack.damage_mark(), &nothing).await
-    }
-
-    fn damaged(&self, key: &Key, fault: impl fmt::Display) -> Error {
-        let message = format!("{} {fault}", self.location().join(key));
-        Error::new(ErrorKind::Damaged, message)
     }
 }

@@ -7,6 +7,9 @@ use std::collections::BTreeSet;
 use ckptsync_core::{Error, ErrorKind, Result};
 
 use crate::catalog::View;
+use crate::collect::{Collection, Unlister};
+use crate::deletion::DeletionPass;
+use crate::id::CheckpointId;
 use crate::paths::Record;
 use crate::retention::{self, KeepReason, Policy, Score};
 use crate::{Catalog, Checkpoint, Store};
@@ -21,19 +24,41 @@ pub struct PruneDecision {
     pub kept: Option<KeepReason>,
 }
 
+/// What a writer's prune has done.
+#[derive(Debug, Default)]
+pub struct Pruned {
+    /// The checkpoints that are no longer listed, oldest first.
+    pub removed: Vec<Checkpoint>,
+    /// The first failure that concerned a single object. A later prune or collection retries it.
+    pub failure: Option<Error>,
+}
+
 /// The decisions, oldest first, and the listing that they were made on.
 pub(crate) struct Decisions {
     pub(crate) list: Vec<PruneDecision>,
     pub(crate) view: View,
 }
 
+impl Decisions {
+    /// The checkpoints that are not kept.
+    pub(crate) fn removed(&self) -> impl Iterator<Item = &Checkpoint> {
+        let removed = self.list.iter().filter(|decision| decision.kept.is_none());
+        removed.map(|decision| &decision.checkpoint)
+    }
+
+    pub(crate) fn removed_ids(&self) -> BTreeSet<CheckpointId> {
+        self.removed().map(|checkpoint| checkpoint.id).collect()
+    }
+}
+
 impl Store {
     /// What [`Self::prune`] would do, oldest first.
     pub async fn plan_prune(&self, policy: &Policy) -> Result<Vec<PruneDecision>> {
-        Ok(self.decide(self.catalog().await?, policy)?.list)
+        Ok(self.decide(self.catalog().await?, policy, |_| false)?.list)
     }
 
     /// Removes what `policy` does not keep, and collects leftovers. It may run beside a writer.
+    /// If some objects cannot be deleted, it deletes all others and then fails.
     pub async fn prune(&self, policy: &Policy) -> Result<Vec<PruneDecision>> {
         if !self.can_remove() {
             let message = format!(
@@ -43,17 +68,24 @@ impl Store {
             return Err(Error::new(ErrorKind::Unsupported, message)
                 .with_hint("give it a `delete` template"));
         }
-        let decisions = self.decide(self.catalog().await?, policy)?;
-        self.collect(&decisions, &BTreeSet::new(), None).await?;
-        Ok(decisions.list)
+        let decisions = self.decide(self.catalog().await?, policy, |_| false)?;
+        let (pass, view) = (DeletionPass::new(self), &decisions.view);
+        let unlister = Unlister::new(&pass, view, None);
+        let (removed, abandoned) = (decisions.removed_ids(), BTreeSet::new());
+        let collection = Collection::begin(&unlister, &removed, &abandoned).await;
+        let spent = collection.finish().await;
+        pass.sweep(view, &spent, None).await;
+        pass.finish().map(|()| decisions.list)
     }
 
-    pub(crate) fn decide(&self, mut catalog: Catalog, policy: &Policy) -> Result<Decisions> {
-        // We cannot tell what an unreadable manifest needs, or how it ranks.
-        if let Some(error) = catalog.unreadable.pop() {
-            return Err(error.context("nothing is removed"));
-        }
-        self.refuse_if_guarded(&catalog.view)?;
+    /// A checkpoint for which `is_pending` holds is kept, and does not count towards what is kept.
+    pub(crate) fn decide(
+        &self,
+        catalog: Catalog,
+        policy: &Policy,
+        is_pending: impl Fn(&Checkpoint) -> bool,
+    ) -> Result<Decisions> {
+        self.check_may_remove(&catalog)?;
         let Catalog {
             checkpoints, view, ..
         } = catalog;
@@ -61,11 +93,16 @@ impl Store {
             self.warn_of_missing(score, &checkpoints);
         }
         // One that may yet become void must not stand in for an older one.
-        let is_certain = |checkpoint: &Checkpoint| view.is_certain(checkpoint.version);
-        let certain = checkpoints
+        let certain: BTreeSet<CheckpointId> = checkpoints
+            .iter()
+            .filter(|checkpoint| view.is_certain(checkpoint.version) && !is_pending(checkpoint))
+            .map(|checkpoint| checkpoint.id)
+            .collect();
+        let is_certain = |checkpoint: &Checkpoint| certain.contains(&checkpoint.id);
+        let counted = checkpoints
             .iter()
             .filter(|checkpoint| is_certain(checkpoint));
-        let candidates: Vec<_> = certain.map(Checkpoint::candidate).collect();
+        let candidates: Vec<_> = counted.map(Checkpoint::candidate).collect();
         let mut reasons = retention::plan(policy, &candidates).into_iter();
         let decide = |checkpoint: Checkpoint| PruneDecision {
             kept: if is_certain(&checkpoint) {
@@ -77,6 +114,14 @@ impl Store {
         };
         let list = checkpoints.into_iter().map(decide).collect();
         Ok(Decisions { list, view })
+    }
+
+    pub(crate) fn check_may_remove(&self, catalog: &Catalog) -> Result<()> {
+        // We cannot tell what an unreadable manifest needs, or how it ranks.
+        if let Some(error) = catalog.unreadable.last() {
+            return Err(error.clone().context("nothing is removed"));
+        }
+        self.refuse_if_guarded(&catalog.view)
     }
 
     pub(crate) fn refuse_if_guarded(&self, view: &View) -> Result<()> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ckptsync_core::{ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,11 @@ use crate::envelope;
 use crate::id::Version;
 use crate::packed::Name;
 use crate::paths::Record;
-use crate::store::{Store, each};
+use crate::store::Store;
+
+/// A `save` or a sweep holds no epoch, so only the age of its record can show that it has died.
+/// Each gives up after half this time, which leaves a margin for the clocks of other machines.
+pub(crate) const RECORD_LIFETIME: SignedDuration = SignedDuration::from_hours(24);
 
 /// The body of a claim and of a found record: the manifests that counted when it was written.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,7 +34,7 @@ pub(crate) struct Contents {
     pub(crate) bases: Vec<Name>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Sweep {
     pub(crate) time: Timestamp,
 }
@@ -64,6 +68,16 @@ impl Store {
         T: DeserializeOwned + Send + 'static,
     {
         self.read_sealed(&record.key()).await
+    }
+
+    /// Fails with [`ErrorKind::Damaged`] for a record that cannot be read.
+    pub(crate) async fn read_intact<T>(&self, record: Record) -> Result<T>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
+        let key = record.key();
+        let body = self.read_sealed(&key).await?;
+        body.ok_or_else(|| self.damaged(&key, "cannot be read"))
     }
 
     async fn read_sealed<T>(&self, key: &Key) -> Result<Option<T>>
@@ -100,12 +114,6 @@ impl Store {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             body => body,
         }
-    }
-
-    pub(crate) async fn delete_records(&self, records: Vec<Record>) -> Result<()> {
-        each(records, |record| self.delete_with_folder(record.key()))
-            .await
-            .map(drop)
     }
 
     /// Deletes a record or a manifest, each of which is alone in its folder.

@@ -9,11 +9,11 @@ use ckptsync_sync::blocking;
 use ckptsync_tree::{Entry, EntryKind, Scratch, walk};
 use jiff::SignedDuration;
 
-use crate::collect::SAVE_SPARED_FOR;
 use crate::commit::Commit;
 use crate::id::Version;
 use crate::manifest::Author;
 use crate::merge::Offers;
+use crate::records::RECORD_LIFETIME;
 use crate::share::Sent;
 use crate::{Checkpoint, Draft, Store};
 
@@ -29,13 +29,20 @@ impl Store {
         let version = Version::first(self.new_id(epoch, catalog.view.last_sequence(epoch) + 1));
         let offers = Offers::of(draft, 1, None);
         let commit = Commit::new(self, version, Author::Save, draft, offers)?;
-        commit.build_on(&catalog);
+        commit.share.build_on(&catalog);
         warn_of_outside_links(draft);
         let sent = match self.upload_unchanged(&commit, draft).await {
             Ok(sent) => sent,
-            Err(error) => return Err(commit.discard(error).await),
+            Err(error) => {
+                if !error.is_retryable() && self.can_remove() {
+                    commit.discard().await;
+                }
+                return Err(error);
+            }
         };
+        let records = commit.records();
         let summary = commit.publish(sent).await?;
+        self.tidy(records).await;
         let checkpoint = Checkpoint::new(self.location(), &summary);
         catalog.warn_if_behind(&checkpoint);
         Ok(checkpoint)
@@ -66,7 +73,7 @@ impl Store {
 }
 
 fn check_alive(silence: SignedDuration, draft: &Draft) -> Result<()> {
-    if silence > SAVE_SPARED_FOR / 2 {
+    if silence > RECORD_LIFETIME / 2 {
         let message = format!(
             "cannot save {}: the upload stood still for so long that it may have been collected",
             draft.name

@@ -9,17 +9,18 @@ use ckptsync_core::{Error, Key, Result};
 use ckptsync_sync::{Meter, Outgoing, UploadLog, blocking};
 use tokio::sync::OnceCell;
 
+use crate::deletion::DeletionPass;
 use crate::id::Version;
 use crate::manifest::StoredFile;
 use crate::packed::{Name, choose_bases};
 use crate::paths::{self, Record};
 use crate::records::{Contents, Multipart};
-use crate::store::each;
 use crate::{Catalog, Layout, Store};
 
 /// Files as they were stored, by their path in the manifest.
 pub(crate) type Sent = Vec<(Key, StoredFile)>;
 
+#[derive(Debug)]
 pub(crate) struct Share {
     store: Store,
     version: Version,
@@ -50,15 +51,8 @@ impl Share {
     }
 
     /// What node 0 must name in the version's record before anyone sends.
-    pub(crate) async fn choose_bases(&self) -> Result<&[Name]> {
-        if self.is_packed() && !self.bases.initialized() {
-            self.build_on(&self.store.catalog().await?);
-        }
-        Ok(self.bases.get().map_or(&[], Vec::as_slice))
-    }
-
-    pub(crate) fn has_bases(&self) -> bool {
-        self.bases.get().is_some_and(|bases| !bases.is_empty())
+    pub(crate) fn bases(&self) -> &[Name] {
+        self.bases.get().map_or(&[], Vec::as_slice)
     }
 
     /// Uploads the files of the checkpoint `name`. It fails if any has changed meanwhile.
@@ -100,7 +94,7 @@ impl Share {
             .await
     }
 
-    fn is_packed(&self) -> bool {
+    pub(crate) fn is_packed(&self) -> bool {
         self.store.packing.layout == Layout::Packed
     }
 
@@ -109,25 +103,21 @@ impl Share {
         self.multiparts.records()
     }
 
-    /// Frees what was sent for a version that will never be committed. The records stay, so that a
-    /// request that is still on its way is collected later.
-    pub(crate) async fn discard(&self) {
-        let store = &self.store;
-        let files: Vec<_> = self.files.iter().map(|file| file.path.clone()).collect();
-        let aborted = each(self.records(), |record| store.abort(record)).await;
-        let folder = paths::data(self.version);
-        let removed = if self.is_packed() {
-            store.discard_packed(self.version, self.rank).await
-        } else {
-            store.remote().remove(&folder, &files).await
-        };
-        if let Err(failure) = aborted.and(removed) {
-            tracing::debug!("{failure}");
+    /// Frees what was sent for a version that will never be committed. The version's upload record
+    /// stays, so that a request that is still on its way is collected later.
+    pub(crate) async fn discard(&self, pass: &DeletionPass) -> Result<()> {
+        pass.delete_records(self.records()).await;
+        if self.is_packed() {
+            let keys = pass.store().packed_keys(self.version, self.rank).await?;
+            return pass.delete_objects(keys).await;
         }
+        let files: Vec<_> = self.files.iter().map(|file| file.path.clone()).collect();
+        pass.delete_files(&paths::data(self.version), &files).await
     }
 }
 
 /// Records each multipart upload that one node makes for one version.
+#[derive(Debug)]
 pub(crate) struct MultipartLog {
     store: Store,
     version: Version,
@@ -164,5 +154,9 @@ impl UploadLog for MultipartLog {
             upload: upload.to_owned(),
         };
         self.store.write_record(record, &body).await
+    }
+
+    fn aborts_failed_uploads(&self) -> bool {
+        true
     }
 }

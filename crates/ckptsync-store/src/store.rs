@@ -5,20 +5,22 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use ckptsync_core::{Backend, Error, ErrorKind, Location, Result};
+use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
 use ckptsync_sync::{Remote, TransferContext};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::amortized::LISTING_BUDGET;
 use crate::catalog::Summary;
+use crate::deletion::FailureHistory;
 use crate::id::{CheckpointId, Version};
 use crate::packed::{Packing, SweepMemory};
 use crate::progress::Listener;
 use crate::retention::Score;
 
 /// Small requests that are in flight at once.
-const REQUESTS_AT_ONCE: usize = 16;
+pub(crate) const REQUESTS_AT_ONCE: usize = 16;
 
 type Clock = dyn Fn() -> Timestamp + Send + Sync;
 
@@ -32,6 +34,7 @@ pub struct Store {
     pub(crate) packing: Packing,
     pub(crate) include: Option<ckptsync_tree::Globs>,
     pub(crate) score: Option<Score>,
+    pub(crate) listing_budget: usize,
     memory: Arc<Mutex<Memory>>,
 }
 
@@ -41,6 +44,7 @@ pub(crate) struct Memory {
     /// A manifest never changes, so each is read once.
     pub(crate) summaries: BTreeMap<Version, Arc<Summary>>,
     pub(crate) sweeps: SweepMemory,
+    pub(crate) failures: FailureHistory,
     warned: BTreeSet<String>,
 }
 
@@ -57,10 +61,12 @@ impl Store {
             listener: None,
             include: None,
             score: None,
+            listing_budget: LISTING_BUDGET,
             memory: Arc::new(Mutex::new(Memory {
                 random: fastrand::Rng::with_seed(seed),
                 summaries: BTreeMap::new(),
                 sweeps: SweepMemory::default(),
+                failures: FailureHistory::default(),
                 warned: BTreeSet::new(),
             })),
         }
@@ -75,6 +81,14 @@ impl Store {
     ) -> Self {
         self.memory().random.seed(seed);
         self.clock = Arc::new(clock);
+        self
+    }
+
+    /// A handle whose writer lists this many manifests for each prune, on average. With a low
+    /// number, a test can make a small store behave like one with a long history.
+    #[must_use]
+    pub fn with_listing_budget(mut self, manifests: usize) -> Self {
+        self.listing_budget = manifests;
         self
     }
 
@@ -120,8 +134,24 @@ impl Store {
         }
     }
 
+    /// A handle whose requests cannot delay this one's: their retries are bounded, their failures
+    /// are no outage of this one, and they hold none of its buffers.
+    pub(crate) fn for_background(&self) -> Self {
+        let context = self.remote.context().for_background();
+        Self {
+            remote: self.remote.with_context(context),
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn remote(&self) -> &dyn Remote {
         self.remote.as_ref()
+    }
+
+    /// The error for an object that has failed a check.
+    pub(crate) fn damaged(&self, key: &Key, fault: impl fmt::Display) -> Error {
+        let message = format!("{} {fault}", self.location().join(key));
+        Error::new(ErrorKind::Damaged, message)
     }
 
     pub(crate) fn now(&self) -> Timestamp {

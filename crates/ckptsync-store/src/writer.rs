@@ -1,6 +1,8 @@
 //! The one process that commits a training run's checkpoints, for as long as it holds the epoch.
 
-use std::collections::BTreeSet;
+mod cleanup;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,24 +10,28 @@ use std::time::Duration;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use parking_lot::Mutex;
 
-use crate::catalog::Summary;
+use crate::catalog::{CatalogCache, Summary, View};
 use crate::commit::Commit;
 use crate::id::{Revision, Version};
 use crate::manifest::Author;
 use crate::merge::Offers;
 use crate::nodes::{Coordinator, Gathering};
-use crate::paths::Record;
+use crate::paths::{self, Record};
 use crate::records::Seen;
-use crate::retention::Policy;
+use crate::share::Share;
+use crate::store::each;
 use crate::{Catalog, Checkpoint, CheckpointId, Draft, Store};
 
 /// A writer's sequences are multiples of this, which leaves room between them for `save`.
 const STRIDE: u64 = 1000;
 /// How often to ask again when another writer asks for the same epoch.
 const CLAIM_ATTEMPTS: u32 = 5;
+/// With more records than this, a listing of `writers/` is slow enough to make only when needed.
+const MANY_RECORDS: usize = 100;
 
 /// Holds an epoch of a store. Once a later one is claimed, every method fails with
-/// [`ErrorKind::Replaced`]. Dropping any call leaves the store whole.
+/// [`ErrorKind::Replaced`]. Calls may run at the same time, and dropping any of them leaves the
+/// store whole. Only [`Self::prune`] and [`Self::collect`] delete, and no other call waits for them.
 #[derive(Debug)]
 pub struct Writer {
     pub(crate) store: Store,
@@ -34,14 +40,19 @@ pub struct Writer {
     pub(crate) crew: Option<Coordinator>,
     claim: Record,
     state: Mutex<State>,
+    cache: Mutex<CatalogCache>,
 }
 
 #[derive(Debug, Default)]
 struct State {
     last_sequence: u64,
     revisions: u64,
-    /// Our own attempts that ended before their manifest was sent.
-    abandoned: BTreeSet<Version>,
+    /// Our own attempts that ended before a manifest was sent, and the files of each.
+    abandoned: BTreeMap<Version, Option<Arc<Share>>>,
+    /// The versions whose manifests are being written.
+    publishing: BTreeSet<Version>,
+    /// How many records the last listing of `writers/` showed.
+    records: usize,
     replaced: bool,
 }
 
@@ -88,12 +99,19 @@ impl Store {
                     let found: Seen = catalog.view.seen();
                     self.write_record(Record::Found { epoch }, &found).await?;
                     let last_sequence = catalog.view.last_sequence(epoch);
+                    catalog.view.records.insert(Record::Found { epoch });
+                    catalog.view.found = Some((epoch, found));
+                    catalog.view.starting.clear();
+                    let mut cache = CatalogCache::default();
+                    let began = cache.tick();
+                    cache.replace(&catalog, began);
                     return Ok(Writer {
                         store: self.clone(),
                         epoch,
                         scratch,
                         crew: None,
                         claim,
+                        cache: Mutex::new(cache),
                         state: Mutex::new(State {
                             last_sequence,
                             ..State::default()
@@ -152,7 +170,7 @@ impl Writer {
         is_still: impl Future<Output = bool>,
     ) -> Result<Checkpoint> {
         if !slot.in_doubt.is_empty() {
-            let mut listed = self.catalog().await?.checkpoints.into_iter();
+            let mut listed = self.list(&self.store).await?.checkpoints.into_iter();
             if let Some(checkpoint) = listed.find(|listed| slot.in_doubt.contains(&listed.id)) {
                 Gathering::new(self.coordinator(), Version::first(checkpoint.id), draft)
                     .committed();
@@ -170,7 +188,8 @@ impl Writer {
             })
             .await?;
         let checkpoint = Checkpoint::new(self.store.location(), &summary);
-        self.catalog().await?.warn_if_behind(&checkpoint);
+        let catalog = self.cached_catalog(&self.store).await?;
+        catalog.warn_if_behind(&checkpoint);
         Ok(checkpoint)
     }
 
@@ -194,12 +213,21 @@ impl Writer {
             );
             Error::new(ErrorKind::NotFound, message)
         };
-        let catalog = self.catalog().await?;
+        let mut catalog = self.catalog(&self.store).await?;
+        if catalog.view.versions_of(id).next().is_none() {
+            catalog = self.list(&self.store).await?;
+        }
         let whole = catalog
             .view
             .versions_of(id)
             .rfind(|&version| !catalog.view.is_damaged(version));
-        let mut base = self.store.read_manifest(whole.ok_or_else(gone)?).await?;
+        let mut base = match self.store.read_manifest(whole.ok_or_else(gone)?).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.cache.lock().invalidate();
+                return Err(gone());
+            }
+            base => base?,
+        };
         base.entries.retain(|entry| {
             dropped
                 .iter()
@@ -237,41 +265,21 @@ impl Writer {
             return listed.find(|listed| listed.id == id).ok_or_else(gone);
         }
         let commit = Commit::new(&store, version, Author::Writer, &overlay, offers)?;
-        self.carry_out(commit, version, gathering, || ()).await?;
-        // A `prune` may have removed what the revision builds on.
-        let mut listed = self.catalog().await?.checkpoints.into_iter();
+        let summary = self.carry_out(commit, version, gathering, || ()).await?;
+        // A `prune` may have removed what the revision builds on. It deletes a manifest while the
+        // removal record is there, so we look at the records first and at the manifests after.
+        let catalog = self.cached_catalog(&self.store).await?;
+        let needs = summary.needs.iter().copied().collect();
+        let is_whole = self.confirm_manifests(&self.store, needs).await?;
+        let mut listed = catalog.checkpoints.into_iter();
         listed
-            .find(|listed| listed.version == version)
+            .find(|listed| is_whole && listed.version == version)
             .ok_or_else(gone)
     }
 
-    /// Removes and returns the checkpoints that `policy` does not keep, but for the best of an
-    /// earlier score, and collects leftovers.
-    pub async fn prune(&self, policy: &Policy) -> Result<Vec<Checkpoint>> {
-        if !self.store.can_remove() {
-            return Ok(Vec::new());
-        }
-        let abandoned = self.state.lock().abandoned.clone();
-        let catalog = self.catalog().await?;
-        let mut decisions = self.store.decide(catalog, policy)?;
-        self.store.spare_former_bests(&mut decisions.list, policy);
-        self.store
-            .collect(&decisions, &abandoned, Some(self))
-            .await?;
-        self.state
-            .lock()
-            .abandoned
-            .retain(|version| !abandoned.contains(version));
-        let removed = decisions
-            .list
-            .into_iter()
-            .filter(|decision| decision.kept.is_none());
-        Ok(removed.map(|decision| decision.checkpoint).collect())
-    }
-
     /// Fails with [`ErrorKind::Replaced`] if a later epoch has been claimed.
-    pub(crate) async fn check_epoch(&self) -> Result<()> {
-        self.check_claims(&self.store.list_records().await?)
+    pub(crate) async fn check_epoch(&self, store: &Store) -> Result<()> {
+        self.check_claims(&store.list_records().await?)
     }
 
     async fn carry_out(
@@ -284,35 +292,84 @@ impl Writer {
         if self.state.lock().replaced {
             return Err(self.store.replaced());
         }
-        let mut attempt = self.attempt(version);
+        if commit.share.is_packed() {
+            commit
+                .share
+                .build_on(&self.cached_catalog(&self.store).await?);
+        }
+        let mut attempt = self.attempt(version, Some(commit.share.clone()));
         commit.announce().await?;
         let (own, others) =
             futures::try_join!(commit.upload(&self.scratch), gathering.sent(&commit))?;
         // This proves nothing, but keeps nearly every replaced writer from leaving a void commit.
-        if let Err(error) = self.check_epoch().await {
-            return Err(commit.discard(error).await);
+        if self.state.lock().records <= MANY_RECORDS {
+            self.check_epoch(&self.store).await?;
         }
         // From here the manifest may land at any time, so only a later epoch may collect the bytes.
-        attempt.keep();
+        attempt.begin_publishing();
         gathering.doubt();
         before_manifest();
         let summary = commit
             .publish(own.into_iter().chain(others).collect())
             .await?;
+        attempt.published(summary.clone());
         gathering.committed();
         Ok(summary)
     }
 
-    /// A listing that also shows that the epoch is still ours. Any later writer will therefore find
-    /// everything in it.
-    async fn catalog(&self) -> Result<Catalog> {
-        let catalog = self.store.catalog().await?;
-        self.check_claims(&catalog.view.records)?;
-        let mut state = self.state.lock();
-        state.last_sequence = state
-            .last_sequence
-            .max(catalog.view.last_sequence(self.epoch));
+    /// Lists the whole store through the handle `store`. The listing also shows that the epoch is
+    /// still ours, so any later writer will find everything in it.
+    async fn list(&self, store: &Store) -> Result<Catalog> {
+        let began = self.cache.lock().tick();
+        let catalog = store.catalog().await?;
+        self.check_view(&catalog.view)?;
+        self.cache.lock().replace(&catalog, began);
         Ok(catalog)
+    }
+
+    /// Like [`Self::list`], but it lists only `writers/`, and takes the manifests from the cache.
+    async fn cached_catalog(&self, store: &Store) -> Result<Catalog> {
+        let began = self.cache.lock().tick();
+        let records = store.list_records().await?;
+        let view = self.cache.lock().view(records, began);
+        self.check_view(&view)?;
+        Ok(Catalog {
+            checkpoints: view.checkpoints(store.location()),
+            unreadable: Vec::new(),
+            view,
+        })
+    }
+
+    /// The cached catalog, or a listing if there is reason to doubt the cache.
+    async fn catalog(&self, store: &Store) -> Result<Catalog> {
+        let cached = self.cached_catalog(store).await?;
+        match self.needs_listing(&cached.view) {
+            true => self.list(store).await,
+            false => Ok(cached),
+        }
+    }
+
+    fn needs_listing(&self, view: &View) -> bool {
+        // Without our claim, someone has emptied the store.
+        !view.has(self.claim) || self.cache.lock().needs_listing(view)
+    }
+
+    /// Whether the store still has all these manifests, which we know only from the cache.
+    async fn confirm_manifests(&self, store: &Store, versions: Vec<Version>) -> Result<bool> {
+        let look =
+            |version| async move { store.remote().has_record(&paths::manifest(version)).await };
+        let has_all = !each(versions, look).await?.contains(&false);
+        if !has_all {
+            self.cache.lock().invalidate();
+        }
+        Ok(has_all)
+    }
+
+    fn check_view(&self, view: &View) -> Result<()> {
+        self.check_claims(&view.records)?;
+        let mut state = self.state.lock();
+        state.last_sequence = state.last_sequence.max(view.last_sequence(self.epoch));
+        Ok(())
     }
 
     fn check_claims(&self, records: &BTreeSet<Record>) -> Result<()> {
@@ -323,6 +380,7 @@ impl Writer {
         // Without our claim the store was wiped, and any claim in it is a later one.
         let replaced = last.is_some_and(|last| last > self.epoch || !records.contains(&self.claim));
         let mut state = self.state.lock();
+        state.records = records.len();
         state.replaced |= replaced;
         if state.replaced {
             Err(self.store.replaced())
@@ -340,28 +398,51 @@ impl Writer {
         }
     }
 
-    pub(crate) fn attempt(&self, version: Version) -> Abandonment<'_> {
-        Abandonment {
+    pub(crate) fn attempt(&self, version: Version, share: Option<Arc<Share>>) -> Attempt<'_> {
+        Attempt {
             writer: self,
-            version: Some(version),
+            version,
+            stage: Stage::Uploading(share),
         }
     }
 }
 
-/// Leaves a version to the next prune if its upload fails or is dropped.
-pub(crate) struct Abandonment<'a> {
+/// Tells the writer how far an upload got, even if it fails or is dropped.
+pub(crate) struct Attempt<'a> {
     writer: &'a Writer,
-    version: Option<Version>,
+    version: Version,
+    stage: Stage,
 }
 
-impl Abandonment<'_> {
-    pub(crate) fn keep(&mut self) {
-        self.version = None;
+enum Stage {
+    Uploading(Option<Arc<Share>>),
+    Publishing,
+    Published,
+}
+
+impl Attempt<'_> {
+    fn begin_publishing(&mut self) {
+        self.stage = Stage::Publishing;
+        self.writer.state.lock().publishing.insert(self.version);
+    }
+
+    fn published(mut self, summary: Arc<Summary>) {
+        self.stage = Stage::Published;
+        self.writer.cache.lock().note_written(self.version, summary);
     }
 }
 
-impl Drop for Abandonment<'_> {
+impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        self.writer.state.lock().abandoned.extend(self.version);
+        let Writer { state, cache, .. } = self.writer;
+        match &mut self.stage {
+            Stage::Uploading(share) => {
+                state.lock().abandoned.insert(self.version, share.take());
+            }
+            // Only a listing can tell whether the manifest has landed.
+            Stage::Publishing => cache.lock().invalidate(),
+            Stage::Published => {}
+        }
+        state.lock().publishing.remove(&self.version);
     }
 }

@@ -10,16 +10,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use ckptsync_core::{Backend, Key, Location, ObjectInfo, Result};
+use ckptsync_core::{Backend, Error, Key, Location, ObjectInfo, Result};
 
 use crate::{Engine, Hash, Meter, Source, TransferContext, UploadLog, damaged};
 
 /// The [`Remote`] for a backend that was opened at `location`.
 pub fn remote(backend: Backend, location: Location, link: TransferContext) -> Arc<dyn Remote> {
     match backend {
-        Backend::Storage(storage) => {
-            Arc::new(objects::Objects(Engine::new(storage, location, link)))
-        }
+        Backend::Storage(storage) => Arc::new(objects::Objects::new(storage, location, link)),
         Backend::SyncClient(client) => Arc::new(folders::Folders::new(client, location, link)),
     }
 }
@@ -56,7 +54,13 @@ pub trait Remote: Debug + Send + Sync {
     /// Where the backend was opened.
     fn location(&self) -> &Location;
 
-    /// Whether [`Self::remove`] works.
+    /// The time-outs, retries and memory that this uses.
+    fn context(&self) -> &TransferContext;
+
+    /// The same backend under another context. The two share nothing that either has fetched.
+    fn with_context(&self, context: TransferContext) -> Arc<dyn Remote>;
+
+    /// Whether the backend has a way to delete.
     fn can_remove(&self) -> bool;
 
     /// Whether this is a `SyncClient`. Only then is `scratch` used.
@@ -76,6 +80,9 @@ pub trait Remote: Debug + Send + Sync {
     /// Reads a record of at most `limit` bytes, or fails with `ErrorKind::NotFound`.
     async fn read_record(&self, key: &Key, limit: u64) -> Result<Bytes>;
 
+    /// Whether a record exists now, whatever an earlier listing showed.
+    async fn has_record(&self, key: &Key) -> Result<bool>;
+
     /// Writes a record. If this fails, a `SyncClient` may have left a part of it.
     async fn write_record(&self, key: &Key, bytes: Bytes) -> Result<()>;
 
@@ -88,6 +95,16 @@ pub trait Remote: Debug + Send + Sync {
         scratch: &Path,
         meter: &Meter,
     ) -> Result<Vec<Hash>>;
+
+    /// Sends as many of `files` into `folder` as it can, and returns the path and the error of each
+    /// that failed. The call itself fails only if the backend does.
+    async fn send_each(
+        &self,
+        folder: &Key,
+        files: &[Outgoing],
+        log: Arc<dyn UploadLog>,
+        scratch: &Path,
+    ) -> Result<Vec<(Key, Error)>>;
 
     /// Fetches `files` from `folder`. One that is missing or wrong is `ErrorKind::Damaged`.
     async fn fetch(
@@ -110,11 +127,17 @@ pub trait Remote: Debug + Send + Sync {
     /// Deletes `files` from `folder`. A `SyncClient` deletes the whole folder instead.
     async fn remove(&self, folder: &Key, files: &[Key]) -> Result<()>;
 
+    /// Deletes something that nobody needs. This tells a backend that deletes nothing from one that
+    /// refuses to delete certain objects.
+    async fn test_delete(&self) -> Result<()>;
+
     /// Frees the parts of an upload that an [`UploadLog`] was told of.
     async fn abort(&self, key: &Key, upload: &str) -> Result<()>;
 }
 
 /// In a folder of its own, so that a template that mirrors cannot wipe the sentinel's neighbours.
 const SENTINEL: &str = "ckptsync-sentinel/sentinel.txt";
+/// The folder that [`Remote::test_delete`] deletes. It holds at most a sentinel.
+const DELETE_TEST: &str = "ckptsync-delete-test";
 const MISSING: &str = "is missing";
 const DIFFERS: &str = "does not match its hash";

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
 
-use super::{Catalog, Checkpoint, Standing, Summary, View};
+use super::{Catalog, Standing, Summary, View};
 use crate::damage::again_if_damaged;
 use crate::id::Version;
 use crate::manifest::Manifest;
@@ -63,6 +63,7 @@ impl Store {
     /// The order matters: a manifest that was listed before a listing without a later claim will
     /// be found by whoever makes that claim.
     async fn list_once(&self) -> Result<Catalog> {
+        let listed_at = self.now();
         let objects = self.remote().list_records(&paths::commits()).await?;
         let sizes = objects
             .iter()
@@ -70,7 +71,7 @@ impl Store {
         let (summaries, mut view) =
             futures::try_join!(self.summaries(sizes.collect()), self.epochs())?;
 
-        let mut checkpoints: Vec<Checkpoint> = Vec::new();
+        view.listed_at = listed_at;
         let mut unreadable = Vec::new();
         for (version, summary) in summaries {
             let standing = view.add(version, summary.as_ref().ok().cloned());
@@ -79,11 +80,8 @@ impl Store {
             {
                 unreadable.push(error);
             }
-            if let Some(checkpoint) = view.checkpoint(self.location(), version) {
-                checkpoints.pop_if(|revised| revised.id == version.id);
-                checkpoints.push(checkpoint);
-            }
         }
+        let checkpoints = view.checkpoints(self.location());
         if checkpoints.is_empty() && unreadable.is_empty() {
             unreadable.extend(self.why_not_empty(&view));
         }

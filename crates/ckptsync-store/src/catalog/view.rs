@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ckptsync_core::Location;
+use jiff::Timestamp;
 
 use super::{Checkpoint, Summary};
 use crate::id::{CheckpointId, Version};
@@ -24,7 +25,7 @@ pub(crate) enum Standing {
 }
 
 /// `commits/` as it was listed, and `writers/` as it was listed after that.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct View {
     pub(crate) manifests: BTreeMap<Version, Standing>,
     pub(crate) records: BTreeSet<Record>,
@@ -32,6 +33,8 @@ pub(crate) struct View {
     pub(crate) found: Option<(u64, Seen)>,
     /// What each later claimant had seen before it claimed.
     pub(crate) starting: Vec<(u64, Seen)>,
+    /// When the listing of `commits/` began. Others may have committed since.
+    pub(crate) listed_at: Timestamp,
 }
 
 impl View {
@@ -114,6 +117,18 @@ impl View {
             checkpoint.created = first.head.created.into();
         }
         Some(checkpoint)
+    }
+
+    /// Each checkpoint as of its last valid version, oldest first.
+    pub(crate) fn checkpoints(&self, store: &Location) -> Vec<Checkpoint> {
+        let mut checkpoints: Vec<Checkpoint> = Vec::new();
+        for &version in self.manifests.keys() {
+            if let Some(checkpoint) = self.checkpoint(store, version) {
+                checkpoints.pop_if(|revised| revised.id == version.id);
+                checkpoints.push(checkpoint);
+            }
+        }
+        checkpoints
     }
 
     /// The valid versions of one checkpoint, oldest first.

@@ -13,8 +13,6 @@ const VERSIONS_KEPT: usize = 2;
 pub(super) struct Garbage {
     /// Manifests and data folders to delete.
     pub(super) versions: BTreeSet<Version>,
-    /// Multipart uploads to abort.
-    pub(super) multiparts: Vec<Record>,
     /// Records to delete once the rest is done.
     pub(super) records: BTreeSet<Record>,
 }
@@ -73,9 +71,6 @@ impl Garbage {
             };
             if served {
                 garbage.records.insert(record);
-                garbage
-                    .multiparts
-                    .extend(matches!(record, Record::Multipart(..)).then_some(record));
             }
         }
         garbage

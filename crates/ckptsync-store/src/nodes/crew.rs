@@ -9,12 +9,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
-use tokio_util::task::AbortOnDropHandle;
 
+use super::cleanup::{Cleanup, CleanupQueue};
 use super::keys::{self, Attempt, Note};
 use super::messages::{
     Answer, Board, Call, CheckpointLabel, Farewell, Outcome, Phase, Pulse, Question, Reply, Round,
 };
+use super::tasks::BackgroundTasks;
 use super::{IDLE_POLL, NodeConfig, name_nodes};
 use crate::{CheckpointId, Store};
 
@@ -31,7 +32,7 @@ const LISTED: usize = 32;
 #[derive(Debug)]
 pub struct Coordinator {
     inner: Arc<Inner>,
-    _chores: [AbortOnDropHandle<()>; 2],
+    tasks: BackgroundTasks,
 }
 
 #[derive(Debug)]
@@ -44,6 +45,7 @@ struct Inner {
     state: Mutex<State>,
     /// HeldFiles while the board is written, so that writes leave in the order of their beats.
     pen: tokio::sync::Mutex<()>,
+    cleanup: CleanupQueue,
     board_changed: Notify,
     late_files_reported: Notify,
 }
@@ -54,6 +56,9 @@ struct State {
     rounds: u64,
     late: BTreeMap<CheckpointId, BTreeSet<u32>>,
     left: BTreeMap<u32, Farewell>,
+    /// The notes of late files that have been read. One that cannot be deleted is listed again.
+    read_notes: BTreeSet<Key>,
+    /// The messages that have been read, and are still to be deleted.
     spent: Vec<Key>,
 }
 
@@ -64,7 +69,11 @@ impl Coordinator {
         call: Call,
         members: BTreeSet<u32>,
     ) -> Self {
+        let mut tasks = BackgroundTasks::default();
+        let cleanup = CleanupQueue::start(store, &mut tasks);
+        cleanup.push(Cleanup::AtStart(call.attempt));
         let inner = Arc::new(Inner {
+            cleanup,
             store: store.clone(),
             place,
             attempt: call.attempt,
@@ -74,14 +83,17 @@ impl Coordinator {
             board_changed: Notify::new(),
             late_files_reported: Notify::new(),
         });
-        let chores = [
-            tokio::spawn(inner.clone().keep_board(call)),
-            tokio::spawn(inner.clone().keep_reading_notes()),
-        ];
-        Self {
-            inner,
-            _chores: chores.map(AbortOnDropHandle::new),
-        }
+        tasks.spawn("writes to the other nodes", inner.clone().keep_board(call));
+        tasks.spawn(
+            "reads the other nodes' notes",
+            inner.clone().keep_reading_notes(),
+        );
+        Self { inner, tasks }
+    }
+
+    /// Returns only if one of the coordinator's background tasks has panicked. It is cancel-safe.
+    pub async fn task_failure(&self) -> Error {
+        self.tasks.failure().await
     }
 
     /// How many nodes have files of their own in a checkpoint: 1 if all share node 0's DIR.
@@ -311,13 +323,16 @@ impl Inner {
     }
 
     async fn read_notes(&self) -> Result<()> {
-        let (mut late, mut left) = (Vec::new(), Vec::new());
+        let mut left = Vec::new();
         for key in self.store.keys_in(&self.attempt.notes()).await? {
             match (keys::sender(&key), Note::parse(&key)) {
                 (Some(rank), Some(Note::Late(id, _))) => {
-                    self.state.lock().late.entry(id).or_default().insert(rank);
-                    self.late_files_reported.notify_one();
-                    late.push(key);
+                    let mut state = self.state.lock();
+                    if state.read_notes.insert(key.clone()) {
+                        state.late.entry(id).or_default().insert(rank);
+                        state.spent.push(key);
+                        self.late_files_reported.notify_one();
+                    }
                 }
                 (Some(rank), Some(Note::Left)) if !self.state.lock().left.contains_key(&rank) => {
                     left.push((rank, key));
@@ -329,17 +344,10 @@ impl Inner {
             let farewell = farewell.map(|farewell| (rank, farewell));
             self.state.lock().left.extend(farewell);
         }
-        self.store.erase(&late).await;
         Ok(())
     }
 
     async fn keep_reading_notes(self: Arc<Self>) {
-        // What earlier attempts left goes first, and the hellos with it.
-        let is_old = |key: &Key, of: Attempt| {
-            of.epoch <= self.attempt.epoch
-                && (of != self.attempt || key.strip_prefix(&of.hellos()).is_some())
-        };
-        self.sweep(is_old).await;
         while !self.members.is_empty() {
             sleep(LIST_NOTES_EVERY).await;
             if let Err(error) = self.read_notes().await {
@@ -350,7 +358,9 @@ impl Inner {
                 let is_idle = state.board.round.is_none();
                 state.spent.extract_if(.., |_| is_idle).collect::<Vec<_>>()
             };
-            self.store.erase(&spent).await;
+            if !spent.is_empty() {
+                self.cleanup.push(Cleanup::Messages(spent));
+            }
         }
     }
 
@@ -378,13 +388,7 @@ impl Inner {
         if let Err(error) = self.write_board().await {
             return tracing::warn!("cannot tell the other nodes that this one ends: {error}");
         }
-        self.sweep(|key, of| of == self.attempt && *key != of.board())
-            .await;
-    }
-
-    async fn sweep(&self, is_spent: impl Fn(&Key, Attempt) -> bool) {
-        let mut keys = self.store.keys_in(&keys::all()).await.unwrap_or_default();
-        keys.retain(|key| Attempt::of(key).is_some_and(|of| is_spent(key, of)));
-        self.store.erase(&keys).await;
+        self.cleanup.push(Cleanup::AtEnd(self.attempt));
+        self.cleanup.flush_briefly().await;
     }
 }

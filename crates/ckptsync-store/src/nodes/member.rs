@@ -8,14 +8,16 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::WorkDir;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
 
+use super::cleanup::{CleanupQueue, DeleteRecordsOnDrop};
 use super::keys::{self, Attempt, Note};
 use super::messages::{Answer, Board, Call, Farewell, Phase, Pulse, Question, Reply, Round};
+use super::tasks::BackgroundTasks;
 use super::{IDLE_POLL, NodeConfig, ONE_COMMAND};
 use crate::catalog::Summary;
 use crate::id::Version;
 use crate::restore::Choice;
+use crate::share::MultipartLog;
 use crate::{Checkpoint, CheckpointId, Node, Restored, Store};
 
 /// While a commit is under way the board is read more often, by all nodes together up to this many
@@ -34,7 +36,10 @@ pub struct Member {
     shares_dir: bool,
     pub(super) news: watch::Receiver<News>,
     is_working: Arc<AtomicBool>,
-    _chores: [AbortOnDropHandle<()>; 2],
+    pub(super) cleanup: CleanupQueue,
+    tasks: BackgroundTasks,
+    /// Keeps the channel open when the task that feeds it ends. Its readers would otherwise spin.
+    _news_sender: watch::Sender<News>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -58,10 +63,11 @@ impl Member {
         };
         let (sender, news) = watch::channel(News::default());
         let is_working = Arc::new(AtomicBool::new(false));
-        let chores = [
-            tokio::spawn(follow_board(store.clone(), place, attempt, sender)),
-            tokio::spawn(pulse(store.clone(), place, attempt, is_working.clone())),
-        ];
+        let mut tasks = BackgroundTasks::default();
+        let follow = follow_board(store.clone(), place, attempt, sender.clone());
+        tasks.spawn("reads node 0's messages", follow);
+        let heartbeats = pulse(store.clone(), place, attempt, is_working.clone());
+        tasks.spawn("sends heartbeats to node 0", heartbeats);
         Self {
             store: store.clone(),
             place,
@@ -69,8 +75,20 @@ impl Member {
             shares_dir,
             news,
             is_working,
-            _chores: chores.map(AbortOnDropHandle::new),
+            cleanup: CleanupQueue::start(store, &mut tasks),
+            tasks,
+            _news_sender: sender,
         }
+    }
+
+    /// Returns only if one of the member's background tasks has panicked. It is cancel-safe.
+    pub async fn task_failure(&self) -> Error {
+        self.tasks.failure().await
+    }
+
+    pub(crate) fn delete_records_on_drop(&self, log: Arc<MultipartLog>) -> DeleteRecordsOnDrop<'_> {
+        let queue = &self.cleanup;
+        DeleteRecordsOnDrop { queue, log }
     }
 
     /// The store.
@@ -223,8 +241,8 @@ impl Member {
     }
 
     /// Fails with [`ErrorKind::Replaced`] if a later attempt has begun.
-    pub(crate) async fn check_attempt(&self) -> Result<()> {
-        match self.store.read_if_there::<Call>(&keys::call()).await? {
+    pub(crate) async fn check_attempt(&self, store: &Store) -> Result<()> {
+        match store.read_if_there::<Call>(&keys::call()).await? {
             Some(call) if call.attempt.epoch > self.attempt.epoch => Err(self.store.replaced()),
             _ => Ok(()),
         }
@@ -267,8 +285,7 @@ async fn follow_board(
                     silence: None,
                 });
                 if is_last {
-                    // Those who wait for a change would otherwise spin.
-                    return news.closed().await;
+                    return;
                 }
             }
             None if silent >= place.silence_timeout.max(SHORTEST_SILENCE)

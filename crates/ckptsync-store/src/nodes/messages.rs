@@ -217,13 +217,4 @@ impl Store {
         let objects = self.remote().list_records(folder).await?;
         Ok(objects.into_iter().map(|object| object.key).collect())
     }
-
-    /// Deletes words that have been heard. Any that stay go with the next attempt.
-    pub(super) async fn erase(&self, keys: &[Key]) {
-        if !keys.is_empty()
-            && let Err(error) = self.remote().remove(&Key::root(), keys).await
-        {
-            tracing::debug!("{error}");
-        }
-    }
 }

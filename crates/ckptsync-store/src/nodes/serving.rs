@@ -7,6 +7,7 @@ use std::path::Path;
 use async_trait::async_trait;
 use ckptsync_core::{Error, ErrorKind, Result};
 
+use super::cleanup::Cleanup;
 use super::messages::{Answer, CheckpointLabel, Outcome, Question, Ticket};
 use super::{Member, ONE_COMMAND};
 use crate::Draft;
@@ -66,9 +67,9 @@ impl Member {
             let new: Vec<_> = new.cloned().collect();
             heard.clone_from(&board.outcomes);
             holdings.update_progress(&board.waiting, &new);
-            desk.settle(&new).await;
+            desk.settle(&new);
             if self.has_ended() && !news.has_changed().unwrap_or(false) {
-                return;
+                return self.cleanup.flush_briefly().await;
             }
             let Some(round) = self.question(&board, answered) else {
                 let _ = news.changed().await;
@@ -142,7 +143,7 @@ impl Desk<'_> {
         }
     }
 
-    async fn settle(&mut self, outcomes: &[Outcome]) {
+    fn settle(&mut self, outcomes: &[Outcome]) {
         for outcome in outcomes {
             self.offered
                 .take_if(|(ticket, ..)| *ticket == outcome.ticket);
@@ -153,8 +154,7 @@ impl Desk<'_> {
             let share = index.and_then(|index| self.undecided.remove(index));
             // Node 0 collects the rest, but cannot know when our last request has landed.
             if let Some((_, share)) = share.filter(|_| !outcome.is_committed) {
-                share.discard().await;
-                self.member.store.tidy(share.records()).await;
+                self.member.cleanup.push(Cleanup::Share(share));
             }
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ckptsync_core::{Key, ObjectInfo, Result};
 
 use super::names::{Name, Object, PackCopy};
-use crate::Store;
+use crate::{Store, paths};
 
 #[derive(Debug, Default)]
 pub(super) struct Inventory {
@@ -59,6 +59,11 @@ impl Pack {
 }
 
 impl Store {
+    pub(crate) async fn all_indexes(&self) -> Result<Vec<Name>> {
+        let inventory = self.inventory(&paths::packs()).await?;
+        Ok(inventory.indexes.into_iter().collect())
+    }
+
     pub(super) async fn inventory(&self, folder: &Key) -> Result<Inventory> {
         Ok(Inventory::of(self.engine()?.list(folder, None).await?))
     }

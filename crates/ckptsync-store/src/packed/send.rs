@@ -71,16 +71,14 @@ impl Store {
         assembly.finish().await
     }
 
-    /// Deletes what the node `rank` has sent for a version that will never be committed.
-    pub(crate) async fn discard_packed(&self, version: Version, rank: u32) -> Result<()> {
-        let engine = self.engine()?;
-        let listed = engine.list(&names::folder_of(version), None).await?;
+    /// The keys of the packs and indexes that the node `rank` has sent for `version`.
+    pub(crate) async fn packed_keys(&self, version: Version, rank: u32) -> Result<Vec<Key>> {
+        let folder = names::folder_of(version);
+        let listed = self.engine()?.list(&folder, None).await?;
         let is_own =
             |key: &Key| Name::parse_key(key).is_some_and(|(name, _)| name.part.rank == rank);
         let keys = listed.into_iter().map(|object| object.key);
-        engine
-            .delete(&keys.filter(is_own).collect::<Vec<_>>())
-            .await
+        Ok(keys.filter(is_own).collect())
     }
 }
 

@@ -15,10 +15,12 @@ use tokio::time::{Instant, sleep};
 use super::inventory::Inventory;
 use super::names::Name;
 use crate::Store;
+use crate::amortized::Amortized;
 use crate::catalog::{Standing, View};
+use crate::deletion::DeletionPass;
 use crate::id::Version;
 use crate::paths::{self, Record};
-use crate::records::{Contents, Sweep};
+use crate::records::{Contents, RECORD_LIFETIME, Sweep};
 use crate::store::each;
 use plan::Plan;
 use usage::Usage;
@@ -33,9 +35,30 @@ const THINNED_AT_ONCE: usize = 4;
 #[derive(Default)]
 pub(crate) struct SweepMemory {
     /// The last one left nothing to do, and this handle has removed no version since.
-    pub(crate) is_done: bool,
+    is_done: bool,
+    /// `None` until a sweep has begun.
+    next: Option<Amortized>,
+    /// Our own record, if it could not be deleted. Using it again keeps such records from piling up.
+    leftover_record: Option<Record>,
     /// An index never changes, so each is read once.
     usages: HashMap<Name, Arc<Usage>>,
+}
+
+impl SweepMemory {
+    /// Notes that a version has been removed, whose packs may no longer be needed.
+    pub(crate) fn note_removal(&mut self) {
+        self.is_done = false;
+    }
+
+    /// Counts a collection, and says whether it should sweep. A sweep lists every pack and manifest,
+    /// so in a large store most collections leave it to a later one.
+    pub(crate) fn is_due(&mut self, budget: usize, manifests: usize) -> bool {
+        let is_paid_for = self
+            .next
+            .as_mut()
+            .is_none_or(|next| next.is_due(budget, manifests));
+        is_paid_for && !self.is_done
+    }
 }
 
 /// The outcome of a look at what is needed.
@@ -45,39 +68,82 @@ enum Survey {
     Disturbed,
 }
 
-impl Store {
+impl DeletionPass {
     /// Deletes the packs that nothing needs, and thins those of which little is needed. No
-    /// thinning begins after the first `limit` of it; the next sweep goes on with it.
-    pub(crate) async fn sweep(&self, view: &View, limit: Option<Duration>) -> Result<()> {
-        if self.moves_only_folders() {
-            return Ok(());
+    /// thinning begins once `limit` has been spent on it; the next sweep goes on with it.
+    ///
+    /// `spent` are records that we were entitled to delete. They count as gone even if they are not.
+    pub(crate) async fn sweep(
+        &self,
+        view: &View,
+        spent: &BTreeSet<Record>,
+        limit: Option<Duration>,
+    ) {
+        let store = self.store();
+        if store.moves_only_folders() || self.has_given_up() {
+            return;
         }
-        // Those of sweeps that were killed. One that lives only has to start again.
-        self.tidy(sweeps_in(&view.records)).await;
+        store.memory().sweeps.next = Some(Amortized::default());
+        // These are mostly of sweeps that were killed. One that is alive only has to start again.
+        self.delete_records(sweeps_in(&view.records)).await;
         for attempt in 1..=ATTEMPTS {
-            match self.survey().await {
+            match store.survey(self, spent).await {
                 Ok(Survey::Planned(plan)) => return self.carry_out(plan, limit).await,
                 Ok(Survey::Disturbed) => {
-                    let pause = u64::from(self.random() % (500 * attempt));
+                    let pause = u64::from(store.random() % (500 * attempt));
                     sleep(Duration::from_millis(pause)).await;
                 }
-                // The checkpoints are removed all the same, and this may be among the next.
+                // Checkpoints are still removed, and the damaged one may be among the next.
                 Err(fault) if fault.kind() == ErrorKind::Damaged => {
-                    if self.first_mention(fault.to_string()) {
+                    if store.first_mention(fault.to_string()) {
                         tracing::warn!(
                             "no pack is freed until this is repaired or removed: {fault}"
                         );
                     }
-                    break;
+                    return;
                 }
-                Err(error) => return Err(error),
+                Err(error) => return self.note_failure(error),
             }
         }
-        Ok(())
     }
 
+    async fn carry_out(&self, plan: Plan, limit: Option<Duration>) {
+        // The pass has noted any failure.
+        let _ = self.delete_objects(plan.delete).await;
+        let started = Instant::now();
+        let is_late = || limit.is_some_and(|limit| started.elapsed() >= limit);
+        let thin = |thinning| async move {
+            match is_late() {
+                true => Ok(()),
+                false => self.store().thin(thinning).await,
+            }
+        };
+        let thinnings = plan.thin.into_iter().map(|it| (it.pack.pack(it.copy), it));
+        self.try_each(thinnings.collect(), THINNED_AT_ONCE, thin)
+            .await;
+        self.store().memory().sweeps.is_done = !is_late() && !self.has_failed();
+    }
+
+    /// Deletes the records of all sweeps but `own`, and returns whether none of them can still be
+    /// running undisturbed.
+    async fn disturb_other_sweeps(&self, own: Record) -> Result<bool> {
+        let store = self.store();
+        let mut others = sweeps_in(&store.list_records().await?);
+        others.retain(|&record| record != own);
+        let deleted = self.delete_records(others.clone()).await;
+        for record in others.into_iter().filter(|it| !deleted.contains(it)) {
+            let sweep = store.read_record_if_there::<Sweep>(record).await?;
+            if sweep.is_none_or(|it| store.now().duration_since(it.time) <= RECORD_LIFETIME) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Store {
     /// The order of these listings is what makes a sweep safe.
-    async fn survey(&self) -> Result<Survey> {
+    async fn survey(&self, pass: &DeletionPass, spent: &BTreeSet<Record>) -> Result<Survey> {
         let listed = self.inventory(&paths::packs()).await?;
         let names = listed.packs.keys().chain(&listed.indexes);
         let mut gone: BTreeSet<Version> = names.map(|name| name.version).collect();
@@ -86,8 +152,10 @@ impl Store {
         }
         // A version is announced before its first pack, and until after its manifest. So one that
         // has no record, and then no manifest, will never count.
-        for record in self.list_records().await? {
-            gone.retain(|&version| record.announces() != Some(version));
+        for record in self.list_records().await?.difference(spent) {
+            if let Some(version) = record.announces() {
+                gone.remove(&version);
+            }
         }
         let mut catalog = self.catalog().await?;
         if let Some(error) = catalog.unreadable.pop() {
@@ -100,20 +168,20 @@ impl Store {
             return Ok(Survey::Planned(Plan::default()));
         }
         // An upload that builds on one of them had said so before its manifest went.
-        let bases = self.bases_of_uploads(&view).await?;
-        let is_spent = |name: &&Name| gone.contains(&name.version) && !bases.contains(name);
-        let spent = listed.indexes.iter().filter(is_spent);
+        let bases = self.bases_of_uploads(&view, spent).await?;
+        let is_unused = |name: &&Name| gone.contains(&name.version) && !bases.contains(name);
+        let unused = listed.indexes.iter().filter(is_unused);
 
-        let own = Record::Sweep(self.random());
-        self.write_record(own, &Sweep { time: self.now() }).await?;
-        let needed = self
-            .needed(own, spent.map(|name| name.index()).collect(), &view)
-            .await;
-        let is_undisturbed = match self.engine()?.stat(&own.key()).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => false,
-            found => found.map(|_| true)?,
-        };
-        self.tidy(vec![own]).await;
+        let leftover = self.memory().sweeps.leftover_record.take();
+        let (own, time) = (leftover.unwrap_or(Record::Sweep(self.random())), self.now());
+        self.write_record(own, &Sweep { time }).await?;
+        let unused = unused.map(|name| name.index()).collect();
+        let needed = self.needed(pass, own, unused, &view).await;
+        let is_undisturbed = self.remote().has_record(&own.key()).await?
+            && self.now().duration_since(time) <= RECORD_LIFETIME / 2;
+        if pass.delete_records(vec![own]).await.is_empty() {
+            self.memory().sweeps.leftover_record = Some(own);
+        }
         match needed {
             Ok(Some(needed)) if is_undisturbed => {
                 Ok(Survey::Planned(Plan::of(&listed, &gone, needed)))
@@ -123,32 +191,39 @@ impl Store {
         }
     }
 
-    async fn bases_of_uploads(&self, view: &View) -> Result<BTreeSet<Name>> {
-        let uploads = view.records.iter().filter(|it| it.announces().is_some());
+    async fn bases_of_uploads(
+        &self,
+        view: &View,
+        spent: &BTreeSet<Record>,
+    ) -> Result<BTreeSet<Name>> {
+        let uploads = view.records.difference(spent);
+        let uploads = uploads.filter(|it| it.announces().is_some());
+        // A damaged record stops the sweep: its upload may be alive, and build on anything.
         let read = |record: Record| async move {
-            match self.read_record::<Contents>(record).await {
-                Ok(Some(contents)) => Ok(contents.bases),
-                // Its upload may be alive, and build on anything.
-                Ok(None) => Err(self.damaged(&record.key(), "cannot be read")),
+            match self.read_intact::<Contents>(record).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-                Err(error) => Err(error),
+                contents => Ok(contents?.bases),
             }
         };
         let bases = each(uploads.copied().collect(), read).await?;
         Ok(bases.into_iter().flatten().collect())
     }
 
-    /// Deletes the `spent` indexes, and adds up what the others list. `None` if one of them went.
+    /// Deletes the `unused` indexes, and adds up what the others list. `None` if one of them went.
     ///
     /// A listing is no snapshot: it could miss both a base that goes and the index that has taken
     /// over its chunks. So whoever deletes an index first deletes the records of all other sweeps,
     /// and a sweep trusts its listing only if its own record has outlived it.
-    async fn needed(&self, own: Record, spent: Vec<Key>, view: &View) -> Result<Option<Usage>> {
-        if !spent.is_empty() {
-            let mut others = sweeps_in(&self.list_records().await?);
-            others.retain(|&record| record != own);
-            self.delete_records(others).await?;
-            self.engine()?.delete(&spent).await?;
+    async fn needed(
+        &self,
+        pass: &DeletionPass,
+        own: Record,
+        unused: Vec<Key>,
+        view: &View,
+    ) -> Result<Option<Usage>> {
+        if !unused.is_empty() && pass.disturb_other_sweeps(own).await? {
+            // An index that stays is read below like any other, and so keeps its chunks.
+            let _ = pass.delete_objects(unused).await;
         }
         let Inventory { indexes, .. } = self.inventory(&paths::packs()).await?;
         if let Some(lost) = self.lost_index(view, &indexes).await? {
@@ -187,25 +262,6 @@ impl Store {
             }
         }
         Ok(None)
-    }
-
-    async fn carry_out(&self, plan: Plan, limit: Option<Duration>) -> Result<()> {
-        self.engine()?.delete(&plan.delete).await?;
-        let started = Instant::now();
-        let is_late = || limit.is_some_and(|limit| started.elapsed() >= limit);
-        let thin = |thinning| async move {
-            if is_late() {
-                return Ok(());
-            }
-            self.thin(thinning).await
-        };
-        let thinnings = stream::iter(plan.thin).map(Ok);
-        thinnings
-            .try_for_each_concurrent(THINNED_AT_ONCE, thin)
-            .await?;
-        self.engine()?.release_buffers();
-        self.memory().sweeps.is_done = !is_late();
-        Ok(())
     }
 }
 

@@ -42,6 +42,7 @@ fn to_spare(decisions: &[PruneDecision], score: &Score) -> Option<[usize; 2]> {
     let (best, checkpoint) = checkpoints
         .take(last + 1)
         .enumerate()
+        .filter(|(index, _)| decisions[*index].kept != Some(KeepReason::Unsettled))
         .filter(|(_, it)| !it.damaged && score.value(&it.metrics).is_some())
         .max_by(|(_, a), (_, b)| score.compare(&a.metrics, &b.metrics))?;
     Some([best, if names_it(checkpoint) { best } else { last }])

@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ckptsync_core::{ErrorKind, Key, Result};
 use ckptsync_store::retention::Policy;
-use ckptsync_store::{Checkpoint, Draft, Node, Restored, Selection, Store};
+use ckptsync_store::{Checkpoint, Draft, Node, Restored, Selection, Store, Writer};
 use ckptsync_tree::{Entry, WorkDir};
 use tempfile::TempDir;
+use tokio::sync::Notify;
 
 use crate::nodes::{Post, wrong_file};
 use crate::world::Process;
@@ -97,8 +98,8 @@ impl Actor<'_> {
         let disk = disk();
         let writer = self.store.claim(disk.path().to_owned()).await?;
         let mut newest = self.restore(&disk).await?;
-        for round in 0..=commits {
-            if round > 0 {
+        let upload = async |changed: &Notify| {
+            for _ in 0..commits {
                 let (mut slot, draft) = (writer.reserve(), self.draft());
                 let committed = match writer.commit(&mut slot, &draft).await {
                     Err(error) if error.kind() != ErrorKind::Replaced => {
@@ -107,16 +108,53 @@ impl Actor<'_> {
                     first => first,
                 };
                 self.report(newest.insert(committed?));
+                changed.notify_one();
             }
-            for _ in 0..if round == commits { revisions } else { 0 } {
-                if let Some(checkpoint) = &newest {
-                    let (draft, dropped) = self.final_model();
-                    self.report(&writer.revise(checkpoint.id, &draft, &dropped).await?);
-                }
+            for checkpoint in (0..revisions).filter_map(|_| newest.as_ref()) {
+                let (draft, dropped) = self.final_model();
+                self.report(&writer.revise(checkpoint.id, &draft, &dropped).await?);
+                changed.notify_one();
             }
-            writer.prune(&self.policy()).await?;
+            Ok(())
+        };
+        self.with_cleanup(&writer, upload).await?;
+        self.clean_up(&writer).await
+    }
+
+    /// Runs `upload` beside a task that prunes whenever it is notified, and one that collects after
+    /// each prune. Both are dropped when `upload` ends, wherever they are.
+    pub async fn with_cleanup(
+        &self,
+        writer: &Writer,
+        upload: impl AsyncFnOnce(&Notify) -> Result<()>,
+    ) -> Result<()> {
+        let (changed, pruned) = (Notify::new(), Notify::new());
+        let prune = async {
+            loop {
+                let _ = writer.prune(&self.policy(), |_| false).await;
+                pruned.notify_one();
+                changed.notified().await;
+            }
+        };
+        let collect = async {
+            loop {
+                pruned.notified().await;
+                let _ = writer.collect().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            uploaded = upload(&changed) => uploaded,
+            never = prune => never,
+            never = collect => never,
         }
-        Ok(())
+    }
+
+    /// The last prune and collection of a run.
+    pub async fn clean_up(&self, writer: &Writer) -> Result<()> {
+        let pruned = writer.prune(&self.policy(), |_| false).await?;
+        writer.collect().await?;
+        pruned.failure.map_or(Ok(()), Err)
     }
 
     async fn restore(&self, disk: &TempDir) -> Result<Option<Checkpoint>> {

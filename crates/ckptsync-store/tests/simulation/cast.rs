@@ -16,6 +16,7 @@ fn faults(dice: &mut fastrand::Rng, failures_in_100: u8, one_in: u8, moments: u6
         failures_in_100,
         crash_at: sometimes(),
         pause_at: sometimes(),
+        undeletable_in_100: [0, 0, 0, 0, 0, 10, 30, 100][dice.usize(..8)],
     }
 }
 

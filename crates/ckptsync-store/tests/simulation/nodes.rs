@@ -13,7 +13,7 @@ use ckptsync_store::nodes::{
 };
 use ckptsync_store::{CheckpointId, Draft, Node, Restored, Writer};
 use ckptsync_tree::{Entry, WorkDir};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
 
 use crate::actors::{Actor, disk};
@@ -22,6 +22,8 @@ use crate::sharded::{self, LAUNCHES, Launch, Shape};
 
 const ARRIVAL: Duration = Duration::from_secs(20);
 const SILENCE: Duration = Duration::from_secs(12);
+/// Requests here take longer than a node waits for its last deletes, so it stays for them.
+const BACKGROUND_DELETES: Duration = Duration::from_mins(1);
 
 /// One node's role in one launch.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,12 +74,15 @@ impl Actor<'_> {
         };
         self.start_trainer(post.launch, &node, restored.as_ref(), &work);
         crew.start(restored.map(|restored| restored.checkpoint.name));
-        let led = self.lead(post, &writer).await;
+        let lead = async |changed: &Notify| self.lead(post, &writer, changed).await;
+        let led = self.with_cleanup(&writer, lead).await;
         crew.finish(led.is_ok()).await;
-        led
+        let cleaned = self.clean_up(&writer).await;
+        sleep(BACKGROUND_DELETES).await;
+        led.and(cleaned)
     }
 
-    async fn lead(&self, post: Post, writer: &Writer) -> Result<()> {
+    async fn lead(&self, post: Post, writer: &Writer, changed: &Notify) -> Result<()> {
         let (crew, mut result) = (writer.coordinator().unwrap(), Ok(()));
         for save in 0..post.saves {
             let (mut slot, draft) = (writer.reserve(), part(post.launch, 0, save));
@@ -87,7 +92,7 @@ impl Actor<'_> {
             };
             // A checkpoint that one node vetoed does not end the job.
             result = committed.map(|checkpoint| self.report(&checkpoint));
-            writer.prune(&self.policy()).await?;
+            changed.notify_one();
         }
         crew.close().await?;
         while let Some(id) = crew.newest_with_late_files() {
@@ -95,6 +100,7 @@ impl Actor<'_> {
                 Err(pruned) if pruned.kind() == ErrorKind::NotFound => {}
                 revised => self.report(&revised?),
             }
+            changed.notify_one();
         }
         result
     }
@@ -146,11 +152,8 @@ impl Actor<'_> {
             Ok(_) => member.serve(&shelf, work.path()).await,
             Err(error) => member.leave(Some(error)).await,
         }
-        match last_word {
-            // Node 0 took long over its pruning.
-            Err(error) if error.kind() == ErrorKind::Cancelled => Ok(()),
-            last_word => last_word.map(drop),
-        }
+        sleep(BACKGROUND_DELETES).await;
+        last_word.map(drop)
     }
 
     /// Checks that this node starts from what the others do, and has the right bytes of it.

@@ -191,9 +191,11 @@ impl Schedule {
     /// collected.
     fn collects_everything(&self) -> bool {
         let writers = self.cast.iter().map(|(_, role, faults)| match role {
-            Role::Node(post) if post.rank > 0 => {
-                usize::from(faults.pause_at.is_some() || faults.failures_in_100 > 0)
-            }
+            Role::Node(post) if post.rank > 0 => usize::from(
+                faults.pause_at.is_some()
+                    || faults.failures_in_100 > 0
+                    || faults.undeletable_in_100 > 0,
+            ),
             Role::Writer { .. } | Role::Node(_) => 1,
             _ => 0,
         });
@@ -224,6 +226,11 @@ impl Schedule {
             .repeatable(self.seed << 8 | index as u64, move || {
                 Timestamp::UNIX_EPOCH + start.elapsed()
             });
+        // Half the writers rely on their caches, as they would in a store with a long history.
+        let store = match index < self.cast.len() && (self.seed / 2 + index as u64) % 2 == 1 {
+            true => store.with_listing_budget(self.seed as usize % 2),
+            false => store,
+        };
         let fine_tunes = self.transport == Transport::Packs;
         let is_packed = fine_tunes && (self.seed + index as u64) % 7 != 6;
         let layout = if is_packed {

@@ -20,6 +20,8 @@ const TICK: Duration = Duration::from_millis(1);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Faults {
     pub failures_in_100: u8,
+    /// The share of all keys that this process can never delete.
+    pub undeletable_in_100: u8,
     pub crash_at: Option<u64>,
     pub pause_at: Option<u64>,
 }
@@ -152,8 +154,9 @@ impl Process {
         if self.moment(2 * number).await {
             self.world.arrive(&mut dice).await;
         }
-        let fails = dice.u8(..100) < self.faults.failures_in_100;
-        let takes_effect = !fails || dice.bool();
+        let is_undeletable = self.is_undeletable(&what);
+        let fails = is_undeletable || dice.u8(..100) < self.faults.failures_in_100;
+        let takes_effect = !fails || (!is_undeletable && dice.bool());
         let result = takes_effect.then(|| effect(&mut self.world.state().bucket));
         let line = format!(
             "{:?} {request} effect={takes_effect} fails={fails}",
@@ -168,6 +171,13 @@ impl Process {
             _ => {}
         }
         Err(Error::new(ErrorKind::Unavailable, "simulated fault"))
+    }
+
+    fn is_undeletable(&self, request: &str) -> bool {
+        let mut hasher = DefaultHasher::new();
+        (self.world.seed, request).hash(&mut hasher);
+        (request.starts_with("delete ") || request.starts_with("abort "))
+            && hasher.finish() % 100 < u64::from(self.faults.undeletable_in_100)
     }
 
     /// Crashes or pauses if this is the moment. Returns whether it has paused.

@@ -78,6 +78,15 @@ impl Fixture {
         self.store().save(&self.draft(step)).await.unwrap()
     }
 
+    pub async fn claim(&self, store: Store) -> Writer {
+        store.claim(self.path("")).await.unwrap()
+    }
+
+    pub async fn commit(&self, writer: &Writer, step: u64) -> Checkpoint {
+        let (mut slot, draft) = (writer.reserve(), self.draft(step));
+        writer.commit(&mut slot, &draft).await.unwrap()
+    }
+
     pub fn work(&self) -> WorkDir {
         WorkDir::open(&self.path("out"), None).unwrap()
     }
@@ -142,6 +151,13 @@ pub fn keep(count: usize) -> Policy {
         keep: NonZeroUsize::new(count),
         ..Policy::default()
     }
+}
+
+/// Does what `run` does after each commit.
+pub async fn prune_and_collect(writer: &Writer, count: usize) {
+    let pruned = writer.prune(&keep(count), |_| false).await.unwrap();
+    assert!(pruned.failure.is_none(), "{pruned:?}");
+    writer.collect().await.unwrap();
 }
 
 /// All that a restore promises about a tree.

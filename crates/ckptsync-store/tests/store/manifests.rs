@@ -169,7 +169,8 @@ async fn a_later_versions_guard_stops_removals_and_nothing_else() {
 
     for error in [
         store.prune(&keep(1)).await.unwrap_err(),
-        writer.prune(&keep(1)).await.unwrap_err(),
+        writer.prune(&keep(1), |_| false).await.unwrap_err(),
+        writer.collect().await.unwrap_err(),
     ] {
         assert_eq!(error.kind(), ErrorKind::TooNew);
         assert!(error.to_string().contains("guard-0000002a"), "{error}");

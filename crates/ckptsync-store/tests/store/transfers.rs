@@ -16,7 +16,7 @@ use ckptsync_sync::TransferContext;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
-use crate::fixture::{Fixture, keep, snapshot};
+use crate::fixture::{Fixture, prune_and_collect, snapshot};
 
 const PART: usize = 8 << 20;
 
@@ -216,7 +216,7 @@ async fn with_keep_1_the_old_checkpoint_stays_while_its_successor_cannot_be_writ
         .commit(&mut writer.reserve(), &fixture.draft(2))
         .await
         .unwrap_err();
-    writer.prune(&keep(1)).await.unwrap();
+    prune_and_collect(&writer, 1).await;
     assert_eq!(
         fixture
             .restore(Selection::Newest)

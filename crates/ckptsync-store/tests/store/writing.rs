@@ -1,7 +1,7 @@
 use ckptsync_core::ErrorKind;
 use ckptsync_store::{Draft, Selection};
 
-use crate::fixture::{Fixture, keep, key};
+use crate::fixture::{Fixture, keep, key, prune_and_collect};
 
 #[tokio::test]
 async fn a_checkpoint_keeps_the_place_that_it_reserved() {
@@ -43,7 +43,8 @@ async fn a_replaced_writer_commits_nothing_and_leaves_no_bytes() {
         old.commit(&mut old.reserve(), &fixture.draft(2))
             .await
             .unwrap_err(),
-        old.prune(&keep(1)).await.unwrap_err(),
+        old.prune(&keep(1), |_| false).await.unwrap_err(),
+        old.collect().await.unwrap_err(),
         old.send_files(&fixture.path("src"), &[fixture.entry("log", "")])
             .await
             .unwrap_err(),
@@ -64,7 +65,7 @@ async fn a_replaced_writer_commits_nothing_and_leaves_no_bytes() {
 async fn records_of_old_epochs_do_not_pile_up() {
     let fixture = Fixture::new();
     for _ in 0..5 {
-        fixture.writer().await.prune(&keep(1)).await.unwrap();
+        prune_and_collect(&fixture.writer().await, 1).await;
     }
     assert_eq!(fixture.files("store/writers").len(), 4);
 }
@@ -81,7 +82,7 @@ async fn a_writer_collects_its_own_failed_upload() {
         .unwrap_err();
     assert_eq!(error.kind(), ErrorKind::SourceChanged);
 
-    writer.prune(&keep(1)).await.unwrap();
+    prune_and_collect(&writer, 1).await;
     assert_eq!(
         fixture.files("store").len(),
         2,
@@ -114,7 +115,7 @@ async fn a_revision_keeps_its_place_shares_bytes_and_goes_with_its_checkpoint() 
             .revise(id, &revision(vec![], vec![best]), &[])
             .await
             .unwrap();
-        writer.prune(&keep(1)).await.unwrap();
+        prune_and_collect(&writer, 1).await;
     }
 
     assert_eq!(
@@ -142,7 +143,7 @@ async fn a_revision_keeps_its_place_shares_bytes_and_goes_with_its_checkpoint() 
         .commit(&mut writer.reserve(), &fixture.draft(2))
         .await
         .unwrap();
-    writer.prune(&keep(1)).await.unwrap();
+    prune_and_collect(&writer, 1).await;
     assert_eq!(
         (
             fixture.files("store/commits").len(),

@@ -52,6 +52,11 @@ pub struct Source {
 pub trait UploadLog: Send + Sync {
     /// `upload` has been started for `key`.
     async fn started(&self, key: &Key, upload: &str) -> Result<()>;
+
+    /// Whether the log's owner aborts failed uploads later, so that the engine need not wait for that.
+    fn aborts_failed_uploads(&self) -> bool {
+        false
+    }
 }
 
 impl Engine {
@@ -149,7 +154,9 @@ impl Engine {
             Ok(hash::join(hashes))
         };
         let result: Result<Hash> = sent.await;
-        if result.as_ref().is_err_and(|error| !error.is_retryable()) {
+        if result.as_ref().is_err_and(|error| !error.is_retryable())
+            && !log.is_some_and(UploadLog::aborts_failed_uploads)
+        {
             self.try_abort(key, &upload).await;
         }
         result

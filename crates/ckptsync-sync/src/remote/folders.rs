@@ -16,8 +16,8 @@ use ckptsync_tree::{Entry, remove_tree, walk};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use super::stage::{Stage, temporary_folder};
-use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
+use super::stage::{Stage, stage_each, temporary_folder};
+use super::{DELETE_TEST, DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
 use crate::task::blocking;
 use crate::{Hash, Meter, TransferContext, UploadLog, hash_file};
 
@@ -31,6 +31,9 @@ pub(super) struct Folders {
     link: TransferContext,
     /// The last fetch of each top-level folder of records.
     fetched: Mutex<HashMap<Key, Arc<TempDir>>>,
+    /// Whether any delete has succeeded.
+    deletes_work: AtomicBool,
+    delete_test: tokio::sync::Mutex<()>,
 }
 
 impl Folders {
@@ -44,6 +47,8 @@ impl Folders {
             location,
             link,
             fetched: Mutex::default(),
+            deletes_work: AtomicBool::new(false),
+            delete_test: tokio::sync::Mutex::default(),
         }
     }
 
@@ -122,6 +127,53 @@ impl Folders {
         Ok(copy)
     }
 
+    /// Fetches a record, and returns a local folder with the record's path in it. The record is
+    /// missing there only if the backend lacks it.
+    async fn fetch_record(&self, key: &Key) -> Result<(Arc<TempDir>, Key)> {
+        // Its own folder is a single file, however many other records there are.
+        let (folder, name) = (&key.parent().unwrap_or_default(), Key::new(key.name())?);
+        let own_folder = self.try_fetch(folder, &std::env::temp_dir()).await?;
+        if let Some(copy) = own_folder.filter(|copy| copy.path().join(&name).is_file()) {
+            return Ok((Arc::new(copy), name));
+        }
+        let (top, rest) = split_top(key)?;
+        Ok((self.fetch_records(&top).await?, rest))
+    }
+
+    /// Fetches `folder` once. `None` if that fails, which says nothing about the folder.
+    async fn try_fetch(&self, folder: &Key, scratch: &Path) -> Result<Option<TempDir>> {
+        let attempt = |options| async move {
+            match self.fetch_once(folder, scratch, &options).await {
+                Err(error) if error.kind() == ErrorKind::Io => Err(error),
+                other => Ok(other.ok()),
+            }
+        };
+        self.link.call_client(attempt).await
+    }
+
+    /// Makes sure that `folder` exists and then deletes it, so that a failure is a real one.
+    async fn create_and_delete(&self, folder: &Key, options: &SyncOptions) -> Result<()> {
+        let sentinel = folder.join(&Key::new(SENTINEL)?);
+        self.write_once(&sentinel, Bytes::from_static(SENTINEL_TEXT), options)
+            .await?;
+        self.client.delete(folder, options).await?;
+        self.deletes_work.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Whether deletes are known to work, or work on `test_folder`. Calls that overlap share one
+    /// test, because each would otherwise delete the folder under the others.
+    async fn test_delete_once(&self, test_folder: &Key, options: &SyncOptions) -> bool {
+        match self.delete_test.try_lock() {
+            Ok(_) if self.deletes_work.load(Ordering::Relaxed) => true,
+            Ok(_running) => self.create_and_delete(test_folder, options).await.is_ok(),
+            Err(_) => {
+                let _finished = self.delete_test.lock().await;
+                self.deletes_work.load(Ordering::Relaxed)
+            }
+        }
+    }
+
     /// Moves each file that is right from `copy` to its target, and returns the first fault.
     async fn take_from(
         &self,
@@ -165,6 +217,18 @@ impl Remote for Folders {
         &self.location
     }
 
+    fn context(&self) -> &TransferContext {
+        &self.link
+    }
+
+    fn with_context(&self, context: TransferContext) -> Arc<dyn Remote> {
+        Arc::new(Self::new(
+            self.client.clone(),
+            self.location.clone(),
+            context,
+        ))
+    }
+
     fn can_remove(&self) -> bool {
         self.client.capabilities().delete
     }
@@ -185,12 +249,11 @@ impl Remote for Folders {
     }
 
     async fn read_record(&self, key: &Key, limit: u64) -> Result<Bytes> {
-        let (top, rest) = key.as_str().split_once('/').unwrap_or_default();
-        let (top, rest) = (Key::new(top)?, Key::new(rest)?);
+        let (top, rest) = split_top(key)?;
         let last = self.fetched.lock().get(&top).cloned();
-        let copy = match last.filter(|copy| copy.path().join(&rest).is_file()) {
-            Some(copy) => copy,
-            None => self.fetch_records(&top).await?,
+        let (copy, rest) = match last.filter(|copy| copy.path().join(&rest).is_file()) {
+            Some(copy) => (copy, rest),
+            None => self.fetch_record(key).await?,
         };
         let (location, key) = (self.location.clone(), key.clone());
         blocking(
@@ -213,6 +276,11 @@ impl Remote for Folders {
             },
         )
         .await
+    }
+
+    async fn has_record(&self, key: &Key) -> Result<bool> {
+        let (copy, path) = self.fetch_record(key).await?;
+        Ok(copy.path().join(&path).is_file())
     }
 
     async fn write_record(&self, key: &Key, bytes: Bytes) -> Result<()> {
@@ -248,6 +316,25 @@ impl Remote for Folders {
         blocking(move || stage.hashes_if_unchanged()).await
     }
 
+    async fn send_each(
+        &self,
+        folder: &Key,
+        files: &[Outgoing],
+        _log: Arc<dyn UploadLog>,
+        scratch: &Path,
+    ) -> Result<Vec<(Key, Error)>> {
+        let (count, files, scratch) = (files.len(), files.to_vec(), scratch.to_owned());
+        let (stage, failures) = blocking(move || stage_each(files, &scratch)).await?;
+        // A tool that mirrors would take an empty folder as a request to delete everything.
+        if failures.len() < count {
+            let root = stage.path();
+            let attempt =
+                |options| async move { self.client.sync_up(root, folder, &options).await };
+            self.link.call_client(attempt).await?;
+        }
+        Ok(failures)
+    }
+
     async fn fetch(
         &self,
         folder: &Key,
@@ -259,13 +346,7 @@ impl Remote for Folders {
             return Ok(());
         }
         // Files that match their hashes need no sentinel to be believed.
-        let first = |options| async move {
-            match self.fetch_once(folder, scratch, &options).await {
-                Err(error) if error.kind() == ErrorKind::Io => Err(error),
-                other => Ok(other.ok()),
-            }
-        };
-        if let Some(copy) = self.link.call_client(first).await? {
+        if let Some(copy) = self.try_fetch(folder, scratch).await? {
             match self.take_from(copy, folder, files, meter).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => {}
                 result => return result,
@@ -288,16 +369,25 @@ impl Remote for Folders {
     }
 
     async fn remove(&self, folder: &Key, _files: &[Key]) -> Result<()> {
+        let test_folder = &Key::new(DELETE_TEST)?;
         let attempt = |options: SyncOptions| async move {
-            if self.client.delete(folder, &options).await.is_ok() {
+            let Err(error) = self.client.delete(folder, &options).await else {
+                self.deletes_work.store(true, Ordering::Relaxed);
                 return Ok(());
+            };
+            // The folder may only have been absent, which we find out by creating it. A backend
+            // that deletes nothing would keep every folder that we create, so rule that out first.
+            if !self.test_delete_once(test_folder, &options).await {
+                return Err(error);
             }
-            // It may only have been absent. Once it surely exists, a failure is a real one.
-            let sentinel = folder.join(&Key::new(SENTINEL)?);
-            self.write_once(&sentinel, Bytes::from_static(SENTINEL_TEXT), &options)
-                .await?;
-            self.client.delete(folder, &options).await
+            self.create_and_delete(folder, &options).await
         };
+        self.link.call_client(attempt).await
+    }
+
+    async fn test_delete(&self) -> Result<()> {
+        let folder = &Key::new(DELETE_TEST)?;
+        let attempt = |options| async move { self.create_and_delete(folder, &options).await };
         self.link.call_client(attempt).await
     }
 
@@ -305,6 +395,12 @@ impl Remote for Folders {
         // The upload was another backend's, which only that one can reach.
         Ok(())
     }
+}
+
+/// The top-level folder of `key`, and the path below that.
+fn split_top(key: &Key) -> Result<(Key, Key)> {
+    let (top, rest) = key.as_str().split_once('/').unwrap_or_default();
+    Ok((Key::new(top)?, Key::new(rest)?))
 }
 
 fn regular_files(root: &Path) -> Result<Vec<Entry>> {

@@ -5,21 +5,75 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use ckptsync_core::{ErrorKind, Key, Location, ObjectInfo, Result};
+use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Result, Storage};
 use ckptsync_tree::{create_parents, remove_tree};
+use tokio::time::{sleep, timeout};
 
-use super::{DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
+use super::{DELETE_TEST, DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
 use crate::concurrency::run_file_jobs;
 use crate::task::blocking;
-use crate::{Engine, Hash, Meter, UploadLog};
+use crate::{Engine, Hash, Meter, TransferContext, UploadLog};
 
 #[derive(Debug)]
-pub(super) struct Objects(pub(super) Engine);
+pub(super) struct Objects {
+    storage: Arc<dyn Storage>,
+    context: TransferContext,
+    engine: Engine,
+}
+
+impl Objects {
+    pub(super) fn new(
+        storage: Arc<dyn Storage>,
+        location: Location,
+        context: TransferContext,
+    ) -> Self {
+        Self {
+            engine: Engine::new(storage.clone(), location, context.clone()),
+            storage,
+            context,
+        }
+    }
+
+    fn sibling(&self, context: TransferContext) -> Self {
+        Self::new(self.storage.clone(), self.location().clone(), context)
+    }
+
+    /// Returns an error within twice the time-out once the backend stops answering. Uploads cannot
+    /// show that by themselves: one that keeps failing may have a fault of its own.
+    async fn outage(&self, key: &Key) -> Error {
+        let (interval, limit) = (self.context.timeout() / 5, self.context.timeout() * 3 / 2);
+        loop {
+            sleep(interval).await;
+            let last_answer = self.context.last_answer();
+            if last_answer.is_some_and(|answer| answer.elapsed() < interval) {
+                continue;
+            }
+            // An answer in our own context would make every failing upload start its retries anew.
+            let context = self.context.for_background();
+            let probe = self.sibling(context.clone());
+            let cause = match timeout(limit, probe.engine.stat(key)).await {
+                Ok(Err(error)) if error.is_retryable() => return error,
+                Ok(_) => continue,
+                Err(_) => context.outage().map(|outage| outage.cause),
+            };
+            let silence = || format!("{} has not answered for {limit:.0?}", self.location());
+            return Error::new(ErrorKind::Unavailable, cause.unwrap_or_else(silence));
+        }
+    }
+}
 
 #[async_trait]
 impl Remote for Objects {
     fn location(&self) -> &Location {
-        self.0.location()
+        self.engine.location()
+    }
+
+    fn context(&self) -> &TransferContext {
+        &self.context
+    }
+
+    fn with_context(&self, context: TransferContext) -> Arc<dyn Remote> {
+        Arc::new(self.sibling(context))
     }
 
     fn can_remove(&self) -> bool {
@@ -31,12 +85,12 @@ impl Remote for Objects {
     }
 
     fn engine(&self) -> Option<&Engine> {
-        Some(&self.0)
+        Some(&self.engine)
     }
 
     async fn sample(&self, limit: usize) -> Result<Vec<Key>> {
         // A `SyncClient` that has only looked at this prefix leaves one in each top-level folder.
-        let objects = self.0.list(&Key::root(), Some(limit + 3)).await?;
+        let objects = self.engine.list(&Key::root(), Some(limit + 3)).await?;
         let keys = objects.into_iter().map(|object| object.key);
         Ok(keys
             .filter(|key| !key.as_str().ends_with(SENTINEL))
@@ -44,15 +98,22 @@ impl Remote for Objects {
     }
 
     async fn list_records(&self, folder: &Key) -> Result<Vec<ObjectInfo>> {
-        self.0.list(folder, None).await
+        self.engine.list(folder, None).await
     }
 
     async fn read_record(&self, key: &Key, limit: u64) -> Result<Bytes> {
-        self.0.read(key, limit).await
+        self.engine.read(key, limit).await
+    }
+
+    async fn has_record(&self, key: &Key) -> Result<bool> {
+        match self.engine.stat(key).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            found => found.map(|_| true),
+        }
     }
 
     async fn write_record(&self, key: &Key, bytes: Bytes) -> Result<()> {
-        self.0.put(key, &bytes).await
+        self.engine.put(key, &bytes).await
     }
 
     async fn send(
@@ -65,12 +126,37 @@ impl Remote for Objects {
     ) -> Result<Vec<Hash>> {
         let jobs = (0..files.len()).map(|index| {
             let Outgoing { path, source } = files[index].clone();
-            let (engine, key, log) = (self.0.metered(meter), folder.join(&path), log.clone());
+            let (engine, key, log) = (self.engine.metered(meter), folder.join(&path), log.clone());
             async move { engine.upload(&source, &key, Some(log.as_ref())).await }
         });
         let hashes = run_file_jobs(jobs).await;
-        self.0.release_buffers();
+        self.engine.release_buffers();
         hashes
+    }
+
+    async fn send_each(
+        &self,
+        folder: &Key,
+        files: &[Outgoing],
+        log: Arc<dyn UploadLog>,
+        _scratch: &Path,
+    ) -> Result<Vec<(Key, Error)>> {
+        let jobs = (0..files.len()).map(|index| {
+            let Outgoing { path, source } = files[index].clone();
+            let (engine, key, log) = (self.engine.clone(), folder.join(&path), log.clone());
+            async move {
+                let sent = engine.upload(&source, &key, Some(log.as_ref())).await;
+                Ok(sent.err().map(|error| (path, error)))
+            }
+        });
+        let absent = folder.join(&Key::new(SENTINEL)?);
+        let failures = tokio::select! {
+            biased;
+            outage = self.outage(&absent) => Err(outage),
+            failures = run_file_jobs(jobs) => failures,
+        };
+        self.engine.release_buffers();
+        Ok(failures?.into_iter().flatten().collect())
     }
 
     async fn fetch(
@@ -82,7 +168,7 @@ impl Remote for Objects {
     ) -> Result<()> {
         let jobs = (0..files.len()).map(|index| {
             let file = files[index].clone();
-            fetch_checked(self.0.metered(meter), folder.join(&file.path), file)
+            fetch_checked(self.engine.metered(meter), folder.join(&file.path), file)
         });
         run_file_jobs(jobs).await.map(drop)
     }
@@ -93,7 +179,7 @@ impl Remote for Objects {
         wanted: Arc<dyn for<'a> Fn(&'a Key) -> bool + Send + Sync>,
         into: &Path,
     ) -> Result<()> {
-        let objects = self.0.list(folder, None).await?;
+        let objects = self.engine.list(folder, None).await?;
         let (folder, root) = (folder.clone(), into.to_owned());
         let objects = blocking(move || {
             let mut chosen = Vec::new();
@@ -108,7 +194,7 @@ impl Remote for Objects {
         })
         .await?;
         let jobs = (0..objects.len()).map(|index| {
-            let (engine, (target, object)) = (self.0.clone(), objects[index].clone());
+            let (engine, (target, object)) = (self.engine.clone(), objects[index].clone());
             async move {
                 engine
                     .download(&object.key, object.size, Some(&target))
@@ -120,11 +206,16 @@ impl Remote for Objects {
 
     async fn remove(&self, folder: &Key, files: &[Key]) -> Result<()> {
         let keys: Vec<Key> = files.iter().map(|file| folder.join(file)).collect();
-        self.0.delete(&keys).await
+        self.engine.delete(&keys).await
+    }
+
+    async fn test_delete(&self) -> Result<()> {
+        self.remove(&Key::new(DELETE_TEST)?, &[Key::new(SENTINEL)?])
+            .await
     }
 
     async fn abort(&self, key: &Key, upload: &str) -> Result<()> {
-        self.0.abort(key, upload).await
+        self.engine.abort(key, upload).await
     }
 }
 

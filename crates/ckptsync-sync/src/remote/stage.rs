@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ckptsync_core::{Error, Result};
+use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::{Entry, create_parents, link_or_copy};
 use tempfile::TempDir;
 
@@ -23,17 +23,7 @@ impl Stage {
         let folder = temporary_folder(scratch)?;
         let mut files = Vec::new();
         for file in outgoing {
-            let (source, staged) = (&file.source, folder.path().join(&file.path));
-            create_parents(folder.path(), &file.path)?;
-            if source.may_change {
-                // Some tools fail on a file that grows under them.
-                let copied = fs::copy(&source.path, &staged);
-                copied.map_err(|cause| source.unreadable(cause))?;
-            } else {
-                let linked = link_or_copy(&source.path, &staged);
-                source.check()?;
-                linked?;
-            }
+            let staged = stage(&file, folder.path())?;
             let before = Entry::read(folder.path(), &file.path)?;
             files.push((file, hash_file(&staged)?.1, before));
         }
@@ -55,6 +45,39 @@ impl Stage {
         };
         self.files.iter().map(hash).collect()
     }
+}
+
+/// Makes a folder with those of `files` that can be read, and returns the errors of the others.
+pub(super) fn stage_each(
+    files: Vec<Outgoing>,
+    scratch: &Path,
+) -> Result<(TempDir, Vec<(Key, Error)>)> {
+    let folder = temporary_folder(scratch)?;
+    let mut failures = Vec::new();
+    for file in files {
+        if let Err(error) = stage(&file, folder.path()) {
+            // A partial copy must not replace the stored one. Usually there is none to remove.
+            let _ = fs::remove_file(folder.path().join(&file.path));
+            failures.push((file.path, error));
+        }
+    }
+    Ok((folder, failures))
+}
+
+/// Links or copies `file` into `folder`, and returns its path there.
+fn stage(file: &Outgoing, folder: &Path) -> Result<PathBuf> {
+    let (source, staged) = (&file.source, folder.join(&file.path));
+    create_parents(folder, &file.path)?;
+    if source.may_change {
+        // Some tools fail on a file that grows while they read it.
+        let copied = fs::copy(&source.path, &staged);
+        copied.map_err(|cause| source.unreadable(cause))?;
+    } else {
+        let linked = link_or_copy(&source.path, &staged);
+        source.check()?;
+        linked?;
+    }
+    Ok(staged)
 }
 
 pub(super) fn temporary_folder(parent: &Path) -> Result<TempDir> {

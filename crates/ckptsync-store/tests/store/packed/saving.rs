@@ -11,7 +11,7 @@ use ckptsync_sync::TransferContext;
 
 use super::observed::observed;
 use super::{PACK, noise, packed};
-use crate::fixture::{Fixture, keep, manifest_of, snapshot};
+use crate::fixture::{Fixture, keep, manifest_of, prune_and_collect, snapshot};
 
 #[tokio::test]
 async fn files_of_every_kind_come_back_with_their_ordinary_hashes_on_any_number_of_threads() {
@@ -139,7 +139,7 @@ async fn one_store_and_even_one_checkpoint_may_hold_both_layouts() {
     };
     let revised = writer.revise(plain.id, &revision, &[]).await.unwrap();
     assert_eq!(revised.layout, Layout::Packed);
-    writer.prune(&keep(1)).await.unwrap();
+    prune_and_collect(&writer, 1).await;
     fixture.assert_restores(2).await;
     assert_eq!(fixture.read("out/final.pt"), "the final model");
 }

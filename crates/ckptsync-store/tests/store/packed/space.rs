@@ -5,7 +5,7 @@ use ckptsync_store::Selection;
 
 use super::observed::observed;
 use super::{PACK, noise, packed};
-use crate::fixture::{Fixture, keep, key};
+use crate::fixture::{Fixture, keep, key, prune_and_collect};
 
 /// Rewrites a few stretches, each a small part of a pack: the worst case for giving space back.
 fn train(weights: &mut [u8], step: u64) {
@@ -28,7 +28,7 @@ async fn after_fifty_saves_that_keep_two_the_store_is_little_larger_than_a_new_o
         train(&mut weights, step);
         let draft = fixture.weights(step, &weights);
         writer.commit(&mut writer.reserve(), &draft).await.unwrap();
-        writer.prune(&keep(2)).await.unwrap();
+        prune_and_collect(&writer, 2).await;
         if step >= 49 {
             fresh.pack(step, &weights).await;
         }
@@ -120,7 +120,7 @@ async fn a_save_and_a_prune_beside_a_writer_neither_replace_it_nor_take_what_it_
     assert!(fixture.added_by(&committed.unwrap()) < 5 * PACK / 2);
     fixture.assert_restores(3).await;
 
-    writer.prune(&keep(1)).await.unwrap();
+    prune_and_collect(&writer, 1).await;
     assert_eq!(fixture.objects_of(&base, ".index"), [""; 0]);
 }
 

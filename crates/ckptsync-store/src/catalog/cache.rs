@@ -1,0 +1,116 @@
+//! What a writer knows of `commits/`: its last listing, and what it has written and deleted since.
+//!
+//! Only `save` and `prune` change `commits/` beside a writer, so this is nearly always complete. It
+//! may lack a checkpoint that they have added, and hold one that they have removed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::{Catalog, Standing, Summary, View};
+use crate::amortized::Amortized;
+use crate::id::Version;
+use crate::paths::Record;
+
+/// Orders the events of one cache, because listings overlap with commits and with one another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Tick(u64);
+
+#[derive(Debug, Default)]
+pub(crate) struct CatalogCache {
+    clock: Tick,
+    listing: View,
+    listing_began: Tick,
+    listing_had_faults: bool,
+    /// The manifests that we have written since the listing began.
+    written: BTreeMap<Version, (Tick, Arc<Summary>)>,
+    deleted: BTreeSet<Version>,
+    invalidated: Tick,
+    next_listing: Amortized,
+}
+
+impl CatalogCache {
+    /// Take one before a listing begins, or before one of `writers/` alone.
+    pub(crate) fn tick(&mut self) -> Tick {
+        self.clock.0 += 1;
+        self.clock
+    }
+
+    /// Takes in a listing that shows no later claim, unless one that `began` later has finished first.
+    pub(crate) fn replace(&mut self, catalog: &Catalog, began: Tick) {
+        if began > self.listing_began {
+            self.listing = catalog.view.clone();
+            self.listing_began = began;
+            self.listing_had_faults = !catalog.unreadable.is_empty();
+            self.written.retain(|_, (written, _)| *written > began);
+            self.next_listing = Amortized::default();
+        }
+    }
+
+    pub(crate) fn note_written(&mut self, version: Version, summary: Arc<Summary>) {
+        let now = self.tick();
+        self.written.insert(version, (now, summary));
+    }
+
+    pub(crate) fn note_deleted(&mut self, version: Version) {
+        self.deleted.insert(version);
+    }
+
+    pub(crate) fn was_deleted(&self, version: Version) -> bool {
+        self.deleted.contains(&version)
+    }
+
+    /// Notes that the cache is, or may be, wrong until the next listing.
+    pub(crate) fn invalidate(&mut self) {
+        self.invalidated = self.tick();
+    }
+
+    /// Counts a prune, and says whether enough have passed to pay for another listing.
+    pub(crate) fn is_listing_due(&mut self, budget: usize) -> bool {
+        self.next_listing
+            .is_due(budget, self.listing.manifests.len())
+    }
+
+    /// Judges the known manifests by `records`, from a listing of `writers/` that `began` then.
+    ///
+    /// What we have written since is left out, because that listing does not show that the next
+    /// writer will find it.
+    pub(crate) fn view(&self, records: BTreeSet<Record>, began: Tick) -> View {
+        let mut manifests = self.listing.manifests.clone();
+        for (&version, (written, summary)) in &self.written {
+            if *written < began {
+                manifests.insert(version, Standing::Valid(summary.clone()));
+            }
+        }
+        manifests.retain(|version, _| !self.deleted.contains(version));
+        let mut view = View {
+            manifests: BTreeMap::new(),
+            records,
+            found: self.listing.found.clone(),
+            starting: self.listing.starting.clone(),
+            listed_at: self.listing.listed_at,
+        };
+        for (version, standing) in manifests {
+            match standing {
+                Standing::Valid(summary) => view.add(version, Some(summary)),
+                Standing::Torn | Standing::Unreadable => view.add(version, None),
+                Standing::Void => view.manifests.entry(version).or_insert(Standing::Void),
+            };
+        }
+        view
+    }
+
+    /// Whether `view` shows something that only a listing of `commits/` can confirm or explain.
+    pub(crate) fn needs_listing(&self, view: &View) -> bool {
+        let is_unreadable = |standing: &Standing| matches!(standing, Standing::Unreadable);
+        let is_unexplained = |record: &Record| match record {
+            Record::Damaged(version) => {
+                !view.manifests.contains_key(version) && !self.listing.has(*record)
+            }
+            _ => false,
+        };
+        self.invalidated > self.listing_began
+            || self.listing_had_faults
+            || view.manifests.values().any(is_unreadable)
+            || view.records.iter().any(is_unexplained)
+    }
+}
