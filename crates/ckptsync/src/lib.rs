@@ -57,6 +57,7 @@ mod background_mirror;
 mod cancellation;
 mod checkpoint_manager;
 mod endpoint;
+mod folder_lock;
 mod job;
 mod limits;
 mod registry;

@@ -1,18 +1,16 @@
 //! Restores one checkpoint into a folder.
 
-use std::collections::BTreeMap;
-use std::path::{self, Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ckptsync_core::Result;
 use ckptsync_store::{Restored, Selection, Store};
 use ckptsync_sync::{blocking, hold_guard_during};
 use ckptsync_tree::WorkDir;
-use parking_lot::Mutex;
-use tokio::sync::{Mutex as Turns, OwnedMutexGuard};
 
 use super::pending::Pending;
 use crate::cancellation::Cancellation;
+use crate::folder_lock::lock_folder;
 
 /// A [`Store::restore`](crate::Store::restore) that begins when it is awaited.
 ///
@@ -78,11 +76,11 @@ impl IntoFuture for Restore {
         Box::pin(async move {
             let store = store.including(&include)?;
             let restore = async {
-                let turn = turn_at(&dir).await;
+                let lock = lock_folder(&dir).await;
                 let open = move || {
                     let is_new = !dir.exists();
                     let work = WorkDir::open(&dir, work_dir.as_deref())?;
-                    Ok((Arc::new((work, turn)), is_new))
+                    Ok((Arc::new((work, lock)), is_new))
                 };
                 let (held, is_new) = blocking(open).await?;
                 let restored =
@@ -96,16 +94,4 @@ impl IntoFuture for Restore {
             cancellation.guard(restore).await
         })
     }
-}
-
-/// Waits until no other restore of this process works in `dir`, as a dropped one's threads may.
-async fn turn_at(dir: &Path) -> OwnedMutexGuard<()> {
-    static FOLDERS: Mutex<BTreeMap<PathBuf, Arc<Turns<()>>>> = Mutex::new(BTreeMap::new());
-    let turns = {
-        let mut folders = FOLDERS.lock();
-        folders.retain(|_, turns| Arc::strong_count(turns) > 1);
-        let dir = path::absolute(dir).unwrap_or_default();
-        Arc::clone(folders.entry(dir).or_default())
-    };
-    turns.lock_owned().await
 }

@@ -1,7 +1,7 @@
 //! One sync between a local folder and an opened backend.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -9,9 +9,11 @@ use ckptsync_core::{Backend, Error, Key, Location, Result, SyncClient, SyncOptio
 use ckptsync_sync::{
     Endpoint, Mirror, MirrorOptions, TransferContext, hold_guard_during, is_empty_folder,
 };
+use futures::future::OptionFuture;
 use tokio::sync::Mutex;
 
 use crate::endpoint::local_endpoint;
+use crate::folder_lock::lock_folder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Direction {
@@ -22,9 +24,9 @@ pub(super) enum Direction {
 #[derive(Debug)]
 pub(super) struct Route {
     local: PathBuf,
+    /// The remote, if it is a folder on this machine too.
+    remote_folder: Option<PathBuf>,
     transport: Transport,
-    /// Held until the threads of a cancelled pass have let go of the local folder.
-    turn: Arc<Mutex<()>>,
 }
 
 #[derive(Debug)]
@@ -46,6 +48,7 @@ impl Route {
         // A sweep has a syncer for each trial.
         static SHARED_CONTEXT: LazyLock<TransferContext> = LazyLock::new(TransferContext::default);
         let context = SHARED_CONTEXT.sharing_memory(timeout);
+        let remote_folder = remote.as_local().map(Path::to_owned);
         let transport = match backend {
             Backend::SyncClient(client) => Transport::Client(
                 client,
@@ -68,7 +71,7 @@ impl Route {
         Ok(Self {
             local,
             transport,
-            turn: Arc::default(),
+            remote_folder,
         })
     }
 
@@ -82,9 +85,14 @@ impl Route {
             // A tool that mirrors would empty the remote.
             (_, Direction::Up) if self.has_nothing_to_send() => Ok(()),
             (Transport::Mirrors(mirrors), _) => {
-                let turn = Arc::new(Arc::clone(&self.turn).lock_owned().await);
+                // Only the target is locked, so that uploads from one folder can run side by side.
+                let target = match direction {
+                    Direction::Up => self.remote_folder.as_deref(),
+                    Direction::Down => Some(local.as_path()),
+                };
+                let lock = OptionFuture::from(target.map(lock_folder)).await;
                 let mirror = &mut mirrors.lock().await[direction as usize];
-                let report = hold_guard_during(turn, mirror.pass()).await?;
+                let report = hold_guard_during(Arc::new(lock), mirror.pass()).await?;
                 report.complete().map(drop)
             }
             (Transport::Client(client, options), Direction::Up) => {

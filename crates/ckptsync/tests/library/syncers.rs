@@ -220,6 +220,30 @@ async fn a_download_may_follow_a_cancelled_one_at_once() {
 }
 
 #[tokio::test]
+async fn two_syncers_can_download_into_one_folder_at_the_same_time() {
+    let fixture = Fixture::new();
+    let remote = fixture.folder.path().join("remote");
+    let config = SyncConfig::default().with_upload_dir(remote.to_str().unwrap().parse().unwrap());
+    let syncers = Syncers::new(config).unwrap();
+    for name in ["a", "b"] {
+        fs::create_dir_all(remote.join(name)).unwrap();
+        fs::write(remote.join(name).join(name), name).unwrap();
+        syncers
+            .cloud(fixture.local(), name)
+            .await
+            .unwrap()
+            .sync_down();
+    }
+    syncers.wait().await.unwrap();
+    for name in ["a", "b"] {
+        assert_eq!(
+            fs::read_to_string(fixture.local().join(name)).unwrap(),
+            name
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_closure_that_panics_is_a_failure_and_blocks_nothing() {
     let fixture = Fixture::new();
     let method = SyncMethod::closure(|source, _| async move {
