@@ -180,6 +180,19 @@ fn sigterm_ends_every_with_a_last_pass() {
     assert_eq!(disk.files_in("to"), ["early", "late"]);
 }
 
+#[test]
+fn every_keeps_copying_the_other_files_when_one_cannot_be_written() {
+    let disk = Disk::with(&["from/blocked", "from/early", "to/blocked/in-the-way"]);
+    let mut running = disk.start(&["from", "to", "--every", "0.1"]);
+    disk.wait_for("stderr", "copied 1 file (10 B), 1 failed");
+    disk.write("from/late", "late");
+    disk.wait_for("to/late", "late");
+    running.terminate();
+    assert_eq!(running.status(), 1);
+    assert!(disk.read("stderr").contains("error: cannot write"));
+    assert_eq!(disk.files_in("to"), ["blocked/in-the-way", "early", "late"]);
+}
+
 #[cfg(feature = "command")]
 mod templates {
     use super::*;

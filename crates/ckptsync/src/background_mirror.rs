@@ -13,6 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::endpoint::local_endpoint;
 use crate::limits::{refuse_zero, transfer_context};
+use crate::panics::repeat_reporting_panics;
 use crate::registry::default_registry;
 use outcome::summary;
 pub use outcome::{MirrorOutcome, MirrorReport};
@@ -71,8 +72,16 @@ impl BackgroundMirror {
     fn spawn(mirrors: Vec<(PathBuf, Location, Mirror)>, schedule: Schedule) -> Self {
         let (stop, mut pairs) = (CancellationToken::new(), Vec::new());
         for (local, remote, mut mirror) in mirrors {
-            let stopped = stop.clone().cancelled_owned();
-            let task = tokio::spawn(async move { mirror.repeat(schedule, stopped, log).await });
+            let (stop, name) = (stop.clone(), remote.to_string());
+            let task = tokio::spawn(async move {
+                let result =
+                    repeat_reporting_panics(&mut mirror, schedule, stop.cancelled(), log).await;
+                // `finish` may not be called for hours, so do not leave the reporting to it alone.
+                if let (Err(error), false) = (&result, stop.is_cancelled()) {
+                    tracing::error!("the mirror to {name} has stopped: {error}");
+                }
+                result
+            });
             pairs.push(RunningPair {
                 local,
                 remote,
@@ -84,6 +93,8 @@ impl BackgroundMirror {
 
     /// Wakes it, lifts the limit on bytes a second, and makes one more full pass, which is retried
     /// like any other. The outcomes are in the order of the pairs.
+    ///
+    /// If a backend or a task panicked in any pass, the outcome of that pair is an error that says so.
     #[must_use = "a pair may have failed"]
     pub async fn finish(self) -> Vec<MirrorOutcome> {
         self.stop.cancel();

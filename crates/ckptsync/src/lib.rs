@@ -60,6 +60,7 @@ mod endpoint;
 mod folder_lock;
 mod job;
 mod limits;
+mod panics;
 mod registry;
 mod retention;
 mod state_store;
@@ -99,6 +100,8 @@ pub use ckptsync_store::{
 };
 pub use ckptsync_sync::StorageSyncClient;
 pub use job::Job;
+#[doc(hidden)]
+pub use panics::repeat_reporting_panics;
 pub use registry::default_registry;
 pub use retention::Retention;
 pub use state_store::{StateStore, TrainingState};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ckptsync::Location;
+use ckptsync::{Location, repeat_reporting_panics};
 use ckptsync_process::{Signal, Signals};
 use ckptsync_runner::events;
 use ckptsync_store::display;
@@ -100,23 +100,8 @@ impl SyncFolders {
             stop.notify_one();
             next_stop_signal(&mut signals).await
         };
-        let schedule = Schedule {
-            interval,
-            retry_pause: interval.min(Schedule::default().retry_pause),
-            // A wrong target should show at once, not when the first file comes.
-            skips_empty_source: false,
-            ..Schedule::default()
-        };
-        // The likely cause of an error in the very first pass is a wrong address.
-        let (give_up, first_error) = oneshot::channel();
-        let mut give_up = Some(give_up);
-        let seen = |outcome: ckptsync::Result<Report>| match (give_up.take(), outcome) {
-            (Some(give_up), Err(error)) => drop(give_up.send(error)),
-            (_, outcome) => log_pass(outcome),
-        };
         let report = tokio::select! {
-            report = mirror.repeat(schedule, stop.notified(), seen) => report?,
-            Ok(error) = first_error => return Err(error.into()),
+            report = repeat_until(&mut mirror, interval, stop.notified()) => report?,
             signal = second_signal => return Ok(signal.exit_status()),
         };
         tracing::info!("{}", summary(&report));
@@ -148,6 +133,32 @@ impl SyncFolders {
             Endpoint::new(to, target.clone()),
         );
         Ok(Mirror::new(source, target, &backends.transfers, options)?)
+    }
+}
+
+/// Makes a pass every `interval` until `stop` is ready, and returns the report of one last pass.
+async fn repeat_until(
+    mirror: &mut Mirror,
+    interval: Duration,
+    stop: impl Future<Output = ()>,
+) -> Result<Report> {
+    let schedule = Schedule {
+        interval,
+        retry_pause: interval.min(Schedule::default().retry_pause),
+        // A wrong target should show at once, not when the first file comes.
+        skips_empty_source: false,
+        ..Schedule::default()
+    };
+    // The likely cause of an error in the very first pass is a wrong address.
+    let (give_up, first_error) = oneshot::channel();
+    let mut give_up = Some(give_up);
+    let on_pass = |outcome: ckptsync::Result<Report>| match (give_up.take(), outcome) {
+        (Some(give_up), Err(error)) => drop(give_up.send(error)),
+        (_, outcome) => log_pass(outcome),
+    };
+    tokio::select! {
+        report = repeat_reporting_panics(mirror, schedule, stop, on_pass) => Ok(report?),
+        Ok(error) = first_error => Err(error.into()),
     }
 }
 
@@ -212,4 +223,58 @@ fn report_failures(report: Report) -> u8 {
     let shown = report.failures.into_iter().take(FAILURES_SHOWN);
     shown.for_each(output::report);
     FAILURE
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use ckptsync_sync::TransferContext;
+
+    use super::*;
+
+    async fn endpoint(folder: &Path) -> Endpoint {
+        let location = Location::local(folder).unwrap();
+        let backend = ckptsync::default_registry().open(&location).await;
+        Endpoint::new(backend.unwrap(), location)
+    }
+
+    /// The progress listener is the code that panics here. A pass calls it on its own task when it
+    /// starts to copy, and then on the task of each file.
+    #[tokio::test]
+    async fn a_panic_in_a_later_pass_fails_a_repeating_sync() {
+        for panics_on_the_files_task in [false, true] {
+            let disk = tempfile::tempdir().unwrap();
+            let (from, to) = (disk.path().join("from"), disk.path().join("to"));
+            fs::create_dir(&from).unwrap();
+            let (source, target) = (endpoint(&from).await, endpoint(&to).await);
+            let (stop, has_panicked) = (Arc::new(Notify::new()), AtomicBool::new(false));
+            let request_stop = Arc::clone(&stop);
+            let progress = PassProgress::new(move |done, total| {
+                if total == 0 && !from.join("file").exists() {
+                    // The first pass has listed the empty folder, so a later one copies this.
+                    fs::write(from.join("file"), "text").unwrap();
+                }
+                let is_due = total > 0 && (done > 0) == panics_on_the_files_task;
+                if is_due && !has_panicked.swap(true, Ordering::Relaxed) {
+                    request_stop.notify_one();
+                    panic!("a bug");
+                }
+            });
+            let context = TransferContext::default();
+            let mirror = Mirror::new(source, target, &context, MirrorOptions::default());
+            let mut mirror = mirror.unwrap().with_progress(progress);
+
+            let outcome = repeat_until(&mut mirror, Duration::from_millis(1), stop.notified());
+            let error = outcome.await.unwrap_err().to_string();
+            assert!(
+                error.contains("panicked") && error.contains("a bug"),
+                "{error}"
+            );
+            assert_eq!(to.join("file").exists(), panics_on_the_files_task);
+        }
+    }
 }

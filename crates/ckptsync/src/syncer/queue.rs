@@ -1,10 +1,8 @@
 //! Runs one syncer's syncs in turn, and keeps their failures until someone has been told.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -12,6 +10,7 @@ use tokio::sync::watch;
 use super::route::{Direction, Route};
 use super::status::SyncStatus;
 use crate::cancellation::Cancellation;
+use crate::panics::catch_panic;
 
 /// A caller may never wait. Failures beyond these are only logged.
 const FAILURES_KEPT: usize = 100;
@@ -88,9 +87,8 @@ impl Queue {
             if let Some(previous) = previous {
                 let _ = previous.result().await;
             }
-            // A closure's panic must not leave the syncs behind it waiting for ever.
-            let sync = AssertUnwindSafe(cancellation.guard(route.sync(direction))).catch_unwind();
-            let result = sync.await.unwrap_or_else(|_| Err(ended_early()));
+            // A panic in a user's closure or backend must be recorded like any other failure.
+            let result = catch_panic(cancellation.guard(route.sync(direction))).await;
             let is_cancelled = cancellation.token().is_cancelled();
             sender.send_replace(Some(queue.record_result(number, result, is_cancelled)));
         });
@@ -162,7 +160,10 @@ impl SyncHandle {
     async fn result(mut self) -> Result<()> {
         let _ = self.result.wait_for(Option::is_some).await;
         let result = self.result.borrow();
-        result.clone().unwrap_or_else(|| Err(ended_early()))
+        result.clone().unwrap_or_else(|| {
+            let message = "a sync ended early, because its runtime was shut down";
+            Err(Error::new(ErrorKind::Other, message))
+        })
     }
 }
 
@@ -174,9 +175,4 @@ pub(super) fn combine_failures(failures: Vec<Error>) -> Result<()> {
         Some(only) if count == 1 => Err(only),
         Some(first) => Err(first.context(format!("{count} syncs failed, the first"))),
     }
-}
-
-fn ended_early() -> Error {
-    let message = "a sync panicked, or its runtime was shut down";
-    Error::new(ErrorKind::Other, message)
 }

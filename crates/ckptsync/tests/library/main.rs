@@ -1,8 +1,10 @@
 //! The library, through its public API alone.
 
 mod archives;
+mod background_failures;
 mod background_mirror;
 mod checkpoint_manager;
+mod faulty_backend;
 mod jobs;
 mod log;
 mod short_path;
