@@ -15,6 +15,7 @@
 //! assert_eq!(machine.checkpoints(&minio.uri("run"))[0].name, "model.pt");
 //! ```
 
+pub mod backend;
 mod fake_gcs;
 mod files;
 mod http;

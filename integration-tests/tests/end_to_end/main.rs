@@ -1,6 +1,5 @@
 //! The ckptsync binary against real servers, in good weather and bad.
 
-mod backend;
 mod bad_network;
 mod full_disk;
 mod harness;
@@ -9,3 +8,5 @@ mod main_job;
 mod odd_names;
 mod packed;
 mod retention;
+
+use integration_tests::backend;

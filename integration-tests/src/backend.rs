@@ -1,23 +1,34 @@
-//! One store on each kind of backend, and what its server really holds.
+//! A store on any kind of backend, and a way to see its objects without ckptsync.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use integration_tests::{FakeGcs, Machine, Minio, RsyncDaemon, Sshd, WebDav, digests};
 use tempfile::TempDir;
 
+use crate::{FakeGcs, Machine, Minio, RsyncDaemon, Sshd, WebDav, digests};
+
+/// A server or a folder that holds one store, under the name `job`.
 pub enum Backend {
+    /// A local folder.
     Local(TempDir),
+    /// S3, served by MinIO.
     S3(Minio),
+    /// Google Cloud Storage, served by its emulator.
     Gcs(FakeGcs),
+    /// WebDAV, through OpenDAL.
     WebDav(WebDav),
+    /// SFTP, through OpenDAL.
     Sftp(Sshd),
+    /// rsync over ssh.
     RsyncOverSsh(Sshd),
+    /// rsync to a daemon.
     RsyncDaemon(RsyncDaemon),
+    /// A local folder that is reached through command templates.
     Template(TempDir),
 }
 
 impl Backend {
+    /// The URI of the store.
     pub fn uri(&self) -> String {
         match self {
             Self::Local(root) => format!("{}/job", root.path().display()),
@@ -48,7 +59,7 @@ impl Backend {
         }
     }
 
-    /// The store's keys, found without ckptsync.
+    /// The keys of the store's objects, listed without ckptsync.
     pub fn objects(&self) -> BTreeSet<String> {
         let in_bucket = |keys: BTreeSet<String>| {
             keys.iter()
@@ -66,7 +77,7 @@ impl Backend {
         }
     }
 
-    /// Checks that the store lists these steps, and holds their manifests and `files` and no more.
+    /// Checks that the store lists these steps, and holds only their manifests and their `files`.
     #[track_caller]
     pub fn assert_holds_exactly(&self, steps: &[u64], files: &[&str]) {
         let listed = self.new_machine().checkpoints(&self.uri());
@@ -88,7 +99,7 @@ impl Backend {
     }
 }
 
-/// Whether this object stays however few checkpoints there are.
+/// Whether this object belongs to the store as a whole, and not to one checkpoint.
 fn is_bookkeeping(key: &str) -> bool {
     key.starts_with("writers/claim-")
         || key.starts_with("writers/found-")
