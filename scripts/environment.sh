@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Sourced by the other scripts: where the checkout and the installed tools are.
+# The other scripts source this file. It changes to the top of the checkout, sets the folder for
+# installed tools, and defines the functions that they share.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
@@ -15,7 +16,36 @@ fail() {
     exit 1
 }
 
-# Prints a Python expression over `metadata`, which is what `cargo metadata` says of the workspace.
+# require PROGRAM HINT: fails with the hint unless the program is on PATH.
+require() {
+    command -v "$1" >/dev/null || fail "$1 is not on PATH"$'\n'"hint: $2"
+}
+
+require_build_tools() {
+    require cargo "install Rust 1.95 or later, for example with rustup"
+    require "${CC:-cc}" "install a C compiler, such as gcc"
+    require python3 "install Python 3.9 or later"
+}
+
+# Runs a cargo command on all packages with all features. Any other selection would give some
+# dependencies other features, and cargo would compile them a second time.
+cargo_on_workspace() {
+    cargo "$1" --locked --workspace --all-features "${@:2}"
+}
+
+timings=()
+
+# timed NAME COMMAND...: runs the command, prints how long it took, and adds that to `timings`.
+timed() {
+    local start=$SECONDS seconds
+    say "$1"
+    "${@:2}"
+    seconds=$((SECONDS - start))
+    timings+=("$1: $((seconds / 60)) min $((seconds % 60)) s")
+    say "${timings[-1]}"
+}
+
+# Prints the value of a Python expression, in which `metadata` is the output of `cargo metadata`.
 from_cargo_metadata() {
     cargo metadata --no-deps --format-version 1 |
         python3 -c "import json, sys; metadata = json.load(sys.stdin); print($1)"
