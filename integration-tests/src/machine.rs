@@ -45,6 +45,8 @@ pub struct Listed {
 pub struct Machine {
     scratch: Scratch,
     env: BTreeMap<OsString, OsString>,
+    /// The binary to run in place of [`tools::ckptsync`].
+    binary: Option<PathBuf>,
 }
 
 impl Machine {
@@ -58,6 +60,7 @@ impl Machine {
         Self {
             scratch,
             env: BTreeMap::new(),
+            binary: None,
         }
         .with_env("HOME", home)
         .with_env("TMPDIR", tmp)
@@ -93,6 +96,12 @@ impl Machine {
         self.with_env("CKPTSYNC_CONFIG", file)
     }
 
+    /// Makes [`Machine::ckptsync`] run this binary, such as [`tools::released_ckptsync`].
+    pub fn with_ckptsync(mut self, binary: PathBuf) -> Self {
+        self.binary = Some(binary);
+        self
+    }
+
     /// Its `$HOME`.
     pub fn home(&self) -> PathBuf {
         self.scratch.path().join("home")
@@ -122,7 +131,7 @@ impl Machine {
 
     /// The ckptsync binary with these arguments.
     pub fn ckptsync(&self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
-        let mut command = self.command(tools::ckptsync());
+        let mut command = self.command(self.binary.as_deref().unwrap_or_else(|| tools::ckptsync()));
         command.args(args);
         command
     }

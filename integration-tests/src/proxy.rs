@@ -15,12 +15,12 @@ use tokio::time::{Instant, sleep, sleep_until};
 /// A TCP proxy that passes everything on until it is told to stall, throttle or reset.
 pub struct Proxy {
     address: SocketAddr,
-    link: Arc<TransferContext>,
+    shared: Arc<Shared>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 #[derive(Default)]
-struct TransferContext {
+struct Shared {
     state: Mutex<State>,
     reset: Notify,
 }
@@ -29,6 +29,7 @@ struct TransferContext {
 struct State {
     stalled: bool,
     stall_at: Option<u64>,
+    denies_deletes: bool,
     bytes_per_second: Option<u64>,
     busy_until: Option<Instant>,
     uploaded: u64,
@@ -65,9 +66,9 @@ impl Proxy {
             let _context = runtime.enter();
             socket.listen(1024).expect("a bound socket")
         };
-        let link = Arc::new(TransferContext::default());
+        let shared = Arc::new(Shared::default());
         let (stop, stopped) = oneshot::channel();
-        let serving = Arc::clone(&link).serve(listener, server_port);
+        let serving = Arc::clone(&shared).serve(listener, server_port);
         let thread = thread::spawn(move || {
             runtime.block_on(async {
                 tokio::spawn(serving);
@@ -76,7 +77,7 @@ impl Proxy {
         });
         Self {
             address,
-            link,
+            shared,
             running: Some((stop, thread)),
         }
     }
@@ -93,49 +94,54 @@ impl Proxy {
 
     /// Goes on accepting connections, but passes no byte either way until [`Proxy::heal`].
     pub fn stall(&self) {
-        self.link.state().stalled = true;
+        self.shared.state().stalled = true;
     }
 
     /// Stalls once this many more bytes have passed, which catches a transfer halfway.
     pub fn stall_after(&self, bytes: u64) {
-        let mut state = self.link.state();
+        let mut state = self.shared.state();
         state.stall_at = Some(state.uploaded + state.downloaded + bytes);
     }
 
     /// Whether bytes are being held up.
     pub fn is_stalled(&self) -> bool {
-        self.link.state().stalled
+        self.shared.state().stalled
     }
 
     /// Limits all connections and both directions together.
     pub fn throttle(&self, bytes_per_second: u64) {
-        self.link.state().bytes_per_second = Some(bytes_per_second);
+        self.shared.state().bytes_per_second = Some(bytes_per_second);
+    }
+
+    /// Makes an S3 server answer every later delete request with 403, by breaking its signature.
+    pub fn deny_s3_deletes(&self) {
+        self.shared.state().denies_deletes = true;
     }
 
     /// Ends any stall and any throttling.
     pub fn heal(&self) {
-        let mut state = self.link.state();
+        let mut state = self.shared.state();
         (state.stalled, state.stall_at, state.bytes_per_second) = (false, None, None);
     }
 
     /// Resets every open connection, towards both client and server. New ones are served.
     pub fn reset_connections(&self) {
-        self.link.reset.notify_waiters();
+        self.shared.reset.notify_waiters();
     }
 
     /// The bytes passed to the server so far.
     pub fn uploaded(&self) -> u64 {
-        self.link.state().uploaded
+        self.shared.state().uploaded
     }
 
     /// The bytes passed to clients so far.
     pub fn downloaded(&self) -> u64 {
-        self.link.state().downloaded
+        self.shared.state().downloaded
     }
 
     /// The connections accepted so far.
     pub fn connections(&self) -> u64 {
-        self.link.state().connections
+        self.shared.state().connections
     }
 }
 
@@ -148,7 +154,7 @@ impl Drop for Proxy {
     }
 }
 
-impl TransferContext {
+impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("no holder panics")
     }
@@ -206,6 +212,9 @@ impl TransferContext {
                 return to.shutdown().await;
             }
             self.admit(len as u64, direction).await;
+            if self.state().denies_deletes {
+                break_signature_of_delete(&mut buffer[..len]);
+            }
             to.write_all(&buffer[..len]).await?;
         }
     }
@@ -219,6 +228,19 @@ impl TransferContext {
         if let Some(turn) = turn {
             sleep_until(turn).await;
         }
+    }
+}
+
+/// Does nothing unless `bytes` start with the headers of a signed S3 request that deletes.
+fn break_signature_of_delete(bytes: &mut [u8]) {
+    const FIELD: &str = "Signature=";
+    let text = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let request = text.lines().next().unwrap_or_default();
+    let deletes = request.starts_with("DELETE ")
+        || request.starts_with("POST ") && request.contains("?delete");
+    if deletes && let Some(start) = text.find(FIELD) {
+        let signature = bytes[start + FIELD.len()..].iter_mut().take(64);
+        signature.for_each(|digit| *digit = b'0');
     }
 }
 

@@ -54,6 +54,16 @@ pub fn ckptsync() -> &'static Path {
     &BINARY
 }
 
+/// The binary of an earlier release, such as `0.1.0`.
+pub fn released_ckptsync(version: &str) -> PathBuf {
+    let binary = cache().join(format!("released/{version}/ckptsync"));
+    assert!(
+        binary.is_file(),
+        "ckptsync {version} is missing: run `scripts/install released`, which builds it"
+    );
+    binary
+}
+
 /// The pinned tools, then the system's programs.
 pub(crate) fn search_path() -> Vec<PathBuf> {
     let system = env::var_os("PATH").unwrap_or_default();
