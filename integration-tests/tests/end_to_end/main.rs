@@ -1,6 +1,7 @@
 //! The ckptsync binary against real servers, in good weather and bad.
 
 mod bad_network;
+mod demo;
 mod full_disk;
 mod harness;
 mod kills;
