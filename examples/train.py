@@ -91,10 +91,10 @@ def train_step(state: State) -> None:
 def evaluate(weights: list[float]) -> dict[str, float]:
     examples = spirals("held out", 500)
     # The probability that the network gives to each example's true label.
-    beliefs = [abs(1 - label - forward(weights, x, y)[1]) for x, y, label in examples]
+    probabilities = [abs(1 - label - forward(weights, x, y)[1]) for x, y, label in examples]
     return {
-        "loss": round(-sum(math.log(max(belief, 1e-12)) for belief in beliefs) / len(beliefs), 4),
-        "accuracy": sum(belief > 0.5 for belief in beliefs) / len(beliefs),
+        "loss": round(-sum(math.log(max(p, 1e-12)) for p in probabilities) / len(probabilities), 4),
+        "accuracy": sum(p > 0.5 for p in probabilities) / len(probabilities),
     }
 
 

@@ -11,7 +11,7 @@ use rustix::process::{
 };
 
 use crate::Finished;
-use crate::reaper::Reaper;
+use crate::cleanup::CleanupGuard;
 use crate::wait::eventually;
 
 /// Kills process `$1`, its group and its descendants, which may have groups of their own.
@@ -25,7 +25,7 @@ pub struct Job {
     child: Child,
     stdout: File,
     stderr: File,
-    _reaper: Reaper,
+    _cleanup: CleanupGuard,
 }
 
 impl Job {
@@ -41,13 +41,13 @@ impl Job {
             .process_group(0)
             .spawn()
             .unwrap_or_else(|error| panic!("cannot start {description}: {error}"));
-        let reaper = Reaper::new(KILL_TREE, child.id().to_string());
+        let cleanup = CleanupGuard::new(KILL_TREE, child.id().to_string());
         Self {
             description,
             child,
             stdout,
             stderr,
-            _reaper: reaper,
+            _cleanup: cleanup,
         }
     }
 
@@ -117,47 +117,47 @@ impl Job {
 
     /// The living processes that descend from it.
     pub fn descendants(&self) -> Vec<Pid> {
-        let mut family = vec![self.pid()];
+        let mut tree = vec![self.pid()];
         let processes = living_processes();
         let mut next = 0;
-        while let Some(&ancestor) = family.get(next) {
+        while let Some(&ancestor) = tree.get(next) {
             let children = processes.iter().filter(|(_, parent)| *parent == ancestor);
-            family.extend(children.map(|(pid, _)| *pid));
+            tree.extend(children.map(|(pid, _)| *pid));
             next += 1;
         }
-        family.split_off(1)
+        tree.split_off(1)
     }
 
     /// Ends it and all that it started as a power cut would: none sees another go.
     pub fn kill(&self) -> Finished {
         let _ = kill_process_group(self.pid(), Signal::STOP);
-        let frozen = if self.is_running() {
-            self.freeze_descendants()
+        let stopped = if self.is_running() {
+            self.stop_descendants()
         } else {
             Vec::new()
         };
         let _ = kill_process_group(self.pid(), Signal::KILL);
-        for &pid in &frozen {
+        for &pid in &stopped {
             let _ = kill_process(pid, Signal::KILL);
         }
         eventually(|| {
-            !self.is_running() && frozen.iter().all(|&pid| living_parent_of(pid).is_none())
+            !self.is_running() && stopped.iter().all(|&pid| living_parent_of(pid).is_none())
         });
         self.outcome()
     }
 
-    fn freeze_descendants(&self) -> Vec<Pid> {
+    fn stop_descendants(&self) -> Vec<Pid> {
         let mut seen = BTreeSet::new();
-        let mut frozen = Vec::new();
+        let mut stopped = Vec::new();
         loop {
             let mut found = self.descendants();
             found.retain(|pid| seen.insert(pid.as_raw_nonzero()));
             if found.is_empty() {
-                return frozen;
+                return stopped;
             }
             for pid in found {
                 let _ = kill_process(pid, Signal::STOP);
-                frozen.push(pid);
+                stopped.push(pid);
             }
         }
     }

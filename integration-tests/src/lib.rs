@@ -16,6 +16,7 @@
 //! ```
 
 pub mod backend;
+mod cleanup;
 mod fake_gcs;
 mod files;
 mod http;
@@ -25,7 +26,6 @@ mod minio;
 mod network;
 mod port;
 mod proxy;
-mod reaper;
 mod rsync_daemon;
 mod run;
 mod server;

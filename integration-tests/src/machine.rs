@@ -9,11 +9,11 @@ use std::process::Command;
 
 use serde::Deserialize;
 
-use crate::reaper::Scratch;
+use crate::cleanup::Scratch;
 use crate::{Run, tools};
 
 /// A loopback port where nothing listens, for clients that were given no server.
-const NOWHERE: &str = "http://127.0.0.1:1";
+const CLOSED_PORT: &str = "http://127.0.0.1:1";
 
 /// A server that a [`Machine`] can be connected to.
 pub trait Reachable {
@@ -69,10 +69,10 @@ impl Machine {
         .with_env("AWS_ACCESS_KEY_ID", "no-server")
         .with_env("AWS_SECRET_ACCESS_KEY", "no-server")
         .with_env("AWS_REGION", "us-east-1")
-        .with_env("AWS_ENDPOINT_URL", NOWHERE)
-        .with_env("S3_ENDPOINT_URL", NOWHERE)
+        .with_env("AWS_ENDPOINT_URL", CLOSED_PORT)
+        .with_env("S3_ENDPOINT_URL", CLOSED_PORT)
         .with_env("AWS_EC2_METADATA_DISABLED", "true")
-        .with_env("STORAGE_EMULATOR_HOST", NOWHERE)
+        .with_env("STORAGE_EMULATOR_HOST", CLOSED_PORT)
         .with_env("HF_HUB_OFFLINE", "1")
         .with_env("HF_HUB_DISABLE_TELEMETRY", "1")
         .with_env("PYTHONUNBUFFERED", "1")

@@ -6,8 +6,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::cleanup::Scratch;
 use crate::port::Port;
-use crate::reaper::Scratch;
 use crate::server::{Server, new_secret};
 use crate::{Machine, Proxy, Reachable, Run, http, tools, wait_until};
 
@@ -46,7 +46,7 @@ impl Minio {
 
     fn start_in(image: Option<&str>, tls: bool) -> Self {
         let (port, scratch) = (Port::reserve(), Scratch::new("minio"));
-        let authority = tls.then(|| certify(&scratch));
+        let authority = tls.then(|| create_certificate(&scratch));
         let (access_key, secret_key) = (new_secret(), new_secret());
         let env = [
             ("MINIO_ROOT_USER", access_key.as_str()),
@@ -237,7 +237,7 @@ impl Minio {
 }
 
 /// Makes a certificate for 127.0.0.1 where MinIO looks for one. It is its own authority.
-fn certify(home: &Scratch) -> PathBuf {
+fn create_certificate(home: &Scratch) -> PathBuf {
     let folder = home.folder(".minio/certs");
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
                    -subj /CN=minio -addext subjectAltName=IP:127.0.0.1 \

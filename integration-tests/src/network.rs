@@ -12,8 +12,8 @@ use std::thread;
 
 use crate::{Job, Machine, Run, tools};
 
-const MARK: &str = "CKPTSYNC_TEST_UNSHARED";
-const NEEDS: &str = "this test needs network namespaces with bridges and veth pairs: run it as \
+const IN_NAMESPACE: &str = "CKPTSYNC_TEST_UNSHARED";
+const REQUIREMENTS: &str = "this test needs network namespaces with bridges and veth pairs: run it as \
                      root (in a container, with CAP_SYS_ADMIN and CAP_NET_ADMIN), or allow \
                      unprivileged user namespaces";
 
@@ -24,7 +24,7 @@ pub struct Network(());
 pub struct Host {
     address: Ipv4Addr,
     /// Keeps the namespace alive.
-    holder: Job,
+    namespace_owner: Job,
 }
 
 impl Network {
@@ -33,11 +33,14 @@ impl Network {
 
     /// Runs the calling test again in a new namespace, and calls `test` only there.
     pub fn run(test: impl FnOnce(&Self)) {
-        if env::var_os(MARK).is_none() {
+        if env::var_os(IN_NAMESPACE).is_none() {
             return run_unshared();
         }
         // Only in a new namespace is everything down. Whoever set the mark, no other is touched.
-        assert!(ip(None, "-o link show up").is_empty(), "unset {MARK}");
+        assert!(
+            ip(None, "-o link show up").is_empty(),
+            "unset {IN_NAMESPACE}"
+        );
         ip(None, "link set lo up");
         ip(None, "link add switch up type bridge");
         ip(None, &format!("addr add {}/24 dev switch", Self::SERVERS));
@@ -48,14 +51,17 @@ impl Network {
     pub fn host(&self, number: u8) -> Host {
         let [a, b, c, _] = Self::SERVERS.octets();
         let address = Ipv4Addr::new(a, b, c, number + 1);
-        let holder = Command::new(tools::program("unshare"))
+        let namespace_owner = Command::new(tools::program("unshare"))
             .args(["--net", "sh", "-c", "echo inside; exec sleep infinity"])
             .start();
-        holder.wait_for_output("inside");
-        let (pid, end) = (holder.pid().as_raw_nonzero(), Host::INTERFACE);
+        namespace_owner.wait_for_output("inside");
+        let (pid, end) = (namespace_owner.pid().as_raw_nonzero(), Host::INTERFACE);
         let pair = format!("port{number} up master switch type veth peer name {end} netns {pid}");
         ip(None, &format!("link add {pair}"));
-        let host = Host { address, holder };
+        let host = Host {
+            address,
+            namespace_owner,
+        };
         ip(Some(&host), "link set lo up");
         ip(Some(&host), &format!("link set {end} up"));
         ip(Some(&host), &format!("addr add {address}/24 dev {end}"));
@@ -75,7 +81,7 @@ impl Host {
     /// A program that runs here, on the disk of `machine`.
     pub fn command(&self, machine: &Machine, program: impl AsRef<OsStr>) -> Command {
         let mut command = machine.command(tools::program("nsenter"));
-        let pid = self.holder.pid().as_raw_nonzero();
+        let pid = self.namespace_owner.pid().as_raw_nonzero();
         command
             .arg(format!("--net=/proc/{pid}/ns/net"))
             .arg(program);
@@ -109,13 +115,13 @@ fn run_unshared() {
         unshare
     };
     let probe = unshare().arg("true").finishes();
-    assert!(probe.status.success(), "{NEEDS}: {probe}");
+    assert!(probe.status.success(), "{REQUIREMENTS}: {probe}");
     let thread = thread::current();
     let name = thread.name().expect("a test's thread has its name");
     let ended = unshare()
         .arg(env::current_exe().expect("our own path"))
         .args(["--exact", name, "--nocapture"])
-        .env(MARK, "1")
+        .env(IN_NAMESPACE, "1")
         // There is no network to build it with in there.
         .env(
             "CKPTSYNC_BIN",
@@ -134,6 +140,6 @@ fn ip(host: Option<&Host>, line: &str) -> String {
     let (machine, ip) = (Machine::new(), tools::program("ip"));
     let mut command = host.map_or_else(|| machine.command(&ip), |host| host.command(&machine, &ip));
     let ended = command.args(line.split(' ')).finishes();
-    assert!(ended.status.success(), "{NEEDS}: ip {line}: {ended}");
+    assert!(ended.status.success(), "{REQUIREMENTS}: ip {line}: {ended}");
     ended.stdout
 }

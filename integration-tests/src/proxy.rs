@@ -177,16 +177,16 @@ impl Shared {
         let (from_server, to_server) = server.split();
         let both_ways = async {
             tokio::try_join!(
-                self.pump(from_client, to_server, Direction::Up),
-                self.pump(from_server, to_client, Direction::Down),
+                self.forward(from_client, to_server, Direction::Up),
+                self.forward(from_server, to_client, Direction::Down),
             )
         };
-        let closed_in_order = tokio::select! {
+        let closed_cleanly = tokio::select! {
             biased;
             () = reset => false,
             result = both_ways => result.is_ok(),
         };
-        if !closed_in_order {
+        if !closed_cleanly {
             // Closing without lingering sends RST.
             client.set_zero_linger()?;
             server.set_zero_linger()?;
@@ -194,7 +194,7 @@ impl Shared {
         Ok(())
     }
 
-    async fn pump(
+    async fn forward(
         &self,
         mut from: ReadHalf<'_>,
         mut to: WriteHalf<'_>,
@@ -211,7 +211,7 @@ impl Shared {
             if len == 0 {
                 return to.shutdown().await;
             }
-            self.admit(len as u64, direction).await;
+            self.wait_to_send(len as u64, direction).await;
             if self.state().denies_deletes {
                 break_signature_of_delete(&mut buffer[..len]);
             }
@@ -220,13 +220,13 @@ impl Shared {
     }
 
     /// Waits until the link lets `len` bytes through, and counts them.
-    async fn admit(&self, len: u64, direction: Direction) {
+    async fn wait_to_send(&self, len: u64, direction: Direction) {
         while self.state().stalled {
             sleep(Duration::from_millis(10)).await;
         }
-        let turn = self.state().book(len, direction);
-        if let Some(turn) = turn {
-            sleep_until(turn).await;
+        let send_at = self.state().count_bytes(len, direction);
+        if let Some(send_at) = send_at {
+            sleep_until(send_at).await;
         }
     }
 }
@@ -246,7 +246,7 @@ fn break_signature_of_delete(bytes: &mut [u8]) {
 
 impl State {
     /// Counts `len` bytes, and returns when a throttled link is done with them.
-    fn book(&mut self, len: u64, direction: Direction) -> Option<Instant> {
+    fn count_bytes(&mut self, len: u64, direction: Direction) -> Option<Instant> {
         match direction {
             Direction::Up => self.uploaded += len,
             Direction::Down => self.downloaded += len,

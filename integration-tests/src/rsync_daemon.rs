@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::cleanup::Scratch;
 use crate::port::Port;
-use crate::reaper::Scratch;
 use crate::server::{Server, new_secret};
 use crate::{Reachable, tools};
 

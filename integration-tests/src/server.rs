@@ -9,7 +9,7 @@ use testcontainers::core::IntoContainerPort;
 use testcontainers::runners::SyncRunner;
 use testcontainers::{Container, GenericImage, ImageExt};
 
-use crate::reaper::Reaper;
+use crate::cleanup::CleanupGuard;
 use crate::wait::eventually;
 use crate::{Job, Run};
 
@@ -46,7 +46,7 @@ impl Server {
             .filter(|(_, tag)| !tag.contains('/'))
             .unwrap_or((image, "latest"));
         let name = format!("ckptsync-test-{}", new_secret());
-        let reaper = Reaper::new(r#"docker rm --force --volumes "$1""#, &name);
+        let cleanup = CleanupGuard::new(r#"docker rm --force --volumes "$1""#, &name);
         let request = GenericImage::new(repository, tag)
             .with_container_name(name)
             .with_cmd(args.iter().copied())
@@ -69,7 +69,7 @@ impl Server {
         eprintln!("started {image} in a container");
         Self::Container(RunningContainer {
             container: Some(Box::new(container)),
-            _reaper: reaper,
+            _cleanup: cleanup,
         })
     }
 
@@ -110,7 +110,7 @@ impl Server {
 
 pub(crate) struct RunningContainer {
     container: Option<Box<Container<GenericImage>>>,
-    _reaper: Reaper,
+    _cleanup: CleanupGuard,
 }
 
 impl RunningContainer {

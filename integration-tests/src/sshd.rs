@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::cleanup::Scratch;
 use crate::port::Port;
-use crate::reaper::Scratch;
 use crate::server::Server;
 use crate::{Reachable, Run, tools};
 

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 /// Long enough that only a hang reaches it, even on a loaded machine.
-const PATIENCE: Duration = Duration::from_secs(240);
+const TIMEOUT: Duration = Duration::from_secs(240);
 
 /// Polls `condition` until it holds, and panics with `what` if it does not within minutes.
 #[track_caller]
@@ -15,7 +15,7 @@ pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
 pub(crate) fn eventually(mut condition: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !condition() {
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             return false;
         }
         sleep((start.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(50)));

@@ -4,7 +4,7 @@ use std::fs;
 
 use integration_tests::{Machine, Run, random_bytes};
 
-use crate::access::{EMULATOR, MINIO, PART};
+use crate::servers::{EMULATOR, MINIO, PART};
 
 /// The part size that the transfer engine chooses for all but huge files.
 const USUAL_PART: usize = 8 << 20;
@@ -104,7 +104,7 @@ fn keys_that_are_only_in_a_profile_or_only_from_a_program_work() {
 }
 
 #[test]
-fn files_at_the_edges_of_a_part_come_back_from_both_services() {
+fn files_of_about_the_size_of_a_part_are_restored_from_both_services() {
     let sizes = [
         0,
         PART - 1,

@@ -7,12 +7,12 @@ use std::thread;
 use ckptsync_core::{ErrorKind, UploadPart};
 use ckptsync_object_store::{GcsConfig, S3Checksum};
 
-use crate::access::{EMULATOR, MINIO, key, names, open, s3_config};
+use crate::servers::{EMULATOR, MINIO, key, names, open, s3_config};
 
 /// No request line or header holds it.
-const FRAGILE: u8 = 0xff;
+const BYTE_TO_CORRUPT: u8 = 0xff;
 
-/// Starts a relay that flips a bit of each [`FRAGILE`] byte on its way to the server.
+/// Starts a relay that flips a bit of each [`BYTE_TO_CORRUPT`] byte on its way to the server.
 fn corrupting_relay(server_port: u16) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
@@ -24,7 +24,7 @@ fn corrupting_relay(server_port: u16) -> String {
             thread::spawn(move || {
                 let mut buffer = [0; 4096];
                 while let Ok(length @ 1..) = client.read(&mut buffer) {
-                    let flip = |&byte| byte ^ u8::from(byte == FRAGILE);
+                    let flip = |&byte| byte ^ u8::from(byte == BYTE_TO_CORRUPT);
                     server.write_all(&buffer[..length].iter().map(flip).collect::<Vec<_>>())?;
                 }
                 io::Result::Ok(())
@@ -40,7 +40,7 @@ async fn s3_refuses_a_flipped_bit_before_and_after_the_server_has_shown_its_chec
         let relay = corrupting_relay(MINIO.port());
         let config = s3_config().with_endpoint(relay).with_checksum(checksum);
         let storage = open(config, &MINIO.uri(prefix)).await;
-        let (bad, body) = (key("bad"), || vec![1, FRAGILE, 3].into());
+        let (bad, body) = (key("bad"), || vec![1, BYTE_TO_CORRUPT, 3].into());
 
         let first = storage.put(&bad, body()).await.unwrap_err();
         storage.put(&key("good"), "1".into()).await.unwrap();
@@ -60,6 +60,6 @@ async fn a_flipped_bit_on_the_way_to_the_emulator_fails_the_write() {
     let relay = corrupting_relay(EMULATOR.port());
     let config = GcsConfig::default().with_env([("STORAGE_EMULATOR_HOST", relay)]);
     let storage = open(config, &EMULATOR.uri("flip")).await;
-    let error = storage.put(&key("a"), vec![FRAGILE].into()).await;
+    let error = storage.put(&key("a"), vec![BYTE_TO_CORRUPT].into()).await;
     assert_eq!(error.unwrap_err().kind(), ErrorKind::Unavailable);
 }

@@ -6,7 +6,7 @@ use ckptsync_object_store::GcsConfig;
 use futures::{StreamExt, TryStreamExt, stream};
 use integration_tests::{FakeGcs, Machine, random_bytes};
 
-use crate::access::{
+use crate::servers::{
     EMULATOR, MINIO, PART, assert_every_request_fails, gcs_config, key, names, open, put_in_parts,
     read, s3_config,
 };
@@ -34,14 +34,14 @@ async fn the_emulator_passes_the_conformance_suite() {
 }
 
 #[tokio::test]
-async fn a_missing_bucket_is_never_taken_for_a_missing_object() {
+async fn a_missing_bucket_is_never_mistaken_for_a_missing_object() {
     let storage = open(gcs_config(), "gs://no-such-bucket/run").await;
     let words = "the bucket no-such-bucket does not exist";
     assert_every_request_fails(&*storage, ErrorKind::Invalid, words).await;
 }
 
 #[tokio::test]
-async fn more_parts_than_one_composition_takes_make_one_object_and_leave_nothing() {
+async fn an_upload_with_too_many_parts_for_one_compose_request_leaves_just_one_object() {
     let emulator = FakeGcs::start();
     let host = format!("127.0.0.1:{}", emulator.port());
     let config = GcsConfig::default().with_env([("STORAGE_EMULATOR_HOST", host)]);

@@ -1,7 +1,7 @@
 //! `s3://` against MinIO and `gs://` against fake-gcs-server.
 
-mod access;
 mod commands;
 mod corruption;
 mod gcs;
 mod s3;
+mod servers;

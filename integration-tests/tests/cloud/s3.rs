@@ -6,7 +6,7 @@ use ckptsync_core::{ErrorKind, Key, Payload};
 use ckptsync_object_store::{S3Checksum, S3Config};
 use integration_tests::{Machine, Minio, Proxy, Run, random_bytes};
 
-use crate::access::{
+use crate::servers::{
     MINIO, PART, assert_every_request_fails, key, names, open, put_in_parts, read, s3_config,
 };
 
@@ -31,7 +31,7 @@ async fn s3_passes_the_conformance_suite() {
 }
 
 #[tokio::test]
-async fn md5_alone_serves_for_objects_and_parts() {
+async fn md5_alone_works_for_objects_and_parts() {
     let config = s3_config().with_checksum(S3Checksum::Md5);
     let storage = open(config, &MINIO.uri("md5")).await;
     let bytes = random_bytes(1, PART + 1);
@@ -42,7 +42,7 @@ async fn md5_alone_serves_for_objects_and_parts() {
 }
 
 #[tokio::test]
-async fn a_missing_bucket_is_never_taken_for_a_missing_object() {
+async fn a_missing_bucket_is_never_mistaken_for_a_missing_object() {
     let storage = open(s3_config(), "s3://no-such-bucket/run").await;
     let words = "the bucket no-such-bucket does not exist";
     assert_every_request_fails(&*storage, ErrorKind::Invalid, words).await;
@@ -72,7 +72,7 @@ async fn a_folder_marker_is_not_listed_but_an_empty_file_is() {
 }
 
 #[tokio::test]
-async fn names_that_look_like_server_errors_are_ordinary() {
+async fn names_that_look_like_server_errors_work_like_any_other() {
     let storage = open(s3_config(), &MINIO.uri("SlowDown")).await;
     let keys = [key("InternalError"), key(" <Error> & ")];
     put_in_parts(&*storage, &keys[0], b"weights", PART).await;
@@ -105,7 +105,7 @@ async fn an_upload_reports_its_progress_and_gives_its_buffer_back() {
 }
 
 #[tokio::test]
-async fn keys_that_are_replaced_on_disk_take_over_at_once() {
+async fn keys_that_are_replaced_on_disk_are_used_at_once() {
     let machine = Machine::new();
     let file = machine.path("credentials");
     let write_keys = |id: &str| {

@@ -65,7 +65,7 @@ fn a_cut_connection_loses_the_upload_and_keeps_the_old_object() {
 }
 
 #[test]
-fn a_listing_follows_links_and_fails_on_what_it_cannot_show() {
+fn a_listing_follows_links_and_fails_on_a_broken_link_or_a_name_that_is_not_utf8() {
     with_sshd(async |uri, folder| {
         let storage = open("", uri).await;
         fs::create_dir_all(folder).unwrap();
@@ -94,7 +94,7 @@ fn a_configured_server_starts_in_the_home_folder() {
 }
 
 #[test]
-fn a_refused_login_is_no_empty_store() {
+fn a_refused_login_is_not_mistaken_for_an_empty_store() {
     with_sshd(async |uri, _| {
         let (_, server) = uri.split_once('@').unwrap();
         let storage = open("", &format!("sftp://nobody-here@{server}")).await;
@@ -105,7 +105,7 @@ fn a_refused_login_is_no_empty_store() {
 
 /// OpenDAL's ssh processes are orphans, like those that a trainer leaves behind.
 #[test]
-fn a_sigterm_spares_the_connections_that_carry_the_last_checkpoint() {
+fn a_sigterm_does_not_close_the_connections_that_upload_the_last_checkpoint() {
     let sshd = Sshd::start();
     let (machine, uri) = (Machine::new().connected_to(&sshd), sshd.sftp_uri("run"));
     let save = "mkdir out/checkpoint-1; echo {} > out/checkpoint-1/trainer_state.json; exit";

@@ -34,7 +34,7 @@ async fn it_tells_files_from_folders() {
 }
 
 #[tokio::test]
-async fn a_webdav_uri_names_the_server_and_a_wrong_password_is_no_empty_store() {
+async fn a_webdav_uri_names_the_server_and_a_wrong_password_is_not_mistaken_for_an_empty_store() {
     let server = WebDav::start();
     let uri = format!("webdav://{}@127.0.0.1:{}/7", WebDav::USER, server.port());
     let config = |password: &str| {
@@ -46,11 +46,14 @@ async fn a_webdav_uri_names_the_server_and_a_wrong_password_is_no_empty_store() 
     storage.put(&key("a"), "1".into()).await.unwrap();
     assert_eq!(fs::read(server.root().join("7/a")).unwrap(), b"1");
 
-    let stranger = open(&config("wrong"), &uri).await;
+    let with_wrong_password = open(&config("wrong"), &uri).await;
     let errors = [
-        listed(&*stranger).await.unwrap_err(),
-        stranger.stat(&key("a")).await.unwrap_err(),
-        stranger.put(&key("a"), "2".into()).await.unwrap_err(),
+        listed(&*with_wrong_password).await.unwrap_err(),
+        with_wrong_password.stat(&key("a")).await.unwrap_err(),
+        with_wrong_password
+            .put(&key("a"), "2".into())
+            .await
+            .unwrap_err(),
     ];
     for error in errors {
         assert_eq!(error.kind(), ErrorKind::Denied, "{error}");
@@ -70,7 +73,7 @@ async fn a_cut_connection_loses_the_upload_and_keeps_the_old_object() {
 
 /// Two storages stand for two processes, which share no lock.
 #[tokio::test]
-async fn removing_an_emptied_folder_never_takes_an_object_of_another_process() {
+async fn removing_an_emptied_folder_never_deletes_an_object_of_another_process() {
     let server = WebDav::start();
     let (deleter, writer) = (
         open(&server.config(), URI).await,

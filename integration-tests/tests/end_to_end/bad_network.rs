@@ -57,7 +57,7 @@ impl Setup {
 }
 
 #[test]
-fn a_save_and_a_restore_outlast_repeated_resets() {
+fn a_save_and_a_restore_survive_repeated_resets() {
     let setup = Setup::new();
     let Setup { machine, .. } = &setup;
     SteadyTrainer::new(36 << 20, 1).command(machine).succeeds();
@@ -139,9 +139,9 @@ fn commits_keep_coming_on_a_link_slower_than_the_trainer() {
     job.wait_until("three are saved", |job| {
         job.stderr().matches("saved checkpoint-").count() >= 3
     });
-    let life = job.kill();
-    let saved = last_saved(&life, "checkpoint-").unwrap();
-    assert!(saved > 3, "it did not skip ahead: {life}");
+    let run = job.kill();
+    let saved = last_saved(&run, "checkpoint-").unwrap();
+    assert!(saved > 3, "it did not skip ahead: {run}");
 
     let successor = setup.well_connected_machine();
     successor.ckptsync(["verify", URI]).succeeds();
@@ -149,7 +149,7 @@ fn commits_keep_coming_on_a_link_slower_than_the_trainer() {
 }
 
 #[test]
-fn a_slow_restore_goes_on_from_where_a_reset_cut_it() {
+fn a_slow_restore_continues_from_where_a_reset_interrupted_it() {
     const SIZE: u64 = 1_200_000;
     let setup = Setup::new();
     let Setup { machine, proxy, .. } = &setup;

@@ -15,7 +15,7 @@ const ON_A_SMALL_DISK: &str = r#"
     find disk -type f -size +64k
     ls -A disk/out"#;
 
-fn stops_the_run_and_blames_no_checkpoint(backend: &Backend, layout: &str) {
+fn stops_the_run_and_marks_no_checkpoint_as_damaged(backend: &Backend, layout: &str) {
     // Room is checked ahead only for a large file; small ones fail in a write.
     for files in [1, 12] {
         let uri = format!("{}-{files}", backend.uri());
@@ -32,41 +32,47 @@ fn stops_the_run_and_blames_no_checkpoint(backend: &Backend, layout: &str) {
             saver.ckptsync(save).succeeds();
         }
 
-        let cramped = backend.new_machine();
-        let mut command = cramped.command("unshare");
+        let small_disk = backend.new_machine();
+        let mut command = small_disk.command("unshare");
         command.args(["--map-root-user", "--mount", "sh", "-c", ON_A_SMALL_DISK]);
         let finished = command.arg(tools::ckptsync()).arg(&uri).succeeds();
         assert_eq!(finished.stdout, "status 1\n", "{uri}: {finished}");
         let names_the_cause = finished.stderr.contains("No space left on device");
         assert!(names_the_cause, "{uri}: {finished}");
 
-        let roomy = backend.new_machine();
-        let listed = roomy.ckptsync(["ls", &uri]).succeeds();
+        let large_disk = backend.new_machine();
+        let listed = large_disk.ckptsync(["ls", &uri]).succeeds();
         assert!(!listed.stdout.contains("damaged"), "{uri}: {listed}");
-        roomy.ckptsync(["restore", &uri, "."]).succeeds();
+        large_disk.ckptsync(["restore", &uri, "."]).succeeds();
         assert_eq!(
-            digests(&roomy.path("step-2")),
+            digests(&large_disk.path("step-2")),
             digests(&saver.path("step-2"))
         );
     }
 }
 
 #[test]
-fn from_s3() {
-    stops_the_run_and_blames_no_checkpoint(&Backend::S3(Minio::start()), "plain");
+fn a_full_disk_stops_a_restore_from_s3() {
+    stops_the_run_and_marks_no_checkpoint_as_damaged(&Backend::S3(Minio::start()), "plain");
 }
 
 #[test]
-fn from_packs() {
-    stops_the_run_and_blames_no_checkpoint(&Backend::S3(Minio::start()), "packed");
+fn a_full_disk_stops_a_restore_from_packs() {
+    stops_the_run_and_marks_no_checkpoint_as_damaged(&Backend::S3(Minio::start()), "packed");
 }
 
 #[test]
-fn over_rsync() {
-    stops_the_run_and_blames_no_checkpoint(&Backend::RsyncDaemon(RsyncDaemon::start()), "plain");
+fn a_full_disk_stops_a_restore_over_rsync() {
+    stops_the_run_and_marks_no_checkpoint_as_damaged(
+        &Backend::RsyncDaemon(RsyncDaemon::start()),
+        "plain",
+    );
 }
 
 #[test]
-fn through_a_template() {
-    stops_the_run_and_blames_no_checkpoint(&Backend::Template(tempdir().unwrap()), "plain");
+fn a_full_disk_stops_a_restore_through_a_template() {
+    stops_the_run_and_marks_no_checkpoint_as_damaged(
+        &Backend::Template(tempdir().unwrap()),
+        "plain",
+    );
 }

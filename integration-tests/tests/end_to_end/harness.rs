@@ -61,7 +61,7 @@ fn sshd_serves_rsync_and_sftp_from_its_own_folder() {
 }
 
 #[test]
-fn the_rsync_daemon_lets_in_only_its_own_password() {
+fn the_rsync_daemon_accepts_only_its_own_password() {
     let daemon = RsyncDaemon::start();
     let machine = Machine::new().connected_to(&daemon);
     machine.write("a", "bytes");

@@ -15,7 +15,7 @@ use crate::backend::Backend;
 const SIZE: u64 = 36 << 20;
 
 #[derive(Clone, Copy, Debug)]
-enum Victim {
+enum KillTarget {
     Machine,
     Trainer,
     Ckptsync,
@@ -36,15 +36,15 @@ fn saves_written(job: &Job) -> usize {
     job.stdout().matches("wrote step").count()
 }
 
-fn strike(job: &Job, victim: Victim) {
-    match victim {
-        Victim::Machine => assert!(job.is_running(), "{}", job.kill()),
-        Victim::Trainer => {
+fn kill(job: &Job, target: KillTarget) {
+    match target {
+        KillTarget::Machine => assert!(job.is_running(), "{}", job.kill()),
+        KillTarget::Trainer => {
             kill_process(trainer_of(job), Signal::KILL).unwrap();
             let ended = job.wait();
             assert_eq!(ended.status.code(), Some(128 + 9), "{ended}");
         }
-        Victim::Ckptsync => {
+        KillTarget::Ckptsync => {
             let trainer = trainer_of(job);
             job.signal(Signal::KILL);
             let before = saves_written(job);
@@ -70,36 +70,36 @@ fn no_kill_loses_a_checkpoint_that_was_reported_saved() {
     let mut machine = backend.new_machine();
     let mut safe_step = 0;
 
-    for victim in [
-        Victim::Machine,
-        Victim::Trainer,
-        Victim::Machine,
-        Victim::Ckptsync,
+    for target in [
+        KillTarget::Machine,
+        KillTarget::Trainer,
+        KillTarget::Machine,
+        KillTarget::Ckptsync,
     ]
     .repeat(4)
     {
         let (saves_first, keeps_disk, delay) = (rng.bool(), rng.bool(), rng.u64(0..800));
         println!(
-            "seed {seed}: {victim:?} dies after {delay} ms, saves first: {saves_first}, keeps its disk: {keeps_disk}"
+            "seed {seed}: {target:?} dies after {delay} ms, saves first: {saves_first}, keeps its disk: {keeps_disk}"
         );
         let job = machine
             .ckptsync(trainer.under_ckptsync(&uri, &["--keep", "2"]))
             .start();
         if saves_first {
             job.wait_for_output("saved checkpoint-");
-        } else if !matches!(victim, Victim::Machine) {
+        } else if !matches!(target, KillTarget::Machine) {
             job.wait_for_output("starting from step");
         }
         sleep(Duration::from_millis(delay));
-        strike(&job, victim);
+        kill(&job, target);
 
-        let life = job.kill();
-        assert!(!life.stderr.contains("damaged"), "{life}");
+        let run = job.kill();
+        assert!(!run.stderr.contains("damaged"), "{run}");
         assert!(
-            first_step(&life.stdout).is_none_or(|step| step >= safe_step),
-            "{life}"
+            first_step(&run.stdout).is_none_or(|step| step >= safe_step),
+            "{run}"
         );
-        safe_step = safe_step.max(last_saved(&life, "checkpoint-").unwrap_or(0));
+        safe_step = safe_step.max(last_saved(&run, "checkpoint-").unwrap_or(0));
         if !keeps_disk {
             machine = backend.new_machine();
         }
@@ -112,13 +112,13 @@ fn no_kill_loses_a_checkpoint_that_was_reported_saved() {
         keep: None,
         ..trainer
     };
-    let last_life = backend
+    let last_run = backend
         .new_machine()
         .ckptsync(finisher.under_ckptsync(&uri, &["--keep", "2"]))
         .succeeds();
     assert!(
-        first_step(&last_life.stdout).unwrap() >= safe_step,
-        "{last_life}"
+        first_step(&last_run.stdout).unwrap() >= safe_step,
+        "{last_run}"
     );
     backend.assert_holds_exactly(&[newest + 2, newest + 3], &SteadyTrainer::FILES);
 }
@@ -129,10 +129,10 @@ fn the_next_run_collects_the_multipart_uploads_of_a_killed_one() {
     let (uri, proxy) = (minio.uri("job"), Proxy::start(minio.port()));
     let run = SteadyTrainer::new(SIZE, 1).under_ckptsync(&uri, &[]);
 
-    let doomed = Machine::new().connected_to(&minio.through(&proxy));
+    let first_machine = Machine::new().connected_to(&minio.through(&proxy));
     // More than one file, so that both uploads have begun.
     proxy.stall_after(SIZE * 2 / 3);
-    let job = doomed.ckptsync(&run).start();
+    let job = first_machine.ckptsync(&run).start();
     job.wait_until("the upload is under way", |_| proxy.is_stalled());
     job.kill();
     drop(proxy);
@@ -148,7 +148,7 @@ fn the_next_run_collects_the_multipart_uploads_of_a_killed_one() {
 }
 
 #[test]
-fn an_upload_outlives_a_restart_of_the_server() {
+fn an_upload_survives_a_restart_of_the_server() {
     let mut minio = Minio::start();
     let (uri, proxy) = (minio.uri("job"), Proxy::start(minio.port()));
     let trainer = SteadyTrainer {

@@ -37,13 +37,13 @@ fn survives_losing_its_machine(backend: Backend) {
     let uri = backend.uri();
     let wrapper = ["run", "out", &uri, "--keep", "3", "--", "python3"];
 
-    let doomed = backend.new_machine();
-    let job = train(doomed.ckptsync(wrapper), u64::MAX, 0.01).start();
+    let first_machine = backend.new_machine();
+    let job = train(first_machine.ckptsync(wrapper), u64::MAX, 0.01).start();
     job.wait_until("two checkpoints are saved", |job| {
         job.stderr().matches("saved step-").count() >= 2
     });
     let reported = last_saved(&job.kill(), "step-").unwrap();
-    drop(doomed);
+    drop(first_machine);
 
     let successor = backend.new_machine();
     let stored = successor.checkpoints(&uri).last().unwrap().step.unwrap();

@@ -30,7 +30,7 @@ fn objects_of(backend: &Backend, id: &str, ending: &str) -> Vec<String> {
     names.map(str::to_owned).collect()
 }
 
-fn shares_chunks_and_gives_space_back(backend: &Backend) {
+fn shares_chunks_and_frees_space(backend: &Backend) {
     let uri = backend.uri();
     let first = random_bytes(1, 12 * MIB);
     // Half of the first pack, moved by an odd distance.
@@ -71,8 +71,8 @@ fn a_job_resumes_on_an_empty_machine(backend: &Backend) {
     let trainer = SteadyTrainer::new(MIB as u64, 0);
     for (from, steps) in [(0, 2), (2, 4)] {
         let run = SteadyTrainer { steps, ..trainer }.under_ckptsync(&uri, &options);
-        let life = backend.new_machine().ckptsync(run).succeeds();
-        assert_eq!(first_step(&life.stdout), Some(from), "{life}");
+        let finished = backend.new_machine().ckptsync(run).succeeds();
+        assert_eq!(first_step(&finished.stdout), Some(from), "{finished}");
     }
     let reader = backend.new_machine();
     let kept = reader.checkpoints(&uri);
@@ -85,7 +85,7 @@ fn a_job_resumes_on_an_empty_machine(backend: &Backend) {
 }
 
 fn every_command_works(backend: Backend) {
-    shares_chunks_and_gives_space_back(&backend);
+    shares_chunks_and_frees_space(&backend);
     a_job_resumes_on_an_empty_machine(&backend);
 }
 
@@ -131,7 +131,7 @@ fn a_sidecar_packs_what_it_finds() {
 }
 
 #[test]
-fn verify_names_each_checkpoint_that_a_damaged_pack_spoils_and_the_next_save_is_whole() {
+fn verify_names_each_checkpoint_that_uses_a_damaged_pack_and_the_next_save_is_intact() {
     let (machine, weights) = (Machine::new(), random_bytes(1, MIB));
     save(&machine, "step-1", "store", &random_bytes(2, MIB));
     save(&machine, "step-2", "store", &weights);

@@ -71,7 +71,7 @@ fn a_template_that_cannot_delete_says_so_before_the_command_starts() {
 }
 
 #[test]
-fn the_only_checkpoint_stays_whole_when_its_successor_cannot_be_written() {
+fn the_only_checkpoint_stays_intact_when_its_successor_cannot_be_written() {
     let minio = Minio::start();
     let (uri, proxy) = (minio.uri("job"), Proxy::start(minio.port()));
     let machine = Machine::new().connected_to(&minio.through(&proxy));

@@ -100,7 +100,7 @@ async fn a_root_with_odd_names_and_compression_passes_the_suite() {
 }
 
 #[tokio::test]
-async fn a_wildcard_never_reaches_the_folder_that_it_would_match() {
+async fn a_wildcard_in_a_name_does_not_match_other_folders() {
     let (sshd, daemon, options) = (Sshd::start(), RsyncDaemon::start(), SyncOptions::default());
     for (config, uri, root) in [
         (
@@ -153,7 +153,7 @@ async fn a_link_in_the_remote_path_is_followed_and_stays() {
 
 #[tokio::test]
 async fn a_new_host_is_remembered_and_a_changed_host_key_is_refused() {
-    let (sshd, impostor, machine) = (Sshd::start(), Sshd::start(), Machine::new());
+    let (sshd, other_host, machine) = (Sshd::start(), Sshd::start(), Machine::new());
     let config = over_bare_ssh(&machine, sshd.port(), &sshd.client_key());
     send(&config, &sshd.rsync_uri("run"), &SyncOptions::default())
         .await
@@ -162,16 +162,16 @@ async fn a_new_host_is_remembered_and_a_changed_host_key_is_refused() {
     let known = fs::read_to_string(machine.path("known_hosts")).unwrap();
     machine.write(
         "known_hosts",
-        known.replace(&sshd.port().to_string(), &impostor.port().to_string()),
+        known.replace(&sshd.port().to_string(), &other_host.port().to_string()),
     );
-    let config = over_bare_ssh(&machine, impostor.port(), &impostor.client_key());
-    let error = refusal(&config, &impostor.rsync_uri("run")).await;
+    let config = over_bare_ssh(&machine, other_host.port(), &other_host.client_key());
+    let error = refusal(&config, &other_host.rsync_uri("run")).await;
     assert_eq!(error.kind(), ErrorKind::Denied, "{error}");
     assert!(error.hint().unwrap().contains("known_hosts"));
 }
 
 #[tokio::test]
-async fn what_a_retry_cannot_help_is_not_retried() {
+async fn errors_that_a_retry_cannot_fix_are_not_retryable() {
     let (sshd, daemon, machine) = (Sshd::start(), RsyncDaemon::start(), Machine::new());
     let key = machine.path("it's a key");
     Command::new(tools::program("ssh-keygen"))
@@ -243,7 +243,7 @@ async fn what_a_retry_cannot_help_is_not_retried() {
 }
 
 #[tokio::test]
-async fn a_server_that_is_gone_or_silent_is_worth_a_retry() {
+async fn a_server_that_is_down_or_silent_gives_a_retryable_error() {
     let (sshd, daemon, machine) = (Sshd::start(), RsyncDaemon::start(), Machine::new());
     let silent = Proxy::start(daemon.port());
     silent.stall();

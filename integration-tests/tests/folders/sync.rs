@@ -86,7 +86,7 @@ fn moves_no_data_when_unchanged(machine: &Machine, uri: &str, proxy: &Proxy) {
 }
 
 #[test]
-fn s3_is_mirrored_both_ways_and_unchanged_files_stay_put() {
+fn s3_is_mirrored_both_ways_and_unchanged_files_are_not_sent_again() {
     let minio = Minio::start();
     let proxy = Proxy::start(minio.port());
     let machine = Machine::new().connected_to(&minio.through(&proxy));
@@ -95,7 +95,7 @@ fn s3_is_mirrored_both_ways_and_unchanged_files_stay_put() {
 }
 
 #[test]
-fn an_rsync_daemon_is_mirrored_both_ways_and_unchanged_files_stay_put() {
+fn an_rsync_daemon_is_mirrored_both_ways_and_unchanged_files_are_not_sent_again() {
     let daemon = RsyncDaemon::start();
     let proxy = Proxy::start(daemon.port());
     let machine = Machine::new().connected_to(&daemon);

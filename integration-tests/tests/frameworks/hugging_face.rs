@@ -1,6 +1,6 @@
 //! The Hugging Face Trainer and accelerate.
 
-use crate::trial::{Loss, PAUSED_STEP, Trial};
+use crate::resume_test::{MachineLoss, PAUSED_STEP, ResumeTest};
 
 const TRAINER: &str = "integration-tests/tests/frameworks/scripts/with_trainer.py";
 const ACCELERATE: &str = "integration-tests/tests/frameworks/scripts/with_accelerate.py";
@@ -9,10 +9,10 @@ const PRETRAINED: &[&str] = &["model.safetensors", "config.json", "generation_co
 
 #[test]
 fn the_example_resumes_and_the_store_keeps_its_two_best() {
-    let outcome = Trial {
+    let outcome = ResumeTest {
         command: &["python", "examples/finetune_gpt2.py", "out", "--tiny"],
         options: &["--keep", "2", "--best", "min-eval_loss"],
-        loss: Loss::KilledAfterStoring("checkpoint-20/trainer_state.json"),
+        loss: MachineLoss::KilledAfterStoring("checkpoint-20/trainer_state.json"),
         resumes_from: 20,
         final_model: PRETRAINED,
     }
@@ -24,10 +24,10 @@ fn the_example_resumes_and_the_store_keeps_its_two_best() {
 
 #[test]
 fn the_trainer_ends_on_a_best_model_from_before_the_loss() {
-    let outcome = Trial {
+    let outcome = ResumeTest {
         command: &["python", TRAINER, "--load-best-model-at-end"],
         options: &["--keep", "1", RESUME_ARG],
-        loss: Loss::KilledAfterStoring("checkpoint-20/trainer_state.json"),
+        loss: MachineLoss::KilledAfterStoring("checkpoint-20/trainer_state.json"),
         resumes_from: 20,
         final_model: PRETRAINED,
     }
@@ -39,10 +39,10 @@ fn the_trainer_ends_on_a_best_model_from_before_the_loss() {
 
 #[test]
 fn the_trainer_resumes_from_what_it_saved_on_sigterm() {
-    let outcome = Trial {
+    let outcome = ResumeTest {
         command: &["python", TRAINER, "--enable-jit-checkpoint"],
         options: &["--keep", "1", RESUME_ARG],
-        loss: Loss::Preempted,
+        loss: MachineLoss::Preempted,
         resumes_from: PAUSED_STEP,
         final_model: PRETRAINED,
     }
@@ -52,10 +52,10 @@ fn the_trainer_resumes_from_what_it_saved_on_sigterm() {
 
 #[test]
 fn accelerate_resumes_from_its_automatically_named_checkpoint() {
-    let outcome = Trial {
+    let outcome = ResumeTest {
         command: &["python", ACCELERATE],
         options: &["--keep", "1"],
-        loss: Loss::KilledAfterStoring("checkpoints/checkpoint_1/custom_checkpoint_0.pkl"),
+        loss: MachineLoss::KilledAfterStoring("checkpoints/checkpoint_1/custom_checkpoint_0.pkl"),
         resumes_from: 20,
         final_model: &["model.safetensors"],
     }

@@ -4,4 +4,4 @@
 mod hugging_face;
 mod pytorch;
 mod readme;
-mod trial;
+mod resume_test;

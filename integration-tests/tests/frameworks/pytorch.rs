@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::trial::{Loss, Trial};
+use crate::resume_test::{MachineLoss, ResumeTest};
 
 const TORCH_SAVE: &str = "integration-tests/tests/frameworks/scripts/with_torch_save.py";
 const DISTRIBUTED: &str =
@@ -11,10 +11,10 @@ const LIGHTNING: &str = "integration-tests/tests/frameworks/scripts/with_lightni
 
 #[test]
 fn a_script_that_overwrites_one_file_resumes_from_its_last_version() {
-    let outcome = Trial {
+    let outcome = ResumeTest {
         command: &["python", TORCH_SAVE],
         options: &["--keep", "1"],
-        loss: Loss::KilledAfterStoring("checkpoint.pt"),
+        loss: MachineLoss::KilledAfterStoring("checkpoint.pt"),
         resumes_from: 20,
         final_model: &["checkpoint.pt", "model.pt"],
     }
@@ -24,7 +24,7 @@ fn a_script_that_overwrites_one_file_resumes_from_its_last_version() {
 
 #[test]
 fn two_ranks_under_torchrun_resume_from_their_distributed_checkpoint() {
-    let outcome = Trial {
+    let outcome = ResumeTest {
         command: &[
             "torchrun",
             "--nproc-per-node=2",
@@ -35,7 +35,7 @@ fn two_ranks_under_torchrun_resume_from_their_distributed_checkpoint() {
             DISTRIBUTED,
         ],
         options: &["--keep", "1", "--resume-arg=--resume={}"],
-        loss: Loss::KilledAfterStoring("step-20/.metadata"),
+        loss: MachineLoss::KilledAfterStoring("step-20/.metadata"),
         resumes_from: 20,
         final_model: &[
             "export/.metadata",
@@ -50,11 +50,11 @@ fn two_ranks_under_torchrun_resume_from_their_distributed_checkpoint() {
 
 #[test]
 fn lightning_resumes_from_last_ckpt_as_a_file() {
-    let outcome = Trial {
+    let outcome = ResumeTest {
         command: &["python", LIGHTNING],
         options: &["--keep", "1"],
         // Lightning writes `last.ckpt` after this file, and resumes from it alone.
-        loss: Loss::KilledAfterStoring("checkpoints/epoch=1-step=20.ckpt"),
+        loss: MachineLoss::KilledAfterStoring("checkpoints/epoch=1-step=20.ckpt"),
         resumes_from: 20,
         final_model: &["checkpoints/last.ckpt", "final.ckpt"],
     }
@@ -64,10 +64,10 @@ fn lightning_resumes_from_last_ckpt_as_a_file() {
 
 #[test]
 fn lightning_resumes_from_last_ckpt_as_a_link() {
-    let outcome = Trial {
+    let outcome = ResumeTest {
         command: &["python", LIGHTNING, "--link-last"],
         options: &["--keep", "1"],
-        loss: Loss::KilledAfterStoring("checkpoints/epoch=1-step=20.ckpt"),
+        loss: MachineLoss::KilledAfterStoring("checkpoints/epoch=1-step=20.ckpt"),
         resumes_from: 20,
         final_model: &["final.ckpt"],
     }

@@ -10,7 +10,7 @@ use node::{Node, TRAINER, training_machine};
 /// Far less than a shard, and far more than the nodes say to one another.
 const PART_OF_A_SHARD: u64 = 500_000;
 /// Shorter than the defaults, and still long for a node that is only slow.
-const IMPATIENT: &[&str] = &["--node-wait=10", "--timeout=5"];
+const SHORT_TIMEOUTS: &[&str] = &["--node-wait=10", "--timeout=5"];
 
 #[test]
 fn two_nodes_that_are_killed_cut_off_and_replaced_end_on_the_weights_of_an_uninterrupted_run() {
@@ -58,13 +58,13 @@ fn two_nodes_that_are_killed_cut_off_and_replaced_end_on_the_weights_of_an_unint
 fn kill_node_1_while_it_saves(nodes: [Node; 2], uri: &str) {
     nodes[1].hold_in("step-20");
     nodes[1].hold_in("step-30");
-    let [first, second] = nodes.each_ref().map(|node| node.start(uri, IMPATIENT));
+    let [first, second] = nodes.each_ref().map(|node| node.start(uri, SHORT_TIMEOUTS));
     first.wait_for_output("saved step-10");
     assert_eq!(first_step(&first.stdout()), Some(0));
 
-    nodes[1].link.stall_after(PART_OF_A_SHARD);
+    nodes[1].proxy.stall_after(PART_OF_A_SHARD);
     nodes[1].release("step-20");
-    second.wait_until("its upload stalls", |_| nodes[1].link.is_stalled());
+    second.wait_until("its upload stalls", |_| nodes[1].proxy.is_stalled());
     second.wait_for_output("held in step-30");
     let second = second.kill();
 
@@ -79,7 +79,7 @@ fn kill_node_1_while_it_saves(nodes: [Node; 2], uri: &str) {
 /// Training goes on to its end, and neither node may say that it is stored.
 fn cut_node_1_off_from_the_store(nodes: [Node; 2], uri: &str) {
     nodes[1].hold_in("step-30");
-    let [first, second] = nodes.each_ref().map(|node| node.start(uri, IMPATIENT));
+    let [first, second] = nodes.each_ref().map(|node| node.start(uri, SHORT_TIMEOUTS));
     first.wait_for_output("saved step-20");
     assert_eq!(first_step(&first.stdout()), Some(10));
 

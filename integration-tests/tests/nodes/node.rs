@@ -10,7 +10,7 @@ pub const TRAINER: &str = "examples/train_sharded.py";
 
 pub struct Node<'a> {
     pub host: &'a Host,
-    pub link: Proxy,
+    pub proxy: Proxy,
     hosts: &'a [Host],
     rank: usize,
     machine: Machine,
@@ -18,15 +18,15 @@ pub struct Node<'a> {
 
 impl<'a> Node<'a> {
     pub fn new(hosts: &'a [Host], rank: usize, minio: &Minio) -> Self {
-        let link = Proxy::start_at(Network::SERVERS, minio.port());
+        let proxy = Proxy::start_at(Network::SERVERS, minio.port());
         let hook = tools::in_checkout("integration-tests/tests/nodes/hold");
         let machine = training_machine()
-            .connected_to(&minio.through(&link))
+            .connected_to(&minio.through(&proxy))
             .with_env("GLOO_SOCKET_IFNAME", Host::INTERFACE)
             .with_env("PYTHONPATH", hook);
         Self {
             host: &hosts[rank],
-            link,
+            proxy,
             hosts,
             rank,
             machine,

@@ -11,12 +11,12 @@ const TRAINER: &str = r#"
     wait_for end"#;
 
 #[test]
-fn a_node_that_the_store_stops_answering_ends_when_its_retries_do() {
+fn a_node_exits_after_its_last_retry_when_the_store_stops_answering() {
     let minio = Minio::start();
-    let link = Proxy::start(minio.port());
+    let proxy = Proxy::start(minio.port());
     let machines = [
         Machine::new().connected_to(&minio),
-        Machine::new().connected_to(&minio.through(&link)),
+        Machine::new().connected_to(&minio.through(&proxy)),
     ];
     let [_first, second] = [0, 1].map(|rank| {
         machines[rank]
@@ -27,9 +27,9 @@ fn a_node_that_the_store_stops_answering_ends_when_its_retries_do() {
             .start()
     });
     second.wait_for_output("ready");
-    link.stall_after(1_000_000);
+    proxy.stall_after(1_000_000);
     machines.iter().for_each(|it| it.write("save", ""));
-    second.wait_until("its upload stalls", |_| link.is_stalled());
+    second.wait_until("its upload stalls", |_| proxy.is_stalled());
     machines[1].write("end", "");
 
     let ended = second.wait();

@@ -63,8 +63,19 @@ impl Store {
         self.backend.uri()
     }
 
+    /// The keys of the store's objects. The store must not be empty.
     pub fn objects(&self) -> BTreeSet<String> {
-        self.backend.objects()
+        if !matches!(self.backend, Backend::S3(_)) {
+            return self.backend.objects();
+        }
+        // `Backend` lists S3 with the AWS CLI, which is too slow to start this often.
+        let (client, prefix) = (self.backend.new_machine(), format!("{}/", self.uri()));
+        let list = ["ls", "--show-fullpath", &format!("{prefix}*")];
+        let listing = client.command("s5cmd").args(list).succeeds().stdout;
+        listing
+            .lines()
+            .map(|uri| uri.replace(&prefix, ""))
+            .collect()
     }
 
     /// An empty machine that has this version and can reach the store.

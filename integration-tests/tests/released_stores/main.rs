@@ -69,7 +69,7 @@ async fn restored_files(store: &Store, checkpoint: &Checkpoint) -> BTreeMap<Stri
 }
 
 #[tokio::test]
-async fn each_is_listed_verified_and_restored() {
+async fn each_store_is_listed_verified_and_restored() {
     for name in STORES {
         let (_copy, store, expected) = open(name, Layout::Plain).await;
         let listed = store.list().await.unwrap();
@@ -90,7 +90,7 @@ async fn each_is_listed_verified_and_restored() {
 }
 
 #[tokio::test]
-async fn each_takes_a_new_checkpoint_and_a_prune_and_keeps_its_newest_whole() {
+async fn each_store_keeps_its_newest_checkpoint_intact_through_a_save_and_a_prune() {
     for name in STORES {
         let (copy, store, expected) = open(name, Layout::Packed).await;
         fs::write(copy.path().join("step-4.raw"), "weights").unwrap();

@@ -19,8 +19,8 @@ LATE_PATH, LATE_BYTES = "checkpoint-3/samples.txt", b"written after the commit"
 
 
 def floats(seed):
-    dice = random.Random(seed)
-    return struct.pack("<4096f", *(dice.gauss(0, 0.02) for _ in range(4096)))
+    rng = random.Random(seed)
+    return struct.pack("<4096f", *(rng.gauss(0, 0.02) for _ in range(4096)))
 
 
 def part(step, rank):
@@ -73,8 +73,8 @@ def expected(step, nodes):
     files = part(step, 0) | ({LATE_PATH: LATE_BYTES} if step == 3 else {})
     for rank in range(1, nodes):
         for path, content in part(step, rank).items():
-            is_rival = files.get(path, content) != content
-            files[f"{path}.node-{rank}" if is_rival else path] = content
+            conflicts = files.get(path, content) != content
+            files[f"{path}.node-{rank}" if conflicts else path] = content
     return {
         "name": f"checkpoint-{step}",
         "step": step,

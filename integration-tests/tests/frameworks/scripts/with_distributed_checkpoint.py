@@ -56,8 +56,8 @@ def main() -> None:
 
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     # The default, a TCP store, would listen on every interface.
-    meeting_place = Path("process-group").absolute().as_uri()
-    dist.init_process_group("gloo", meeting_place, rank=rank, world_size=ranks)
+    rendezvous_file = Path("process-group").absolute().as_uri()
+    dist.init_process_group("gloo", rendezvous_file, rank=rank, world_size=ranks)
     # The model must be freed before the group: freeing it afterwards can deadlock in gloo.
     train(rank, ranks, args.resume)
     dist.destroy_process_group()

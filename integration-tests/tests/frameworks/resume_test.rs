@@ -12,19 +12,19 @@ use rustix::process::Signal;
 pub const PAUSED_STEP: u64 = 25;
 
 /// A script that writes to `out`, and what must become of it.
-pub struct Trial<'a> {
+pub struct ResumeTest<'a> {
     /// A program of the frameworks, and its arguments. `.py` files are relative to the checkout.
     pub command: &'a [&'a str],
     /// The options of `ckptsync run`.
     pub options: &'a [&'a str],
-    pub loss: Loss<'a>,
+    pub loss: MachineLoss<'a>,
     pub resumes_from: u64,
     /// The files in `out` that the script writes after its last checkpoint.
     pub final_model: &'a [&'a str],
 }
 
 /// How the machine is lost, while the script is held before [`PAUSED_STEP`].
-pub enum Loss<'a> {
+pub enum MachineLoss<'a> {
     /// Everything gets SIGKILL, once the store has this file of `out` as it stands.
     KilledAfterStoring(&'a str),
     /// ckptsync gets SIGTERM, and the time to end.
@@ -40,7 +40,7 @@ pub struct Outcome {
     pub reader: Machine,
 }
 
-impl Trial<'_> {
+impl ResumeTest<'_> {
     pub fn run(&self) -> Outcome {
         let minio = Minio::start();
         let uri = minio.uri("run");
@@ -53,11 +53,11 @@ impl Trial<'_> {
 
         let job = start_and_hold(command());
         let lost = match self.loss {
-            Loss::KilledAfterStoring(file) => {
+            MachineLoss::KilledAfterStoring(file) => {
                 wait_until_stored(&job, &machine, file, &minio, &uri);
                 job.kill()
             }
-            Loss::Preempted => {
+            MachineLoss::Preempted => {
                 job.signal(Signal::TERM);
                 job.wait().assert_success()
             }

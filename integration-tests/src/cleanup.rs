@@ -9,13 +9,13 @@ use tempfile::TempDir;
 
 /// A shell that waits for our end of a pipe to close, which the kernel sees to however we die, and
 /// then runs a script. Dropping it calls the script off.
-pub(crate) struct Reaper(Child);
+pub(crate) struct CleanupGuard(Child);
 
-impl Reaper {
+impl CleanupGuard {
     /// `script` gets `argument` as `$1`.
     pub(crate) fn new(script: &str, argument: impl AsRef<OsStr>) -> Self {
         let shell = Command::new("sh")
-            .args(["-c", &format!("read -r _; {script}"), "reaper"])
+            .args(["-c", &format!("read -r _; {script}"), "cleanup"])
             .arg(argument)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -27,7 +27,7 @@ impl Reaper {
     }
 }
 
-impl Drop for Reaper {
+impl Drop for CleanupGuard {
     fn drop(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
@@ -37,17 +37,17 @@ impl Drop for Reaper {
 /// A temporary folder that goes even if the test process dies.
 pub(crate) struct Scratch {
     dir: TempDir,
-    _reaper: Reaper,
+    _cleanup: CleanupGuard,
 }
 
 impl Scratch {
     pub(crate) fn new(purpose: &str) -> Self {
         let dir = TempDir::with_prefix(format!("ckptsync-{purpose}-")).expect("a temporary folder");
         // The pause lets other reapers end whatever still writes here.
-        let reaper = Reaper::new(r#"sleep 2; rm -rf "$1""#, dir.path());
+        let cleanup = CleanupGuard::new(r#"sleep 2; rm -rf "$1""#, dir.path());
         Self {
             dir,
-            _reaper: reaper,
+            _cleanup: cleanup,
         }
     }
 

@@ -125,7 +125,7 @@ async fn plain_rsync_templates_copy_what_the_folder_holds() {
 }
 
 #[tokio::test]
-async fn a_missing_key_program_or_folder_is_an_error_and_not_a_sync_turned_off() {
+async fn a_missing_key_program_or_folder_is_an_error_and_does_not_silently_disable_syncing() {
     let (sshd, driver) = (Sshd::start(), tempfile::tempdir().unwrap());
     let no_key = rsync_to(&sshd).with_key(driver.path().join("no-such-key"));
     let no_ssh = RsyncConfig::default().with_ssh(["no-such-ssh"]);
