@@ -1,5 +1,5 @@
-# Adds ckptsync to a training image. BASE is yours; it needs glibc 2.34 or later, and no CA
-# certificates, since the binary brings its own.
+# Adds ckptsync to a training image. Set BASE to your own image, which must have glibc 2.34 or
+# later. It does not need CA certificates, because the binary includes its own.
 #
 #   docker build --build-arg BASE=python:3.12-slim --tag trainer .
 #   docker run --rm --volume "$PWD/store:/store" trainer
@@ -14,5 +14,5 @@ FROM ${BASE}
 COPY --from=build /usr/local/bin/ckptsync /usr/local/bin/ckptsync
 WORKDIR /job
 COPY examples/train.py .
-# No shell stands in between, so `docker stop` reaches ckptsync and the last checkpoint is stored.
+# This form starts no shell, so `docker stop` signals ckptsync, which stores the last checkpoint.
 CMD ["ckptsync", "run", "out", "/store", "--keep", "2", "--best", "min-loss", "--", "python3", "train.py", "out"]

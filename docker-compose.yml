@@ -16,8 +16,8 @@ services:
   minio:
     image: ${MINIO_IMAGE:-quay.io/minio/minio:RELEASE.2025-09-07T16-13-09Z}
     command: server /data --certs-dir /tmp/certs
-    # Both servers take a folder in /data for a bucket, and Docker creates a missing working
-    # directory. So no shell or client is needed in the images.
+    # Both servers treat each folder in /data as a bucket, and Docker creates the working directory
+    # if it is missing. This creates the bucket without a shell or a client in the image.
     working_dir: /data/checkpoints
     environment:
       MINIO_ROOT_USER: ckptsync
@@ -29,7 +29,7 @@ services:
     volumes:
       - minio:/data
 
-  # Keeps its objects in memory, so they go when it stops.
+  # This server keeps its objects in memory, so they are lost when it stops.
   gcs:
     image: ${FAKE_GCS_IMAGE:-fsouza/fake-gcs-server:1.54.0}
     command: >-

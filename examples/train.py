@@ -31,7 +31,7 @@ Example = tuple[float, float, int]
 
 @dataclass
 class State:
-    """All that training needs to go on: the weights and Adam's two moments."""
+    """Everything that is needed to resume: the weights and Adam's two moments."""
 
     step: int
     weights: list[float]  # Per hidden unit: two input weights, a bias and an output weight.

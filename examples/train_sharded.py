@@ -2,8 +2,8 @@
 """A small trainer whose model is sharded over all ranks with FSDP. It runs on CPUs, under torchrun.
 
 Each rank saves its shard into OUT/step-N/ with torch.distributed.checkpoint. After SIGTERM or
-SIGUSR1 it saves the step that it is at, and stops. A resumed run ends on the same weights as an
-uninterrupted one with as many ranks.
+SIGUSR1 it saves its current step and stops. A resumed run ends on the same weights as an
+uninterrupted one with the same number of ranks.
 """
 
 from __future__ import annotations

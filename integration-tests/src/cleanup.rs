@@ -7,8 +7,8 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-/// A shell that waits for our end of a pipe to close, which the kernel sees to however we die, and
-/// then runs a script. Dropping it calls the script off.
+/// Runs a shell script if this process dies. The shell waits for our end of a pipe to close, and
+/// the kernel closes it no matter how we die. Dropping the guard cancels the script.
 pub(crate) struct CleanupGuard(Child);
 
 impl CleanupGuard {
@@ -20,7 +20,7 @@ impl CleanupGuard {
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            // Out of reach of the Ctrl-C that ends the tests.
+            // In its own process group, the shell does not get the Ctrl-C that stops the tests.
             .process_group(0)
             .spawn();
         Self(shell.expect("sh starts"))
@@ -34,7 +34,7 @@ impl Drop for CleanupGuard {
     }
 }
 
-/// A temporary folder that goes even if the test process dies.
+/// A temporary folder that is deleted even if the test process dies.
 pub(crate) struct Scratch {
     dir: TempDir,
     _cleanup: CleanupGuard,
@@ -43,7 +43,7 @@ pub(crate) struct Scratch {
 impl Scratch {
     pub(crate) fn new(purpose: &str) -> Self {
         let dir = TempDir::with_prefix(format!("ckptsync-{purpose}-")).expect("a temporary folder");
-        // The pause lets other reapers end whatever still writes here.
+        // The pause gives other guards time to kill any process that still writes here.
         let cleanup = CleanupGuard::new(r#"sleep 2; rm -rf "$1""#, dir.path());
         Self {
             dir,
@@ -62,7 +62,7 @@ impl Scratch {
         path
     }
 
-    /// Creates a file that only we can read, as ssh and rsync demand of secrets.
+    /// Creates a file that only we can read, which ssh and rsync require for secrets.
     pub(crate) fn file(&self, name: &str, text: &str) -> PathBuf {
         use std::os::unix::fs::PermissionsExt;
         let path = self.path().join(name);

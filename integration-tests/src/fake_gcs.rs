@@ -8,7 +8,7 @@ use crate::port::Port;
 use crate::server::Server;
 use crate::{Reachable, http, tools};
 
-/// A stock fake-gcs-server with one empty bucket, [`FakeGcs::BUCKET`]. It checks no credentials.
+/// An unmodified fake-gcs-server with one empty bucket, [`FakeGcs::BUCKET`]. It accepts any client.
 pub struct FakeGcs {
     _server: Server,
     port: Port,
@@ -67,7 +67,7 @@ impl FakeGcs {
         http::request(self.port(), "POST", "/storage/v1/b", &bucket).expect("a new bucket");
     }
 
-    /// The whole keys in [`FakeGcs::BUCKET`] that begin with `prefix`, from the JSON API.
+    /// The full keys in [`FakeGcs::BUCKET`] that begin with `prefix`, from the JSON API.
     pub fn keys(&self, prefix: &str) -> BTreeSet<String> {
         let path = format!("/storage/v1/b/{}/o", Self::BUCKET);
         let listing = http::request(self.port(), "GET", &path, "").expect("a listing");

@@ -8,7 +8,7 @@ use std::time::Duration;
 pub(crate) fn request(port: u16, method: &str, path: &str, json: &str) -> io::Result<String> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
     stream.set_read_timeout(Some(Duration::from_secs(30)))?;
-    // HTTP/1.0 keeps the answer unchunked and ends it by closing.
+    // With HTTP/1.0 the response is not chunked, and the server closes the connection after it.
     let request = format!(
         "{method} {path} HTTP/1.0\r\nHost: 127.0.0.1:{port}\r\n\
          Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{json}",

@@ -19,7 +19,7 @@ const KILL_TREE: &str = r#"
     end() { kill -STOP "$1"; for child in $(pgrep -P "$1"); do end "$child"; done; kill -KILL "$1"; }
     end "$1"; kill -KILL "-$1""#;
 
-/// A running command. It and all that it started are killed on drop.
+/// A running command. Dropping it kills the command and every process that it started.
 pub struct Job {
     description: String,
     child: Child,
@@ -32,7 +32,7 @@ impl Job {
     pub(crate) fn start(command: &mut Command) -> Self {
         let words = std::iter::once(command.get_program()).chain(command.get_args());
         let description = format!("{:?}", words.collect::<Vec<_>>());
-        // Files, unlike pipes, never fill up and can be read while orphans still hold them.
+        // Unlike pipes, files never fill up, and can be read while orphans still have them open.
         let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().expect("a temporary file"));
         let child = command
             .stdin(Stdio::null())
@@ -66,7 +66,7 @@ impl Job {
         contents(&self.stderr)
     }
 
-    /// Whether it has not ended yet.
+    /// Whether it is still running.
     pub fn is_running(&self) -> bool {
         self.status().is_none()
     }
@@ -82,7 +82,7 @@ impl Job {
         });
         assert!(
             held,
-            "waited in vain until {what}: {}\n{}",
+            "gave up waiting until {what}: {}\n{}",
             self.description,
             self.kill()
         );
@@ -96,7 +96,7 @@ impl Job {
         });
     }
 
-    /// Waits for its end.
+    /// Waits for it to exit.
     #[track_caller]
     pub fn wait(&self) -> Finished {
         let ended = eventually(|| !self.is_running());
@@ -104,7 +104,7 @@ impl Job {
         self.outcome()
     }
 
-    /// Signals the command itself, and nothing that it started.
+    /// Sends a signal to the command, but not to the processes that it started.
     pub fn signal(&self, signal: Signal) {
         assert!(
             self.is_running(),
@@ -115,7 +115,7 @@ impl Job {
         kill_process(self.pid(), signal).expect("our own child");
     }
 
-    /// The living processes that descend from it.
+    /// Its descendants, without zombies.
     pub fn descendants(&self) -> Vec<Pid> {
         let mut tree = vec![self.pid()];
         let processes = living_processes();
@@ -128,7 +128,8 @@ impl Job {
         tree.split_off(1)
     }
 
-    /// Ends it and all that it started as a power cut would: none sees another go.
+    /// Kills it and its descendants, as a power cut would. All of them are stopped first, so that
+    /// none can react to the death of another.
     pub fn kill(&self) -> Finished {
         let _ = kill_process_group(self.pid(), Signal::STOP);
         let stopped = if self.is_running() {
@@ -162,7 +163,7 @@ impl Job {
         }
     }
 
-    /// Leaves the child unreaped until drop, so that its id is never another process's.
+    /// The child is not reaped until the job is dropped, so no other process can be given its id.
     fn status(&self) -> Option<ExitStatus> {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let ended = waitid(WaitId::Pid(self.pid()), peek).expect("our own child")?;
@@ -190,7 +191,7 @@ impl Drop for Job {
     }
 }
 
-// Reads by position, because the writer shares the file's cursor.
+// This reads at an offset, because moving the file's cursor would move the writer's too.
 fn contents(file: &File) -> String {
     let mut bytes = vec![0; file.metadata().expect("an open file").len() as usize];
     file.read_exact_at(&mut bytes, 0)
@@ -198,7 +199,7 @@ fn contents(file: &File) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// Each process with its parent.
+/// The id of each process that is not a zombie, and the id of its parent.
 fn living_processes() -> Vec<(Pid, Pid)> {
     fs::read_dir("/proc")
         .expect("the tests need Linux's /proc")
@@ -207,7 +208,7 @@ fn living_processes() -> Vec<(Pid, Pid)> {
         .collect()
 }
 
-/// `None` once `pid` is gone or a zombie.
+/// Returns `None` if the process has exited, even if it is still a zombie.
 fn living_parent_of(pid: Pid) -> Option<Pid> {
     let stat = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');

@@ -1,9 +1,9 @@
-//! Real servers and pretend machines, for the integration tests and the benchmark.
+//! Real servers and simulated machines, for the integration tests and the benchmark.
 //!
-//! Every server listens on loopback, has its own keys and data, and ends when it is dropped or
-//! when the test process dies. A [`Machine`] runs programs with an environment that knows only the
-//! servers it was connected to. Everything here blocks, may be called from an async test, and
-//! panics on failure. It knows ckptsync only as a program.
+//! Every server listens on loopback, has its own keys and data, and stops when it is dropped or
+//! when the test process dies. A [`Machine`] runs programs in an environment that names only the
+//! servers it was connected to. Every function here blocks, may be called from an async test, and
+//! panics on failure. This library runs ckptsync as a program, and calls none of its code.
 //!
 //! ```no_run
 //! use integration_tests::{Machine, Minio, Run};

@@ -1,4 +1,4 @@
-//! A pretend machine: an empty disk and an environment that knows nothing of the real one.
+//! A simulated machine: an empty disk, and an environment that inherits only `PATH`.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -17,7 +17,7 @@ const CLOSED_PORT: &str = "http://127.0.0.1:1";
 
 /// A server that a [`Machine`] can be connected to.
 pub trait Reachable {
-    /// The variables that lead a client to this server and let it in.
+    /// The environment variables that give a client this server's address and credentials.
     fn client_env(&self) -> Vec<(&'static str, OsString)>;
 }
 
@@ -38,10 +38,11 @@ pub struct Listed {
     pub uri: String,
 }
 
-/// A working folder, a home folder and an environment of its own. To lose it, make another.
+/// A working folder, a home folder and an environment. To simulate the loss of a machine, drop it
+/// and create another.
 ///
-/// Its cloud clients have keys and a loopback endpoint from the start, so that none of them goes
-/// looking for a cloud or a metadata service.
+/// Cloud clients get dummy keys and a loopback endpoint from the start, so that none of them tries
+/// to contact a real cloud or a metadata service.
 pub struct Machine {
     scratch: Scratch,
     env: BTreeMap<OsString, OsString>,
@@ -112,14 +113,14 @@ impl Machine {
         self.scratch.path().join("work").join(relative)
     }
 
-    /// Writes a file, and the folders above it.
+    /// Writes a file, and creates its parent folders.
     pub fn write(&self, relative: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
         let path = self.path(relative);
         fs::create_dir_all(path.parent().expect("a path in a folder")).expect("a new folder");
         fs::write(path, contents).expect("a new file");
     }
 
-    /// Any program, by path or by name: `python3`, `rclone`, `s5cmd`, `aws`, `rsync`.
+    /// A command that runs on this machine. The program is a path, or a name such as `rclone`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command

@@ -13,14 +13,14 @@ use crate::{Machine, Proxy, Reachable, Run, http, tools, wait_until};
 
 /// A MinIO with one empty bucket, [`Minio::BUCKET`].
 ///
-/// A machine that is connected to it has it as the endpoint of ckptsync, aws and s5cmd, and as
+/// On a machine that is connected to it, it is the endpoint of ckptsync, aws and s5cmd, and
 /// rclone's remote `minio:`.
 pub struct Minio {
     server: Server,
     port: Port,
     access_key: String,
     secret_key: String,
-    /// The authority behind its certificate, if it speaks TLS.
+    /// The certificate that clients must trust, if it uses TLS.
     authority: Option<PathBuf>,
     scratch: Scratch,
 }
@@ -34,12 +34,12 @@ impl Minio {
         Self::start_in(tools::image("MINIO_IMAGE").as_deref(), false)
     }
 
-    /// Starts it as a child process, with nothing of Docker's between it and its clients.
+    /// Starts it as a child process, so that no traffic passes through Docker.
     pub fn start_as_process() -> Self {
         Self::start_in(None, false)
     }
 
-    /// Starts it as a child process that speaks TLS. Connected machines trust its certificate.
+    /// Starts it as a child process that uses TLS. Connected machines trust its certificate.
     pub fn start_with_tls() -> Self {
         Self::start_in(None, true)
     }
@@ -103,12 +103,12 @@ impl Minio {
         });
     }
 
-    /// Kills it without warning. Its port stays reserved and its data stays.
+    /// Kills it without warning. Its port stays reserved, and its data is kept.
     pub fn kill(&mut self) {
         self.server.kill();
     }
 
-    /// Brings it back after [`Minio::kill`].
+    /// Starts it again after [`Minio::kill`].
     pub fn start_again(&mut self) {
         self.server.start_again();
         self.wait_until_ready();
@@ -144,12 +144,12 @@ impl Minio {
         format!("s3://{}/{prefix}", Self::BUCKET)
     }
 
-    /// This server as reached through `proxy`, to connect a machine to.
+    /// A way to connect a machine to this server through `proxy`.
     pub fn through(&self, proxy: &Proxy) -> impl Reachable + use<> {
         self.at(&proxy.endpoint())
     }
 
-    /// This server as reached through whatever listens at `endpoint`.
+    /// A way to connect a machine to this server through a relay that listens at `endpoint`.
     pub fn at(&self, endpoint: &str) -> impl Reachable + use<> {
         S3Access(self.env_for(endpoint))
     }
@@ -163,9 +163,9 @@ impl Minio {
             .succeeds();
     }
 
-    /// Empties [`Minio::BUCKET`] on the disk, and frees the space that MinIO would hold for minutes.
+    /// Empties [`Minio::BUCKET`] directly on the disk. MinIO would take minutes to free the space.
     ///
-    /// Only for a server from [`Minio::start_as_process`].
+    /// This works only for a server from [`Minio::start_as_process`].
     pub fn wipe(&self) {
         let data = self.scratch.path().join("data");
         for entry in fs::read_dir(data.join(Self::BUCKET))
@@ -184,7 +184,7 @@ impl Minio {
         }
     }
 
-    /// Runs `aws s3api` with these arguments, and returns its answer, or null if it has none.
+    /// Runs `aws s3api` with these arguments, and returns its JSON output, or null if it is empty.
     #[track_caller]
     pub fn s3api(&self, args: &[&str]) -> serde_json::Value {
         let client = Machine::new().connected_to(self);
@@ -199,7 +199,7 @@ impl Minio {
         serde_json::from_str(&answer.stdout).unwrap_or_else(|error| panic!("{error}: {answer}"))
     }
 
-    /// The whole keys in [`Minio::BUCKET`] that begin with `prefix`, as the AWS CLI sees them.
+    /// The full keys in [`Minio::BUCKET`] that begin with `prefix`, as the AWS CLI sees them.
     pub fn keys(&self, prefix: &str) -> BTreeSet<String> {
         let prefix = format!("--prefix={prefix}");
         let listing = self.s3api(&["list-objects-v2", "--bucket", Self::BUCKET, &prefix]);
@@ -236,7 +236,7 @@ impl Minio {
     }
 }
 
-/// Makes a certificate for 127.0.0.1 where MinIO looks for one. It is its own authority.
+/// Creates a self-signed certificate for 127.0.0.1 in the folder where MinIO looks for one.
 fn create_certificate(home: &Scratch) -> PathBuf {
     let folder = home.folder(".minio/certs");
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \

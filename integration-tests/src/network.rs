@@ -1,7 +1,8 @@
 //! Hosts with network namespaces of their own, on one bridge.
 //!
-//! The bridge is in a namespace too, and none of them has a name. So nothing can clash with the
-//! machine's network or with another test, and the kernel removes it all with the last process.
+//! The bridge is in a namespace too, and no namespace has a name. That way nothing can conflict
+//! with the machine's network or with another test, and the kernel removes everything when the
+//! last process exits.
 
 use std::env;
 use std::ffi::OsStr;
@@ -17,18 +18,18 @@ const REQUIREMENTS: &str = "this test needs network namespaces with bridges and 
                      root (in a container, with CAP_SYS_ADMIN and CAP_NET_ADMIN), or allow \
                      unprivileged user namespaces";
 
-/// The bridge, on which the test and its servers are [`Network::SERVERS`].
+/// The bridge. On it, the test and its servers have the address [`Network::SERVERS`].
 pub struct Network(());
 
-/// A place on the [`Network`], whose interface is [`Host::INTERFACE`].
+/// A network namespace that is connected to the [`Network`] by [`Host::INTERFACE`].
 pub struct Host {
     address: Ipv4Addr,
-    /// Keeps the namespace alive.
+    /// A sleeping process that keeps the namespace in existence.
     namespace_owner: Job,
 }
 
 impl Network {
-    /// The address at which hosts reach what the test serves.
+    /// The address at which hosts reach the test's servers.
     pub const SERVERS: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 254);
 
     /// Runs the calling test again in a new namespace, and calls `test` only there.
@@ -36,7 +37,8 @@ impl Network {
         if env::var_os(IN_NAMESPACE).is_none() {
             return run_unshared();
         }
-        // Only in a new namespace is everything down. Whoever set the mark, no other is touched.
+        // All interfaces are down only in a new namespace. This check protects the real network if
+        // someone has set the variable by hand.
         assert!(
             ip(None, "-o link show up").is_empty(),
             "unset {IN_NAMESPACE}"
@@ -47,7 +49,7 @@ impl Network {
         test(&Self(()));
     }
 
-    /// Adds the host with this number, from 0.
+    /// Adds a host. Hosts are numbered from 0.
     pub fn host(&self, number: u8) -> Host {
         let [a, b, c, _] = Self::SERVERS.octets();
         let address = Ipv4Addr::new(a, b, c, number + 1);
@@ -70,7 +72,7 @@ impl Network {
 }
 
 impl Host {
-    /// The name of its link to the bridge.
+    /// The name of the interface that connects it to the bridge.
     pub const INTERFACE: &str = "eth0";
 
     /// Its address.
@@ -78,7 +80,7 @@ impl Host {
         self.address
     }
 
-    /// A program that runs here, on the disk of `machine`.
+    /// A command that runs on this host, with the disk and environment of `machine`.
     pub fn command(&self, machine: &Machine, program: impl AsRef<OsStr>) -> Command {
         let mut command = machine.command(tools::program("nsenter"));
         let pid = self.namespace_owner.pid().as_raw_nonzero();
@@ -122,7 +124,7 @@ fn run_unshared() {
         .arg(env::current_exe().expect("our own path"))
         .args(["--exact", name, "--nocapture"])
         .env(IN_NAMESPACE, "1")
-        // There is no network to build it with in there.
+        // The namespace has no network, so cargo might be unable to build the binary there.
         .env(
             "CKPTSYNC_BIN",
             fs::canonicalize(tools::ckptsync()).expect("the binary"),
@@ -131,11 +133,11 @@ fn run_unshared() {
         .expect("unshare starts");
     let [stdout, stderr] = [&ended.stdout, &ended.stderr].map(|it| String::from_utf8_lossy(it));
     println!("{stdout}{stderr}");
-    assert!(ended.status.success(), "it failed in its namespace");
+    assert!(ended.status.success(), "the test failed in its namespace");
     assert!(stdout.contains(" 1 passed;"), "no test is called {name}");
 }
 
-/// Runs `ip` on `host`, or else beside the bridge, and returns what it prints.
+/// Runs `ip` on `host`, or else in the bridge's namespace, and returns what it prints.
 fn ip(host: Option<&Host>, line: &str) -> String {
     let (machine, ip) = (Machine::new(), tools::program("ip"));
     let mut command = host.map_or_else(|| machine.command(&ip), |host| host.command(&machine, &ip));

@@ -1,11 +1,11 @@
-//! Loopback ports that stay ours while a server is down.
+//! Loopback ports that stay reserved while a server is down.
 
 use std::net::{Ipv4Addr, TcpListener, TcpStream, UdpSocket};
 
 /// A TCP port that no other test takes.
 ///
-/// It lies below the range that the kernel hands to clients, and tests claim a number by binding
-/// its UDP twin, which the server does not need.
+/// The number is below the range that the kernel assigns to clients. A test reserves it by binding
+/// the UDP port with the same number, which the server does not need.
 pub(crate) struct Port {
     pub(crate) number: u16,
     _claim: UdpSocket,
@@ -24,7 +24,7 @@ impl Port {
         let port = (0..1000)
             .find_map(|_| claim(fastrand::u16(20_000..32_000)))
             .expect("a free loopback port");
-        // A child that another thread forked meanwhile holds our listener until it execs.
+        // If another thread forked meanwhile, its child keeps our listener open until it execs.
         crate::wait_until("the probing listener is closed", || !port.accepts());
         port
     }

@@ -49,10 +49,11 @@ impl Proxy {
         Self::start_at(Ipv4Addr::LOCALHOST, server_port)
     }
 
-    /// Likewise, for clients that reach this machine at `address`.
+    /// Starts a proxy that listens at `address`, for clients in other network namespaces.
     pub fn start_at(address: Ipv4Addr, server_port: u16) -> Self {
         let socket = TcpSocket::new_v4().expect("a socket");
-        // The kernel would let this grow to many megabytes, all of which look sent to the client.
+        // The kernel would grow this buffer to many megabytes, and the client would count all of
+        // them as sent.
         socket
             .set_recv_buffer_size(256 << 10)
             .expect("an open socket");
@@ -92,23 +93,23 @@ impl Proxy {
         format!("http://{}", self.address)
     }
 
-    /// Goes on accepting connections, but passes no byte either way until [`Proxy::heal`].
+    /// Keeps accepting connections, but forwards nothing until [`Proxy::heal`].
     pub fn stall(&self) {
         self.shared.state().stalled = true;
     }
 
-    /// Stalls once this many more bytes have passed, which catches a transfer halfway.
+    /// Stalls after this many more bytes. Use it to stop a transfer halfway.
     pub fn stall_after(&self, bytes: u64) {
         let mut state = self.shared.state();
         state.stall_at = Some(state.uploaded + state.downloaded + bytes);
     }
 
-    /// Whether bytes are being held up.
+    /// Whether it is stalled.
     pub fn is_stalled(&self) -> bool {
         self.shared.state().stalled
     }
 
-    /// Limits all connections and both directions together.
+    /// Limits the combined rate of all connections, in both directions.
     pub fn throttle(&self, bytes_per_second: u64) {
         self.shared.state().bytes_per_second = Some(bytes_per_second);
     }
@@ -124,7 +125,7 @@ impl Proxy {
         (state.stalled, state.stall_at, state.bytes_per_second) = (false, None, None);
     }
 
-    /// Resets every open connection, towards both client and server. New ones are served.
+    /// Resets every open connection, towards both client and server. New ones still work.
     pub fn reset_connections(&self) {
         self.shared.reset.notify_waiters();
     }
@@ -156,7 +157,9 @@ impl Drop for Proxy {
 
 impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("no holder panics")
+        self.state
+            .lock()
+            .expect("nothing panics while it holds the lock")
     }
 
     async fn serve(self: Arc<Self>, listener: TcpListener, server_port: u16) {
@@ -245,7 +248,7 @@ fn break_signature_of_delete(bytes: &mut [u8]) {
 }
 
 impl State {
-    /// Counts `len` bytes, and returns when a throttled link is done with them.
+    /// Counts `len` bytes. If the link is throttled, returns the time at which to forward them.
     fn count_bytes(&mut self, len: u64, direction: Direction) -> Option<Instant> {
         match direction {
             Direction::Up => self.uploaded += len,

@@ -22,7 +22,7 @@ impl RsyncDaemon {
     pub fn start() -> Self {
         let (port, scratch, password) = (Port::reserve(), Scratch::new("rsyncd"), new_secret());
         let secrets = scratch.file("secrets", &format!("trainer:{password}\n"));
-        // Only root may name a user, and root's daemon would otherwise run as nobody.
+        // A daemon that root starts would switch to the user nobody. Only root may set these keys.
         let identity = if rustix::process::geteuid().is_root() {
             "uid = 0\ngid = 0"
         } else {

@@ -1,14 +1,14 @@
-//! Running a command to its end.
+//! Running a command until it exits.
 
 use std::fmt;
 use std::process::{Command, ExitStatus};
 
 use crate::Job;
 
-/// What a command left behind.
+/// The exit status and output of a command.
 #[derive(Debug)]
 pub struct Finished {
-    /// How it ended.
+    /// Its exit status.
     pub status: ExitStatus,
     /// Its standard output.
     pub stdout: String,
@@ -35,12 +35,12 @@ impl fmt::Display for Finished {
     }
 }
 
-/// Ways to run a [`Command`] with its output captured and a limit on how long it may hang.
+/// Ways to run a [`Command`] with its output captured and with a time limit.
 pub trait Run {
     /// Starts it in the background.
     fn start(&mut self) -> Job;
 
-    /// Runs it to its end, whatever that is.
+    /// Runs it until it exits, with any status.
     #[track_caller]
     fn finishes(&mut self) -> Finished {
         self.start().wait()

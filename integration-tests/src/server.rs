@@ -13,7 +13,7 @@ use crate::cleanup::CleanupGuard;
 use crate::wait::eventually;
 use crate::{Job, Run};
 
-/// A fresh key or password.
+/// Returns a new random key or password.
 pub(crate) fn new_secret() -> String {
     std::iter::repeat_with(fastrand::alphanumeric)
         .take(20)
@@ -39,7 +39,7 @@ impl Server {
         }
     }
 
-    /// The program in `image` must listen on `port`, which becomes the same port on loopback.
+    /// The program in `image` must listen on `port`, which is published on loopback.
     pub(crate) fn container(image: &str, args: &[&str], env: &[(&str, &str)], port: u16) -> Self {
         let (repository, tag) = image
             .rsplit_once(':')
@@ -51,7 +51,7 @@ impl Server {
             .with_container_name(name)
             .with_cmd(args.iter().copied())
             .with_mapped_port(port, port.tcp())
-            // testcontainers would publish the port on every interface.
+            // By default, testcontainers would publish the port on every interface.
             .with_host_config_modifier(move |config| {
                 let loopback = PortBinding {
                     host_ip: Some("127.0.0.1".to_owned()),
@@ -81,7 +81,7 @@ impl Server {
                 if !eventually(is_ready) {
                     let log = outside_runtime(|| running.get().stderr_to_vec()).unwrap_or_default();
                     panic!(
-                        "the server never got ready:\n{}",
+                        "the server did not become ready:\n{}",
                         String::from_utf8_lossy(&log)
                     );
                 }
@@ -115,7 +115,9 @@ pub(crate) struct RunningContainer {
 
 impl RunningContainer {
     fn get(&self) -> &Container<GenericImage> {
-        self.container.as_ref().expect("only drop takes it")
+        self.container
+            .as_ref()
+            .expect("the container is present until drop")
     }
 }
 

@@ -19,7 +19,7 @@ const SFTP_SERVERS: [&str; 3] = [
 
 /// An sshd that lets the current user in with a key of its own. Sessions start in [`Sshd::root`].
 ///
-/// ssh finds `~/.ssh` without asking `$HOME`. So a machine that is connected to this server gets
+/// ssh ignores `$HOME` when it looks for `~/.ssh`. So a machine connected to this server gets
 /// an `ssh` on its `PATH` that reads [`Sshd::client_config`] instead.
 pub struct Sshd {
     _server: Server,
@@ -41,7 +41,7 @@ impl Sshd {
         }
         write_client_files(&scratch, port.number);
         if rustix::process::geteuid().is_root() {
-            // Run by root, sshd insists on the empty folder that its service would have made.
+            // As root, sshd requires this empty folder, which its system service would create.
             fs::create_dir_all("/run/sshd").expect("/run/sshd");
         }
         let mut command = Command::new(tools::program("sshd"));
@@ -94,12 +94,12 @@ impl Sshd {
         self.scratch.path().join("client_key")
     }
 
-    /// A file for `ssh -F` that leads every host name here, with the right key and known host.
+    /// A file for `ssh -F` that maps every host name to this server and sets the keys.
     pub fn client_config(&self) -> PathBuf {
         self.scratch.path().join("ssh_config")
     }
 
-    /// An `ssh` that reads [`Sshd::client_config`], alone in its folder.
+    /// An `ssh` wrapper that reads [`Sshd::client_config`]. It is the only file in its folder.
     pub fn ssh_program(&self) -> PathBuf {
         self.scratch.path().join("bin/ssh")
     }

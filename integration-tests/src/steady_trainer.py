@@ -1,7 +1,7 @@
 """Writes checkpoints the way the Hugging Face Trainer does, without the training.
 
-A checkpoint's bytes depend on its step and size alone, so whoever resumes can tell whether every
-byte came back. Like the Trainer, it resumes from the highest number that it finds.
+A checkpoint's bytes depend only on its step and size, so a resumed run can check that every
+byte was restored. Like the Trainer, it resumes from the highest number that it finds.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from pathlib import Path
 
 
 def contents(step: int, size: int) -> dict[str, bytes]:
-    """The files of a checkpoint, in the order of writing. The last one is the marker."""
+    """The files of a checkpoint, in the order they are written. The last one is the marker."""
     rng = random.Random(step)
     weights, moments = rng.randbytes(size // 2), rng.randbytes(size // 2)
     tensor = {"dtype": "U8", "shape": [len(weights)], "data_offsets": [0, len(weights)]}

@@ -8,13 +8,13 @@ use crate::{Finished, Machine, Run, tools};
 /// on, and prints `wrote step N` after each. It fails if the checkpoint it resumes from is damaged.
 #[derive(Clone, Copy, Debug)]
 pub struct SteadyTrainer {
-    /// The bytes in one checkpoint, headers aside.
+    /// The size of one checkpoint in bytes, without its headers.
     pub size: u64,
     /// The last step. With 0 it only resumes.
     pub steps: u64,
     /// Seconds from one save to the next.
     pub interval: f64,
-    /// How many checkpoints it leaves on its disk, if not all.
+    /// How many checkpoints it keeps on its disk. With `None` it keeps all.
     pub keep: Option<u32>,
     /// A file that must exist before it exits.
     pub stay_until: Option<&'static str>,
@@ -24,7 +24,7 @@ impl SteadyTrainer {
     /// The files in each checkpoint.
     pub const FILES: [&str; 3] = ["model.safetensors", "optimizer.pt", "trainer_state.json"];
 
-    /// Saves as fast as it can, deletes nothing and then exits.
+    /// A trainer that saves as fast as it can, deletes nothing and then exits.
     pub const fn new(size: u64, steps: u64) -> Self {
         Self {
             size,
@@ -51,7 +51,7 @@ impl SteadyTrainer {
         words
     }
 
-    /// This trainer on its own.
+    /// A command that runs this trainer without ckptsync.
     pub fn command(&self, machine: &Machine) -> Command {
         let words = self.command_line();
         let mut command = machine.command(&words[0]);
@@ -79,14 +79,14 @@ impl SteadyTrainer {
     }
 }
 
-/// The N of a trainer's `starting from step N`, which the examples print too.
+/// The N in a trainer's line `starting from step N`. The example trainers print that line too.
 pub fn first_step(stdout: &str) -> Option<u64> {
     stdout
         .lines()
         .find_map(|line| line.strip_prefix("starting from step ")?.parse().ok())
 }
 
-/// The highest N of ckptsync's `saved {prefix}N` lines.
+/// The highest N in ckptsync's `saved {prefix}N` lines.
 pub fn last_saved(run: &Finished, prefix: &str) -> Option<u64> {
     let announcement = format!("saved {prefix}");
     let announced = run.stderr.split(&announcement).skip(1);

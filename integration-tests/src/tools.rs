@@ -33,7 +33,7 @@ pub fn in_checkout(path: &str) -> PathBuf {
         .join(path)
 }
 
-/// A server or a peer: `minio`, `rclone`, `s5cmd`, `aws`, `rsync`, `ssh` and so on.
+/// An installed server or client: `minio`, `rclone`, `s5cmd`, `aws`, `rsync`, `ssh` and so on.
 pub fn program(name: &str) -> PathBuf {
     search_path()
         .into_iter()
@@ -64,7 +64,7 @@ pub fn released_ckptsync(version: &str) -> PathBuf {
     binary
 }
 
-/// The pinned tools, then the system's programs.
+/// The folders to search for programs: first the pinned tools, then the system's.
 pub(crate) fn search_path() -> Vec<PathBuf> {
     let system = env::var_os("PATH").unwrap_or_default();
     let mut dirs = vec![installed("servers/bin")];
@@ -95,7 +95,7 @@ fn not_installed(what: &str) -> ! {
     panic!("{what} is missing: run scripts/test, which installs it")
 }
 
-// Cargo gives a test the binaries of its own package only.
+// Cargo builds only the binaries of a test's own package for it.
 fn build_ckptsync() -> PathBuf {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| OsString::from("cargo")));
     cargo.current_dir(in_checkout(""));
@@ -104,7 +104,7 @@ fn build_ckptsync() -> PathBuf {
         "--package=ckptsync-cli",
         "--message-format=json-render-diagnostics",
     ]);
-    // Some build scripts watch these, and would run again each time.
+    // Some build scripts run again whenever these variables change.
     for (name, _) in env::vars_os() {
         let text = name.to_string_lossy();
         if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-/// Long enough that only a hang reaches it, even on a loaded machine.
+/// This is so long that only a hang reaches it, even on a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(240);
 
 /// Polls `condition` until it holds, and panics with `what` if it does not within minutes.

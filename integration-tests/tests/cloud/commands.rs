@@ -1,4 +1,4 @@
-//! What a user of the command sees.
+//! The ckptsync binary with S3 and GCS: error messages, credentials and round trips.
 
 use std::fs;
 
@@ -9,7 +9,7 @@ use crate::servers::{EMULATOR, MINIO, PART};
 /// The part size that the transfer engine chooses for all but huge files.
 const USUAL_PART: usize = 8 << 20;
 
-/// Wants `run` to stop before the trainer starts, with one error that says `words`, and a hint.
+/// Checks that `run` stops before the trainer starts, with a hint and one error that has `words`.
 #[track_caller]
 fn assert_run_is_refused(machine: &Machine, uri: &str, words: &str) {
     let mut run = machine.ckptsync(["run", "out", uri, "--", "touch", "started"]);
@@ -39,7 +39,7 @@ fn without_keys() -> Machine {
         .with_env("AWS_SECRET_ACCESS_KEY", "")
 }
 
-/// Saves a file of each size in one checkpoint, and wants the same bytes back.
+/// Saves a file of each size in one checkpoint, and checks that the same bytes are restored.
 fn assert_round_trip(machine: &Machine, uri: &str, sizes: &[usize]) {
     let file = |size: &usize| (format!("step-1/{size}"), random_bytes(6, *size));
     for (name, bytes) in sizes.iter().map(file) {

@@ -1,4 +1,4 @@
-//! Bodies are not signed, so only a checksum stands between a bad link and a bad object.
+//! Request bodies are not signed, so only a checksum can detect bytes that the network corrupted.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -9,7 +9,7 @@ use ckptsync_object_store::{GcsConfig, S3Checksum};
 
 use crate::servers::{EMULATOR, MINIO, key, names, open, s3_config};
 
-/// No request line or header holds it.
+/// This byte never occurs in a request line or a header.
 const BYTE_TO_CORRUPT: u8 = 0xff;
 
 /// Starts a relay that flips a bit of each [`BYTE_TO_CORRUPT`] byte on its way to the server.

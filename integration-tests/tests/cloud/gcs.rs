@@ -58,7 +58,8 @@ async fn an_upload_with_too_many_parts_for_one_compose_request_leaves_just_one_o
     assert_eq!(emulator.keys(""), BTreeSet::from(["large".to_owned()]));
 }
 
-/// The emulator never sees the requests that Google would. MinIO speaks the same XML.
+/// The emulator gets other requests than Google's XML API would, so this tests the XML client
+/// against MinIO, which has the same API.
 #[tokio::test]
 async fn the_xml_client_uploads_in_parts_and_follows_the_pages_of_a_listing() {
     MINIO.create_bucket("public");

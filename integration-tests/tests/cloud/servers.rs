@@ -1,4 +1,4 @@
-//! The shared servers, and the steps that tests of both services take.
+//! The shared servers, and helpers for the tests of both services.
 
 use std::sync::{Arc, LazyLock};
 
@@ -10,7 +10,7 @@ use integration_tests::{FakeGcs, Minio};
 pub static MINIO: LazyLock<Minio> = LazyLock::new(Minio::start);
 pub static EMULATOR: LazyLock<FakeGcs> = LazyLock::new(FakeGcs::start);
 
-/// The smallest that S3 takes.
+/// The smallest part size that S3 accepts.
 pub const PART: usize = 5 << 20;
 
 pub fn s3_config() -> S3Config {
@@ -28,7 +28,7 @@ pub fn gcs_config() -> GcsConfig {
 pub async fn open(config: impl BackendConfig, uri: &str) -> Arc<dyn Storage> {
     match config.open(&uri.parse().unwrap()).await.unwrap() {
         Backend::Storage(storage) => storage,
-        Backend::SyncClient(_) => panic!("{uri} is no Storage"),
+        Backend::SyncClient(_) => panic!("{uri} is not a Storage"),
     }
 }
 
@@ -59,7 +59,7 @@ pub async fn put_in_parts(storage: &dyn Storage, key: &Key, bytes: &[u8], part_s
     completion.await.unwrap();
 }
 
-/// Tries every kind of request, and wants each to fail with `kind` and to say `words`.
+/// Tries every kind of request, and checks that each fails with `kind` and mentions `words`.
 pub async fn assert_every_request_fails(storage: &dyn Storage, kind: ErrorKind, words: &str) {
     let (a, b) = (key("a"), key("b"));
     let errors: [Error; 7] = [

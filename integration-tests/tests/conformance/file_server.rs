@@ -1,4 +1,4 @@
-//! What is asked of every server that keeps objects as files in a local folder.
+//! Checks that apply to every server that keeps its objects as files in a local folder.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -20,7 +20,7 @@ pub async fn open(config: &str, uri: &str) -> Arc<dyn Storage> {
     registry.configure(&Config::parse(config).unwrap()).unwrap();
     match registry.open(&Location::parse(uri).unwrap()).await.unwrap() {
         Backend::Storage(storage) => storage,
-        other => panic!("{other:?} is no storage"),
+        other => panic!("{other:?} is not a Storage"),
     }
 }
 
@@ -81,7 +81,7 @@ pub async fn leaves_nothing_behind(config: &str, uri: &str, root: &Path) {
     });
 }
 
-/// The files are planted before the first request, since a server may cache its folders.
+/// The files are created before the first request, since a server may cache its folders.
 pub async fn clears_what_a_killed_process_left(config: &str, uri: &str, root: &Path) {
     fs::create_dir_all(root.join(STAGING)).unwrap();
     let [aborted, deleted, old, live] = ["aborted", "deleted", "old", "live"].map(|name| {
@@ -125,7 +125,7 @@ pub async fn tells_files_from_folders(config: &str, uri: &str, root: &Path) {
     assert!(error.to_string().contains("it is a file"), "{error}");
 }
 
-/// The way to `uri` leads through `proxy`.
+/// Connections to `uri` must go through `proxy`.
 pub async fn loses_only_the_upload_when_cut_off(
     config: &str,
     uri: &str,
@@ -135,7 +135,7 @@ pub async fn loses_only_the_upload_when_cut_off(
     let (storage, name) = (open(config, uri).await, key("a"));
     storage.put(&name, "old".into()).await.unwrap();
 
-    // More than the sockets can hold, so that most of a part has passed when its call returns.
+    // This is more than the socket buffers hold, so most of a part is sent when its call returns.
     let bytes = random_bytes(1, 16 << 20);
     let upload = storage.start_multipart(&name).await.unwrap();
     let send = |index: usize| {

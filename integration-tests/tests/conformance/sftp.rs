@@ -15,7 +15,7 @@ const FOLDER: &str = "TEST_SFTP_FOLDER";
 const NAME: &str = "runs/it's 100% (7)";
 
 /// OpenDAL runs the `ssh` on the PATH, which must be the test server's. So the calling test is run
-/// again in a process with that PATH, and there `test` gets a URI and the folder that it stands for.
+/// again in a process with that PATH. There, `test` gets a URI and the server's folder for it.
 fn with_sshd(test: impl AsyncFnOnce(&str, &Path)) {
     if let (Ok(uri), Some(folder)) = (env::var(URI), env::var_os(FOLDER).map(PathBuf::from)) {
         let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -103,7 +103,8 @@ fn a_refused_login_is_not_mistaken_for_an_empty_store() {
     });
 }
 
-/// OpenDAL's ssh processes are orphans, like those that a trainer leaves behind.
+/// OpenDAL's ssh processes are orphans, so ckptsync could mistake them for processes that the
+/// trainer left behind, and send them the signal.
 #[test]
 fn a_sigterm_does_not_close_the_connections_that_upload_the_last_checkpoint() {
     let sshd = Sshd::start();

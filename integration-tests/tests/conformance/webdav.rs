@@ -71,7 +71,7 @@ async fn a_cut_connection_loses_the_upload_and_keeps_the_old_object() {
     file_server::loses_only_the_upload_when_cut_off(&config, URI, &root, proxy).await;
 }
 
-/// Two storages stand for two processes, which share no lock.
+/// The two storages share no lock, so they behave like two processes.
 #[tokio::test]
 async fn removing_an_emptied_folder_never_deletes_an_object_of_another_process() {
     let server = WebDav::start();

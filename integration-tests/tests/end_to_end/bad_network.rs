@@ -1,4 +1,4 @@
-//! MinIO behind a link that stalls, resets and crawls.
+//! MinIO behind a link that stalls, is reset or is slow.
 
 use integration_tests::{Job, Machine, Minio, Proxy, Run, SteadyTrainer, digests, last_saved};
 
@@ -32,7 +32,7 @@ impl Setup {
         assert_eq!(restored, digests(&original.path("out/checkpoint-1")));
     }
 
-    /// Resets every connection each time that `bytes` have passed, and returns how often.
+    /// Resets all connections whenever `bytes` more have passed, and returns the number of resets.
     fn reset_until_done(&self, bytes: u64, start: impl FnOnce() -> Job) -> u32 {
         const MOST_RESETS: u32 = 5;
         self.proxy.stall_after(bytes);
@@ -86,7 +86,7 @@ fn a_stalled_upload_times_out_and_is_retried_while_training_goes_on() {
     job.wait_until("the link stalls", |_| proxy.is_stalled());
     let connections = proxy.connections();
     job.wait_for_output("wrote step 6");
-    job.wait_until("it connects anew", |_| proxy.connections() > connections);
+    job.wait_until("it connects again", |_| proxy.connections() > connections);
     job.wait_for_output("warning");
 
     proxy.heal();
@@ -107,8 +107,8 @@ fn a_slow_upload_that_progresses_is_not_timed_out() {
     let trainer = SteadyTrainer::new(SIZE, 1);
     trainer.command(machine).succeeds();
 
-    // Each request takes longer than the time-out. What the kernel's send buffer hides of its
-    // progress, up to 4 MiB, takes less.
+    // Each request takes longer than the time-out. The kernel's send buffer hides up to 4 MiB of
+    // progress from ckptsync, but sending that much takes less than the time-out.
     proxy.throttle(SIZE / 12);
     machine
         .ckptsync(["save", "out/checkpoint-1", URI, "--timeout", "10"])
@@ -157,21 +157,24 @@ fn a_slow_restore_continues_from_where_a_reset_interrupted_it() {
     SteadyTrainer::new(SIZE, 1).command(&saver).succeeds();
     saver.ckptsync(["save", "out/checkpoint-1", URI]).succeeds();
 
-    // Four time-outs in all.
+    // At this rate, the whole download takes four times the time-out.
     proxy.throttle(100_000);
     let job = machine
         .ckptsync(["restore", URI, "restored", "--timeout", "3"])
         .start();
-    job.wait_until("half has come", |_| proxy.downloaded() > SIZE / 2);
+    job.wait_until("half is downloaded", |_| proxy.downloaded() > SIZE / 2);
     let connections = proxy.connections();
     proxy.reset_connections();
     job.wait().assert_success();
 
     setup.assert_restored(&saver);
-    assert!(proxy.connections() > connections, "the reset cut nothing");
+    assert!(
+        proxy.connections() > connections,
+        "the reset interrupted no connection"
+    );
     assert!(
         proxy.downloaded() < SIZE * 11 / 10,
-        "{} bytes came",
+        "{} bytes were downloaded",
         proxy.downloaded()
     );
 }

@@ -16,7 +16,8 @@ const ON_A_SMALL_DISK: &str = r#"
     ls -A disk/out"#;
 
 fn stops_the_run_and_marks_no_checkpoint_as_damaged(backend: &Backend, layout: &str) {
-    // Room is checked ahead only for a large file; small ones fail in a write.
+    // ckptsync checks for free space in advance only for a large file. With small files, a write
+    // fails instead.
     for files in [1, 12] {
         let uri = format!("{}-{files}", backend.uri());
         let saver = backend.new_machine();

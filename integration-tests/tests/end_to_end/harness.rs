@@ -1,4 +1,4 @@
-//! The test servers themselves, checked with other people's clients.
+//! Tests of the test servers and helpers themselves, which use clients other than ckptsync.
 
 use std::fs;
 use std::io::{ErrorKind, Read, Write};

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::backend::Backend;
 
-/// Large enough that both of a checkpoint's big files go up in parts.
+/// Large enough that both of a checkpoint's big files are uploaded in parts.
 const SIZE: u64 = 36 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -130,7 +130,7 @@ fn the_next_run_collects_the_multipart_uploads_of_a_killed_one() {
     let run = SteadyTrainer::new(SIZE, 1).under_ckptsync(&uri, &[]);
 
     let first_machine = Machine::new().connected_to(&minio.through(&proxy));
-    // More than one file, so that both uploads have begun.
+    // This is more than the size of one file, so both uploads have begun by then.
     proxy.stall_after(SIZE * 2 / 3);
     let job = first_machine.ckptsync(&run).start();
     job.wait_until("the upload is under way", |_| proxy.is_stalled());

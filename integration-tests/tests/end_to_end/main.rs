@@ -1,4 +1,4 @@
-//! The ckptsync binary against real servers, in good weather and bad.
+//! The ckptsync binary against real servers, with and without faults.
 
 mod bad_network;
 mod demo;

@@ -53,7 +53,7 @@ fn survives_losing_its_machine(backend: Backend) {
     );
     let steps = stored + 4 * SAVE_EVERY;
     let resumed = train(successor.ckptsync(wrapper), steps, 0.0).succeeds();
-    // A commit that was on its way at the kill may land after the listing.
+    // A commit that was in flight during the kill may reach the store after the listing.
     assert!(first_step(&resumed.stdout).unwrap() >= stored, "{resumed}");
     let reference = Machine::new();
     let uninterrupted = train(reference.command("python3"), steps, 0.0).succeeds();

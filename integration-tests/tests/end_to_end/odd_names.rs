@@ -1,4 +1,4 @@
-//! A DIR that a shell would take apart, over the backends that go through one.
+//! A DIR whose name is full of shell syntax, on the backends that run commands through a shell.
 
 use integration_tests::{RsyncDaemon, Run, Sshd, digests};
 use tempfile::tempdir;

@@ -21,7 +21,7 @@ fn save(machine: &Machine, name: &str, uri: &str, weights: &[u8]) {
         .succeeds();
 }
 
-/// The names of the objects in `packs/` that were written for the checkpoint `id` and end so.
+/// The names of the checkpoint's objects in `packs/` that have this ending.
 fn objects_of(backend: &Backend, id: &str, ending: &str) -> Vec<String> {
     let folder = format!("packs/{id}/");
     let mut keys = backend.objects();
@@ -33,7 +33,7 @@ fn objects_of(backend: &Backend, id: &str, ending: &str) -> Vec<String> {
 fn shares_chunks_and_frees_space(backend: &Backend) {
     let uri = backend.uri();
     let first = random_bytes(1, 12 * MIB);
-    // Half of the first pack, moved by an odd distance.
+    // The second file repeats half of the first pack, at an offset that is not aligned.
     let second = [&random_bytes(2, 1001), &first[2 * MIB..6 * MIB]].concat();
     save(&backend.new_machine(), "step-1", &uri, &first);
     save(&backend.new_machine(), "step-2", &uri, &second);

@@ -17,7 +17,7 @@ fn ten_saves_leave_exactly_the_last_two(backend: Backend) {
     }
     backend.assert_holds_exactly(&[9, 10], &SteadyTrainer::FILES);
 
-    // `run` takes an epoch and `save` does not, so they delete along different paths.
+    // `run` claims an epoch and `save` does not, so they delete through different code.
     let longer = SteadyTrainer {
         steps: 20,
         interval: 0.3,

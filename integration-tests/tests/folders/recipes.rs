@@ -14,8 +14,8 @@ fn recipe(name: &str) -> String {
     .unwrap()
 }
 
-/// The suite runs in this process, whose environment is not ours to change. So the recipe's tool
-/// is started through `env`, with that of `machine`.
+/// Returns the recipe with its tool started through `env`, in the environment of `machine`. The
+/// suite runs in this process, whose own environment is shared with other tests.
 fn on_machine(machine: &Machine, tool: &str) -> String {
     let command = machine.command(tool);
     let variables = command

@@ -26,7 +26,7 @@ fn to_daemon(daemon: &RsyncDaemon) -> String {
     )
 }
 
-/// An ssh that knows nothing but the ssh options in the config, and keeps host keys on `machine`.
+/// A config whose ssh reads none of the user's settings, and keeps its host keys on `machine`.
 fn over_bare_ssh(machine: &Machine, port: u16, key: &Path) -> String {
     let known_hosts = format!(
         "-oUserKnownHostsFile={}",
@@ -285,7 +285,7 @@ async fn after_a_stall_the_next_call_does_not_wait_for_checksums() {
     proxy.stall();
     assert!(send(1).await.unwrap_err().is_retryable());
     proxy.heal();
-    // Comparing block by block writes even an equal file anew.
+    // When rsync compares block by block, it rewrites even a file that has not changed.
     let rewritten = send(60).await.unwrap();
     assert_ne!(rewritten, first);
     assert_eq!(send(60).await.unwrap(), rewritten);

@@ -27,7 +27,8 @@ fn names(folder: &Path) -> Vec<String> {
     digests(folder).into_keys().collect()
 }
 
-/// Up and down, with a quiet change, a deletion and an exclusion each way.
+/// Syncs up and down. Each direction has a deletion, an exclusion, and a change that keeps the
+/// size and the mtime.
 fn mirrors_both_ways(machine: &Machine, uri: &str) {
     let sync = |args: &[&str]| machine.ckptsync(["sync"]).args(args).succeeds();
     let (here, back) = (machine.path(ODD), machine.path("back"));
@@ -66,7 +67,7 @@ fn mirrors_both_ways(machine: &Machine, uri: &str) {
     assert_eq!(names(&back).len(), 4);
 }
 
-/// Each `sync` is a process of its own.
+/// Each `sync` is a new process, so it cannot rely on anything that the last one had in memory.
 fn moves_no_data_when_unchanged(machine: &Machine, uri: &str, proxy: &Proxy) {
     machine.write("here/weights", random_bytes(2, LARGE));
     let both_ways = || {

@@ -8,12 +8,12 @@ use std::process::Command;
 use integration_tests::{Finished, Job, Listed, Machine, Minio, Run, digests, first_step, tools};
 use rustix::process::Signal;
 
-/// The scripts save every 10 of their 40 steps, and are held before this one.
+/// The scripts save every 10 of their 40 steps, and are paused before this step.
 pub const PAUSED_STEP: u64 = 25;
 
-/// A script that writes to `out`, and what must become of it.
+/// A script that writes to `out`, and the results that are expected of it.
 pub struct ResumeTest<'a> {
-    /// A program of the frameworks, and its arguments. `.py` files are relative to the checkout.
+    /// A program such as `python`, and its arguments. `.py` files are relative to the checkout.
     pub command: &'a [&'a str],
     /// The options of `ckptsync run`.
     pub options: &'a [&'a str],
@@ -23,15 +23,15 @@ pub struct ResumeTest<'a> {
     pub final_model: &'a [&'a str],
 }
 
-/// How the machine is lost, while the script is held before [`PAUSED_STEP`].
+/// How the machine is lost, while the script is paused before [`PAUSED_STEP`].
 pub enum MachineLoss<'a> {
-    /// Everything gets SIGKILL, once the store has this file of `out` as it stands.
+    /// Every process gets SIGKILL, once the store has the current contents of this file in `out`.
     KilledAfterStoring(&'a str),
-    /// ckptsync gets SIGTERM, and the time to end.
+    /// ckptsync gets SIGTERM, and has time to exit.
     Preempted,
 }
 
-/// What a trial left, for further checks.
+/// The results of a test, for further checks.
 pub struct Outcome {
     pub resumed: Finished,
     /// What the store holds at the end, oldest first.
@@ -65,7 +65,7 @@ impl ResumeTest<'_> {
         println!("=== the lost run: {lost}");
         assert_eq!(first_step(&lost.stdout), Some(0));
 
-        // The disk goes and its path stays, because frameworks record paths in their checkpoints.
+        // The disk is emptied but keeps its path, because frameworks record paths in checkpoints.
         fs::remove_dir_all(machine.path("")).unwrap();
         fs::create_dir(machine.path("")).unwrap();
         let resumed = command().succeeds();
@@ -111,7 +111,8 @@ impl Outcome {
 }
 
 fn training_machine() -> Machine {
-    // One thread adds floats in one order. The rest keeps torchrun and gloo on loopback.
+    // With one thread, floats are always added in the same order, so results are repeatable. The
+    // other variables keep torchrun and gloo on loopback.
     Machine::new()
         .with_env("OMP_NUM_THREADS", "1")
         .with_env("GLOO_SOCKET_IFNAME", "lo")

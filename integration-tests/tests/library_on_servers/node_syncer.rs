@@ -8,7 +8,7 @@ use integration_tests::{Sshd, digests, random_bytes};
 
 const TRIAL: &str = "trial lr=0.1,h=[64] it's";
 
-/// Every name leads to `sshd`.
+/// A config in which every host name resolves to `sshd`.
 fn rsync_to(sshd: &Sshd) -> RsyncConfig {
     RsyncConfig::default().with_ssh([sshd.ssh_program().display().to_string()])
 }
@@ -32,7 +32,7 @@ fn save_checkpoint(trial: &Path, step: u64) {
 async fn a_trial_is_pulled_at_each_checkpoint_and_moves_to_a_new_worker() {
     let (old, new, driver) = (Sshd::start(), Sshd::start(), tempfile::tempdir().unwrap());
     let local = driver.path().join("results/trial");
-    // Each name leads to its own server.
+    // Each host name resolves to its own server.
     let hosts = [("old", &old), ("new", &new)].map(|(name, sshd)| {
         let settings = fs::read_to_string(sshd.client_config()).unwrap();
         format!("Host {name}\n{settings}")

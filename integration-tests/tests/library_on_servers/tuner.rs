@@ -6,7 +6,7 @@ use std::fs;
 use integration_tests::{Machine, Minio, Run, tools, wait_until};
 use rustix::process::Signal;
 
-/// Python loads this from the archive. With HOLD set, a trial stops for good after its fourth step.
+/// Python loads this from the archive. With HOLD set, a trial hangs after its fourth step.
 const HOLD: &str = "
 import os, time
 sleep, steps = time.sleep, iter(range(99))
@@ -74,7 +74,7 @@ fn a_killed_tuner_carries_on_from_the_bucket_on_another_machine() {
         "{printed}"
     );
 
-    // The highest rate diverges, so its best are its first.
+    // The highest rate diverges, so its first checkpoints are its best.
     let kept = [
         ("0_05", 9),
         ("0_05", 10),

@@ -7,9 +7,9 @@ use integration_tests::{Finished, Machine, Minio, Network, Run, first_step, tool
 
 use node::{Node, TRAINER, training_machine};
 
-/// Far less than a shard, and far more than the nodes say to one another.
+/// Far fewer bytes than a shard has, and far more than the messages between the nodes have.
 const PART_OF_A_SHARD: u64 = 500_000;
-/// Shorter than the defaults, and still long for a node that is only slow.
+/// These are shorter than the defaults, but long enough for a node that is merely slow.
 const SHORT_TIMEOUTS: &[&str] = &["--node-wait=10", "--timeout=5"];
 
 #[test]
@@ -54,7 +54,7 @@ fn two_nodes_that_are_killed_cut_off_and_replaced_end_on_the_weights_of_an_unint
     });
 }
 
-/// It dies with half of its shard of step 20 uploaded, and half of that of step 30 written.
+/// Node 1 dies when it has uploaded half of its shard of step 20, and written half of step 30.
 fn kill_node_1_while_it_saves(nodes: [Node; 2], uri: &str) {
     nodes[1].hold_in("step-20");
     nodes[1].hold_in("step-30");
@@ -76,7 +76,7 @@ fn kill_node_1_while_it_saves(nodes: [Node; 2], uri: &str) {
     assert!(first.stderr.contains("no sign of life from node 1"));
 }
 
-/// Training goes on to its end, and neither node may say that it is stored.
+/// Training runs to completion, but neither node may report that the last checkpoint is stored.
 fn cut_node_1_off_from_the_store(nodes: [Node; 2], uri: &str) {
     nodes[1].hold_in("step-30");
     let [first, second] = nodes.each_ref().map(|node| node.start(uri, SHORT_TIMEOUTS));

@@ -1,4 +1,4 @@
-//! One node of the job: an empty disk on a host, with a link of its own to the store.
+//! One node of the job: an empty disk on a host, with its own proxy in front of the store.
 
 use std::ffi::OsString;
 use std::fs;
@@ -74,7 +74,7 @@ impl<'a> Node<'a> {
     }
 }
 
-/// One thread adds floats in one order.
+/// With one thread, floats are always added in the same order, so results are repeatable.
 pub fn training_machine() -> Machine {
     Machine::new().with_env("OMP_NUM_THREADS", "1")
 }

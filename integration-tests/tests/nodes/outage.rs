@@ -2,7 +2,7 @@
 
 use integration_tests::{Machine, Minio, Proxy, Run};
 
-/// Saves its shard when it is told to, and ends when it is told to.
+/// Saves its shard when the file `save` appears, and exits when the file `end` appears.
 const TRAINER: &str = r#"
     wait_for() { until [ -e "$1" ]; do sleep 0.05; done; }
     echo ready; wait_for save

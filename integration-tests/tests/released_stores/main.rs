@@ -32,7 +32,7 @@ fn files_below(root: &Path) -> impl Iterator<Item = PathBuf> {
     files.map(move |entry| entry.path().strip_prefix(root).unwrap().to_owned())
 }
 
-/// Works on a copy, since even a check may leave a record.
+/// Opens a copy of the store, because even `verify` may write a record.
 async fn open(name: &str, layout: Layout) -> (TempDir, Store, Vec<Expected>) {
     let fixture = in_checkout(&format!("integration-tests/tests/released_stores/{name}"));
     let copy = tempfile::tempdir().unwrap();

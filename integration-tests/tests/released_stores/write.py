@@ -1,7 +1,7 @@
 """Writes the stores that every later version must open: `python3 write.py CKPTSYNC NEW_FOLDER`.
 
 Run it when the format gains something, into a new folder beside this file. The old ones never
-change. Each `expected.json` describes what the trainers wrote, not what ckptsync made of it.
+change. Each `expected.json` describes what the trainers wrote, independently of ckptsync.
 """
 
 import hashlib
@@ -24,7 +24,7 @@ def floats(seed):
 
 
 def part(step, rank):
-    """By path: a file's bytes, or a link's target."""
+    """Returns what one rank writes at one step. Each path maps to bytes or to a link's target."""
     files = {
         f"shard-{rank}.raw": floats(step * 10 + rank),
         "frozen.raw": floats(0),
@@ -62,7 +62,7 @@ def train(out, rank, store):
                 (out / path).symlink_to(content)
             else:
                 (out / path).write_bytes(content)
-        # Otherwise it would be skipped, and no later one would build on its pack.
+        # Without this wait, the checkpoint would be skipped and no later one would reuse its pack.
         wait_for_commit(store, f"checkpoint-{step}/shard-{rank}.raw")
     if rank == 0:
         (out / LATE_PATH).write_bytes(LATE_BYTES)

@@ -1,6 +1,6 @@
-"""Holds any PyTorch script before one optimizer step, so that a test can kill it exactly there.
+"""Pauses any PyTorch script before one optimizer step, so that a test can kill it exactly there.
 
-Python imports this at start-up when its folder is in PYTHONPATH. The script goes on once it has
+Python imports this at start-up when its folder is in PYTHONPATH. The script continues once it has
 handled a signal.
 """
 
@@ -24,7 +24,8 @@ def pause(*_: object) -> None:
     signal.set_wakeup_fd(writer)
     print("paused", flush=True)
     os.read(reader, 1)
-    # The Trainer's SIGTERM handler only starts a timer, which a tiny model would outrun.
+    # The Trainer's SIGTERM handler only starts a timer. A tiny model would finish training before
+    # the timer fires, so wait for it here.
     for thread in threading.enumerate():
         if isinstance(thread, threading.Timer):
             thread.join()

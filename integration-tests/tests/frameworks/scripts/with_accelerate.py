@@ -27,7 +27,7 @@ def main() -> None:
     accelerator.register_for_checkpointing(progress)
     if Path("out/checkpoints").is_dir():
         accelerator.load_state()
-        # Otherwise it would count its checkpoints from 0 again.
+        # Without this, accelerate would number its checkpoints from 0 again.
         project.iteration = progress.step // SAVE_EVERY
     print(f"starting from step {progress.step}")
 

@@ -1,4 +1,4 @@
-"""Holds a worker in the middle of writing its shard of out/NAME, for as long as holds/NAME exists.
+"""Pauses a worker halfway through writing its shard of out/NAME, for as long as holds/NAME exists.
 
 Python imports this at start-up when its folder is in PYTHONPATH.
 """
