@@ -22,8 +22,9 @@ require() {
 }
 
 require_build_tools() {
+    local compiler="${CC:-cc}"
     require cargo "install Rust 1.95 or later, for example with rustup"
-    require "${CC:-cc}" "install a C compiler, such as gcc"
+    require "${compiler%% *}" "install a C compiler, such as gcc"
     require python3 "install Python 3.9 or later"
 }
 
