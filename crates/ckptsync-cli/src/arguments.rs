@@ -6,7 +6,7 @@ use crate::commands::Command;
 use crate::options::backend::BackendOptions;
 use crate::output::OutputOptions;
 
-/// Keeps a training job's checkpoints safe off the machine, and brings them back.
+/// Copies a training job's checkpoints to a store, and restores them on any machine.
 #[derive(Debug, Parser)]
 #[command(name = "ckptsync", version, max_term_width = 100, after_help = EXAMPLES)]
 pub(crate) struct Arguments {
@@ -26,5 +26,5 @@ Examples:
   ckptsync ls s3://bucket/run-7
   ckptsync restore s3://bucket/run-7 out --best min-eval_loss --include '*.safetensors'
 
-Most options can also come from a variable, such as CKPTSYNC_BWLIMIT, or from [options] in the
-config file. A flag wins over a variable, and a variable over the file.";
+Most options can also be set by an environment variable, such as CKPTSYNC_BWLIMIT, or under
+[options] in the config file. A flag overrides a variable, and a variable overrides the file.";

@@ -1,4 +1,4 @@
-//! One module for each command. Each returns the exit status.
+//! The subcommands, one module each. Their `execute` returns the exit status.
 
 mod backends;
 mod completions;
@@ -22,28 +22,28 @@ use interrupt::interruptible;
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Restore the newest checkpoint, run a trainer, and store each one that it finishes
+    /// Restore the newest checkpoint, run a trainer, and upload the checkpoints it saves
     Run(run::Run),
-    /// Store the checkpoints of a trainer that runs elsewhere, until SIGTERM
+    /// Upload the checkpoints of a separately started trainer, until SIGTERM
     Watch(watch::Watch),
-    /// Commit one file or folder as a checkpoint
+    /// Upload one file or folder as a checkpoint
     Save(save::Save),
-    /// Fetch a checkpoint, the newest by default, into a folder
+    /// Download a checkpoint into a folder; the newest by default
     Restore(restore::Restore),
     /// List a store's checkpoints, oldest first
     Ls(ls::Ls),
-    /// Read every checkpoint back, and check it against its hashes
+    /// Read every stored checkpoint, and check it against its hashes
     Verify(verify::Verify),
-    /// Remove the checkpoints that are not to be kept, and leftovers of killed uploads
+    /// Delete old checkpoints from a store, and what interrupted uploads left there
     Prune(prune::Prune),
     /// Mirror a folder to or from any backend
     Sync(sync::SyncFolders),
-    /// Show what a folder holds, and why each checkpoint there is finished or not
+    /// Show the checkpoints in a local folder, and why each is finished or not
     Scan(scan::Scan),
-    /// List the URI schemes that this build and its config file serve
+    /// List the URI schemes that this build and the config file support
     #[command(after_help = backends::EXAMPLES)]
     Backends,
-    /// Print the script that lets a shell complete commands and options
+    /// Print a shell completion script
     Completions(completions::Completions),
 }
 

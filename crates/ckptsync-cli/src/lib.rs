@@ -1,6 +1,7 @@
-//! The `ckptsync` command line, as a function of a [`Registry`]. It holds arguments and output only.
+//! The `ckptsync` command line. This crate only parses arguments and prints output; the backends
+//! come from the [`Registry`] that [`main`] is given.
 //!
-//! A backend from another crate gets a binary of its own like this:
+//! To use a backend from another crate, build your own binary like this:
 //!
 //! ```no_run
 //! fn main() -> std::process::ExitCode {
@@ -31,13 +32,13 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use arguments::Arguments;
 use settings::{CommandLine, Settings};
 
-/// Runs the command that the process's arguments name, with the backends of `registry`.
+/// Runs the command given in the process's arguments, with the backends of `registry`.
 pub fn main(registry: Registry) -> ExitCode {
     let cli = Arguments::command();
     let matches = options::backend::hide_where_unused(cli.clone()).try_get_matches();
     let matches = matches.unwrap_or_else(|error| usage_hints::exit_with(error));
     let (command_line, mut settings) = (CommandLine::new(&matches), Settings::default());
-    // Faults wait until we know in which format to report them.
+    // An error here is reported later, because the settings decide the format to report it in.
     let config = read_settings(&mut settings, &cli, &matches);
     let with_settings = settings
         .as_defaults(cli.clone(), &command_line)

@@ -1,6 +1,7 @@
 //! Options from `CKPTSYNC_*` variables and from the config file's `[options]`.
 //!
-//! They become the defaults of their flags. So a flag wins, and one parser reads all three.
+//! These become the default values of their flags. That way a flag overrides them, and all three
+//! sources are read by the same parser.
 
 use std::collections::BTreeMap;
 use std::env::{self, VarError};
@@ -15,7 +16,8 @@ use toml::Value;
 
 use crate::error::UsageError;
 
-/// The flags that can be set so. Any other says what one call is to do, and must be typed.
+/// The flags that a variable or the config file can set. The others say what one particular
+/// invocation should do, so they must be given on the command line.
 const SETTABLE: [&str; 26] = [
     "best",
     "bwlimit",
@@ -45,8 +47,9 @@ const SETTABLE: [&str; 26] = [
     "work-dir",
 ];
 
-/// A job's setting would do harm here: delete from another store, fetch another checkpoint, or
-/// never end.
+/// Pairs of a flag and a command that ignores the flag's setting. A setting meant for a training
+/// job would do harm there: it would delete from another store, restore the wrong checkpoint, or
+/// make the command run forever.
 const FLAG_ONLY: [(&str, &str); 4] = [
     ("keep", "save"),
     ("keep", "prune"),
@@ -55,10 +58,11 @@ const FLAG_ONLY: [(&str, &str); 4] = [
 ];
 
 const DELETING: [&str; 2] = ["keep", "keep-local"];
-/// Two ends of one scale: whichever is set in the weightier place decides.
+/// These two are opposites, so they are decided together, by the highest-priority source that turns
+/// either of them on.
 const VERBOSITY: [&str; 2] = ["quiet", "verbose"];
 
-/// By the name of the flag.
+/// The settings that were found, by the name of their flag.
 #[derive(Debug, Default)]
 pub(crate) struct Settings(BTreeMap<&'static str, Setting>);
 
@@ -73,7 +77,7 @@ impl Settings {
     pub(crate) fn read_variables(&mut self, cli: &Command) -> Result<()> {
         let mut found = Self::default();
         let mut outcome = Ok(());
-        // The good ones still count, since one of them may say how to report the bad one.
+        // Keep reading after an error: a valid variable may choose the format to report it in.
         for (name, flag) in settable(cli) {
             match from_variable(name, flag) {
                 Ok(setting) => found.0.extend(setting.map(|setting| (name, setting))),
@@ -85,7 +89,8 @@ impl Settings {
         self.merge_lower_priority(found).and(outcome)
     }
 
-    /// Adds the options that no variable has set. It checks all, whatever the command.
+    /// Adds the file's options that no variable has set. Every option is checked, even if the
+    /// command does not use it.
     pub(crate) fn read_file(&mut self, cli: &Command, config: &Config, file: &Path) -> Result<()> {
         let mut found = Self::default();
         for (key, value) in config.options() {
@@ -140,10 +145,10 @@ impl Settings {
         set.filter(|setting| setting.values == ["true"])
     }
 
-    /// `cli` with these as the defaults of the command that was `typed`.
+    /// Returns `cli` with these settings as the defaults of the command that is being run.
     pub(crate) fn as_defaults(&self, cli: Command, command_line: &CommandLine<'_>) -> Command {
         let with_default = |flag: Arg| match self.effective(&flag, command_line) {
-            // Clap keeps defaults for as long as the program runs.
+            // Clap needs defaults with a `'static` lifetime, so they are leaked.
             Some(setting) => {
                 flag.default_values(setting.values.iter().map(|text| &*text.clone().leak()))
             }
@@ -165,7 +170,8 @@ impl Settings {
         self.0.get(name).filter(|_| applies)
     }
 
-    /// Says where the options that delete come from, and which variables are passed over.
+    /// Logs where each setting comes from, and warns of variables that the command ignores.
+    /// Settings that cause deletions are always logged, and the others only with `--verbose`.
     pub(crate) fn report_origins(
         &self,
         cli: &Command,
@@ -192,14 +198,15 @@ impl Settings {
         Ok(())
     }
 
-    /// The variables that keep a ckptsync which the trainer starts from deleting by our settings.
+    /// Variables to set for the trainer. If it starts another ckptsync, they stop that one from
+    /// inheriting our settings that delete checkpoints.
     pub(crate) fn for_trainer(&self) -> impl Iterator<Item = (String, &'static str)> {
         let set = DELETING.iter().filter(|name| self.0.contains_key(*name));
         set.map(|name| (variable(name), "all"))
     }
 }
 
-/// What the command line itself says.
+/// The subcommand and the flags as they were parsed.
 pub(crate) struct CommandLine<'a> {
     command: &'a str,
     flags: &'a ArgMatches,
@@ -211,7 +218,8 @@ impl<'a> CommandLine<'a> {
         Self { command, flags }
     }
 
-    /// The flag's value, typed or by default. `None` also where the command has no such flag.
+    /// The flag's value, whether given or default. `None` if it has none, or if the command has no
+    /// such flag.
     pub(crate) fn text(&self, id: &str) -> Option<&'a str> {
         self.flags.try_get_raw(id).ok()??.next()?.to_str()
     }
@@ -221,7 +229,7 @@ impl<'a> CommandLine<'a> {
     }
 }
 
-/// Warns if the variable for a flag that `command` takes only as typed is set.
+/// `command` accepts the option `name` only as a flag. This warns if its variable is set anyway.
 fn warn_of_ignored_variable(name: &str, command: &str) -> Result<()> {
     let variable = variable(name);
     let value = env::var_os(&variable).unwrap_or_default();
@@ -229,7 +237,7 @@ fn warn_of_ignored_variable(name: &str, command: &str) -> Result<()> {
         return Ok(());
     }
     let message = format!("{command} does not read {variable}; it takes --{name} only as a flag");
-    // Going on would delete what was only to be shown.
+    // The user wanted a dry run, and continuing would really delete.
     if name == "dry-run" {
         bail!(UsageError::new(message));
     }
@@ -271,7 +279,7 @@ fn from_variable(name: &str, flag: &Arg) -> Result<Option<Setting>> {
     Ok(Some(Setting { values, origin }))
 }
 
-/// Splits at the commas that are no part of a glob's `{a,b}`.
+/// Splits a list of globs at commas, except those inside a glob's `{a,b}`.
 fn split_globs(text: &str) -> Vec<String> {
     let mut depth = 0;
     let is_separator = |next: char| {
@@ -285,7 +293,7 @@ fn split_globs(text: &str) -> Vec<String> {
         .collect()
 }
 
-/// A value of the file, as it would be typed after `flag`.
+/// Converts a value from the config file to the text that would follow `flag` on the command line.
 fn texts(value: &Value, flag: &Arg) -> Result<Vec<String>> {
     let is_switch = !flag.get_action().takes_values();
     let text = |value: &Value| match value {
@@ -293,7 +301,10 @@ fn texts(value: &Value, flag: &Arg) -> Result<Vec<String>> {
         Value::Integer(number) => Ok(number.to_string()),
         Value::Float(number) => Ok(number.to_string()),
         Value::Boolean(is_on) if is_switch => Ok(is_on.to_string()),
-        _ => bail!(UsageError::new(format!("it takes no {}", value.type_str()))),
+        _ => bail!(UsageError::new(format!(
+            "it does not accept a TOML {}",
+            value.type_str()
+        ))),
     };
     match (value, flag.get_action()) {
         (Value::Array(values), ArgAction::Append) => values.iter().map(text).collect(),
@@ -301,7 +312,7 @@ fn texts(value: &Value, flag: &Arg) -> Result<Vec<String>> {
     }
 }
 
-/// Tries each text on the flag's own parser.
+/// Checks each text with the flag's own parser.
 fn checked(texts: Vec<String>, flag: &Arg) -> Result<Vec<String>> {
     let check = |text: String| {
         if !flag.get_action().takes_values() {

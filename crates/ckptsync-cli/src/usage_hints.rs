@@ -1,11 +1,12 @@
-//! Command lines that probably do not say what was meant.
+//! Hints for command lines that probably do not do what the user meant.
 
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
-/// Parts of the names of metrics of which less is better.
+/// Words that appear in the names of metrics for which a lower value is better.
 const LOWER_IS_BETTER: [&str; 6] = ["loss", "error", "perplexity", "ppl", "mse", "wer"];
 
-/// `--best loss` keeps the worst checkpoints, and deletes the others.
+/// Warns about a flag like `--best loss`, which would keep the worst checkpoints and delete the
+/// rest.
 pub(crate) fn warn_if_highest_loss_wins(best: Option<&str>) {
     let Some(score) = best.filter(|it| !it.starts_with("min-") && !it.starts_with("max-")) else {
         return;
@@ -15,13 +16,13 @@ pub(crate) fn warn_if_highest_loss_wins(best: Option<&str>) {
     if words.any(|word| LOWER_IS_BETTER.contains(&word)) {
         let metric = score.strip_prefix("min_").unwrap_or(score);
         tracing::warn!(
-            "--best {score} takes the HIGHEST {score} for the best; write min-{metric} for the \
+            "--best {score} treats the HIGHEST {score} as best; write min-{metric} for the \
              lowest, or max-{score} if you mean it"
         );
     }
 }
 
-/// Exits as clap does, with a tip if `run`'s COMMAND lacks its `--`.
+/// Prints clap's error and exits. It adds a tip if the `--` before `run`'s COMMAND is missing.
 pub(crate) fn exit_with(mut error: clap::Error) -> ! {
     let has = |word: &str| std::env::args_os().any(|it| it == word);
     if error.kind() == ErrorKind::UnknownArgument

@@ -1,4 +1,4 @@
-//! Reads flag values as people type them.
+//! Parsers for flag values such as times, sizes and URIs.
 
 use std::ffi::OsStr;
 use std::num::NonZeroUsize;
@@ -14,7 +14,7 @@ use jiff::{Span, SpanRelativeTo};
 
 use crate::error::explain;
 
-/// Longer is a mistake, and could overflow a clock.
+/// A longer time is surely a mistake, and adding it to a clock could overflow.
 const MAX_DURATION: Duration = Duration::from_hours(24 * 365);
 
 /// Seconds (`90`, `0.5`), or a time with units (`90s`, `5m`, `1h30m`, `2 days`).
@@ -35,22 +35,22 @@ pub(crate) fn positive_duration(text: &str) -> Result<Duration, String> {
     duration.ok_or_else(|| "it must be more than 0".to_owned())
 }
 
-/// Bytes a second: `100M` is 100,000,000 and `100MiB` is 104,857,600.
+/// Bytes per second: `100M` is 100,000,000 and `100MiB` is 104,857,600.
 pub(crate) fn rate(text: &str) -> Result<u64, String> {
     let is_in_bits = |unit: &&str| text.trim().ends_with(unit);
     if ["Kb/s", "Mb/s", "Gb/s", "bit", "bit/s", "bps"]
         .iter()
         .any(is_in_bits)
     {
-        return Err("give bytes a second, not bits: 100 Mbit/s is 12.5M".to_owned());
+        return Err("give bytes per second, not bits: 100 Mbit/s is 12.5M".to_owned());
     }
     match text.trim().trim_end_matches("/s").parse::<ByteSize>() {
         Ok(ByteSize(bytes @ 1..)) => Ok(bytes),
-        _ => Err("give bytes a second, above 0, such as 500k, 100M or 1.5GiB".to_owned()),
+        _ => Err("give bytes per second, above 0, such as 500k, 100M or 1.5GiB".to_owned()),
     }
 }
 
-/// A memory budget. A bare `512`, meant as megabytes, is refused as too little.
+/// A memory budget. The minimum also catches a bare `512` that was meant as megabytes.
 pub(crate) fn memory(text: &str) -> Result<u64, String> {
     match text.trim().parse::<ByteSize>() {
         Ok(ByteSize(bytes @ TransferContext::LEAST_MEMORY..)) => Ok(bytes),
@@ -68,7 +68,7 @@ pub(crate) fn count<T: FromStr>(text: &str) -> Result<T, String> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct KeepCount(pub(crate) Option<NonZeroUsize>);
 
-/// A count, or `all`, which overrules a count from a variable or the config file.
+/// A count, or `all`. `all` lets a flag override a count from a variable or the config file.
 pub(crate) fn keep_count(text: &str) -> Result<KeepCount, String> {
     match text {
         "all" => Ok(KeepCount(None)),
@@ -76,7 +76,7 @@ pub(crate) fn keep_count(text: &str) -> Result<KeepCount, String> {
     }
 }
 
-/// `NAME=VALUE`. The name may itself hold `=`, and the value may be `nan` or `inf`.
+/// `NAME=VALUE`. The name may itself contain `=`, and the value may be `nan` or `inf`.
 pub(crate) fn metric(text: &str) -> Result<(String, f64), String> {
     let (name, value) = text.rsplit_once('=').unwrap_or_default();
     match (name.trim(), value.trim().parse()) {
@@ -85,7 +85,8 @@ pub(crate) fn metric(text: &str) -> Result<(String, f64), String> {
     }
 }
 
-/// A local path. A URI in its place, as from swapped arguments, would become a folder named `s3:`.
+/// A local path. A URI is rejected: it usually means that the arguments were swapped, and it would
+/// create a folder named `s3:`.
 pub(crate) fn local_path(text: &str) -> Result<PathBuf, String> {
     let first_name = text.split('/').next().unwrap_or(text);
     if text.is_empty() || (first_name.ends_with(':') && text[first_name.len()..].starts_with("//"))
@@ -95,7 +96,8 @@ pub(crate) fn local_path(text: &str) -> Result<PathBuf, String> {
     Ok(text.into())
 }
 
-/// Parses a URI. Clap's own message would repeat the text, and with it any password in it.
+/// Parses a URI. This is a custom parser because clap's own error message repeats the text, which
+/// may contain a password.
 #[derive(Clone)]
 pub(crate) struct Uri;
 

@@ -74,7 +74,7 @@ impl Workspace {
 }
 
 #[test]
-fn what_is_saved_is_listed_and_comes_back_under_its_name() {
+fn a_saved_checkpoint_is_listed_and_restored_under_its_name() {
     let workspace = Workspace::new();
     let id = workspace.save(5, "--metric loss=0.25 --metric accuracy=nan");
     assert_eq!(workspace.listed("id"), json!([id]));
@@ -175,7 +175,7 @@ fn save_and_prune_keep_the_best_and_the_newest_and_say_why() {
 }
 
 #[test]
-fn steps_that_go_backwards_are_warned_of_and_the_furthest_stays() {
+fn steps_that_go_backwards_cause_a_warning_and_the_highest_step_is_kept() {
     let workspace = Workspace::new();
     workspace.save(700, "");
     assert!(
@@ -310,7 +310,7 @@ fn a_config_file_adds_a_scheme() {
 }
 
 #[test]
-fn a_closed_pipe_is_no_failure() {
+fn a_closed_pipe_is_not_a_failure() {
     let workspace = Workspace::new();
     workspace.save(1, "");
     let (reader, writer) = std::io::pipe().unwrap();
@@ -363,7 +363,8 @@ fn a_template_that_mirrors_keeps_the_logs_that_have_not_changed() {
     assert_eq!(["config.yaml", "train.log"].map(stored), ["c\n", "1\n2\n"]);
 }
 
-/// An S3 server whose listings end in `status`: at once, or after a first page that is empty.
+/// Starts an S3 server whose listings fail with `status`, either at once or after an empty first
+/// page.
 #[cfg(feature = "s3")]
 fn server_that_fails_listings(status: u16, on_second_page: bool) -> String {
     use std::io::{BufRead, BufReader, Write};

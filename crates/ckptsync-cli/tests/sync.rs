@@ -16,11 +16,11 @@ const NOBODY: u32 = 65534;
 
 struct Disk(TempDir);
 
-/// A child that a failed test does not leave running.
+/// A child process that is killed on drop, so that a failed test does not leave it running.
 struct Running(Child);
 
 impl Disk {
-    /// Each file holds its own name.
+    /// A folder with these files, each of which contains its own name.
     fn with(names: &[&str]) -> Self {
         let disk = Self(tempfile::tempdir().unwrap());
         names.iter().for_each(|name| disk.write(name, name));
@@ -61,7 +61,7 @@ impl Disk {
         Running(self.command(BINARY.as_ref(), args).spawn().unwrap())
     }
 
-    /// Runs it, checks its status, and returns its stderr.
+    /// Runs `ckptsync sync`, checks its exit status, and returns its stderr.
     #[track_caller]
     fn sync(&self, args: &[&str], status: i32) -> String {
         assert_eq!(self.start(args).status(), status, "{}", self.read("stderr"));
@@ -135,14 +135,15 @@ fn bad_input_is_named_and_changes_nothing() {
     }
 }
 
-/// Root can read any file, so root runs it as nobody.
+/// Root can read any file, so when the tests run as root the command runs as the user `nobody`.
 fn one_unreadable_file_among_100(extra: &[&str]) {
     let disk = Disk::with(&[]);
     (0..100).for_each(|number| disk.write(&format!("from/file-{number}"), "text"));
     fs::set_permissions(disk.path("from/file-42"), Permissions::from_mode(0o000)).unwrap();
     fs::set_permissions(disk.path(""), Permissions::from_mode(0o777)).unwrap();
-    // Nobody may not reach the build folder. A copy written by this process could be open in
-    // another test's child, and then could not be executed.
+    // The user `nobody` may have no access to the build folder, so the binary is copied. `cp` does
+    // that because a file written by this process could still be open in another test's child, and
+    // then could not be executed.
     assert!(
         Command::new("cp")
             .arg(BINARY)
@@ -170,7 +171,7 @@ fn an_unreadable_file_is_named_and_the_others_are_copied() {
 }
 
 #[test]
-fn sigterm_ends_every_with_a_last_pass() {
+fn sigterm_ends_a_repeating_sync_with_a_last_pass() {
     let disk = Disk::with(&["from/early"]);
     let mut running = disk.start(&["from", "to", "--every", "1h"]);
     disk.wait_for("stderr", "copied 1 file");
@@ -181,7 +182,7 @@ fn sigterm_ends_every_with_a_last_pass() {
 }
 
 #[test]
-fn every_keeps_copying_the_other_files_when_one_cannot_be_written() {
+fn a_repeating_sync_keeps_copying_the_other_files_when_one_cannot_be_written() {
     let disk = Disk::with(&["from/blocked", "from/early", "to/blocked/in-the-way"]);
     let mut running = disk.start(&["from", "to", "--every", "0.1"]);
     disk.wait_for("stderr", "copied 1 file (10 B), 1 failed");
@@ -219,7 +220,7 @@ mod templates {
     }
 
     #[test]
-    fn delete_removes_extra_files_and_folders_and_spares_excluded_ones() {
+    fn delete_removes_extra_files_and_folders_and_keeps_excluded_ones() {
         let disk = Disk::with(&[
             "from/kept",
             "from/new.log",
@@ -240,7 +241,7 @@ mod templates {
     }
 
     #[test]
-    fn a_template_that_misplaces_files_or_deletes_none_is_found_out() {
+    fn a_template_that_misplaces_files_or_deletes_none_is_detected() {
         let disk = Disk::with(&["from/kept", "to/extra"]);
         let nesting = "--sync-template=cp -a {source} {target}";
         assert!(
@@ -264,7 +265,7 @@ mod templates {
     }
 
     #[test]
-    fn a_later_pass_hands_over_every_file_since_the_tool_may_mirror() {
+    fn a_later_pass_gives_the_template_every_file_because_it_may_delete_the_rest() {
         let disk = Disk::with(&["from/a", "from/b"]);
         let logging = format!("{COPY} && echo $(ls {{source}}). >> calls");
         let mut running = disk.start(&["from", "to", &logging, "--every=1h"]);
@@ -277,7 +278,7 @@ mod templates {
     }
 
     #[test]
-    fn an_unreadable_file_is_kept_from_the_tool() {
+    fn an_unreadable_file_is_not_passed_to_the_template() {
         one_unreadable_file_among_100(&[COPY]);
     }
 

@@ -1,5 +1,5 @@
-//! Stands in for a job that is told to write to a bucket. It writes to a local folder instead,
-//! which is mirrored while it works and once more at the end.
+//! Simulates a job that is told to write to a bucket. It writes to a local folder instead, which is
+//! mirrored while the job runs and once more at the end.
 //!
 //! ```sh
 //! cargo run -p ckptsync --example background_mirror -- memory://ml/run-7 /tmp/staging 2

@@ -1,5 +1,5 @@
 //! Saves a file or folder, lists the store, restores the newest checkpoint and prunes. Ctrl-C
-//! cancels, and leaves the store whole.
+//! cancels it without damaging the store.
 //!
 //! ```sh
 //! cargo run -p ckptsync --example short_path -- PATH URI DIR

@@ -1,5 +1,5 @@
-//! Pretends to train for 30 steps, and records where it stood at each checkpoint. Run it again, and
-//! it carries on. Without DIR, it uses the folder that SageMaker names.
+//! Pretends to train for 30 steps, and records the training state at each checkpoint. If you run it
+//! again, it resumes. Without DIR, it uses the folder in SageMaker's checkpoint config.
 //!
 //! ```sh
 //! cargo run -p ckptsync --example state_store -- [DIR]

@@ -1,5 +1,5 @@
-//! Looks after one trial's folder until Ctrl-C: pulls it from a worker, if one is named, and pushes
-//! it to the cloud, each at its period.
+//! Syncs one trial's folder until Ctrl-C. It periodically pulls the folder from a worker, if one is
+//! given, and pushes it to the cloud.
 //!
 //! ```sh
 //! printf 'upload_dir = "/tmp/bucket"\ncloud_sync_period = 5\n' > sync.toml

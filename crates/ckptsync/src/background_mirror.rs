@@ -1,4 +1,4 @@
-//! Folders that are mirrored at an interval, until the job ends.
+//! Mirrors folders at an interval, until the job ends.
 
 mod outcome;
 mod staging;
@@ -23,9 +23,9 @@ pub use staging::Staging;
 
 /// Keeps remote folders up to date with local ones, as `ckptsync sync --every` does.
 ///
-/// Each pair goes at its own pace, so one that fails holds up no other. A local folder without
-/// files is skipped, and so cannot wipe its remote. Dropping the value stops all work with no last
-/// pass.
+/// Each pair of folders is mirrored independently, so one that fails does not delay the others. A
+/// local folder without files is skipped, so it cannot wipe its remote. Dropping the value stops
+/// all work without a last pass.
 ///
 /// ```
 /// use std::time::Duration;
@@ -64,7 +64,7 @@ struct RunningPair {
 }
 
 impl BackgroundMirror {
-    /// One with no pairs yet.
+    /// A builder with no pairs yet.
     pub fn builder() -> BackgroundMirrorBuilder {
         BackgroundMirrorBuilder::default()
     }
@@ -91,8 +91,9 @@ impl BackgroundMirror {
         Self { stop, pairs }
     }
 
-    /// Wakes it, lifts the limit on bytes a second, and makes one more full pass, which is retried
-    /// like any other. The outcomes are in the order of the pairs.
+    /// Lifts the bandwidth limit, and makes one last full pass without waiting for the interval.
+    /// That pass is retried like any other. The outcomes are in the order in which the pairs were
+    /// added.
     ///
     /// If a backend or a task panicked in any pass, the outcome of that pair is an error that says so.
     #[must_use = "a pair may have failed"]
@@ -120,7 +121,7 @@ fn log(pass: Result<Report>) {
     }
 }
 
-/// What a [`BackgroundMirror`] is to mirror, and how.
+/// Chooses what a [`BackgroundMirror`] mirrors, and how.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct BackgroundMirrorBuilder {
@@ -134,13 +135,13 @@ pub struct BackgroundMirrorBuilder {
 }
 
 impl BackgroundMirrorBuilder {
-    /// Adds a folder, and the place that is to hold its files.
+    /// Adds a local folder, and the remote folder to mirror it to.
     pub fn pair(mut self, local: impl Into<PathBuf>, remote: Location) -> Self {
         self.pairs.push((local.into(), remote));
         self
     }
 
-    /// Adds the pair of `staging`, if it has a remote.
+    /// Adds the local and remote folders of `staging`. It does nothing if `staging` has no remote.
     pub fn staged(self, staging: &MirrorStaging) -> Self {
         match staging.remote() {
             Some(remote) => self.pair(staging.local(), remote.clone()),
@@ -154,7 +155,7 @@ impl BackgroundMirrorBuilder {
         self
     }
 
-    /// How often a pass is tried in all; 3 by default.
+    /// How many times a failing pass is tried, including the first; 3 by default.
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.schedule.attempts = attempts;
         self
@@ -166,19 +167,21 @@ impl BackgroundMirrorBuilder {
         self
     }
 
-    /// Whether to delete from a remote what its local folder lacks. By default nothing is deleted.
+    /// Whether to delete remote files that are not in the local folder. By default nothing is
+    /// deleted.
     pub fn delete(mut self, delete: bool) -> Self {
         self.options.delete = delete;
         self
     }
 
-    /// Adds a glob, read as in `.gitignore`, for what is neither copied nor deleted.
+    /// Neither copies nor deletes the files that match `glob`, which is read as in `.gitignore`. It
+    /// can be called more than once.
     pub fn exclude(mut self, glob: impl Into<String>) -> Self {
         self.options.exclude.push(glob.into());
         self
     }
 
-    /// The backends to choose from, in place of [`default_registry`].
+    /// Uses the backends of `registry` instead of [`default_registry`].
     pub fn registry(mut self, registry: Registry) -> Self {
         self.registry = Some(registry);
         self
@@ -190,20 +193,20 @@ impl BackgroundMirrorBuilder {
         self
     }
 
-    /// The most bytes a second, for each pair.
+    /// Limits each pair to this many bytes per second.
     pub fn bwlimit_per_pair(mut self, bytes_per_second: u64) -> Self {
         self.bwlimit = Some(bytes_per_second);
         self
     }
 
-    /// The most memory for bytes in flight, over all pairs.
-    /// By default 1/256 of the machine's, from 128 MiB to 2 GiB. Less than 8 MiB counts as that.
+    /// Limits the memory for transfer buffers, across all pairs. The default is 1/256 of the
+    /// machine's memory, between 128 MiB and 2 GiB. A value below 8 MiB is raised to 8 MiB.
     pub fn memory(mut self, bytes: u64) -> Self {
         self.memory = Some(bytes);
         self
     }
 
-    /// Opens the backends, and starts the first pass. If any pair is refused, none is started.
+    /// Opens the backends, and starts the first pass. If any pair is invalid, none is started.
     pub async fn start(mut self) -> Result<BackgroundMirror> {
         refuse_zero("interval", self.schedule.interval.is_zero())?;
         refuse_zero("attempts", self.schedule.attempts == 0)?;

@@ -3,20 +3,20 @@
 use ckptsync_core::{Error, ErrorKind, Result};
 use tokio_util::sync::CancellationToken;
 
-/// A switch that stops work. Clones share it, and it cannot be turned back.
+/// A token that cancels work. Clones share their state, and cancelling cannot be undone.
 ///
-/// Dropping a future stops its work just as well. This is for a caller that does not hold the
-/// future, such as a signal handler.
+/// Dropping a future also stops its work. Use this when the code that wants to stop the work does
+/// not own the future, as in a signal handler.
 #[derive(Clone, Debug, Default)]
 pub struct Cancellation(CancellationToken);
 
 impl Cancellation {
-    /// One that has not been thrown.
+    /// A token that has not been cancelled.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Makes all work that was given this fail with [`ErrorKind::Cancelled`], now and later.
+    /// Makes all current and future work that uses this token fail with [`ErrorKind::Cancelled`].
     pub fn cancel(&self) {
         self.0.cancel();
     }

@@ -14,10 +14,10 @@ pub use managed::ManagedCheckpoint;
 
 /// Tracks checkpoints, keeps those that a [`Retention`] keeps, and deletes the rest.
 ///
-/// A checkpoint is a file or folder on disk, or a `T` in memory, which is deleted by being dropped.
-/// The rule is the one that [`Store::prune`](crate::Store::prune) follows, so if steps go
-/// backwards the furthest checkpoint stays too. So does the newest on disk, whatever follows it in
-/// memory. Dropping the manager deletes nothing on disk.
+/// A checkpoint is either a file or folder on disk, or a `T` in memory, which is deleted by
+/// dropping it. The rules are those of [`Store::prune`](crate::Store::prune), so if steps go
+/// backwards, the checkpoint with the highest step is also kept. The newest checkpoint on disk is
+/// kept too, even if newer ones exist in memory. Dropping the manager deletes nothing on disk.
 ///
 /// ```
 /// use ckptsync::{CheckpointManager, ManagedCheckpoint, Retention};
@@ -38,7 +38,7 @@ pub struct CheckpointManager<T = ()> {
     policy: Policy,
     /// Oldest first.
     kept: Vec<ManagedCheckpoint<T>>,
-    /// No longer kept, and not deleted yet.
+    /// Paths that are not kept any more, but that could not be deleted yet.
     to_delete: Vec<PathBuf>,
 }
 
@@ -54,10 +54,10 @@ impl<T> CheckpointManager<T> {
 
     /// Tracks `checkpoint` as the newest, and deletes what is no longer kept. It blocks on the disk.
     ///
-    /// A path that is tracked already counts as rewritten, and has only its new metrics. One that
-    /// does not exist is refused, and one that has vanished is forgotten: neither may displace one
-    /// that exists. If a deletion fails, the checkpoint is tracked all the same, and the next call
-    /// tries the deletion again.
+    /// Adding a path that is already tracked means that it was rewritten, and replaces its metrics.
+    /// Adding a path that does not exist is an error, and a tracked path that has disappeared is
+    /// forgotten, so that neither can push out a checkpoint that exists. If a deletion fails, the
+    /// new checkpoint is still tracked, and the next call tries the deletion again.
     pub fn add(&mut self, checkpoint: ManagedCheckpoint<T>) -> Result<()> {
         let checkpoint = checkpoint.resolved()?;
         if let Some(path) = checkpoint.path() {
@@ -72,7 +72,8 @@ impl<T> CheckpointManager<T> {
 
         let candidates: Vec<_> = self.kept.iter().map(candidate).collect();
         let mut reasons = retention::plan(&self.policy, &candidates);
-        // What is in memory goes with the process, so it cannot replace the last one on disk.
+        // A checkpoint in memory is lost when the process ends, so it cannot replace the newest one
+        // on disk.
         if let Some(index) = self.kept.iter().rposition(|kept| kept.path().is_some()) {
             reasons[index] = Some(KeepReason::Newest);
         }
@@ -83,17 +84,18 @@ impl<T> CheckpointManager<T> {
         self.delete_pending()
     }
 
-    /// All that are kept, oldest first.
+    /// All the checkpoints that are kept, oldest first.
     pub fn checkpoints(&self) -> &[ManagedCheckpoint<T>] {
         &self.kept
     }
 
-    /// The one that was added last.
+    /// The checkpoint that was added last.
     pub fn newest(&self) -> Option<&ManagedCheckpoint<T>> {
         self.kept.last()
     }
 
-    /// As many as the retention's count, worst first. Among equals, the newer is the better.
+    /// The best checkpoints, as many as the retention keeps, ordered from worst to best. Of two
+    /// with equal scores, the newer counts as better.
     pub fn best_checkpoints(&self) -> Vec<&ManagedCheckpoint<T>> {
         let mut ranked: Vec<_> = self.kept.iter().collect();
         if let Some(score) = &self.policy.best {
@@ -135,7 +137,8 @@ fn is_gone(path: &Path) -> bool {
     found.is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
 }
 
-/// Whether deleting `other` would harm `kept`: one holds the other, or `kept` is a link into it.
+/// Whether deleting `other` would damage `kept`: one contains the other, or `kept` is a symbolic
+/// link into `other`.
 fn depends_on(kept: &Path, other: &Path) -> bool {
     let overlaps = |kept: &Path| kept.starts_with(other) || other.starts_with(kept);
     overlaps(kept) || kept.canonicalize().is_ok_and(|target| overlaps(&target))

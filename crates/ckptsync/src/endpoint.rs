@@ -6,7 +6,8 @@ use ckptsync_core::{BackendConfig, Location, Result};
 use ckptsync_fs::FsConfig;
 use ckptsync_sync::Endpoint;
 
-/// A folder of this machine, whatever a registry does with `file://`.
+/// The endpoint for a folder on this machine. It always uses the built-in file system backend, even
+/// if the caller's registry maps `file://` to something else.
 pub(crate) async fn local_endpoint(folder: &Path) -> Result<Endpoint> {
     let location = Location::local(folder)?;
     let backend = FsConfig::default().open(&location).await?;

@@ -1,4 +1,4 @@
-//! Keeps training checkpoints safe off the machine, on any store.
+//! Copies training checkpoints to any store, so that they outlive the machine, and restores them.
 //!
 //! # Save, list, restore and prune
 //!
@@ -21,12 +21,13 @@
 //! # }
 //! ```
 //!
-//! Everything runs on tokio, and reports what a user should know through `tracing`.
+//! Everything runs on tokio. Warnings and other messages for the user are logged through `tracing`.
 //!
 //! # Backends
 //!
-//! This crate re-exports the contract that backends implement, and is the only one that names the
-//! built-in ones. Local paths and `memory://` always work; each of the others has a cargo feature:
+//! This crate re-exports the traits that backends implement, and is the only crate that depends on
+//! the built-in backends. Local paths and `memory://` always work; each of the others has a cargo
+//! feature:
 //!
 //! | Feature | Schemes | Config types |
 //! |---|---|---|

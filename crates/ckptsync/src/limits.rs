@@ -1,11 +1,12 @@
-//! The settings that every builder has for reaching a backend.
+//! Checks the limits that the builders take: a time-out, a bandwidth limit and a memory budget.
 
 use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Result, SyncOptions};
 use ckptsync_sync::TransferContext;
 
-/// A link with these settings. 0 is refused: it would fail every request, or never end one.
+/// A context with these limits. A limit of 0 is rejected: a time-out of 0 would fail every request,
+/// and at 0 bytes per second no request would ever finish.
 pub(crate) fn transfer_context(
     timeout: Option<Duration>,
     bwlimit: Option<u64>,

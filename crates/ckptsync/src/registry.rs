@@ -1,4 +1,4 @@
-//! The one place where the built-in backends are wired in.
+//! The one place where the built-in backends are registered.
 
 use ckptsync_core::Registry;
 

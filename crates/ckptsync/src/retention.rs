@@ -1,11 +1,11 @@
-//! The public face of the retention rule.
+//! The public type for choosing which checkpoints to keep.
 
 use std::num::{NonZeroU64, NonZeroUsize};
 
 use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_store::retention::{Policy, Score};
 
-/// Which checkpoints to keep. The newest always stays.
+/// Which checkpoints to keep. The newest is always kept.
 ///
 /// ```
 /// # fn main() -> ckptsync::Result<()> {
@@ -23,7 +23,7 @@ impl Retention {
         Self(Policy::default())
     }
 
-    /// Keeps the newest `count`. 0 is refused.
+    /// Keeps the newest `count` checkpoints. A count of 0 is an error.
     pub fn keep(count: usize) -> Result<Self> {
         NonZeroUsize::new(count).map(Self::from).ok_or_else(|| {
             Error::new(ErrorKind::Invalid, "cannot keep 0 checkpoints")
@@ -31,15 +31,16 @@ impl Retention {
         })
     }
 
-    /// Keeps the best by `score` instead, and the newest one. Ties go to the newer, and NaN or no
-    /// value ranks last.
+    /// Keeps the best checkpoints by `score` instead of the newest ones, plus the single newest.
+    /// The newer checkpoint wins a tie, and one whose value is NaN or missing ranks last.
     #[must_use]
     pub fn best(mut self, score: Score) -> Self {
         self.0.best = Some(score);
         self
     }
 
-    /// Also keeps each checkpoint whose step is a multiple of `steps`. 0 adds none.
+    /// Also keeps every checkpoint whose step is a multiple of `steps`. A value of 0 turns this
+    /// off.
     #[must_use]
     pub fn keep_every(mut self, steps: u64) -> Self {
         self.0.keep_every = NonZeroU64::new(steps);

@@ -1,4 +1,4 @@
-//! Where training stood at each checkpoint, kept as SageMaker Debugger keeps it.
+//! Records the training state at each checkpoint, in the same file as SageMaker Debugger.
 
 mod records;
 
@@ -17,16 +17,16 @@ use records::is_missing;
 const CONFIG_VARIABLE: &str = "CHECKPOINT_CONFIG_FILE_PATH";
 const DEFAULT_CONFIG: &str = "/opt/ml/input/config/checkpointconfig.json";
 const CONFIG_LIMIT: u64 = 1 << 20;
-/// SageMaker's agent leaves such a file beside each that it has uploaded.
+/// SageMaker's agent creates a file with this in its name next to each file that it has uploaded.
 const UPLOAD_MARK: &str = "sagemaker-uploaded";
-/// Twice the longest step of the clock that Linux stamps files with.
+/// Twice the longest tick of the clock that Linux uses for file timestamps.
 const CLOCK_TICK: Duration = Duration::from_millis(20);
 
-/// Notices when a checkpoint folder changes, and records where training stood in its
-/// `metadata.json`, which SageMaker Debugger reads and writes too.
+/// Notices when a checkpoint folder changes, and records the training state in the folder's
+/// `metadata.json`. SageMaker Debugger reads and writes the same file.
 ///
-/// A store without a folder is never updated and has no state. The methods block on the disk. The
-/// file may have up to 16 MiB, and one process should write it at a time.
+/// A store that has no folder never reports an update and has no state. The methods block on disk
+/// I/O. The file can be up to 16 MiB, and only one process should write it at a time.
 ///
 /// # Example
 ///
@@ -55,7 +55,7 @@ pub struct StateStore {
     has_warned: bool,
 }
 
-/// SageMaker's file has other keys too.
+/// SageMaker's checkpoint config. Its other keys are ignored.
 #[derive(Deserialize)]
 struct CheckpointConfig {
     #[serde(rename = "LocalPath")]
@@ -63,28 +63,29 @@ struct CheckpointConfig {
 }
 
 impl StateStore {
-    /// The store of the folder `dir`, which need not exist yet. What it holds now is no update.
+    /// Opens the store for the folder `dir`, which need not exist yet. Files that are already in it
+    /// do not count as an update.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
         let dir = dir.as_ref();
         let dir = std::path::absolute(dir).map_err(|cause| Error::io("resolve", dir, cause))?;
         let mut has_warned = false;
         Ok(Self {
-            last: records::furthest(&records::read(&dir)?),
+            last: records::highest_step(&records::read(&dir)?),
             files: checkpoint_files(&dir, &mut has_warned)?,
             dir: Some(dir),
             has_warned,
         })
     }
 
-    /// As [`Self::from_config_file`], for the file that `CHECKPOINT_CONFIG_FILE_PATH` names, or
-    /// else `/opt/ml/input/config/checkpointconfig.json`.
+    /// Like [`Self::from_config_file`], for the file that `CHECKPOINT_CONFIG_FILE_PATH` names, or
+    /// by default `/opt/ml/input/config/checkpointconfig.json`.
     pub fn from_env() -> Result<Self> {
         let named = std::env::var_os(CONFIG_VARIABLE).filter(|path| !path.is_empty());
         Self::from_config_file(named.unwrap_or_else(|| DEFAULT_CONFIG.into()))
     }
 
-    /// The store of the folder that is `LocalPath` in a JSON file of at most 1 MiB. If the file or
-    /// the key is missing, the store has no folder.
+    /// Opens the store for the folder given as `LocalPath` in a JSON file of at most 1 MiB. If the
+    /// file or the key is missing, the store has no folder.
     pub fn from_config_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let dir = match is_missing(path) {
@@ -112,24 +113,25 @@ impl StateStore {
         self.dir.as_deref()
     }
 
-    /// The record with the highest seen step, and of several the latest.
+    /// The record with the highest seen step. If several have it, the latest of them.
     pub fn last_saved_state(&self) -> Option<&TrainingState> {
         self.last.as_ref()
     }
 
-    /// Appends a record. The file is replaced in one step, so a crash or an error leaves the old.
+    /// Appends a record. The file is replaced atomically, so a crash or an error leaves the old
+    /// file intact.
     pub fn update_state(&mut self, state: TrainingState) -> Result<()> {
         if let Some(dir) = &self.dir {
-            self.last = records::furthest(&records::append(dir, state)?);
+            self.last = records::highest_step(&records::append(dir, state)?);
         }
         Ok(())
     }
 
     /// Whether a file at any depth was added, removed, renamed or changed since the last call.
     ///
-    /// `metadata.json` and names that hold `sagemaker-uploaded` do not count, and the answer is
-    /// `false` while there are no other files. What cannot be listed, or has a name that is not
-    /// UTF-8, is left out with a warning. Right after a write, the call takes 20 ms.
+    /// `metadata.json` and names that contain `sagemaker-uploaded` do not count, and the answer is
+    /// `false` while there are no other files. A folder that cannot be listed, or a name that is
+    /// not UTF-8, is skipped with a warning. Right after a write, the call takes 20 ms.
     pub fn is_checkpoint_updated(&mut self) -> Result<bool> {
         let Some(dir) = &self.dir else {
             return Ok(false);
@@ -141,7 +143,8 @@ impl StateStore {
     }
 }
 
-/// What cannot be looked at, such as a volume's `lost+found`, is left out, with one warning.
+/// Lists the files that count for updates. Anything unreadable, such as a volume's `lost+found`, is
+/// skipped, with a warning the first time.
 fn checkpoint_files(dir: &Path, has_warned: &mut bool) -> Result<Vec<Entry>> {
     match fs::read_dir(dir) {
         Ok(_) => {}
@@ -152,14 +155,15 @@ fn checkpoint_files(dir: &Path, has_warned: &mut bool) -> Result<Vec<Entry>> {
     if let Some(failure) = found.failures.first()
         && !mem::replace(has_warned, true)
     {
-        tracing::warn!("changes there will go unnoticed: {failure}");
+        tracing::warn!("changes to some files will not be noticed: {failure}");
     }
     let mut files = found.entries;
     files.retain(|entry| {
         let name = entry.path.name();
         entry.kind != EntryKind::Folder && name != records::FILE && !name.contains(UPLOAD_MARK)
     });
-    // A rewrite of the same size within the same tick would leave the stamp as it is.
+    // A rewrite with the same size in the same clock tick would not change the file's timestamp.
+    // Waiting for the tick to pass makes sure that any later write does.
     if files.iter().any(is_from_this_tick) {
         std::thread::sleep(CLOCK_TICK);
     }

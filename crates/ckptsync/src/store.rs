@@ -1,4 +1,4 @@
-//! The short path: a store by its URI.
+//! A checkpoint store that is opened by its URI, and its builder.
 
 mod pending;
 mod restore;
@@ -22,9 +22,10 @@ pub use save::Save;
 
 /// The checkpoints at one URI. Clones are cheap, and share connections and the memory budget.
 ///
-/// Every method may run beside `ckptsync run` and beside other handles. Dropping or cancelling any
-/// of them leaves the store whole: a checkpoint is listed only when all its bytes are stored. What
-/// a stopped save has sent is collected by a [`prune`](Self::prune) a day later.
+/// Every method is safe to use while `ckptsync run` or another handle uses the same store. Dropping
+/// or cancelling a call never damages the store, because a checkpoint is listed only once all its
+/// bytes are stored. The data that an interrupted save uploaded is deleted by a
+/// [`prune`](Self::prune) a day or more later.
 #[derive(Clone, Debug)]
 pub struct Store {
     inner: ckptsync_store::Store,
@@ -37,13 +38,13 @@ impl Store {
         Self::builder().open(&uri.parse()?).await
     }
 
-    /// For another registry or layout, a time-out or a bandwidth limit.
+    /// A builder, for choosing a registry, a layout, a time-out or a bandwidth limit.
     pub fn builder() -> StoreBuilder {
         StoreBuilder::default()
     }
 
-    /// A handle that reports its saves, restores and checks to `listener`, which is called from any
-    /// thread and should return quickly.
+    /// Returns a handle that reports the progress of saves, restores and verifications to
+    /// `listener`. The listener can be called from any thread, and should return quickly.
     ///
     /// ```
     /// # async fn example(store: ckptsync::Store) -> ckptsync::Result<()> {
@@ -58,8 +59,8 @@ impl Store {
         self
     }
 
-    /// A handle whose work `cancellation` stops. A save that is stopped in its last moment may
-    /// have been committed.
+    /// Returns a handle whose work stops when `cancellation` is cancelled. A save that is cancelled
+    /// just as it finishes may still have been committed.
     #[must_use]
     pub fn with_cancellation(mut self, cancellation: Cancellation) -> Self {
         self.cancellation = cancellation;
@@ -72,13 +73,14 @@ impl Store {
     }
 
     /// Commits the file or folder at `path` as the newest checkpoint. It fails with
-    /// [`SourceChanged`](crate::ErrorKind::SourceChanged) if `path` changes meanwhile.
+    /// [`SourceChanged`](crate::ErrorKind::SourceChanged) if `path` changes during the save.
     pub fn save(&self, path: impl Into<PathBuf>) -> Save {
         Save::new(self.inner.clone(), self.cancellation.clone(), path.into())
     }
 
-    /// Restores the newest whole checkpoint as `dir/<its name>`, with every byte checked. Whatever
-    /// differs under that name is set aside. `None` means that the store is certainly empty.
+    /// Restores the newest undamaged checkpoint as `dir/<its name>`, and checks every byte.
+    /// Existing files under that name that differ from it are set aside. The result is `None` only
+    /// if the store was listed successfully and is empty.
     pub fn restore(&self, dir: impl Into<PathBuf>) -> Restore {
         Restore::new(self.inner.clone(), self.cancellation.clone(), dir.into())
     }
@@ -97,28 +99,31 @@ impl Store {
         self.cancellation.guard(self.inner.catalog()).await
     }
 
-    /// Reads every byte of `checkpoint`. It fails with [`Damaged`](crate::ErrorKind::Damaged) if one
-    /// is wrong, and with [`NotFound`](crate::ErrorKind::NotFound) if it has been pruned.
+    /// Reads `checkpoint` back and checks it against its hashes. It fails with
+    /// [`Damaged`](crate::ErrorKind::Damaged) if any byte is wrong, and with
+    /// [`NotFound`](crate::ErrorKind::NotFound) if the checkpoint has been pruned.
     pub async fn verify(&self, checkpoint: &Checkpoint) -> Result<()> {
         self.cancellation.guard(self.inner.verify(checkpoint)).await
     }
 
-    /// Removes what `retention` does not keep, and says for each checkpoint what became of it. Also
-    /// kept are the one that the newest names as its best, and the one with the highest step.
+    /// Removes the checkpoints that `retention` does not keep, and returns the decision for each
+    /// checkpoint. Two more are always kept: the one that the newest checkpoint names as its best,
+    /// and the one with the highest step.
     pub async fn prune(&self, retention: &Retention) -> Result<Vec<PruneDecision>> {
         self.cancellation
             .guard(self.inner.prune(&retention.0))
             .await
     }
 
-    /// What [`Self::prune`] would do.
+    /// Returns what [`Self::prune`] would do, without removing anything.
     pub async fn plan_prune(&self, retention: &Retention) -> Result<Vec<PruneDecision>> {
         self.cancellation
             .guard(self.inner.plan_prune(&retention.0))
             .await
     }
 
-    /// For the command line, whose `run` steers the link. No part of the stable API.
+    /// Lets the command line supply a context, which `run` also controls. Not part of the stable
+    /// API.
     #[doc(hidden)]
     pub fn from_backend(location: Location, backend: Backend, context: TransferContext) -> Self {
         Self {
@@ -127,7 +132,8 @@ impl Store {
         }
     }
 
-    /// For the command line, which has no builder. No part of the stable API.
+    /// Sets the layout and the thread limit for the command line, which does not use the builder.
+    /// Not part of the stable API.
     #[doc(hidden)]
     pub fn packing(mut self, layout: Layout, threads: Option<NonZeroUsize>) -> Result<Self> {
         let inner = self.inner.with_layout(layout)?;
@@ -137,7 +143,7 @@ impl Store {
         Ok(self)
     }
 
-    /// For the command line's `--best`. No part of the stable API.
+    /// Sets the score from the command line's `--best`. Not part of the stable API.
     #[doc(hidden)]
     #[must_use]
     pub fn ranked_by(mut self, score: Option<Score>) -> Self {
@@ -145,14 +151,14 @@ impl Store {
         self
     }
 
-    /// For the command line's `run`. No part of the stable API.
+    /// The internal store, for the command line's `run` and `watch`. Not part of the stable API.
     #[doc(hidden)]
     pub fn inner(&self) -> &ckptsync_store::Store {
         &self.inner
     }
 }
 
-/// How to reach a [`Store`].
+/// Opens a [`Store`] with settings other than the defaults.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct StoreBuilder {
@@ -165,34 +171,35 @@ pub struct StoreBuilder {
 }
 
 impl StoreBuilder {
-    /// The backends to choose from, in place of [`default_registry`].
+    /// Uses the backends of `registry` instead of [`default_registry`].
     pub fn registry(mut self, registry: Registry) -> Self {
         self.registry = Some(registry);
         self
     }
 
-    /// How long a request may go without progress; 30 s by default. Passing faults are retried for
-    /// twice as long.
+    /// How long a request may go without progress; 30 s by default. Transient errors are retried
+    /// for twice this time.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
         self
     }
 
-    /// The most bytes a second, over all transfers of the store and its clones.
+    /// Limits the bytes per second, across all transfers of the store and its clones.
     pub fn bwlimit(mut self, bytes_per_second: u64) -> Self {
         self.bwlimit = Some(bytes_per_second);
         self
     }
 
-    /// The most memory for bytes in flight, over all transfers of the store and its clones.
-    /// By default 1/256 of the machine's, from 128 MiB to 2 GiB. Less than 8 MiB counts as that.
+    /// Limits the memory for transfer buffers, across the store and its clones. The default is
+    /// 1/256 of the machine's memory, between 128 MiB and 2 GiB. A value below 8 MiB is raised to 8
+    /// MiB.
     pub fn memory(mut self, bytes: u64) -> Self {
         self.memory = Some(bytes);
         self
     }
 
-    /// How saves keep their bytes; [`Layout::Plain`] by default. A backend that moves only folders
-    /// refuses [`Layout::Packed`].
+    /// The layout in which checkpoints are saved; [`Layout::Plain`] by default. [`Layout::Packed`]
+    /// is an error with a backend that can only copy whole folders, such as rsync.
     ///
     /// ```
     /// # async fn example() -> ckptsync::Result<()> {
@@ -209,8 +216,8 @@ impl StoreBuilder {
         self
     }
 
-    /// The most threads that pack and unpack, over the store and its clones. By default one for
-    /// each core, and for each 16 MiB of the memory budget.
+    /// Limits the threads that pack and unpack, across the store and its clones. The default is one
+    /// per core, but at most one per 16 MiB of the memory budget.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = Some(threads);
         self

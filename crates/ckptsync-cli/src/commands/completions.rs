@@ -15,13 +15,13 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Completions {
-    /// The shell
+    /// The shell to print the script for
     shell: Shell,
 }
 
 impl Completions {
     pub(super) fn execute(self, mut cli: Command) -> Result<u8> {
-        // `generate` panics if it cannot write.
+        // `generate` panics if a write fails, as on a closed pipe, so it writes to a buffer.
         let mut script = Vec::new();
         generate(self.shell, &mut cli, "ckptsync", &mut script);
         output::print(String::from_utf8_lossy(&script).trim_end())?;

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Drops `command` at SIGINT or SIGTERM, which ends a backend's tools and removes temporary files.
+/// Runs `command` until it ends, or until SIGINT or SIGTERM arrives. On a signal the command is
+/// dropped, which stops a backend's child processes and removes temporary files.
 pub(super) async fn interruptible(command: impl Future<Output = Result<u8>>) -> Result<u8> {
     let listen = |kind| signal(kind).context("cannot listen for signals");
     let (interrupt, terminate) = (SignalKind::interrupt(), SignalKind::terminate());

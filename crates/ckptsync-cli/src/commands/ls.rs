@@ -20,15 +20,16 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Ls {
-    /// The store
+    /// The checkpoint store: a URI or a path
     #[arg(value_parser = values::Uri)]
     uri: Location,
 
-    /// Show this metric, and mark the best by it [default: the --best of the last commit]
+    /// Show this metric, and mark the best checkpoint by it [default: the --best of the last
+    /// commit]
     #[arg(long, value_name = "SCORE")]
     best: Option<Score>,
 
-    /// Print one JSON array
+    /// Print a JSON array instead of a table
     #[arg(long)]
     json: bool,
 }
@@ -51,7 +52,7 @@ impl Ls {
         let catalog = backends.store(&self.uri).await?.catalog().await?;
         let complete = catalog.unreadable.is_empty();
         match catalog.checkpoints.as_slice() {
-            // `[]` would say that the store is empty.
+            // Print nothing: `[]` would wrongly say that the store is empty.
             [] if !complete => {}
             checkpoints if self.json => print_json(checkpoints)?,
             [] if self.uri.as_local().is_some_and(|folder| !folder.exists()) => {
@@ -65,7 +66,7 @@ impl Ls {
     }
 }
 
-/// It was a `Timestamp` in the manifest, so it is in range.
+/// The manifest stores the time as a `Timestamp`, so converting it back cannot fail.
 fn created(checkpoint: &Checkpoint) -> Timestamp {
     checkpoint.created.try_into().unwrap_or_default()
 }
@@ -86,7 +87,8 @@ fn print_json(checkpoints: &[Checkpoint]) -> Result<()> {
     output::print(json.context("cannot write JSON")?)
 }
 
-/// With a score, its metric has a column. Without one, all metrics come last.
+/// With a score, only its metric is shown, in a column of its own. Without one, the last column
+/// shows all metrics.
 fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> {
     let newest = checkpoints.iter().rfind(|it| !it.damaged);
     let best = best(checkpoints, score, newest);
@@ -110,7 +112,7 @@ fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> 
             or_dash(it.step.map(|step| step.to_string())),
             score.map(|score| or_dash(value(score))).unwrap_or_default(),
             display::size(it.bytes),
-            // The clock that stamped it may be ahead of ours.
+            // The clock of the machine that saved it may be ahead of ours.
             display::span(it.created.elapsed().unwrap_or_default()),
             notes.join(", "),
             score.map_or_else(|| display::metrics(&it.metrics), |_| String::new()),
@@ -129,7 +131,8 @@ fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> 
     output::print(output::table(&rows))
 }
 
-/// The whole one with the best score, or without a score the one that `newest` names.
+/// The undamaged checkpoint with the best score. Without a score, it is the one that `newest` names
+/// as its best.
 fn best<'a>(
     checkpoints: &'a [Checkpoint],
     score: Option<&Score>,
@@ -137,7 +140,7 @@ fn best<'a>(
 ) -> Option<&'a Checkpoint> {
     let mut intact = checkpoints.iter().filter(|it| !it.damaged);
     match score {
-        // Of equals this takes the last, so ties go to the newer.
+        // `max_by` returns the last of equal items, so the newer checkpoint wins a tie.
         Some(score) => intact
             .filter(|it| score.value(&it.metrics).is_some())
             .max_by(|a, b| score.compare(&a.metrics, &b.metrics)),
@@ -148,8 +151,8 @@ fn best<'a>(
     }
 }
 
-/// The score that was asked for, or else the one that the store was last written under. One that
-/// no checkpoint has would hide the metrics that they do have.
+/// The score that the user asked for, or else the last one that a commit recorded. It is `None` if
+/// no checkpoint has that metric, so that the table shows the metrics they do have.
 fn score<'a>(asked: Option<&'a Score>, checkpoints: &'a [Checkpoint]) -> Option<&'a Score> {
     let score = asked.or_else(|| checkpoints.iter().rev().find_map(|it| it.score.as_ref()))?;
     let is_there = checkpoints

@@ -20,14 +20,14 @@ Examples:
 #[command(mut_arg("keep", |keep| keep.required(true).help("Keep the newest N checkpoints; with --best, the best N and the newest")))]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Prune {
-    /// The store
+    /// The checkpoint store: a URI or a path
     #[arg(value_parser = values::Uri)]
     uri: Location,
 
     #[command(flatten)]
     retention: RetentionOptions,
 
-    /// Print the plan and remove nothing
+    /// Print what would be kept and removed, and remove nothing
     #[arg(long)]
     dry_run: bool,
 
@@ -46,7 +46,7 @@ impl Prune {
             )
         } else {
             let decisions = store.prune(&retention).await?;
-            // People read it in the table.
+            // In text mode, the table below already shows what was removed.
             if output::is_json() {
                 report_removed(&self.uri, &decisions);
             }

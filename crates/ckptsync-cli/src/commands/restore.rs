@@ -23,7 +23,7 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Restore {
-    /// The store
+    /// The checkpoint store: a URI or a path
     #[arg(value_parser = values::Uri)]
     uri: Location,
 
@@ -31,23 +31,24 @@ pub(crate) struct Restore {
     #[arg(value_parser = values::local_path)]
     dir: PathBuf,
 
-    /// The newest checkpoint of this step
+    /// Restore the newest checkpoint of this step
     #[arg(long, value_name = "N", group = "which")]
     step: Option<u64>,
 
-    /// The best by this metric: `accuracy` (higher wins) or `min-eval_loss` (lower wins)
+    /// Restore the best checkpoint by this metric: `accuracy` (higher is better) or `min-eval_loss`
+    /// (lower is better)
     #[arg(long, value_name = "SCORE", group = "which")]
     best: Option<Score>,
 
-    /// The checkpoint with this id, as `ls` prints it
+    /// Restore the checkpoint with this id, as shown by `ls`
     #[arg(long, group = "which", value_parser = id)]
     id: Option<CheckpointId>,
 
-    /// Fetch only the files that match, as in .gitignore; may be repeated
+    /// Download only the files that match this .gitignore-style glob; may be repeated
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
 
-    /// Where to download before renaming into DIR [default: beside DIR]
+    /// Where to download files before they are moved into DIR [default: next to DIR]
     #[arg(long, value_name = "FOLDER", value_parser = values::local_path)]
     work_dir: Option<PathBuf>,
 

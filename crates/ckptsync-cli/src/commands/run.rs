@@ -25,11 +25,12 @@ pub(crate) struct Run {
     #[command(flatten)]
     upload: UploadOptions,
 
-    /// Append this to COMMAND only if there is a checkpoint, with {} replaced by its path
+    /// Arguments to append to COMMAND when there is a checkpoint to resume from; {} is replaced by
+    /// its path
     #[arg(long = "resume-arg", value_name = "TEXT", allow_hyphen_values = true)]
     resume_args: Vec<String>,
 
-    /// Start a failed COMMAND again up to N times, from the last whole checkpoint
+    /// Restart COMMAND up to N times if it fails, from the last complete checkpoint
     #[arg(
         long,
         value_name = "N",
@@ -38,19 +39,21 @@ pub(crate) struct Run {
     )]
     restarts: u32,
 
-    /// RestoreScope files each node restores: all nodes', or only its own and node 0's small ones
+    /// Which files each node restores: those of all nodes, or only its own plus node 0's small
+    /// files
     #[arg(long, value_enum, value_name = "FILES", default_value = "all")]
     restore: RestoreScope,
 
-    /// The longest time from SIGTERM to exit [default: no limit]
+    /// Exit at most this long after SIGTERM [default: no limit]
     #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
     grace: Option<Duration>,
 
-    /// Run COMMAND in a temporary folder that holds this zip's files: a path or a URI
+    /// Unpack this zip file (a path or a URI) into a temporary folder, and run COMMAND there
     #[arg(long, value_name = "ZIP", value_parser = values::Uri)]
     archive: Option<Location>,
 
-    /// Set TF_CLUSTER, TF_WORKERS and TF_CHIEF_SERVER from this JSON file of jobs and addresses
+    /// Set TF_CLUSTER, TF_WORKERS and TF_CHIEF_SERVER from this JSON file, which maps job names to
+    /// addresses
     #[arg(long, value_name = "FILE", value_parser = values::local_path)]
     cluster: Option<PathBuf>,
 
@@ -58,7 +61,8 @@ pub(crate) struct Run {
     #[arg(long, value_name = "JOB:INDEX", value_parser = task, requires = "cluster")]
     task: Option<(String, usize)>,
 
-    /// The trainer and its arguments. It gets CKPTSYNC_DIR, and CKPTSYNC_RESUME if there is a checkpoint
+    /// The training command and its arguments. CKPTSYNC_DIR is set for it, and so is
+    /// CKPTSYNC_RESUME if there is a checkpoint
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
@@ -92,9 +96,9 @@ impl Run {
         let mut options = self.upload.resolve()?;
         options.nodes.restores_own = self.restore == RestoreScope::Own;
         let store = self.upload.store(backends).await?;
-        // Nothing is shown once the trainer has started.
+        // Progress is hidden once the trainer has started, so only the restore is ever shown.
         let store = store.with_progress(output::progress_listener("restoring"));
-        // --sync-template is for the store, and may not reach another kind of place.
+        // --sync-template was written for the store, and may not work for another scheme.
         let store_scheme = self.upload.uri.scheme();
         let open = |folder: Location| async move {
             match folder.scheme() == store_scheme {
@@ -110,7 +114,8 @@ impl Run {
     }
 }
 
-/// What is safe, and the command that fetches it. `flags` are those that reach the store.
+/// Says which checkpoint is safely stored, and gives the command that restores it. `flags` are the
+/// flags that such a command needs to reach the store.
 fn last_line(ended: &Ended, store: &Location, dir: &Path, flags: &[String]) -> String {
     let (uri, dir) = (store.to_string(), dir.to_string_lossy());
     let command = |words: &[&str]| {
@@ -118,7 +123,7 @@ fn last_line(ended: &Ended, store: &Location, dir: &Path, flags: &[String]) -> S
             .iter()
             .copied()
             .chain(flags.iter().map(String::as_str));
-        // No argument of a process can hold the NUL that this fails on.
+        // Quoting fails only on a NUL byte, which a process's arguments cannot contain.
         format!("ckptsync {}", shlex::try_join(words).unwrap_or_default())
     };
     let restore = command(&["restore", &uri, &dir]);

@@ -29,15 +29,16 @@ pub(crate) struct Save {
     #[arg(value_parser = values::local_path)]
     path: PathBuf,
 
-    /// The store
+    /// The checkpoint store: a URI or a path
     #[arg(value_parser = values::Uri)]
     uri: Location,
 
-    /// Its training step [default: from its name]
+    /// The checkpoint's training step [default: read from its name]
     #[arg(long, value_name = "N")]
     step: Option<u64>,
 
-    /// One of its metrics, beside those that its name or its own files give
+    /// Record this metric, in addition to those read from the checkpoint's name and files; may be
+    /// repeated
     #[arg(long = "metric", value_name = "NAME=VALUE", value_parser = values::metric)]
     metrics: Vec<(String, f64)>,
 
@@ -70,7 +71,7 @@ impl Save {
         output::print(checkpoint.id)?;
 
         if self.retention.removes_any() {
-            // The checkpoint is stored, which is what the exit status is about.
+            // The exit status says whether the checkpoint was stored, so a failed prune only warns.
             match store.prune(&self.retention.retention()).await {
                 Ok(decisions) => report_removed(&self.uri, &decisions),
                 Err(error) => events::setback(explain(error)),

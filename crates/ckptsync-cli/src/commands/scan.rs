@@ -12,7 +12,7 @@ use crate::exit_status::SUCCESS;
 use crate::options::detection::DetectionOptions;
 use crate::{output, values};
 
-/// More logs than this are counted, not listed.
+/// How many other files, such as logs, are listed by name. The rest are only counted.
 const MAX_OTHERS_LISTED: usize = 20;
 
 const EXAMPLES: &str = "\
@@ -58,14 +58,9 @@ impl Scan {
             });
         }
         let staging = found.staging.iter();
-        rows.extend(staging.map(|path| {
-            row(
-                path,
-                "ignored",
-                "staging",
-                "such a name is about to be renamed",
-            )
-        }));
+        rows.extend(
+            staging.map(|path| row(path, "ignored", "staging", "its name marks it as temporary")),
+        );
         let excluded = found.excluded.iter();
         rows.extend(excluded.map(|path| row(path, "ignored", "excluded", "it matches --exclude")));
         let others = found.others.iter().take(MAX_OTHERS_LISTED);
@@ -87,7 +82,7 @@ impl Scan {
         }
         if found.checkpoints.is_empty() {
             tracing::info!(
-                "no checkpoint is recognised here; --pattern and --marker can name them"
+                "no checkpoint is recognised here; use --pattern or --marker to describe yours"
             );
         }
         Ok(SUCCESS)

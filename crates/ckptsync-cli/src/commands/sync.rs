@@ -18,7 +18,7 @@ use crate::exit_status::{FAILURE, SUCCESS};
 use crate::options::backend::Backends;
 use crate::{output, values};
 
-/// A wrong key fails every file alike.
+/// A wrong access key makes every file fail in the same way, so only the first few are shown.
 const FAILURES_SHOWN: usize = 20;
 
 const EXAMPLES: &str = "\
@@ -29,23 +29,23 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct SyncFolders {
-    /// The folder to read: a path or a URI
+    /// The folder to copy from: a path or a URI
     #[arg(value_parser = values::Uri)]
     source: Location,
 
-    /// The folder that is to hold the same files
+    /// The folder to copy to: a path or a URI
     #[arg(value_parser = values::Uri)]
     target: Location,
 
-    /// Delete from TARGET what SOURCE lacks, unless SOURCE is empty or something failed
+    /// Delete the files in TARGET that are not in SOURCE, unless SOURCE is empty or a file failed
     #[arg(long)]
     delete: bool,
 
-    /// Go on, with this pause between passes, until SIGTERM or Ctrl-C; then make a last pass
+    /// Repeat, with this pause between passes, until SIGTERM or Ctrl-C; then make one last pass
     #[arg(long, value_name = "SECONDS", value_parser = values::positive_duration)]
     every: Option<Duration>,
 
-    /// Neither copy nor delete what matches, as in .gitignore; may be repeated
+    /// Do not copy or delete what matches this .gitignore-style glob; may be repeated
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
 
@@ -109,7 +109,8 @@ impl SyncFolders {
     }
 
     async fn mirror(&self, backends: &Backends) -> Result<Mirror> {
-        // `--sync-template` reaches one side only: the remote one, or else the target.
+        // `--sync-template` applies to one side only: the source if it alone is remote, and
+        // otherwise the target.
         let (source, target) = (&self.source, &self.target);
         let (from, to) = if source.as_local().is_none() && target.as_local().is_some() {
             (
@@ -145,11 +146,11 @@ async fn repeat_until(
     let schedule = Schedule {
         interval,
         retry_pause: interval.min(Schedule::default().retry_pause),
-        // A wrong target should show at once, not when the first file comes.
+        // Report a wrong target right away, and not only when the first file appears.
         skips_empty_source: false,
         ..Schedule::default()
     };
-    // The likely cause of an error in the very first pass is a wrong address.
+    // If the very first pass fails as a whole, the address is probably wrong, so give up.
     let (give_up, first_error) = oneshot::channel();
     let mut give_up = Some(give_up);
     let on_pass = |outcome: ckptsync::Result<Report>| match (give_up.take(), outcome) {
@@ -196,7 +197,7 @@ fn summary(report: &Report) -> String {
     line
 }
 
-/// A pass that found nothing to do is not worth a line.
+/// Logs the outcome of one pass, unless it had nothing to do.
 fn log_pass(outcome: ckptsync::Result<Report>) {
     match outcome {
         Ok(report)

@@ -17,7 +17,7 @@ Examples:
 #[derive(Debug, Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Verify {
-    /// The store
+    /// The checkpoint store: a URI or a path
     #[arg(value_parser = values::Uri)]
     uri: Location,
 

@@ -19,7 +19,7 @@ pub(crate) struct Watch {
     #[command(flatten)]
     upload: UploadOptions,
 
-    /// Go on watching this long after SIGTERM, for the trainer's last save
+    /// Keep watching for this long after SIGTERM, to catch the trainer's last save
     #[arg(long, value_name = "SECONDS", default_value = "0", value_parser = values::duration)]
     linger: Duration,
 }

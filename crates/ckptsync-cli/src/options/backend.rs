@@ -13,7 +13,7 @@ use crate::values;
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Backend options")]
 pub(crate) struct BackendOptions {
-    /// A TOML file of options and further backends
+    /// Read options and extra backends from this TOML file
     #[arg(
         long,
         global = true,
@@ -23,11 +23,11 @@ pub(crate) struct BackendOptions {
     )]
     config: Option<std::ffi::OsString>,
 
-    /// Reach the URI with this shell command, which copies the folder {source} to {target}
+    /// Access the URI with this shell command, which must copy the folder {source} to {target}
     #[arg(long, global = true, value_name = "TEMPLATE")]
     sync_template: Option<String>,
 
-    /// The shell command that deletes the folder {target}
+    /// With --sync-template, the shell command that deletes the folder {target}
     #[arg(
         long,
         global = true,
@@ -36,11 +36,12 @@ pub(crate) struct BackendOptions {
     )]
     delete_template: Option<String>,
 
-    /// The most bytes a second, such as 100M or 1.5GiB
+    /// Limit transfers to this many bytes per second, such as 100M or 1.5GiB
     #[arg(long, global = true, value_name = "RATE", value_parser = values::rate)]
     bwlimit: Option<u64>,
 
-    /// The most memory for bytes in flight [default: 1/256 of the machine's, from 128MiB to 2GiB]
+    /// Limit the memory for transfer buffers [default: 1/256 of the machine's memory, between
+    /// 128MiB and 2GiB]
     #[arg(long, global = true, value_name = "SIZE", value_parser = values::memory)]
     memory: Option<u64>,
 
@@ -52,14 +53,15 @@ pub(crate) struct BackendOptions {
 /// Opens backends as the flags say.
 pub(crate) struct Backends {
     pub(crate) registry: Registry,
-    /// Shared by all that is opened, so that `--bwlimit` and `--memory` hold for the whole process.
+    /// Every backend shares this, so that `--bwlimit` and `--memory` apply to the whole process.
     pub(crate) transfers: TransferContext,
-    /// What another command needs to reach the same backends. A template may hold a secret.
+    /// The flags that another ckptsync command needs to reach the same backends. A template is
+    /// shown as `...`, because it may contain a secret.
     pub(crate) flags: Vec<String>,
     template: Option<Box<dyn ckptsync::BackendConfig>>,
 }
 
-/// Takes these flags, all but `--config`, out of the help of the commands that open no backend.
+/// Hides these flags, except `--config`, from the help of the commands that open no backend.
 pub(crate) fn hide_where_unused(cli: Command) -> Command {
     let all = BackendOptions::augment_args(Command::default());
     let unused = all.get_arguments().filter(|flag| flag.get_id() != "config");
@@ -73,7 +75,7 @@ pub(crate) fn hide_where_unused(cli: Command) -> Command {
 
 impl BackendOptions {
     pub(crate) fn config_file(&self) -> Option<PathBuf> {
-        // `CKPTSYNC_CONFIG=` is how a script turns the variable off.
+        // A script can turn the variable off by setting it to an empty string.
         self.config
             .as_ref()
             .filter(|path| !path.is_empty())

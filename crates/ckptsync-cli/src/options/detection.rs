@@ -11,19 +11,21 @@ use crate::values;
 
 #[derive(Debug, Args)]
 pub(crate) struct DetectionOptions {
-    /// Files or folders that match are checkpoints too
+    /// Also treat the files and folders that match as checkpoints; may be repeated
     #[arg(long = "pattern", value_name = "GLOB")]
     patterns: Vec<String>,
 
-    /// A checkpoint folder is finished once it holds this file, and not before
+    /// Treat a checkpoint folder as finished only once it contains this file
     #[arg(long, value_name = "NAME")]
     marker: Option<String>,
 
-    /// Where nothing better shows that a checkpoint is finished, wait until it is quiet this long
+    /// If nothing else shows that a checkpoint is finished, wait until it has not changed for this
+    /// long
     #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = values::duration)]
     settle: Duration,
 
-    /// Leave out the files and folders that match, outside checkpoints
+    /// Do not upload the files and folders that match, unless they are part of a checkpoint; may be
+    /// repeated
     #[arg(long = "exclude", value_name = "GLOB")]
     excludes: Vec<String>,
 }

@@ -1,4 +1,4 @@
-//! The flags that say in which layout to save, and how many cores that may take.
+//! The flags that choose the storage layout, and limit the threads that pack and unpack.
 
 use std::num::NonZeroUsize;
 
@@ -12,7 +12,8 @@ use crate::values;
 /// For the commands that save.
 #[derive(Debug, Args)]
 pub(crate) struct PackingOptions {
-    /// Store the files as they are, or as compressed chunks that checkpoints share
+    /// Store files as they are (plain), or as compressed chunks that are shared between checkpoints
+    /// (packed)
     #[arg(long, default_value = "plain", value_parser = layouts())]
     layout: Layout,
 
@@ -23,7 +24,8 @@ pub(crate) struct PackingOptions {
 /// For the commands that only read packs.
 #[derive(Debug, Args)]
 pub(crate) struct ThreadOptions {
-    /// The most threads that pack and unpack [default: one for each core and each 16 MiB of --memory]
+    /// Limit the threads that pack and unpack [default: one per core, but at most one per 16 MiB of
+    /// --memory]
     #[arg(long, value_name = "N", value_parser = values::count::<NonZeroUsize>, allow_negative_numbers = true)]
     threads: Option<NonZeroUsize>,
 }

@@ -13,11 +13,12 @@ pub(crate) struct RetentionOptions {
     #[arg(long, value_name = "N", value_parser = values::keep_count, allow_negative_numbers = true)]
     keep: Option<KeepCount>,
 
-    /// Rank by this metric: `accuracy` (higher wins) or `min-eval_loss` (lower wins)
+    /// Rank checkpoints by this metric: `accuracy` (higher is better) or `min-eval_loss` (lower is
+    /// better)
     #[arg(long, value_name = "SCORE")]
     pub(crate) best: Option<Score>,
 
-    /// Also keep each checkpoint whose step is a multiple of this
+    /// Also keep every checkpoint whose step is a multiple of STEPS
     #[arg(long, value_name = "STEPS", value_parser = values::count::<NonZeroU64>, allow_negative_numbers = true)]
     keep_every: Option<NonZeroU64>,
 }

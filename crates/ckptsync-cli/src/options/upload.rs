@@ -21,7 +21,7 @@ pub(crate) struct UploadOptions {
     #[arg(value_parser = values::local_path)]
     pub(crate) dir: PathBuf,
 
-    /// The store
+    /// The checkpoint store: a URI or a path
     #[arg(value_parser = values::Uri)]
     pub(crate) uri: Location,
 
@@ -38,23 +38,24 @@ pub(crate) struct UploadOptions {
     #[command(flatten)]
     detection: DetectionOptions,
 
-    /// How often the other files, such as logs, are mirrored
+    /// How often to upload the files that are not checkpoints, such as logs
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = values::positive_duration)]
     every: Duration,
 
-    /// Keep the work folder in this one, on DIR's file system [default: beside DIR]
+    /// Where to put ckptsync's work folder; must be on the same file system as DIR [default: next
+    /// to DIR]
     #[arg(long, value_name = "FOLDER", value_parser = values::local_path)]
     work_dir: Option<PathBuf>,
 
-    /// How many nodes the job has, each with a ckptsync of its own [default: from the launcher]
+    /// The number of nodes in the job, each running its own ckptsync [default: from the launcher]
     #[arg(long, value_name = "N", value_parser = values::count::<NonZeroU32>, allow_negative_numbers = true)]
     nodes: Option<NonZeroU32>,
 
-    /// Which of them this is, from 0 [default: from the launcher]
+    /// This node's rank, counted from 0 [default: from the launcher]
     #[arg(long, value_name = "R", allow_negative_numbers = true)]
     node_rank: Option<u32>,
 
-    /// How long to wait for a node that gives no sign of life [default: 600 at the start, then 60]
+    /// How long to wait for a node that does not respond [default: 600 at startup, then 60]
     #[arg(long, value_name = "SECONDS", value_parser = values::positive_duration)]
     node_wait: Option<Duration>,
 }

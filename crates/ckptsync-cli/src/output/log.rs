@@ -1,4 +1,4 @@
-//! Turns the events of ckptsync's crates into lines on stderr, for people or as JSON.
+//! Turns the tracing events of ckptsync's crates into lines on stderr, as text or as JSON.
 
 use std::{env, fmt, io};
 
@@ -20,11 +20,12 @@ use crate::error::{hint, message};
 /// Starts to write log events to stderr, as `options` ask.
 pub(crate) fn install(options: OutputOptions) {
     choose(options);
-    // The trainer of a `run` has started us.
+    // `run` sets this variable for its trainer. If we have it, a trainer started us, and is writing
+    // to the same stderr.
     if env::var_os("CKPTSYNC_DIR").is_some_and(|dir| !dir.is_empty()) {
         stderr::share_with_trainer();
     }
-    // A program that embeds the command line may have set its own.
+    // This fails if a program that embeds the command line has set its own subscriber.
     let _ =
         tracing::subscriber::set_global_default(tracing_subscriber::registry().with(StderrLayer));
 }
@@ -142,7 +143,7 @@ impl Line<'_> {
     }
 }
 
-/// Coloured by the rules that `--help` follows, `NO_COLOR` among them.
+/// A label such as `error:`. It is coloured by the same rules as `--help`, including `NO_COLOR`.
 fn label(word: &str, colour: AnsiColor) -> String {
     let style = match AutoStream::choice(&io::stderr()) {
         ColorChoice::Never => Style::new(),

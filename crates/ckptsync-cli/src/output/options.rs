@@ -17,7 +17,7 @@ pub(crate) struct OutputOptions {
     #[arg(short, long, global = true)]
     pub(super) verbose: bool,
 
-    /// Write to stderr for people, or one JSON object a line
+    /// Write messages to stderr as text, or as one JSON object per line
     #[arg(
         long,
         global = true,

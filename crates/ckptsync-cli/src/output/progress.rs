@@ -1,4 +1,5 @@
-//! Shows how far a transfer has got: as a bar on a terminal of our own, and otherwise in lines.
+//! Shows the progress of a transfer: as a bar if nothing else is using the terminal, and otherwise
+//! as occasional log lines.
 
 use std::time::{Duration, Instant};
 
@@ -11,16 +12,16 @@ use super::text::printable;
 use super::{options, stderr};
 
 const LINE_EVERY: Duration = Duration::from_secs(10);
-/// A stalled transfer reports nothing, and its rate should be seen to fall.
+/// A stalled transfer sends no updates, so the bar is redrawn on a timer to show the rate falling.
 const REDRAW_EVERY: Duration = Duration::from_millis(200);
 
-/// The small files that come first say nothing of the rate.
+/// Small files are sent first, and give a misleading estimate of the rate.
 const MIN_BYTES_FOR_ESTIMATE: u64 = 64 << 10;
 
-/// The columns that the figures and a short bar take.
+/// The columns that are needed for the figures and a short bar.
 const RESERVED_COLUMNS: usize = 56;
 
-/// The program has one transfer at a time to show.
+/// The program shows at most one transfer at a time.
 static CURRENT: Mutex<Option<Transfer>> = Mutex::new(None);
 
 struct Transfer {
@@ -29,12 +30,12 @@ struct Transfer {
     last_line: Instant,
 }
 
-/// Shows a store's transfers under `verb`, such as `saving`.
+/// A listener that shows a store's transfers, labelled with `verb`, such as `saving`.
 pub(crate) fn progress_listener(verb: &'static str) -> impl Fn(&Progress) {
     move |now| show_progress(&format!("{verb} {}", now.name), now.done, now.total)
 }
 
-/// `action`, such as `saving checkpoint-500`, has moved `done` of `total` bytes.
+/// Shows that `action`, such as `saving checkpoint-500`, has moved `done` of `total` bytes.
 pub(crate) fn show_progress(action: &str, done: u64, total: u64) {
     let mut slot = CURRENT.lock();
     let is_over = done >= total || stderr::has_trainer();
@@ -55,7 +56,7 @@ pub(crate) fn show_progress(action: &str, done: u64, total: u64) {
     }
 }
 
-/// Takes the bar away, also that of a transfer that was cut short.
+/// Removes the bar, even if its transfer did not finish.
 pub(crate) fn end_progress() {
     CURRENT.lock().take();
 }
@@ -104,7 +105,7 @@ impl Drop for Transfer {
     }
 }
 
-/// As much of `action` as keeps the bar on one row. Lightning's names are long.
+/// Shortens `action` so that the bar fits on one row. Lightning's checkpoint names are long.
 fn shortened(action: &str, columns: usize) -> String {
     let room = columns.saturating_sub(RESERVED_COLUMNS).max(12);
     match action.chars().count() > room {
@@ -113,7 +114,8 @@ fn shortened(action: &str, columns: usize) -> String {
     }
 }
 
-/// The rate is the mean so far: a recent one would jump where uploads count in whole parts.
+/// The rate is the average since the start. A recent rate would jump around, because some uploads
+/// report progress only in whole parts.
 fn figures(done: u64, total: u64, elapsed: Duration) -> String {
     let amount = format!("{} of {}", display::size(done), display::size(total));
     let rate = done as f64 / elapsed.as_secs_f64();
@@ -132,7 +134,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_long_name_gives_way_to_the_bar() {
+    fn a_long_name_is_shortened_to_leave_room_for_the_bar() {
         let action = "saving epoch=12-step=4000-val_loss=0.51";
         assert_eq!(shortened(action, 80), "saving epoch=12-step=4..");
         assert_eq!(shortened(action, 120), action);

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::progress;
 use super::text::printable;
 
-/// Prints a result, and a line break.
+/// Prints a result and a line break. A closed pipe, as after `| head`, is not an error.
 pub(crate) fn print(text: impl fmt::Display) -> Result<()> {
     let text = printable(&text.to_string());
     match progress::above_bar(|| writeln!(io::stdout(), "{text}")) {

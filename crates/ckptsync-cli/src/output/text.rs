@@ -1,6 +1,6 @@
 //! Formats text for a terminal.
 
-/// Text from a store must not steer the terminal.
+/// Replaces control characters, so that text from a store cannot send commands to the terminal.
 pub(super) fn printable(text: &str) -> String {
     text.replace(
         |next: char| next.is_control() && next != '\n' && next != '\t',
@@ -8,7 +8,7 @@ pub(super) fn printable(text: &str) -> String {
     )
 }
 
-/// Lines with their cells in aligned columns.
+/// Formats `rows` in aligned columns, leaving out any column that is entirely empty.
 pub(crate) fn table<const N: usize>(rows: &[[String; N]]) -> String {
     let width = |column: usize| {
         rows.iter()

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::TWO_SAVES;
 use crate::machine::{Ended, Machine};
 
-/// Every line but the plain messages, without the fields that vary.
+/// The JSON events other than plain messages, with the fields that vary between runs normalised.
 fn events(ended: &Ended) -> Value {
     let normalise = |line: &str| {
         let mut event: Value = serde_json::from_str(line).expect(line);
@@ -35,7 +35,7 @@ fn checkpoint_event(event: &str, step: u32, loss: f64, bytes: u32, more: Value) 
 }
 
 #[test]
-fn a_run_reports_its_start_each_commit_and_prune_its_end_and_then_the_restore() {
+fn a_run_reports_start_commit_prune_and_end_and_the_next_run_reports_its_restore() {
     let machine = Machine::new();
     let options = "--marker DONE --keep 1 --log-format json";
     let start = |path| json!({"level": "info", "event": "start", "store": "text", "path": path});
@@ -163,7 +163,7 @@ fn a_line_does_not_run_into_the_trainers_bar_in_a_file_or_a_pipe() {
 }
 
 #[test]
-fn a_long_transfer_reports_in_plain_lines_off_a_terminal() {
+fn a_long_transfer_reports_in_plain_lines_without_a_terminal() {
     let machine = Machine::new();
     for shard in 0..200 {
         machine.write(&format!("data/{shard}"), vec![shard; 100_000]);
@@ -176,7 +176,7 @@ fn a_long_transfer_reports_in_plain_lines_off_a_terminal() {
 }
 
 #[test]
-fn quiet_leaves_the_results() {
+fn quiet_still_prints_results() {
     let saved = Machine::new().save(1, "--quiet");
     assert_eq!((saved.log.as_str(), saved.stdout.lines().count()), ("", 1));
 }

@@ -4,7 +4,7 @@ use std::{env, fs};
 
 use crate::Machine;
 
-/// Each command's help, the program's first.
+/// The top-level help, followed by the help of each command.
 fn all_help(machine: &Machine) -> Vec<(String, String)> {
     let help = |command: &str| {
         machine
@@ -25,7 +25,7 @@ fn all_help(machine: &Machine) -> Vec<(String, String)> {
 }
 
 #[test]
-fn every_help_is_as_in_its_snapshot() {
+fn every_help_matches_its_snapshot() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/terminal/help");
     let all = all_help(&Machine::new());
     for (command, help) in &all {
@@ -56,7 +56,8 @@ fn every_help_has_examples_whose_arguments_are_accepted() {
             .filter_map(|line| line.strip_prefix("  ckptsync "))
         {
             let example = example.split(['|', '>']).next().unwrap();
-            // Either variable stops it once the arguments are read, before any store is opened.
+            // Each of these variables makes the command fail after it has parsed its arguments, and
+            // before it opens any store.
             let mut command = machine.command("");
             command
                 .args(shlex::split(example).unwrap())

@@ -55,7 +55,7 @@ fn a_glob_with_a_slash_starts_at_the_checkpoint_or_at_dir() {
 }
 
 #[test]
-fn the_other_files_in_dir_stay_and_a_whole_restore_can_follow() {
+fn the_other_files_in_dir_stay_and_a_full_restore_can_follow() {
     let machine = saved("");
     machine.write("out/step-1/notes", "mine");
     machine.write("out/step-1/weights", "other");
@@ -83,7 +83,7 @@ fn a_glob_that_matches_nothing_fails_and_names_the_files() {
 }
 
 #[test]
-fn whole_files_of_a_damaged_checkpoint_come_back_and_it_stays_damaged() {
+fn intact_files_of_a_damaged_checkpoint_are_restored_and_it_stays_damaged() {
     let machine = saved("");
     let listed =
         || serde_json::from_str::<Value>(&machine.ckptsync("ls store --json").stdout).unwrap();

@@ -1,4 +1,4 @@
-//! On a pseudo-terminal, with an emulator to say what it shows.
+//! Runs commands on a pseudo-terminal, and uses a terminal emulator to check what the screen shows.
 
 use std::fs::File;
 use std::io::Read;
@@ -13,14 +13,14 @@ use crate::machine::script;
 const ROWS: u16 = 24;
 const COLUMNS: u16 = 120;
 
-struct Shown {
-    /// All that was written.
+struct Screen {
+    /// Everything that was written to the terminal.
     bytes: String,
     /// What is left on the screen, without the empty rows at its end.
     rows: Vec<String>,
 }
 
-fn on_terminal(mut command: Command) -> Shown {
+fn on_terminal(mut command: Command) -> Screen {
     let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap();
     grantpt(&master).and_then(|()| unlockpt(&master)).unwrap();
     let size = Winsize {
@@ -39,14 +39,15 @@ fn on_terminal(mut command: Command) -> Shown {
     let mut child = command.spawn().unwrap();
     drop(command);
     let mut bytes = Vec::new();
-    // Linux reports the end as an error.
+    // When the other end of a pseudo-terminal closes, Linux reports an error instead of end of
+    // file.
     let _ = File::from(master).read_to_end(&mut bytes);
     child.wait().unwrap();
     let mut emulator = vt100::Parser::new(ROWS, COLUMNS, 0);
     emulator.process(&bytes);
     let rows: Vec<_> = emulator.screen().rows(0, COLUMNS).collect();
     let rows = rows.join("\n");
-    Shown {
+    Screen {
         bytes: String::from_utf8(bytes).unwrap(),
         rows: rows
             .trim_end()
@@ -65,7 +66,7 @@ fn with_large_checkpoint() -> Machine {
 }
 
 #[test]
-fn each_transfer_draws_a_bar_with_rate_and_time_left_and_takes_it_away() {
+fn each_transfer_draws_a_bar_with_rate_and_time_left_and_then_removes_it() {
     let machine = with_large_checkpoint();
     for (line, action, result) in [
         (
@@ -81,7 +82,7 @@ fn each_transfer_draws_a_bar_with_rate_and_time_left_and_takes_it_away() {
         ("verify store", "verifying step-1 [", "ok"),
         ("sync step-1 copy", "syncing [", "ckptsync: copied 8 files"),
     ] {
-        let Shown { bytes, rows } = on_terminal(machine.command(&format!("{line} --bwlimit 4M")));
+        let Screen { bytes, rows } = on_terminal(machine.command(&format!("{line} --bwlimit 4M")));
         for part in [action, " of 8.0 MiB, ", "iB/s, ", " s left"] {
             assert!(bytes.contains(part), "no {part:?} in {bytes:?}");
         }
@@ -91,7 +92,7 @@ fn each_transfer_draws_a_bar_with_rate_and_time_left_and_takes_it_away() {
 }
 
 #[test]
-fn there_is_no_bar_when_quiet_as_json_inside_a_run_or_off_a_terminal() {
+fn there_is_no_bar_with_quiet_with_json_inside_a_run_or_without_a_terminal() {
     let machine = with_large_checkpoint();
     for (name, value) in [
         ("CKPTSYNC_QUIET", "1"),
@@ -124,7 +125,7 @@ fn a_line_goes_below_the_trainers_bar_and_leaves_no_empty_row() {
 "#;
     let mut command = machine.command("run out store --marker DONE -- python3 -c");
     command.arg(script(trainer));
-    let Shown { bytes, rows } = on_terminal(command);
+    let Screen { bytes, rows } = on_terminal(command);
     assert_eq!(rows[1], " 50%|#####     |", "{rows:?}");
     assert!(rows[2].starts_with("ckptsync: saved step-1"), "{rows:?}");
     assert!(rows[3].starts_with("ckptsync: step 1 is safe"), "{rows:?}");

@@ -52,7 +52,7 @@ fn quiet_and_verbose_are_decided_together_before_or_after_the_command() {
 }
 
 #[test]
-fn a_run_says_where_its_keep_comes_from_and_a_flag_can_lift_it() {
+fn a_run_says_where_its_keep_comes_from_and_a_flag_can_override_it() {
     let machine = Machine::new();
     machine.write(
         "c.toml",
@@ -72,7 +72,7 @@ fn a_run_says_where_its_keep_comes_from_and_a_flag_can_lift_it() {
 }
 
 #[test]
-fn a_ckptsync_that_the_trainer_starts_does_not_inherit_what_deletes() {
+fn a_ckptsync_that_the_trainer_starts_does_not_inherit_settings_that_delete() {
     let machine = with_three_checkpoints();
     machine.write("c.toml", "[options]\nkeep-local = 1\n");
     let nested = format!("{} run inner store -- env", env!("CARGO_BIN_EXE_ckptsync"));
@@ -87,7 +87,7 @@ fn a_ckptsync_that_the_trainer_starts_does_not_inherit_what_deletes() {
 }
 
 #[test]
-fn a_score_from_a_setting_is_announced_where_it_decides_what_goes() {
+fn a_score_from_a_setting_is_logged_when_it_decides_what_is_pruned() {
     let machine = with_three_checkpoints();
     let best = [("CKPTSYNC_BEST", "min-loss")];
     let with_keep = [best[0], ("CKPTSYNC_KEEP", "1")];
@@ -126,7 +126,7 @@ fn save_prune_and_sync_delete_only_by_a_flag() {
 }
 
 #[test]
-fn a_set_best_protects_in_prune_and_does_not_steer_restore() {
+fn best_from_a_setting_applies_to_prune_but_not_to_restore() {
     let (machine, best) = (with_three_checkpoints(), [("CKPTSYNC_BEST", "min-loss")]);
     machine.with(&best, "prune store --keep 1").with_status(0);
     assert_eq!(machine.stored(), ["step-1", "step-3"]);
@@ -141,8 +141,8 @@ fn a_bad_option_is_refused_by_name_whatever_the_command() {
         ("kepp = 2", "`kepp` in [options] of c.toml: unknown key"),
         ("delete = true", "--delete can be given only as a flag"),
         ("keep = 0", "give a whole number"),
-        ("keep = [1]", "it takes no array"),
-        ("marker = true", "it takes no boolean"),
+        ("keep = [1]", "it does not accept a TOML array"),
+        ("marker = true", "it does not accept a TOML boolean"),
         ("layout = 'zip'", "give plain or packed"),
         ("keep-every = 1\nkeep_every = 2", "twice"),
     ] {

@@ -1,10 +1,10 @@
-//! A newcomer's mistakes.
+//! Common mistakes on the command line, and how ckptsync points them out or limits their harm.
 
 use crate::TWO_SAVES;
 use crate::machine::Machine;
 
 #[test]
-fn a_loss_whose_highest_value_would_win_is_warned_of() {
+fn ranking_by_the_highest_loss_causes_a_warning() {
     let machine = Machine::new();
     for (score, advice) in [("eval/loss", "min-eval/loss"), ("min_loss", "min-loss")] {
         let listed = machine.ckptsync(&format!("ls store --best {score}"));
@@ -39,7 +39,7 @@ fn a_run_whose_best_is_mistyped_or_forgotten_keeps_the_best_so_far() {
 }
 
 #[test]
-fn the_best_so_far_stays_if_it_is_older_than_the_flag() {
+fn the_best_so_far_is_kept_if_it_was_saved_before_best_was_first_given() {
     let machine = Machine::new();
     machine.save(1, "--metric loss=1");
     machine.save(2, "--metric loss=5 --best min-loss");
@@ -54,7 +54,7 @@ fn the_best_so_far_stays_if_it_is_older_than_the_flag() {
 }
 
 #[test]
-fn the_best_so_far_stays_if_a_run_without_the_flag_revises_it() {
+fn the_best_so_far_is_kept_if_a_run_without_the_flag_revises_it() {
     let machine = Machine::new();
     let options = "--keep 1 --marker DONE";
     machine.run(&format!("{options} --best min-loss"), TWO_SAVES);
@@ -71,7 +71,7 @@ fn the_best_so_far_stays_if_a_run_without_the_flag_revises_it() {
 }
 
 #[test]
-fn a_restore_that_fails_leaves_no_folder_of_its_own_making() {
+fn a_failed_restore_removes_the_folder_only_if_it_created_it() {
     let machine = Machine::new();
     machine.save(1, "");
     machine

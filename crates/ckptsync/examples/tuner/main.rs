@@ -1,6 +1,6 @@
-//! A small tuner. It runs three trials from an archive, pulls their checkpoints from the workers,
-//! keeps each trial's best two and its newest, and mirrors them to URI. Kill it, delete DIR if you
-//! like, and start it again: every trial carries on.
+//! A small hyperparameter tuner. It runs three trials from an archive, pulls their checkpoints from
+//! the workers, keeps each trial's best two and its newest, and mirrors them to URI. Kill it,
+//! delete DIR if you like, and start it again: every trial resumes.
 //!
 //! ```sh
 //! python3 -m zipfile -c trial.zip crates/ckptsync/examples/tuner/trial.py
@@ -41,7 +41,7 @@ async fn main() -> Result<()> {
         .with_sync_to_this_machine(true);
     let syncers = Syncers::new(config)?;
 
-    // All that the bucket has comes back first, since the mirror deletes what is not here.
+    // Download everything in the bucket first, because the mirror deletes what is not on this disk.
     let cloud = syncers.cloud(&results, "").await?;
     cloud.sync_down();
     match cloud.wait().await {

@@ -1,4 +1,4 @@
-"""One trial of the tuner: gradient descent on (weight - 3)², from its newest checkpoint on.
+"""One trial of the tuner: gradient descent on (weight - 3)², resuming from its newest checkpoint.
 
 Usage: trial.py FOLDER LEARNING_RATE
 """

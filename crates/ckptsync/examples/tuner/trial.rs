@@ -28,10 +28,11 @@ struct Saved {
 }
 
 impl Trial {
-    /// Returns its lowest loss, and the checkpoint that has it.
+    /// Runs the trial, and returns its lowest loss and the path of the checkpoint with that loss.
     pub async fn run(self, syncers: Syncers) -> Result<(f64, PathBuf)> {
         let rate = self.rate;
-        // The state file stays out of what is synced, or a pull would bring back an older one.
+        // Keep the state file outside the synced folder, or a pull would replace it with an older
+        // one.
         let checkpoints = self.results.join("checkpoints");
         fs::create_dir_all(&checkpoints)?;
         fs::create_dir_all(&self.on_worker)?;
@@ -41,7 +42,7 @@ impl Trial {
             .map_or(0, |last| last.training_run + 1);
         println!("rate {rate}: run {run}");
 
-        // The worker gets what the driver has, and so can resume.
+        // Push the driver's checkpoints to the worker, so that it can resume from them.
         let worker = syncers
             .node(&checkpoints, &self.on_worker.to_string_lossy())
             .await?;
@@ -77,7 +78,8 @@ impl Trial {
             return Err(format!("rate {rate} failed with status {}", end.status).into());
         }
 
-        // The worker may have saved its last just before an earlier tuner was killed.
+        // Pull once more: the worker may have saved its last checkpoint just before an earlier
+        // tuner was killed.
         worker.checkpoint_reported().await?;
         let manager = keep_the_best(&checkpoints)?;
         let best = manager.best_checkpoints().pop();
@@ -86,7 +88,8 @@ impl Trial {
     }
 }
 
-/// Goes by the folder alone, so it is right after a kill at any point.
+/// Rebuilds the manager from the folder each time, so the result is right however the tuner was
+/// killed.
 fn keep_the_best(folder: &Path) -> Result<CheckpointManager> {
     let mut names = Vec::new();
     for file in fs::read_dir(folder)? {

@@ -9,25 +9,26 @@ use ckptsync_sync::Report;
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct MirrorOutcome {
-    /// The local folder, as it was given.
+    /// The local folder, as it was passed to the builder.
     pub local: PathBuf,
     /// The remote folder.
     pub remote: Location,
-    /// An error unless every file was mirrored.
+    /// What the last pass did, or an error if any file was not mirrored.
     pub result: Result<MirrorReport>,
 }
 
-/// What a pass did. rsync and templates do not tell: all that they were given counts as copied.
+/// What a pass did. rsync and command templates do not report what they copied, so every file that
+/// was passed to them counts as copied.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct MirrorReport {
     /// The number of files that were copied.
     pub copied: usize,
-    /// Their size.
+    /// The total size of the copied files.
     pub bytes: u64,
     /// The number of files that were deleted.
     pub deleted: usize,
-    /// The number of files that were already right.
+    /// The number of files that were already up to date.
     pub unchanged: usize,
     /// The local folder had no files, so the remote was left as it was.
     pub skipped: bool,

@@ -1,3 +1,5 @@
+//! Chooses a local folder to stand in for a bucket.
+
 use std::fs;
 use std::path::{self, Path, PathBuf};
 
@@ -6,7 +8,7 @@ use ckptsync_core::{Error, ErrorKind, Key, Location, Result};
 /// Where Vertex AI mounts the buckets of Cloud Storage.
 const GCS_MOUNT: &str = "/gcs";
 
-/// A local folder for a job to write to, in place of the bucket that its user named.
+/// A local folder for a job to write to, standing in for the bucket that the user named.
 ///
 /// | Given | Local | Remote, for node rank 2 |
 /// |---|---|---|
@@ -55,12 +57,13 @@ impl MirrorStaging {
         Ok(staging)
     }
 
-    /// The folder to write to. It is absolute, and so holds for a job that runs elsewhere.
+    /// The folder to write to. The path is absolute, so it also works for a job that has a
+    /// different working directory.
     pub fn local(&self) -> &Path {
         &self.local
     }
 
-    /// Where that folder is to be mirrored. A plain path needs no mirror.
+    /// Where to mirror the local folder. `None` for a plain path, which needs no mirror.
     pub fn remote(&self) -> Option<&Location> {
         self.remote.as_ref()
     }
@@ -78,7 +81,8 @@ fn gcs_mount_to_uri(location: Location) -> Result<Location> {
     }
 }
 
-/// A key holds no `..`, so it cannot lead out of the root.
+/// The local folder's path below the root. A `Key` cannot contain `..`, so it stays inside the
+/// root.
 fn relative_local_path(remote: &Location) -> Result<Key> {
     let scheme = match remote.scheme() {
         "gs" => "gcs",

@@ -1,3 +1,5 @@
+//! One checkpoint, in memory or on disk, that a manager tracks.
+
 use std::path::{Path, PathBuf};
 
 use ckptsync_core::{Error, ErrorKind, Result};
@@ -18,12 +20,12 @@ enum Content<T> {
 }
 
 impl<T> ManagedCheckpoint<T> {
-    /// One that is `value`.
+    /// A checkpoint that is held in memory as `value`.
     pub fn in_memory(value: T) -> Self {
         Self::at(Content::Memory(value))
     }
 
-    /// One that is the file or folder at `path`, and nothing around it.
+    /// A checkpoint that is the file or folder at `path`. Files next to it are not part of it.
     pub fn on_disk(path: impl Into<PathBuf>) -> Self {
         Self::at(Content::Disk(path.into()))
     }
@@ -42,7 +44,7 @@ impl<T> ManagedCheckpoint<T> {
         self
     }
 
-    /// The value of one that is in memory.
+    /// The value, if the checkpoint is in memory.
     pub fn value(&self) -> Option<&T> {
         match &self.content {
             Content::Memory(value) => Some(value),
@@ -50,7 +52,7 @@ impl<T> ManagedCheckpoint<T> {
         }
     }
 
-    /// The path of one that is on disk. A manager makes it absolute.
+    /// The path, if the checkpoint is on disk. Adding it to a manager makes the path absolute.
     pub fn path(&self) -> Option<&Path> {
         match &self.content {
             Content::Memory(_) => None,
@@ -76,7 +78,8 @@ impl<T> ManagedCheckpoint<T> {
         }
     }
 
-    /// Gives all spellings of a path one form. A link at its end stays, and is what gets deleted.
+    /// Normalises the path, so that different spellings of it compare equal. If its last component
+    /// is a symbolic link, that is not followed: the link is what gets deleted, not its target.
     pub(super) fn resolved(mut self) -> Result<Self> {
         if let Content::Disk(path) = &mut self.content {
             let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {

@@ -1,4 +1,4 @@
-//! `metadata.json`: an array of records.
+//! Reads and writes `metadata.json`, which is a JSON array of records.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions};
@@ -14,23 +14,23 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value};
 
 pub(super) const FILE: &str = "metadata.json";
-/// Over 100,000 records.
+/// The largest file that is read or written. It is enough for over 100,000 records.
 const LIMIT: u64 = 16 << 20;
-/// A larger float may have been rounded.
+/// Floats below this represent integers exactly. A larger one may have been rounded.
 const EXACT_BELOW: f64 = (1_u64 << 53) as f64;
 const RUN: &str = "training-run";
 const SAVED: &str = "latest-global-step-saved";
 const SEEN: &str = "latest-global-step-seen";
 const MODES: &str = "latest-mode-step";
 
-/// Where training stood: one record of `metadata.json`.
+/// The training state at one moment: one record of `metadata.json`.
 ///
-/// Steps are signed, because SageMaker Debugger counts from -1. A `""` in a file reads as 0, `None`
-/// or no modes.
+/// Steps are signed, because SageMaker Debugger counts from -1. An empty string in the file is read
+/// as 0, `None` or no modes, depending on the field.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct TrainingState {
-    /// How often the job had been started before.
+    /// How many times the job had been started before this run.
     pub training_run: u64,
     /// The last step that was saved.
     pub saved_step: Option<i64>,
@@ -69,7 +69,7 @@ impl TrainingState {
 #[serde(try_from = "Map<String, Value>")]
 pub(super) struct Record {
     state: TrainingState,
-    /// What another writer has added stays.
+    /// Keys that another program added. They are written back unchanged.
     others: Map<String, Value>,
 }
 
@@ -87,7 +87,8 @@ impl TryFrom<Map<String, Value>> for Record {
     }
 }
 
-/// Blanks are not written back: smdebug cannot sort a file that mixes them with numbers.
+/// Empty strings are written back as default values, because smdebug cannot sort records that mix
+/// strings with numbers.
 impl Serialize for Record {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
@@ -110,16 +111,17 @@ fn take<T: DeserializeOwned + Default>(
         None => Err(format!("a record has no `{key}`")),
         Some(Value::String(text)) if text.is_empty() => Ok(T::default()),
         Some(mut value) => {
-            make_whole(&mut value);
+            floats_to_integers(&mut value);
             T::deserialize(value).map_err(|cause| format!("`{key}`: {cause}"))
         }
     }
 }
 
-/// Python writes a step that came from a division as `117.0`.
-fn make_whole(value: &mut Value) {
+/// Turns floats such as `117.0` into integers. Python writes a step that way if it came from a
+/// division.
+fn floats_to_integers(value: &mut Value) {
     if let Value::Object(steps) = value {
-        steps.values_mut().for_each(make_whole);
+        steps.values_mut().for_each(floats_to_integers);
     } else if let Some(number) = value.as_f64()
         && number.fract() == 0.0
         && number.abs() < EXACT_BELOW
@@ -128,7 +130,7 @@ fn make_whole(value: &mut Value) {
     }
 }
 
-pub(super) fn furthest(records: &[Record]) -> Option<TrainingState> {
+pub(super) fn highest_step(records: &[Record]) -> Option<TrainingState> {
     let states = records.iter().map(|record| &record.state);
     states.max_by_key(|state| state.seen_step).cloned()
 }
@@ -148,7 +150,8 @@ pub(super) fn read(dir: &Path) -> Result<Vec<Record>> {
     })
 }
 
-/// Returns all records. The file is read again, since a restore may have replaced it.
+/// Appends `state`, and returns all records. The file is read again first, because a restore may
+/// have replaced it.
 pub(super) fn append(dir: &Path, state: TrainingState) -> Result<Vec<Record>> {
     let path = dir.join(FILE);
     let mut records = read(dir)?;
@@ -159,7 +162,7 @@ pub(super) fn append(dir: &Path, state: TrainingState) -> Result<Vec<Record>> {
     let text = serde_json::to_vec(&records).map_err(|cause| Error::io("write", &path, cause))?;
     if text.len() as u64 > LIMIT {
         let message = format!(
-            "cannot write {}: it would pass {LIMIT} bytes",
+            "cannot write {}: it would exceed {LIMIT} bytes",
             path.display()
         );
         return Err(Error::new(ErrorKind::Invalid, message).with_hint("remove its old records"));
@@ -171,16 +174,17 @@ pub(super) fn append(dir: &Path, state: TrainingState) -> Result<Vec<Record>> {
 fn replace(dir: &Path, path: &Path, text: &[u8]) -> io::Result<()> {
     fs::create_dir_all(dir)?;
     let mode = fs::metadata(path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
-    // No walk lists a name of this form, so one that a crash leaves is never taken for an update.
-    let mut draft = tempfile::Builder::new()
+    // `walk` skips names of this form, so a temporary file left by a crash never counts as an
+    // update.
+    let mut temporary = tempfile::Builder::new()
         .prefix(".metadata-")
         .suffix(".ckptsync")
         .permissions(mode)
         .tempfile_in(dir)?;
-    draft.write_all(text)?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    // Some file systems cannot sync a folder, and the record is in place by now.
+    temporary.write_all(text)?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(path)?;
+    // Ignore a failure: some file systems cannot sync a folder, and the record is already in place.
     let _ = File::open(dir).and_then(|folder| folder.sync_all());
     Ok(())
 }

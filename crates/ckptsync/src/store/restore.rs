@@ -14,8 +14,9 @@ use crate::folder_lock::lock_folder;
 
 /// A [`Store::restore`](crate::Store::restore) that begins when it is awaited.
 ///
-/// Restores of one process into one folder take turns, so one that was dropped or cancelled can be
-/// made again at once. While another process uses the folder, it is refused.
+/// Within one process, restores into the same folder run one after another, so a restore that was
+/// dropped or cancelled can be retried right away. If another process is using the folder, the
+/// restore fails.
 #[derive(Debug)]
 #[must_use = "nothing is restored until this is awaited"]
 pub struct Restore {
@@ -39,21 +40,23 @@ impl Restore {
         }
     }
 
-    /// Chooses another checkpoint than the newest. If the store has checkpoints and none fits, the
-    /// restore fails with [`NotFound`](crate::ErrorKind::NotFound).
+    /// Chooses a checkpoint other than the newest. If the store has checkpoints but none matches,
+    /// the restore fails with [`NotFound`](crate::ErrorKind::NotFound).
     pub fn select(mut self, selection: Selection) -> Self {
         self.selection = selection;
         self
     }
 
-    /// Fetches only the files that match this glob or another that is given, read as in
-    /// `.gitignore`, and leaves the other files in `dir` alone. The restore fails if none matches.
+    /// Downloads only the files that match `glob`, which is read as in `.gitignore`, and leaves the
+    /// other files in `dir` alone. Call it again to add more globs. The restore fails if no file
+    /// matches.
     pub fn include(mut self, glob: impl Into<String>) -> Self {
         self.include.push(glob.into());
         self
     }
 
-    /// Downloads and sets aside in this folder, on the same file system, and not beside `dir`.
+    /// Puts partial downloads and files that are set aside in `folder`, instead of next to `dir`.
+    /// It must be on the same file system as `dir`.
     pub fn work_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.work_dir = Some(folder.into());
         self
@@ -86,7 +89,7 @@ impl IntoFuture for Restore {
                 let restored =
                     hold_guard_during(held.clone(), store.restore(&selection, &held.0)).await;
                 if is_new && restored.is_err() {
-                    // Fails, as it should, if anything is in it.
+                    // Remove the folder that we created. This does nothing unless it is empty.
                     let _ = std::fs::remove_dir(held.0.dir());
                 }
                 restored

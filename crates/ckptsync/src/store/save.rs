@@ -13,7 +13,7 @@ use crate::cancellation::Cancellation;
 /// A [`Store::save`](crate::Store::save) that begins when it is awaited.
 ///
 /// The step and the metrics are read from the checkpoint's name and from files such as
-/// `trainer_state.json` and `metrics.json`. What is given here wins.
+/// `trainer_state.json` and `metrics.json`. Values that are set here override them.
 #[derive(Debug)]
 #[must_use = "nothing is saved until this is awaited"]
 pub struct Save {

@@ -16,7 +16,7 @@ const DEFAULT_PERIOD: Duration = Duration::from_secs(300);
 const OLD_PERIOD_VARIABLE: &str = "TUNE_CLOUD_SYNC_S";
 
 /// The settings of a set of [`Syncers`](crate::Syncers). Each key has a `with_` method of the same
-/// name. Times are in seconds, and an unknown key is refused.
+/// name. Times are in seconds, and an unknown key is an error.
 ///
 /// ```
 /// # fn main() -> ckptsync::Result<()> {
@@ -67,14 +67,14 @@ impl Default for SyncConfig {
 }
 
 impl SyncConfig {
-    /// Reads a TOML file: at most 1 MiB of UTF-8 or UTF-16. A byte order mark is fine.
+    /// Reads a TOML file of at most 1 MiB, in UTF-8 or UTF-16. It may start with a byte order mark.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let text = text_file::read(path, MAX_BYTES)?;
         text_file::parse_toml(&text, &path.display().to_string())
     }
 
-    /// Reads the text of such a file.
+    /// Parses a config from TOML text.
     pub fn parse(text: &str) -> Result<Self> {
         text_file::parse_toml(text, "the sync config")
     }
@@ -85,27 +85,28 @@ impl SyncConfig {
         self
     }
 
-    /// How cloud syncers move folders. By default, with the registry's backend for `upload_dir`.
+    /// How cloud syncers copy folders. By default they use the registry's backend for `upload_dir`.
     pub fn with_sync_to_cloud(mut self, method: SyncMethod) -> Self {
         self.sync_to_cloud = method;
         self
     }
 
-    /// How node syncers move folders. By default with rsync, which needs the cargo feature `rsync`.
+    /// How node syncers copy folders. By default they use rsync, which needs the cargo feature
+    /// `rsync`.
     pub fn with_sync_to_driver(mut self, method: SyncMethod) -> Self {
         self.sync_to_driver = method;
         self
     }
 
-    /// Whether [`NodeSyncer::checkpoint_reported`](crate::NodeSyncer::checkpoint_reported) pulls at
-    /// once, as it does by default, or with the next period.
+    /// Whether [`NodeSyncer::checkpoint_reported`](crate::NodeSyncer::checkpoint_reported) pulls
+    /// right away, which is the default, or only once the period has passed.
     pub fn with_sync_on_checkpoint(mut self, at_once: bool) -> Self {
         self.sync_on_checkpoint = at_once;
         self
     }
 
-    /// The period of cloud syncers. Without it the deprecated variable `TUNE_CLOUD_SYNC_S` counts,
-    /// and then 300 s.
+    /// The period of cloud syncers. If it is not set, the deprecated variable `TUNE_CLOUD_SYNC_S`
+    /// is used, or else 300 s.
     pub fn with_cloud_sync_period(mut self, period: Duration) -> Self {
         self.cloud_sync_period = Some(period);
         self
@@ -117,21 +118,21 @@ impl SyncConfig {
         self
     }
 
-    /// Who logs in to a worker whose address names nobody. By default that is left to ssh.
+    /// The user to log in as when a worker's address has none. By default ssh chooses.
     pub fn with_ssh_user(mut self, user: impl Into<String>) -> Self {
         self.ssh_user = Some(user.into());
         self
     }
 
-    /// Syncs with a worker even if its address is this machine's, as that of a container or a
-    /// tunnel may be.
+    /// Whether to sync with a worker whose address belongs to this machine, as the address of a
+    /// container or a tunnel may. By default such a worker is skipped.
     pub fn with_sync_to_this_machine(mut self, is_wanted: bool) -> Self {
         self.sync_to_this_machine = is_wanted;
         self
     }
 
-    /// How long a sync may go without progress. The default is 30 s for the cloud, and for a worker
-    /// 150 s, which leaves ssh its 120 s to connect.
+    /// How long a sync may go without progress. The default is 30 s for the cloud. For a worker it
+    /// is 150 s, to allow for the 120 s that ssh gets to connect.
     pub fn with_timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
         self
@@ -141,7 +142,7 @@ impl SyncConfig {
         refuse_zero("timeout", self.timeout == Some(Duration::ZERO))?;
         if self.ssh_user.as_deref().is_some_and(|user| !is_name(user)) {
             return Err(
-                Error::new(ErrorKind::Invalid, "`ssh_user` is no user name").with_hint(
+                Error::new(ErrorKind::Invalid, "`ssh_user` is not a valid user name").with_hint(
                     "use letters, digits, `.`, `_` and `-`, or set `User` in ssh's config",
                 ),
             );
@@ -206,7 +207,8 @@ mod uri {
         deserializer: D,
     ) -> Result<Option<Location>, D::Error> {
         let text = Option::<String>::deserialize(deserializer)?.filter(|text| !text.is_empty());
-        // It would pass for a folder below the current one, on the machine that is to be lost.
+        // Unexpanded, this would be read as a relative path, and the uploads would stay on the very
+        // machine that they are meant to outlive.
         if text
             .as_ref()
             .is_some_and(|text| text.starts_with(['~', '$']))

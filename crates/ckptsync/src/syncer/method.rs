@@ -1,4 +1,4 @@
-//! The ways in which a syncer can move a folder.
+//! The ways in which a syncer can copy a folder.
 
 use std::fmt;
 use std::path::Path;
@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 type Connect = dyn Fn(&Location) -> Result<Arc<dyn SyncClient>> + Send + Sync;
 
-/// How a syncer moves a folder. The default is the registry's backend for the remote, which for a
+/// How a syncer copies a folder. The default is the registry's backend for the remote, which for a
 /// worker is rsync.
 ///
 /// | In a config | Means |
@@ -37,15 +37,17 @@ enum Kind {
 }
 
 impl SyncMethod {
-    /// Does nothing, and every sync says so.
+    /// Turns syncing off. Every request for a sync returns
+    /// [`NothingToDo`](crate::SyncStatus::NothingToDo).
     pub fn off() -> Self {
         Self(Kind::Off)
     }
 
-    /// A shell command for both directions, which copies what the folder `{source}` holds into
-    /// `{target}`. One that lacks either is refused. It needs the cargo feature `command`.
+    /// A shell command for both directions, which must copy the contents of the folder `{source}`
+    /// into `{target}`. It is an error if either placeholder is missing. This needs the cargo
+    /// feature `command`.
     ///
-    /// For a command in each direction, or a log file, give a `CommandConfig` to
+    /// To use a different command for each direction, or a log file, pass a `CommandConfig` to
     /// [`backend`](Self::backend).
     pub fn template(command: impl Into<String>) -> Result<Self> {
         let command = command.into();
@@ -53,15 +55,14 @@ impl SyncMethod {
         Ok(Self(Kind::Template(command)))
     }
 
-    /// A backend with these settings, such as an `RsyncConfig`. Settings that can never work are
-    /// refused.
+    /// A backend with these settings, such as an `RsyncConfig`. Invalid settings are an error.
     pub fn backend(config: impl BackendConfig + 'static) -> Result<Self> {
         config.check()?;
         Ok(Self(Kind::Backend(Arc::new(config))))
     }
 
-    /// Calls `copy(source, target)` for each sync. Nothing times it out, since only `copy` can see
-    /// its progress.
+    /// Calls `copy(source, target)` for each sync. No time-out applies, because only `copy` can see
+    /// its own progress.
     ///
     /// ```
     /// let method = ckptsync::SyncMethod::closure(|source, target| async move {
@@ -81,7 +82,8 @@ impl SyncMethod {
         })
     }
 
-    /// A client of your own. `connect` makes one for each remote folder, and so for each worker.
+    /// Uses your own [`SyncClient`]. `connect` is called to make one for each remote folder, and so
+    /// for each worker.
     pub fn client(
         connect: impl Fn(&Location) -> Result<Arc<dyn SyncClient>> + Send + Sync + 'static,
     ) -> Self {
@@ -92,12 +94,12 @@ impl SyncMethod {
         matches!(self.0, Kind::Off)
     }
 
-    /// This method as it serves workers, if it is made of templates. Those are mostly rsync, to
-    /// which only `dir/` means what `dir` holds.
+    /// If this method uses templates, returns a version for workers with a `/` after each folder.
+    /// Such templates usually call rsync, which copies a folder's contents only if given `dir/`.
     pub(super) fn templates_for_workers(&self) -> Option<Self> {
         match &self.0 {
             Kind::Template(command) => Some(Self(Kind::Template(with_trailing_slashes(command)))),
-            // A config shows its type and its keys only through serde.
+            // The type and the keys of a `dyn BackendConfig` can only be read by serialising it.
             Kind::Backend(config) => {
                 let mut table = toml::Table::try_from(&**config).ok()?;
                 if table.get("type")?.as_str()? != "command" {
@@ -114,7 +116,7 @@ impl SyncMethod {
         }
     }
 
-    /// `None` if it is off.
+    /// Opens the backend for `remote`, or returns `None` if syncing is off.
     pub(super) async fn open(
         &self,
         registry: &Registry,
@@ -157,7 +159,7 @@ fn template_backend(_command: &str) -> Result<Box<dyn BackendConfig>> {
     Err(Error::new(ErrorKind::Unsupported, message).with_hint("build with `--features command`"))
 }
 
-/// Leaves out a template, which may hold a password.
+/// The text of a template is left out, because it may contain a password.
 impl fmt::Debug for SyncMethod {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
@@ -170,7 +172,7 @@ impl fmt::Debug for SyncMethod {
     }
 }
 
-/// A closure or a client is an error.
+/// Serialising a closure or a client is an error.
 impl Serialize for SyncMethod {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match &self.0 {

@@ -1,4 +1,4 @@
-//! A syncer whose remote is on a worker, which may change.
+//! A syncer whose remote folder is on a worker. The worker can change.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,10 +13,10 @@ use super::single::Syncer;
 use super::status::SyncStatus;
 use super::worker::Worker;
 
-/// Longer than ssh is given to connect.
+/// This must be longer than the time that ssh gets to connect.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(150);
 
-/// A [`Syncer`] whose remote is `user@worker:dir`. Clones are the same syncer.
+/// A [`Syncer`] whose remote is `user@worker:dir`. Clones refer to the same syncer.
 ///
 /// While the worker is unknown or is this machine, every sync is
 /// [`NothingToDo`](SyncStatus::NothingToDo).
@@ -35,7 +35,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(150);
 pub struct NodeSyncer {
     pub(super) syncer: Syncer,
     settings: Arc<Settings>,
-    /// The local folder and the worker's, if both are named.
+    /// The local folder and the folder on the worker. `None` if either was given as empty.
     folders: Option<(PathBuf, String)>,
     worker: Arc<Mutex<Option<Worker>>>,
 }
@@ -50,17 +50,18 @@ impl NodeSyncer {
         }
     }
 
-    /// Names the worker as `host` or `user@host`, for the syncs that are asked for from now on. An
-    /// empty address makes it unknown. A missing program or key is an error, and changes nothing.
+    /// Sets the worker for later syncs, as `host` or `user@host`. An empty address means that the
+    /// worker is unknown. If a required program or key is missing, this fails and the worker stays
+    /// as it was.
     pub async fn set_worker(&self, address: &str) -> Result<()> {
         self.change_worker(address).await.map(drop)
     }
 
-    /// Changes the worker, [resets](Self::reset), and starts to push the local folder to it. Given
-    /// the same worker, it only warns.
+    /// Changes the worker, calls [`reset`](Self::reset), and starts pushing the local folder to the
+    /// new worker. If the worker is the same as before, it only logs a warning.
     ///
-    /// The push follows any pull from the old worker. If that worker is dead, [`cancel`](Self::cancel)
-    /// first.
+    /// The push waits for any pull from the old worker. If that worker is dead, call
+    /// [`cancel`](Self::cancel) first.
     pub async fn sync_up_to_new_location(&self, address: &str) -> Result<SyncStatus> {
         if !self.change_worker(address).await? {
             tracing::warn!("the worker is already {address}, so nothing is pushed");
@@ -70,10 +71,10 @@ impl NodeSyncer {
         Ok(self.sync_up())
     }
 
-    /// Tells it that the worker has finished a checkpoint.
+    /// Tells the syncer that the worker has finished a checkpoint.
     ///
-    /// With `sync_on_checkpoint` it pulls now, and returns when that pull has ended, with its
-    /// result. Without, it is [`sync_down_if_needed`](Self::sync_down_if_needed).
+    /// If `sync_on_checkpoint` is on, this starts a pull, waits for it, and returns its result.
+    /// Otherwise it is the same as [`sync_down_if_needed`](Self::sync_down_if_needed).
     pub async fn checkpoint_reported(&self) -> Result<SyncStatus> {
         if !self.settings.config.sync_on_checkpoint {
             return Ok(self.sync_down_if_needed());
@@ -120,7 +121,7 @@ impl NodeSyncer {
         self.syncer.cancel();
     }
 
-    /// Whether it is another one than before.
+    /// Returns whether the new worker differs from the old one.
     async fn change_worker(&self, address: &str) -> Result<bool> {
         let worker = match address {
             "" => None,

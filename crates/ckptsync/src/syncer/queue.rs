@@ -1,4 +1,4 @@
-//! Runs one syncer's syncs in turn, and keeps their failures until someone has been told.
+//! Runs one syncer's syncs in order, and keeps their failures until a caller has received them.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use super::status::SyncStatus;
 use crate::cancellation::Cancellation;
 use crate::panics::catch_panic;
 
-/// A caller may never wait. Failures beyond these are only logged.
+/// The caller may never call `wait`, so the list of failures is bounded. Further ones are only
+/// logged.
 const FAILURES_KEPT: usize = 100;
 
 #[derive(Clone, Debug)]
@@ -24,9 +25,9 @@ pub(super) struct Queue {
 #[derive(Debug, Default)]
 struct State {
     last_number: u64,
-    /// Only the first has begun.
+    /// The syncs that have not ended, in order. Only the first is running.
     pending: Vec<Request>,
-    /// With the numbers of their handles.
+    /// The failures that no caller has received yet, each with the number of its sync.
     failures: Vec<(u64, Error)>,
     cancellation: Cancellation,
 }
@@ -39,7 +40,7 @@ struct Request {
     is_cancelled: bool,
 }
 
-/// A claim on the result of one sync.
+/// Lets a caller wait for the result of one sync.
 #[derive(Clone, Debug)]
 pub(super) struct SyncHandle {
     number: u64,
@@ -60,7 +61,8 @@ impl Queue {
 
     pub(super) fn push(&self, route: Arc<Route>, direction: Direction) -> (SyncStatus, SyncHandle) {
         let mut state = self.state.lock();
-        // One that has not begun will see all that this one would, so the queue stays short.
+        // An equal sync that is still waiting will copy everything that this one would. Reusing it
+        // keeps the queue short.
         let is_duplicate = |other: &&Request| {
             other.direction == direction && Arc::ptr_eq(&other.route, &route) && !other.is_cancelled
         };
@@ -97,7 +99,8 @@ impl Queue {
 
     fn record_result(&self, number: u64, result: Result<()>, is_cancelled: bool) -> Result<()> {
         let for_handle = result.clone();
-        // A closure may give this kind for reasons of its own, and then it has failed.
+        // A user's closure can return `Cancelled` for its own reasons. That counts as a failure
+        // unless we cancelled the sync.
         let is_from_cancel = |error: &Error| is_cancelled && error.kind() == ErrorKind::Cancelled;
         let failure = result.err().filter(|error| !is_from_cancel(error));
         if let Some(error) = &failure {
@@ -112,12 +115,13 @@ impl Queue {
     }
 
     pub(super) async fn wait(&self) -> Result<()> {
-        // Another caller may take the failures first, and this one must still learn of them.
+        // A concurrent caller may take the stored failures first, so also use the results seen
+        // here.
         let outcome = self.wait_for_pending().await;
         combine_failures(self.take_failures()).and(outcome)
     }
 
-    /// Waits for the syncs that are pending now, and gives the first failure among them.
+    /// Waits for the syncs that are pending at the call, and returns the first failure among them.
     pub(super) async fn wait_for_pending(&self) -> Result<()> {
         let mut outcome = Ok(());
         for handle in self.handles() {
@@ -167,7 +171,7 @@ impl SyncHandle {
     }
 }
 
-/// One error that stands for all of `failures`.
+/// Returns the first of `failures`, with their number if there are several.
 pub(super) fn combine_failures(failures: Vec<Error>) -> Result<()> {
     let count = failures.len();
     match failures.into_iter().next() {

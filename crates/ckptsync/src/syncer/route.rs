@@ -1,4 +1,4 @@
-//! One sync between a local folder and an opened backend.
+//! A local folder and an opened backend, and how to sync between them.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -31,21 +31,22 @@ pub(super) struct Route {
 
 #[derive(Debug)]
 enum Transport {
-    /// One for each direction.
+    /// One mirror for each direction, indexed by [`Direction`].
     Mirrors(Box<Mutex<[Mirror; 2]>>),
-    /// It is given the folder itself, so that its tool can skip what is already there.
+    /// The client gets the local folder itself, not a copy, so that it can skip unchanged files.
     Client(Arc<dyn SyncClient>, SyncOptions),
 }
 
 impl Route {
-    /// `backend` was opened at `remote`, and `local` is absolute.
+    /// `backend` must have been opened at `remote`, and `local` must be absolute.
     pub(super) async fn new(
         local: PathBuf,
         remote: Location,
         backend: Backend,
         timeout: Duration,
     ) -> Result<Self> {
-        // A sweep has a syncer for each trial.
+        // A hyperparameter sweep has a syncer for each trial, so all syncers share one memory
+        // budget.
         static SHARED_CONTEXT: LazyLock<TransferContext> = LazyLock::new(TransferContext::default);
         let context = SHARED_CONTEXT.sharing_memory(timeout);
         let remote_folder = remote.as_local().map(Path::to_owned);
@@ -82,7 +83,7 @@ impl Route {
     pub(super) async fn sync(&self, direction: Direction) -> Result<()> {
         let (local, root) = (&self.local, &Key::root());
         match (&self.transport, direction) {
-            // A tool that mirrors would empty the remote.
+            // A tool that deletes extra files would empty the remote.
             (_, Direction::Up) if self.has_nothing_to_send() => Ok(()),
             (Transport::Mirrors(mirrors), _) => {
                 // Only the target is locked, so that uploads from one folder can run side by side.

@@ -1,4 +1,4 @@
-//! Resolves a config into syncers, one for each pair of folders.
+//! Creates syncers from a config, one for each pair of folders.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,8 @@ use super::settings::Settings;
 use super::single::Syncer;
 use crate::registry::default_registry;
 
-/// Hands out one syncer for each pair of folders, and waits for them all. Clones share them.
+/// Creates one syncer for each pair of folders, and can wait for all of them. Clones share the same
+/// syncers.
 ///
 /// ```
 /// use ckptsync::{SyncConfig, SyncStatus, Syncers};
@@ -41,7 +42,8 @@ pub struct Syncers {
     node_syncers: Table<(PathBuf, String), NodeSyncer>,
 }
 
-/// The key is `None` for the syncer that lacks one of its folders.
+/// Syncers by their pair of folders. The key `None` is for the syncer that does nothing, because
+/// one of its folders was not given.
 type Table<Pair, T> = Arc<Mutex<HashMap<Option<Pair>, T>>>;
 
 impl Syncers {
@@ -63,8 +65,8 @@ impl Syncers {
         })
     }
 
-    /// The syncer between `local` and `upload_dir/below`, where `below` may be empty. With no
-    /// `upload_dir`, or an empty `local`, it does nothing.
+    /// The syncer between `local` and `upload_dir/below`, where `below` may be empty. If there is
+    /// no `upload_dir`, or `local` is an empty path, the syncer does nothing.
     pub async fn cloud(&self, local: impl AsRef<Path>, below: &str) -> Result<Syncer> {
         let config = &self.settings.config;
         let below = match below.trim_end_matches('/') {
@@ -82,13 +84,13 @@ impl Syncers {
             let (method, timeout) = (&config.sync_to_cloud, SyncOptions::default().timeout);
             route = self.settings.route(method, local, remote, timeout).await?;
         }
-        // Another task may have made it meanwhile.
+        // Another task may have created it while we opened the backend; if so, use that one.
         let new = Syncer::new(route, self.cloud_period);
         Ok(self.cloud_syncers.lock().entry(pair).or_insert(new).clone())
     }
 
-    /// The syncer between `local` and the folder `dir` on a worker that is yet to be named. If
-    /// either is empty, it does nothing.
+    /// The syncer between `local` and the folder `dir` on a worker, which is set later with
+    /// [`NodeSyncer::set_worker`]. If either path is empty, the syncer does nothing.
     pub async fn node(&self, local: impl AsRef<Path>, dir: &str) -> Result<NodeSyncer> {
         let dir: PathBuf = Path::new(dir).components().collect();
         let dir = Some(dir.display().to_string()).filter(|dir| !dir.is_empty());
@@ -97,9 +99,10 @@ impl Syncers {
         Ok(self.node_syncers.lock().entry(pair).or_insert(new).clone())
     }
 
-    /// [Waits](Syncer::wait) for every syncer, also after one has failed.
+    /// [Waits](Syncer::wait) for every syncer, even after one has failed.
     pub async fn wait(&self) -> Result<()> {
-        // No failure is taken while anything runs, so that dropping this call loses none.
+        // Take the failures only after all the waiting, so that none is lost if this future is
+        // dropped.
         let all = self.all();
         let mut outcome = Ok(());
         for syncer in &all {
@@ -122,7 +125,8 @@ impl Syncers {
     }
 }
 
-/// One spelling for each folder, and `None` for an empty path.
+/// Normalises `local`, so that different spellings of a folder compare equal. An empty path gives
+/// `None`.
 fn absolute(local: &Path) -> Result<Option<PathBuf>> {
     if local.as_os_str().is_empty() {
         return Ok(None);

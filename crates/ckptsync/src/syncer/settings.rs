@@ -16,7 +16,7 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    /// `None` if `method` is off.
+    /// Opens the route between `local` and `remote`, or returns `None` if `method` is off.
     pub(super) async fn route(
         &self,
         method: &SyncMethod,

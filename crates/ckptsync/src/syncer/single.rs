@@ -11,10 +11,12 @@ use super::queue::{Queue, SyncHandle};
 use super::route::{Direction, Route};
 use super::status::SyncStatus;
 
-/// Ties a local folder to a remote one. [`Syncers`](crate::Syncers) hands it out, and clones are the same syncer.
+/// Syncs a local folder with a remote one. Get one from [`Syncers`](crate::Syncers). Clones refer
+/// to the same syncer.
 ///
-/// Its syncs run one at a time, and go on if it is dropped. They copy what differs and delete
-/// nothing. It has no timer: call [`sync_up_if_needed`](Self::sync_up_if_needed) as often as you like.
+/// Its syncs run one at a time, and continue if the syncer is dropped. They copy what differs and
+/// delete nothing. The syncer has no timer of its own: call
+/// [`sync_up_if_needed`](Self::sync_up_if_needed) as often as you like.
 #[derive(Clone, Debug)]
 pub struct Syncer {
     period: Duration,
@@ -42,13 +44,14 @@ impl Syncer {
         }
     }
 
-    /// Starts to copy the local folder to the remote one.
+    /// Starts copying the local folder to the remote one.
     pub fn sync_up(&self) -> SyncStatus {
         self.request(Direction::Up, Duration::ZERO).0
     }
 
-    /// Starts to copy the remote folder to the local one, which is created. If a store has no files
-    /// there, [`wait`](Self::wait) fails with [`NotFound`](crate::ErrorKind::NotFound).
+    /// Starts copying the remote folder to the local one, which is created if needed. If the remote
+    /// is in an object store and has no files, [`wait`](Self::wait) fails with
+    /// [`NotFound`](crate::ErrorKind::NotFound).
     pub fn sync_down(&self) -> SyncStatus {
         self.request(Direction::Down, Duration::ZERO).0
     }
@@ -63,18 +66,20 @@ impl Syncer {
         self.request(Direction::Down, self.period).0
     }
 
-    /// Waits for the syncs that have been asked for. It fails if any sync has failed since the last
-    /// `wait`, even if a later one succeeded. Dropping the call loses nothing.
+    /// Waits for the syncs that have been requested so far. It fails if any sync has failed or
+    /// panicked since the last `wait`, even if a later one succeeded. If this future is dropped,
+    /// the failures are kept for the next `wait`.
     pub async fn wait(&self) -> Result<()> {
         self.queue.wait().await
     }
 
-    /// Makes both directions due. Syncs under way go on, and failures are kept for `wait`.
+    /// Forgets when the last syncs were requested, so that both directions are due. Running syncs
+    /// continue, and failures are still kept for `wait`.
     pub fn reset(&self) {
         self.state.lock().last_requested = [None; 2];
     }
 
-    /// Stops the syncs that are under way or queued. Whoever is already waiting for them gets
+    /// Stops the running and queued syncs. A caller that is already waiting for them gets
     /// [`Cancelled`](crate::ErrorKind::Cancelled). Later syncs run as usual.
     pub fn cancel(&self) {
         self.queue.cancel();
@@ -93,7 +98,8 @@ impl Syncer {
         if last_requested.is_some_and(|last| last.elapsed() < period) {
             return (SyncStatus::NotDue, None);
         }
-        // A sync that is under way may yet fill the folder.
+        // An empty folder is skipped only if the queue is idle, since a pending download may fill
+        // it.
         if direction == Direction::Up && self.queue.is_idle() && route.has_nothing_to_send() {
             return (SyncStatus::NothingToDo, None);
         }
@@ -102,7 +108,7 @@ impl Syncer {
         (status, Some(handle))
     }
 
-    /// Syncs that have been asked for keep the route that they had.
+    /// Changes the route for later syncs. Those that were already requested keep the old one.
     pub(super) fn set_route(&self, route: Option<Route>) {
         self.state.lock().route = route.map(Arc::new);
     }

@@ -1,14 +1,14 @@
 //! The answer to a request for a sync.
 
-/// What came of asking for a sync.
+/// What happened when a sync was requested.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SyncStatus {
-    /// It is under way.
+    /// The sync has started.
     Started,
-    /// It will start when the syncs before it have ended.
+    /// The sync will start when the earlier ones have ended.
     Queued,
-    /// The period has not passed.
+    /// Nothing was started, because the last sync was less than a period ago.
     NotDue,
     /// There is no remote, syncing is off, or the local folder has nothing to send.
     NothingToDo,

@@ -12,7 +12,7 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    /// Reads `[user@]host`. `user` logs in if the address names nobody.
+    /// Parses `[user@]host`. `user` is the default for an address that has none.
     pub(super) fn new(address: &str, user: Option<&str>) -> Result<Self> {
         let (user, host) = match address.split_once('@') {
             Some((user, host)) => (Some(user), host),
@@ -26,7 +26,7 @@ impl Worker {
             Err(_) => is_name(host).then(|| host.to_owned()),
         };
         let Some(host) = host.filter(|_| user.is_none_or(is_name)) else {
-            // What comes before an `@` may hold a password.
+            // Show only the host, because the part before an `@` may contain a password.
             let shown: String = address
                 .rsplit('@')
                 .take(1)
@@ -41,13 +41,14 @@ impl Worker {
         Ok(Self { user, host })
     }
 
-    /// Where `dir` is on it. With `needs_user`, only the form `user@host:dir` will do.
+    /// The location of `dir` on this worker. With `needs_user`, it must have the form
+    /// `user@host:dir`.
     pub(super) fn folder(&self, dir: &str, needs_user: bool) -> Result<Location> {
         let host = match self.host.contains(':') {
             true => format!("[{}]", self.host),
             false => self.host.clone(),
         };
-        // `user@host://dir` would read as a URI.
+        // Collapse leading slashes, because `user@host://dir` would be parsed as a URI.
         let dir = match dir.starts_with('/') {
             true => format!("/{}", dir.trim_start_matches('/')),
             false => dir.to_owned(),
@@ -66,7 +67,8 @@ impl Worker {
         }
     }
 
-    /// Names are not looked up: ssh may know one by another address than DNS does.
+    /// Host names are not resolved, because ssh's config may map a name to a different address than
+    /// DNS does.
     pub(super) fn is_this_machine(&self) -> bool {
         if let Ok(ip) = self.host.parse::<IpAddr>() {
             return ip.is_loopback() || source_for(ip) == Some(ip);
@@ -77,7 +79,7 @@ impl Worker {
     }
 }
 
-/// The address from which we would reach `ip`. Connecting a UDP socket sends nothing.
+/// The local address that we would use to reach `ip`. Connecting a UDP socket sends no packet.
 fn source_for(ip: IpAddr) -> Option<IpAddr> {
     let any: IpAddr = match ip {
         IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
@@ -88,7 +90,7 @@ fn source_for(ip: IpAddr) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
-/// ssh would take a leading dash for an option.
+/// Whether `name` is a plain user or host name. ssh would read a leading dash as an option.
 pub(super) fn is_name(name: &str) -> bool {
     let is_plain = |next: char| next.is_ascii_alphanumeric() || "._-".contains(next);
     !name.is_empty() && !name.starts_with('-') && name.chars().all(is_plain)

@@ -16,7 +16,7 @@ async fn assert_refused(archive: Archive, cause: &str) {
 }
 
 #[tokio::test]
-async fn a_job_runs_in_a_fresh_folder_that_leads_pythonpath_and_then_goes() {
+async fn a_job_runs_in_a_fresh_folder_that_is_first_in_pythonpath_and_is_deleted_afterwards() {
     let script = "#!/bin/sh\npwd; echo $PYTHONPATH; cat a/b/link; test ! -x data/é.txt";
     let entries = [
         ("./run.sh", script),
@@ -94,7 +94,7 @@ async fn an_entry_that_leads_out_of_the_folder_is_refused() {
 }
 
 #[tokio::test]
-async fn a_zip_that_is_cut_or_damaged_is_refused() {
+async fn a_zip_that_is_truncated_or_damaged_is_refused() {
     let whole = zip(&[("a", &"0123456789".repeat(100)), ("b", "b")]);
     for length in [0, 3, whole.len() / 2, whole.len() - 1] {
         assert_refused(Archive::from_bytes(&whole[..length]), "cut short").await;
@@ -104,7 +104,7 @@ async fn a_zip_that_is_cut_or_damaged_is_refused() {
     assert_refused(Archive::from_bytes(damaged), "its entry a").await;
 }
 
-/// A zip of one entry that is not compressed, written after `start`.
+/// A zip with one uncompressed entry, preceded by the bytes `start`.
 fn uncompressed_zip(start: &[u8], content: &[u8]) -> Vec<u8> {
     let mut file = Cursor::new(Vec::new());
     file.write_all(start).unwrap();
@@ -116,7 +116,7 @@ fn uncompressed_zip(start: &[u8], content: &[u8]) -> Vec<u8> {
 }
 
 #[tokio::test]
-async fn a_cut_zip_is_not_taken_for_a_zip_inside_it() {
+async fn a_truncated_zip_is_not_mistaken_for_a_zip_inside_it() {
     for start in ["", "#!/usr/bin/env python3\n"] {
         let whole = uncompressed_zip(start.as_bytes(), &zip(&[("data.pkl", "inner")]));
         for length in 0..whole.len() {
@@ -128,14 +128,14 @@ async fn a_cut_zip_is_not_taken_for_a_zip_inside_it() {
 }
 
 #[tokio::test]
-async fn a_large_zip_that_is_cut_is_not_said_to_have_too_many_entries() {
+async fn a_large_truncated_zip_is_not_reported_as_having_too_many_entries() {
     let whole = uncompressed_zip(b"", &vec![7; 3 << 20]);
     let cut = Archive::from_bytes(&whole[..2 << 20]).with_max_entries(10);
     assert_refused(cut, "cut short").await;
 }
 
 #[tokio::test]
-async fn a_zip_may_reach_its_limits_and_not_pass_them() {
+async fn a_zip_may_reach_its_limits_but_not_exceed_them() {
     let three = archive(&[("a", "12345"), ("folder/b", "67890")]);
     let at_the_limits = three.clone().with_max_bytes(10).with_max_entries(3);
     assert!(
@@ -180,7 +180,7 @@ async fn a_zip_that_understates_its_size_is_stopped() {
 }
 
 #[tokio::test]
-async fn a_program_that_the_archive_lacks_or_that_needs_a_dot_is_named() {
+async fn the_error_names_a_program_that_is_missing_or_needs_a_leading_dot_slash() {
     for (program, cause) in [("./typo.sh", "no such file"), ("run.sh", "not in PATH")] {
         let job = Job::new(program).archive(archive(&[("run.sh", "")]));
         let error = job.run().await.unwrap_err().to_string();

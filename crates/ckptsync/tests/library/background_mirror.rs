@@ -56,7 +56,7 @@ async fn every_pair_is_mirrored_at_the_interval_and_at_once_on_finish() {
 }
 
 #[tokio::test]
-async fn deleting_spares_what_is_excluded_and_the_remote_of_a_folder_without_files() {
+async fn deleting_keeps_excluded_files_and_the_remote_of_a_folder_without_files() {
     let disk = tempfile::tempdir().unwrap();
     for path in ["a/new", "remote/a/old", "remote/a/x.tmp", "remote/b/old"] {
         write(&disk, path);
@@ -91,7 +91,7 @@ async fn a_failed_pass_is_tried_three_times_and_then_waits_for_the_interval() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_last_pass_whose_last_attempt_fails_is_a_failure_of_that_pair_alone() {
+async fn a_last_pass_that_fails_every_attempt_fails_only_that_pair() {
     let disk = tempfile::tempdir().unwrap();
     for path in ["good/file", "clash/name", "remote/clash/name/file"] {
         write(&disk, path);
@@ -111,7 +111,7 @@ async fn a_last_pass_whose_last_attempt_fails_is_a_failure_of_that_pair_alone() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn dropping_it_ends_the_mirroring() {
+async fn dropping_the_mirror_ends_the_mirroring() {
     let disk = tempfile::tempdir().unwrap();
     write(&disk, "a/first");
     let mirror = mirroring(&disk, &["a"]).start().await.unwrap();

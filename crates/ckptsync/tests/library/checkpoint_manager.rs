@@ -20,7 +20,8 @@ fn add_path(manager: &mut CheckpointManager, path: impl AsRef<Path>, score: f64)
     manager.add(checkpoint.with_metric("score", score)).unwrap();
 }
 
-/// The places in `scores` of the best, worst first, and of any other that is kept.
+/// Adds a checkpoint in memory for each score. Returns the indices of the best ones, worst first,
+/// and the indices of any others that are kept.
 fn in_memory(count: usize, score: &str, scores: &[f64]) -> (Vec<usize>, Vec<usize>) {
     let mut manager = keeping(count, score);
     for (index, &score) in scores.iter().enumerate() {
@@ -35,7 +36,8 @@ fn in_memory(count: usize, score: &str, scores: &[f64]) -> (Vec<usize>, Vec<usiz
     (best, others)
 }
 
-/// As [`in_memory`], and checks that the same ones are left of folders on disk.
+/// Like [`in_memory`], but also checks that the same checkpoints survive when they are folders on
+/// disk.
 fn outcome(count: usize, scores: &[f64]) -> (Vec<usize>, Vec<usize>) {
     let (best, others) = in_memory(count, "score", scores);
     let (dir, mut manager) = (tempdir().unwrap(), keeping(count, "score"));
@@ -72,12 +74,12 @@ fn last_unless_among(best: &[usize], last: usize) -> Vec<usize> {
 }
 
 #[test]
-fn of_rising_scores_the_last_two_are_kept() {
+fn with_rising_scores_the_last_two_are_kept() {
     assert_eq!(outcome(2, &[0., 1., 2.]), (vec![1, 2], vec![]));
 }
 
 #[test]
-fn of_falling_scores_the_first_two_and_the_newest_are_kept() {
+fn with_falling_scores_the_first_two_and_the_newest_are_kept() {
     assert_eq!(outcome(2, &[3., 2., 1., 0.]), (vec![1, 0], vec![3]));
 }
 
@@ -85,7 +87,7 @@ fn of_falling_scores_the_first_two_and_the_newest_are_kept() {
 fn the_best_four_of_eight_are_kept_in_any_order() {
     let orders = Cell::new(0);
     for_each_order(&mut [0., 1., 2., 3., 4., 5., 6., 7.], 0, &|scores| {
-        // An even sample of the 40,320, which take seconds.
+        // Checking all 40,320 orders takes seconds, so check an evenly spaced sample.
         if orders.replace(orders.get() + 1) % 37 != 0 {
             return;
         }
@@ -112,12 +114,12 @@ fn nan_ranks_last_in_every_order() {
 }
 
 #[test]
-fn of_equal_scores_the_last_two_are_kept() {
+fn with_equal_scores_the_last_two_are_kept() {
     assert_eq!(outcome(2, &[1.; 4]), (vec![2, 3], vec![]));
 }
 
 #[test]
-fn a_path_that_comes_again_is_not_deleted_for_its_old_score_however_it_is_spelled() {
+fn a_path_that_is_added_again_is_not_deleted_for_its_old_score_however_it_is_spelled() {
     for again in ["B", "./B/", "B/../B"] {
         let (dir, mut manager) = (tempdir().unwrap(), keeping(1, "score"));
         for (name, score) in [("A", 5.), ("B", 10.), ("C", 0.), (again, 20.)] {
@@ -142,7 +144,7 @@ fn with_min_the_lower_score_wins() {
 }
 
 #[test]
-fn one_without_the_score_ranks_last() {
+fn a_checkpoint_without_the_score_ranks_last() {
     let mut manager = keeping(2, "score");
     let scored = ManagedCheckpoint::in_memory("scored").with_metric("score", f64::NEG_INFINITY);
     manager.add(scored).unwrap();
@@ -161,7 +163,7 @@ fn no_count_keeps_all_and_zero_is_refused() {
 }
 
 #[test]
-fn one_in_memory_is_dropped_when_it_is_no_longer_kept() {
+fn a_checkpoint_in_memory_is_dropped_when_it_is_no_longer_kept() {
     let (weights, mut manager) = (Arc::new(()), keeping(2, "score"));
     (0..5).for_each(|_| {
         manager
@@ -187,7 +189,7 @@ fn a_single_file_is_deleted_alone_and_only_once() {
 }
 
 #[test]
-fn what_a_kept_checkpoint_lies_in_or_links_to_goes_only_after_it() {
+fn a_path_is_not_deleted_while_a_kept_checkpoint_is_inside_it_or_links_to_it() {
     let (dir, mut manager) = (tempdir().unwrap(), keeping(1, "score"));
     let [outer, inner, link, last] =
         ["o", "o/inner", "link", "last"].map(|name| dir.path().join(name));
@@ -217,7 +219,7 @@ fn a_path_that_does_not_exist_displaces_nothing() {
 }
 
 #[test]
-fn one_without_the_score_is_named_in_a_warning_with_the_metrics_that_it_has() {
+fn a_checkpoint_without_the_score_causes_a_warning_that_lists_its_metrics() {
     let (dir, mut manager) = (tempdir().unwrap(), keeping(1, "min-loss"));
     let path = dir.path().join("step-7");
     fs::write(&path, "").unwrap();
@@ -240,7 +242,7 @@ fn one_without_the_score_is_named_in_a_warning_with_the_metrics_that_it_has() {
 }
 
 #[test]
-fn one_in_memory_does_not_replace_the_last_on_disk() {
+fn a_checkpoint_in_memory_does_not_replace_the_last_on_disk() {
     let (dir, mut manager) = (tempdir().unwrap(), keeping(1, "score"));
     let [a, b] = ["a", "b"].map(|name| dir.path().join(name));
     fs::write(&a, "").unwrap();
@@ -255,7 +257,7 @@ fn one_in_memory_does_not_replace_the_last_on_disk() {
 }
 
 #[test]
-fn one_that_somebody_else_has_deleted_gives_up_its_place() {
+fn a_checkpoint_that_was_deleted_externally_does_not_count_as_kept() {
     let (dir, mut manager) = (tempdir().unwrap(), keeping(1, "score"));
     let [a, b, c] = ["a", "b", "c"].map(|name| dir.path().join(name));
     [&a, &b, &c]

@@ -1,4 +1,4 @@
-//! The library, through its public API alone.
+//! Tests of the library that use only its public API.
 
 mod archives;
 mod background_failures;

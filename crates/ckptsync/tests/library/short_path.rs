@@ -21,7 +21,7 @@ fn checkpoint(folder: &TempDir, name: &str, size: usize) -> PathBuf {
     path
 }
 
-/// Drops `work` after `polls` polls, and tells whether it had ended by then.
+/// Drops `work` after `polls` polls, and returns whether it had ended by then.
 async fn ends_within<T>(polls: usize, work: impl IntoFuture<Output = ckptsync::Result<T>>) -> bool {
     let (mut work, mut left) = (Box::pin(work.into_future()), polls);
     std::future::poll_fn(|context| match work.as_mut().poll(context) {
@@ -36,7 +36,7 @@ async fn ends_within<T>(polls: usize, work: impl IntoFuture<Output = ckptsync::R
 }
 
 #[tokio::test]
-async fn the_best_is_kept_and_comes_back() {
+async fn the_best_checkpoint_is_kept_and_restored() {
     let folder = tempfile::tempdir().unwrap();
     let store = store_in(&folder).await;
     for (name, loss) in [("step-1", 0.5), ("step-2", 0.1), ("step-3", 0.7)] {
@@ -74,7 +74,7 @@ async fn the_best_is_kept_and_comes_back() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn progress_rises_from_nothing_to_everything() {
+async fn progress_rises_from_zero_to_the_total() {
     let folder = tempfile::tempdir().unwrap();
     let events = Arc::new(Mutex::new(Vec::new()));
     let seen = events.clone();
@@ -102,7 +102,7 @@ async fn progress_rises_from_nothing_to_everything() {
 }
 
 #[tokio::test]
-async fn a_cancelled_save_says_so_and_lists_nothing() {
+async fn a_cancelled_save_fails_as_cancelled_and_commits_nothing() {
     let folder = tempfile::tempdir().unwrap();
     let (store, cancellation) = (store_in(&folder).await, Cancellation::new());
     let cancelling = store
@@ -122,7 +122,7 @@ async fn a_cancelled_save_says_so_and_lists_nothing() {
 }
 
 #[tokio::test]
-async fn a_future_dropped_at_any_point_leaves_the_store_whole() {
+async fn a_future_dropped_at_any_point_leaves_the_store_intact() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::open("memory://drops").await.unwrap();
     let (path, keep_one) = (
@@ -152,7 +152,7 @@ async fn a_future_dropped_at_any_point_leaves_the_store_whole() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_dropped_restore_can_be_made_again_at_once() {
+async fn a_dropped_restore_can_be_retried_at_once() {
     let folder = tempfile::tempdir().unwrap();
     let store = store_in(&folder).await;
     store

@@ -10,7 +10,7 @@ use tempfile::{TempDir, tempdir};
 
 use crate::log::logged_by;
 
-/// Written by smdebug's own `StateStore`.
+/// A file that was written by smdebug's own `StateStore`.
 const FROM_SMDEBUG: &str = include_str!("fixtures/smdebug-1.0.34-metadata.json");
 
 fn folder_with(metadata: impl AsRef<[u8]>) -> TempDir {
@@ -42,7 +42,7 @@ fn the_last_state_of_smdebugs_file_is_the_one_with_the_highest_seen_step_in_any_
 }
 
 #[test]
-fn a_whole_number_may_have_a_point() {
+fn an_integer_may_be_written_as_a_float() {
     let dir = folder_with(
         r#"[{"training-run": 0.0, "latest-global-step-saved": 1e2, "latest-global-step-seen": 117.0,
              "latest-mode-step": {"GLOBAL": 117.0, "TRAIN": 105}}]"#,
@@ -72,7 +72,7 @@ fn the_same_records_give_the_file_that_smdebug_wrote() {
 }
 
 #[test]
-fn blank_values_are_written_back_as_ones_that_sort_and_other_keys_stay() {
+fn empty_strings_are_written_back_as_defaults_and_unknown_keys_are_kept() {
     let dir = folder_with(
         r#"[{"training-run": "", "latest-global-step-saved": "", "latest-global-step-seen": "",
              "latest-mode-step": "", "note": "mine"}]"#,
@@ -86,7 +86,7 @@ fn blank_values_are_written_back_as_ones_that_sort_and_other_keys_stay() {
 }
 
 #[test]
-fn the_old_file_is_never_written_to_so_a_crash_cannot_tear_it() {
+fn the_old_file_is_never_written_to_so_a_crash_cannot_corrupt_it() {
     let dir = folder_with(FROM_SMDEBUG);
     let mut old = File::open(dir.path().join("metadata.json")).unwrap();
     StateStore::open(&dir)
@@ -161,7 +161,7 @@ fn each_kind_of_change_at_any_depth_is_reported_once() {
 }
 
 #[test]
-fn the_state_file_upload_marks_and_a_folder_without_files_are_no_update() {
+fn the_state_file_upload_markers_and_empty_folders_do_not_count_as_updates() {
     let parent = tempdir().unwrap();
     let dir = parent.path().join("not yet");
     let mut store = StateStore::open(&dir).unwrap();
@@ -180,7 +180,7 @@ fn the_state_file_upload_marks_and_a_folder_without_files_are_no_update() {
 }
 
 #[test]
-fn what_cannot_be_looked_at_is_named_once_and_hides_no_other_change() {
+fn an_unreadable_entry_causes_one_warning_and_other_changes_are_still_seen() {
     let dir = folder_with(FROM_SMDEBUG);
     fs::write(dir.path().join(OsStr::from_bytes(b"caf\xe9")), "").unwrap();
     let lines = logged_by(|| {
@@ -195,7 +195,7 @@ fn what_cannot_be_looked_at_is_named_once_and_hides_no_other_change() {
 }
 
 #[test]
-fn files_that_vanish_during_the_scan_are_no_error() {
+fn files_that_vanish_during_the_scan_are_not_an_error() {
     let dir = tempdir().unwrap();
     let mut store = StateStore::open(&dir).unwrap();
     let folder = dir.path().join("step");

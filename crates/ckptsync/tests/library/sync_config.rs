@@ -81,7 +81,7 @@ fn a_setting_that_cannot_work_is_named_before_any_sync() {
     }
 }
 
-/// In whole seconds.
+/// Measures the period of a cloud syncer with this config, in whole seconds.
 async fn cloud_period(config: SyncConfig) -> ckptsync::Result<u32> {
     let folder = tempfile::tempdir().unwrap();
     let config = config

@@ -10,7 +10,7 @@ use tokio::time::{Instant, advance, sleep};
 
 const SYNC_TIME: Duration = Duration::from_secs(10);
 
-/// A local folder with one file, and a closure that takes [`SYNC_TIME`] and notes its calls.
+/// A local folder with one file, and a sync closure that takes [`SYNC_TIME`] and records its calls.
 struct Fixture {
     folder: TempDir,
     calls: Arc<Mutex<Vec<String>>>,
@@ -116,7 +116,7 @@ async fn a_node_has_its_own_period_of_five_minutes_unless_it_is_set() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_timer_stands_still_while_nothing_starts() {
+async fn a_request_that_starts_nothing_does_not_begin_a_period() {
     let fixture = Fixture::new();
     let node = fixture.node(fixture.config()).await;
     assert_eq!(node.sync_down_if_needed(), NothingToDo);
@@ -131,7 +131,7 @@ async fn the_timer_stands_still_while_nothing_starts() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn syncs_asked_for_during_another_run_after_it_as_one() {
+async fn equal_syncs_requested_during_another_are_merged_and_run_after_it() {
     let fixture = Fixture::new();
     let (syncer, start) = (fixture.cloud(fixture.config()).await, Instant::now());
     assert_eq!(syncer.sync_up(), Started);
@@ -144,7 +144,7 @@ async fn syncs_asked_for_during_another_run_after_it_as_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_failure_outlasts_later_syncs_and_a_reset_until_it_is_waited_for() {
+async fn a_failure_is_kept_for_wait_despite_later_syncs_and_a_reset() {
     let fixture = Fixture::new();
     let syncer = fixture.cloud(fixture.config()).await;
     fixture.fail(2);
@@ -173,7 +173,7 @@ async fn everyone_who_waits_for_a_sync_learns_that_it_failed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn cancelling_stops_what_was_asked_for_and_no_more() {
+async fn cancelling_stops_only_the_syncs_that_were_already_requested() {
     let fixture = Fixture::new();
     let syncer = fixture.cloud(fixture.config()).await;
     syncer.sync_down();
@@ -319,7 +319,7 @@ async fn a_worker_is_a_host_with_or_without_a_user_and_nothing_else() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_move_ends_the_pull_from_the_old_worker_and_then_pushes_to_the_new() {
+async fn changing_workers_finishes_the_pull_from_the_old_one_and_then_pushes_to_the_new_one() {
     let fixture = Fixture::new();
     let node = fixture.node(fixture.config()).await;
     node.set_worker("w1").await.unwrap();
@@ -351,7 +351,7 @@ async fn a_reported_checkpoint_gets_a_pull_and_a_result_of_its_own() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn without_sync_on_checkpoint_a_checkpoint_comes_with_the_next_period() {
+async fn without_sync_on_checkpoint_a_checkpoint_is_pulled_in_the_next_period() {
     let fixture = Fixture::new();
     let node = fixture
         .node(fixture.config().with_sync_on_checkpoint(false))
@@ -443,7 +443,7 @@ mod templates {
     }
 
     #[test]
-    fn one_that_lacks_a_placeholder_is_refused_when_it_is_made() {
+    fn a_template_that_lacks_a_placeholder_is_refused_when_it_is_made() {
         let error = SyncMethod::template("cp {source} there").unwrap_err();
         assert!(error.to_string().contains("lacks {target}"), "{error}");
         let copy = "cp {source} {target}";
@@ -452,7 +452,7 @@ mod templates {
     }
 
     #[tokio::test]
-    async fn paths_stay_text_and_a_talkative_command_fills_its_log() {
+    async fn paths_are_not_expanded_and_a_command_with_much_output_is_logged_in_full() {
         let fixture = Fixture::new();
         let copy = "head -c 1000000 /dev/zero >&2; cp -a {source}/. {target}";
         let log = fixture.folder.path().join("log");
@@ -515,7 +515,7 @@ mod templates {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_closure_that_was_cancelled_by_something_else_has_failed() {
+async fn a_closure_that_returns_cancelled_by_itself_is_a_failure() {
     let fixture = Fixture::new();
     let method =
         SyncMethod::closure(|_, _| async { Err(Error::new(ErrorKind::Cancelled, "mine")) });

@@ -1,4 +1,5 @@
-//! The API's snapshot cannot show `Send` and `Sync`, so this file fails to compile if one is lost.
+//! The snapshot of the public API cannot show `Send` and `Sync`. This file fails to compile if a
+//! public type or future loses either.
 
 use ckptsync::*;
 

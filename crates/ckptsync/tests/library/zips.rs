@@ -1,4 +1,4 @@
-//! Archives for the job runner's tests, and jobs whose lines are collected.
+//! Helpers for the job runner's tests: they build zip archives and collect a job's output.
 
 use std::io::{Cursor, Write};
 use std::sync::{Arc, Mutex};
@@ -7,8 +7,8 @@ use ckptsync::{Archive, Job, JobEnd, Result};
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
-/// A zip of names and contents. A name that ends in `.sh` is executable, and a content that starts
-/// with `-> ` makes a link.
+/// A zip with these names and contents. A name that ends in `.sh` is executable, and content that
+/// starts with `-> ` makes a symbolic link.
 pub fn zip(entries: &[(&str, &str)]) -> Vec<u8> {
     let mut writer = ZipWriter::new(Cursor::new(Vec::new()));
     for &(name, content) in entries {
@@ -32,7 +32,7 @@ pub fn shell(script: &str) -> Job {
     Job::new("sh").args(["-c", script])
 }
 
-/// How it ended, and the lines of both its streams.
+/// Runs `job`, and returns how it ended and the lines of its stdout and stderr.
 pub async fn lines_of(job: Job) -> Result<(JobEnd, Vec<String>)> {
     let lines = Arc::new(Mutex::new(Vec::new()));
     let collected = Arc::clone(&lines);
