@@ -36,9 +36,16 @@ impl std::error::Error for UsageError {}
 
 /// The actions and their cause on one line, outermost first.
 ///
-/// The library's errors print their own causes and have no `source`, so no cause appears twice.
+/// The library's errors print their own causes, so the chain stops at the first of them.
 pub(crate) fn message(error: &anyhow::Error) -> String {
-    format!("{error:#}")
+    let mut parts = Vec::new();
+    for cause in error.chain() {
+        parts.push(cause.to_string());
+        if cause.is::<ckptsync::Error>() {
+            break;
+        }
+    }
+    parts.join(": ")
 }
 
 /// What the user can do next, however much context has been added to the error.

@@ -41,7 +41,9 @@ pub enum ErrorKind {
 /// An error that says which action failed on which path, why it failed, and what the user can do
 /// about it.
 ///
-/// `Display` gives the action and the cause on one line. The [hint](Self::hint) is separate.
+/// `Display` prints the action and all its causes on one line. [`source`](StdError::source) leads
+/// to the same causes, so code that prints a chain of errors should stop at this one. The
+/// [hint](Self::hint) is not part of the line.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
@@ -76,9 +78,11 @@ impl Error {
     /// Attaches the underlying error. It is printed, so it must not contain a secret.
     ///
     /// The cause can be any standard error, a string or an `anyhow::Error`. Its whole chain appears
-    /// in the message.
+    /// in the message, and can be followed with [`source`](StdError::source).
     ///
     /// ```
+    /// use std::error::Error as _;
+    ///
     /// use anyhow::Context;
     /// use ckptsync_core::{Error, ErrorKind};
     ///
@@ -93,6 +97,7 @@ impl Error {
     ///     error.to_string(),
     ///     "cannot list vault://7: cannot log in: the token has expired"
     /// );
+    /// assert_eq!(error.source().unwrap().to_string(), "cannot log in");
     /// ```
     #[must_use]
     pub fn with_cause(mut self, cause: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
@@ -145,8 +150,7 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut line = self.0.message.clone();
-        let first = self.underlying().map(|cause| cause as &dyn StdError);
-        for cause in std::iter::successors(first, |&cause| cause.source()) {
+        for cause in std::iter::successors(self.source(), |&cause| cause.source()) {
             // Many errors repeat their source's text in their own.
             let text = cause.to_string();
             if !line.contains(&text) {
@@ -168,7 +172,11 @@ impl fmt::Debug for Error {
     }
 }
 
-impl StdError for Error {}
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.underlying().map(|cause| cause as _)
+    }
+}
 
 #[cfg(test)]
 mod tests {

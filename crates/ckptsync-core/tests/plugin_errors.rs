@@ -1,5 +1,6 @@
 //! How a plugin's errors reach the caller.
 
+use std::error::Error as StdError;
 use std::io;
 use std::ops::Range;
 use std::sync::Mutex;
@@ -24,6 +25,20 @@ fn the_message_has_every_context_of_an_anyhow_cause() {
         error_caused_by_anyhow().to_string(),
         "cannot list vault://run: cannot log in: the token server did not respond: timed out"
     );
+}
+
+#[test]
+fn source_leads_through_every_context_of_an_anyhow_cause() {
+    let error = error_caused_by_anyhow().context("cannot restore");
+    let chain: Vec<_> = std::iter::successors(error.source(), |&cause| cause.source()).collect();
+    let texts: Vec<_> = chain.iter().map(ToString::to_string).collect();
+    let expected = [
+        "cannot log in",
+        "the token server did not respond",
+        "timed out",
+    ];
+    assert_eq!(texts, expected);
+    assert!(chain[2].is::<io::Error>());
 }
 
 #[test]
