@@ -1,4 +1,4 @@
-//! The lines that a program may act on, and their fields. docs/reference/output-and-settings.md promises these for ever.
+//! The JSON events, which programs may act on. The manual promises that their fields stay.
 //!
 //! Each is a tracing event with a `message` for people, an `event` that names its kind, and
 //! `details`, a JSON object.
@@ -11,14 +11,14 @@ use ckptsync_core::Location;
 use ckptsync_store::{Checkpoint, MetricsJson, Restored};
 use serde_json::{Value, json};
 
-use crate::Ended;
+use crate::outcome::Ended;
 
 /// The kind of the event that comes just before the trainer can print.
 pub const START: &str = "start";
 /// The kind of every error, and of a warning that work is at risk.
 pub const FAILURE: &str = "failure";
 
-/// `restored` is in DIR.
+/// Reports that `restored` is in DIR.
 pub fn restore(store: &Location, restored: &Restored, elapsed: Duration, message: impl Display) {
     let mut details = about(store, &restored.checkpoint);
     details["path"] = json!(restored.path.to_string_lossy());
@@ -27,35 +27,35 @@ pub fn restore(store: &Location, restored: &Restored, elapsed: Duration, message
     tracing::info!(event = "restore", %details, "{message}");
 }
 
-/// `checkpoint` is safe.
+/// Reports that `checkpoint` is in the store.
 pub fn commit(store: &Location, checkpoint: &Checkpoint, elapsed: Duration, message: impl Display) {
     let mut details = about(store, checkpoint);
     details["seconds"] = seconds(elapsed);
     tracing::info!(event = "commit", %details, "{message}");
 }
 
-/// Files have been added to `checkpoint`, or replaced in it.
+/// Reports that files have been added to `checkpoint`, or replaced in it.
 pub(crate) fn revision(store: &Location, checkpoint: &Checkpoint, message: impl Display) {
     let details = about(store, checkpoint);
     tracing::info!(event = "revision", %details, "{message}");
 }
 
-/// `checkpoint` has been removed from the store.
+/// Reports that `checkpoint` has been removed from the store.
 pub fn prune(store: &Location, checkpoint: &Checkpoint, message: impl Display) {
     let details = about(store, checkpoint);
     tracing::info!(event = "prune", %details, "{message}");
 }
 
-/// The trainer is about to start, from the checkpoint at `resume` or afresh.
+/// Reports that the trainer is about to start, from the checkpoint at `resume` or afresh.
 pub(crate) fn start(store: &Location, resume: Option<&Path>, message: impl Display) {
     let path = resume.map(Path::to_string_lossy);
     let details = json!({ "store": store.to_string(), "path": path });
     tracing::info!(event = START, %details, "{message}");
 }
 
-/// `run` is about to exit.
+/// Reports that `run` is about to exit.
 pub fn end(store: &Location, ended: &Ended, message: impl Display) {
-    let safe = ended.last_safe.as_ref();
+    let safe = ended.last_stored.as_ref();
     let details = json!({
         "store": store.to_string(),
         "status": ended.status,
@@ -65,8 +65,8 @@ pub fn end(store: &Location, ended: &Ended, message: impl Display) {
     tracing::info!(event = "end", %details, "{message}");
 }
 
-/// Something has failed, and the work goes on.
-pub fn setback(message: impl Display) {
+/// Warns that something has failed, while the run goes on.
+pub fn failure(message: impl Display) {
     tracing::warn!(event = FAILURE, "{message}");
 }
 

@@ -1,53 +1,47 @@
-//! The supervised training job: joins the trainer's process, the watcher and the store.
+//! Runs a training job: joins the trainer's process, the watcher of DIR and the store.
 //!
-//! [`run`] is the wrapper's whole life, and [`watch`] its uploading half alone.
-//! [`run_embedded`] runs the same [`Job`] inside another program, with no store. This crate does not
-//! know what any framework writes, how a store is laid out, or what S3 is.
+//! [`run`], [`watch`] and [`run_embedded`] each drive the same pipeline, which takes a finished save
+//! to a commit. This crate does not know what any framework writes, how a store is laid out, or
+//! what S3 is.
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
-mod archive;
-mod cluster;
-mod embedded;
-mod ending;
+// Each module imports only those above it. The blank lines keep rustfmt from sorting them.
+mod options;
+
+mod outcome;
+
 pub mod events;
-mod follower;
+
 mod job;
-mod keep_local;
-mod keeper;
-mod late_parts;
-mod launcher;
-mod lines;
-mod logs;
-mod lookout;
+
 mod nodes;
-mod notes;
-mod outage;
-mod polling;
-mod queue;
-mod run;
-mod schedule;
+
 mod session;
-mod shared_dir;
-mod sidecar;
-mod startup;
-mod stop;
-mod supervisor;
-mod tasks;
-mod unrecognised;
-mod uploader;
 
-pub use archive::Archive;
-pub use cluster::Cluster;
-pub use embedded::{JobEnd, run_embedded};
-pub use job::{Job, Prepared};
-pub use launcher::which_node;
-pub use lines::{Line, Listener, StdStream};
-pub use nodes::Nodes;
-pub use run::{Ended, Safe, run};
-pub use session::Options;
-pub use sidecar::watch;
+mod restore;
 
-/// The exit status when all else went well, but the last checkpoint is not in the store.
-/// It is `EX_IOERR` of `sysexits.h`.
-pub const NOT_STORED: u8 = 74;
+mod hold;
+
+mod detect;
+
+mod upload;
+
+mod prune;
+
+mod mirror;
+
+mod pipeline;
+
+mod supervise;
+
+mod commands;
+
+#[cfg(test)]
+mod testing;
+
+pub use commands::{Checkpointing, JobEnd, run, run_embedded, watch};
+pub use job::{Archive, Cluster, Job, Line, Listener, Prepared, StdStream};
+pub use nodes::which_node;
+pub use options::{Nodes, Options};
+pub use outcome::{Ended, LastStored, NOT_STORED};

@@ -136,7 +136,7 @@ impl Commit {
             }
             deleted
         };
-        let limit = self.store.remote().context().timeout();
+        let limit = self.store.context().timeout();
         if let Ok(Err(failure)) = timeout(limit, discard).await {
             tracing::debug!("{failure}");
         }

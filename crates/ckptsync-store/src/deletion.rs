@@ -50,7 +50,7 @@ impl DeletionPass {
     /// A pass that tries each request only a few times, because a later pass repeats what fails.
     pub(crate) fn brief(store: &Store) -> Self {
         let pass = Self::new(store);
-        pass.store.remote().context().retry_briefly();
+        pass.store.context().retry_briefly();
         pass
     }
 
@@ -72,7 +72,7 @@ impl DeletionPass {
         tracing::debug!("{error}");
         // One request has had the full time for its retries. Thousands must not each have it.
         if error.is_retryable() {
-            self.store.remote().context().retry_briefly();
+            self.store.context().retry_briefly();
         }
         self.first_failure.lock().get_or_insert(error);
     }
@@ -221,7 +221,7 @@ impl Store {
             return;
         }
         let pass = DeletionPass::brief(self);
-        let limit = self.remote().context().timeout().min(LONGEST_TIDY);
+        let limit = self.context().timeout().min(LONGEST_TIDY);
         let keys = records
             .into_iter()
             .map(|record| (record.key(), record.key()));

@@ -41,7 +41,7 @@ impl Writer {
         }
         let store = self.store.for_background();
         // These overwrite, so a replaced writer must not send them.
-        self.check_epoch(&store).await?;
+        self.check_epoch_through(&store).await?;
         let version = store.version_for_files(self.epoch);
         // No manifest follows, so the version ends as abandoned however the call does.
         let _attempt = self.attempt(version, None);

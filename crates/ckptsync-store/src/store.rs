@@ -134,14 +134,24 @@ impl Store {
         }
     }
 
-    /// A handle whose requests cannot delay this one's: their retries are bounded, their failures
-    /// are no outage of this one, and they hold none of its buffers.
-    pub(crate) fn for_background(&self) -> Self {
-        let context = self.remote.context().for_background();
+    /// The time-out, retries and memory that this handle's requests use.
+    pub fn context(&self) -> &TransferContext {
+        self.remote.context()
+    }
+
+    /// A handle on the same store whose requests use `context`.
+    #[must_use]
+    pub fn with_context(&self, context: TransferContext) -> Self {
         Self {
             remote: self.remote.with_context(context),
             ..self.clone()
         }
+    }
+
+    /// A handle whose requests cannot delay this one's: their retries are bounded, their failures
+    /// are no outage of this one, and they hold none of its buffers.
+    pub(crate) fn for_background(&self) -> Self {
+        self.with_context(self.context().for_background())
     }
 
     pub(crate) fn remote(&self) -> &dyn Remote {

@@ -278,7 +278,11 @@ impl Writer {
     }
 
     /// Fails with [`ErrorKind::Replaced`] if a later epoch has been claimed.
-    pub(crate) async fn check_epoch(&self, store: &Store) -> Result<()> {
+    pub async fn check_epoch(&self) -> Result<()> {
+        self.check_epoch_through(&self.store).await
+    }
+
+    pub(crate) async fn check_epoch_through(&self, store: &Store) -> Result<()> {
         self.check_claims(&store.list_records().await?)
     }
 
@@ -303,7 +307,7 @@ impl Writer {
             futures::try_join!(commit.upload(&self.scratch), gathering.sent(&commit))?;
         // This proves nothing, but keeps nearly every replaced writer from leaving a void commit.
         if self.state.lock().records <= MANY_RECORDS {
-            self.check_epoch(&self.store).await?;
+            self.check_epoch().await?;
         }
         // From here the manifest may land at any time, so only a later epoch may collect the bytes.
         attempt.begin_publishing();

@@ -1,15 +1,21 @@
-//! The public face of the job runner.
+//! Runs a command from within another program.
 
 use std::ffi::OsString;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Registry, Result};
-use ckptsync_runner::{Archive, Cluster, JobEnd, Line, Listener, run_embedded};
+use ckptsync_runner::{
+    Archive, Checkpointing, Cluster, JobEnd, Line, Listener, Options, run_embedded,
+};
 use ckptsync_sync::TransferContext;
 
-use crate::{Cancellation, default_registry};
+use crate::cancellation::Cancellation;
+use crate::registry::default_registry;
+use crate::retention::Retention;
+use crate::store::Store;
 
 const GRACE: Duration = Duration::from_secs(30);
 
@@ -17,7 +23,8 @@ const GRACE: Duration = Duration::from_secs(30);
 ///
 /// It runs in a session of its own, without stdin, and this process's signals and orphans are left
 /// alone. Its processes are killed and its temporary folder is deleted when it ends, when the
-/// future is dropped, and when this process is killed. Only one that calls `setsid` lives on.
+/// future is dropped, and when this process is killed. Only a process that calls `setsid`
+/// outlives it.
 ///
 /// ```
 /// use ckptsync::{Archive, Cluster, Job};
@@ -42,6 +49,7 @@ const GRACE: Duration = Duration::from_secs(30);
 #[must_use = "nothing is started until `run` is awaited"]
 pub struct Job {
     inner: ckptsync_runner::Job,
+    checkpoints: Option<(PathBuf, Store, Retention)>,
     listener: Option<Arc<Listener>>,
     registry: Option<Registry>,
     cancellation: Cancellation,
@@ -52,6 +60,7 @@ impl Job {
     pub fn new(program: impl Into<OsString>) -> Self {
         let job = Self {
             inner: ckptsync_runner::Job::new([program.into()]),
+            checkpoints: None,
             listener: None,
             registry: None,
             cancellation: Cancellation::new(),
@@ -72,7 +81,7 @@ impl Job {
         self
     }
 
-    /// Sets a variable, besides those of this process.
+    /// Sets a variable, in addition to those of this process.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.inner.env.insert(name.into(), value.into());
         self
@@ -97,6 +106,34 @@ impl Job {
         self
     }
 
+    /// Does for this job what `ckptsync run` does. The newest checkpoint in `store` is restored
+    /// into `dir` before the command starts, each one that the command finishes there is committed,
+    /// and the store is pruned by `retention`. The command gets `CKPTSYNC_DIR`, and
+    /// `CKPTSYNC_RESUME` if there is a checkpoint.
+    ///
+    /// The job takes over as the store's writer. It has a bandwidth limit of its own, the same as
+    /// `store`'s, which is lifted when it is cancelled.
+    ///
+    /// ```no_run
+    /// # async fn example() -> ckptsync::Result<()> {
+    /// use ckptsync::{Job, Retention, Store};
+    ///
+    /// let store = Store::open("s3://bucket/run-7").await?;
+    /// let job = Job::new("python").arg("train.py");
+    /// let end = job.checkpoints("out", &store, Retention::keep(2)?).run().await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn checkpoints(
+        mut self,
+        dir: impl Into<PathBuf>,
+        store: &Store,
+        retention: Retention,
+    ) -> Self {
+        self.checkpoints = Some((dir.into(), store.clone(), retention));
+        self
+    }
+
     /// Starts it again up to `count` times after a failure, in the same folder.
     pub fn restarts(mut self, count: u32) -> Self {
         self.inner.restarts = count;
@@ -117,22 +154,42 @@ impl Job {
         self
     }
 
-    /// How long a cancelled job has for a last save before it is killed; 30 s by default.
+    /// How long a cancelled job has for a last save before it is killed; 30 s by default. The upload
+    /// of its [checkpoints](Self::checkpoints) then has as long again.
     pub fn grace(mut self, grace: Duration) -> Self {
         self.inner.grace = Some(grace);
         self
     }
 
-    /// Runs it to its end. A status other than 0 is no error.
+    /// Runs it to its end. A status other than 0 is not an error, but it is one if the last of its
+    /// [checkpoints](Self::checkpoints), or one that retention keeps for its score or step, is not stored.
     pub async fn run(self) -> Result<JobEnd> {
         let registry = self.registry.unwrap_or_else(default_registry);
         let open = |location| async move { registry.open(&location).await };
-        let link = TransferContext::default();
+        let transfers = TransferContext::default();
         let job = self
             .cancellation
-            .guard(self.inner.prepare(open, &link))
+            .guard(self.inner.prepare(open, &transfers))
             .await?;
-        run_embedded(&job, self.listener.as_deref(), self.cancellation.token()).await
+        let checkpointing = self.checkpoints.map(checkpointing);
+        run_embedded(
+            &job,
+            checkpointing,
+            self.listener.as_deref(),
+            self.cancellation.token(),
+        )
+        .await
+    }
+}
+
+fn checkpointing((dir, store, retention): (PathBuf, Store, Retention)) -> Checkpointing {
+    // The job changes its context's retries and limit, which must not affect the caller's handle.
+    let transfers = store.inner().context().for_other_backend();
+    let store = store.inner().with_context(transfers.clone());
+    Checkpointing {
+        store: store.ranked_by(retention.0.best.clone()),
+        options: Options::new(dir, retention.0),
+        transfers,
     }
 }
 

@@ -4,6 +4,7 @@ mod bad_network;
 mod demo;
 mod full_disk;
 mod harness;
+mod isolation;
 mod kills;
 mod main_job;
 mod odd_names;

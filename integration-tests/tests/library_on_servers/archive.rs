@@ -26,7 +26,7 @@ fn an_archive_comes_from_the_bucket_and_a_bad_one_leaves_nothing() {
             .arg(machine.path("weights"));
         command
     };
-    for (zip, cause) in [("code/cut.zip", "cut short"), ("code/typo.zip", "typo.zip")] {
+    for (zip, cause) in [("code/cut.zip", "truncated"), ("code/typo.zip", "typo.zip")] {
         let output = run(zip).output().unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
         assert!(

@@ -34,6 +34,6 @@ fn a_node_exits_after_its_last_retry_when_the_store_stops_answering() {
 
     let ended = second.wait();
     assert_eq!(ended.status.code(), Some(74), "{ended}");
-    assert!(ended.stderr.contains("last word: cannot "), "{ended}");
+    assert!(ended.stderr.contains("final message: cannot "), "{ended}");
     assert!(machines[0].checkpoints(&minio.uri("run")).is_empty());
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ckptsync::{Archive, Cluster, Location};
-use ckptsync_runner::{Ended, Job, Safe, events};
+use ckptsync_runner::{Ended, Job, LastStored, events};
 use clap::{Args, ValueEnum};
 
 use crate::options::backend::Backends;
@@ -127,14 +127,14 @@ fn last_line(ended: &Ended, store: &Location, dir: &Path, flags: &[String]) -> S
         format!("ckptsync {}", shlex::try_join(words).unwrap_or_default())
     };
     let restore = command(&["restore", &uri, &dir]);
-    match &ended.last_safe {
-        Some(Safe {
+    match &ended.last_stored {
+        Some(LastStored {
             name,
             step: Some(step),
         }) => {
             format!("step {step} is safe as {name}; to get it: {restore}")
         }
-        Some(Safe { name, .. }) => format!("{name} is safe; to get it: {restore}"),
+        Some(LastStored { name, .. }) => format!("{name} is safe; to get it: {restore}"),
         None if ended.knows_store => {
             let scan = shlex::try_join(["ckptsync", "scan", &dir]).unwrap_or_default();
             format!("no checkpoint was stored in {store}; to see whether {dir} has any: {scan}")

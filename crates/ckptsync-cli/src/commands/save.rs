@@ -74,7 +74,7 @@ impl Save {
             // The exit status says whether the checkpoint was stored, so a failed prune only warns.
             match store.prune(&self.retention.retention()).await {
                 Ok(decisions) => report_removed(&self.uri, &decisions),
-                Err(error) => events::setback(explain(error)),
+                Err(error) => events::failure(explain(error)),
             }
         }
         Ok(SUCCESS)

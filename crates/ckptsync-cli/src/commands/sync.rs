@@ -209,10 +209,10 @@ fn log_pass(outcome: ckptsync::Result<Report>) {
                 .failures
                 .iter()
                 .take(FAILURES_SHOWN)
-                .for_each(events::setback);
+                .for_each(events::failure);
             tracing::info!("{}", summary(&report));
         }
-        Err(error) => events::setback(format_args!("{error}; the next pass tries again")),
+        Err(error) => events::failure(format_args!("{error}; the next pass tries again")),
     }
 }
 

@@ -45,7 +45,9 @@ struct StderrLayer;
 
 impl<S: Subscriber> Layer<S> for StderrLayer {
     fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
-        let max_level = if chosen().verbose {
+        let max_level = if chosen().trace {
+            Level::TRACE
+        } else if chosen().verbose {
             Level::DEBUG
         } else {
             Level::INFO

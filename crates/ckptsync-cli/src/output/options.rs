@@ -17,6 +17,10 @@ pub(crate) struct OutputOptions {
     #[arg(short, long, global = true)]
     pub(super) verbose: bool,
 
+    /// Also report each poll of DIR. Tests wait for those lines, and they are not a stable output.
+    #[arg(long, global = true, hide = true)]
+    pub(super) trace: bool,
+
     /// Write messages to stderr as text, or as one JSON object per line
     #[arg(
         long,

@@ -109,7 +109,7 @@ fn bad_input_stops_the_run_before_it_touches_the_store_and_leaves_no_folder() {
         (
             "--archive cut.zip -- true",
             1,
-            "cut.zip: it is no zip, or is cut short",
+            "cut.zip: not a zip file, or truncated",
         ),
         ("--archive typo.zip -- true", 1, "typo.zip"),
         (

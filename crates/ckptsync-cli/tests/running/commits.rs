@@ -26,11 +26,13 @@ fn an_idle_shard_is_neither_committed_nor_pruned_for_before_its_metadata() {
     let trainer = "
         write('step_10/__0_0.distcp', b'a'); write('step_10/.metadata', b'm')
         logged('saved step_10')
-        write('step_20/__0_0.distcp', b'a'); time.sleep(1)
-        write('step_20/__0_0.distcp', b'ab'); time.sleep(1)
+        write('step_20/__0_0.distcp', b'a'); polled()
+        write('step_20/__0_0.distcp', b'ab'); polled()
         assert 'step_20' not in log() and 'removed' not in log()
         write('step_20/.metadata', b'm')";
-    machine.run("--keep 1 --settle 0.1", trainer).with_status(0);
+    machine
+        .run("--keep 1 --settle 0.1 --trace", trainer)
+        .with_status(0);
     assert_eq!(machine.stored(), ["step_20"]);
 }
 
@@ -53,11 +55,11 @@ fn a_staging_name_gives_one_commit_after_its_rename() {
     let trainer = "
         write('tmp-checkpoint-49/optimizer.pt', torch(49))
         write('tmp-checkpoint-49/trainer_state.json', b'{}')
-        time.sleep(1)
+        polled()
         assert 'saved' not in log()
         os.rename('out/tmp-checkpoint-49', 'out/checkpoint-49')";
     machine
-        .run("--settle 0.1 --every 0.1", trainer)
+        .run("--settle 0.1 --every 0.1 --trace", trainer)
         .with_status(0);
     assert_eq!(machine.stored(), ["checkpoint-49"]);
     assert!(!machine.has("store/files"));
@@ -225,7 +227,7 @@ fn keep_local_deletes_only_what_is_committed_and_not_named_best() {
         os.rename('store', 'away'); Path('store').touch()
         hf(4, best=1); hf(5, best=1)";
     machine.run("--keep-local 1", trainer).with_status(74);
-    // Whether 3 goes depends on whether 4 had finished when 3 was committed.
+    // Whether 3 is deleted depends on whether 4 had finished when 3 was committed.
     let mut left = machine.local();
     left.retain(|name| name != "checkpoint-3");
     assert_eq!(left, [1, 4, 5].map(|step| format!("checkpoint-{step}")));
@@ -281,11 +283,14 @@ fn a_checkpoint_is_not_reported_saved_before_the_last_file_that_follows_it() {
     let machine = Machine::new();
     let trainer = "
         for step in 1, 2:
-            write(f'step={step}.ckpt', torch(step)); held(f'step={step}.ckpt'); time.sleep(0.5)
+            write(f'step={step}.ckpt', torch(step)); held(f'step={step}.ckpt'); polled()
             assert f'saved step={step}' not in log()
             write('last.ckpt', torch(step)); written = (OUT / f'step={step}.ckpt').stat().st_mtime_ns
             os.utime('out/last.ckpt', ns=(written, written)); logged(f'saved step={step}')";
-    let log = machine.run("--settle 50", trainer).with_status(0).log;
+    let log = machine
+        .run("--settle 50 --trace", trainer)
+        .with_status(0)
+        .log;
     assert_eq!(log.matches("saved").count(), 2, "{log}");
     machine.after_restart("assert tag_of('last.ckpt') == '2'");
 }

@@ -6,7 +6,7 @@ use rustix::process::Signal;
 
 use crate::machine::{Machine, script};
 
-const DEAF: &str =
+const IGNORES_TERM: &str =
     "signal.signal(signal.SIGTERM, lambda *_: say('heard')); hf(1); wait_for('never')";
 
 #[test]
@@ -34,7 +34,7 @@ fn the_final_model_is_committed_and_comes_back() {
 }
 
 #[test]
-fn a_clean_exit_over_an_unfinished_checkpoint_is_no_success() {
+fn a_clean_exit_over_an_unfinished_checkpoint_fails_the_run() {
     let machine = Machine::new();
     machine
         .run("", "hf(1); weights(2)")
@@ -44,16 +44,16 @@ fn a_clean_exit_over_an_unfinished_checkpoint_is_no_success() {
 }
 
 #[test]
-fn after_sigterm_the_trainer_has_40_seconds_and_its_workers() {
+fn after_sigterm_the_trainer_is_waited_for_and_its_workers_are_not_signalled() {
     let machine = Machine::new();
     let trainer = "
         worker = subprocess.Popen(['sleep', '90'])
         def leave(*_):
-            time.sleep(40)
+            polled()
             assert worker.poll() is None
             hf(1); worker.kill(); worker.wait(); os._exit(143)
         signal.signal(signal.SIGTERM, leave); wait_for('never')";
-    let run = machine.start("--restarts 3", trainer);
+    let run = machine.start("--restarts 3 --trace", trainer);
     run.logged("ready").signal(Signal::TERM);
     assert!(!run.end().with_status(143).log.contains("restart"));
     assert_eq!(machine.stored(), ["checkpoint-1"]);
@@ -86,7 +86,7 @@ fn a_server_that_the_trainer_leaves_behind_is_neither_waited_for_nor_signalled()
 }
 
 #[test]
-fn warnings_reach_the_trainer_once_and_ckptsync_lives_on() {
+fn usr1_and_usr2_reach_the_trainer_once_and_ckptsync_lives_on() {
     let machine = Machine::new();
     let trainer = "
         for number in signal.SIGUSR1, signal.SIGUSR2:
@@ -129,7 +129,7 @@ fn sigterm_lifts_the_limit_on_bandwidth_and_the_newest_is_stored() {
 #[test]
 fn grace_ends_a_trainer_that_will_not_stop() {
     let machine = Machine::new();
-    let run = machine.start("--grace 1", DEAF);
+    let run = machine.start("--grace 1", IGNORES_TERM);
     run.logged("ready").logged("saved").signal(Signal::TERM);
     run.end().with_status(137).says("heard").says("killing it");
     assert_eq!(machine.stored(), ["checkpoint-1"]);
@@ -138,7 +138,7 @@ fn grace_ends_a_trainer_that_will_not_stop() {
 #[test]
 fn a_second_signal_cuts_the_wait_for_the_trainer_short() {
     let machine = Machine::new();
-    let run = machine.start("", DEAF);
+    let run = machine.start("", IGNORES_TERM);
     run.logged("ready")
         .signal(Signal::TERM)
         .logged("heard")

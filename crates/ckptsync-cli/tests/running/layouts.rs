@@ -24,7 +24,7 @@ fn actor_and_critic_come_back_together_and_never_from_different_steps() {
     killed.with_status(137).says("it lacks critic/step_N.pt");
     assert_eq!(machine.stored(), ["actor/step_20.pt"]);
     machine.run("", &only_20).with_status(0).says("set aside");
-    // A machine that has only the restored pair knows that it is one.
+    // A new machine has seen only the restored files, and must still treat them as a pair.
     let trainer = format!("{only_20}; {}", half(30));
     machine
         .neighbour()
@@ -89,7 +89,7 @@ fn numbers_that_may_be_ranks_or_saves_are_announced_as_a_guess() {
 }
 
 #[test]
-fn a_checkpoint_behind_a_link_is_warned_of_at_once_and_is_no_success() {
+fn a_checkpoint_behind_a_link_is_warned_of_at_once_and_fails_the_run() {
     let machine = Machine::new();
     let trainer = "
         os.mkdir('big'); os.symlink('../big', 'out/saves')
@@ -101,7 +101,7 @@ fn a_checkpoint_behind_a_link_is_warned_of_at_once_and_is_no_success() {
 }
 
 #[test]
-fn a_clean_exit_over_a_save_that_was_never_renamed_is_no_success() {
+fn a_clean_exit_over_a_save_that_was_never_renamed_fails_the_run() {
     let machine = Machine::new();
     let run = machine.run("", "write('tmp-checkpoint-1/optimizer.pt', torch(1))");
     run.with_status(74).says("was never renamed");
@@ -111,8 +111,8 @@ fn a_clean_exit_over_a_save_that_was_never_renamed_is_no_success() {
 #[test]
 fn half_of_a_first_save_is_not_resumed_from_when_there_is_a_marker() {
     let machine = Machine::new();
-    let trainer = "write('model.pt', torch(1)); time.sleep(1); die()";
-    let run = machine.run("--marker DONE --settle 0.1", trainer);
+    let trainer = "write('model.pt', torch(1)); polled(); die()";
+    let run = machine.run("--marker DONE --settle 0.1 --trace", trainer);
     run.with_status(137).says("it has no DONE");
     machine
         .run("--marker DONE", "assert not os.listdir(OUT)")

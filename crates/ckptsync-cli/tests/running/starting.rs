@@ -144,7 +144,8 @@ fn an_old_disk_resumes_from_the_rollback_that_another_machine_made() {
     let rollback = "shutil.rmtree('out/checkpoint-700'); os.remove('out/last.ckpt'); hf(550)";
     machine.neighbour().run("", rollback).with_status(0);
     let run = machine.run("", "assert RESUME == 'checkpoint-550'");
-    run.with_status(0).says("checkpoint-700 does not follow");
+    run.with_status(0)
+        .says("checkpoint-700 conflicts with the stored");
     assert!(machine.has("out/checkpoint-500") && !machine.has("out/checkpoint-700"));
     assert_eq!(machine.stored().pop().unwrap(), "checkpoint-550");
 }
@@ -217,7 +218,7 @@ fn a_resumed_run_sends_nothing_back_and_its_next_checkpoint_has_the_restored_com
     let machine = Machine::new();
     let trainer = "write('step=1.ckpt', torch(1)); write('best.pt', torch(1)); os.symlink('step=1.ckpt', 'out/last.ckpt')";
     machine.neighbour().run("", trainer).with_status(0);
-    let idle = machine.run("", "time.sleep(0.3)").with_status(0);
+    let idle = machine.run("--trace", "polled()").with_status(0);
     assert!(!idle.log.contains("saved"), "{}", idle.log);
     machine
         .run("--keep 1", "write('step=2.ckpt', torch(2))")
@@ -304,9 +305,8 @@ fn a_signal_during_a_restart_still_stores_the_last_checkpoint() {
     let machine = Machine::new();
     let trainer =
         "write('last.pt', torch(1, 2_000_000)); uploading(); write('last.pt', b''); die()";
-    let run = machine.start("--restarts 1 --bwlimit 10k", trainer);
-    run.logged("restart 1");
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    let run = machine.start("--restarts 1 --bwlimit 10k --verbose", trainer);
+    run.logged("restart 1").logged("goes through the store");
     run.signal(Signal::TERM);
     run.end().with_status(137);
     machine.after_restart("assert tag_of('last.pt') == '1'");
@@ -379,5 +379,5 @@ fn a_run_whose_only_files_the_store_cannot_take_fails() {
     Machine::new()
         .run("", trainer)
         .with_status(74)
-        .says("cannot mirror the other files");
+        .says("cannot mirror ");
 }

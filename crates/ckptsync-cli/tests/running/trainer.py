@@ -1,5 +1,6 @@
 """What the trainers in these tests are made of. Each runs this, and then a few lines of its own."""
 
+import contextlib
 import io
 import json
 import os
@@ -80,6 +81,23 @@ def uploading() -> None:
     until(lambda: list(Path(".out.ckptsync/scratch").glob("hold-*")))
     time.sleep(0.3)
     assert log().count("saved ") == before, "the link is not slow enough"
+
+
+def polled() -> None:
+    """Returns once ckptsync has completed ten more polls. It needs `--trace`."""
+    before = log().count("polled DIR")
+    until(lambda: log().count("polled DIR") > before + 10)
+
+
+def announced(name: str) -> None:
+    """Returns once every node has offered its part of `name`, and the upload has begun."""
+
+    def is_announced() -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            return any(name in it.read_text() for it in Path("store/writers").glob("upload-*/*"))
+        return False
+
+    until(is_announced)
 
 
 def held(path: str) -> None:

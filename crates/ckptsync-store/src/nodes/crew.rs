@@ -60,6 +60,7 @@ struct State {
     read_notes: BTreeSet<Key>,
     /// The messages that have been read, and are still to be deleted.
     spent: Vec<Key>,
+    has_lost_a_node: bool,
 }
 
 impl Coordinator {
@@ -102,6 +103,11 @@ impl Coordinator {
             true => 1,
             false => self.inner.place.count,
         }
+    }
+
+    /// Whether the last question failed because of another node, and not because of our own requests.
+    pub fn has_lost_a_node(&self) -> bool {
+        self.inner.state.lock().has_lost_a_node
     }
 
     /// Lets every node start its trainer, from the checkpoint `resume`.
@@ -176,6 +182,7 @@ impl Coordinator {
         if missing.is_empty() {
             return Ok(answers);
         }
+        inner.state.lock().has_lost_a_node = false;
         let ranks = (missing != inner.members).then(|| missing.clone());
         let round = OpenRound::new(inner, ranks, question.clone());
         inner.write_board().await?;
@@ -192,6 +199,7 @@ impl Coordinator {
             }
             for (rank, answer) in heard {
                 if let Answer::Failed(failure) = answer {
+                    inner.state.lock().has_lost_a_node = true;
                     return Err(Error::from(failure).context(format_args!("node {rank}")));
                 }
                 missing.remove(&rank);
@@ -272,6 +280,7 @@ impl Vigil {
         if lost.is_empty() {
             return Ok(());
         }
+        inner.state.lock().has_lost_a_node = true;
         let seconds = silence.as_secs_f64();
         let message = format!("no sign of life from {} for {seconds} s", name_nodes(lost));
         Err(Error::new(ErrorKind::Unavailable, message))

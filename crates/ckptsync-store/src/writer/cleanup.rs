@@ -117,7 +117,7 @@ impl Writer {
         let unlister = Unlister::new(pass, &view, Some(&self.cache));
         let collection = Collection::begin(&unlister, &BTreeSet::new(), abandoned).await;
         if collection.has_data() {
-            self.check_epoch(store).await?;
+            self.check_epoch_through(store).await?;
             store.memory().sweeps.note_removal();
         }
         let spent = collection.finish().await;

@@ -97,7 +97,7 @@ async fn an_entry_that_leads_out_of_the_folder_is_refused() {
 async fn a_zip_that_is_truncated_or_damaged_is_refused() {
     let whole = zip(&[("a", &"0123456789".repeat(100)), ("b", "b")]);
     for length in [0, 3, whole.len() / 2, whole.len() - 1] {
-        assert_refused(Archive::from_bytes(&whole[..length]), "cut short").await;
+        assert_refused(Archive::from_bytes(&whole[..length]), "truncated").await;
     }
     let mut damaged = whole;
     damaged[36] ^= 0xff;
@@ -120,7 +120,7 @@ async fn a_truncated_zip_is_not_mistaken_for_a_zip_inside_it() {
     for start in ["", "#!/usr/bin/env python3\n"] {
         let whole = uncompressed_zip(start.as_bytes(), &zip(&[("data.pkl", "inner")]));
         for length in 0..whole.len() {
-            assert_refused(Archive::from_bytes(&whole[..length]), "cut short").await;
+            assert_refused(Archive::from_bytes(&whole[..length]), "truncated").await;
         }
         let job = shell("ls").archive(Archive::from_bytes(whole));
         assert_eq!(lines_of(job).await.unwrap().1, ["model.pt"]);
@@ -131,7 +131,7 @@ async fn a_truncated_zip_is_not_mistaken_for_a_zip_inside_it() {
 async fn a_large_truncated_zip_is_not_reported_as_having_too_many_entries() {
     let whole = uncompressed_zip(b"", &vec![7; 3 << 20]);
     let cut = Archive::from_bytes(&whole[..2 << 20]).with_max_entries(10);
-    assert_refused(cut, "cut short").await;
+    assert_refused(cut, "truncated").await;
 }
 
 #[tokio::test]

@@ -3,7 +3,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ckptsync::{Cancellation, Cluster, ErrorKind, Job, JobEnd, Result, StdStream};
+use ckptsync::{
+    Cancellation, Cluster, ErrorKind, Job, JobEnd, Result, Retention, StdStream, Store,
+};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::task::JoinHandle;
@@ -211,4 +213,72 @@ fn a_cluster_that_tensorflow_could_not_use_is_refused_with_the_cause() {
         let error = cluster.clone().with_task(job, index).unwrap_err();
         assert_eq!(error.hint(), Some("it has chief:0"));
     }
+}
+
+/// Defines `save STEP`, which writes a checkpoint in the order of the Hugging Face Trainer.
+const SAVE: &str = r#"save() {
+    folder="$CKPTSYNC_DIR/checkpoint-$1"
+    mkdir "$folder" && echo "$1" > "$folder/model.safetensors" && echo {} > "$folder/trainer_state.json"
+}"#;
+
+/// A job that runs `script` on the disk called `disk`, and keeps two checkpoints.
+async fn training(root: &Path, disk: &str, script: &str) -> (Job, Store) {
+    let store = Store::open(root.join("store").to_str().unwrap())
+        .await
+        .unwrap();
+    let job = shell(&format!("{SAVE}\n{script}"));
+    (
+        job.checkpoints(root.join(disk), &store, Retention::keep(2).unwrap()),
+        store,
+    )
+}
+
+async fn stored_steps(store: &Store) -> Vec<u64> {
+    store
+        .list()
+        .await
+        .unwrap()
+        .iter()
+        .filter_map(|it| it.step)
+        .collect()
+}
+
+#[tokio::test]
+async fn a_job_with_checkpoints_resumes_after_a_restart_and_on_another_disk() {
+    let root = tempfile::tempdir().unwrap();
+    let script = r#"if [ -z "$CKPTSYNC_RESUME" ]; then save 1; exit 3; fi; save 2; save 3"#;
+    let (job, store) = training(root.path(), "first", script).await;
+    let end = job.restarts(1).run().await.unwrap();
+    assert_eq!((end.status, end.restarts), (0, 1));
+    assert_eq!(stored_steps(&store).await, [2, 3]);
+
+    let script = r#"save $(($(cat "$CKPTSYNC_RESUME/model.safetensors") + 1))"#;
+    let (job, _) = training(root.path(), "second", script).await;
+    assert!(job.run().await.unwrap().success());
+    assert_eq!(stored_steps(&store).await, [3, 4]);
+}
+
+#[tokio::test]
+async fn a_cancelled_job_stores_the_checkpoint_that_it_saves_on_its_way_out() {
+    let root = tempfile::tempdir().unwrap();
+    let script = "trap 'save 7; exit 0' TERM; echo ready; while :; do sleep 0.05; done";
+    let (job, store) = training(root.path(), "out", script).await;
+    let cancellation = Cancellation::new();
+    let job = job
+        .cancellation(cancellation.clone())
+        .on_line(move |_| cancellation.cancel());
+    assert_eq!(job.run().await.unwrap_err().kind(), ErrorKind::Cancelled);
+    assert_eq!(stored_steps(&store).await, [7]);
+}
+
+#[tokio::test]
+async fn a_job_fails_if_its_last_checkpoint_cannot_be_stored() {
+    let root = tempfile::tempdir().unwrap();
+    let script = r#"touch "$CKPTSYNC_DIR/../store/data"; save 1"#;
+    let (job, _) = training(root.path(), "out", script).await;
+    let error = job.run().await.unwrap_err().to_string();
+    assert!(
+        error.contains("not every checkpoint reached the store"),
+        "{error}"
+    );
 }

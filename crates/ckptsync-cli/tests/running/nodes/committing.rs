@@ -192,7 +192,7 @@ fn a_late_file_is_sent_although_its_folder_is_deleted_and_a_later_checkpoint_com
     let trainer = "
         dcp('step_1', 1); saved('step_1'); dcp('step_2', 2, 50_000)
         if RANK == 1:
-            held('step_2/__1_0.distcp'); time.sleep(1.5)
+            announced('step_2')
             write('step_1/late.pt', torch('late')); held('step_1/late.pt')
             shutil.rmtree(OUT / 'step_1')
         saved('step_2')";
@@ -206,7 +206,7 @@ fn keep_local_loses_no_late_file_of_another_node() {
     let trainer = "
         dcp('step_1', 1); saved('step_1'); dcp('step_2', 2, 50_000)
         if RANK == 1:
-            held('step_2/__1_0.distcp'); time.sleep(1.5)
+            announced('step_2')
             write('step_1/late.pt', torch('late'))
         saved('step_2'); saved('late files'); dcp('step_3', 3); saved('step_3')";
     disks.run_well("--bwlimit 100k --keep-local 1", trainer);

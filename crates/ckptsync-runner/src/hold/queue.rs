@@ -1,0 +1,393 @@
+//! Node 0's list of the checkpoints in the store and of those on their way there.
+
+use std::time::Duration;
+
+use ckptsync_core::Key;
+use ckptsync_store::nodes::CheckpointLabel;
+use ckptsync_store::retention::{Candidate, Policy};
+use ckptsync_store::{Checkpoint, CheckpointId, Writer};
+use ckptsync_watch::{Event, HeldCheckpoint, Scores, Serial};
+use tokio::time::Instant;
+
+use super::holder::{Releasable, Settled};
+use super::item::{Item, Upload};
+use super::priority::{self, Priority};
+use crate::outcome::LastStored;
+use crate::{events, restore};
+
+/// No upload is put off for longer than this at a time.
+pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+pub(crate) struct Queue {
+    policy: Policy,
+    /// In the order in which they finished.
+    items: Vec<Item>,
+    /// The checkpoint that finished last.
+    last: Option<Serial>,
+    /// Whether any file of that checkpoint was given up.
+    is_last_incomplete: bool,
+    has_lost_required: bool,
+    was_newest_sent_last: bool,
+    /// Checkpoints that will never be stored, of which the watcher has not been told yet.
+    lost: Vec<Serial>,
+    committed: Vec<Serial>,
+    discarded: Vec<HeldCheckpoint>,
+}
+
+// What the detector does with the queue.
+impl Queue {
+    pub fn new(policy: Policy, stored: &[Checkpoint]) -> Self {
+        let newest = restore::newest(stored).map(|newest| newest.id);
+        let serial = |it: &Checkpoint| (Some(it.id) == newest).then_some(Serial::STORED);
+        let whole = stored.iter().filter(|it| !it.damaged);
+        Self {
+            policy,
+            items: whole.map(|it| Item::stored(it, serial(it))).collect(),
+            last: newest.map(|_| Serial::STORED),
+            is_last_incomplete: false,
+            has_lost_required: false,
+            was_newest_sent_last: false,
+            lost: Vec::new(),
+            committed: Vec::new(),
+            discarded: Vec::new(),
+        }
+    }
+
+    /// Adds what the watcher has found. `writer` gives each new checkpoint its place in the store's order.
+    pub fn apply(&mut self, events: Vec<Event>, writer: &Writer, now: Instant) {
+        for event in events {
+            match event {
+                Event::Finished(serial, held) => {
+                    (self.last, self.is_last_incomplete) = (Some(serial), false);
+                    let wait = held.revision_within.map(|time| time.min(LONGEST_PAUSE));
+                    let not_before = wait.map(|time| now + time);
+                    let item = Item::finished(serial, held, writer.reserve(), not_before);
+                    self.items.push(item);
+                }
+                Event::Revised(serial, revision) => self.revise(serial, revision),
+                Event::Gone(serial) => {
+                    if let Some(item) = self.find(serial) {
+                        item.is_in_dir = false;
+                    }
+                }
+            }
+        }
+        self.drop_skipped();
+    }
+
+    pub fn take_lost(&mut self) -> Vec<Serial> {
+        std::mem::take(&mut self.lost)
+    }
+
+    pub fn take_settled(&mut self) -> Settled {
+        let mut committed = std::mem::take(&mut self.committed);
+        committed.retain(|serial| !self.find(*serial).is_some_and(|it| it.awaits_late_files()));
+        Settled {
+            discarded: self.take_discarded(),
+            committed,
+            named_best: self.items.last().and_then(|it| it.scores.best.clone()),
+        }
+    }
+
+    pub fn take_discarded(&mut self) -> Vec<HeldCheckpoint> {
+        std::mem::take(&mut self.discarded)
+    }
+
+    pub fn least_valuable(&self) -> Option<Releasable> {
+        let takes_space = |item: &&Item| item.is_pending() && !item.is_in_dir;
+        let count = self.items.iter().filter(takes_space).count();
+        // An upload that is being stopped is about to free its space, which may be enough.
+        if count == 0 || self.items.iter().any(Item::is_being_released) {
+            return None;
+        }
+        let order = priority::release_order(&self.policy, &self.candidates());
+        let item = order
+            .into_iter()
+            .map(|it| &self.items[it])
+            .find(takes_space)?;
+        Some(Releasable {
+            serial: item.serial?,
+            is_only_one: count == 1,
+        })
+    }
+
+    /// Gives up `serial` to free its disk space. An upload in flight is first stopped by the uploader.
+    pub fn release(&mut self, serial: Serial) {
+        let Some(item) = self.find(serial) else {
+            return;
+        };
+        if let Some(in_flight) = &mut item.in_flight {
+            in_flight.is_released = true;
+            return;
+        }
+        let (name, is_stored) = (&item.name, item.id.is_some());
+        let what = if is_stored { "the late files of " } else { "" };
+        events::failure(format_args!(
+            "gave up {what}{name}, to leave the trainer room on the disk for its next save"
+        ));
+        self.give_up(serial);
+    }
+}
+
+// What the uploader does with the queue.
+impl Queue {
+    /// Takes the next upload that is due at `now`. It must be handed back through
+    /// [`Self::succeeded`], [`Self::put_back`], [`Self::failed`] or [`Self::vanished`].
+    pub fn take_next(&mut self, is_hurried: bool, now: Instant) -> Option<Upload> {
+        let is_due = |(index, _): &(usize, Priority)| {
+            self.items[*index].due_at(now).is_some_and(|at| at <= now)
+        };
+        let due = self.priorities().into_iter().enumerate().filter(is_due);
+        // An older upload that keeps failing must not take every turn from the others.
+        let (mut failing, healthy): (Vec<_>, Vec<_>) = due.partition(|(index, priority)| {
+            *priority != Priority::Newest && self.items[*index].failures() > 0
+        });
+        let fewest = failing.iter().map(|it| self.items[it.0].failures()).min();
+        failing.retain(|it| Some(self.items[it.0].failures()) == fewest);
+        let required_first = self.was_newest_sent_last && !is_hurried;
+        let (index, priority) =
+            priority::next(&healthy, required_first).or_else(|| priority::next(&failing, true))?;
+        self.was_newest_sent_last = priority == Priority::Newest;
+        self.items[index].begin_upload(now)
+    }
+
+    pub fn succeeded(&mut self, upload: Upload, id: CheckpointId) {
+        if let Some(item) = self.find(upload.serial) {
+            (item.in_flight, item.id) = (None, Some(id));
+        }
+        self.committed.push(upload.serial);
+        self.discarded.push(upload.held);
+        self.drop_skipped();
+    }
+
+    /// The upload is to be tried again.
+    pub fn put_back(&mut self, upload: Upload) {
+        let serial = upload.serial;
+        let Some(item) = self.find(serial) else {
+            return self.discarded.push(upload.held);
+        };
+        let is_released = item.is_being_released();
+        (item.in_flight, item.interrupted) = (None, Some(upload));
+        self.drop_skipped();
+        if is_released {
+            self.release(serial);
+        }
+    }
+
+    /// The upload is not to be tried again.
+    pub fn failed(&mut self, upload: Upload) {
+        let serial = upload.serial;
+        self.put_back(upload);
+        self.give_up(serial);
+    }
+
+    /// The held files were overwritten, or the commit that a revision builds on is gone. That is not
+    /// a loss of ours, unless it was the last checkpoint.
+    pub fn vanished(&mut self, upload: Upload) {
+        let serial = upload.serial;
+        if let Some(item) = self.find(serial) {
+            item.id = None;
+        }
+        self.put_back(upload);
+        self.is_last_incomplete |= self.is_last(serial);
+        self.discard_waiting(serial);
+    }
+
+    pub fn give_up_all(&mut self) {
+        let waiting = self.items.iter().filter(|item| item.is_waiting());
+        let waiting: Vec<_> = waiting.filter_map(|item| item.serial).collect();
+        waiting.into_iter().for_each(|serial| self.give_up(serial));
+    }
+
+    /// When the first of the waiting uploads may be tried.
+    pub fn next_due(&self, now: Instant) -> Option<Instant> {
+        self.items.iter().filter_map(|item| item.due_at(now)).min()
+    }
+
+    /// Whether a checkpoint that finished after `serial` is waiting.
+    pub fn has_newer_than(&self, serial: Serial) -> bool {
+        self.items
+            .last()
+            .is_some_and(|item| item.serial > Some(serial) && item.is_waiting())
+    }
+
+    /// Whether the upload in flight is to be stopped, to free its disk space.
+    pub fn is_upload_released(&self) -> bool {
+        self.items.iter().any(Item::is_being_released)
+    }
+
+    /// Whether no checkpoint has finished after `serial`.
+    pub fn is_last(&self, serial: Serial) -> bool {
+        self.last == Some(serial)
+    }
+
+    /// The checkpoints that are being uploaded or wait for that, oldest first.
+    pub fn pending(&self) -> Vec<CheckpointLabel> {
+        let label = |item: &Item| CheckpointLabel {
+            name: item.name.clone(),
+            step: item.step,
+        };
+        let pending = self.items.iter().filter(|it| it.is_pending());
+        pending.map(label).collect()
+    }
+}
+
+// What the pruner and the final report ask of the queue.
+impl Queue {
+    /// Whether the newest checkpoint in the store lacks files that came after its commit.
+    pub fn newest_awaits_late_files(&self) -> bool {
+        self.newest_stored().is_some_and(Item::awaits_late_files)
+    }
+
+    /// Whether `listed` is too recent for retention to rely on: it is the newest and lacks late
+    /// files, or its manifest is written and the uploader has not yet reported the commit.
+    pub fn is_unsettled(&self, listed: &Checkpoint) -> bool {
+        let is_listed = |item: &Item| item.id == Some(listed.id);
+        if let Some(newest) = self.newest_stored().filter(|it| is_listed(it)) {
+            return newest.awaits_late_files();
+        }
+        let may_be_its_upload =
+            |item: &Item| item.id.is_none() && item.is_pending() && item.name == listed.name;
+        let recent = || self.items.iter().rev();
+        recent().any(may_be_its_upload) && !recent().any(is_listed)
+    }
+
+    /// Forgets the checkpoints that were pruned from the store.
+    pub fn removed(&mut self, checkpoints: &[Checkpoint]) {
+        let is_removed = |item: &mut Item| checkpoints.iter().any(|it| item.id == Some(it.id));
+        for mut item in self.items.extract_if(.., is_removed) {
+            self.discarded.extend(item.take_waiting());
+        }
+    }
+
+    /// Whether the store holds a checkpoint called `name`.
+    pub fn has_stored(&self, name: &Key) -> bool {
+        let mut stored = self.items.iter().filter(|item| item.id.is_some());
+        stored.any(|item| item.name == *name)
+    }
+
+    pub fn last_stored(&self) -> Option<LastStored> {
+        self.newest_stored().map(|item| LastStored {
+            name: item.name.clone(),
+            step: item.step,
+        })
+    }
+
+    /// Whether a checkpoint was given up since the last poll.
+    pub fn has_lost(&self) -> bool {
+        !self.lost.is_empty()
+    }
+
+    /// Whether the store has all of the last checkpoint, and of those kept for their score or step.
+    pub fn is_all_stored(&self) -> bool {
+        let is_missing = |(item, priority): (&Item, Priority)| {
+            matches!(priority, Priority::Newest | Priority::Required) && item.is_pending()
+        };
+        !self.has_lost_required
+            && !self.is_last_incomplete
+            && !self.items.iter().zip(self.priorities()).any(is_missing)
+    }
+}
+
+impl Queue {
+    fn find(&mut self, serial: Serial) -> Option<&mut Item> {
+        let mut items = self.items.iter_mut();
+        items.rfind(|item| item.serial == Some(serial))
+    }
+
+    fn newest_stored(&self) -> Option<&Item> {
+        self.items.iter().rfind(|item| item.id.is_some())
+    }
+
+    fn candidates(&self) -> Vec<Candidate<'_>> {
+        self.items.iter().map(Item::candidate).collect()
+    }
+
+    fn priorities(&self) -> Vec<Priority> {
+        let is_in_dir = |index: usize| {
+            let item = &self.items[index];
+            item.is_in_dir || item.awaits_late_files()
+        };
+        let mut priorities = priority::priorities(&self.policy, &self.candidates(), is_in_dir);
+        // A checkpoint that the store keeps must not stay listed without some of its files.
+        for (priority, item) in priorities.iter_mut().zip(&self.items) {
+            if *priority == Priority::Optional && item.awaits_late_files() {
+                *priority = Priority::Required;
+            }
+        }
+        priorities
+    }
+
+    fn revise(&mut self, serial: Serial, revision: HeldCheckpoint) {
+        let Some(item) = self.find(serial) else {
+            if revision.has_weights() {
+                tracing::warn!(
+                    "weights were added to {}, which is no longer kept: they are not stored",
+                    revision.name
+                );
+            }
+            self.lost.push(serial);
+            return self.discarded.push(revision);
+        };
+        item.not_before = revision.revision_within.and(item.not_before);
+        let Scores { metrics, best } = revision.scores.clone();
+        item.scores.metrics.extend(metrics);
+        item.scores.best = best.or(item.scores.best.take());
+        let Some(untried) = &mut item.untried else {
+            item.untried = Some(revision);
+            return;
+        };
+        if let Err(error) = untried.apply_revision(&revision) {
+            events::failure(format_args!("cannot save {}: {error}", item.name));
+            self.give_up(serial);
+        }
+        self.discarded.push(revision);
+    }
+
+    /// Drops the waiting checkpoints that later ones have made unnecessary.
+    fn drop_skipped(&mut self) {
+        let items = self.items.iter().zip(self.priorities());
+        let skipped: Vec<_> = items
+            .filter(|(_, priority)| *priority == Priority::Skipped)
+            .filter_map(|(item, _)| (item.is_waiting() && item.in_flight.is_none()).then_some(item))
+            .collect();
+        let new = skipped.iter().filter(|item| item.id.is_none());
+        match new.map(|item| &item.name).collect::<Vec<_>>()[..] {
+            [] => {}
+            [name] => tracing::info!("skipped {name}: a later one finished before it was sent"),
+            ref all @ [first, .., last] => {
+                let count = all.len();
+                tracing::info!(
+                    "skipped {count} checkpoints, {first} to {last}: there are later ones"
+                );
+            }
+        }
+        let skipped: Vec<_> = skipped.iter().filter_map(|item| item.serial).collect();
+        skipped.into_iter().for_each(|it| self.discard_waiting(it));
+    }
+
+    /// Drops what waits for `serial`, and remembers if the run must then end in failure.
+    fn give_up(&mut self, serial: Serial) {
+        if let Some(index) = self.items.iter().rposition(|it| it.serial == Some(serial)) {
+            self.has_lost_required |= self.priorities()[index] == Priority::Required
+                || priority::is_kept_long_term(&self.policy, &self.candidates(), index);
+        }
+        self.is_last_incomplete |= self.is_last(serial);
+        self.discard_waiting(serial);
+    }
+
+    fn discard_waiting(&mut self, serial: Serial) {
+        let Some(item) = self.find(serial) else {
+            return;
+        };
+        let (waiting, is_lost) = (
+            item.take_waiting(),
+            item.id.is_none() && item.in_flight.is_none(),
+        );
+        self.discarded.extend(waiting);
+        if is_lost {
+            self.items.retain(|item| item.serial != Some(serial));
+            self.lost.push(serial);
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! Has the store restore the checkpoint to resume from, and reports that.
+
+use ckptsync_core::Result;
+use ckptsync_store::{Restored, display};
+use tokio::time::Instant;
+
+use crate::events;
+use crate::session::{Session, StoreAccess};
+
+/// Returns `None` if the store has no checkpoint.
+pub(super) async fn fetch_newest(session: &Session<impl StoreAccess>) -> Result<Option<Restored>> {
+    let (started, node) = (Instant::now(), session.node());
+    let Some(restored) = session.access.resume(&session.work, &node).await? else {
+        return Ok(None);
+    };
+    let (name, elapsed) = (&restored.checkpoint.name, started.elapsed());
+    let best = match &restored.best {
+        Some(best) => format!(" and its best, {}", best.name),
+        None => String::new(),
+    };
+    let transfer = match restored.fetched {
+        0 => "already in place".to_owned(),
+        bytes => display::transfer(bytes, elapsed),
+    };
+    let message = format!("restored {name}{best} ({transfer})");
+    events::restore(session.store().location(), &restored, elapsed, message);
+    Ok(Some(restored))
+}

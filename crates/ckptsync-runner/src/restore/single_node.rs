@@ -1,0 +1,70 @@
+//! The start of `run` on a disk that holds whole checkpoints. DIR may be ahead of the store.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use ckptsync_core::Result;
+
+use super::fetch::fetch_newest;
+use super::plan::{self, History, Position};
+use super::set_aside::set_aside_with_pointers;
+use super::start_state::{StartState, newest, restored_names};
+use crate::session::{Session, StoreAccess};
+
+pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<StartState> {
+    let (origin, unfinished_after_ns) = (&session.disk.origin, session.disk.unfinished_after_ns());
+    let mut state = StartState::of(session, session.store().catalog().await?.checkpoints).await?;
+    let is_ours = newest(&state.checkpoints).is_some_and(|it| it.origin.as_ref() == Some(origin));
+    let mut resumed = state.newest_position().filter(|_| is_ours);
+    let mut history = match state.newest_position() {
+        None => History::Empty,
+        Some(newest) if is_ours => History::ThisDisk(newest),
+        Some(_) => History::OtherDisk,
+    };
+    let mut found = state.scan(session).await?;
+
+    let (mut restored_here, mut to_send_again) = (HashSet::new(), None);
+    if !plan::is_dir_ahead(&found.checkpoints, &history, unfinished_after_ns)
+        && let Some(restored) = fetch_newest(session).await?
+    {
+        let checkpoint = &restored.checkpoint;
+        restored_here = restored_names(&restored);
+        state = StartState::after_restore(session, state.checkpoints, &restored).await?;
+        // A damaged checkpoint is restored only if DIR had the bytes that the store has lost.
+        to_send_again = checkpoint.damaged.then(|| checkpoint.name.clone());
+        found = state.scan(session).await?;
+        let local = found
+            .checkpoints
+            .iter()
+            .find(|it| it.name == checkpoint.name);
+        let position = Position::of(checkpoint, local.map_or(i64::MIN, |it| it.mtime_ns));
+        if let History::ThisDisk(newest) = &mut history {
+            *newest = position.clone();
+        }
+        resumed = Some(position);
+    }
+
+    let mut kept = Vec::new();
+    for local in found.checkpoints {
+        let resumed = resumed
+            .as_ref()
+            .filter(|_| !restored_here.contains(&local.name));
+        match plan::reason_to_set_aside(&local, resumed, &history, unfinished_after_ns) {
+            Some(reason) => {
+                let (work, pointers) = (&session.work, &found.pointers);
+                set_aside_with_pointers(work, &local, &reason, pointers, &restored_here)?;
+            }
+            None => kept.push(local),
+        }
+    }
+    state.skip_older(origin, &kept, &history, &restored_here);
+    state
+        .restore_files(session, !restored_here.is_empty())
+        .await?;
+    if let Some(name) = to_send_again {
+        tracing::warn!("the store's {name} is damaged, so the one here is sent again");
+        state.stored.names.remove(&name);
+        state.committed_here.retain(|other| *other != name);
+    }
+    Ok(state)
+}

@@ -1,0 +1,92 @@
+//! Node 0 reaches the store as its [`Writer`], and every other node as a [`Member`].
+
+use std::path::Path;
+
+use ckptsync_core::{Error, Key, Result};
+use ckptsync_store::nodes::Member;
+use ckptsync_store::{Checkpoint, Node, Restored, Store, Writer};
+use ckptsync_tree::{Entry, WorkDir};
+
+/// What restoring and mirroring need from the store, on any node.
+pub(crate) trait StoreAccess: Send + Sync + 'static {
+    fn store(&self) -> &Store;
+
+    /// How many nodes have a DIR of their own.
+    fn nodes(&self) -> u32;
+
+    /// Restores the checkpoint that all nodes resume from.
+    fn resume(
+        &self,
+        work: &WorkDir,
+        node: &Node,
+    ) -> impl Future<Output = Result<Option<Restored>>> + Send;
+
+    /// The store's checkpoints, as far as this node needs to know them after `restored`.
+    fn checkpoints(
+        &self,
+        restored: &Restored,
+    ) -> impl Future<Output = Result<Vec<Checkpoint>>> + Send;
+
+    /// Copies `entries` to the store's `files/`, and returns those that failed.
+    fn send_files(
+        &self,
+        dir: &Path,
+        scratch: &Path,
+        entries: &[Entry],
+    ) -> impl Future<Output = Result<Vec<(Key, Error)>>> + Send;
+}
+
+impl StoreAccess for Writer {
+    fn store(&self) -> &Store {
+        self.store()
+    }
+
+    fn nodes(&self) -> u32 {
+        self.nodes()
+    }
+
+    async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>> {
+        self.resume(work, node).await
+    }
+
+    async fn checkpoints(&self, _: &Restored) -> Result<Vec<Checkpoint>> {
+        Ok(self.store().catalog().await?.checkpoints)
+    }
+
+    async fn send_files(
+        &self,
+        dir: &Path,
+        _: &Path,
+        entries: &[Entry],
+    ) -> Result<Vec<(Key, Error)>> {
+        self.send_files(dir, entries).await
+    }
+}
+
+impl StoreAccess for Member {
+    fn store(&self) -> &Store {
+        self.store()
+    }
+
+    fn nodes(&self) -> u32 {
+        self.config().count
+    }
+
+    async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>> {
+        self.resume(Some(work), node).await
+    }
+
+    /// Only the restored one, because thousands of nodes must not each read every manifest.
+    async fn checkpoints(&self, restored: &Restored) -> Result<Vec<Checkpoint>> {
+        Ok(vec![restored.checkpoint.clone()])
+    }
+
+    async fn send_files(
+        &self,
+        dir: &Path,
+        scratch: &Path,
+        entries: &[Entry],
+    ) -> Result<Vec<(Key, Error)>> {
+        self.send_files(dir, entries, scratch).await
+    }
+}

@@ -1,0 +1,217 @@
+//! On a node other than node 0: answers when node 0 asks for this node's part of a checkpoint.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_store::nodes::{CheckpointLabel, HeldFiles, Member, OfferSource, Outcome, Ticket};
+use ckptsync_sync::blocking;
+use ckptsync_watch::{Event, HeldCheckpoint, LocalCheckpoint, Serial, Verdict, Watcher};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use crate::detect::{Depth, Detector, IdleTimer};
+use crate::hold::{HeldParts, Holder, Participation, Releasable, Settled, belongs_to};
+use crate::options::POLL_INTERVAL;
+use crate::session::Session;
+
+/// What a follower's tasks share.
+pub(crate) struct FollowerState {
+    pub session: Arc<Session<Member>>,
+    pub parts: Mutex<HeldParts>,
+    /// The trainer has ended, so no more parts will come.
+    pub is_ending: AtomicBool,
+}
+
+impl Holder for FollowerState {
+    fn before_poll(&self, watcher: &mut Watcher) {
+        let mut parts = self.parts.lock();
+        parts
+            .take_lost()
+            .into_iter()
+            .for_each(|it| watcher.mark_not_stored(it));
+        watcher.set_finished_on_node_0(parts.awaited_steps());
+    }
+
+    fn hold(&self, events: Vec<Event>, watcher: &Watcher, _: Instant) -> Settled {
+        let mut parts = self.parts.lock();
+        parts.apply(events, watcher.unfinished());
+        parts.take_settled()
+    }
+
+    fn least_valuable(&self) -> Option<Releasable> {
+        self.parts.lock().least_valuable()
+    }
+
+    fn release(&self, serial: Serial) -> Vec<HeldCheckpoint> {
+        self.parts.lock().release(serial)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct PartServer {
+    pub state: Arc<FollowerState>,
+    pub detector: Detector,
+}
+
+/// How long this node has waited for its part of a checkpoint.
+#[derive(Clone, Copy)]
+struct Waited {
+    /// `--settle` has passed since node 0 asked.
+    has_settled: bool,
+    /// No save has changed for as long as node 0 waits for a silent node.
+    is_stuck: bool,
+}
+
+#[async_trait]
+impl OfferSource for PartServer {
+    async fn offer(&self, ticket: Ticket, label: &CheckpointLabel) -> Result<Option<HeldFiles>> {
+        let serials = match ticket.is_revision() {
+            true => self.state.parts.lock().late(ticket.id()),
+            false => self.until_decided(label).await?,
+        };
+        let state = self.state.clone();
+        blocking(move || state.parts.lock().offer(ticket, serials)).await
+    }
+
+    fn update_progress(&self, waiting: &[CheckpointLabel], outcomes: &[Outcome]) {
+        self.state.parts.lock().update_progress(waiting, outcomes);
+    }
+
+    async fn close(&self) -> Result<()> {
+        // A trainer that outlives node 0's may never end, so this waits only while it is saving.
+        let mut idle = IdleTimer::new();
+        while !self.is_ending() && self.poll(&mut idle).await? <= self.detector.settle() * 2 {
+            sleep(POLL_INTERVAL).await;
+        }
+        self.detector.poll(Depth::EveryFile).await?;
+        self.report_late_files().await
+    }
+}
+
+impl PartServer {
+    /// Answers node 0 until its final message.
+    pub async fn serve(self) -> Result<()> {
+        let Session { access, work, .. } = &*self.state.session;
+        access.serve(&self, &work.scratch()?).await;
+        Ok(())
+    }
+
+    /// This is a task of its own, so that DIR is still polled while the store is down.
+    pub async fn keep_reporting_late_files(self) -> Result<()> {
+        loop {
+            sleep(POLL_INTERVAL).await;
+            if let Err(error) = self.report_late_files().await {
+                tracing::warn!("cannot tell node 0 about late files: {error}");
+                sleep(self.state.session.options.every).await;
+            }
+        }
+    }
+
+    /// Node 0 asks only for what has finished there, and a launcher may have put rank 0 elsewhere.
+    pub async fn warn_if_never_asked(self) -> Result<()> {
+        let never_asked_for = || self.state.parts.lock().never_asked_for();
+        while never_asked_for().is_none() {
+            sleep(Duration::from_secs(1)).await;
+        }
+        sleep(self.silence_timeout()).await;
+        if let Some(name) = never_asked_for() {
+            tracing::warn!(
+                "{name} is not stored, because no checkpoint has finished on node 0; the trainer's \
+                 rank 0 must run there, so give torchrun the same --node-rank and no c10d rendezvous"
+            );
+        }
+        Ok(())
+    }
+
+    async fn report_late_files(&self) -> Result<()> {
+        let unreported = self.state.parts.lock().unreported();
+        for (id, change) in unreported {
+            self.state.session.access.report_late_files(id).await?;
+            self.state.parts.lock().mark_reported(id, change);
+        }
+        Ok(())
+    }
+
+    fn is_ending(&self) -> bool {
+        self.state.is_ending.load(Ordering::SeqCst)
+    }
+
+    fn silence_timeout(&self) -> Duration {
+        self.state.session.access.config().silence_timeout
+    }
+
+    /// Polls DIR, and returns for how long no unfinished save has changed.
+    async fn poll(&self, idle: &mut IdleTimer) -> Result<Duration> {
+        let depth = if self.is_ending() {
+            Depth::EveryFile
+        } else {
+            Depth::Quick
+        };
+        self.detector.poll(depth).await?;
+        Ok(idle.update(&self.state.parts.lock().unfinished))
+    }
+
+    async fn until_decided(&self, label: &CheckpointLabel) -> Result<Vec<Serial>> {
+        let (asked, mut idle, settle) = (Instant::now(), IdleTimer::new(), self.detector.settle());
+        loop {
+            // These are read before the poll, so that the poll sees every file written by then.
+            let (is_ending, has_settled) = (self.is_ending(), asked.elapsed() >= settle);
+            let idle_for = self.poll(&mut idle).await?;
+            let waited = Waited {
+                has_settled: is_ending || has_settled,
+                is_stuck: is_ending || idle_for >= self.silence_timeout() + settle,
+            };
+            if let Some(decided) = decide(&mut self.state.parts.lock(), label, waited) {
+                return decided;
+            }
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+}
+
+/// Gives the parts to offer, which may be none, or an error that refuses the commit. `None` means
+/// that it is too early to say.
+fn decide(
+    parts: &mut HeldParts,
+    label: &CheckpointLabel,
+    waited: Waited,
+) -> Option<Result<Vec<Serial>>> {
+    let name = &label.name;
+    let Some(numbered) = parts.numbered(label) else {
+        return Some(Err(refuse(name, "was deleted before it could be sent")));
+    };
+    let is_awaited = |local: &&LocalCheckpoint| {
+        belongs_to(label, &local.name, local.step) || (numbered.is_empty() && local.step.is_none())
+    };
+    if let Some(local) = parts.unfinished.iter().find(is_awaited)
+        && let Verdict::Waiting(reason) = &local.verdict
+    {
+        let fault = format!("is not finished: {reason}");
+        return waited.is_stuck.then(|| Err(refuse(name, fault)));
+    }
+    if !numbered.is_empty() {
+        return Some(Ok(numbered));
+    }
+    // A file without a step might still be from the previous save. Only waiting can rule that out.
+    if let Some(rewritable) = parts.rewritable() {
+        return waited.has_settled.then(|| Ok(vec![rewritable]));
+    }
+    match parts.participation(label) {
+        Participation::NoPart => Some(Ok(Vec::new())),
+        Participation::Unknown => waited.has_settled.then(|| Ok(Vec::new())),
+        participation => (waited.is_stuck || parts.has_passed(label)).then(|| {
+            if participation == Participation::HadPart && !parts.has_passed(label) {
+                parts.forget_participation(label);
+            }
+            Err(refuse(name, "is missing, and it had one last time"))
+        }),
+    }
+}
+
+fn refuse(name: &Key, fault: impl Display) -> Error {
+    Error::new(ErrorKind::Damaged, format!("its part of {name} {fault}"))
+}

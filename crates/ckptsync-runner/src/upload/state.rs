@@ -1,0 +1,127 @@
+//! What node 0's tasks share: the queue, and the flags that steer the uploader.
+
+use std::sync::Arc;
+
+use ckptsync_core::{Error, ErrorKind};
+use ckptsync_store::Checkpoint;
+use ckptsync_watch::{Event, HeldCheckpoint, Serial, Watcher};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::hold::{Holder, Queue, Releasable, Settled};
+use crate::outcome::LastStored;
+use crate::session::Session;
+
+pub(crate) struct UploadState {
+    pub session: Arc<Session>,
+    pub queue: Mutex<Queue>,
+    /// Tells the uploader that the queue or the flags have changed.
+    pub(super) wake: Notify,
+    hurry: CancellationToken,
+    flags: Mutex<UploadFlags>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct UploadFlags {
+    /// The trainer has ended, so no more checkpoints will come.
+    pub is_ending: bool,
+    /// Another writer has taken over the store.
+    pub is_replaced: bool,
+    /// The store has failed throughout the last retries.
+    pub is_store_down: bool,
+    /// Another node has not responded throughout the last retries.
+    pub has_lost_a_node: bool,
+}
+
+impl UploadState {
+    /// `hurry` is cancelled when the machine is about to go away.
+    pub fn new(session: Arc<Session>, stored: &[Checkpoint], hurry: CancellationToken) -> Self {
+        Self {
+            queue: Mutex::new(Queue::new(session.options.policy.clone(), stored)),
+            session,
+            wake: Notify::new(),
+            hurry,
+            flags: Mutex::default(),
+        }
+    }
+
+    pub fn is_hurried(&self) -> bool {
+        self.hurry.is_cancelled()
+    }
+
+    pub fn flags(&self) -> UploadFlags {
+        *self.flags.lock()
+    }
+
+    pub fn update_flags(&self, update: impl FnOnce(&mut UploadFlags)) {
+        update(&mut self.flags.lock());
+        self.wake.notify_one();
+    }
+
+    pub fn can_write(&self) -> bool {
+        let flags = self.flags();
+        !flags.is_replaced && !flags.is_store_down
+    }
+
+    /// Returns whether `error` says that another writer has taken over. If so, all writing stops.
+    pub fn stop_if_replaced(&self, error: &Error) -> bool {
+        let is_replaced = error.kind() == ErrorKind::Replaced;
+        if is_replaced && !std::mem::replace(&mut self.flags.lock().is_replaced, true) {
+            tracing::error!("{error}: this one stores nothing more, and lets the trainer go on");
+            self.wake.notify_one();
+        }
+        is_replaced
+    }
+
+    /// The clause that ends a warning about uploads.
+    pub fn what_is_safe(&self) -> String {
+        match self.queue.lock().last_stored() {
+            Some(LastStored { name, .. }) => format!("the last safe checkpoint is {name}"),
+            None => "no checkpoint is safe yet".to_owned(),
+        }
+    }
+
+    /// Tells the other nodes which checkpoints they must keep their parts of.
+    pub(super) fn publish_pending(&self, queue: &Queue) {
+        if let Some(coordinator) = self.session.access.coordinator() {
+            coordinator.set_pending(queue.pending());
+        }
+    }
+}
+
+impl Holder for UploadState {
+    fn before_poll(&self, watcher: &mut Watcher) {
+        let lost = self.queue.lock().take_lost();
+        lost.into_iter().for_each(|it| watcher.mark_not_stored(it));
+    }
+
+    fn hold(&self, events: Vec<Event>, _: &Watcher, now: Instant) -> Settled {
+        for event in &events {
+            if let Event::Finished(_, held) | Event::Revised(_, held) = event
+                && let Some(mtime_ns) = held.mtime_ns()
+            {
+                self.session.disk.mark_finished_until(mtime_ns);
+            }
+        }
+        let mut queue = self.queue.lock();
+        if !events.is_empty() {
+            queue.apply(events, &self.session.access, now);
+            self.publish_pending(&queue);
+            self.wake.notify_one();
+        }
+        queue.take_settled()
+    }
+
+    fn least_valuable(&self) -> Option<Releasable> {
+        self.queue.lock().least_valuable()
+    }
+
+    fn release(&self, serial: Serial) -> Vec<HeldCheckpoint> {
+        let mut queue = self.queue.lock();
+        queue.release(serial);
+        self.publish_pending(&queue);
+        queue.take_discarded()
+    }
+}
