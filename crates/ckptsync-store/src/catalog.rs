@@ -15,7 +15,7 @@ use crate::packed::Name;
 use crate::retention::{Candidate, Score};
 use crate::{Layout, Metrics, paths};
 pub(crate) use cache::CatalogCache;
-pub(crate) use view::{Standing, View};
+pub(crate) use view::{ManifestState, View};
 
 /// One listing of a store.
 #[derive(Debug)]
@@ -67,7 +67,7 @@ pub(crate) struct Summary {
     head: Manifest,
     bytes: u64,
     /// The version whose data folder holds the checkpoint under its name.
-    home: Version,
+    data_version: Version,
     /// The other versions that must stand for this one to count.
     pub(crate) needs: BTreeSet<Version>,
     /// The indexes of its packed files, and the size of those in each.
@@ -102,7 +102,7 @@ impl Summary {
             bytes: manifest
                 .files()
                 .fold(0, |sum, (_, file)| file.size.saturating_add(sum)),
-            home: named_file.map_or(first, |file| file.data),
+            data_version: named_file.map_or(first, |file| file.data),
             needs: shared
                 .filter(|&version| version != manifest.version)
                 .collect(),
@@ -118,7 +118,10 @@ impl Checkpoint {
     pub(crate) fn new(store: &Location, summary: &Summary) -> Self {
         let head = summary.head.clone();
         let (layout, place) = if summary.indexes.is_empty() {
-            (Layout::Plain, paths::data(summary.home).join(&head.name))
+            (
+                Layout::Plain,
+                paths::data(summary.data_version).join(&head.name),
+            )
         } else {
             (Layout::Packed, paths::manifest(head.version))
         };

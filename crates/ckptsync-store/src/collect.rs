@@ -75,8 +75,8 @@ impl<'a> Collection<'a> {
 
         let of_unlisted =
             |record: &Record| record.version().is_some_and(|it| versions.contains(&it));
-        let spent = records.iter().copied().filter(of_unlisted);
-        spent.chain(independent).collect()
+        let obsolete = records.iter().copied().filter(of_unlisted);
+        obsolete.chain(independent).collect()
     }
 
     async fn delete_version(&self, version: Version, files: Option<Vec<Key>>) -> Result<()> {

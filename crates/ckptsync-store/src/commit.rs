@@ -113,7 +113,7 @@ impl Commit {
             .write_record(&paths::manifest(version), bytes)
             .await?;
         self.store
-            .memory()
+            .state()
             .summaries
             .insert(version, summary.clone());
         Ok(summary)

@@ -21,7 +21,7 @@ const REPEATED_FAILURES: usize = 8;
 /// As many keys as one request can delete on S3.
 const BATCH: usize = 1000;
 /// The longest that a save or a restore waits for the deletion of its own records.
-const LONGEST_TIDY: Duration = Duration::from_secs(10);
+const LONGEST_RECORD_CLEANUP: Duration = Duration::from_secs(10);
 
 /// The objects on which work has failed, and the order in which it last did.
 #[derive(Default)]
@@ -137,13 +137,13 @@ impl DeletionPass {
             }
             match running.next().await {
                 Some((key, Ok(result))) => {
-                    self.store.memory().failures.last_failure.remove(&key);
+                    self.store.state().failures.last_failure.remove(&key);
                     results.push(result);
                     failures = 0;
                 }
                 Some((key, Err(error))) => {
                     self.note_failure(error);
-                    let history = &mut self.store.memory().failures;
+                    let history = &mut self.store.state().failures;
                     history.count += 1;
                     history.last_failure.insert(key, history.count);
                     failures += 1;
@@ -154,7 +154,7 @@ impl DeletionPass {
     }
 
     fn last_failure(&self, key: &Key) -> Option<u64> {
-        self.store.memory().failures.last_failure.get(key).copied()
+        self.store.state().failures.last_failure.get(key).copied()
     }
 
     /// Deletes records, and returns those that are gone. A multipart record goes only once its
@@ -216,12 +216,12 @@ impl DeletionPass {
 
 impl Store {
     /// Deletes records that have served, but does not try for long. Any that stay are collected later.
-    pub(crate) async fn tidy(&self, records: Vec<Record>) {
+    pub(crate) async fn try_delete_records(&self, records: Vec<Record>) {
         if !self.can_remove() {
             return;
         }
         let pass = DeletionPass::brief(self);
-        let limit = self.context().timeout().min(LONGEST_TIDY);
+        let limit = self.context().timeout().min(LONGEST_RECORD_CLEANUP);
         let keys = records
             .into_iter()
             .map(|record| (record.key(), record.key()));

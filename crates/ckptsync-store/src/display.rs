@@ -55,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_span_takes_the_next_unit_at_two_of_it() {
+    fn a_span_switches_to_the_next_unit_once_it_reaches_two_of_them() {
         let texts = [119, 120, 7_199, 7_200, 172_800].map(|time| span(Duration::from_secs(time)));
         assert_eq!(texts, ["119 s", "2 min", "119 min", "2 h", "2 d"]);
     }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::envelope::{self, damaged};
 use crate::id::Version;
 use crate::metrics::MetricsJson;
-use crate::packed::{Name, Part};
+use crate::packed::{Name, ShareItem};
 pub(crate) use ranks::Ranks;
 
 /// The most files, folders and links in one checkpoint.
@@ -87,7 +87,7 @@ pub(crate) struct StoredFile {
     /// The version that stored it.
     pub(crate) data: Version,
     /// The index of that version that lists its chunks. Without one it is in the data folder.
-    pub(crate) index: Option<Part>,
+    pub(crate) index: Option<ShareItem>,
 }
 
 impl StoredFile {
@@ -109,7 +109,7 @@ impl StoredFile {
     /// The index that lists its chunks, if it is packed.
     pub(crate) fn index_name(&self) -> Option<Name> {
         let version = self.data;
-        self.index.map(|part| Name { version, part })
+        self.index.map(|item| Name { version, item })
     }
 }
 
@@ -279,7 +279,7 @@ struct EntryJson {
     #[serde(skip_serializing_if = "Option::is_none")]
     data: Option<Version>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    index: Option<Part>,
+    index: Option<ShareItem>,
     #[serde(skip_serializing_if = "Option::is_none")]
     target: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

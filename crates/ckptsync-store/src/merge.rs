@@ -65,7 +65,7 @@ pub(crate) struct Offers {
 }
 
 /// Who sends the paths that more than one node has: each sender's rank, and how many times
-/// [`rival_name`] applies. Any other path is sent by the node that has it, under its own name.
+/// [`conflict_name`] applies. Any other path is sent by the node that has it, under its own name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Senders(BTreeMap<Key, Vec<(u32, u8)>>);
 
@@ -76,7 +76,7 @@ impl Senders {
             return Some(path.clone());
         };
         let (_, times) = senders.iter().find(|(sender, _)| *sender == rank)?;
-        Some((0..*times).fold(path.clone(), |path, _| rival_name(&path, rank)))
+        Some((0..*times).fold(path.clone(), |path, _| conflict_name(&path, rank)))
     }
 }
 
@@ -89,7 +89,7 @@ pub(crate) struct Merged {
 }
 
 /// Where a node's file goes if another node has other bytes under its path.
-fn rival_name(path: &Key, rank: u32) -> Key {
+fn conflict_name(path: &Key, rank: u32) -> Key {
     Key::new(format!("{path}.node-{rank}")).unwrap_or_else(|_| path.clone())
 }
 
@@ -227,7 +227,7 @@ fn place(copies: &mut Vec<Copy>, mut new: Copy, rank: u32) -> Result<Option<u8>>
     let is_taken = |path: &Key| copies.iter().any(|copy| copy.entry.path == *path);
     let (path, mut times) = (new.entry.path.clone(), 0);
     while is_taken(&new.entry.path) && times < u8::MAX {
-        (new.entry.path, times) = (rival_name(&new.entry.path, rank), times + 1);
+        (new.entry.path, times) = (conflict_name(&new.entry.path, rank), times + 1);
     }
     let same = copies.iter_mut().find(|copy| copy.equals(&new));
     if let Some(same) = same.filter(|_| times > 0) {

@@ -3,14 +3,14 @@
 //! Node 0 is the store's [`Writer`](crate::Writer), and leads a [`Coordinator`]. It puts each question on
 //! a board, which every [`Member`] reads and answers. `docs/nodes-protocol.md` has the exchange.
 
+mod admission;
 mod cleanup;
-mod crew;
-mod gathering;
+mod commit_round;
+mod coordinator;
 mod joining;
 mod keys;
 mod member;
 mod messages;
-mod roll_call;
 mod serving;
 mod tasks;
 
@@ -19,8 +19,8 @@ use std::time::Duration;
 use ckptsync_core::{Error, ErrorKind, Result};
 
 use crate::Store;
-pub use crew::Coordinator;
-pub(crate) use gathering::Gathering;
+pub(crate) use commit_round::CommitRound;
+pub use coordinator::Coordinator;
 pub use member::Member;
 pub use messages::{CheckpointLabel, Outcome, Ticket};
 pub use serving::{HeldFiles, OfferSource};

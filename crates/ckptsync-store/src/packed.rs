@@ -25,8 +25,8 @@ use tokio::sync::Semaphore;
 use crate::Store;
 use crate::damage::again_if_damaged;
 pub(crate) use bases::choose_bases;
-pub(crate) use names::{Name, Part};
-pub(crate) use sweep::SweepMemory;
+pub(crate) use names::{Name, ShareItem};
+pub(crate) use sweep::SweepState;
 
 /// What a thread needs while it packs.
 const MEMORY_A_THREAD: u64 = 16 << 20;

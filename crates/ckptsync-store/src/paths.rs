@@ -172,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn other_names_are_not_ours() {
+    fn names_in_another_form_are_not_parsed() {
         for text in [
             "commits/notes.txt",
             "commits/000001-0000001000-0000000a/manifest.json.bak",

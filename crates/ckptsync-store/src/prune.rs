@@ -73,8 +73,8 @@ impl Store {
         let unlister = Unlister::new(&pass, view, None);
         let (removed, abandoned) = (decisions.removed_ids(), BTreeSet::new());
         let collection = Collection::begin(&unlister, &removed, &abandoned).await;
-        let spent = collection.finish().await;
-        pass.sweep(view, &spent, None).await;
+        let obsolete = collection.finish().await;
+        pass.sweep(view, &obsolete, None).await;
         pass.finish().map(|()| decisions.list)
     }
 
@@ -138,7 +138,7 @@ impl Store {
         let lacking: Vec<&Checkpoint> = checkpoints
             .iter()
             .filter(|checkpoint| score.value(&checkpoint.metrics).is_none())
-            .filter(|checkpoint| self.first_mention(format!("score of {}", checkpoint.id)))
+            .filter(|checkpoint| self.is_first_warning(format!("score of {}", checkpoint.id)))
             .collect();
         let subject = match lacking.as_slice() {
             [] => return,

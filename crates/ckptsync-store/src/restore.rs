@@ -12,7 +12,7 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
 use ckptsync_tree::{WorkDir, remove_tree};
 
-use crate::catalog::Standing;
+use crate::catalog::ManifestState;
 use crate::{Catalog, Checkpoint, Store, display};
 pub use node::Node;
 use placement::{Placed, Placement};
@@ -53,11 +53,11 @@ impl Store {
     /// the restored names is set aside. `None` means that the store is certainly empty.
     pub async fn restore(&self, selection: &Selection, work: &WorkDir) -> Result<Option<Restored>> {
         let restore = |choice| self.restore_choice(choice, work, &Node::ALONE);
-        self.first_whole(selection, restore).await
+        self.restore_first_intact(selection, restore).await
     }
 
     /// Gives `restore` one choice after another, until one is neither damaged nor pruned.
-    pub(crate) async fn first_whole<Restoring: Future<Output = Result<Restored>>>(
+    pub(crate) async fn restore_first_intact<Restoring: Future<Output = Result<Restored>>>(
         &self,
         selection: &Selection,
         restore: impl Fn(Choice) -> Restoring,
@@ -226,7 +226,7 @@ impl Store {
     }
 
     fn warn_of_skipped(&self, fault: &Error, instead: &Checkpoint) {
-        if self.first_mention(fault.to_string()) {
+        if self.is_first_warning(fault.to_string()) {
             let fault = display::with_hint(fault);
             let (name, id) = (&instead.name, instead.id);
             tracing::warn!(event = "failure", "{fault}; using {name} ({id})");
@@ -234,8 +234,10 @@ impl Store {
     }
 
     fn warn_of_torn(&self, catalog: &Catalog) {
-        for (version, standing) in &catalog.view.manifests {
-            if matches!(standing, Standing::Torn) && self.first_mention(format!("torn {version}")) {
+        for (version, state) in &catalog.view.manifests {
+            if matches!(state, ManifestState::Torn)
+                && self.is_first_warning(format!("torn {version}"))
+            {
                 tracing::warn!("the commit of {version} was not completed, so it is no checkpoint");
             }
         }

@@ -42,7 +42,7 @@ impl Store {
         };
         let records = commit.records();
         let summary = commit.publish(sent).await?;
-        self.tidy(records).await;
+        self.try_delete_records(records).await;
         let checkpoint = Checkpoint::new(self.location(), &summary);
         catalog.warn_if_behind(&checkpoint);
         Ok(checkpoint)

@@ -15,7 +15,7 @@ use crate::amortized::LISTING_BUDGET;
 use crate::catalog::Summary;
 use crate::deletion::FailureHistory;
 use crate::id::{CheckpointId, Version};
-use crate::packed::{Packing, SweepMemory};
+use crate::packed::{Packing, SweepState};
 use crate::progress::Listener;
 use crate::retention::Score;
 
@@ -35,37 +35,37 @@ pub struct Store {
     pub(crate) include: Option<ckptsync_tree::Globs>,
     pub(crate) score: Option<Score>,
     pub(crate) listing_budget: usize,
-    memory: Arc<Mutex<Memory>>,
+    state: Arc<Mutex<SharedState>>,
 }
 
 /// What a handle remembers between calls.
-pub(crate) struct Memory {
+pub(crate) struct SharedState {
     random: fastrand::Rng,
     /// A manifest never changes, so each is read once.
     pub(crate) summaries: BTreeMap<Version, Arc<Summary>>,
-    pub(crate) sweeps: SweepMemory,
+    pub(crate) sweeps: SweepState,
     pub(crate) failures: FailureHistory,
     warned: BTreeSet<String>,
 }
 
 impl Store {
     /// A store on `backend`, which was opened at `location`. Nothing is read or written yet.
-    pub fn new(location: Location, backend: Backend, link: TransferContext) -> Self {
+    pub fn new(location: Location, backend: Backend, context: TransferContext) -> Self {
         // Machines cloned from one image can share a clock and a process id, so ask the kernel.
         let seed = getrandom::u64().unwrap_or_else(|_| fastrand::u64(..));
         Self {
             local_folder: backend.local_folder(&location).map(Arc::from),
-            packing: Packing::new(link.memory()),
-            remote: ckptsync_sync::remote(backend, location, link),
+            packing: Packing::new(context.memory()),
+            remote: ckptsync_sync::remote(backend, location, context),
             clock: Arc::new(Timestamp::now),
             listener: None,
             include: None,
             score: None,
             listing_budget: LISTING_BUDGET,
-            memory: Arc::new(Mutex::new(Memory {
+            state: Arc::new(Mutex::new(SharedState {
                 random: fastrand::Rng::with_seed(seed),
                 summaries: BTreeMap::new(),
-                sweeps: SweepMemory::default(),
+                sweeps: SweepState::default(),
                 failures: FailureHistory::default(),
                 warned: BTreeSet::new(),
             })),
@@ -79,7 +79,7 @@ impl Store {
         seed: u64,
         clock: impl Fn() -> Timestamp + Send + Sync + 'static,
     ) -> Self {
-        self.memory().random.seed(seed);
+        self.state().random.seed(seed);
         self.clock = Arc::new(clock);
         self
     }
@@ -169,7 +169,7 @@ impl Store {
     }
 
     pub(crate) fn random(&self) -> u32 {
-        self.memory().random.u32(..)
+        self.state().random.u32(..)
     }
 
     /// Every attempt at a commit gets a new id, so no late request of one can touch another's bytes.
@@ -182,12 +182,12 @@ impl Store {
     }
 
     /// Whether this is the first time that `topic` comes up, for warnings that are given once.
-    pub(crate) fn first_mention(&self, topic: String) -> bool {
-        self.memory().warned.insert(topic)
+    pub(crate) fn is_first_warning(&self, topic: String) -> bool {
+        self.state().warned.insert(topic)
     }
 
-    pub(crate) fn memory(&self) -> MutexGuard<'_, Memory> {
-        self.memory.lock()
+    pub(crate) fn state(&self) -> MutexGuard<'_, SharedState> {
+        self.state.lock()
     }
 }
 

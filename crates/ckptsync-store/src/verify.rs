@@ -34,7 +34,7 @@ impl Store {
             Ok(value) => {
                 // It has been repaired.
                 if checkpoint.damaged {
-                    self.tidy(vec![note]).await;
+                    self.try_delete_records(vec![note]).await;
                 }
                 return Ok(value);
             }

@@ -15,7 +15,7 @@ use crate::commit::Commit;
 use crate::id::{Revision, Version};
 use crate::manifest::Author;
 use crate::merge::Offers;
-use crate::nodes::{Coordinator, Gathering};
+use crate::nodes::{CommitRound, Coordinator};
 use crate::paths::{self, Record};
 use crate::records::Seen;
 use crate::share::Share;
@@ -37,7 +37,7 @@ pub struct Writer {
     pub(crate) store: Store,
     pub(crate) epoch: u64,
     pub(crate) scratch: PathBuf,
-    pub(crate) crew: Option<Coordinator>,
+    pub(crate) coordinator: Option<Coordinator>,
     claim: Record,
     state: Mutex<State>,
     cache: Mutex<CatalogCache>,
@@ -61,7 +61,7 @@ struct State {
 pub struct Slot {
     sequence: u64,
     /// Attempts that failed after their manifest was sent, and so may have worked.
-    in_doubt: Vec<CheckpointId>,
+    maybe_committed: Vec<CheckpointId>,
 }
 
 impl Store {
@@ -83,15 +83,18 @@ impl Store {
             };
             self.write_record(claim, &catalog.view.seen()).await?;
             catalog = self.catalog().await?.unless_too_new()?;
-            let rivals = catalog
+            let other_claims = catalog
                 .view
                 .records
                 .iter()
                 .filter(|&&record| record != claim);
-            match rivals.filter_map(|record| record.claimed_epoch()).max() {
-                Some(rival) if rival > epoch => break,
+            match other_claims
+                .filter_map(|record| record.claimed_epoch())
+                .max()
+            {
+                Some(other_epoch) if other_epoch > epoch => break,
                 // Whoever sees a rival gives the number up, so at most one keeps it.
-                Some(rival) if rival == epoch => {
+                Some(other_epoch) if other_epoch == epoch => {
                     let pause = u64::from(self.random() % (200 * attempt));
                     tokio::time::sleep(Duration::from_millis(pause)).await;
                 }
@@ -109,7 +112,7 @@ impl Store {
                         store: self.clone(),
                         epoch,
                         scratch,
-                        crew: None,
+                        coordinator: None,
                         claim,
                         cache: Mutex::new(cache),
                         state: Mutex::new(State {
@@ -138,7 +141,7 @@ impl Writer {
 
     /// The other nodes, after [`Self::wait_for_nodes`].
     pub fn coordinator(&self) -> Option<&Coordinator> {
-        self.crew.as_ref()
+        self.coordinator.as_ref()
     }
 
     /// How many nodes have a DIR of their own.
@@ -152,7 +155,7 @@ impl Writer {
         state.last_sequence = (state.last_sequence / STRIDE + 1) * STRIDE;
         Slot {
             sequence: state.last_sequence,
-            in_doubt: Vec::new(),
+            maybe_committed: Vec::new(),
         }
     }
 
@@ -162,29 +165,33 @@ impl Writer {
     }
 
     /// [`Self::commit`], where other nodes may have files that are rewritten under one name.
-    /// `is_still` is awaited once they hold theirs, and tells that no later save has begun here.
+    /// `is_still_current` is awaited once they hold theirs, and tells that no later save has begun here.
     pub async fn commit_while(
         &self,
         slot: &mut Slot,
         draft: &Draft,
-        is_still: impl Future<Output = bool>,
+        is_still_current: impl Future<Output = bool>,
     ) -> Result<Checkpoint> {
-        if !slot.in_doubt.is_empty() {
+        if !slot.maybe_committed.is_empty() {
             let mut listed = self.list(&self.store).await?.checkpoints.into_iter();
-            if let Some(checkpoint) = listed.find(|listed| slot.in_doubt.contains(&listed.id)) {
-                Gathering::new(self.coordinator(), Version::first(checkpoint.id), draft)
+            if let Some(checkpoint) =
+                listed.find(|listed| slot.maybe_committed.contains(&listed.id))
+            {
+                CommitRound::new(self.coordinator(), Version::first(checkpoint.id), draft)
                     .committed();
                 return Ok(checkpoint);
             }
         }
         let version = Version::first(self.store.new_id(self.epoch, slot.sequence));
-        let gathering = Gathering::new(self.coordinator(), version, draft);
+        let round = CommitRound::new(self.coordinator(), version, draft);
         let mut offers = Offers::of(draft, self.nodes(), None);
-        gathering.collect(&mut offers, draft, is_still).await?;
+        round
+            .collect_offers(&mut offers, draft, is_still_current)
+            .await?;
         let commit = Commit::new(&self.store, version, Author::Writer, draft, offers)?;
         let summary = self
-            .carry_out(commit, version, gathering, || {
-                slot.in_doubt.push(version.id)
+            .upload_and_publish(commit, version, round, || {
+                slot.maybe_committed.push(version.id)
             })
             .await?;
         let checkpoint = Checkpoint::new(self.store.location(), &summary);
@@ -204,8 +211,8 @@ impl Writer {
         dropped: &[Key],
     ) -> Result<Checkpoint> {
         let gone = || {
-            if let Some(crew) = self.coordinator() {
-                crew.take_late(id);
+            if let Some(coordinator) = self.coordinator() {
+                coordinator.take_late(id);
             }
             let message = format!(
                 "cannot revise {id}: it is no longer whole in {}",
@@ -250,22 +257,24 @@ impl Writer {
             .ranked_by(score.or(self.store.score.clone()));
         let revision = Some(self.next_revision());
         let version = Version { id, revision };
-        let mut gathering = Gathering::new(self.coordinator(), version, &overlay);
+        let mut round = CommitRound::new(self.coordinator(), version, &overlay);
         let mut offers = Offers::of(&overlay, self.nodes(), Some(base));
-        gathering
-            .collect(&mut offers, &overlay, async { true })
+        round
+            .collect_offers(&mut offers, &overlay, async { true })
             .await?;
         if draft.metrics.is_empty()
             && draft.best.is_none()
             && dropped.is_empty()
             && offers.by_rank.values().all(Vec::is_empty)
         {
-            gathering.drop_late();
+            round.drop_late();
             let mut listed = catalog.checkpoints.into_iter();
             return listed.find(|listed| listed.id == id).ok_or_else(gone);
         }
         let commit = Commit::new(&store, version, Author::Writer, &overlay, offers)?;
-        let summary = self.carry_out(commit, version, gathering, || ()).await?;
+        let summary = self
+            .upload_and_publish(commit, version, round, || ())
+            .await?;
         // A `prune` may have removed what the revision builds on. It deletes a manifest while the
         // removal record is there, so we look at the records first and at the manifests after.
         let catalog = self.cached_catalog(&self.store).await?;
@@ -286,11 +295,11 @@ impl Writer {
         self.check_claims(&store.list_records().await?)
     }
 
-    async fn carry_out(
+    async fn upload_and_publish(
         &self,
         commit: Commit,
         version: Version,
-        mut gathering: Gathering<'_>,
+        mut round: CommitRound<'_>,
         before_manifest: impl FnOnce(),
     ) -> Result<Arc<Summary>> {
         if self.state.lock().replaced {
@@ -304,20 +313,20 @@ impl Writer {
         let mut attempt = self.attempt(version, Some(commit.share.clone()));
         commit.announce().await?;
         let (own, others) =
-            futures::try_join!(commit.upload(&self.scratch), gathering.sent(&commit))?;
+            futures::try_join!(commit.upload(&self.scratch), round.request_uploads(&commit))?;
         // This proves nothing, but keeps nearly every replaced writer from leaving a void commit.
         if self.state.lock().records <= MANY_RECORDS {
             self.check_epoch().await?;
         }
         // From here the manifest may land at any time, so only a later epoch may collect the bytes.
         attempt.begin_publishing();
-        gathering.doubt();
+        round.begin_publishing();
         before_manifest();
         let summary = commit
             .publish(own.into_iter().chain(others).collect())
             .await?;
         attempt.published(summary.clone());
-        gathering.committed();
+        round.committed();
         Ok(summary)
     }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Catalog, Standing, Summary, View};
+use super::{Catalog, ManifestState, Summary, View};
 use crate::amortized::Amortized;
 use crate::id::Version;
 use crate::paths::Record;
@@ -78,7 +78,7 @@ impl CatalogCache {
         let mut manifests = self.listing.manifests.clone();
         for (&version, (written, summary)) in &self.written {
             if *written < began {
-                manifests.insert(version, Standing::Valid(summary.clone()));
+                manifests.insert(version, ManifestState::Valid(summary.clone()));
             }
         }
         manifests.retain(|version, _| !self.deleted.contains(version));
@@ -89,11 +89,11 @@ impl CatalogCache {
             starting: self.listing.starting.clone(),
             listed_at: self.listing.listed_at,
         };
-        for (version, standing) in manifests {
-            match standing {
-                Standing::Valid(summary) => view.add(version, Some(summary)),
-                Standing::Torn | Standing::Unreadable => view.add(version, None),
-                Standing::Void => view.manifests.entry(version).or_insert(Standing::Void),
+        for (version, state) in manifests {
+            match state {
+                ManifestState::Valid(summary) => view.add(version, Some(summary)),
+                ManifestState::Torn | ManifestState::Unreadable => view.add(version, None),
+                ManifestState::Void => view.manifests.entry(version).or_insert(ManifestState::Void),
             };
         }
         view
@@ -101,7 +101,7 @@ impl CatalogCache {
 
     /// Whether `view` shows something that only a listing of `commits/` can confirm or explain.
     pub(crate) fn needs_listing(&self, view: &View) -> bool {
-        let is_unreadable = |standing: &Standing| matches!(standing, Standing::Unreadable);
+        let is_unreadable = |state: &ManifestState| matches!(state, ManifestState::Unreadable);
         let is_unexplained = |record: &Record| match record {
             Record::Damaged(version) => {
                 !view.manifests.contains_key(version) && !self.listing.has(*record)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
 
-use super::{Catalog, Standing, Summary, View};
+use super::{Catalog, ManifestState, Summary, View};
 use crate::damage::again_if_damaged;
 use crate::id::Version;
 use crate::manifest::Manifest;
@@ -19,7 +19,7 @@ const PASSES: usize = 20;
 /// Larger manifests are read one at a time, to bound memory.
 const SMALL_MANIFEST: u64 = 4 << 20;
 /// What file managers and people leave in a folder that is otherwise empty.
-const LITTER: [&str; 4] = [".DS_Store", "Thumbs.db", ".keep", ".gitkeep"];
+const IGNORED_FILES: [&str; 4] = [".DS_Store", "Thumbs.db", ".keep", ".gitkeep"];
 
 impl Store {
     /// Lists the store. A prefix that holds other objects and no store is refused.
@@ -74,16 +74,16 @@ impl Store {
         view.listed_at = listed_at;
         let mut unreadable = Vec::new();
         for (version, summary) in summaries {
-            let standing = view.add(version, summary.as_ref().ok().cloned());
+            let state = view.add(version, summary.as_ref().ok().cloned());
             if let Err(error) = summary
-                && (matches!(standing, Standing::Unreadable) || error.kind() == ErrorKind::TooNew)
+                && (matches!(state, ManifestState::Unreadable) || error.kind() == ErrorKind::TooNew)
             {
                 unreadable.push(error);
             }
         }
         let checkpoints = view.checkpoints(self.location());
         if checkpoints.is_empty() && unreadable.is_empty() {
-            unreadable.extend(self.why_not_empty(&view));
+            unreadable.extend(self.explain_missing_checkpoints(&view));
         }
         Ok(Catalog {
             checkpoints,
@@ -94,15 +94,15 @@ impl Store {
 
     /// The newest checkpoint is never removed. So a store that shows none, and yet has had one, was
     /// changed by hand or merged with another, and must not pass for a new one.
-    fn why_not_empty(&self, view: &View) -> Option<Error> {
+    fn explain_missing_checkpoints(&self, view: &View) -> Option<Error> {
         let (location, writers) = (self.location(), self.location().join(&paths::writers()));
         let is_late =
             |version: Version| view.came_too_late(version) && !view.has(Record::Removal(version));
         let mut void = view
             .manifests
             .iter()
-            .filter(|(_, standing)| matches!(standing, Standing::Void));
-        let (fault, way_back) = if void.any(|(&version, _)| is_late(version)) {
+            .filter(|(_, state)| matches!(state, ManifestState::Void));
+        let (fault, remedy) = if void.any(|(&version, _)| is_late(version)) {
             (
                 "its only commits are void, since a later writer started without them",
                 format!("delete {writers} to use them"),
@@ -124,7 +124,7 @@ impl Store {
             format!("cannot use {location}: {fault}"),
         );
         Some(error.with_hint(format!(
-            "{way_back}; to start afresh, empty the whole prefix or use another URI"
+            "{remedy}; to start afresh, empty the whole prefix or use another URI"
         )))
     }
 
@@ -163,7 +163,7 @@ impl Store {
         &self,
         sizes: BTreeMap<Version, u64>,
     ) -> Result<BTreeMap<Version, Result<Arc<Summary>>>> {
-        let known = self.memory().summaries.clone();
+        let known = self.state().summaries.clone();
         let one_large = tokio::sync::Mutex::new(());
         let read = |(version, size): (Version, u64)| {
             let (known, one_large) = (known.get(&version).cloned(), &one_large);
@@ -175,7 +175,7 @@ impl Store {
                     let error = Error::new(ErrorKind::Damaged, envelope::too_large());
                     return Ok((version, Err(self.unreadable(version, error))));
                 }
-                let _turn = if size > SMALL_MANIFEST {
+                let _guard = if size > SMALL_MANIFEST {
                     Some(one_large.lock().await)
                 } else {
                     None
@@ -195,7 +195,7 @@ impl Store {
         let readable = summaries
             .iter()
             .filter_map(|(version, summary)| Some((*version, summary.as_ref().ok()?.clone())));
-        self.memory().summaries = readable.collect();
+        self.state().summaries = readable.collect();
         Ok(summaries.into_iter().collect())
     }
 
@@ -222,10 +222,10 @@ impl Store {
     }
 
     async fn any_object(&self) -> Result<Option<Key>> {
-        let sample = self.remote().sample(LITTER.len() + 1).await?;
+        let sample = self.remote().sample(IGNORED_FILES.len() + 1).await?;
         Ok(sample
             .into_iter()
-            .find(|key| !LITTER.contains(&key.as_str())))
+            .find(|key| !IGNORED_FILES.contains(&key.as_str())))
     }
 
     fn foreign_prefix(&self, object: &Key) -> Error {

@@ -14,7 +14,7 @@ use crate::records::Seen;
 
 /// What a manifest amounts to.
 #[derive(Clone, Debug)]
-pub(crate) enum Standing {
+pub(crate) enum ManifestState {
     Valid(Arc<Summary>),
     /// It came from a replaced writer, is being removed, or builds on one that does not count.
     Void,
@@ -27,7 +27,7 @@ pub(crate) enum Standing {
 /// `commits/` as it was listed, and `writers/` as it was listed after that.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct View {
-    pub(crate) manifests: BTreeMap<Version, Standing>,
+    pub(crate) manifests: BTreeMap<Version, ManifestState>,
     pub(crate) records: BTreeSet<Record>,
     /// The last epoch whose writer has said what it found, and what that was.
     pub(crate) found: Option<(u64, Seen)>,
@@ -39,24 +39,28 @@ pub(crate) struct View {
 
 impl View {
     /// Judges a manifest, which is `None` if it cannot be read. Add them in ascending order.
-    pub(crate) fn add(&mut self, version: Version, summary: Option<Arc<Summary>>) -> &Standing {
-        let stands = |needed| {
+    pub(crate) fn add(
+        &mut self,
+        version: Version,
+        summary: Option<Arc<Summary>>,
+    ) -> &ManifestState {
+        let counts = |needed| {
             matches!(
                 self.manifests.get(needed),
-                Some(Standing::Valid(_) | Standing::Unreadable)
+                Some(ManifestState::Valid(_) | ManifestState::Unreadable)
             )
         };
-        let standing = match summary {
-            _ if self.has(Record::Removal(version)) => Standing::Void,
-            None if self.is_announced(version) && !self.was_found(version) => Standing::Torn,
-            None => Standing::Unreadable,
+        let state = match summary {
+            _ if self.has(Record::Removal(version)) => ManifestState::Void,
+            None if self.is_announced(version) && !self.was_found(version) => ManifestState::Torn,
+            None => ManifestState::Unreadable,
             Some(summary) if summary.by() == Author::Writer && self.came_too_late(version) => {
-                Standing::Void
+                ManifestState::Void
             }
-            Some(summary) if summary.needs.iter().all(stands) => Standing::Valid(summary),
-            Some(_) => Standing::Void,
+            Some(summary) if summary.needs.iter().all(counts) => ManifestState::Valid(summary),
+            Some(_) => ManifestState::Void,
         };
-        self.manifests.entry(version).or_insert(standing)
+        self.manifests.entry(version).or_insert(state)
     }
 
     pub(crate) fn has(&self, record: Record) -> bool {
@@ -104,7 +108,7 @@ impl View {
 
     pub(crate) fn summary(&self, version: Version) -> Option<&Summary> {
         match self.manifests.get(&version) {
-            Some(Standing::Valid(summary)) => Some(summary),
+            Some(ManifestState::Valid(summary)) => Some(summary),
             _ => None,
         }
     }
@@ -140,7 +144,7 @@ impl View {
             .manifests
             .range(Version::first(id)..)
             .take_while(|(version, _)| version.id == id);
-        let valid = all.filter(|(_, standing)| matches!(standing, Standing::Valid(_)));
+        let valid = all.filter(|(_, state)| matches!(state, ManifestState::Valid(_)));
         valid
             .map(|(version, _)| *version)
             .collect::<Vec<_>>()
@@ -150,12 +154,10 @@ impl View {
     /// What a writer records as found. An unreadable manifest is among them, so that it counts
     /// again if it is repaired.
     pub(crate) fn seen(&self) -> Seen {
-        let counts =
-            |standing: &Standing| matches!(standing, Standing::Valid(_) | Standing::Unreadable);
-        let counting = self
-            .manifests
-            .iter()
-            .filter(|(_, standing)| counts(standing));
+        let counts = |state: &ManifestState| {
+            matches!(state, ManifestState::Valid(_) | ManifestState::Unreadable)
+        };
+        let counting = self.manifests.iter().filter(|(_, state)| counts(state));
         Seen {
             versions: counting.map(|(version, _)| *version).collect(),
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::catalog::{Standing, View};
+use crate::catalog::{ManifestState, View};
 use crate::id::{CheckpointId, Version};
 use crate::paths::Record;
 
@@ -30,15 +30,15 @@ impl Garbage {
             dead.contains(&version) || (replaced && !view.has(Record::Save(version)))
         };
         let mut garbage = Self::default();
-        for (&version, standing) in &view.manifests {
-            let goes = match standing {
+        for (&version, state) in &view.manifests {
+            let is_garbage = match state {
                 _ if removed.contains(&version.id) => true,
-                Standing::Valid(_) => view.is_settled() && is_outdated(view, version),
-                Standing::Void => view.is_settled(),
-                Standing::Torn => is_dead(version),
-                Standing::Unreadable => false,
+                ManifestState::Valid(_) => view.is_settled() && is_outdated(view, version),
+                ManifestState::Void => view.is_settled(),
+                ManifestState::Torn => is_dead(version),
+                ManifestState::Unreadable => false,
             };
-            if goes {
+            if is_garbage {
                 garbage.versions.insert(version);
             }
         }
@@ -54,22 +54,22 @@ impl Garbage {
             }
         }
         for &record in &view.records {
-            let goes = record
+            let is_garbage = record
                 .version()
                 .is_some_and(|version| garbage.versions.contains(&version));
             let committed = record
                 .version()
                 .is_some_and(|version| view.summary(version).is_some());
-            let served = match record {
+            let is_obsolete = match record {
                 Record::Claim { epoch, .. } | Record::Found { epoch } => {
                     epoch < oldest_epoch_needed(view)
                 }
-                Record::Upload(_) | Record::Save(_) | Record::Removal(_) => goes || committed,
-                Record::Multipart(version, _) => goes || committed || is_dead(version),
-                Record::Damaged(version) => goes || !view.manifests.contains_key(&version),
+                Record::Upload(_) | Record::Save(_) | Record::Removal(_) => is_garbage || committed,
+                Record::Multipart(version, _) => is_garbage || committed || is_dead(version),
+                Record::Damaged(version) => is_garbage || !view.manifests.contains_key(&version),
                 Record::Sweep(_) | Record::Guard(_) => false,
             };
-            if served {
+            if is_obsolete {
                 garbage.records.insert(record);
             }
         }

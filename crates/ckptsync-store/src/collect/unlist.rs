@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ckptsync_core::{ErrorKind, Key, Result};
 use parking_lot::Mutex;
 
-use crate::catalog::{CatalogCache, Standing, View};
+use crate::catalog::{CatalogCache, ManifestState, View};
 use crate::deletion::DeletionPass;
 use crate::id::Version;
 use crate::paths::{self, Record};
@@ -95,8 +95,8 @@ impl<'a> Unlister<'a> {
     /// Copies the manifest's list of files into a removal record, unless one has it already.
     async fn write_removal_record(&self, version: Version) -> Result<Option<Vec<Key>>> {
         let (store, removal) = (self.pass.store(), Record::Removal(version));
-        let standing = self.view.manifests.get(&version);
-        if !matches!(standing, Some(Standing::Valid(_) | Standing::Void)) {
+        let state = self.view.manifests.get(&version);
+        if !matches!(state, Some(ManifestState::Valid(_) | ManifestState::Void)) {
             return Ok(None);
         }
         if self.view.has(removal)

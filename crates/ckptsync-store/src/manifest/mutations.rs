@@ -38,17 +38,17 @@ fn body() -> Vec<u8> {
 #[test]
 fn a_mutated_manifest_is_refused_or_stays_inside_its_folder_and_reads_back() {
     let count = std::env::var("CKPTSYNC_MUTATIONS").map_or(5000, |text| text.parse().unwrap());
-    let (mut dice, version, mut accepted) =
+    let (mut rng, version, mut accepted) =
         (fastrand::Rng::with_seed(1), VERSION.parse().unwrap(), 0);
     for _ in 0..count {
         let mut rest = body();
-        for _ in 0..dice.usize(1..3) {
-            let start = dice.usize(..rest.len());
-            let end = rest.len().min(start + dice.usize(..4));
-            let piece = match dice.u8(..3) {
-                0 => vec![dice.u8(..)],
-                1 => PIECES[dice.usize(..PIECES.len())].into(),
-                _ => rest[dice.usize(..=start)..start].to_vec(),
+        for _ in 0..rng.usize(1..3) {
+            let start = rng.usize(..rest.len());
+            let end = rest.len().min(start + rng.usize(..4));
+            let piece = match rng.u8(..3) {
+                0 => vec![rng.u8(..)],
+                1 => PIECES[rng.usize(..PIECES.len())].into(),
+                _ => rest[rng.usize(..=start)..start].to_vec(),
             };
             rest.splice(start..end, piece);
         }

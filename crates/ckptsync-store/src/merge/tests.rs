@@ -99,7 +99,7 @@ proptest! {
     }
 
     #[test]
-    fn late_files_replace_what_their_node_had_and_node_0s_also_its_equals(mut disks in disks(), late in disks()) {
+    fn late_files_replace_their_nodes_copy_and_those_of_node_0_replace_equal_copies_too(mut disks in disks(), late in disks()) {
         let first = commit(Vec::new(), &disks, FIRST);
         let entries = commit(first, &late, &format!("{FIRST}.000001-000001"));
         prop_assert!(entries.windows(2).all(|pair| pair[0].path < pair[1].path));

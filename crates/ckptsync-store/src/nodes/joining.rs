@@ -10,18 +10,18 @@ use crate::Store;
 
 impl Store {
     /// Waits until node 0 admits this very process. `host` names this machine in errors, and
-    /// `sees` tells from node 0's token whether this node's DIR is node 0's.
+    /// `can_see_token` tells from node 0's token whether this node's DIR is node 0's.
     pub async fn join(
         &self,
-        place: NodeConfig,
+        config: NodeConfig,
         host: &str,
-        sees: impl Fn(u64) -> bool + Send + Sync,
+        can_see_token: impl Fn(u64) -> bool + Send + Sync,
     ) -> Result<Member> {
         self.check_supports_nodes()?;
         // A missing bucket must not pass for a node 0 that is late.
         self.remote().sample(1).await?;
         let nonce = u64::from(self.random()) << 32 | u64::from(self.random());
-        let mut deadline = Instant::now() + place.join_timeout;
+        let mut deadline = Instant::now() + config.join_timeout;
         let mut answered = None;
         // The store may hold the call of a node 0 that is long dead. Only one that changes is alive.
         let mut first_seen = None;
@@ -34,23 +34,23 @@ impl Store {
                 match (&call.decision, hello) {
                     (None, None) => {
                         let hello = Hello {
-                            rank: place.rank,
-                            count: place.count,
+                            rank: config.rank,
+                            count: config.count,
                             nonce,
-                            shares_dir: sees(call.dir_token),
+                            shares_dir: can_see_token(call.dir_token),
                         };
                         let (key, host) = (call.attempt.hello(hello), host.to_owned());
-                        self.say(&key, &Host { host }).await?;
+                        self.write_message(&key, &Host { host }).await?;
                         answered = Some((call.attempt, hello));
                         // Node 0 knows who is missing, so let its time run out first.
-                        deadline = Instant::now() + place.join_timeout + IDLE_POLL * 4;
+                        deadline = Instant::now() + config.join_timeout + IDLE_POLL * 4;
                     }
                     (Some(Decision::Admitted { nonces, silence }), Some((attempt, hello)))
                         if nonces.contains(&nonce) =>
                     {
                         return Ok(Member::new(
                             self,
-                            place,
+                            config,
                             attempt,
                             hello.shares_dir,
                             *silence,
@@ -63,18 +63,18 @@ impl Store {
                 }
             }
             if Instant::now() >= deadline {
-                return Err(never_admitted(place, call));
+                return Err(never_admitted(config, call));
             }
             sleep(IDLE_POLL).await;
         }
     }
 }
 
-fn never_admitted(place: NodeConfig, last: Option<Call>) -> Error {
-    let NodeConfig { rank, count, .. } = place;
+fn never_admitted(config: NodeConfig, last: Option<Call>) -> Error {
+    let NodeConfig { rank, count, .. } = config;
     let message = format!(
         "node 0 did not arrive and admit node {rank} within {} s",
-        place.join_timeout.as_secs_f64()
+        config.join_timeout.as_secs_f64()
     );
     let hint = match last.map(|call| (call.count, call.decision)) {
         Some((_, Some(Decision::Refused(failure)))) => {

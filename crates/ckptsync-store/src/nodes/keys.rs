@@ -34,14 +34,16 @@ pub(super) fn all() -> Key {
 }
 
 /// The words of a name such as `3_8_true.json`.
-fn words(key: &Key) -> Option<impl Iterator<Item = &str>> {
+fn name_fields(key: &Key) -> Option<impl Iterator<Item = &str>> {
     Some(key.name().strip_suffix(".json")?.split('_'))
 }
 
 impl Attempt {
     /// The attempt that `key` belongs to, if it is one of ours.
     pub(super) fn of(key: &Key) -> Option<Self> {
-        let below = key.strip_prefix(&all()).filter(|_| words(key).is_some())?;
+        let below = key
+            .strip_prefix(&all())
+            .filter(|_| name_fields(key).is_some())?;
         let (epoch, nonce) = below.as_str().split_once('/')?.0.split_once('-')?;
         Some(Self {
             epoch: padded(epoch, 6)?,
@@ -77,7 +79,7 @@ impl Attempt {
         key(format_args!("{self}/round-{round}/{rank}.json"))
     }
 
-    pub(super) fn pulse(self, rank: u32) -> Key {
+    pub(super) fn heartbeat(self, rank: u32) -> Key {
         key(format_args!("{self}/pulses/{rank}.json"))
     }
 
@@ -95,7 +97,7 @@ impl Attempt {
 
 /// The rank that an answer or a note is from.
 pub(super) fn sender(key: &Key) -> Option<u32> {
-    words(key)?.next()?.parse().ok()
+    name_fields(key)?.next()?.parse().ok()
 }
 
 /// A node's reply to a call. It is all in the name, so that one listing reads all replies.
@@ -109,12 +111,12 @@ pub(super) struct Hello {
 
 impl Hello {
     pub(super) fn parse(key: &Key) -> Option<Self> {
-        let mut words = words(key)?;
+        let mut name_fields = name_fields(key)?;
         Some(Self {
-            rank: words.next()?.parse().ok()?,
-            count: words.next()?.parse().ok()?,
-            nonce: words.next()?.parse().ok()?,
-            shares_dir: words.next()?.parse().ok()?,
+            rank: name_fields.next()?.parse().ok()?,
+            count: name_fields.next()?.parse().ok()?,
+            nonce: name_fields.next()?.parse().ok()?,
+            shares_dir: name_fields.next()?.parse().ok()?,
         })
     }
 }
@@ -129,10 +131,13 @@ pub(super) enum Note {
 
 impl Note {
     pub(super) fn parse(key: &Key) -> Option<Self> {
-        let mut words = words(key)?.skip(1);
-        match words.next() {
+        let mut name_fields = name_fields(key)?.skip(1);
+        match name_fields.next() {
             None => Some(Self::Left),
-            Some(id) => Some(Self::Late(id.parse().ok()?, words.next()?.parse().ok()?)),
+            Some(id) => Some(Self::Late(
+                id.parse().ok()?,
+                name_fields.next()?.parse().ok()?,
+            )),
         }
     }
 }

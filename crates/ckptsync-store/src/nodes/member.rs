@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::cleanup::{CleanupQueue, DeleteRecordsOnDrop};
 use super::keys::{self, Attempt, Note};
-use super::messages::{Answer, Board, Call, Farewell, Phase, Pulse, Question, Reply, Round};
+use super::messages::{Answer, Board, Call, Heartbeat, LeaveNote, Phase, Question, Reply, Round};
 use super::tasks::BackgroundTasks;
 use super::{IDLE_POLL, NodeConfig, ONE_COMMAND};
 use crate::catalog::Summary;
@@ -31,19 +31,19 @@ const SHORTEST_SILENCE: Duration = Duration::from_secs(5);
 #[derive(Debug)]
 pub struct Member {
     pub(super) store: Store,
-    pub(super) place: NodeConfig,
+    pub(super) config: NodeConfig,
     attempt: Attempt,
     shares_dir: bool,
-    pub(super) news: watch::Receiver<News>,
+    pub(super) status: watch::Receiver<BoardStatus>,
     is_working: Arc<AtomicBool>,
     pub(super) cleanup: CleanupQueue,
     tasks: BackgroundTasks,
     /// Keeps the channel open when the task that feeds it ends. Its readers would otherwise spin.
-    _news_sender: watch::Sender<News>,
+    _status_sender: watch::Sender<BoardStatus>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct News {
+pub(super) struct BoardStatus {
     pub(super) board: Board,
     /// How that shows, if node 0 has not been heard for too long.
     silence: Option<String>,
@@ -52,32 +52,32 @@ pub(super) struct News {
 impl Member {
     pub(super) fn new(
         store: &Store,
-        place: NodeConfig,
+        config: NodeConfig,
         attempt: Attempt,
         shares_dir: bool,
         silence: Duration,
     ) -> Self {
-        let place = NodeConfig {
+        let config = NodeConfig {
             silence_timeout: silence,
-            ..place
+            ..config
         };
-        let (sender, news) = watch::channel(News::default());
+        let (sender, status) = watch::channel(BoardStatus::default());
         let is_working = Arc::new(AtomicBool::new(false));
         let mut tasks = BackgroundTasks::default();
-        let follow = follow_board(store.clone(), place, attempt, sender.clone());
-        tasks.spawn("reads node 0's messages", follow);
-        let heartbeats = pulse(store.clone(), place, attempt, is_working.clone());
+        let poll = poll_board(store.clone(), config, attempt, sender.clone());
+        tasks.spawn("reads node 0's messages", poll);
+        let heartbeats = send_heartbeats(store.clone(), config, attempt, is_working.clone());
         tasks.spawn("sends heartbeats to node 0", heartbeats);
         Self {
             store: store.clone(),
-            place,
+            config,
             attempt,
             shares_dir,
-            news,
+            status,
             is_working,
             cleanup: CleanupQueue::start(store, &mut tasks),
             tasks,
-            _news_sender: sender,
+            _status_sender: sender,
         }
     }
 
@@ -98,7 +98,7 @@ impl Member {
 
     /// This node's place, with node 0's patience.
     pub fn config(&self) -> NodeConfig {
-        self.place
+        self.config
     }
 
     /// Whether node 0 works in this very DIR, so that nothing is to be done here.
@@ -108,7 +108,7 @@ impl Member {
 
     /// The checkpoint that the trainers start from, once [`Self::resume`] has returned.
     pub fn resumes_from(&self) -> Option<Key> {
-        self.news.borrow().board.resume.clone()
+        self.status.borrow().board.resume.clone()
     }
 
     pub(crate) fn epoch(&self) -> u64 {
@@ -117,9 +117,9 @@ impl Member {
 
     /// Restores into `work` what node 0 names, and returns once every node may start its trainer.
     pub async fn resume(&self, work: Option<&WorkDir>, node: &Node) -> Result<Option<Restored>> {
-        let (mut news, mut restored, mut answered) = (self.news.clone(), None, 0);
+        let (mut status, mut restored, mut answered) = (self.status.clone(), None, 0);
         loop {
-            let now = news.borrow_and_update().clone();
+            let now = status.borrow_and_update().clone();
             match now.board.phase {
                 Phase::Starting => now.check_node_0()?,
                 Phase::NotStarted(failure) => return Err(failure.into()),
@@ -143,7 +143,7 @@ impl Member {
                 self.answer(round.number, restore).await?;
                 answered = round.number;
             }
-            let _ = news.changed().await;
+            let _ = status.changed().await;
         }
     }
 
@@ -165,7 +165,7 @@ impl Member {
     pub(super) fn question(&self, board: &Board, answered: u64) -> Option<Round> {
         let is_for_us = |round: &&Round| {
             let ranks = round.ranks.as_ref();
-            round.number > answered && ranks.is_none_or(|ranks| ranks.contains(&self.place.rank))
+            round.number > answered && ranks.is_none_or(|ranks| ranks.contains(&self.config.rank))
         };
         let round = board.round.as_ref().filter(|_| !self.shares_dir);
         round.filter(is_for_us).cloned()
@@ -188,37 +188,37 @@ impl Member {
         let answer = work
             .await
             .unwrap_or_else(|error| Answer::Failed((&error).into()));
-        let key = self.attempt.answer(round, self.place.rank);
-        self.store.say(&key, &Reply { answer }).await
+        let key = self.attempt.answer(round, self.config.rank);
+        self.store.write_message(&key, &Reply { answer }).await
     }
 
     /// Tells node 0 that this node has more files for a checkpoint that is committed.
     pub async fn report_late_files(&self, id: CheckpointId) -> Result<()> {
         let key = self
             .attempt
-            .note(self.place.rank, Note::Late(id, self.store.random()));
-        self.store.say(&key, &Pulse { beat: 0 }).await
+            .note(self.config.rank, Note::Late(id, self.store.random()));
+        self.store.write_message(&key, &Heartbeat { beat: 0 }).await
     }
 
     /// Waits for node 0's last word, and returns whether it stored all. It fails if node 0 is lost,
     /// or has had nothing under way for as long as a node may be silent.
     pub async fn final_message(&self) -> Result<bool> {
         let mut idle = Duration::ZERO;
-        while idle < self.place.silence_timeout {
+        while idle < self.config.silence_timeout {
             {
-                let news = self.news.borrow();
-                if let Phase::Ended { is_stored } = news.board.phase {
+                let status = self.status.borrow();
+                if let Phase::Ended { is_stored } = status.board.phase {
                     return Ok(is_stored);
                 }
-                news.check_node_0()?;
-                idle = match news.board.round.is_some() || !news.board.waiting.is_empty() {
+                status.check_node_0()?;
+                idle = match status.board.round.is_some() || !status.board.waiting.is_empty() {
                     true => Duration::ZERO,
                     false => idle + SHORTEST_POLL,
                 };
             }
             sleep(SHORTEST_POLL).await;
         }
-        let seconds = self.place.silence_timeout.as_secs_f64();
+        let seconds = self.config.silence_timeout.as_secs_f64();
         let message = format!("node 0 has neither ended nor saved anything for {seconds} s");
         Err(Error::new(ErrorKind::Cancelled, message))
     }
@@ -229,14 +229,14 @@ impl Member {
             return;
         }
         let failure = failure.map(Into::into);
-        let key = self.attempt.note(self.place.rank, Note::Left);
-        if let Err(error) = self.store.say(&key, &Farewell { failure }).await {
+        let key = self.attempt.note(self.config.rank, Note::Left);
+        if let Err(error) = self.store.write_message(&key, &LeaveNote { failure }).await {
             tracing::debug!("{error}");
         }
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        let phase = &self.news.borrow().board.phase;
+        let phase = &self.status.borrow().board.phase;
         matches!(phase, Phase::Ended { .. } | Phase::NotStarted(_))
     }
 
@@ -249,7 +249,7 @@ impl Member {
     }
 }
 
-impl News {
+impl BoardStatus {
     fn check_node_0(&self) -> Result<()> {
         match &self.silence {
             Some(silence) => Err(Error::new(ErrorKind::Unavailable, silence)),
@@ -258,19 +258,20 @@ impl News {
     }
 }
 
-async fn follow_board(
+async fn poll_board(
     store: Store,
-    place: NodeConfig,
+    config: NodeConfig,
     attempt: Attempt,
-    news: watch::Sender<News>,
+    status: watch::Sender<BoardStatus>,
 ) {
-    let busy_poll = (IDLE_POLL * place.count / BUSY_READS_A_SECOND).clamp(SHORTEST_POLL, IDLE_POLL);
+    let busy_poll =
+        (IDLE_POLL * config.count / BUSY_READS_A_SECOND).clamp(SHORTEST_POLL, IDLE_POLL);
     let (mut silent, mut unchanged) = (Duration::ZERO, Duration::ZERO);
     loop {
         let board = store.read_if_there::<Board>(&attempt.board()).await;
         let board = board.inspect_err(|error| tracing::debug!("{error}"));
         let read_fault = board.as_ref().err().map(Error::to_string);
-        let (last, number) = (news.borrow().clone(), |board: &Board| {
+        let (last, number) = (status.borrow().clone(), |board: &Board| {
             board.round.as_ref().map(|round| round.number)
         });
         match board.ok().flatten().filter(|it| it.beat > last.board.beat) {
@@ -280,7 +281,7 @@ async fn follow_board(
                     unchanged = Duration::ZERO;
                 }
                 let is_last = matches!(board.phase, Phase::Ended { .. } | Phase::NotStarted(_));
-                news.send_replace(News {
+                status.send_replace(BoardStatus {
                     board,
                     silence: None,
                 });
@@ -288,10 +289,10 @@ async fn follow_board(
                     return;
                 }
             }
-            None if silent >= place.silence_timeout.max(SHORTEST_SILENCE)
+            None if silent >= config.silence_timeout.max(SHORTEST_SILENCE)
                 && last.silence.is_none() =>
             {
-                let seconds = place.silence_timeout.as_secs_f64();
+                let seconds = config.silence_timeout.as_secs_f64();
                 let silence = match read_fault {
                     Some(fault) => format!("cannot hear node 0 for {seconds} s: {fault}"),
                     None => format!("no sign of life from node 0 for {seconds} s"),
@@ -299,23 +300,30 @@ async fn follow_board(
                 if matches!(last.board.phase, Phase::Running) {
                     tracing::warn!("{silence}: nothing is stored without it");
                 }
-                news.send_modify(|news| news.silence = Some(silence));
+                status.send_modify(|status| status.silence = Some(silence));
             }
             None => {}
         }
         // The next question often follows at once, but a long upload need not be watched closely.
-        let is_busy = news.borrow().board.round.is_some() && unchanged < IDLE_POLL * 3;
+        let is_busy = status.borrow().board.round.is_some() && unchanged < IDLE_POLL * 3;
         let pause = if is_busy { busy_poll } else { IDLE_POLL };
         (silent, unchanged) = (silent + pause, unchanged + pause);
         sleep(pause).await;
     }
 }
 
-async fn pulse(store: Store, place: NodeConfig, attempt: Attempt, is_working: Arc<AtomicBool>) {
+async fn send_heartbeats(
+    store: Store,
+    config: NodeConfig,
+    attempt: Attempt,
+    is_working: Arc<AtomicBool>,
+) {
     for beat in 1.. {
-        sleep((place.silence_timeout / 4).max(IDLE_POLL)).await;
+        sleep((config.silence_timeout / 4).max(IDLE_POLL)).await;
         if is_working.load(Ordering::Relaxed)
-            && let Err(error) = store.say(&attempt.pulse(place.rank), &Pulse { beat }).await
+            && let Err(error) = store
+                .write_message(&attempt.heartbeat(config.rank), &Heartbeat { beat })
+                .await
         {
             tracing::debug!("{error}");
         }

@@ -119,13 +119,13 @@ pub(super) enum Answer {
 
 /// The body of a pulse and of a note of late files.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Pulse {
+pub(super) struct Heartbeat {
     pub(super) beat: u64,
 }
 
 /// The body of the note that a node has left.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Farewell {
+pub(super) struct LeaveNote {
     /// Why no checkpoint is whole without it, if so.
     pub(super) failure: Option<Failure>,
 }
@@ -207,7 +207,11 @@ impl From<Failure> for Error {
 }
 
 impl Store {
-    pub(super) async fn say(&self, key: &Key, body: &(impl Serialize + Sync)) -> Result<()> {
+    pub(super) async fn write_message(
+        &self,
+        key: &Key,
+        body: &(impl Serialize + Sync),
+    ) -> Result<()> {
         self.remote()
             .write_record(key, envelope::seal(body, &[])?)
             .await

@@ -42,9 +42,9 @@ pub trait OfferSource: Sync {
     async fn close(&self) -> Result<()>;
 }
 
-struct Desk<'a> {
+struct Responder<'a> {
     member: &'a Member,
-    holdings: &'a dyn OfferSource,
+    source: &'a dyn OfferSource,
     scratch: &'a Path,
     offered: Option<(Ticket, CheckpointLabel, HeldFiles)>,
     undecided: VecDeque<(Ticket, Share)>,
@@ -52,42 +52,42 @@ struct Desk<'a> {
 
 impl Member {
     /// Answers node 0 until its last word.
-    pub async fn serve(&self, holdings: &dyn OfferSource, scratch: &Path) {
-        let mut desk = Desk {
+    pub async fn serve(&self, source: &dyn OfferSource, scratch: &Path) {
+        let mut responder = Responder {
             member: self,
-            holdings,
+            source,
             scratch,
             offered: None,
             undecided: VecDeque::new(),
         };
-        let (mut news, mut answered, mut heard) = (self.news.clone(), 0, VecDeque::new());
+        let (mut status, mut answered, mut seen) = (self.status.clone(), 0, VecDeque::new());
         loop {
-            let board = news.borrow_and_update().board.clone();
-            let new = board.outcomes.iter().filter(|it| !heard.contains(*it));
+            let board = status.borrow_and_update().board.clone();
+            let new = board.outcomes.iter().filter(|it| !seen.contains(*it));
             let new: Vec<_> = new.cloned().collect();
-            heard.clone_from(&board.outcomes);
-            holdings.update_progress(&board.waiting, &new);
-            desk.settle(&new);
-            if self.has_ended() && !news.has_changed().unwrap_or(false) {
+            seen.clone_from(&board.outcomes);
+            source.update_progress(&board.waiting, &new);
+            responder.apply_outcomes(&new);
+            if self.has_ended() && !status.has_changed().unwrap_or(false) {
                 return self.cleanup.flush_briefly().await;
             }
             let Some(round) = self.question(&board, answered) else {
-                let _ = news.changed().await;
+                let _ = status.changed().await;
                 continue;
             };
-            let mut latest = self.news.clone();
-            let withdrawn = latest.wait_for(|news| {
+            let mut latest = self.status.clone();
+            let withdrawn = latest.wait_for(|status| {
                 // A long upload must not make this node let go of what node 0 comes to wait for.
-                holdings.update_progress(&news.board.waiting, &[]);
-                news.board.round.as_ref().map(|it| it.number) != Some(round.number)
+                source.update_progress(&status.board.waiting, &[]);
+                status.board.round.as_ref().map(|it| it.number) != Some(round.number)
             });
             let withdrawn = async { drop(withdrawn.await) };
             tokio::select! {
                 biased;
                 () = withdrawn => {}
-                said = self.answer(round.number, desk.work(round.question)) => {
+                written = self.answer(round.number, responder.work(round.question)) => {
                     answered = round.number;
-                    if let Err(error) = said {
+                    if let Err(error) = written {
                         tracing::warn!("cannot answer node 0: {error}");
                     }
                 }
@@ -96,12 +96,12 @@ impl Member {
     }
 }
 
-impl Desk<'_> {
+impl Responder<'_> {
     async fn work(&mut self, question: Question) -> Result<Answer> {
         match question {
             Question::Offer { ticket, subject } => {
                 self.offered = None;
-                let Some(held) = self.holdings.offer(ticket, &subject).await? else {
+                let Some(held) = self.source.offer(ticket, &subject).await? else {
                     return Ok(Answer::Nothing);
                 };
                 let (entries, is_rewritable) = (Offered::all_of(&held.draft), held.is_rewritable);
@@ -118,7 +118,7 @@ impl Desk<'_> {
             }
             Question::Send { ticket, senders } => {
                 let (subject, draft) = self.held(ticket)?;
-                let (name, rank) = (subject.name.clone(), self.member.place.rank);
+                let (name, rank) = (subject.name.clone(), self.member.config.rank);
                 let files = draft.outgoing(&senders, rank);
                 let share = Share::new(&self.member.store, ticket.0, rank, files);
                 self.undecided.truncate(UNDECIDED_KEPT);
@@ -129,7 +129,7 @@ impl Desk<'_> {
                     .map(|(path, file)| StoredEntry::bare(path, file));
                 Ok(Answer::Sent(entries.collect()))
             }
-            Question::Close => self.holdings.close().await.map(|()| Answer::Nothing),
+            Question::Close => self.source.close().await.map(|()| Answer::Nothing),
             Question::Restore { .. } => {
                 Err(Error::new(ErrorKind::Invalid, "it does not restore").with_hint(ONE_COMMAND))
             }
@@ -143,7 +143,7 @@ impl Desk<'_> {
         }
     }
 
-    fn settle(&mut self, outcomes: &[Outcome]) {
+    fn apply_outcomes(&mut self, outcomes: &[Outcome]) {
         for outcome in outcomes {
             self.offered
                 .take_if(|(ticket, ..)| *ticket == outcome.ticket);

@@ -31,7 +31,7 @@ pub(crate) fn choose_bases(catalog: &Catalog, packing: &Packing) -> Vec<Name> {
     let (mut bases, mut covered) = (Vec::new(), HashMap::<u32, u64>::new());
     for (age, summary) in packed.take(CHECKPOINTS).enumerate() {
         for (&name, &bytes) in &summary.indexes {
-            let covered = covered.entry(name.part.rank).or_default();
+            let covered = covered.entry(name.item.rank).or_default();
             let with_it = covered.saturating_add(bytes);
             if (age == 0 || with_it <= room) && !view.is_damaged(name.version) {
                 *covered = with_it;
@@ -44,7 +44,7 @@ pub(crate) fn choose_bases(catalog: &Catalog, packing: &Packing) -> Vec<Name> {
 
 /// Chunks that are in the store.
 #[derive(Debug, Default)]
-pub(super) struct Known {
+pub(super) struct KnownChunks {
     /// What the places' numbers stand for.
     pub(super) packs: Vec<Name>,
     pub(super) places: HashMap<Hash, Place>,
@@ -53,11 +53,11 @@ pub(super) struct Known {
 impl Store {
     /// The chunks of those `bases` that the node `rank` wrote. Reading every node's would make
     /// requests grow with the square of their number.
-    pub(super) async fn known_chunks(&self, bases: &[Name], rank: u32) -> Result<Known> {
+    pub(super) async fn known_chunks(&self, bases: &[Name], rank: u32) -> Result<KnownChunks> {
         let mut bases = bases.to_vec();
-        bases.retain(|name| name.part.rank == rank);
-        let standing = self.still_committed(&bases).await?;
-        bases.retain(|name| standing.contains(&name.version));
+        bases.retain(|name| name.item.rank == rank);
+        let committed = self.still_committed(&bases).await?;
+        bases.retain(|name| committed.contains(&name.version));
 
         let read = |name| async move {
             match self.read_index(name).await {
@@ -80,7 +80,8 @@ impl Store {
         for listed in each(folders.into_iter().collect(), list).await? {
             present.packs.extend(listed.packs);
         }
-        self.compute(move || Ok(Known::of(indexes, &present))).await
+        self.compute(move || Ok(KnownChunks::of(indexes, &present)))
+            .await
     }
 
     /// Whoever removes one of these from now on will see our record, and leave its indexes.
@@ -97,7 +98,7 @@ impl Store {
     }
 }
 
-impl Known {
+impl KnownChunks {
     /// Where a chunk was stored twice, the first index wins.
     pub(super) fn of(indexes: Vec<(Index, Vec<Name>)>, present: &Inventory) -> Self {
         let numbers: BTreeMap<&Name, _> = present

@@ -17,7 +17,7 @@ use super::names::{Name, PackCopy};
 use super::pool::Pool;
 use crate::Store;
 use crate::id::Version;
-use plan::Visit;
+use plan::PackRead;
 use targets::Targets;
 
 const INDEXES_AT_ONCE: usize = 8;
@@ -99,14 +99,14 @@ impl Fetch<'_> {
         let (files, handle) = (files.to_vec(), store.clone());
         let prepare = move || {
             let lacks = |path| handle.damaged(&name.index(), format!("does not list {path}"));
-            let (targets, visits) = plan::of(&index, &packs, files).map_err(lacks)?;
+            let (targets, pack_reads) = plan::of(&index, &packs, files).map_err(lacks)?;
             targets.create()?;
-            Ok((Arc::new(targets), visits))
+            Ok((Arc::new(targets), pack_reads))
         };
-        let (targets, visits) = store.compute(prepare).await?;
-        let visit = |visit: Visit| async {
-            let pack = visit.pack;
-            match self.visit(Arc::new(visit), &targets).await {
+        let (targets, pack_reads) = store.compute(prepare).await?;
+        let read = |pack_read: PackRead| async {
+            let pack = pack_read.pack;
+            match self.read_pack(Arc::new(pack_read), &targets).await {
                 Err(fault) if fault.kind() == ErrorKind::Damaged => {
                     let mut faults = self.faults.lock();
                     faults.insert(pack, fault.to_string());
@@ -115,18 +115,20 @@ impl Fetch<'_> {
                 visited => visited,
             }
         };
-        let visits = stream::iter(visits).map(Ok);
-        visits.try_for_each_concurrent(PACKS_AT_ONCE, visit).await
+        let pack_reads = stream::iter(pack_reads).map(Ok);
+        pack_reads
+            .try_for_each_concurrent(PACKS_AT_ONCE, read)
+            .await
     }
 
     /// Takes what is wanted from whichever copy of a pack there is.
-    async fn visit(&self, visit: Arc<Visit>, targets: &Arc<Targets>) -> Result<()> {
+    async fn read_pack(&self, pack_read: Arc<PackRead>, targets: &Arc<Targets>) -> Result<()> {
         let (mut gone, mut is_second_try) = (None, false);
         for _ in 0..MOST_MOVES {
-            let copy = self.find(visit.pack, gone.take()).await?;
-            match self.read(&visit, copy, targets).await {
+            let copy = self.find(pack_read.pack, gone.take()).await?;
+            match self.read(&pack_read, copy, targets).await {
                 Ok(()) => {
-                    self.meter.add(visit.bytes);
+                    self.meter.add(pack_read.bytes);
                     return Ok(());
                 }
                 Err(error) if error.kind() == ErrorKind::NotFound => gone = Some(copy),
@@ -140,7 +142,7 @@ impl Fetch<'_> {
         let pack = self
             .store
             .location()
-            .join(&visit.pack.pack(PackCopy::Original));
+            .join(&pack_read.pack.pack(PackCopy::Original));
         let message = format!("cannot read {pack}: it keeps moving");
         Err(Error::new(ErrorKind::Unavailable, message))
     }
@@ -170,16 +172,21 @@ impl Fetch<'_> {
         Err(self.store.damaged(&pack.pack(likely), MISSING))
     }
 
-    async fn read(&self, visit: &Arc<Visit>, copy: PackCopy, targets: &Arc<Targets>) -> Result<()> {
-        let key = visit.pack.pack(copy);
-        for span in visit.spans(copy) {
+    async fn read(
+        &self,
+        pack_read: &Arc<PackRead>,
+        copy: PackCopy,
+        targets: &Arc<Targets>,
+    ) -> Result<()> {
+        let key = pack_read.pack.pack(copy);
+        for span in pack_read.spans(copy) {
             let range = u64::from(span.bytes.start)..u64::from(span.bytes.end);
-            let (visit, targets) = (visit.clone(), targets.clone());
+            let (pack_read, targets) = (pack_read.clone(), targets.clone());
             let unpackers = self.unpackers.clone();
             let unpack = move |bytes: Buffer| {
                 let (mut unpacker, mut output) = (unpackers.take(), targets.output());
                 let write = |file, at, chunk: &[u8]| output.write(file, at, chunk);
-                let outcome = visit.unpack(&span, &bytes, &mut unpacker, write);
+                let outcome = pack_read.unpack(&span, &bytes, &mut unpacker, write);
                 unpackers.give_back(unpacker);
                 outcome
             };

@@ -14,13 +14,13 @@ use crate::paths::key;
 pub(crate) struct Name {
     /// The version that it was written for.
     pub(crate) version: Version,
-    pub(crate) part: Part,
+    pub(crate) item: ShareItem,
 }
 
 /// A [`Name`] within its version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub(crate) struct Part {
+pub(crate) struct ShareItem {
     /// The node that wrote it.
     pub(super) rank: u32,
     /// New for each attempt, so that no key is ever written with two contents.
@@ -51,11 +51,11 @@ pub(super) fn folder_of(version: Version) -> Key {
 
 impl Name {
     pub(super) fn numbered(self, number: u32) -> Self {
-        let part = Part {
+        let item = ShareItem {
             number,
-            ..self.part
+            ..self.item
         };
-        Self { part, ..self }
+        Self { item, ..self }
     }
 
     /// It holds all that one node wrote in one attempt.
@@ -79,10 +79,10 @@ impl Name {
     }
 
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let (version, part) = text.split_once('/')?;
+        let (version, item) = text.split_once('/')?;
         Some(Self {
             version: version.parse().ok()?,
-            part: Part::parse(part)?,
+            item: ShareItem::parse(item)?,
         })
     }
 
@@ -106,7 +106,7 @@ impl PackCopy {
     }
 }
 
-impl Part {
+impl ShareItem {
     fn parse(text: &str) -> Option<Self> {
         let (folder, last) = text.split_once('/')?;
         let (rank, nonce) = folder.split_once('-')?;
@@ -128,11 +128,11 @@ fn malformed(text: &str) -> Error {
 
 impl fmt::Display for Name {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}/{}", self.version, self.part)
+        write!(formatter, "{}/{}", self.version, self.item)
     }
 }
 
-impl fmt::Display for Part {
+impl fmt::Display for ShareItem {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             formatter,
@@ -148,9 +148,9 @@ impl From<Name> for String {
     }
 }
 
-impl From<Part> for String {
-    fn from(part: Part) -> Self {
-        part.to_string()
+impl From<ShareItem> for String {
+    fn from(item: ShareItem) -> Self {
+        item.to_string()
     }
 }
 
@@ -162,7 +162,7 @@ impl TryFrom<String> for Name {
     }
 }
 
-impl TryFrom<String> for Part {
+impl TryFrom<String> for ShareItem {
     type Error = Error;
 
     fn try_from(text: String) -> Result<Self> {
@@ -192,7 +192,7 @@ mod tests {
     }
 
     #[test]
-    fn other_keys_are_not_ours() {
+    fn keys_in_another_form_are_not_parsed() {
         for last in [
             "0",
             "00.pack",

@@ -1,8 +1,8 @@
 //! Files become packs and indexes. Threads cut and compress; one task puts their chunks in order.
 
-mod cutter;
-mod ledger;
-mod outbox;
+mod chunker;
+mod index_builder;
+mod uploader;
 
 use std::sync::Arc;
 
@@ -13,13 +13,13 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::names::{self, Name, Part};
+use super::names::{self, Name, ShareItem};
 use crate::id::Version;
 use crate::manifest::StoredFile;
 use crate::{Store, display};
-use cutter::{Cut, Cutter, Stored};
-use ledger::Ledger;
-use outbox::Outbox;
+use chunker::{ChunkedSegment, Chunker, Stored};
+use index_builder::IndexBuilder;
+use uploader::PackUploader;
 
 /// The index of a larger file could pass the limit that readers set.
 const LARGEST_FILE: u64 = 1 << 40;
@@ -38,37 +38,37 @@ impl Store {
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let part = Part {
+        let item = ShareItem {
             rank,
             nonce: self.random(),
             number: 0,
         };
-        let (first, geometry) = (Name { version, part }, self.packing.geometry);
+        let (first, geometry) = (Name { version, item }, self.packing.geometry);
         let known = Arc::new(self.known_chunks(bases, rank).await?);
-        let mut assembly = Assembly {
-            outbox: Outbox::new(self.engine()?, first, geometry.pack, meter),
-            ledger: Ledger::new(known.clone(), first, geometry.index_chunks),
-            file: Unfinished::default(),
+        let mut assembler = Assembler {
+            uploader: PackUploader::new(self.engine()?, first, geometry.pack, meter),
+            index_builder: IndexBuilder::new(known.clone(), first, geometry.index_chunks),
+            file: PartialFile::default(),
             stored: Vec::with_capacity(files.len()),
         };
-        let cutter = Arc::new(Cutter::new(known));
+        let chunker = Arc::new(Chunker::new(known));
         let cut = |batch| {
-            let (store, cutter) = (self.clone(), cutter.clone());
+            let (store, chunker) = (self.clone(), chunker.clone());
             // A task of its own: while we wait for a buffer, nothing polls these, and one that had
             // been granted a thread would keep it from whoever is to free that buffer.
-            let task = tokio::spawn(async move { store.compute(move || cutter.cut(batch)).await });
+            let task = tokio::spawn(async move { store.compute(move || chunker.cut(batch)).await });
             AbortOnDropHandle::new(task).map(outcome)
         };
         // One more than the threads, so that none waits while a batch is put into packs.
-        let batches = stream::iter(cutter::batches(files, geometry)).map(cut);
+        let batches = stream::iter(chunker::batches(files, geometry)).map(cut);
         let mut batches = batches.buffered(self.packing.threads + 1).boxed();
         while let Some((cuts, frames)) = batches.try_next().await? {
             for cut in cuts {
-                assembly.add(cut, &frames, files).await?;
+                assembler.add(cut, &frames, files).await?;
             }
-            cutter.reuse(frames);
+            chunker.reuse(frames);
         }
-        assembly.finish().await
+        assembler.finish().await
     }
 
     /// The keys of the packs and indexes that the node `rank` has sent for `version`.
@@ -76,7 +76,7 @@ impl Store {
         let folder = names::folder_of(version);
         let listed = self.engine()?.list(&folder, None).await?;
         let is_own =
-            |key: &Key| Name::parse_key(key).is_some_and(|(name, _)| name.part.rank == rank);
+            |key: &Key| Name::parse_key(key).is_some_and(|(name, _)| name.item.rank == rank);
         let keys = listed.into_iter().map(|object| object.key);
         Ok(keys.filter(is_own).collect())
     }
@@ -97,37 +97,37 @@ fn check_size(file: &Outgoing) -> Result<()> {
 }
 
 /// Takes the segments of all files in order.
-struct Assembly {
-    outbox: Outbox,
-    ledger: Ledger,
-    file: Unfinished,
+struct Assembler {
+    uploader: PackUploader,
+    index_builder: IndexBuilder,
+    file: PartialFile,
     stored: Vec<StoredFile>,
 }
 
 #[derive(Default)]
-struct Unfinished {
+struct PartialFile {
     hashes: Vec<PartHash>,
     chunks: Vec<ChunkRef>,
     length: u64,
 }
 
-impl Assembly {
-    async fn add(&mut self, cut: Cut, frames: &[u8], files: &[Outgoing]) -> Result<()> {
+impl Assembler {
+    async fn add(&mut self, cut: ChunkedSegment, frames: &[u8], files: &[Outgoing]) -> Result<()> {
         let source = &files[self.stored.len()].source;
         for piece in cut.pieces {
             // Two threads read the bytes around a border, and must have seen the same.
             if piece.range.start != self.file.length {
                 return Err(source.changed());
             }
-            let place = match (piece.stored, self.ledger.own_place(&piece.hash)) {
+            let place = match (piece.stored, self.index_builder.own_place(&piece.hash)) {
                 (Stored::Before(place), _) | (_, Some(place)) => place,
                 (Stored::Frame(frame), None) => {
-                    let place = self.outbox.add_frame(&frames[frame]).await?;
-                    self.ledger.add_chunk(piece.hash, place)
+                    let place = self.uploader.add_frame(&frames[frame]).await?;
+                    self.index_builder.add_chunk(piece.hash, place)
                 }
             };
             let length = piece.range.end - piece.range.start;
-            self.outbox.count(length);
+            self.uploader.count(length);
             self.file.length += length;
             self.file.chunks.push(ChunkRef {
                 hash: piece.hash,
@@ -143,25 +143,26 @@ impl Assembly {
         if file.length != source.stamp.size {
             return Err(source.changed());
         }
-        let (hash, index) = (PartHash::join(file.hashes), self.ledger.open_index());
+        let (hash, index) = (PartHash::join(file.hashes), self.index_builder.open_index());
         self.stored.push(StoredFile {
             size: file.length,
             hash,
             data: index.version,
-            index: Some(index.part),
+            index: Some(index.item),
         });
-        self.ledger.add_file(Recipe {
+        self.index_builder.add_file(Recipe {
             file: hash,
             chunks: file.chunks,
         });
-        if self.ledger.is_index_full() || self.stored.len() == files.len() {
-            self.outbox.add_index(index, &self.ledger.close_index())?;
+        if self.index_builder.is_index_full() || self.stored.len() == files.len() {
+            self.uploader
+                .add_index(index, &self.index_builder.close_index())?;
         }
         Ok(())
     }
 
     async fn finish(self) -> Result<Vec<StoredFile>> {
-        self.outbox.finish().await?;
+        self.uploader.finish().await?;
         Ok(self.stored)
     }
 }

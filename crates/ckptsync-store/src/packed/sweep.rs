@@ -16,7 +16,7 @@ use super::inventory::Inventory;
 use super::names::Name;
 use crate::Store;
 use crate::amortized::Amortized;
-use crate::catalog::{Standing, View};
+use crate::catalog::{ManifestState, View};
 use crate::deletion::DeletionPass;
 use crate::id::Version;
 use crate::paths::{self, Record};
@@ -33,7 +33,7 @@ const THINNED_AT_ONCE: usize = 4;
 
 /// What a handle remembers of its sweeps.
 #[derive(Default)]
-pub(crate) struct SweepMemory {
+pub(crate) struct SweepState {
     /// The last one left nothing to do, and this handle has removed no version since.
     is_done: bool,
     /// `None` until a sweep has begun.
@@ -44,7 +44,7 @@ pub(crate) struct SweepMemory {
     usages: HashMap<Name, Arc<Usage>>,
 }
 
-impl SweepMemory {
+impl SweepState {
     /// Notes that a version has been removed, whose packs may no longer be needed.
     pub(crate) fn note_removal(&mut self) {
         self.is_done = false;
@@ -53,49 +53,49 @@ impl SweepMemory {
     /// Counts a collection, and says whether it should sweep. A sweep lists every pack and manifest,
     /// so in a large store most collections leave it to a later one.
     pub(crate) fn is_due(&mut self, budget: usize, manifests: usize) -> bool {
-        let is_paid_for = self
+        let is_within_budget = self
             .next
             .as_mut()
             .is_none_or(|next| next.is_due(budget, manifests));
-        is_paid_for && !self.is_done
+        is_within_budget && !self.is_done
     }
 }
 
 /// The outcome of a look at what is needed.
-enum Survey {
+enum Scan {
     Planned(Plan),
     /// Another sweep may have deleted an index while we listed them.
-    Disturbed,
+    Invalidated,
 }
 
 impl DeletionPass {
     /// Deletes the packs that nothing needs, and thins those of which little is needed. No
     /// thinning begins once `limit` has been spent on it; the next sweep goes on with it.
     ///
-    /// `spent` are records that we were entitled to delete. They count as gone even if they are not.
+    /// `obsolete` are records that we were entitled to delete. They count as gone even if they are not.
     pub(crate) async fn sweep(
         &self,
         view: &View,
-        spent: &BTreeSet<Record>,
+        obsolete: &BTreeSet<Record>,
         limit: Option<Duration>,
     ) {
         let store = self.store();
         if store.moves_only_folders() || self.has_given_up() {
             return;
         }
-        store.memory().sweeps.next = Some(Amortized::default());
+        store.state().sweeps.next = Some(Amortized::default());
         // These are mostly of sweeps that were killed. One that is alive only has to start again.
         self.delete_records(sweeps_in(&view.records)).await;
         for attempt in 1..=ATTEMPTS {
-            match store.survey(self, spent).await {
-                Ok(Survey::Planned(plan)) => return self.carry_out(plan, limit).await,
-                Ok(Survey::Disturbed) => {
+            match store.scan(self, obsolete).await {
+                Ok(Scan::Planned(plan)) => return self.execute(plan, limit).await,
+                Ok(Scan::Invalidated) => {
                     let pause = u64::from(store.random() % (500 * attempt));
                     sleep(Duration::from_millis(pause)).await;
                 }
                 // Checkpoints are still removed, and the damaged one may be among the next.
                 Err(fault) if fault.kind() == ErrorKind::Damaged => {
-                    if store.first_mention(fault.to_string()) {
+                    if store.is_first_warning(fault.to_string()) {
                         tracing::warn!(
                             "no pack is freed until this is repaired or removed: {fault}"
                         );
@@ -107,7 +107,7 @@ impl DeletionPass {
         }
     }
 
-    async fn carry_out(&self, plan: Plan, limit: Option<Duration>) {
+    async fn execute(&self, plan: Plan, limit: Option<Duration>) {
         // The pass has noted any failure.
         let _ = self.delete_objects(plan.delete).await;
         let started = Instant::now();
@@ -121,12 +121,12 @@ impl DeletionPass {
         let thinnings = plan.thin.into_iter().map(|it| (it.pack.pack(it.copy), it));
         self.try_each(thinnings.collect(), THINNED_AT_ONCE, thin)
             .await;
-        self.store().memory().sweeps.is_done = !is_late() && !self.has_failed();
+        self.store().state().sweeps.is_done = !is_late() && !self.has_failed();
     }
 
     /// Deletes the records of all sweeps but `own`, and returns whether none of them can still be
     /// running undisturbed.
-    async fn disturb_other_sweeps(&self, own: Record) -> Result<bool> {
+    async fn invalidate_other_sweeps(&self, own: Record) -> Result<bool> {
         let store = self.store();
         let mut others = sweeps_in(&store.list_records().await?);
         others.retain(|&record| record != own);
@@ -143,16 +143,16 @@ impl DeletionPass {
 
 impl Store {
     /// The order of these listings is what makes a sweep safe.
-    async fn survey(&self, pass: &DeletionPass, spent: &BTreeSet<Record>) -> Result<Survey> {
+    async fn scan(&self, pass: &DeletionPass, obsolete: &BTreeSet<Record>) -> Result<Scan> {
         let listed = self.inventory(&paths::packs()).await?;
         let names = listed.packs.keys().chain(&listed.indexes);
         let mut gone: BTreeSet<Version> = names.map(|name| name.version).collect();
         if gone.is_empty() {
-            return Ok(Survey::Planned(Plan::default()));
+            return Ok(Scan::Planned(Plan::default()));
         }
         // A version is announced before its first pack, and until after its manifest. So one that
         // has no record, and then no manifest, will never count.
-        for record in self.list_records().await?.difference(spent) {
+        for record in self.list_records().await?.difference(obsolete) {
             if let Some(version) = record.announces() {
                 gone.remove(&version);
             }
@@ -165,38 +165,38 @@ impl Store {
         self.refuse_if_guarded(&view)?;
         gone.retain(|version| !view.manifests.contains_key(version));
         if gone.is_empty() {
-            return Ok(Survey::Planned(Plan::default()));
+            return Ok(Scan::Planned(Plan::default()));
         }
         // An upload that builds on one of them had said so before its manifest went.
-        let bases = self.bases_of_uploads(&view, spent).await?;
+        let bases = self.bases_of_uploads(&view, obsolete).await?;
         let is_unused = |name: &&Name| gone.contains(&name.version) && !bases.contains(name);
         let unused = listed.indexes.iter().filter(is_unused);
 
-        let leftover = self.memory().sweeps.leftover_record.take();
+        let leftover = self.state().sweeps.leftover_record.take();
         let (own, time) = (leftover.unwrap_or(Record::Sweep(self.random())), self.now());
         self.write_record(own, &Sweep { time }).await?;
         let unused = unused.map(|name| name.index()).collect();
         let needed = self.needed(pass, own, unused, &view).await;
-        let is_undisturbed = self.remote().has_record(&own.key()).await?
+        let is_still_valid = self.remote().has_record(&own.key()).await?
             && self.now().duration_since(time) <= RECORD_LIFETIME / 2;
         if pass.delete_records(vec![own]).await.is_empty() {
-            self.memory().sweeps.leftover_record = Some(own);
+            self.state().sweeps.leftover_record = Some(own);
         }
         match needed {
-            Ok(Some(needed)) if is_undisturbed => {
-                Ok(Survey::Planned(Plan::of(&listed, &gone, needed)))
+            Ok(Some(needed)) if is_still_valid => {
+                Ok(Scan::Planned(Plan::of(&listed, &gone, needed)))
             }
-            Err(error) if is_undisturbed => Err(error),
-            _ => Ok(Survey::Disturbed),
+            Err(error) if is_still_valid => Err(error),
+            _ => Ok(Scan::Invalidated),
         }
     }
 
     async fn bases_of_uploads(
         &self,
         view: &View,
-        spent: &BTreeSet<Record>,
+        obsolete: &BTreeSet<Record>,
     ) -> Result<BTreeSet<Name>> {
-        let uploads = view.records.difference(spent);
+        let uploads = view.records.difference(obsolete);
         let uploads = uploads.filter(|it| it.announces().is_some());
         // A damaged record stops the sweep: its upload may be alive, and build on anything.
         let read = |record: Record| async move {
@@ -221,7 +221,7 @@ impl Store {
         unused: Vec<Key>,
         view: &View,
     ) -> Result<Option<Usage>> {
-        if !unused.is_empty() && pass.disturb_other_sweeps(own).await? {
+        if !unused.is_empty() && pass.invalidate_other_sweeps(own).await? {
             // An index that stays is read below like any other, and so keeps its chunks.
             let _ = pass.delete_objects(unused).await;
         }
@@ -229,7 +229,7 @@ impl Store {
         if let Some(lost) = self.lost_index(view, &indexes).await? {
             return Err(lost);
         }
-        let known = std::mem::take(&mut self.memory().sweeps.usages);
+        let known = std::mem::take(&mut self.state().sweeps.usages);
         let usage = |name: Name| {
             let known = known.get(&name).cloned();
             async move {
@@ -247,14 +247,14 @@ impl Store {
             usages => usages?,
         };
         let all: Vec<_> = usages.values().cloned().collect();
-        self.memory().sweeps.usages = usages;
+        self.state().sweeps.usages = usages;
         self.compute(move || Ok(Some(Usage::sum(&all)))).await
     }
 
     /// Nobody can tell what a checkpoint needs whose index is lost, and it may yet be put back.
     async fn lost_index(&self, view: &View, listed: &BTreeSet<Name>) -> Result<Option<Error>> {
-        for (&version, standing) in &view.manifests {
-            if let Standing::Valid(summary) = standing
+        for (&version, state) in &view.manifests {
+            if let ManifestState::Valid(summary) = state
                 && let Some(name) = summary.indexes.keys().find(|name| !listed.contains(name))
                 && self.catalog().await?.view.summary(version).is_some()
             {

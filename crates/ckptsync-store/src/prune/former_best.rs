@@ -7,7 +7,7 @@ use crate::{Checkpoint, Store};
 
 impl Store {
     /// Also keeps the best by each score, other than `policy`'s, that a commit was ranked by.
-    pub(crate) fn spare_former_bests(&self, decisions: &mut [PruneDecision], policy: &Policy) {
+    pub(crate) fn keep_former_bests(&self, decisions: &mut [PruneDecision], policy: &Policy) {
         let mut scores = Vec::new();
         for score in decisions
             .iter()
@@ -18,9 +18,10 @@ impl Store {
             }
         }
         for score in &scores {
-            for index in to_spare(decisions, score).into_iter().flatten() {
+            for index in to_keep(decisions, score).into_iter().flatten() {
                 let PruneDecision { checkpoint, kept } = &mut decisions[index];
-                if kept.is_none() && self.first_mention(format!("former best {}", checkpoint.id)) {
+                if kept.is_none() && self.is_first_warning(format!("former best {}", checkpoint.id))
+                {
                     let now = policy.best.as_ref().map_or("none".into(), Score::to_string);
                     tracing::warn!(
                         "{} is kept too: an earlier run had --best {score}, and this one has {now}",
@@ -35,7 +36,7 @@ impl Store {
 
 /// The best of those that `score` has ranked, and one that tells the next prune of that score. They
 /// are one, unless the best was committed without it.
-fn to_spare(decisions: &[PruneDecision], score: &Score) -> Option<[usize; 2]> {
+fn to_keep(decisions: &[PruneDecision], score: &Score) -> Option<[usize; 2]> {
     let checkpoints = decisions.iter().map(|it| &it.checkpoint);
     let names_it = |checkpoint: &Checkpoint| checkpoint.score.as_ref() == Some(score);
     let last = checkpoints.clone().rposition(names_it)?;

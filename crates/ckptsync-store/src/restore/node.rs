@@ -37,11 +37,11 @@ impl Node {
                 manifest.nodes, self.count
             );
             return Err(Error::new(ErrorKind::Invalid, message).with_hint("use --restore all"));
-        } else if let Some(rival) = manifest.entries.iter().find(|it| it.instead_of.is_some()) {
+        } else if let Some(renamed) = manifest.entries.iter().find(|it| it.instead_of.is_some()) {
             tracing::warn!(
                 "the nodes had different files at {}: the others are restored under names such as {}",
-                rival.path_in_dir(),
-                rival.path
+                renamed.path_in_dir(),
+                renamed.path
             );
         }
         if let Some(is_shared) = self.only_own_and.filter(|_| self.count > 1) {

@@ -173,10 +173,10 @@ impl Placement {
             create_parents(&self.dir, top)?;
             let target = self.dir.join(top);
             if target.symlink_metadata().is_ok() {
-                let shelf = work.set_aside(top)?;
+                let moved_to = work.set_aside(top)?;
                 tracing::info!(
                     "moved {top} to {}: it differs from the stored one",
-                    shelf.display()
+                    moved_to.display()
                 );
             }
             fs::rename(self.stage.join(top), &target)

@@ -59,7 +59,7 @@ impl Writer {
         };
         let decide = |catalog| -> Result<Decisions> {
             let mut decisions = store.decide(catalog, policy, is_pending)?;
-            store.spare_former_bests(&mut decisions.list, policy);
+            store.keep_former_bests(&mut decisions.list, policy);
             Ok(decisions)
         };
         if !self.cache.lock().is_listing_due(store.listing_budget) {
@@ -118,12 +118,12 @@ impl Writer {
         let collection = Collection::begin(&unlister, &BTreeSet::new(), abandoned).await;
         if collection.has_data() {
             self.check_epoch_through(store).await?;
-            store.memory().sweeps.note_removal();
+            store.state().sweeps.note_removal();
         }
-        let spent = collection.finish().await;
+        let obsolete = collection.finish().await;
         let (budget, manifests) = (store.listing_budget, view.manifests.len());
-        if store.memory().sweeps.is_due(budget, manifests) {
-            pass.sweep(&view, &spent, Some(LONGEST_THINNING)).await;
+        if store.state().sweeps.is_due(budget, manifests) {
+            pass.sweep(&view, &obsolete, Some(LONGEST_THINNING)).await;
         }
         Ok(())
     }

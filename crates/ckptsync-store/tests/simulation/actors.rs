@@ -13,7 +13,7 @@ use ckptsync_tree::{Entry, WorkDir};
 use tempfile::TempDir;
 use tokio::sync::Notify;
 
-use crate::nodes::{Post, wrong_file};
+use crate::nodes::{NodeRole, wrong_file};
 use crate::world::Process;
 
 const STEPS: u64 = 24;
@@ -46,8 +46,8 @@ fn contents(path: &str) -> Vec<u8> {
     if let Some(step) = tuned.and_then(|rest| rest.strip_suffix("/weights")) {
         let step: u64 = step.parse().unwrap();
         let layer = |(period, mask): (u64, [u8; 4])| {
-            let mut dice = fastrand::Rng::with_seed(step / period * 100 + period);
-            (0..700).map(move |at| dice.u8(..) & mask[at % 4])
+            let mut rng = fastrand::Rng::with_seed(step / period * 100 + period);
+            (0..700).map(move |at| rng.u8(..) & mask[at % 4])
         };
         let (noise, floats, text) = ([255; 4], [255, 255, 255, 1], [15; 4]);
         let layers = [(STEPS, noise), (1, text), (4, floats), (2, noise)];
@@ -62,7 +62,7 @@ fn contents(path: &str) -> Vec<u8> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
     Writer { commits: u64, revisions: u64 },
-    Node(Post),
+    Node(NodeRole),
     Save,
     Prune,
     Restore,
@@ -79,10 +79,10 @@ pub struct Actor<'a> {
 }
 
 impl Actor<'_> {
-    pub async fn play(&self, role: Role) -> Result<()> {
+    pub async fn run_role(&self, role: Role) -> Result<()> {
         match role {
             Role::Writer { commits, revisions } => return self.write(commits, revisions).await,
-            Role::Node(post) => return self.work_as_node(post).await,
+            Role::Node(node_role) => return self.work_as_node(node_role).await,
             Role::Save => {
                 self.report(&self.store.save(&self.draft()).await?);
                 self.store.prune(&self.policy()).await?;
@@ -161,7 +161,7 @@ impl Actor<'_> {
         let reported = self.newest_reported();
         let work = WorkDir::open(&disk.path().join("out"), None)?;
         let restored = self.store.restore(&Selection::Resume, &work).await;
-        let Some(restored) = self.judge_restore(reported, restored)? else {
+        let Some(restored) = self.check_restore(reported, restored)? else {
             return Ok(None);
         };
         let bucket = &mut self.process.world.state().bucket;
@@ -187,7 +187,7 @@ impl Actor<'_> {
     }
 
     /// Checks that a restore gave no less than was `reported` before it began, and passes it on.
-    pub fn judge_restore(
+    pub fn check_restore(
         &self,
         reported: Option<String>,
         restored: Result<Option<Restored>>,

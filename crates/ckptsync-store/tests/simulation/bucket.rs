@@ -12,7 +12,7 @@ const FOREIGN: [&str; 3] = ["notes.txt", "data/train.csv", "commits/README"];
 
 /// A wrong order of requests or a step left out, which the promises must catch.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flaw {
+pub enum InjectedBug {
     ManifestBeforeData,
     DataDeletedFirst,
     /// Uploads do not say what they build on.
@@ -35,7 +35,7 @@ pub struct Bucket {
     /// By launch, the id that its first node to start resumed from.
     pub resumed: BTreeMap<u64, Option<String>>,
     pub broken: Option<String>,
-    pub flaw: Option<Flaw>,
+    pub bug: Option<InjectedBug>,
     keep: usize,
     held_back: Vec<(String, Option<Bytes>)>,
     reader: Reader,
@@ -44,25 +44,25 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn new(keep: usize, flaw: Option<Flaw>) -> Self {
+    pub fn new(keep: usize, bug: Option<InjectedBug>) -> Self {
         Self {
             keep,
-            flaw,
+            bug,
             ..Self::default()
         }
     }
 
     /// Writes an object, or deletes it.
     pub fn change(&mut self, key: &str, mut bytes: Option<Bytes>) {
-        if self.flaw == Some(Flaw::BasesUnannounced) && key.starts_with("writers/") {
+        if self.bug == Some(InjectedBug::BasesUnannounced) && key.starts_with("writers/") {
             bytes = bytes.map(|record| without_bases(&record));
         }
         let is_data = key.starts_with("data/") || key.starts_with("packs/");
         let unlists =
             (key.starts_with("commits/") && bytes.is_none()) || key.starts_with("writers/removal-");
-        let (hold, release) = match self.flaw {
-            Some(Flaw::ManifestBeforeData) => (is_data, key.starts_with("commits/")),
-            Some(Flaw::DataDeletedFirst) => (unlists, is_data),
+        let (hold, release) = match self.bug {
+            Some(InjectedBug::ManifestBeforeData) => (is_data, key.starts_with("commits/")),
+            Some(InjectedBug::DataDeletedFirst) => (unlists, is_data),
             _ => (false, false),
         };
         if hold {
@@ -138,8 +138,8 @@ impl Bucket {
             || (self.reported.is_empty() && error.to_string().contains("are void"))
     }
 
-    pub fn fail(&mut self, promise: String) {
-        self.broken.get_or_insert(promise);
+    pub fn fail(&mut self, violation: String) {
+        self.broken.get_or_insert(violation);
     }
 
     fn check(&mut self) {

@@ -7,9 +7,9 @@
 mod actors;
 mod backend;
 mod bucket;
-mod cast;
 mod nodes;
 mod pack_reader;
+mod participants;
 mod reader;
 mod schedule;
 mod sharded;
@@ -17,7 +17,7 @@ mod world;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use bucket::Flaw;
+use bucket::InjectedBug;
 use nodes::Quirk;
 use schedule::{Schedule, Transport};
 
@@ -45,22 +45,22 @@ fn check(seeds: std::ops::Range<u64>, run: impl Fn(u64) -> Result<(), String> + 
 }
 
 fn one_writer(transport: Transport) -> Schedule {
-    Schedule::of(cast::of_one_writer(3, 3), transport)
+    Schedule::of(participants::of_one_writer(3, 3), transport)
 }
 
 fn two_nodes(transport: Transport, quirk: Option<Quirk>) -> Schedule {
-    Schedule::of(cast::of_one_launch(0, 2, quirk), transport)
+    Schedule::of(participants::of_one_launch(0, 2, quirk), transport)
 }
 
 #[test]
-fn random_schedules_keep_every_promise() {
+fn random_schedules_keep_every_invariant() {
     check(0..2000, |seed| {
         Schedule::random(seed, Transport::Objects).run().map(drop)
     });
 }
 
 #[test]
-fn random_schedules_keep_every_promise_where_packs_are_shared_thinned_and_collected() {
+fn random_schedules_keep_every_invariant_when_packs_are_shared_thinned_and_collected() {
     let (schedules, with_thinning) = (AtomicUsize::new(0), AtomicUsize::new(0));
     check(0..1000, |seed| {
         let outcome = Schedule::random(seed, Transport::Packs).run()?;
@@ -72,7 +72,7 @@ fn random_schedules_keep_every_promise_where_packs_are_shared_thinned_and_collec
 }
 
 #[test]
-fn random_schedules_keep_every_promise_where_only_folders_move_and_writes_tear() {
+fn random_schedules_keep_every_invariant_on_a_folder_backend_with_torn_writes() {
     check(0..100, |seed| {
         Schedule::random(seed, Transport::Folders).run().map(drop)
     });
@@ -101,31 +101,35 @@ fn a_seed_gives_the_same_requests_each_time() {
 
 #[test]
 fn a_commit_written_before_its_data_is_caught() {
-    let schedule = one_writer(Transport::Objects).with_flaw(Flaw::ManifestBeforeData);
+    let schedule = one_writer(Transport::Objects).with_bug(InjectedBug::ManifestBeforeData);
     let broken = schedule.run().unwrap_err();
     assert!(broken.contains("is listed, but lacks"), "{broken}");
 }
 
 #[test]
 fn bytes_deleted_before_their_manifest_are_caught() {
-    let schedule = one_writer(Transport::Objects).with_flaw(Flaw::DataDeletedFirst);
+    let schedule = one_writer(Transport::Objects).with_bug(InjectedBug::DataDeletedFirst);
     let broken = schedule.run().unwrap_err();
     assert!(broken.contains("is listed, but lacks"), "{broken}");
 }
 
 #[test]
 fn a_commit_written_before_its_packs_is_caught() {
-    let schedule = one_writer(Transport::Packs).with_flaw(Flaw::ManifestBeforeData);
+    let schedule = one_writer(Transport::Packs).with_bug(InjectedBug::ManifestBeforeData);
     let broken = schedule.run().unwrap_err();
     assert!(broken.contains("is listed, but lacks packs/"), "{broken}");
 }
 
 #[test]
 fn chunks_collected_under_an_upload_that_builds_on_them_are_caught() {
-    let schedule = |moment| Schedule::of(cast::of_a_paused_save(moment), Transport::Packs);
-    let flawed = |moment| schedule(moment).with_flaw(Flaw::BasesUnannounced).run();
+    let schedule = |moment| Schedule::of(participants::of_a_paused_save(moment), Transport::Packs);
+    let with_bug = |moment| {
+        schedule(moment)
+            .with_bug(InjectedBug::BasesUnannounced)
+            .run()
+    };
     let mut moments = (0..100).step_by(4);
-    let caught = moments.find_map(|moment| Some((moment, flawed(moment).err()?)));
+    let caught = moments.find_map(|moment| Some((moment, with_bug(moment).err()?)));
     let (moment, broken) = caught.expect("a moment at which the flaw shows");
     assert!(broken.contains("is listed, but lacks packs/"), "{broken}");
     schedule(moment).run().unwrap();
@@ -133,7 +137,7 @@ fn chunks_collected_under_an_upload_that_builds_on_them_are_caught() {
 }
 
 #[test]
-fn random_launches_of_several_nodes_keep_every_promise() {
+fn random_launches_of_several_nodes_keep_every_invariant() {
     let (schedules, with_a_resume) = (AtomicUsize::new(0), AtomicUsize::new(0));
     check(0..300, |seed| {
         let transport = [Transport::Packs, Transport::Objects, Transport::Objects];
@@ -173,10 +177,10 @@ fn a_slow_shard_is_waited_for_and_a_lost_one_costs_only_its_checkpoint() {
 
 #[test]
 fn a_part_left_out_or_taken_from_another_launch_is_caught() {
-    let broken = |flaw| {
-        let schedule = two_nodes(Transport::Objects, None).with_flaw(flaw);
+    let broken = |bug| {
+        let schedule = two_nodes(Transport::Objects, None).with_bug(bug);
         schedule.run().unwrap_err()
     };
-    assert!(broken(Flaw::PartLeftOut).contains("is listed, but has no sharded-0/"));
-    assert!(broken(Flaw::PartOfAnotherLaunch).ends_with("of another save"));
+    assert!(broken(InjectedBug::PartLeftOut).contains("is listed, but has no sharded-0/"));
+    assert!(broken(InjectedBug::PartOfAnotherLaunch).ends_with("of another save"));
 }

@@ -17,17 +17,17 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::sleep;
 
 use crate::actors::{Actor, disk};
-use crate::bucket::Flaw;
+use crate::bucket::InjectedBug;
 use crate::sharded::{self, LAUNCHES, Launch, Shape};
 
-const ARRIVAL: Duration = Duration::from_secs(20);
-const SILENCE: Duration = Duration::from_secs(12);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(20);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(12);
 /// Requests here take longer than a node waits for its last deletes, so it stays for them.
 const BACKGROUND_DELETES: Duration = Duration::from_mins(1);
 
 /// One node's role in one launch.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Post {
+pub struct NodeRole {
     pub launch: Launch,
     pub rank: u32,
     /// On node 0, how many checkpoints it asks for.
@@ -46,46 +46,46 @@ pub enum Quirk {
 }
 
 impl Actor<'_> {
-    pub async fn work_as_node(&self, post: Post) -> Result<()> {
-        let place = NodeConfig {
-            rank: post.rank,
-            count: post.launch.nodes,
-            join_timeout: ARRIVAL,
-            silence_timeout: SILENCE,
+    pub async fn work_as_node(&self, node_role: NodeRole) -> Result<()> {
+        let config = NodeConfig {
+            rank: node_role.rank,
+            count: node_role.launch.nodes,
+            join_timeout: JOIN_TIMEOUT,
+            silence_timeout: SILENCE_TIMEOUT,
         };
         let disk = disk();
         let work = WorkDir::open(&disk.path().join("out"), None)?;
-        if post.rank > 0 {
-            return self.follow(post, place, &work).await;
+        if node_role.rank > 0 {
+            return self.follow(node_role, config, &work).await;
         }
         let mut writer = self.store.claim(work.scratch()?).await?;
         writer
-            .wait_for_nodes(place, "sim", post.launch.token())
+            .wait_for_nodes(config, "sim", node_role.launch.token())
             .await?;
-        let crew = writer.coordinator().unwrap();
-        let (reported, node) = (self.newest_reported(), post.among(writer.nodes()));
+        let coordinator = writer.coordinator().unwrap();
+        let (reported, node) = (self.newest_reported(), node_role.among(writer.nodes()));
         let restored = writer.resume(&work, &node).await;
-        let restored = match self.judge_restore(reported, restored) {
+        let restored = match self.check_restore(reported, restored) {
             Ok(restored) => restored,
             Err(error) => {
-                crew.abort_start(&error).await;
+                coordinator.abort_start(&error).await;
                 return Err(error);
             }
         };
-        self.start_trainer(post.launch, &node, restored.as_ref(), &work);
-        crew.start(restored.map(|restored| restored.checkpoint.name));
-        let lead = async |changed: &Notify| self.lead(post, &writer, changed).await;
+        self.start_trainer(node_role.launch, &node, restored.as_ref(), &work);
+        coordinator.start(restored.map(|restored| restored.checkpoint.name));
+        let lead = async |changed: &Notify| self.lead(node_role, &writer, changed).await;
         let led = self.with_cleanup(&writer, lead).await;
-        crew.finish(led.is_ok()).await;
+        coordinator.finish(led.is_ok()).await;
         let cleaned = self.clean_up(&writer).await;
         sleep(BACKGROUND_DELETES).await;
         led.and(cleaned)
     }
 
-    async fn lead(&self, post: Post, writer: &Writer, changed: &Notify) -> Result<()> {
-        let (crew, mut result) = (writer.coordinator().unwrap(), Ok(()));
-        for save in 0..post.saves {
-            let (mut slot, draft) = (writer.reserve(), part(post.launch, 0, save));
+    async fn lead(&self, node_role: NodeRole, writer: &Writer, changed: &Notify) -> Result<()> {
+        let (coordinator, mut result) = (writer.coordinator().unwrap(), Ok(()));
+        for save in 0..node_role.saves {
+            let (mut slot, draft) = (writer.reserve(), part(node_role.launch, 0, save));
             let committed = match writer.commit(&mut slot, &draft).await {
                 Err(error) if error.is_retryable() => writer.commit(&mut slot, &draft).await,
                 first => first,
@@ -94,8 +94,8 @@ impl Actor<'_> {
             result = committed.map(|checkpoint| self.report(&checkpoint));
             changed.notify_one();
         }
-        crew.close().await?;
-        while let Some(id) = crew.newest_with_late_files() {
+        coordinator.close().await?;
+        while let Some(id) = coordinator.newest_with_late_files() {
             match writer.revise(id, &Draft::default(), &[]).await {
                 Err(pruned) if pruned.kind() == ErrorKind::NotFound => {}
                 revised => self.report(&revised?),
@@ -105,17 +105,17 @@ impl Actor<'_> {
         result
     }
 
-    async fn follow(&self, post: Post, place: NodeConfig, work: &WorkDir) -> Result<()> {
+    async fn follow(&self, node_role: NodeRole, config: NodeConfig, work: &WorkDir) -> Result<()> {
         // It may be admitted by the node 0 of another launch, and then trains in that one.
         let token = AtomicU64::new(0);
         let sees = |theirs| {
             token.store(theirs, Ordering::Relaxed);
             Launch::of_token(theirs).shape == Shape::OneFileSystem
         };
-        let member = self.store.join(place, "sim", sees).await?;
+        let member = self.store.join(config, "sim", sees).await?;
         let (launch, node) = (
             Launch::of_token(token.into_inner()),
-            post.among(place.count),
+            node_role.among(config.count),
         );
         if member.shares_dir() {
             member.resume(None, &node).await?;
@@ -125,35 +125,38 @@ impl Actor<'_> {
         self.start_trainer(launch, &node, restored.as_ref(), work);
 
         let (committed, mut to_revise) = mpsc::unbounded_channel();
-        let shelf = Shelf {
-            post: Post { launch, ..post },
-            flaw: self.process.world.state().bucket.flaw,
+        let node_disk = NodeDisk {
+            node_role: NodeRole {
+                launch,
+                ..node_role
+            },
+            bug: self.process.world.state().bucket.bug,
             member: &member,
             committed,
-            untold: Mutex::default(),
+            unreported: Mutex::default(),
         };
         let add_late_files = async {
             while to_revise.recv().await.is_some() {
-                let _ = shelf.close().await;
+                let _ = node_disk.close().await;
             }
         };
         let serve = async {
-            member.serve(&shelf, work.path()).await;
+            member.serve(&node_disk, work.path()).await;
             pending::<()>().await;
         };
-        let last_word = tokio::select! {
+        let final_message = tokio::select! {
             biased;
             () = serve => unreachable!(),
             () = add_late_files => unreachable!(),
-            last_word = member.final_message() => last_word,
+            final_message = member.final_message() => final_message,
         };
         // It stays to hear what became of its parts.
-        match &last_word {
-            Ok(_) => member.serve(&shelf, work.path()).await,
+        match &final_message {
+            Ok(_) => member.serve(&node_disk, work.path()).await,
             Err(error) => member.leave(Some(error)).await,
         }
         sleep(BACKGROUND_DELETES).await;
-        last_word.map(drop)
+        final_message.map(drop)
     }
 
     /// Checks that this node starts from what the others do, and has the right bytes of it.
@@ -189,7 +192,7 @@ pub fn wrong_file(restored: &Restored, node: &Node, work: &WorkDir) -> Option<St
     Some(format!("{path} came back wrong on node {}", node.rank))
 }
 
-impl Post {
+impl NodeRole {
     fn among(self, count: u32) -> Node {
         Node {
             rank: self.rank,
@@ -218,23 +221,29 @@ fn part(launch: Launch, rank: u32, save: u64) -> Draft {
 }
 
 /// The disk of a node other than node 0.
-struct Shelf<'a> {
-    post: Post,
-    flaw: Option<Flaw>,
+struct NodeDisk<'a> {
+    node_role: NodeRole,
+    bug: Option<InjectedBug>,
     member: &'a Member,
     committed: mpsc::UnboundedSender<()>,
-    untold: Mutex<Vec<CheckpointId>>,
+    unreported: Mutex<Vec<CheckpointId>>,
 }
 
 #[async_trait]
-impl OfferSource for Shelf<'_> {
+impl OfferSource for NodeDisk<'_> {
     async fn offer(&self, ticket: Ticket, subject: &CheckpointLabel) -> Result<Option<HeldFiles>> {
-        let (mut launch, rank, save) = (self.post.launch, self.post.rank, subject.step.unwrap());
-        match (self.post.quirk, self.flaw) {
+        let (mut launch, rank, save) = (
+            self.node_role.launch,
+            self.node_role.rank,
+            subject.step.unwrap(),
+        );
+        match (self.node_role.quirk, self.bug) {
             _ if rank >= launch.writers() => return Ok(None),
-            (_, Some(Flaw::PartLeftOut)) => return Ok(None),
-            (_, Some(Flaw::PartOfAnotherLaunch)) => launch.number = (launch.number + 1) % LAUNCHES,
-            (Some(Quirk::WritesSlowly), _) => sleep(SILENCE * 2).await,
+            (_, Some(InjectedBug::PartLeftOut)) => return Ok(None),
+            (_, Some(InjectedBug::PartOfAnotherLaunch)) => {
+                launch.number = (launch.number + 1) % LAUNCHES
+            }
+            (Some(Quirk::WritesSlowly), _) => sleep(SILENCE_TIMEOUT * 2).await,
             (Some(Quirk::Loses(lost)), _) if lost == save => {
                 return Err(Error::new(ErrorKind::Damaged, "its part is gone"));
             }
@@ -254,18 +263,18 @@ impl OfferSource for Shelf<'_> {
     fn update_progress(&self, _: &[CheckpointLabel], outcomes: &[Outcome]) {
         let is_new = |outcome: &&Outcome| outcome.is_committed && !outcome.ticket.is_revision();
         for outcome in outcomes.iter().filter(is_new) {
-            if self.post.quirk == Some(Quirk::AddsLateFiles) {
-                self.untold.lock().unwrap().push(outcome.ticket.id());
+            if self.node_role.quirk == Some(Quirk::AddsLateFiles) {
+                self.unreported.lock().unwrap().push(outcome.ticket.id());
                 let _ = self.committed.send(());
             }
         }
     }
 
     async fn close(&self) -> Result<()> {
-        let untold = self.untold.lock().unwrap().clone();
-        for id in untold {
+        let unreported = self.unreported.lock().unwrap().clone();
+        for id in unreported {
             self.member.report_late_files(id).await?;
-            self.untold.lock().unwrap().retain(|other| *other != id);
+            self.unreported.lock().unwrap().retain(|other| *other != id);
         }
         Ok(())
     }

@@ -15,8 +15,8 @@ use tokio::time::{sleep, timeout};
 
 use crate::actors::{Actor, Role};
 use crate::backend::Simulated;
-use crate::bucket::{Bucket, Flaw};
-use crate::cast::{self, Cast};
+use crate::bucket::{Bucket, InjectedBug};
+use crate::participants::{self, Participants};
 use crate::sharded::LAUNCHES;
 use crate::world::{Process, World};
 
@@ -42,8 +42,8 @@ pub struct Schedule {
     seed: u64,
     transport: Transport,
     keep: usize,
-    flaw: Option<Flaw>,
-    cast: Cast,
+    bug: Option<InjectedBug>,
+    participants: Participants,
 }
 
 #[derive(Debug)]
@@ -60,43 +60,43 @@ pub struct Outcome {
 
 impl Schedule {
     pub fn random(seed: u64, transport: Transport) -> Self {
-        let mut dice = fastrand::Rng::with_seed(seed);
-        let cast = cast::of_single_machines(&mut dice, transport);
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let participants = participants::of_single_machines(&mut rng, transport);
         Self {
             seed,
-            keep: dice.usize(1..3),
-            ..Self::of(cast, transport)
+            keep: rng.usize(1..3),
+            ..Self::of(participants, transport)
         }
     }
 
     pub fn random_launches(seed: u64, transport: Transport) -> Self {
-        let mut dice = fastrand::Rng::with_seed(seed);
-        let cast = cast::of_launches(&mut dice);
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let participants = participants::of_launches(&mut rng);
         Self {
             seed,
-            keep: dice.usize(1..3),
-            ..Self::of(cast, transport)
+            keep: rng.usize(1..3),
+            ..Self::of(participants, transport)
         }
     }
 
     /// With `--keep 2`.
-    pub fn of(cast: Cast, transport: Transport) -> Self {
+    pub fn of(participants: Participants, transport: Transport) -> Self {
         Self {
             seed: 0,
             transport,
             keep: 2,
-            flaw: None,
-            cast,
+            bug: None,
+            participants,
         }
     }
 
     pub fn with_crash(mut self, index: usize, moment: u64) -> Self {
-        self.cast[index].2.crash_at = Some(moment);
+        self.participants[index].2.crash_at = Some(moment);
         self
     }
 
-    pub fn with_flaw(mut self, flaw: Flaw) -> Self {
-        self.flaw = Some(flaw);
+    pub fn with_bug(mut self, bug: InjectedBug) -> Self {
+        self.bug = Some(bug);
         self
     }
 
@@ -111,8 +111,8 @@ impl Schedule {
             .build()
             .unwrap();
         runtime.block_on(async {
-            let world = World::new(self.seed, Bucket::new(self.keep, self.flaw));
-            let requests = self.perform(&world).await;
+            let world = World::new(self.seed, Bucket::new(self.keep, self.bug));
+            let requests = self.run_participants(&world).await;
             let mut state = world.state();
             if std::env::var_os("CKPTSYNC_SEED").is_some() {
                 println!("{self:#?}\n{}", state.trace.join("\n"));
@@ -128,23 +128,21 @@ impl Schedule {
         })
     }
 
-    async fn perform(&self, world: &Arc<World>) -> Vec<u64> {
+    async fn run_participants(&self, world: &Arc<World>) -> Vec<u64> {
         let next_step = &AtomicU64::new(0);
-        let parts =
-            self.cast
-                .iter()
-                .enumerate()
-                .map(|(index, &(start, role, faults))| async move {
-                    sleep(start).await;
-                    let process = Process::new(world, format!("#{index}"), faults);
-                    let mut crashed = process.crashed.subscribe();
-                    tokio::select! {
-                        biased;
-                        _ = crashed.changed() => {}
-                        _ = self.act(&process, index, role, next_step) => {}
-                    }
-                    process.requests()
-                });
+        let parts = self.participants.iter().enumerate().map(
+            |(index, &(start, role, faults))| async move {
+                sleep(start).await;
+                let process = Process::new(world, format!("#{index}"), faults);
+                let mut crashed = process.crashed.subscribe();
+                tokio::select! {
+                    biased;
+                    _ = crashed.changed() => {}
+                    _ = self.run_process(&process, index, role, next_step) => {}
+                }
+                process.requests()
+            },
+        );
         let Ok(requests) = timeout(DAY * 30, join_all(parts)).await else {
             world
                 .state()
@@ -156,14 +154,14 @@ impl Schedule {
         // The next machines, once a dead `save` is no longer spared.
         sleep(DAY * 2).await;
         let is_node = |(_, role, _): &(_, Role, _)| matches!(role, Role::Node(_));
-        let last = match self.cast.iter().any(is_node) {
-            true => cast::of_one_launch(LAUNCHES - 1, 1, None),
-            false => cast::of_one_writer(0, 0),
+        let last = match self.participants.iter().any(is_node) {
+            true => participants::of_one_launch(LAUNCHES - 1, 1, None),
+            false => participants::of_one_writer(0, 0),
         };
         let last = last.into_iter().enumerate();
         let last = last.map(|(index, (_, role, faults))| async move {
             let process = Process::new(world, format!("last {index}"), faults);
-            self.act(&process, self.cast.len() + index, role, next_step)
+            self.run_process(&process, self.participants.len() + index, role, next_step)
                 .await
         });
         let result = join_all(last)
@@ -190,19 +188,22 @@ impl Schedule {
     /// A replaced writer, or a node that node 0 gave up on, can send a file after that upload was
     /// collected.
     fn collects_everything(&self) -> bool {
-        let writers = self.cast.iter().map(|(_, role, faults)| match role {
-            Role::Node(post) if post.rank > 0 => usize::from(
-                faults.pause_at.is_some()
-                    || faults.failures_in_100 > 0
-                    || faults.undeletable_in_100 > 0,
-            ),
-            Role::Writer { .. } | Role::Node(_) => 1,
-            _ => 0,
-        });
+        let writers = self
+            .participants
+            .iter()
+            .map(|(_, role, faults)| match role {
+                Role::Node(node_role) if node_role.rank > 0 => usize::from(
+                    faults.pause_at.is_some()
+                        || faults.failures_in_100 > 0
+                        || faults.undeletable_in_100 > 0,
+                ),
+                Role::Writer { .. } | Role::Node(_) => 1,
+                _ => 0,
+            });
         writers.sum::<usize>() == 1
     }
 
-    async fn act(
+    async fn run_process(
         &self,
         process: &Arc<Process>,
         index: usize,
@@ -215,19 +216,20 @@ impl Schedule {
             Transport::Folders => Backend::SyncClient(backend),
         };
         // A paused process does not see its requests time out.
-        let link =
+        let context =
             TransferContext::new(Duration::from_mins(if process.faults.pause_at.is_some() {
                 90
             } else {
                 1
             }));
         let start = process.world.start;
-        let store = Store::new(Location::parse("sim://store")?, backend, link)
+        let store = Store::new(Location::parse("sim://store")?, backend, context)
             .repeatable(self.seed << 8 | index as u64, move || {
                 Timestamp::UNIX_EPOCH + start.elapsed()
             });
         // Half the writers rely on their caches, as they would in a store with a long history.
-        let store = match index < self.cast.len() && (self.seed / 2 + index as u64) % 2 == 1 {
+        let store = match index < self.participants.len() && (self.seed / 2 + index as u64) % 2 == 1
+        {
             true => store.with_listing_budget(self.seed as usize % 2),
             false => store,
         };
@@ -245,7 +247,7 @@ impl Schedule {
             keep: self.keep,
             next_step,
         }
-        .play(role)
+        .run_role(role)
         .await
     }
 }

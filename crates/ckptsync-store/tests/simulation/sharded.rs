@@ -57,8 +57,8 @@ pub fn name(save: u64) -> String {
 
 /// A shard in two parts, a file that is the same on all nodes, and one that differs under one path.
 pub fn part(launch: u64, rank: u32, save: u64) -> Vec<(String, Vec<u8>)> {
-    let mut dice = fastrand::Rng::with_seed(u64::from(rank));
-    let mut shard: Vec<u8> = (0..1100).map(|_| dice.u8(..)).collect();
+    let mut rng = fastrand::Rng::with_seed(u64::from(rank));
+    let mut shard: Vec<u8> = (0..1100).map(|_| rng.u8(..)).collect();
     shard.extend(format!("{launch} {save}").bytes());
     let files = [
         (format!("shard-{rank}"), shard),
@@ -76,11 +76,11 @@ pub fn late(launch: u64, rank: u32, save: u64) -> (String, Vec<u8>) {
 }
 
 impl Launch {
-    pub fn random(number: u64, dice: &mut fastrand::Rng) -> Self {
+    pub fn random(number: u64, rng: &mut fastrand::Rng) -> Self {
         Self {
             number,
-            nodes: dice.u32(2..=MOST_NODES),
-            shape: SHAPES[dice.usize(..8).saturating_sub(5)],
+            nodes: rng.u32(2..=MOST_NODES),
+            shape: SHAPES[rng.usize(..8).saturating_sub(5)],
         }
     }
 
@@ -113,8 +113,8 @@ impl Launch {
         let mut files = BTreeMap::new();
         for rank in 0..self.writers() {
             for (path, bytes) in part(self.number, rank, save) {
-                let is_rival = files.get(&path).is_some_and(|first| *first != bytes);
-                let suffix = is_rival.then(|| format!(".node-{rank}"));
+                let conflicts = files.get(&path).is_some_and(|first| *first != bytes);
+                let suffix = conflicts.then(|| format!(".node-{rank}"));
                 files.insert(path + &suffix.unwrap_or_default(), bytes);
             }
         }
@@ -135,9 +135,9 @@ pub fn fault(launch: Launch, save: u64, found: &BTreeSet<(String, String)>) -> O
         let hashed = |(path, bytes): (String, Vec<u8>)| (path, blake3::hash(&bytes).to_string());
         files.into_iter().map(hashed).collect::<BTreeSet<_>>()
     });
-    let mut strangers = found
+    let mut unexpected = found
         .difference(&needed)
         .filter(|it| !optional.contains(*it));
-    let mixed = (strangers.next()).map(|(path, _)| format!("has {path} of another save"));
+    let mixed = (unexpected.next()).map(|(path, _)| format!("has {path} of another save"));
     mixed.or_else(|| Some(format!("has no {}", needed.difference(found).next()?.0)))
 }

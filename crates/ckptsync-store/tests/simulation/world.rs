@@ -65,7 +65,7 @@ impl World {
     }
 
     /// Chance that depends on the request alone, not on which thread was quicker to ask.
-    fn dice(&self, request: &str) -> fastrand::Rng {
+    fn rng_for(&self, request: &str) -> fastrand::Rng {
         let mut hasher = DefaultHasher::new();
         let mut state = self.state();
         let repeats = state.repeats.entry(request.to_owned()).or_default();
@@ -76,18 +76,18 @@ impl World {
 
     /// Lets one request through per tick. Paused time moves only when every task and blocking
     /// thread is idle, so all that one request causes is done before the next.
-    async fn arrive(&self, dice: &mut fastrand::Rng) {
-        let longest = if dice.u8(..10) == 0 { 3000 } else { 100 };
-        let ticket = Ticket(
+    async fn arrive(&self, rng: &mut fastrand::Rng) {
+        let longest = if rng.u8(..10) == 0 { 3000 } else { 100 };
+        let entry = QueueEntry(
             self,
-            (Instant::now() + TICK * dice.u32(1..longest), dice.u64(..)),
+            (Instant::now() + TICK * rng.u32(1..longest), rng.u64(..)),
         );
-        self.state().queue.insert(ticket.1);
-        sleep_until(ticket.1.0).await;
+        self.state().queue.insert(entry.1);
+        sleep_until(entry.1.0).await;
         loop {
             {
                 let mut state = self.state();
-                if state.queue.first() == Some(&ticket.1) && state.last_effect < Instant::now() {
+                if state.queue.first() == Some(&entry.1) && state.last_effect < Instant::now() {
                     state.last_effect = Instant::now();
                     return;
                 }
@@ -97,9 +97,9 @@ impl World {
     }
 }
 
-struct Ticket<'a>(&'a World, (Instant, u64));
+struct QueueEntry<'a>(&'a World, (Instant, u64));
 
-impl Drop for Ticket<'_> {
+impl Drop for QueueEntry<'_> {
     fn drop(&mut self) {
         self.0.state().queue.remove(&self.1);
     }
@@ -144,19 +144,19 @@ impl Process {
         effect: impl FnOnce(&mut Bucket) -> Result<T>,
     ) -> Result<T> {
         let request = format!("{} {what}", self.name);
-        let mut dice = self.world.dice(&request);
-        self.world.arrive(&mut dice).await;
+        let mut rng = self.world.rng_for(&request);
+        self.world.arrive(&mut rng).await;
         let number = {
             let mut progress = self.progress.lock().unwrap();
             progress.requests += 1;
             progress.requests - 1
         };
         if self.moment(2 * number).await {
-            self.world.arrive(&mut dice).await;
+            self.world.arrive(&mut rng).await;
         }
         let is_undeletable = self.is_undeletable(&what);
-        let fails = is_undeletable || dice.u8(..100) < self.faults.failures_in_100;
-        let takes_effect = !fails || (!is_undeletable && dice.bool());
+        let fails = is_undeletable || rng.u8(..100) < self.faults.failures_in_100;
+        let takes_effect = !fails || (!is_undeletable && rng.bool());
         let result = takes_effect.then(|| effect(&mut self.world.state().bucket));
         let line = format!(
             "{:?} {request} effect={takes_effect} fails={fails}",
@@ -164,7 +164,7 @@ impl Process {
         );
         self.world.state().trace.push(line);
         self.moment(2 * number + 1).await;
-        match (result, dice.u8(..8)) {
+        match (result, rng.u8(..8)) {
             (Some(result), _) if !fails => return result,
             (_, 0) => return Err(Error::new(ErrorKind::Denied, "simulated refusal")),
             (_, 1 | 2) => sleep(hang).await,

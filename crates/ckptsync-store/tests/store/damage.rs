@@ -6,7 +6,7 @@ use ckptsync_store::Selection;
 use crate::fixture::{Fixture, keep, manifest_of, weights_of};
 
 #[tokio::test]
-async fn any_damage_to_the_newest_is_named_and_the_one_before_is_used() {
+async fn damage_to_the_newest_checkpoint_is_reported_and_the_previous_one_is_restored() {
     for (bytes, fault) in [
         (Some("weights of 3"), "does not match its hash"),
         (Some("weights"), "has 7 bytes, not 12"),
@@ -35,7 +35,7 @@ async fn any_damage_to_the_newest_is_named_and_the_one_before_is_used() {
 }
 
 #[tokio::test]
-async fn a_store_whose_every_checkpoint_is_damaged_is_not_an_empty_one() {
+async fn a_store_with_only_damaged_checkpoints_is_not_treated_as_empty() {
     for damage in [weights_of, manifest_of] {
         let fixture = Fixture::new();
         fixture.write(&damage(&fixture.save(1).await), "{");
@@ -114,7 +114,7 @@ async fn a_damaged_manifest_is_skipped_by_a_restore_and_stops_all_removal() {
 }
 
 #[tokio::test]
-async fn a_store_whose_manifests_were_taken_away_or_came_too_late_is_not_an_empty_one() {
+async fn a_store_whose_manifests_are_missing_or_void_is_not_treated_as_empty() {
     let fixture = Fixture::new();
     let writer = fixture.writer().await;
     writer
@@ -145,7 +145,7 @@ async fn a_store_whose_manifests_were_taken_away_or_came_too_late_is_not_an_empt
 }
 
 #[tokio::test]
-async fn a_restore_that_finds_the_files_in_place_does_not_take_the_store_for_repaired() {
+async fn a_restore_that_downloads_nothing_does_not_mark_the_checkpoint_as_repaired() {
     let fixture = Fixture::new();
     fixture.save(1).await;
     let newest = fixture.save(2).await;

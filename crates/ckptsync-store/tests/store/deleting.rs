@@ -34,7 +34,7 @@ fn leftovers(backend: &MemoryBackend, checkpoint: &Checkpoint) -> Vec<String> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn commits_revisions_and_mirrored_files_make_no_delete_even_when_they_fail() {
+async fn commits_revisions_and_mirroring_never_delete_even_when_they_fail() {
     for kind in Kind::ALL {
         let (fixture, backend) = (Fixture::new(), MemoryBackend::new());
         let writer = fixture.claim(backend.store(kind)).await;
@@ -138,7 +138,7 @@ async fn a_checkpoint_that_cannot_be_unlisted_is_not_reported_as_removed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn whichever_object_cannot_be_deleted_the_others_go_and_a_later_prune_gets_it() {
+async fn an_object_that_cannot_be_deleted_does_not_block_others_and_is_retried_later() {
     let cases = [
         (Kind::Plain, "commits/ID", 4),
         (Kind::Plain, "data/ID/step-1/state", 2),
@@ -195,7 +195,7 @@ async fn many_objects_that_cannot_be_deleted_neither_starve_the_others_nor_are_a
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_backend_that_deletes_nothing_gets_short_passes_and_no_litter() {
+async fn collection_gives_up_quickly_and_adds_no_objects_when_every_delete_fails() {
     for kind in Kind::ALL {
         let (fixture, backend) = (Fixture::new(), MemoryBackend::new());
         let writer = fixture.claim(backend.store(kind)).await;
@@ -260,7 +260,7 @@ async fn unrelated_pair(fixture: &Fixture, backend: &Arc<MemoryBackend>) -> Stri
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_upload_record_that_cannot_be_deleted_keeps_no_pack() {
+async fn an_upload_record_that_cannot_be_deleted_does_not_keep_packs_alive() {
     let (fixture, backend) = (Fixture::new(), MemoryBackend::new());
     backend.break_requests(Request::Delete, "writers/save-", Fault::IsRefused);
     let packs = unrelated_pair(&fixture, &backend).await;

@@ -43,11 +43,11 @@ impl Fixture {
         )
     }
 
-    pub fn store_on(&self, storage: Arc<dyn Storage>, link: TransferContext) -> Store {
+    pub fn store_on(&self, storage: Arc<dyn Storage>, context: TransferContext) -> Store {
         Store::new(
             Location::local(&self.path("store")).unwrap(),
             Backend::Storage(storage),
-            link,
+            context,
         )
     }
 

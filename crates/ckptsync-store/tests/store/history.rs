@@ -89,7 +89,7 @@ async fn the_cost_of_a_packed_commit_does_not_grow_with_history() {
 }
 
 #[tokio::test]
-async fn the_cost_of_a_commit_does_not_grow_with_history_where_only_folders_move() {
+async fn the_cost_of_a_commit_on_a_folder_backend_does_not_grow_with_history() {
     assert_constant_cost(Kind::Folders).await;
 }
 
@@ -164,7 +164,7 @@ async fn a_save_that_the_writer_has_not_seen_is_left_whole_and_sorts_before_its_
 }
 
 #[tokio::test]
-async fn a_note_of_damage_on_a_save_that_the_writer_has_not_seen_stays() {
+async fn the_writer_keeps_the_damage_record_of_a_save_that_it_has_not_seen() {
     let (fixture, backend) = (Fixture::new(), MemoryBackend::new());
     let outside = backend.store(Kind::Plain);
     outside.save(&fixture.draft(1)).await.unwrap();

@@ -37,7 +37,7 @@ async fn a_path_that_leaves_the_folder_is_refused() {
 }
 
 #[tokio::test]
-async fn what_no_folder_could_have_held_is_refused() {
+async fn a_manifest_with_inconsistent_entries_is_refused() {
     let link =
         json!({"path": "step-1", "kind": "symlink", "target": "/tmp", "mode": 511, "mtime_ns": 0});
     for (place, value, expected) in [
@@ -99,7 +99,7 @@ async fn a_manifest_past_a_limit_is_refused() {
 }
 
 #[tokio::test]
-async fn a_manifest_that_is_too_new_stops_everything_that_would_guess() {
+async fn a_manifest_that_is_too_new_stops_everything_except_a_restore_by_id() {
     for (field, value) in [("format", json!(2)), ("requires", json!(["holograms"]))] {
         let fixture = Fixture::new();
         let old = fixture.save(1).await;
@@ -124,7 +124,7 @@ async fn a_manifest_that_is_too_new_stops_everything_that_would_guess() {
 }
 
 #[tokio::test]
-async fn damage_that_looks_like_a_later_format_stops_no_restore_and_no_save() {
+async fn damage_that_looks_like_a_later_format_does_not_stop_a_restore_or_a_save() {
     for (good, bad) in [
         ("\"format\":1", "\"format\":3"),
         ("\"requires\":[]", "\"requires\":[\"x\"]"),
@@ -252,7 +252,7 @@ proptest! {
     }
 
     #[test]
-    fn a_changed_byte_never_passes(place in any::<prop::sample::Index>(), flip in 1..=255u8) {
+    fn a_changed_byte_is_always_detected(place in any::<prop::sample::Index>(), flip in 1..=255u8) {
         let fixture = Fixture::new();
         let manifest = manifest_of(&block_on(fixture.save(1)));
         let mut bytes = fixture.read(&manifest).into_bytes();

@@ -12,7 +12,7 @@ use crate::fixture::Fixture;
 use crate::memory_backend::{Fault, Kind, MemoryBackend, Request};
 
 #[tokio::test(start_paused = true)]
-async fn a_key_that_the_store_does_not_take_costs_only_its_file() {
+async fn a_key_that_cannot_be_written_fails_only_its_own_file() {
     for fault in [Fault::Fails, Fault::IsRefused, Fault::Hangs] {
         let (fixture, backend) = (Fixture::new(), MemoryBackend::new());
         let context = TransferContext::default();
@@ -33,7 +33,7 @@ async fn a_key_that_the_store_does_not_take_costs_only_its_file() {
 }
 
 #[tokio::test]
-async fn a_file_that_has_vanished_or_cannot_be_read_costs_only_itself() {
+async fn a_file_that_has_vanished_or_cannot_be_read_does_not_fail_the_others() {
     for kind in [Kind::Plain, Kind::Folders] {
         let (fixture, backend) = (Fixture::new(), MemoryBackend::new());
         let writer = fixture.claim(backend.store(kind)).await;

@@ -55,7 +55,7 @@ impl OfferSource for Shards {
 }
 
 #[tokio::test(start_paused = true)]
-async fn deletes_that_hang_stall_no_round_and_not_the_end() {
+async fn deletes_that_hang_delay_neither_a_round_nor_the_shutdown() {
     let (fixture, backend) = (Fixture::new(), MemoryBackend::new());
     backend.set_rule(|request, key| match request {
         Request::Delete => Some(Fault::Hangs),

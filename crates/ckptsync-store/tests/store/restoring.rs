@@ -65,7 +65,7 @@ async fn a_checkpoint_is_chosen_by_step_score_or_id() {
 }
 
 #[tokio::test]
-async fn right_files_stay_and_a_tree_that_differs_is_set_aside_whole() {
+async fn matching_files_stay_and_a_tree_that_differs_is_set_aside_whole() {
     let fixture = Fixture::new();
     fixture.save(1).await;
     assert_eq!(
@@ -101,7 +101,7 @@ async fn right_files_stay_and_a_tree_that_differs_is_set_aside_whole() {
 }
 
 #[tokio::test]
-async fn a_killed_restore_is_continued_and_its_cut_file_fetched_again() {
+async fn a_killed_restore_is_continued_and_its_incomplete_file_is_fetched_again() {
     let fixture = Fixture::new();
     let stage = format!(".out.ckptsync/restore/{}/step-1", fixture.save(1).await.id);
     fixture.write(&format!("{stage}/state"), "state");

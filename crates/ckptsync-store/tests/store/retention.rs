@@ -113,7 +113,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn enough_whole_ones_stay_and_none_that_goes_beats_them(all in history(), keep in 1..4usize, best in "|loss|min-loss") {
+    fn enough_intact_checkpoints_are_kept_and_no_removed_one_ranks_above_them(all in history(), keep in 1..4usize, best in "|loss|min-loss") {
         let policy = policy(keep, &best);
         let whole: Vec<usize> = (0..all.len()).filter(|&index| !all[index].damaged).collect();
         let mut stay = kept(&policy, &all);

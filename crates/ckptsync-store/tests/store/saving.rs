@@ -110,7 +110,7 @@ async fn a_prefix_with_other_files_is_refused_and_untouched() {
 }
 
 #[tokio::test]
-async fn a_prefix_with_only_litter_and_sentinels_is_empty() {
+async fn a_prefix_with_only_ignored_files_and_sentinels_is_empty() {
     let fixture = Fixture::new();
     fixture.write("store/.DS_Store", "");
     fixture.write("store/commits/ckptsync-sentinel/sentinel.txt", "");

@@ -68,7 +68,7 @@ struct Faulty {
     data_bytes: Arc<AtomicU64>,
 }
 
-fn faulty(fixture: &Fixture, fault: Fault, link: TransferContext) -> (Store, Arc<Faulty>) {
+fn faulty(fixture: &Fixture, fault: Fault, context: TransferContext) -> (Store, Arc<Faulty>) {
     let inner = FsStorage::new(fixture.path("store"));
     let storage = Arc::new(Faulty {
         inner,
@@ -76,7 +76,7 @@ fn faulty(fixture: &Fixture, fault: Fault, link: TransferContext) -> (Store, Arc
         data_reads: 0.into(),
         data_bytes: Arc::default(),
     });
-    (fixture.store_on(storage.clone(), link), storage)
+    (fixture.store_on(storage.clone(), context), storage)
 }
 
 fn reset() -> Error {
@@ -164,7 +164,7 @@ fn one_file(fixture: &Fixture, size: usize) -> Draft {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_restore_that_takes_minutes_goes_on_after_a_reset_from_where_it_was() {
+async fn a_slow_restore_resumes_where_it_was_after_a_connection_reset() {
     let fixture = Fixture::new();
     fixture
         .store()
@@ -182,7 +182,7 @@ async fn a_restore_that_takes_minutes_goes_on_after_a_reset_from_where_it_was() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_passing_fault_is_never_taken_for_damage_or_for_an_empty_store() {
+async fn a_transient_fault_is_never_mistaken_for_damage_or_an_empty_store() {
     let fixture = Fixture::new();
     fixture.save(1).await;
     fixture.save(2).await;
@@ -230,10 +230,10 @@ async fn with_keep_1_the_old_checkpoint_stays_while_its_successor_cannot_be_writ
 
 #[tokio::test(start_paused = true)]
 async fn the_bandwidth_limit_holds_both_ways_until_it_is_lifted() {
-    let (fixture, link) = (Fixture::new(), TransferContext::default());
-    let (store, _) = faulty(&fixture, Fault::None, link.clone());
+    let (fixture, context) = (Fixture::new(), TransferContext::default());
+    let (store, _) = faulty(&fixture, Fault::None, context.clone());
     let draft = one_file(&fixture, 10_000_000);
-    link.set_bwlimit(Some(100_000));
+    context.set_bwlimit(Some(100_000));
 
     let start = Instant::now();
     store.save(&draft).await.unwrap();
@@ -250,7 +250,7 @@ async fn the_bandwidth_limit_holds_both_ways_until_it_is_lifted() {
     let start = Instant::now();
     let lift = async {
         sleep(Duration::from_secs(10)).await;
-        link.set_bwlimit(None);
+        context.set_bwlimit(None);
     };
     tokio::join!(store.save(&draft), lift).0.unwrap();
     assert!(

@@ -91,7 +91,7 @@ async fn a_writer_collects_its_own_failed_upload() {
 }
 
 #[tokio::test]
-async fn a_revision_keeps_its_place_shares_bytes_and_goes_with_its_checkpoint() {
+async fn a_revision_keeps_its_place_shares_bytes_and_is_removed_with_its_checkpoint() {
     let fixture = Fixture::new();
     let id = fixture.save(1).await.id;
     let writer = fixture.writer().await;

@@ -14,7 +14,7 @@ use crate::packed::names::{Name, PackCopy};
 const WORTH_SKIPPING: u32 = 1 << 20;
 
 /// All that is wanted from one pack.
-pub(super) struct Visit {
+pub(super) struct PackRead {
     pub(super) pack: Name,
     /// The bytes of files that it gives.
     pub(super) bytes: u64,
@@ -42,7 +42,7 @@ pub(super) fn of(
     index: &Index,
     packs: &[Name],
     files: Vec<Incoming>,
-) -> Result<(Targets, Vec<Visit>), Key> {
+) -> Result<(Targets, Vec<PackRead>), Key> {
     let recipes = index.recipes.iter().enumerate();
     let recipes: HashMap<(Hash, u64), usize> = recipes
         .map(|(number, recipe)| ((recipe.file, recipe.size()), number))
@@ -54,29 +54,31 @@ pub(super) fn of(
         copies[number] += 1;
         targets.extend(number, file.target, file.size);
     }
-    let visit = |&pack| Visit {
+    let pack_read = |&pack| PackRead {
         pack,
         bytes: 0,
         uses: Vec::new(),
     };
-    let mut visits: Vec<Visit> = packs.iter().map(visit).collect();
+    let mut pack_reads: Vec<PackRead> = packs.iter().map(pack_read).collect();
     for (file, (recipe, copies)) in index.recipes.iter().zip(copies).enumerate() {
         let mut at = 0;
         for &chunk in recipe.chunks.iter().filter(|_| copies > 0) {
-            let visit = &mut visits[chunk.place.pack as usize];
-            visit.bytes = visit.bytes.saturating_add(copies * u64::from(chunk.length));
-            visit.uses.push(Use { chunk, file, at });
+            let pack_read = &mut pack_reads[chunk.place.pack as usize];
+            pack_read.bytes = pack_read
+                .bytes
+                .saturating_add(copies * u64::from(chunk.length));
+            pack_read.uses.push(Use { chunk, file, at });
             at += u64::from(chunk.length);
         }
     }
-    visits.retain(|visit| !visit.uses.is_empty());
-    for visit in &mut visits {
-        visit.uses.sort_by_key(|it| it.chunk.place);
+    pack_reads.retain(|pack_read| !pack_read.uses.is_empty());
+    for pack_read in &mut pack_reads {
+        pack_read.uses.sort_by_key(|it| it.chunk.place);
     }
-    Ok((targets, visits))
+    Ok((targets, pack_reads))
 }
 
-impl Visit {
+impl PackRead {
     /// A thinned copy is read whole, since its frames have moved.
     pub(super) fn spans(&self, copy: PackCopy) -> Vec<Span> {
         if let PackCopy::Thinned(size) = copy {

@@ -16,7 +16,7 @@ struct Target {
     size: u64,
     /// The kernel lets one thread write to a file at a time, and has the others spin. Here they
     /// sleep, which leaves their cores to the unpacking.
-    turn: Mutex<()>,
+    write_lock: Mutex<()>,
 }
 
 /// One thread's way to write. It keeps one file open, since a checkpoint may have millions.
@@ -34,7 +34,7 @@ impl Targets {
         self.0[recipe].extend(path.map(|path| Target {
             path,
             size,
-            turn: Mutex::default(),
+            write_lock: Mutex::default(),
         }));
     }
 
@@ -66,7 +66,7 @@ impl Output<'_> {
                     .open(&target.path)
                     .map_err(failed)?,
             };
-            let _turn = target.turn.lock();
+            let _guard = target.write_lock.lock();
             file.write_all_at(chunk, at).map_err(failed)?;
             self.open = Some((target, file));
         }

@@ -9,17 +9,17 @@ use super::observed::observed;
 use super::{PACK, noise};
 use crate::fixture::{Fixture, keep};
 
-type Harm = fn(Vec<u8>) -> Option<Vec<u8>>;
+type Corruption = fn(Vec<u8>) -> Option<Vec<u8>>;
 
-const FLIP: Harm = |mut bytes| {
+const FLIP: Corruption = |mut bytes| {
     *bytes.last_mut()? ^= 1;
     Some(bytes)
 };
-const CUT: Harm = |bytes| Some(bytes[..bytes.len() / 2].to_vec());
-const LOSE: Harm = |_| None;
+const CUT: Corruption = |bytes| Some(bytes[..bytes.len() / 2].to_vec());
+const LOSE: Corruption = |_| None;
 
-fn harm(fixture: &Fixture, path: &str, harm: Harm) {
-    match harm(fs::read(fixture.path(path)).unwrap()) {
+fn corrupt(fixture: &Fixture, path: &str, how: Corruption) {
+    match how(fs::read(fixture.path(path)).unwrap()) {
         Some(bytes) => fixture.write(path, bytes),
         None => fs::remove_file(fixture.path(path)).unwrap(),
     }
@@ -43,11 +43,11 @@ async fn a_damaged_pack_is_named_for_each_checkpoint_that_needs_it_and_for_no_ot
         let owner = fixture.pack(2, &noise(2, 3 * PACK)).await;
         let sharer = fixture.pack(3, &noise(2, 4 * PACK)).await;
         let pack = &fixture.objects_of(&owner, "/1.pack")[0];
-        harm(&fixture, pack, how);
+        corrupt(&fixture, pack, how);
 
         for checkpoint in [&owner, &sharer] {
-            let said = fault_of(&fixture, checkpoint).await;
-            assert!(said.ends_with(&format!("{pack} {fault}")), "{said}");
+            let message = fault_of(&fixture, checkpoint).await;
+            assert!(message.ends_with(&format!("{pack} {fault}")), "{message}");
         }
         fixture.store().verify(&unaffected).await.unwrap();
         fixture.restore(Selection::Newest).await.unwrap();
@@ -56,13 +56,13 @@ async fn a_damaged_pack_is_named_for_each_checkpoint_that_needs_it_and_for_no_ot
 }
 
 #[tokio::test]
-async fn no_save_builds_on_packs_that_were_found_damaged_through_a_checkpoint_that_has_gone() {
+async fn a_damaged_pack_is_not_reused_after_the_checkpoint_that_revealed_it_is_pruned() {
     let fixture = Fixture::new();
     let weights = noise(1, 6 * PACK);
     let first = fixture.pack(1, &weights).await;
     fixture.pack(2, &weights).await;
     for ending in ["/1.pack", "/4.pack"] {
-        harm(&fixture, &fixture.objects_of(&first, ending)[0], FLIP);
+        corrupt(&fixture, &fixture.objects_of(&first, ending)[0], FLIP);
     }
     assert!(
         fault_of(&fixture, &first)
@@ -80,7 +80,7 @@ async fn no_save_builds_on_packs_that_were_found_damaged_through_a_checkpoint_th
 }
 
 #[tokio::test]
-async fn no_save_builds_on_what_is_lost_or_cut_even_if_nobody_has_checked() {
+async fn a_missing_or_truncated_pack_or_index_is_not_reused_even_without_a_verify() {
     for (ending, how) in [
         ("/1.pack", LOSE),
         ("/1.pack", CUT),
@@ -89,7 +89,7 @@ async fn no_save_builds_on_what_is_lost_or_cut_even_if_nobody_has_checked() {
     ] {
         let fixture = Fixture::new();
         let first = fixture.pack(1, &noise(1, 3 * PACK)).await;
-        harm(&fixture, &fixture.objects_of(&first, ending)[0], how);
+        corrupt(&fixture, &fixture.objects_of(&first, ending)[0], how);
         fixture.pack(2, &noise(1, 3 * PACK)).await;
         fixture.assert_restores(2).await;
     }
@@ -103,7 +103,7 @@ async fn no_pack_is_freed_while_a_kept_index_is_lost_or_damaged() {
         let second = fixture.pack(2, &noise(1, 2 * PACK)).await;
         let index = &fixture.objects_of(&second, ".index")[0];
         let good = fs::read(fixture.path(index)).unwrap();
-        harm(&fixture, index, how);
+        corrupt(&fixture, index, how);
         fixture.store().prune(&keep(1)).await.unwrap();
         assert!(
             fault_of(&fixture, &second)
@@ -117,14 +117,14 @@ async fn no_pack_is_freed_while_a_kept_index_is_lost_or_damaged() {
 }
 
 #[tokio::test]
-async fn a_pack_that_is_found_damaged_while_it_is_thinned_stays_and_is_built_on_no_more() {
+async fn a_pack_found_damaged_during_thinning_is_kept_but_not_reused() {
     let fixture = Fixture::new();
     let weights = noise(1, PACK / 2);
     let first = fixture
         .pack(1, &[&noise(2, PACK / 3), &weights[..]].concat())
         .await;
     fixture.pack(2, &weights).await;
-    harm(&fixture, &fixture.objects_of(&first, ".pack")[0], FLIP);
+    corrupt(&fixture, &fixture.objects_of(&first, ".pack")[0], FLIP);
     fixture.store().prune(&keep(1)).await.unwrap();
     assert_eq!(fixture.objects_of(&first, "/0.pack").len(), 1);
     fixture.pack(3, &weights).await;
@@ -132,7 +132,7 @@ async fn a_pack_that_is_found_damaged_while_it_is_thinned_stays_and_is_built_on_
 }
 
 #[tokio::test]
-async fn a_byte_flipped_on_the_way_costs_one_more_read() {
+async fn a_pack_that_is_corrupted_in_transit_is_read_again() {
     let fixture = Fixture::new();
     let saved = fixture.pack(1, &noise(1, PACK / 2)).await;
     let (store, backend) = observed(&fixture);
@@ -142,7 +142,7 @@ async fn a_byte_flipped_on_the_way_costs_one_more_read() {
 }
 
 #[tokio::test]
-async fn a_manifest_that_is_cut_on_the_way_is_no_damage() {
+async fn a_manifest_that_is_truncated_in_transit_is_not_reported_as_damaged() {
     let fixture = Fixture::new();
     let saved = fixture.pack(1, &noise(1, PACK / 2)).await;
     let (store, backend) = observed(&fixture);
@@ -152,7 +152,7 @@ async fn a_manifest_that_is_cut_on_the_way_is_no_damage() {
 }
 
 #[tokio::test]
-async fn a_made_up_index_is_damage_and_writes_nothing() {
+async fn a_crafted_index_is_reported_as_damaged_and_nothing_is_written() {
     type Edit = fn(&mut Index);
     let edits: [(Edit, &str); 5] = [
         (
@@ -203,7 +203,7 @@ async fn no_pack_is_freed_while_the_record_of_an_upload_cannot_be_read() {
         backend.at_gate.notified().await;
         let mut records = fixture.files("store/writers").into_iter();
         let record = records.find(|path| path.starts_with("upload-")).unwrap();
-        harm(&fixture, &format!("store/writers/{record}"), FLIP);
+        corrupt(&fixture, &format!("store/writers/{record}"), FLIP);
         fixture.pack(2, &noise(2, PACK)).await;
         fixture.store().prune(&keep(1)).await.unwrap();
         drop(gate);
@@ -214,7 +214,7 @@ async fn no_pack_is_freed_while_the_record_of_an_upload_cannot_be_read() {
 }
 
 #[tokio::test]
-async fn a_thinned_copy_that_is_cut_does_not_replace_the_whole_pack() {
+async fn a_truncated_thinned_copy_does_not_replace_the_original_pack() {
     let fixture = Fixture::new();
     let first = fixture.pack(1, &noise(1, PACK / 2)).await;
     fixture.pack(2, &noise(1, PACK / 2)).await;

@@ -54,7 +54,7 @@ async fn files_of_every_kind_come_back_with_their_ordinary_hashes_on_any_number_
 }
 
 #[tokio::test]
-async fn a_new_machine_sends_only_what_the_store_lacks_though_it_has_shifted() {
+async fn a_new_machine_sends_only_new_chunks_even_if_the_old_bytes_have_shifted() {
     let fixture = Fixture::new();
     let frozen = noise(0, 16 * PACK);
     fixture
@@ -73,7 +73,7 @@ async fn a_new_machine_sends_only_what_the_store_lacks_though_it_has_shifted() {
 }
 
 #[tokio::test]
-async fn at_the_usual_sizes_noise_grows_by_under_a_thousandth() {
+async fn at_the_default_sizes_packing_adds_under_a_thousandth_to_random_data() {
     let fixture = Fixture::new();
     let bytes = noise(1, 20 << 20);
     let store = fixture.store().with_layout(Layout::Packed).unwrap();
@@ -192,9 +192,9 @@ async fn a_file_that_changes_while_it_is_packed_leaves_no_checkpoint_and_holds_n
 #[tokio::test]
 async fn transfers_of_every_kind_share_one_buffer_and_one_thread_without_waiting_for_each_other() {
     let fixture = Fixture::new();
-    let link =
+    let context =
         TransferContext::with_memory(Duration::from_secs(30), Some(TransferContext::LEAST_MEMORY));
-    let plain = fixture.store_on(Arc::new(FsStorage::new(fixture.path("store"))), link);
+    let plain = fixture.store_on(Arc::new(FsStorage::new(fixture.path("store"))), context);
     let plain = plain.with_threads(NonZeroUsize::MIN);
     let packed = plain.clone().with_layout(Layout::Packed).unwrap();
     let first = fixture.weights(1, &noise(1, 20 << 20));

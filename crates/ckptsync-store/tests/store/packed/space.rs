@@ -9,10 +9,10 @@ use crate::fixture::{Fixture, keep, key, prune_and_collect};
 
 /// Rewrites a few stretches, each a small part of a pack: the worst case for giving space back.
 fn train(weights: &mut [u8], step: u64) {
-    let mut dice = fastrand::Rng::with_seed(step);
+    let mut rng = fastrand::Rng::with_seed(step);
     for _ in 0..6 {
-        let start = dice.usize(..weights.len() - 6000);
-        dice.fill(&mut weights[start..start + 6000]);
+        let start = rng.usize(..weights.len() - 6000);
+        rng.fill(&mut weights[start..start + 6000]);
     }
 }
 
@@ -68,7 +68,7 @@ async fn a_prune_alone_gives_space_back_and_later_saves_build_on_what_is_left() 
 }
 
 #[tokio::test]
-async fn a_restore_follows_packs_that_are_thinned_under_it() {
+async fn a_restore_succeeds_when_its_packs_are_thinned_meanwhile() {
     let fixture = Fixture::new();
     let weights = half_shared(&fixture).await;
     let (store, backend) = observed(&fixture);

@@ -13,7 +13,8 @@ use tokio::time::{sleep, timeout};
 use super::cleanup::{Cleanup, CleanupQueue};
 use super::keys::{self, Attempt, Note};
 use super::messages::{
-    Answer, Board, Call, CheckpointLabel, Farewell, Outcome, Phase, Pulse, Question, Reply, Round,
+    Answer, Board, Call, CheckpointLabel, Heartbeat, LeaveNote, Outcome, Phase, Question, Reply,
+    Round,
 };
 use super::tasks::BackgroundTasks;
 use super::{IDLE_POLL, NodeConfig, name_nodes};
@@ -22,11 +23,11 @@ use crate::{CheckpointId, Store};
 const LIST_ANSWERS_EVERY: Duration = Duration::from_millis(200);
 /// With the board's beat, this keeps an idle node 0 below a request a second.
 const LIST_NOTES_EVERY: Duration = Duration::from_secs(2);
-const BEAT_EVERY: std::ops::RangeInclusive<Duration> =
+const WRITE_BOARD_EVERY: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(2)..=Duration::from_secs(10);
 const READS_AT_ONCE: usize = 64;
 /// Every node reads the board once a second, so its lists stay short.
-const LISTED: usize = 32;
+const MAX_BOARD_ITEMS: usize = 32;
 
 /// The other nodes, as node 0 sees them.
 #[derive(Debug)]
@@ -38,13 +39,13 @@ pub struct Coordinator {
 #[derive(Debug)]
 struct Inner {
     store: Store,
-    place: NodeConfig,
+    config: NodeConfig,
     attempt: Attempt,
     /// Those with a DIR of their own. The others have nothing to add.
     members: BTreeSet<u32>,
     state: Mutex<State>,
     /// HeldFiles while the board is written, so that writes leave in the order of their beats.
-    pen: tokio::sync::Mutex<()>,
+    board_lock: tokio::sync::Mutex<()>,
     cleanup: CleanupQueue,
     board_changed: Notify,
     late_files_reported: Notify,
@@ -55,18 +56,18 @@ struct State {
     board: Board,
     rounds: u64,
     late: BTreeMap<CheckpointId, BTreeSet<u32>>,
-    left: BTreeMap<u32, Farewell>,
+    left: BTreeMap<u32, LeaveNote>,
     /// The notes of late files that have been read. One that cannot be deleted is listed again.
     read_notes: BTreeSet<Key>,
     /// The messages that have been read, and are still to be deleted.
-    spent: Vec<Key>,
+    to_delete: Vec<Key>,
     has_lost_a_node: bool,
 }
 
 impl Coordinator {
     pub(super) fn new(
         store: &Store,
-        place: NodeConfig,
+        config: NodeConfig,
         call: Call,
         members: BTreeSet<u32>,
     ) -> Self {
@@ -76,19 +77,19 @@ impl Coordinator {
         let inner = Arc::new(Inner {
             cleanup,
             store: store.clone(),
-            place,
+            config,
             attempt: call.attempt,
             members,
             state: Mutex::default(),
-            pen: tokio::sync::Mutex::default(),
+            board_lock: tokio::sync::Mutex::default(),
             board_changed: Notify::new(),
             late_files_reported: Notify::new(),
         });
-        tasks.spawn("writes to the other nodes", inner.clone().keep_board(call));
         tasks.spawn(
-            "reads the other nodes' notes",
-            inner.clone().keep_reading_notes(),
+            "writes to the other nodes",
+            inner.clone().write_board_periodically(call),
         );
+        tasks.spawn("reads the other nodes' notes", inner.clone().poll_notes());
         Self { inner, tasks }
     }
 
@@ -101,7 +102,7 @@ impl Coordinator {
     pub fn count(&self) -> u32 {
         match self.inner.members.is_empty() {
             true => 1,
-            false => self.inner.place.count,
+            false => self.inner.config.count,
         }
     }
 
@@ -118,7 +119,7 @@ impl Coordinator {
 
     /// Tells the nodes to hold on to their parts of these checkpoints, the newest last.
     pub fn set_pending(&self, mut waiting: Vec<CheckpointLabel>) {
-        waiting.drain(..waiting.len().saturating_sub(LISTED));
+        waiting.drain(..waiting.len().saturating_sub(MAX_BOARD_ITEMS));
         if self.inner.state.lock().board.waiting != waiting {
             self.inner.edit(|board| board.waiting = waiting);
         }
@@ -161,7 +162,7 @@ impl Coordinator {
 
     pub(super) fn announce(&self, outcome: Outcome) {
         self.inner.edit(|board| {
-            if board.outcomes.len() == LISTED {
+            if board.outcomes.len() == MAX_BOARD_ITEMS {
                 board.outcomes.pop_front();
             }
             board.outcomes.push_back(outcome);
@@ -186,18 +187,18 @@ impl Coordinator {
         let ranks = (missing != inner.members).then(|| missing.clone());
         let round = OpenRound::new(inner, ranks, question.clone());
         inner.write_board().await?;
-        let mut vigil = Vigil::default();
+        let mut liveness = LivenessCheck::default();
         while !missing.is_empty() {
             sleep(LIST_ANSWERS_EVERY).await;
             // Read first, since a node may answer and then leave.
             let left = inner.state.lock().left.clone();
-            let mut heard = inner.read_answers(round.number, &missing).await?;
-            for (rank, farewell) in left.into_iter().filter(|(rank, _)| missing.contains(rank)) {
-                heard
+            let mut received = inner.read_answers(round.number, &missing).await?;
+            for (rank, leave_note) in left.into_iter().filter(|(rank, _)| missing.contains(rank)) {
+                received
                     .entry(rank)
-                    .or_insert_with(|| in_absence(farewell, &question));
+                    .or_insert_with(|| answer_for_departed_node(leave_note, &question));
             }
-            for (rank, answer) in heard {
+            for (rank, answer) in received {
                 if let Answer::Failed(failure) = answer {
                     inner.state.lock().has_lost_a_node = true;
                     return Err(Error::from(failure).context(format_args!("node {rank}")));
@@ -205,15 +206,15 @@ impl Coordinator {
                 missing.remove(&rank);
                 answers.insert(rank, answer);
             }
-            vigil.keep(inner, &missing).await?;
+            liveness.check(inner, &missing).await?;
         }
         Ok(answers)
     }
 }
 
 /// What a node that has left would answer.
-fn in_absence(farewell: Farewell, question: &Question) -> Answer {
-    match (question, farewell.failure) {
+fn answer_for_departed_node(leave_note: LeaveNote, question: &Question) -> Answer {
+    match (question, leave_note.failure) {
         (Question::Close, _) | (Question::Offer { .. }, None) => Answer::Nothing,
         (Question::Offer { ticket, .. }, _) if ticket.is_revision() => Answer::Nothing,
         (_, Some(failure)) => Answer::Failed(failure),
@@ -252,28 +253,28 @@ impl Drop for OpenRound<'_> {
 /// Looks for signs of life from the nodes that owe an answer. Time counts only while the store
 /// answers us, so that its outage is not blamed on them.
 #[derive(Default)]
-struct Vigil {
+struct LivenessCheck {
     waited: Duration,
-    looked: Duration,
-    last_pulses: HashMap<u32, (Option<Pulse>, Duration)>,
+    last_checked: Duration,
+    last_heartbeats: HashMap<u32, (Option<Heartbeat>, Duration)>,
 }
 
-impl Vigil {
-    async fn keep(&mut self, inner: &Inner, missing: &BTreeSet<u32>) -> Result<()> {
-        let silence = inner.place.silence_timeout;
+impl LivenessCheck {
+    async fn check(&mut self, inner: &Inner, missing: &BTreeSet<u32>) -> Result<()> {
+        let silence = inner.config.silence_timeout;
         self.waited += LIST_ANSWERS_EVERY;
-        if self.waited - self.looked < (silence / 4).max(IDLE_POLL) {
+        if self.waited - self.last_checked < (silence / 4).max(IDLE_POLL) {
             return Ok(());
         }
-        self.looked = self.waited;
-        let pulses = missing
+        self.last_checked = self.waited;
+        let heartbeats = missing
             .iter()
-            .map(|&rank| (rank, inner.attempt.pulse(rank)));
+            .map(|&rank| (rank, inner.attempt.heartbeat(rank)));
         let mut lost = Vec::new();
-        for (rank, pulse) in inner.read_all(pulses.collect()).await? {
-            let (last, since) = self.last_pulses.entry(rank).or_default();
-            if pulse != *last {
-                (*last, *since) = (pulse, self.waited);
+        for (rank, heartbeat) in inner.read_all(heartbeats.collect()).await? {
+            let (last, since) = self.last_heartbeats.entry(rank).or_default();
+            if heartbeat != *last {
+                (*last, *since) = (heartbeat, self.waited);
             }
             lost.extend((self.waited - *since >= silence.max(IDLE_POLL * 3)).then_some(rank));
         }
@@ -294,13 +295,15 @@ impl Inner {
     }
 
     async fn write_board(&self) -> Result<()> {
-        let _pen = self.pen.lock().await;
+        let _guard = self.board_lock.lock().await;
         let board = {
             let board = &mut self.state.lock().board;
             board.beat += 1;
             board.clone()
         };
-        self.store.say(&self.attempt.board(), &board).await
+        self.store
+            .write_message(&self.attempt.board(), &board)
+            .await
     }
 
     async fn read_all<T>(&self, keys: Vec<(u32, Key)>) -> Result<Vec<(u32, Option<T>)>>
@@ -326,7 +329,7 @@ impl Inner {
             };
             answers.insert(rank, reply.ok_or_else(unreadable)?.answer);
             let key = self.attempt.answer(round, rank);
-            self.state.lock().spent.push(key);
+            self.state.lock().to_delete.push(key);
         }
         Ok(answers)
     }
@@ -339,7 +342,7 @@ impl Inner {
                     let mut state = self.state.lock();
                     if state.read_notes.insert(key.clone()) {
                         state.late.entry(id).or_default().insert(rank);
-                        state.spent.push(key);
+                        state.to_delete.push(key);
                         self.late_files_reported.notify_one();
                     }
                 }
@@ -349,45 +352,49 @@ impl Inner {
                 _ => {}
             }
         }
-        for (rank, farewell) in self.read_all(left).await? {
-            let farewell = farewell.map(|farewell| (rank, farewell));
-            self.state.lock().left.extend(farewell);
+        for (rank, leave_note) in self.read_all(left).await? {
+            let leave_note = leave_note.map(|leave_note| (rank, leave_note));
+            self.state.lock().left.extend(leave_note);
         }
         Ok(())
     }
 
-    async fn keep_reading_notes(self: Arc<Self>) {
+    async fn poll_notes(self: Arc<Self>) {
         while !self.members.is_empty() {
             sleep(LIST_NOTES_EVERY).await;
             if let Err(error) = self.read_notes().await {
                 tracing::debug!("{error}");
             }
-            let spent = {
+            let to_delete = {
                 let mut state = self.state.lock();
                 let is_idle = state.board.round.is_none();
-                state.spent.extract_if(.., |_| is_idle).collect::<Vec<_>>()
+                state
+                    .to_delete
+                    .extract_if(.., |_| is_idle)
+                    .collect::<Vec<_>>()
             };
-            if !spent.is_empty() {
-                self.cleanup.push(Cleanup::Messages(spent));
+            if !to_delete.is_empty() {
+                self.cleanup.push(Cleanup::Messages(to_delete));
             }
         }
     }
 
-    async fn keep_board(self: Arc<Self>, call: Call) {
-        let beat = (self.place.silence_timeout / 4).clamp(*BEAT_EVERY.start(), *BEAT_EVERY.end());
+    async fn write_board_periodically(self: Arc<Self>, call: Call) {
+        let beat = (self.config.silence_timeout / 4)
+            .clamp(*WRITE_BOARD_EVERY.start(), *WRITE_BOARD_EVERY.end());
         loop {
             if let Err(error) = self.write_board().await {
                 tracing::debug!("{error}");
             }
-            let is_news = timeout(beat, self.board_changed.notified()).await.is_ok();
+            let has_changed = timeout(beat, self.board_changed.notified()).await.is_ok();
             // An earlier write of the call may have landed on the decision.
-            if !is_news
+            if !has_changed
                 && matches!(self.state.lock().board.phase, Phase::Starting)
                 && let Ok(Some(found)) = self.store.read_if_there::<Call>(&keys::call()).await
                 && found.attempt.epoch <= call.attempt.epoch
                 && (found.attempt != call.attempt || found.decision.is_none())
             {
-                let _ = self.store.say(&keys::call(), &call).await;
+                let _ = self.store.write_message(&keys::call(), &call).await;
             }
         }
     }

@@ -9,7 +9,7 @@ use super::outcome;
 use crate::packed::names::{Name, PackCopy};
 
 /// The engine's memory budget bounds the packs that are on their way. Dropping this stops them.
-pub(super) struct Outbox {
+pub(super) struct PackUploader {
     engine: Engine,
     meter: Meter,
     pack_size: usize,
@@ -21,7 +21,7 @@ pub(super) struct Outbox {
     sending: JoinSet<Result<()>>,
 }
 
-impl Outbox {
+impl PackUploader {
     pub(super) fn new(engine: &Engine, first: Name, pack_size: usize, meter: &Meter) -> Self {
         Self {
             engine: engine.clone(),
@@ -48,7 +48,7 @@ impl Outbox {
             none => none.insert(self.engine.buffer(self.pack_size).await?),
         };
         let place = Place {
-            pack: self.name.part.number,
+            pack: self.name.item.number,
             offset: self.filled as u32,
             length: frame.len() as u32,
         };
@@ -98,7 +98,7 @@ impl Outbox {
         let (engine, meter) = (self.engine.clone(), self.meter.clone());
         let key = self.name.pack(PackCopy::Original);
         let pending = std::mem::take(&mut self.pending);
-        self.name = self.name.numbered(self.name.part.number + 1);
+        self.name = self.name.numbered(self.name.item.number + 1);
         self.sending.spawn(async move {
             engine.put_buffer(&key, buffer).await?;
             meter.add(pending);

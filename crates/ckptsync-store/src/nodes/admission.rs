@@ -18,9 +18,9 @@ const REMIND_EVERY: Duration = Duration::from_secs(30);
 const ONE_PER_NODE: &str =
     "start one ckptsync per node, outside the launcher that starts one process per GPU";
 
-struct RollCall<'a> {
+struct Admission<'a> {
     store: &'a Store,
-    place: NodeConfig,
+    config: NodeConfig,
     host: &'a str,
     call: Call,
 }
@@ -30,54 +30,54 @@ impl Writer {
     /// machine in errors. A node that can see `dir_token` says that it shares DIR.
     pub async fn wait_for_nodes(
         &mut self,
-        place: NodeConfig,
+        config: NodeConfig,
         host: &str,
         dir_token: u64,
     ) -> Result<()> {
         let (store, epoch) = (&self.store, self.epoch);
         store.check_supports_nodes()?;
-        let mut roll = RollCall {
+        let mut admission = Admission {
             store,
-            place,
+            config,
             host,
             call: Call {
                 attempt: Attempt { epoch, nonce: 0 },
-                count: place.count,
+                count: config.count,
                 dir_token,
                 decision: None,
             },
         };
-        let hellos = roll.gather().await;
-        roll.call.decision = Some(match &hellos {
+        let hellos = admission.wait_for_hellos().await;
+        admission.call.decision = Some(match &hellos {
             Ok(hellos) => Decision::Admitted {
                 nonces: hellos.iter().map(|hello| hello.nonce).collect(),
-                silence: place.silence_timeout,
+                silence: config.silence_timeout,
             },
             Err(error) => Decision::Refused(error.into()),
         });
         // The call of the node 0 that replaced us must stand.
         let is_replaced = matches!(&hellos, Err(error) if error.kind() == ErrorKind::Replaced);
-        let said = match is_replaced {
+        let written = match is_replaced {
             true => Ok(()),
-            false => store.say(&keys::call(), &roll.call).await,
+            false => store.write_message(&keys::call(), &admission.call).await,
         };
         let with_own_dir = hellos?.into_iter().filter(|hello| !hello.shares_dir);
         let members = with_own_dir.map(|hello| hello.rank).collect();
-        said?;
-        self.crew = Some(Coordinator::new(store, place, roll.call, members));
+        written?;
+        self.coordinator = Some(Coordinator::new(store, config, admission.call, members));
         Ok(())
     }
 }
 
-impl RollCall<'_> {
+impl Admission<'_> {
     /// The hellos of the nodes from 1 on, in order.
-    async fn gather(&mut self) -> Result<Vec<Hello>> {
+    async fn wait_for_hellos(&mut self) -> Result<Vec<Hello>> {
         let started = Instant::now();
         let (mut opened, mut reminded) = (self.open().await?, started);
-        let mut doubled = BTreeSet::new();
+        let mut duplicate_ranks = BTreeSet::new();
         loop {
             sleep(LIST_EVERY).await;
-            self.defend().await?;
+            self.reassert_call().await?;
             let keys = self.store.keys_in(&self.call.attempt.hellos()).await?;
             let mut by_rank: BTreeMap<u32, Vec<Hello>> = BTreeMap::new();
             for hello in keys.iter().filter_map(Hello::parse) {
@@ -85,22 +85,25 @@ impl RollCall<'_> {
                 by_rank.entry(hello.rank).or_default().push(hello);
             }
             // A node that was started again has said hello twice too, but answers a new call once.
-            if let Some((&rank, twins)) = by_rank.iter().find(|(_, hellos)| hellos.len() > 1) {
-                if doubled.contains(&rank) {
-                    let hosts = [self.host_of(twins[0]).await, self.host_of(twins[1]).await];
-                    return Err(taken_twice(rank, &hosts[0], &hosts[1]));
+            if let Some((&rank, duplicates)) = by_rank.iter().find(|(_, hellos)| hellos.len() > 1) {
+                if duplicate_ranks.contains(&rank) {
+                    let hosts = [
+                        self.host_of(duplicates[0]).await,
+                        self.host_of(duplicates[1]).await,
+                    ];
+                    return Err(duplicate_rank(rank, &hosts[0], &hosts[1]));
                 }
-                doubled = BTreeSet::from([rank]);
+                duplicate_ranks = BTreeSet::from([rank]);
                 opened = self.open().await?;
                 continue;
             }
-            let missing = (1..self.place.count).filter(|rank| !by_rank.contains_key(rank));
+            let missing = (1..self.config.count).filter(|rank| !by_rank.contains_key(rank));
             let missing: Vec<_> = missing.collect();
             if missing.is_empty() && opened.elapsed() >= SHORTEST_CALL {
                 return Ok(by_rank.into_values().flatten().collect());
             }
-            if !missing.is_empty() && started.elapsed() >= self.place.join_timeout + IDLE_POLL {
-                return Err(self.never_came(missing));
+            if !missing.is_empty() && started.elapsed() >= self.config.join_timeout + IDLE_POLL {
+                return Err(self.timed_out(missing));
             }
             if !missing.is_empty() && reminded.elapsed() >= REMIND_EVERY {
                 reminded = Instant::now();
@@ -111,35 +114,35 @@ impl RollCall<'_> {
 
     async fn open(&mut self) -> Result<Instant> {
         self.call.attempt.nonce = self.store.random();
-        self.store.say(&keys::call(), &self.call).await?;
+        self.store.write_message(&keys::call(), &self.call).await?;
         Ok(Instant::now())
     }
 
     /// Writes the call again if an earlier one has landed on it, and gives way to a later one.
-    async fn defend(&self) -> Result<()> {
+    async fn reassert_call(&self) -> Result<()> {
         match self.store.read_if_there::<Call>(&keys::call()).await? {
             Some(call) if call.attempt == self.call.attempt => Ok(()),
             Some(call) if call.attempt.epoch > self.call.attempt.epoch => {
                 let hello = Hello {
                     rank: 0,
-                    count: self.place.count,
+                    count: self.config.count,
                     nonce: 0,
                     shares_dir: false,
                 };
                 let host = self.host.to_owned();
                 let key = call.attempt.hello(hello);
-                self.store.say(&key, &Host { host }).await?;
+                self.store.write_message(&key, &Host { host }).await?;
                 let message = "rank 0 is taken twice: another node 0 has started on this store";
                 Err(Error::new(ErrorKind::Replaced, message).with_hint(ONE_PER_NODE))
             }
-            _ => self.store.say(&keys::call(), &self.call).await,
+            _ => self.store.write_message(&keys::call(), &self.call).await,
         }
     }
 
     async fn check(&self, hello: Hello) -> Result<()> {
-        let (Hello { rank, count, .. }, ours) = (hello, self.place.count);
+        let (Hello { rank, count, .. }, ours) = (hello, self.config.count);
         if rank == 0 {
-            return Err(taken_twice(0, self.host, &self.host_of(hello).await));
+            return Err(duplicate_rank(0, self.host, &self.host_of(hello).await));
         }
         if count != ours || rank >= ours {
             let message = format!(
@@ -165,19 +168,19 @@ impl RollCall<'_> {
         }
     }
 
-    fn never_came(&self, missing: Vec<u32>) -> Error {
+    fn timed_out(&self, missing: Vec<u32>) -> Error {
         let message = format!(
             "{} of {} did not arrive within {} s",
             name_nodes(missing),
-            self.place.count,
-            self.place.join_timeout.as_secs_f64()
+            self.config.count,
+            self.config.join_timeout.as_secs_f64()
         );
         Error::new(ErrorKind::Other, message)
             .with_hint("start every node with the same URI; --node-wait sets this time")
     }
 }
 
-fn taken_twice(rank: u32, one: &str, other: &str) -> Error {
+fn duplicate_rank(rank: u32, one: &str, other: &str) -> Error {
     let message = format!("rank {rank} is taken twice, on {one} and on {other}");
     Error::new(ErrorKind::Invalid, message).with_hint(ONE_PER_NODE)
 }

@@ -9,7 +9,7 @@ use ckptsync_pack::{Geometry, Packer, Place, Segment};
 use ckptsync_sync::{Hash, OpenSource, Outgoing, PartHash, Source, aligned_buffer};
 use parking_lot::Mutex;
 
-use crate::packed::bases::Known;
+use crate::packed::bases::KnownChunks;
 use crate::packed::pool::Pool;
 
 /// Small files go to a thread together, up to this many.
@@ -28,15 +28,15 @@ struct SharedFile {
 }
 
 /// A segment that has been cut.
-pub(super) struct Cut {
+pub(super) struct ChunkedSegment {
     /// What it adds to the file's hash.
     pub(super) hash: PartHash,
-    pub(super) pieces: Vec<Piece>,
+    pub(super) pieces: Vec<Chunk>,
     pub(super) ends_file: bool,
 }
 
 /// A chunk of a file.
-pub(super) struct Piece {
+pub(super) struct Chunk {
     pub(super) range: Range<u64>,
     pub(super) hash: Hash,
     pub(super) stored: Stored,
@@ -77,24 +77,24 @@ pub(super) fn batches(
     })
 }
 
-pub(super) struct Cutter {
-    known: Arc<Known>,
-    tools: Pool<(Packer, BytesMut)>,
+pub(super) struct Chunker {
+    known: Arc<KnownChunks>,
+    packers: Pool<(Packer, BytesMut)>,
     frames: Pool<Vec<u8>>,
 }
 
-impl Cutter {
-    pub(super) fn new(known: Arc<Known>) -> Self {
+impl Chunker {
+    pub(super) fn new(known: Arc<KnownChunks>) -> Self {
         Self {
             known,
-            tools: Pool::default(),
+            packers: Pool::default(),
             frames: Pool::default(),
         }
     }
 
     /// Returns the cuts, and the frames that they point into. Blocks.
-    pub(super) fn cut(&self, batch: Vec<Job>) -> Result<(Vec<Cut>, Vec<u8>)> {
-        let ((mut packer, mut buffer), mut frames) = (self.tools.take(), self.frames.take());
+    pub(super) fn cut(&self, batch: Vec<Job>) -> Result<(Vec<ChunkedSegment>, Vec<u8>)> {
+        let ((mut packer, mut buffer), mut frames) = (self.packers.take(), self.frames.take());
         let mut cuts = Vec::with_capacity(batch.len());
         for Job { file, segment } in batch {
             let (window, size) = (segment.window(), file.source.stamp.size);
@@ -117,20 +117,20 @@ impl Cutter {
                         Stored::Frame(start..frames.len())
                     }
                 };
-                Piece {
+                Chunk {
                     range,
                     hash,
                     stored,
                 }
             };
             let chunks = segment.chunks(bytes(&window));
-            cuts.push(Cut {
+            cuts.push(ChunkedSegment {
                 hash: PartHash::of_bytes(segment.span.start, bytes(&segment.span), size),
                 pieces: chunks.into_iter().map(piece).collect(),
                 ends_file: segment.span.end == size,
             });
         }
-        self.tools.give_back((packer, buffer));
+        self.packers.give_back((packer, buffer));
         Ok((cuts, frames))
     }
 

@@ -6,23 +6,23 @@ use std::sync::Arc;
 use ckptsync_pack::{Index, Place, Recipe};
 use ckptsync_sync::Hash;
 
-use crate::packed::bases::Known;
+use crate::packed::bases::KnownChunks;
 use crate::packed::names::Name;
 
 /// Its places number the known packs first, and the upload's own after them.
-pub(super) struct Ledger {
-    known: Arc<Known>,
+pub(super) struct IndexBuilder {
+    known: Arc<KnownChunks>,
     own: HashMap<Hash, Place>,
     open_index: Name,
     recipes: Vec<Recipe>,
     files: HashSet<Hash>,
     /// The chunks and files in the open index, and how many fill it.
     entries: usize,
-    room: usize,
+    capacity: usize,
 }
 
-impl Ledger {
-    pub(super) fn new(known: Arc<Known>, first: Name, room: usize) -> Self {
+impl IndexBuilder {
+    pub(super) fn new(known: Arc<KnownChunks>, first: Name, capacity: usize) -> Self {
         Self {
             known,
             own: HashMap::new(),
@@ -30,7 +30,7 @@ impl Ledger {
             recipes: Vec::new(),
             files: HashSet::new(),
             entries: 0,
-            room,
+            capacity,
         }
     }
 
@@ -59,7 +59,7 @@ impl Ledger {
     }
 
     pub(super) fn is_index_full(&self) -> bool {
-        self.entries >= self.room
+        self.entries >= self.capacity
     }
 
     /// The open index, with only the packs that it uses. The next one is opened.
@@ -73,7 +73,7 @@ impl Ledger {
                 packs.len() as u32 - 1
             });
         }
-        self.open_index = self.open_index.numbered(self.open_index.part.number + 1);
+        self.open_index = self.open_index.numbered(self.open_index.item.number + 1);
         self.files.clear();
         self.entries = 0;
         Index { packs, recipes }

@@ -20,8 +20,8 @@ impl Writer {
     /// Restores, on every node, the newest checkpoint that is whole on all of them.
     pub async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>> {
         let ask = |version, best| async move {
-            match &self.crew {
-                Some(crew) => crew
+            match &self.coordinator {
+                Some(coordinator) => coordinator
                     .ask(None, Question::Restore { version, best })
                     .await
                     .map(drop),
@@ -35,7 +35,10 @@ impl Writer {
             let (own, others) = tokio::join!(self.store.restore_choice(choice, work, node), others);
             own.and_then(|restored| others.map(|()| restored))
         };
-        let restored = self.store.first_whole(&Selection::Resume, restore).await?;
+        let restored = self
+            .store
+            .restore_first_intact(&Selection::Resume, restore)
+            .await?;
         if restored.is_none() {
             ask(None, None).await?;
         }
@@ -44,47 +47,51 @@ impl Writer {
 }
 
 /// The other nodes' side of one version. With no crew, it does nothing.
-pub(crate) struct Gathering<'a> {
-    crew: Option<&'a Coordinator>,
+pub(crate) struct CommitRound<'a> {
+    coordinator: Option<&'a Coordinator>,
     ticket: Ticket,
     subject: CheckpointLabel,
     best: Option<Key>,
     /// For a revision, the nodes that have late files.
     late: Option<BTreeSet<u32>>,
-    is_in_doubt: bool,
+    may_be_committed: bool,
 }
 
-impl<'a> Gathering<'a> {
-    pub(crate) fn new(crew: Option<&'a Coordinator>, version: Version, draft: &Draft) -> Self {
-        let crew = crew.filter(|crew| crew.count() > 1);
-        let late = |crew: &Coordinator| crew.take_late(version.id);
+impl<'a> CommitRound<'a> {
+    pub(crate) fn new(
+        coordinator: Option<&'a Coordinator>,
+        version: Version,
+        draft: &Draft,
+    ) -> Self {
+        let coordinator = coordinator.filter(|coordinator| coordinator.count() > 1);
+        let late = |coordinator: &Coordinator| coordinator.take_late(version.id);
         Self {
-            crew,
+            coordinator,
             ticket: Ticket(version),
             subject: CheckpointLabel {
                 name: draft.name.clone(),
                 step: draft.step,
             },
             best: draft.best.clone(),
-            late: crew.filter(|_| version.revision.is_some()).map(late),
-            is_in_doubt: false,
+            late: coordinator.filter(|_| version.revision.is_some()).map(late),
+            may_be_committed: false,
         }
     }
 
     /// Adds the other nodes' offers to node 0's. Names that are written again and again carry no
-    /// step, so `is_still` must vouch that the trainer has not begun another save since `draft`.
-    pub(crate) async fn collect(
+    /// step, so `is_still_current` must vouch that the trainer has not begun another save since `draft`.
+    pub(crate) async fn collect_offers(
         &self,
         offers: &mut Offers,
         draft: &Draft,
-        is_still: impl Future<Output = bool>,
+        is_still_current: impl Future<Output = bool>,
     ) -> Result<()> {
-        let Some(crew) = self.crew else {
+        let Some(coordinator) = self.coordinator else {
             return Ok(());
         };
         let (ticket, subject) = (self.ticket, self.subject.clone());
         let mut may_be_mixed = false;
-        for (rank, answer) in crew
+        for (rank, answer) in coordinator
             .ask(self.late.clone(), Question::Offer { ticket, subject })
             .await?
         {
@@ -97,14 +104,14 @@ impl<'a> Gathering<'a> {
                 offers.by_rank.insert(rank, entries);
             }
         }
-        if may_be_mixed && !is_still.await {
+        if may_be_mixed && !is_still_current.await {
             let message = "the next save began before every node had hold of this one";
             return Err(Error::new(ErrorKind::SourceChanged, message));
         }
 
         let (paths, ranks) = offers.to_compare();
         let own = draft.hash(&paths);
-        let others = crew.ask(
+        let others = coordinator.ask(
             Some(ranks),
             Question::Hash {
                 ticket,
@@ -126,12 +133,12 @@ impl<'a> Gathering<'a> {
     }
 
     /// Returns when the other nodes have sent their files of `commit`.
-    pub(crate) async fn sent(&self, commit: &Commit) -> Result<Sent> {
-        let Some(crew) = self.crew else {
+    pub(crate) async fn request_uploads(&self, commit: &Commit) -> Result<Sent> {
+        let Some(coordinator) = self.coordinator else {
             return Ok(Vec::new());
         };
         let (ticket, senders) = (self.ticket, commit.senders.clone());
-        let answers = crew.ask(
+        let answers = coordinator.ask(
             Some(commit.sending.clone()),
             Question::Send { ticket, senders },
         );
@@ -150,8 +157,8 @@ impl<'a> Gathering<'a> {
     }
 
     /// From here the manifest may land at any time, so the nodes must leave their files be.
-    pub(crate) fn doubt(&mut self) {
-        self.is_in_doubt = true;
+    pub(crate) fn begin_publishing(&mut self) {
+        self.may_be_committed = true;
     }
 
     /// There was nothing to add after all.
@@ -160,15 +167,15 @@ impl<'a> Gathering<'a> {
     }
 
     pub(crate) fn committed(mut self) {
-        self.doubt();
+        self.begin_publishing();
         self.announce(true);
         self.drop_late();
     }
 
     fn announce(&self, is_committed: bool) {
         let was_anyone_asked = self.late.as_ref().is_none_or(|late| !late.is_empty());
-        if let Some(crew) = self.crew.filter(|_| was_anyone_asked) {
-            crew.announce(Outcome {
+        if let Some(coordinator) = self.coordinator.filter(|_| was_anyone_asked) {
+            coordinator.announce(Outcome {
                 ticket: self.ticket,
                 subject: self.subject.clone(),
                 best: self.best.clone(),
@@ -178,14 +185,16 @@ impl<'a> Gathering<'a> {
     }
 }
 
-impl Drop for Gathering<'_> {
+impl Drop for CommitRound<'_> {
     fn drop(&mut self) {
-        if !self.is_in_doubt {
+        if !self.may_be_committed {
             self.announce(false);
         }
-        if let (Some(crew), Some(late)) = (self.crew, self.late.take().filter(|it| !it.is_empty()))
-        {
-            crew.put_back_late(self.ticket.id(), late);
+        if let (Some(coordinator), Some(late)) = (
+            self.coordinator,
+            self.late.take().filter(|it| !it.is_empty()),
+        ) {
+            coordinator.put_back_late(self.ticket.id(), late);
         }
     }
 }

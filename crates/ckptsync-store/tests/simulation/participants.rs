@@ -3,32 +3,32 @@
 use std::time::Duration;
 
 use crate::actors::Role;
-use crate::nodes::{Post, Quirk};
+use crate::nodes::{NodeRole, Quirk};
 use crate::schedule::Transport;
 use crate::sharded::{LAUNCHES, Launch, SAVES, Shape};
 use crate::world::Faults;
 
-pub type Cast = Vec<(Duration, Role, Faults)>;
+pub type Participants = Vec<(Duration, Role, Faults)>;
 
-fn faults(dice: &mut fastrand::Rng, failures_in_100: u8, one_in: u8, moments: u64) -> Faults {
-    let mut sometimes = || (dice.u8(..one_in) == 0).then(|| dice.u64(..moments));
+fn faults(rng: &mut fastrand::Rng, failures_in_100: u8, one_in: u8, moments: u64) -> Faults {
+    let mut sometimes = || (rng.u8(..one_in) == 0).then(|| rng.u64(..moments));
     Faults {
         failures_in_100,
         crash_at: sometimes(),
         pause_at: sometimes(),
-        undeletable_in_100: [0, 0, 0, 0, 0, 10, 30, 100][dice.usize(..8)],
+        undeletable_in_100: [0, 0, 0, 0, 0, 10, 30, 100][rng.usize(..8)],
     }
 }
 
 /// Writers on one machine each, and all that may run beside them.
-pub fn of_single_machines(dice: &mut fastrand::Rng, transport: Transport) -> Cast {
-    let failures_in_100 = [0, 2, 10][dice.usize(..3)];
-    let mut cast = Vec::new();
-    for index in 0..dice.usize(2..6) {
-        let role = match dice.u8(..12) {
+pub fn of_single_machines(rng: &mut fastrand::Rng, transport: Transport) -> Participants {
+    let failures_in_100 = [0, 2, 10][rng.usize(..3)];
+    let mut participants = Vec::new();
+    for index in 0..rng.usize(2..6) {
+        let role = match rng.u8(..12) {
             kind if kind < 4 || index == 0 => Role::Writer {
-                commits: dice.u64(1..4),
-                revisions: [0, 0, 1, 4][dice.usize(..4)],
+                commits: rng.u64(1..4),
+                revisions: [0, 0, 1, 4][rng.usize(..4)],
             },
             4..6 => Role::Save,
             6..9 => Role::Prune,
@@ -41,85 +41,85 @@ pub fn of_single_machines(dice: &mut fastrand::Rng, transport: Transport) -> Cas
             (_, Transport::Packs) => 100,
             _ => 40,
         };
-        let faults = faults(dice, failures_in_100, 3, moments);
+        let faults = faults(rng, failures_in_100, 3, moments);
         let start = if index == 0 {
             0
         } else {
-            [500, 8000, 25_000][dice.usize(..3)]
+            [500, 8000, 25_000][rng.usize(..3)]
         };
-        cast.push((Duration::from_millis(dice.u64(..=start)), role, faults));
+        participants.push((Duration::from_millis(rng.u64(..=start)), role, faults));
     }
-    cast
+    participants
 }
 
 /// Launches whose nodes start in any order, some while those of the launch before still run.
-pub fn of_launches(dice: &mut fastrand::Rng) -> Cast {
-    let failures_in_100 = [0, 0, 1, 3][dice.usize(..4)];
-    let (mut cast, mut launched) = (Vec::new(), Duration::ZERO);
-    let first = Launch::random(0, dice);
-    for number in 0..dice.u64(1..LAUNCHES) {
-        let launch = match dice.bool() {
+pub fn of_launches(rng: &mut fastrand::Rng) -> Participants {
+    let failures_in_100 = [0, 0, 1, 3][rng.usize(..4)];
+    let (mut participants, mut launched) = (Vec::new(), Duration::ZERO);
+    let first = Launch::random(0, rng);
+    for number in 0..rng.u64(1..LAUNCHES) {
+        let launch = match rng.bool() {
             true => Launch { number, ..first },
-            false => Launch::random(number, dice),
+            false => Launch::random(number, rng),
         };
-        let restores_own = dice.u8(..6) == 0;
+        let restores_own = rng.u8(..6) == 0;
         for rank in 0..launch.nodes {
-            let post = Post {
+            let node_role = NodeRole {
                 launch,
                 rank,
-                saves: dice.u64(1..=SAVES),
+                saves: rng.u64(1..=SAVES),
                 restores_own,
-                quirk: match dice.u8(..16) {
+                quirk: match rng.u8(..16) {
                     0 => Some(Quirk::WritesSlowly),
-                    1 => Some(Quirk::Loses(dice.u64(..SAVES))),
+                    1 => Some(Quirk::Loses(rng.u64(..SAVES))),
                     2..5 => Some(Quirk::AddsLateFiles),
                     _ => None,
                 },
             };
-            let start = launched + Duration::from_millis(dice.u64(..4000));
+            let start = launched + Duration::from_millis(rng.u64(..4000));
             let moments = if rank == 0 { 500 } else { 200 };
-            let faults = faults(dice, failures_in_100, 8, moments);
-            cast.push((start, Role::Node(post), faults));
+            let faults = faults(rng, failures_in_100, 8, moments);
+            participants.push((start, Role::Node(node_role), faults));
         }
         let beside = [Role::Prune, Role::Restore, Role::Save, Role::BitRot];
-        if let Some(&role) = beside.get(dice.usize(..8)) {
-            let start = launched + Duration::from_secs(dice.u64(..90));
-            cast.push((start, role, Faults::default()));
+        if let Some(&role) = beside.get(rng.usize(..8)) {
+            let start = launched + Duration::from_secs(rng.u64(..90));
+            participants.push((start, role, Faults::default()));
         }
         // The last meets the nodes that were paused, as they wake.
-        launched += Duration::from_secs([10, 40, 200, 1195][dice.usize(..4)]);
+        launched += Duration::from_secs([10, 40, 200, 1195][rng.usize(..4)]);
     }
-    cast
+    participants
 }
 
 /// One launch of two nodes that both write shards, with no fault.
-pub fn of_one_launch(number: u64, saves: u64, quirk: Option<Quirk>) -> Cast {
+pub fn of_one_launch(number: u64, saves: u64, quirk: Option<Quirk>) -> Participants {
     let launch = Launch {
         number,
         nodes: 2,
         shape: Shape::AllWriteShards,
     };
     let node = |rank| {
-        let post = Post {
+        let node_role = NodeRole {
             launch,
             rank,
             saves,
             restores_own: false,
             quirk,
         };
-        (Duration::ZERO, Role::Node(post), Faults::default())
+        (Duration::ZERO, Role::Node(node_role), Faults::default())
     };
     vec![node(0), node(1)]
 }
 
 /// One writer, with no fault.
-pub fn of_one_writer(commits: u64, revisions: u64) -> Cast {
+pub fn of_one_writer(commits: u64, revisions: u64) -> Participants {
     let role = Role::Writer { commits, revisions };
     vec![(Duration::ZERO, role, Faults::default())]
 }
 
 /// A `save` builds on a checkpoint, and sleeps from `moment` on while a new writer replaces that.
-pub fn of_a_paused_save(moment: u64) -> Cast {
+pub fn of_a_paused_save(moment: u64) -> Participants {
     let writer = |commits| Role::Writer {
         commits,
         revisions: 0,
