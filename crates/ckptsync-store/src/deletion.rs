@@ -1,6 +1,5 @@
 //! Deletes many objects, so that those that cannot be deleted do not hold up the others.
 
-use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -22,13 +21,6 @@ const REPEATED_FAILURES: usize = 8;
 const BATCH: usize = 1000;
 /// The longest that a save or a restore waits for the deletion of its own records.
 const LONGEST_RECORD_CLEANUP: Duration = Duration::from_secs(10);
-
-/// The objects on which work has failed, and the order in which it last did.
-#[derive(Default)]
-pub(crate) struct FailureHistory {
-    count: u64,
-    last_failure: HashMap<Key, u64>,
-}
 
 /// One pass of deletions. It notes each failure and goes on, and reports the first at the end.
 pub(crate) struct DeletionPass {
@@ -137,15 +129,13 @@ impl DeletionPass {
             }
             match running.next().await {
                 Some((key, Ok(result))) => {
-                    self.store.state().failures.last_failure.remove(&key);
+                    self.store.state().failures.note_success(&key);
                     results.push(result);
                     failures = 0;
                 }
                 Some((key, Err(error))) => {
                     self.note_failure(error);
-                    let history = &mut self.store.state().failures;
-                    history.count += 1;
-                    history.last_failure.insert(key, history.count);
+                    self.store.state().failures.note_failure(key);
                     failures += 1;
                 }
                 None => return results,
@@ -154,7 +144,7 @@ impl DeletionPass {
     }
 
     fn last_failure(&self, key: &Key) -> Option<u64> {
-        self.store.state().failures.last_failure.get(key).copied()
+        self.store.state().failures.last_failure(key)
     }
 
     /// Deletes records, and returns those that are gone. A multipart record goes only once its

@@ -15,6 +15,7 @@ pub mod display;
 mod draft;
 mod entries;
 mod envelope;
+mod failure_history;
 mod fetch;
 mod files;
 mod id;

@@ -13,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::amortized::LISTING_BUDGET;
 use crate::catalog::Summary;
-use crate::deletion::FailureHistory;
+use crate::failure_history::FailureHistory;
 use crate::id::{CheckpointId, Version};
 use crate::packed::{Packing, SweepState};
 use crate::progress::Listener;
