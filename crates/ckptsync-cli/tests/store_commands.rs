@@ -248,7 +248,7 @@ fn bad_input_gets_one_error_with_its_cause_and_writes_no_store() {
         ("save ckpt store --keep 0", 2, "1 or more"),
         ("save ckpt store --keep -1", 2, "1 or more"),
         ("save ckpt store --metric loss", 2, "eval_loss=0.42"),
-        ("save ckpt store --best min-", 2, "names a metric"),
+        ("save ckpt store --best min-", 2, "must name a metric"),
         ("save ckpt store --bwlimit 0", 2, "above 0"),
         ("save ckpt store --memory 512", 2, "at least 8MiB"),
         ("save ckpt s3:/bucket/run", 2, "scheme://"),
@@ -264,11 +264,11 @@ fn bad_input_gets_one_error_with_its_cause_and_writes_no_store() {
             2,
             "cannot be used with",
         ),
-        ("restore store out --id 7", 2, "no checkpoint id"),
+        ("restore store out --id 7", 2, "not a checkpoint id"),
         ("save nothing store", 1, "cannot read nothing"),
         ("save ckpt ftp://host/run", 1, "\"ftp\" (known: "),
         ("save ckpt ckpt/store", 1, "it is inside"),
-        ("ls ckpt", 1, "no ckptsync store"),
+        ("ls ckpt", 1, "not a ckptsync store"),
         ("ls store --config nothing.toml", 1, "nothing.toml"),
     ] {
         let Outcome {

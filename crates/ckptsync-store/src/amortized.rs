@@ -1,4 +1,5 @@
-//! Spreads out work whose cost grows with a store's history, so that its average cost does not.
+//! Does work whose cost grows with a store's history less often as that history grows, so that the
+//! average cost stays constant.
 
 /// How many manifests a writer may list for each prune, on average, and likewise for each
 /// collection. A store with no more than this is listed every time.
@@ -11,7 +12,7 @@ pub(crate) struct Amortized {
 }
 
 impl Amortized {
-    /// Adds `budget`, and says whether there is now enough for a store of so many `manifests`.
+    /// Adds `budget`, and returns whether the total now covers a listing of `manifests` manifests.
     pub(crate) fn is_due(&mut self, budget: usize, manifests: usize) -> bool {
         self.saved = self.saved.saturating_add(budget);
         self.saved >= manifests

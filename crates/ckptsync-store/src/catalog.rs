@@ -22,7 +22,8 @@ pub(crate) use view::{ManifestState, View};
 pub struct Catalog {
     /// Oldest first.
     pub checkpoints: Vec<Checkpoint>,
-    /// One error for each manifest that is damaged or too new, or one for a store that has lost all.
+    /// One error for each manifest that is damaged or too new, or a single error if the store has
+    /// lost all its checkpoints.
     pub unreadable: Vec<Error>,
     pub(crate) view: View,
 }
@@ -30,7 +31,7 @@ pub struct Catalog {
 /// A committed checkpoint, as of its last revision.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
-    /// Its name and place in the store.
+    /// Its id, which also gives its position in the store's order.
     pub id: CheckpointId,
     /// Its path in DIR.
     pub name: Key,
@@ -38,12 +39,12 @@ pub struct Checkpoint {
     pub step: Option<u64>,
     /// The metrics of that step.
     pub metrics: Metrics,
-    /// The name of the checkpoint that it calls its best.
+    /// The name of the checkpoint that the trainer had marked as the best so far.
     pub best: Option<Key>,
     /// The score that checkpoints were ranked by when it was committed.
     #[doc(hidden)]
     pub score: Option<Score>,
-    /// The token of the disk that it came from.
+    /// A token that identifies the disk that it came from.
     #[doc(hidden)]
     pub origin: Option<String>,
     /// The size of its files, companions included.
@@ -52,25 +53,26 @@ pub struct Checkpoint {
     pub nodes: u32,
     /// When it was committed, by the clock of the machine that did so.
     pub created: SystemTime,
-    /// [`Layout::Packed`] if any of its files is.
+    /// [`Layout::Packed`] if any of its files is packed.
     pub layout: Layout,
-    /// Where any other tool finds its file or folder. For a packed one, its manifest.
+    /// Where another tool can find its file or folder. For a packed checkpoint, this is the
+    /// location of its manifest.
     pub uri: Location,
-    /// A restore or `verify` has found it damaged.
+    /// Whether a restore or `verify` has found it damaged.
     pub damaged: bool,
     pub(crate) version: Version,
 }
 
-/// A manifest without its entries, which may be millions.
+/// A manifest without its entries, of which there may be millions.
 #[derive(Clone, Debug)]
 pub(crate) struct Summary {
     head: Manifest,
     bytes: u64,
     /// The version whose data folder holds the checkpoint under its name.
     data_version: Version,
-    /// The other versions that must stand for this one to count.
+    /// The other versions that this one depends on. It counts only if they do.
     pub(crate) needs: BTreeSet<Version>,
-    /// The indexes of its packed files, and the size of those in each.
+    /// The indexes of its packed files, with the total size of the files in each.
     pub(crate) indexes: BTreeMap<Name, u64>,
 }
 
@@ -143,7 +145,7 @@ impl Checkpoint {
         }
     }
 
-    /// What retention needs to know of it.
+    /// The facts that retention decides by.
     pub(crate) fn candidate(&self) -> Candidate<'_> {
         Candidate {
             name: self.name.as_str(),
@@ -156,8 +158,8 @@ impl Checkpoint {
 }
 
 impl Catalog {
-    /// Refuses a store that a later version has written to: its newest checkpoint may be one that
-    /// we cannot see.
+    /// Refuses a store that a later version of ckptsync has written to, because its newest
+    /// checkpoint may be one that we cannot see.
     pub(crate) fn unless_too_new(mut self) -> Result<Self> {
         match self
             .unreadable
@@ -169,7 +171,8 @@ impl Catalog {
         }
     }
 
-    /// Steps that go backwards often mean a script that ignored the restore.
+    /// Warns if the step has gone backwards, which often means that the script ignored the restored
+    /// checkpoint.
     pub(crate) fn warn_if_behind(&self, new: &Checkpoint) {
         let previous = self
             .checkpoints

@@ -1,7 +1,7 @@
 //! Deletes what no longer counts. Only objects that a manifest or a record names are touched.
 //!
-//! Manifests go before data, and records last. A kill or a failure therefore leaves no listed
-//! checkpoint with missing files, and nothing that the next collection cannot find.
+//! Manifests are deleted first, then data, and records last. A kill or a failure therefore leaves
+//! no listed checkpoint with missing files, and nothing that the next collection cannot find.
 
 mod garbage;
 mod unlist;
@@ -31,8 +31,8 @@ pub(crate) struct Collection<'a> {
 }
 
 impl<'a> Collection<'a> {
-    /// Deletes the manifests of the `removed` checkpoints, and of all else that no longer counts.
-    /// `abandoned` are uploads that will never be committed.
+    /// Deletes the manifests of the `removed` checkpoints, and of everything else that no longer
+    /// counts. `abandoned` are uploads that will never be committed.
     pub(crate) async fn begin(
         unlister: &Unlister<'a>,
         removed: &BTreeSet<CheckpointId>,
@@ -54,8 +54,8 @@ impl<'a> Collection<'a> {
         !self.unlisted.is_empty()
     }
 
-    /// Deletes the data and the records, and returns what a sweep of the packs needs to know: the
-    /// records that have served, whether or not they could be deleted.
+    /// Deletes the data and the records. Returns the obsolete records, including any that could not
+    /// be deleted, so that a sweep of the packs can ignore them.
     pub(crate) async fn finish(mut self) -> BTreeSet<Record> {
         let unlisted = std::mem::take(&mut self.unlisted);
         let versions: BTreeSet<Version> = unlisted.iter().map(|(version, _)| *version).collect();
@@ -93,7 +93,7 @@ impl<'a> Collection<'a> {
         pass.check(is_aborted)?;
         let others = [Record::Upload, Record::Save, Record::Damaged].map(|record| record(version));
         let others = others.into_iter().filter(|&record| self.view.has(record));
-        // The removal record is what makes a later pass come back, so it goes last.
+        // The removal record is deleted last, because it tells a later pass to finish the job.
         for record in others.chain(has_removal.then_some(removal)) {
             pass.store().delete_with_folder(record.key()).await?;
         }
@@ -115,8 +115,8 @@ impl<'a> Collection<'a> {
     }
 }
 
-/// The saves that had been silent for too long when `commits/` was listed. One that expired later
-/// may have committed without our seeing it.
+/// The saves whose records had expired when `commits/` was listed. A save whose record expired
+/// later may have committed without our seeing it.
 async fn expired_saves(pass: &DeletionPass, view: &View) -> BTreeSet<Version> {
     let saves = view.records.iter().filter_map(|record| match *record {
         Record::Save(version) if view.summary(version).is_none() => Some(version),
@@ -138,8 +138,8 @@ async fn expired_saves(pass: &DeletionPass, view: &View) -> BTreeSet<Version> {
 /// When a save last wrote its record, if that is known.
 ///
 /// A damaged record has no time, so it would never expire, and no pack is freed while it is there.
-/// We replace it with one that assumes the most: that the save is alive now, and builds on every
-/// index. A save that is alive puts its own record back within the hour.
+/// We replace it with one that makes the safest assumption: that the save is alive now, and builds
+/// on every index. A save that is alive puts its own record back within the hour.
 async fn save_record_time(pass: &DeletionPass, version: Version) -> Result<Option<Timestamp>> {
     let (store, record) = (pass.store(), Record::Save(version));
     match again_if_damaged(|| store.read_intact::<Contents>(record)).await {

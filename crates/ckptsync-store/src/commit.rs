@@ -1,4 +1,4 @@
-//! The steps of a commit: say what will be uploaded, upload it, and write the manifest.
+//! The steps of a commit: record what will be uploaded, upload it, and write the manifest.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
@@ -24,14 +24,14 @@ pub(crate) struct Commit {
     store: Store,
     manifest: Manifest,
     pub(crate) share: Arc<Share>,
-    /// What the other nodes have to send, and which of them.
+    /// Which node sends each shared path. `sending` holds the other nodes that have files to send.
     pub(crate) senders: Senders,
     pub(crate) sending: BTreeSet<u32>,
 }
 
 impl Commit {
-    /// `offers` hold `draft` as node 0's. What a reader would refuse is refused here, before a byte
-    /// is sent.
+    /// `offers` must include `draft` as node 0's offer. A manifest that a reader would refuse is
+    /// refused here, before anything is uploaded.
     pub(crate) fn new(
         store: &Store,
         version: Version,
@@ -71,14 +71,15 @@ impl Commit {
         })
     }
 
-    /// Records what the data folder may hold, so that it can be collected if we are killed, and
-    /// what a packed upload builds on, so that this is not collected while we live.
+    /// Writes the upload or save record. It lists the files, so that they can be collected if we
+    /// are killed, and the bases of a packed upload, so that they are not collected while we run.
     pub(crate) async fn announce(&self) -> Result<()> {
         self.write_announcement(self.share.bases().to_vec()).await
     }
 
     async fn write_announcement(&self, bases: Vec<Name>) -> Result<()> {
-        // The record could never be deleted, and would make a damaged manifest look merely torn.
+        // Without deletes the record would stay for ever, and would make a damaged manifest look
+        // like an unfinished commit.
         if !self.store.can_remove() {
             return Ok(());
         }
@@ -119,14 +120,14 @@ impl Commit {
         Ok(summary)
     }
 
-    /// The records that have served once the manifest is written.
+    /// The records that are obsolete once the manifest is written.
     pub(crate) fn records(&self) -> Vec<Record> {
         let mut records = self.share.records();
         records.push(self.announcement());
         records
     }
 
-    /// Frees what was sent, and releases the bases, but gives up after one time-out.
+    /// Deletes what was uploaded and releases the bases. It gives up after one time-out.
     pub(crate) async fn discard(self) {
         let pass = DeletionPass::brief(&self.store);
         let discard = async {
@@ -150,7 +151,7 @@ impl Commit {
     }
 }
 
-/// Puts what was `sent` in the place of the files that were to be.
+/// Replaces the manifest's placeholders with the files that were `sent`.
 fn fill_in(manifest: &mut Manifest, sent: Sent) -> Result<()> {
     let mut sent: HashMap<_, _> = sent.into_iter().collect();
     for entry in &mut manifest.entries {
@@ -162,7 +163,10 @@ fn fill_in(manifest: &mut Manifest, sent: Sent) -> Result<()> {
                 .as_ref()
                 .is_some_and(|stored| (stored.size, stored.data) == (file.size, manifest.version));
             *file = stored.filter(|_| is_as_offered).ok_or_else(|| {
-                let message = format!("{} was not sent as it was offered", entry.path);
+                let message = format!(
+                    "{} was not uploaded, or differs from the file that was offered",
+                    entry.path
+                );
                 Error::new(ErrorKind::Other, message)
             })?;
         }

@@ -1,9 +1,9 @@
-//! Tells damage in the store from damage on the way.
+//! Distinguishes damage in the store from corruption in transit.
 
 use ckptsync_core::{ErrorKind, Result};
 
-/// Believes [`ErrorKind::Damaged`] only of a second `read`: an answer that was cut or garbled on
-/// the way must not cost a checkpoint.
+/// Calls `read` a second time if it fails with [`ErrorKind::Damaged`], so that a response that was
+/// truncated or corrupted in transit does not cost a checkpoint.
 pub(crate) async fn again_if_damaged<T, Reading>(read: impl Fn() -> Reading) -> Result<T>
 where
     Reading: Future<Output = Result<T>>,

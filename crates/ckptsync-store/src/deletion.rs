@@ -17,7 +17,7 @@ use crate::store::{REQUESTS_AT_ONCE, Store};
 const FAILURES_BEFORE_TEST: usize = 32;
 /// After this many repeated failures in a row, the remaining retries are left to the next pass.
 const REPEATED_FAILURES: usize = 8;
-/// As many keys as one request can delete on S3.
+/// The most keys that one request can delete on S3.
 const BATCH: usize = 1000;
 /// The longest that a save or a restore waits for the deletion of its own records.
 const LONGEST_RECORD_CLEANUP: Duration = Duration::from_secs(10);
@@ -30,7 +30,7 @@ pub(crate) struct DeletionPass {
 }
 
 impl DeletionPass {
-    /// A pass that waits out a short outage, for a user who has asked for it.
+    /// A pass that waits out a short outage. It is for a prune that the user has asked for.
     pub(crate) fn new(store: &Store) -> Self {
         Self {
             store: store.for_background(),
@@ -62,7 +62,7 @@ impl DeletionPass {
 
     pub(crate) fn note_failure(&self, error: Error) {
         tracing::debug!("{error}");
-        // One request has had the full time for its retries. Thousands must not each have it.
+        // This request has used up the full retry time. Thousands more must not each take as long.
         if error.is_retryable() {
             self.store.context().retry_briefly();
         }
@@ -75,7 +75,7 @@ impl DeletionPass {
     }
 
     /// Runs `work` on several items at once, and returns the results of those that succeeded. Each
-    /// item comes with the key that it is known by from one pass to the next.
+    /// item comes with the key that identifies it from one pass to the next.
     ///
     /// New items come first. Those that have failed before take turns, so that a pass stays short
     /// however many there are, and none is left out for good.
@@ -147,8 +147,8 @@ impl DeletionPass {
         self.store.state().failures.last_failure(key)
     }
 
-    /// Deletes records, and returns those that are gone. A multipart record goes only once its
-    /// upload has been aborted.
+    /// Deletes records, and returns those that are gone. A multipart record is deleted only after
+    /// its upload has been aborted.
     pub(crate) async fn delete_records(&self, records: Vec<Record>) -> Vec<Record> {
         let records = records.into_iter().map(|record| (record.key(), record));
         let delete = |record: Record| async move {
@@ -205,7 +205,7 @@ impl DeletionPass {
 }
 
 impl Store {
-    /// Deletes records that have served, but does not try for long. Any that stay are collected later.
+    /// Deletes obsolete records, but does not try for long. Any that remain are collected later.
     pub(crate) async fn try_delete_records(&self, records: Vec<Record>) {
         if !self.can_remove() {
             return;

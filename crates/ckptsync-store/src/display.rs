@@ -1,4 +1,4 @@
-//! Sizes, transfers and metrics as every message writes them.
+//! Formats sizes, transfers and metrics, so that all messages show them in the same way.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ pub fn transfer(bytes: u64, elapsed: Duration) -> String {
     format!("{} in {:.1} s", size(bytes), elapsed.as_secs_f64())
 }
 
-/// `cause (hint)`, for a line that has no room for a second.
+/// `cause (hint)`, for a message that must fit on one line.
 pub fn with_hint(error: &ckptsync_core::Error) -> String {
     match error.hint() {
         Some(hint) => format!("{error} ({hint})"),

@@ -19,16 +19,18 @@ pub struct Draft {
     pub step: Option<u64>,
     /// The metrics of that step.
     pub metrics: Metrics,
-    /// The name of the checkpoint that this one calls its best, and needs in order to resume.
+    /// The name of the checkpoint that the trainer has marked as the best so far, and needs in
+    /// order to resume.
     pub best: Option<Key>,
-    /// A token of the disk that this comes from.
+    /// A token that identifies the disk that this comes from.
     pub origin: Option<String>,
-    /// The folder in which the entries' paths resolve.
+    /// The folder that the entries' paths are relative to.
     pub root: PathBuf,
-    /// The checkpoint's files, folders and links, with their stamps as they are below `root`. An
-    /// entry's folder must be an entry too, unless no folder above it is one.
+    /// The checkpoint's files, folders and links, with their stamps as they are below `root`. If
+    /// any folder above an entry is listed, then its parent must be listed too.
     pub entries: Vec<Entry>,
-    /// What lies beside the checkpoint and is restored with it: pointers and fixed-name weights.
+    /// Entries outside the checkpoint that are restored with it, such as pointer files and weights
+    /// with a fixed name.
     pub companions: Vec<Entry>,
 }
 
@@ -48,7 +50,7 @@ impl Draft {
         let (root, name) = path
             .parent()
             .zip(name)
-            .ok_or_else(|| refuse("it has no UTF-8 name"))?;
+            .ok_or_else(|| refuse("its name is missing or is not valid UTF-8"))?;
         let name = Key::new(name)?;
         let entries = walk(root, &name, |_| false).complete()?;
         // With `--keep`, an empty checkpoint would push out a real one.
@@ -75,7 +77,7 @@ impl Draft {
         files.into_iter().filter_map(rename).collect()
     }
 
-    /// The hashes of those of its files that are among `paths`.
+    /// Hashes the draft's files that are among `paths`.
     pub(crate) async fn hash(&self, paths: &BTreeSet<Key>) -> Result<Vec<(Key, Hash)>> {
         let entries = self.all_entries().map(|(entry, _)| entry);
         let files = outgoing(

@@ -1,4 +1,4 @@
-//! What a commit holds, in a form that compares with a local folder.
+//! The entries of a commit, in a form that can be compared with a local folder.
 
 use ckptsync_core::Result;
 use ckptsync_tree::{Entry, EntryKind, Stamp};
@@ -10,16 +10,17 @@ use crate::{Checkpoint, Node, Store};
 /// stamps have only a size and an mtime.
 #[derive(Debug, Default)]
 pub struct Entries {
-    /// Those that this node's trainer wrote.
+    /// The entries that this node's trainer wrote.
     pub own: Vec<Entry>,
-    /// The other nodes'.
+    /// The entries that other nodes wrote.
     pub others: Vec<Entry>,
-    /// Whether this node wrote any of the checkpoint proper, in a job of the same size.
+    /// Whether the job has as many nodes as the one that saved the checkpoint, and this node wrote
+    /// at least one file that is not a companion.
     pub has_part: bool,
 }
 
 impl Store {
-    /// What `checkpoint` holds.
+    /// Reads the entries of `checkpoint`, as `node` sees them.
     pub async fn entries(&self, checkpoint: &Checkpoint, node: &Node) -> Result<Entries> {
         let mut manifest = self.read_manifest(checkpoint.version).await?;
         let is_same_job = manifest.nodes == node.count;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// The newest format that this version reads, and the one that it writes.
 const FORMAT: u64 = 1;
-/// Some files are in packs.
+/// The feature that a manifest requires if any of its files is packed.
 pub(crate) const PACKED: &str = "packed";
 /// The features that this version knows.
 const FEATURES: [&str; 1] = [PACKED];
@@ -15,7 +15,8 @@ const LINE_START: &str = "{\"checksum\":\"";
 /// The largest manifest or record.
 pub(crate) const MAX_BYTES: u64 = 512 << 20;
 
-/// The part that every later format keeps, so that it is refused rather than misread.
+/// The fields that every later format keeps, so that this version refuses such a format rather than
+/// misreading it.
 #[derive(Deserialize)]
 struct Header {
     format: u64,
@@ -35,7 +36,8 @@ fn first_line(rest: &[u8]) -> String {
     format!("{LINE_START}{}\",\n", blake3::hash(rest))
 }
 
-/// One JSON object, whose first line holds the hash of all that follows that line.
+/// Encodes `body` as one JSON object, whose first line holds the hash of everything after that
+/// line.
 pub(crate) fn seal(body: &impl Serialize, requires: &[&str]) -> Result<Bytes> {
     let stamped = Stamped {
         format: FORMAT,
@@ -45,7 +47,7 @@ pub(crate) fn seal(body: &impl Serialize, requires: &[&str]) -> Result<Bytes> {
     let mut json = serde_json::to_vec(&stamped)
         .map_err(|cause| Error::new(ErrorKind::Other, "cannot write JSON").with_cause(cause))?;
     json.push(b'\n');
-    // The first line brings the opening brace.
+    // The checksum line includes the opening brace.
     let line = first_line(&json[1..]);
     json.splice(..1, line.into_bytes());
     if json.len() as u64 > MAX_BYTES {
@@ -54,14 +56,14 @@ pub(crate) fn seal(body: &impl Serialize, requires: &[&str]) -> Result<Bytes> {
     Ok(json.into())
 }
 
-/// Fails with [`ErrorKind::TooNew`] or [`ErrorKind::Damaged`] unless `bytes` can be trusted to be
-/// what a version that we understand has written.
+/// Fails with [`ErrorKind::TooNew`] or [`ErrorKind::Damaged`] unless `bytes` are intact and in a
+/// format that this version understands.
 pub(crate) fn check(bytes: &[u8]) -> Result<()> {
     let header: Header = parse(bytes)?;
     let lines = bytes.split_at_checked(first_line(b"").len());
     let is_intact = lines.is_some_and(|(line, rest)| line == first_line(rest).as_bytes());
     let mismatch = || damaged("its checksum does not match");
-    // One flipped bit must not pass for a later format, which would stop every command.
+    // One flipped bit must not be mistaken for a later format, which would stop every command.
     if !is_intact && bytes.starts_with(LINE_START.as_bytes()) {
         return Err(mismatch());
     }

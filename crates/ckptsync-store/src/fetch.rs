@@ -14,14 +14,15 @@ use crate::{Checkpoint, Store, paths};
 /// Files to fetch.
 #[derive(Debug, Default)]
 pub(crate) struct Fetches {
-    /// By the version whose data folder holds them.
+    /// Grouped by the version whose data folder holds them.
     plain: BTreeMap<Version, Vec<Incoming>>,
-    /// By the index that lists their chunks.
+    /// Grouped by the index that lists their chunks.
     packed: BTreeMap<Name, Vec<Incoming>>,
 }
 
 impl Fetches {
-    /// Adds the file `path`, which is to be created at `target`, or only checked.
+    /// Adds the file `path`, which is to be created at `target`. Without a target it is only
+    /// checked.
     pub(crate) fn add(&mut self, path: &Key, file: &StoredFile, target: Option<PathBuf>) {
         let files = match file.index_name() {
             Some(index) => self.packed.entry(index).or_default(),

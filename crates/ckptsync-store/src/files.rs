@@ -1,5 +1,5 @@
-//! `files/`: the latest copy of what is in DIR and is no checkpoint, such as logs. It has no
-//! manifest, so nothing in it is checked.
+//! `files/`: the latest copy of the files in DIR that are not part of a checkpoint, such as logs.
+//! It has no manifest, so nothing in it is checked.
 
 use std::fs;
 use std::path::Path;
@@ -17,7 +17,7 @@ use crate::{Store, Writer, paths};
 
 const NODE: &str = "node-";
 
-/// The folder of one node's files, which is `files/` itself where there is only one DIR.
+/// The folder of one node's files, or `files/` itself if the job has only one DIR.
 fn folder_of(rank: Option<u32>) -> Key {
     let node = rank.and_then(|rank| Key::new(format!("{NODE}{rank}")).ok());
     paths::files().join(&node.unwrap_or_default())
@@ -31,19 +31,21 @@ fn is_of_a_node(path: &Key) -> bool {
 
 impl Writer {
     /// Copies the regular files among `entries` from below `root`, and returns the path and the
-    /// error of each that failed. One that grows meanwhile is sent in part; one that shrinks or
-    /// vanishes fails with `SourceChanged`. The call itself fails only if we have been replaced or
-    /// the store is down. [`Self::collect`] deletes the records that this leaves.
+    /// error of each that failed. A file that grows meanwhile is sent without its new bytes, and
+    /// one that shrinks or vanishes fails with `SourceChanged`. The call itself fails only if we
+    /// have been replaced or the store is down. [`Self::collect`] deletes the records that this
+    /// leaves.
     pub async fn send_files(&self, root: &Path, entries: &[Entry]) -> Result<Vec<(Key, Error)>> {
         let files = outgoing(root, entries.iter(), true);
         if files.is_empty() {
             return Ok(Vec::new());
         }
         let store = self.store.for_background();
-        // These overwrite, so a replaced writer must not send them.
+        // These uploads overwrite earlier copies, so a replaced writer must not make them.
         self.check_epoch_through(&store).await?;
         let version = store.version_for_files(self.epoch);
-        // No manifest follows, so the version ends as abandoned however the call does.
+        // No manifest is written for this version, so it is marked as abandoned however the call
+        // ends.
         let _attempt = self.attempt(version, None);
         let folder = folder_of((self.nodes() > 1).then_some(0));
         let log = MultipartLog::new(&store, version, 0);
@@ -77,7 +79,7 @@ impl Member {
 }
 
 impl Store {
-    /// Sequence 0 is no checkpoint's. The version only names the multipart records.
+    /// A version that only serves to name multipart records. No checkpoint has sequence 0.
     fn version_for_files(&self, epoch: u64) -> Version {
         Version::first(self.new_id(epoch, 0))
     }
@@ -88,8 +90,8 @@ impl Store {
             .await
     }
 
-    /// As [`Self::restore_files`], for a job that has or had several nodes. Node 0 also gets what
-    /// the job left when it had one.
+    /// As [`Self::restore_files`], for a job that has or had several nodes. Node 0 also gets the
+    /// files that were stored while the job had a single node.
     pub async fn restore_files_of(&self, rank: u32, work: &WorkDir) -> Result<Vec<Key>> {
         let mut restored = self
             .restore_files_from(folder_of(Some(rank)), work, |_| true)
@@ -137,7 +139,8 @@ impl Store {
                 });
                 match moved {
                     Ok(()) => restored.push(entry.path),
-                    // One log in the way of another is no reason not to train.
+                    // A log that cannot be put in place is no reason to stop the training from
+                    // starting.
                     Err(error) => tracing::warn!("{error}"),
                 }
             }

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use ckptsync_core::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-/// Numbers in names stay far below `u64::MAX`, so counting on from one cannot overflow.
+/// Numbers in names stay far below `u64::MAX`, so incrementing one cannot overflow.
 const MAX_DIGITS: usize = 18;
 
 /// Names a checkpoint, and orders it: the newest has the highest id, whatever its step or time.
@@ -28,7 +28,7 @@ pub(crate) struct Version {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Revision {
-    /// The epoch of the writer that revised, which may be later than the checkpoint's.
+    /// The epoch of the writer that made the revision, which may be later than the checkpoint's.
     pub(crate) epoch: u64,
     pub(crate) number: u64,
 }
@@ -45,7 +45,7 @@ impl Version {
     }
 }
 
-/// Reads a number that is padded with zeros to `width`, and no other spelling of it.
+/// Parses a number that is padded with zeros to `width`. Any other spelling is refused.
 pub(crate) fn padded(text: &str, width: usize) -> Option<u64> {
     let number: u64 = text.parse().ok().filter(|_| text.len() <= MAX_DIGITS)?;
     (format!("{number:0width$}") == text).then_some(number)
@@ -116,7 +116,7 @@ impl FromStr for Version {
 
 fn malformed(text: &str) -> Error {
     let message =
-        format!("{text:?} is no checkpoint id; one looks like 000001-0000001000-9f3a1c2e");
+        format!("{text:?} is not a checkpoint id; an id looks like 000001-0000001000-9f3a1c2e");
     Error::new(ErrorKind::Invalid, message)
 }
 

@@ -1,5 +1,5 @@
-//! The manifest: the commit of one version of a checkpoint. It comes from a store, so it is checked
-//! before anything is done by it.
+//! The manifest, which commits one version of a checkpoint. It is untrusted input, so it is checked
+//! before it is used.
 
 mod ranks;
 
@@ -29,7 +29,7 @@ pub(crate) struct Manifest {
     pub(crate) step: Option<u64>,
     pub(crate) metrics: MetricsJson,
     pub(crate) best: Option<Key>,
-    /// The `--best` of whoever first committed it with one.
+    /// The `--best` that the checkpoint was first committed under. A revision keeps it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) score: Option<String>,
     pub(crate) origin: Option<String>,
@@ -64,12 +64,13 @@ pub(crate) struct StoredEntry {
     pub(crate) content: Content,
     pub(crate) mode: u32,
     pub(crate) mtime_ns: i64,
-    /// It lies beside the checkpoint, as a `latest` pointer does.
+    /// Whether it is outside the checkpoint itself, as a `latest` pointer is.
     pub(crate) companion: bool,
     pub(crate) ranks: Ranks,
-    /// The path that its nodes had it under, if another node had other bytes there.
+    /// Its original path, if it was renamed because another node had different bytes there.
     pub(crate) instead_of: Option<Key>,
-    /// Its path in the store, once a restore has given it back the other one. Never written.
+    /// Its path in the store, after a restore has changed `path` back to the original. This field
+    /// is never stored.
     pub(crate) stored_as: Option<Key>,
 }
 
@@ -86,12 +87,13 @@ pub(crate) struct StoredFile {
     pub(crate) hash: Hash,
     /// The version that stored it.
     pub(crate) data: Version,
-    /// The index of that version that lists its chunks. Without one it is in the data folder.
+    /// The index of that version that lists its chunks. Without an index, the file is in the data
+    /// folder.
     pub(crate) index: Option<ShareItem>,
 }
 
 impl StoredFile {
-    /// Stands for a file until it has been sent.
+    /// A placeholder for a file that has not been sent yet.
     pub(crate) fn unsent(size: u64, data: Version) -> Self {
         let hash = Hash::from_bytes([0; 32]);
         Self::plain(size, hash, data)
@@ -140,7 +142,8 @@ impl Manifest {
         Ok(manifest)
     }
 
-    /// Refuses what no folder could have held. [`Key`] has already refused `..` and the like.
+    /// Refuses entries that could not have come from a real folder. [`Key`] has already refused
+    /// `..` and the like.
     pub(crate) fn check(&self) -> Result<()> {
         check_count(self.entries.len())?;
         let refuse = |entry: &StoredEntry, fault: &str| {
@@ -163,7 +166,7 @@ impl Manifest {
             if let Some(path) = &entry.instead_of
                 && (entry.content == Content::Folder || path.parent() != entry.path.parent())
             {
-                return refuse(entry, "cannot stand for the path that it names");
+                return refuse(entry, "has an invalid `instead_of`");
             }
             let parent = entry
                 .path
@@ -184,7 +187,7 @@ impl Manifest {
                     return refuse(entry, "has its bytes in another checkpoint");
                 }
                 Content::Symlink(target) if target.is_empty() || target.contains('\0') => {
-                    return refuse(entry, "is a link to nowhere");
+                    return refuse(entry, "is a link with an empty or invalid target");
                 }
                 _ => {}
             }
@@ -238,7 +241,7 @@ pub(crate) fn check_count(entries: usize) -> Result<()> {
 }
 
 impl StoredEntry {
-    /// A file with no attributes, as a node tells node 0 that it has sent it.
+    /// A file without attributes, which a node uses to report an upload to node 0.
     pub(crate) fn bare(path: Key, file: StoredFile) -> Self {
         Self {
             path,
@@ -252,7 +255,7 @@ impl StoredEntry {
         }
     }
 
-    /// The path that its nodes had it under.
+    /// The path that it had in DIR on the nodes that saved it.
     pub(crate) fn path_in_dir(&self) -> &Key {
         self.instead_of.as_ref().unwrap_or(&self.path)
     }
@@ -265,7 +268,8 @@ impl StoredEntry {
     }
 }
 
-/// An entry as it is written. Flat, since serde buffers a tagged enum, which a million make slow.
+/// An entry as it is stored. It is flat because serde buffers tagged enums, which is slow for a
+/// million entries.
 #[derive(Serialize, Deserialize)]
 struct EntryJson {
     path: Key,

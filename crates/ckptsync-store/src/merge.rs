@@ -1,5 +1,5 @@
-//! Lays what the nodes offer over a checkpoint's earlier entries, and says who sends what.
-//! Pure functions.
+//! Merges the nodes' offers into a checkpoint's earlier entries, and decides which node sends each
+//! file. These are pure functions.
 
 #[cfg(test)]
 mod tests;
@@ -53,14 +53,15 @@ impl Offered {
 /// What goes into one version.
 #[derive(Debug)]
 pub(crate) struct Offers {
-    /// How many nodes the checkpoint is of.
+    /// How many nodes saved the checkpoint.
     pub(crate) nodes: u32,
-    /// The entries of the version before, for a revision.
+    /// For a revision, the entries of the previous version.
     base: Vec<StoredEntry>,
-    /// Whether the ranks in `base` are those of the nodes that offer.
+    /// Whether the ranks in `base` refer to the same nodes as the offers do.
     is_same_job: bool,
     pub(crate) by_rank: BTreeMap<u32, Vec<Offered>>,
-    /// Those of the files in [`Self::to_compare`]. A file without one equals no other.
+    /// The hashes of the files that [`Self::to_compare`] names. A file without a hash is treated as
+    /// different from all others.
     pub(crate) hashes: HashMap<(u32, Key), Hash>,
 }
 
@@ -88,13 +89,14 @@ pub(crate) struct Merged {
     pub(crate) sending: BTreeSet<u32>,
 }
 
-/// Where a node's file goes if another node has other bytes under its path.
+/// Where a node's file goes if another node has different bytes under its path.
 fn conflict_name(path: &Key, rank: u32) -> Key {
     Key::new(format!("{path}.node-{rank}")).unwrap_or_else(|_| path.clone())
 }
 
 impl Offers {
-    /// Those of node 0 in a job of `nodes`, for a new checkpoint or a revision of `base`.
+    /// Starts with node 0's offer in a job of `nodes` nodes, for a new checkpoint or a revision of
+    /// `base`.
     pub(crate) fn of(draft: &Draft, nodes: u32, base: Option<Manifest>) -> Self {
         Self {
             nodes: base.as_ref().map_or(nodes, |base| base.nodes),
@@ -150,7 +152,8 @@ impl Offers {
         let (mut senders, mut sending) = (Senders::default(), BTreeSet::new());
         for (path, offers) in offers {
             let copies = copies.entry(path.clone()).or_default();
-            // Node 0's copy is the one that all restore, so its new one takes the old one's place.
+            // Node 0's copy is the default for every node, so its new copy replaces its old one
+            // entirely.
             copies.retain_mut(|copy| {
                 let ranks = &mut copy.entry.ranks;
                 self.is_same_job
@@ -180,7 +183,7 @@ impl Offers {
     }
 }
 
-/// One of the different things that the nodes have under one path.
+/// One of the distinct files, folders or links that the nodes have at one path.
 struct Copy {
     entry: StoredEntry,
     hash: Option<Hash>,
@@ -214,12 +217,13 @@ impl Copy {
     }
 }
 
-/// Adds `new` to the copies of its path. If it is a file to send, returns how it is renamed.
+/// Adds `new` to the copies of its path. If it is a file to send, returns how many times
+/// [`conflict_name`] was applied to its path.
 fn place(copies: &mut Vec<Copy>, mut new: Copy, rank: u32) -> Result<Option<u8>> {
     let is_folder = |copy: &Copy| copy.entry.content == Content::Folder;
     if copies.iter().any(|copy| is_folder(copy) != is_folder(&new)) {
         let message = format!(
-            "{} is a folder on one node and none on another, one of which is node {rank}",
+            "{} is a folder on one node but not on another; one of them is node {rank}",
             new.entry.path
         );
         return Err(Error::new(ErrorKind::Invalid, message));

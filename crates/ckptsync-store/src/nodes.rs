@@ -1,7 +1,8 @@
-//! Several nodes commit one checkpoint, with nothing in common but the store.
+//! Lets several nodes commit one checkpoint, although they share nothing but the store.
 //!
-//! Node 0 is the store's [`Writer`](crate::Writer), and leads a [`Coordinator`]. It puts each question on
-//! a board, which every [`Member`] reads and answers. `docs/nodes-protocol.md` has the exchange.
+//! Node 0 is the store's [`Writer`](crate::Writer), and has a [`Coordinator`]. It writes each
+//! question to one object, the board, which every [`Member`] polls and answers.
+//! `docs/nodes-protocol.md` describes the protocol.
 
 mod admission;
 mod cleanup;
@@ -31,21 +32,22 @@ pub const MAX_NODES: u32 = 5000;
 const IDLE_POLL: Duration = Duration::from_secs(1);
 const ONE_COMMAND: &str = "use `run` on all nodes, or `watch` on all";
 
-/// This node's place in a job, and its patience with the others.
+/// This node's rank in a job, and how long it waits for the other nodes.
 #[derive(Clone, Copy, Debug)]
 pub struct NodeConfig {
-    /// From 0.
+    /// This node's rank, counted from 0.
     pub rank: u32,
     /// How many nodes the job has.
     pub count: u32,
     /// How long to wait for the other nodes to start.
     pub join_timeout: Duration,
-    /// How long a node that owes an answer may give no sign of life. Node 0's holds for all.
+    /// How long a node that owes an answer may go without a heartbeat. Node 0's value applies to
+    /// all nodes.
     pub silence_timeout: Duration,
 }
 
 impl Store {
-    /// Refuses a backend through which nodes cannot talk.
+    /// Refuses a backend through which nodes cannot exchange messages.
     pub fn check_supports_nodes(&self) -> Result<()> {
         if self.moves_only_folders() {
             let message = format!(
@@ -59,7 +61,7 @@ impl Store {
     }
 }
 
-/// `node 3`, or `nodes 1, 2 and 5`. A long list is cut.
+/// `node 3`, or `nodes 1, 2 and 5`. A long list is shortened.
 fn name_nodes(ranks: impl IntoIterator<Item = u32>) -> String {
     const MOST: usize = 8;
     let ranks: Vec<_> = ranks.into_iter().map(|rank| rank.to_string()).collect();

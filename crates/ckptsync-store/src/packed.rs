@@ -1,7 +1,8 @@
-//! The packed layout: files are cut into chunks, and checkpoints share those that they have in common.
+//! The packed layout: files are cut into chunks, and checkpoints share those that they have in
+//! common.
 //!
-//! Nobody needs an epoch for it. A chunk stays for as long as an index lists it, an index stays for
-//! as long as its version does or an upload builds on it, and an upload says what it builds on
+//! It does not depend on epochs. A chunk stays for as long as an index lists it, an index stays for
+//! as long as its version does or an upload builds on it, and an upload records what it builds on
 //! before it begins. `docs/store-format.md` gives the steps.
 
 mod bases;
@@ -28,12 +29,13 @@ pub(crate) use bases::choose_bases;
 pub(crate) use names::{Name, ShareItem};
 pub(crate) use sweep::SweepState;
 
-/// What a thread needs while it packs.
+/// The memory that one thread needs while it packs.
 const MEMORY_A_THREAD: u64 = 16 << 20;
-/// Tokio has no more threads for blocking work, and a semaphore has a limit too.
+/// This is Tokio's limit on blocking threads. It also keeps us below a semaphore's limit on
+/// permits.
 const MOST_THREADS: usize = 512;
 
-/// How the bytes of a checkpoint are kept. One store may hold both, and a restore takes either.
+/// How the bytes of a checkpoint are kept. One store may hold both, and a restore reads either.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Layout {
@@ -61,7 +63,7 @@ impl FromStr for Layout {
             "plain" => Ok(Self::Plain),
             "packed" => Ok(Self::Packed),
             _ => {
-                let message = format!("{text:?} is no layout; give plain or packed");
+                let message = format!("{text:?} is not a layout; use plain or packed");
                 Err(Error::new(ErrorKind::Invalid, message))
             }
         }
@@ -128,7 +130,7 @@ impl Store {
         })
     }
 
-    /// Runs `work` on one of the threads that are allowed.
+    /// Runs `work` on a blocking thread, within the limit on threads.
     async fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -141,15 +143,14 @@ impl Store {
         .await
     }
 
-    /// An index, and the names of its packs. One that is wrong is read a second time: a byte
-    /// flipped on the way must not cost a checkpoint.
+    /// Reads an index, and the names of its packs.
     async fn read_index(&self, name: Name) -> Result<(Index, Vec<Name>)> {
         let read = || async {
             let bytes = self.engine()?.read(&name.index(), MAX_INDEX).await?;
             let decode = move || {
                 let index = Index::decode(&bytes).map_err(|fault| fault.to_string())?;
                 let packs: Option<_> = index.packs.iter().map(|pack| Name::parse(pack)).collect();
-                Ok((index, packs.ok_or("names something that is no pack")?))
+                Ok((index, packs.ok_or("contains an invalid pack name")?))
             };
             let decoded: Result<_, String> = self.compute(move || Ok(decode())).await?;
             decoded.map_err(|fault| self.damaged(&name.index(), fault))

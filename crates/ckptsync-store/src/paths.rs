@@ -52,7 +52,7 @@ fn middle<'a>(key: &'a Key, top: &str, file: &str) -> Option<&'a str> {
 pub(crate) enum Record {
     /// A writer asks for this epoch.
     Claim { epoch: u64, nonce: u32 },
-    /// The holder of this epoch says which manifests it found.
+    /// The holder of this epoch lists the manifests that it found.
     Found { epoch: u64 },
     /// A writer is uploading this version.
     Upload(Version),
@@ -64,9 +64,9 @@ pub(crate) enum Record {
     Removal(Version),
     /// This version failed a check.
     Damaged(Version),
-    /// Someone is adding up which chunks are needed.
+    /// A sweep is working out which chunks are needed.
     Sweep(u32),
-    /// A later version has stored something that this one would not know to keep.
+    /// A later version of ckptsync has stored something that this one might wrongly delete.
     Guard(u32),
 }
 
@@ -112,7 +112,7 @@ impl Record {
         }
     }
 
-    /// The version, if this says that it is being uploaded.
+    /// The version, if this is an upload or save record.
     pub(crate) fn announces(self) -> Option<Version> {
         match self {
             Self::Upload(version) | Self::Save(version) => Some(version),

@@ -13,8 +13,9 @@ pub(crate) type Listener = dyn Fn(&Progress) + Send + Sync;
 /// How far the transfer of a checkpoint has got.
 ///
 /// The first event has `done` 0. `done` never falls, and reaches `total` when all bytes have moved,
-/// which is shortly before the commit or the rename. A restore that falls back begins anew under
-/// another name. A backend that moves only folders reports nothing in between.
+/// which is shortly before the commit or the rename. A restore that falls back to an earlier
+/// checkpoint starts again under that one's name. A backend that moves only folders reports nothing
+/// in between.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Progress {
@@ -22,7 +23,7 @@ pub struct Progress {
     pub name: Key,
     /// The bytes moved so far.
     pub done: u64,
-    /// The bytes to move. A restore leaves out the files that are already right.
+    /// The bytes to move. A restore leaves out the files that DIR already has.
     pub total: u64,
 }
 
@@ -34,7 +35,7 @@ impl Store {
         self
     }
 
-    /// Announces a transfer, and gives the meter for it.
+    /// Reports the start of a transfer, and returns the meter for it.
     pub(crate) fn meter(&self, name: &Key, total: u64) -> Meter {
         let Some(listener) = self.listener.clone() else {
             return Meter::default();

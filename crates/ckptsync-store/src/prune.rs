@@ -57,8 +57,8 @@ impl Store {
         Ok(self.decide(self.catalog().await?, policy, |_| false)?.list)
     }
 
-    /// Removes what `policy` does not keep, and collects leftovers. It may run beside a writer.
-    /// If some objects cannot be deleted, it deletes all others and then fails.
+    /// Removes what `policy` does not keep, and collects leftovers. It may run while a writer is
+    /// active. If some objects cannot be deleted, it deletes all others and then fails.
     pub async fn prune(&self, policy: &Policy) -> Result<Vec<PruneDecision>> {
         if !self.can_remove() {
             let message = format!(
@@ -92,7 +92,7 @@ impl Store {
         if let Some(score) = &policy.best {
             self.warn_of_missing(score, &checkpoints);
         }
-        // One that may yet become void must not stand in for an older one.
+        // A checkpoint that may still become void must not cause an older one to be removed.
         let certain: BTreeSet<CheckpointId> = checkpoints
             .iter()
             .filter(|checkpoint| view.is_certain(checkpoint.version) && !is_pending(checkpoint))
@@ -130,7 +130,8 @@ impl Store {
             return Ok(());
         };
         let guard = self.location().join(&guard.key());
-        let message = format!("nothing is removed: a later version has set {guard}");
+        let message =
+            format!("nothing is removed: a later version of ckptsync has written {guard}");
         Err(Error::new(ErrorKind::TooNew, message).with_hint("upgrade ckptsync"))
     }
 

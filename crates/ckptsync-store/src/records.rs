@@ -62,7 +62,8 @@ impl Store {
             .await
     }
 
-    /// `None` for a record that cannot be read, as one that a kill has torn.
+    /// Returns `None` for a record that cannot be read, such as one that a killed process left
+    /// half-written.
     pub(crate) async fn read_record<T>(&self, record: Record) -> Result<Option<T>>
     where
         T: DeserializeOwned + Send + 'static,
@@ -97,7 +98,7 @@ impl Store {
         }
     }
 
-    /// [`Self::read_record`], where another process may have finished with the record meanwhile.
+    /// Like [`Self::read_record`], but also returns `None` if the record has been deleted.
     pub(crate) async fn read_record_if_there<T>(&self, record: Record) -> Result<Option<T>>
     where
         T: DeserializeOwned + Send + 'static,

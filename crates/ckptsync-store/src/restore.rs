@@ -1,4 +1,4 @@
-//! Brings a checkpoint back, or the one before it if it is damaged.
+//! Restores a checkpoint, or the one before it if it is damaged.
 
 mod include;
 mod node;
@@ -18,9 +18,10 @@ pub use node::Node;
 use placement::{Placed, Placement};
 pub use selection::Selection;
 
-/// How often to start over because the checkpoint was pruned during its download.
+/// How many times to start over because the checkpoint was pruned during its download.
 const MAX_RESTARTS: usize = 10;
-/// The folder in the work folder where downloads wait. It outlives a kill, so they are not repeated.
+/// The staging folder for downloads, in the work folder. It survives a kill, so that they need not
+/// be repeated.
 const STAGE: &str = "restore";
 
 /// What a restore has put into DIR.
@@ -33,10 +34,10 @@ pub struct Restored {
     pub path: PathBuf,
     /// The checkpoint that it names as its best, if that was restored too.
     pub best: Option<Checkpoint>,
-    /// The outermost paths in DIR that now are as the store has them, companions included.
+    /// The outermost paths in DIR that now match the store, companions included.
     #[doc(hidden)]
     pub paths: Vec<Key>,
-    /// The bytes that were downloaded. Files that were already right are not.
+    /// The bytes that were downloaded. Files that DIR already had are not counted.
     pub fetched: u64,
 }
 
@@ -56,7 +57,7 @@ impl Store {
         self.restore_first_intact(selection, restore).await
     }
 
-    /// Gives `restore` one choice after another, until one is neither damaged nor pruned.
+    /// Calls `restore` with one choice after another, until one is neither damaged nor pruned.
     pub(crate) async fn restore_first_intact<Restoring: Future<Output = Result<Restored>>>(
         &self,
         selection: &Selection,
@@ -101,13 +102,14 @@ impl Store {
             }
         }
         let message = format!(
-            "cannot restore from {}: each checkpoint is pruned before it arrives",
+            "cannot restore from {}: each checkpoint was pruned before its download finished",
             self.location()
         );
         Err(Error::new(ErrorKind::Unavailable, message).with_hint("raise the writer's --keep"))
     }
 
-    /// Fails as [`Self::verify`] does. Training can go on without the best, so that only warns.
+    /// Fails with the same errors as [`Self::verify`]. Training can go on without the best
+    /// checkpoint, so if that is missing or damaged, it only warns.
     pub(crate) async fn restore_choice(
         &self,
         Choice {
@@ -157,13 +159,13 @@ impl Store {
     ) -> Result<Placed> {
         let placed = self.download(checkpoint, work, node, beside).await;
         match placed {
-            // Only a read of all its bytes can show that it has been repaired.
+            // Only a download of all its bytes can show that a checkpoint has been repaired.
             Ok(placed) if placed.fetched < checkpoint.bytes => Ok(placed),
             placed => self.record_health(checkpoint, placed).await,
         }
     }
 
-    /// Downloads aside, checks, and only then renames into DIR.
+    /// Downloads to the staging folder, checks the files, and only then renames them into DIR.
     async fn download(
         &self,
         checkpoint: &Checkpoint,
@@ -184,7 +186,7 @@ impl Store {
             placement.install(work)
         };
         let placed = placed.await;
-        // After a passing fault, the next restore can use the files that have arrived.
+        // After a transient error, the next restore can use the files that have arrived.
         if !placed.as_ref().is_err_and(Error::is_retryable) {
             blocking(move || remove_tree(&stage)).await?;
         }
@@ -194,7 +196,7 @@ impl Store {
         })
     }
 
-    /// `Ok` only if the store is empty.
+    /// Explains why nothing could be restored. It returns `Ok` only if the store is empty.
     fn nothing_to_restore(
         &self,
         selection: &Selection,
@@ -202,7 +204,7 @@ impl Store {
         fault: Option<Error>,
     ) -> Result<()> {
         let action = format!(
-            "{} has no whole checkpoint{}",
+            "{} has no intact checkpoint{}",
             self.location(),
             selection.qualifier()
         );
@@ -222,7 +224,7 @@ impl Store {
             selection.qualifier()
         );
         Err(Error::new(ErrorKind::NotFound, message)
-            .with_hint("`ckptsync ls` lists those that it has"))
+            .with_hint("`ckptsync ls` lists the checkpoints in the store"))
     }
 
     fn warn_of_skipped(&self, fault: &Error, instead: &Checkpoint) {
@@ -238,7 +240,7 @@ impl Store {
             if matches!(state, ManifestState::Torn)
                 && self.is_first_warning(format!("torn {version}"))
             {
-                tracing::warn!("the commit of {version} was not completed, so it is no checkpoint");
+                tracing::warn!("the commit of {version} was not completed, so it is ignored");
             }
         }
     }

@@ -12,7 +12,8 @@ use crate::Metrics;
 /// What to keep. The default keeps everything.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    /// Keep this many: the newest, or with `best` the best and also the newest one.
+    /// Keep this many of the newest checkpoints. With `best`, keep this many of the best instead,
+    /// and also the newest one.
     pub keep: Option<NonZeroUsize>,
     /// The score that ranks checkpoints.
     pub best: Option<Score>,
@@ -58,7 +59,7 @@ impl FromStr for Score {
         let lower = text.strip_prefix("min-");
         let metric = lower.or_else(|| text.strip_prefix("max-")).unwrap_or(text);
         if metric.is_empty() {
-            let message = "a score names a metric, as in `accuracy` or `min-eval_loss`";
+            let message = "a score must name a metric, as in `accuracy` or `min-eval_loss`";
             return Err(Error::new(ErrorKind::Invalid, message));
         }
         Ok(Self {
@@ -90,7 +91,7 @@ pub struct Candidate<'a> {
     pub step: Option<u64>,
     /// Its metrics.
     pub metrics: &'a Metrics,
-    /// The name of the checkpoint that it calls its best.
+    /// The name of the checkpoint that it names as its best.
     pub best: Option<&'a str>,
     /// It is known to be damaged.
     pub damaged: bool,
@@ -106,15 +107,15 @@ pub enum KeepReason {
     Best,
     /// It is among the newest.
     Recent,
-    /// The newest calls it its best.
+    /// The newest names it as its best.
     NamedBest,
     /// Its step is a multiple of `keep_every`.
     Milestone,
-    /// Steps went backwards after it.
+    /// It has the highest step, and a later checkpoint has a lower one.
     Furthest,
     /// The policy keeps everything.
     NoLimit,
-    /// It is damaged, and would be kept if it were whole.
+    /// It is damaged, and would be kept if it were intact.
     Damaged,
     /// A writer is starting, and may not find it.
     Unsettled,
@@ -136,7 +137,7 @@ impl fmt::Display for KeepReason {
     }
 }
 
-/// For each candidate, oldest first, why it is kept, or `None` if it is to go.
+/// For each candidate, oldest first, why it is kept, or `None` if it is to be removed.
 pub fn plan(policy: &Policy, candidates: &[Candidate<'_>]) -> Vec<Option<KeepReason>> {
     let mut kept = vec![None; candidates.len()];
     let all: Vec<usize> = (0..candidates.len()).collect();
@@ -148,7 +149,8 @@ pub fn plan(policy: &Policy, candidates: &[Candidate<'_>]) -> Vec<Option<KeepRea
     for (index, reason) in choose(policy, candidates, &whole) {
         kept[index].get_or_insert(reason);
     }
-    // A damaged one takes no place from the others. It stays for its time: most of it may be good.
+    // A damaged checkpoint does not count towards the limit. It is kept for as long as an intact
+    // one would be, because most of its files may be good.
     for (index, _) in choose(policy, candidates, &all) {
         if candidates[index].damaged {
             kept[index] = Some(KeepReason::Damaged);
@@ -157,7 +159,7 @@ pub fn plan(policy: &Policy, candidates: &[Candidate<'_>]) -> Vec<Option<KeepRea
     kept
 }
 
-/// The reasons for keeping some of `among`, the weightiest first.
+/// The reasons for keeping some of `among`, the most important first.
 fn choose(
     policy: &Policy,
     candidates: &[Candidate<'_>],
@@ -203,7 +205,7 @@ fn choose(
         KeepReason::Milestone,
     );
 
-    // A checkpoint without a step says nothing of which way steps went.
+    // A checkpoint without a step does not show whether the steps went backwards.
     let last_step = among.iter().rev().find_map(|index| step(&index));
     let furthest = among
         .iter()

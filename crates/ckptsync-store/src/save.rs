@@ -1,4 +1,4 @@
-//! Commits one checkpoint without claiming an epoch, so it may run beside a writer.
+//! Commits one checkpoint without claiming an epoch, so it may run while a writer is active.
 
 use std::path::{Component, Path};
 use std::pin::pin;
@@ -17,7 +17,7 @@ use crate::records::RECORD_LIFETIME;
 use crate::share::Sent;
 use crate::{Checkpoint, Draft, Store};
 
-/// How often a long save renews its record, so that it is not taken for a dead one.
+/// How often a long save renews its record, so that it is not mistaken for one that has died.
 const RENEW_EVERY: Duration = Duration::from_hours(1);
 
 impl Store {
@@ -75,7 +75,7 @@ impl Store {
 fn check_alive(silence: SignedDuration, draft: &Draft) -> Result<()> {
     if silence > RECORD_LIFETIME / 2 {
         let message = format!(
-            "cannot save {}: the upload stood still for so long that it may have been collected",
+            "cannot save {}: the upload stalled for so long that its files may have been collected",
             draft.name
         );
         return Err(Error::new(ErrorKind::Other, message).with_hint("save it again"));

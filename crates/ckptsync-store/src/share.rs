@@ -1,4 +1,5 @@
-//! The files that one node sends for one version. Every byte of a checkpoint leaves through here.
+//! The files that one node sends for one version. All checkpoint data is uploaded through this
+//! module.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -42,15 +43,15 @@ impl Share {
         }
     }
 
-    /// Node 0 settles what a packed upload builds on, from a listing that it has.
+    /// Chooses the bases of a packed upload from `catalog`. Only node 0 calls this.
     pub(crate) fn build_on(&self, catalog: &Catalog) {
         if self.is_packed() {
-            // Bases that are settled stay so.
+            // Once chosen, the bases never change.
             let _ = self.bases.set(choose_bases(catalog, &self.store.packing));
         }
     }
 
-    /// What node 0 must name in the version's record before anyone sends.
+    /// The bases that node 0 must name in the version's record before any node uploads.
     pub(crate) fn bases(&self) -> &[Name] {
         self.bases.get().map_or(&[], Vec::as_slice)
     }
@@ -64,7 +65,8 @@ impl Share {
         } else {
             self.send_plain(scratch, &meter).await?
         };
-        // Each file was whole when it was read. This shows that they were so at one time.
+        // Each file was unchanged while it was read. Checking them all again shows that they had
+        // these contents at the same moment.
         let files = self.files.clone();
         blocking(move || files.iter().try_for_each(|file| file.source.check())).await?;
         let paths = self.files.iter().map(|file| file.path.clone());
@@ -98,13 +100,13 @@ impl Share {
         self.store.packing.layout == Layout::Packed
     }
 
-    /// The records that have served once the files are sent.
+    /// The records that are obsolete once the files are sent.
     pub(crate) fn records(&self) -> Vec<Record> {
         self.multiparts.records()
     }
 
-    /// Frees what was sent for a version that will never be committed. The version's upload record
-    /// stays, so that a request that is still on its way is collected later.
+    /// Deletes what was sent for a version that will never be committed. The version's upload
+    /// record stays, so that a file whose upload is still in flight is collected later.
     pub(crate) async fn discard(&self, pass: &DeletionPass) -> Result<()> {
         pass.delete_records(self.records()).await;
         if self.is_packed() {

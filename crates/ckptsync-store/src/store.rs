@@ -38,7 +38,7 @@ pub struct Store {
     state: Arc<Mutex<SharedState>>,
 }
 
-/// What a handle remembers between calls.
+/// What a handle and its clones remember between calls.
 pub(crate) struct SharedState {
     random: fastrand::Rng,
     /// A manifest never changes, so each is read once.
@@ -72,7 +72,7 @@ impl Store {
         }
     }
 
-    /// Replaces chance and the wall clock, so that a simulation can be run again.
+    /// Replaces the random seed and the wall clock, so that a simulation can be repeated.
     #[must_use]
     pub fn repeatable(
         mut self,
@@ -128,7 +128,7 @@ impl Store {
                     folder.display()
                 );
                 Err(Error::new(ErrorKind::Invalid, message)
-                    .with_hint("choose a place that outlives that folder"))
+                    .with_hint("choose a location outside that folder"))
             }
             _ => Ok(()),
         }
@@ -149,7 +149,7 @@ impl Store {
     }
 
     /// A handle whose requests cannot delay this one's: their retries are bounded, their failures
-    /// are no outage of this one, and they hold none of its buffers.
+    /// do not count as an outage of this one, and they hold none of its buffers.
     pub(crate) fn for_background(&self) -> Self {
         self.with_context(self.context().for_background())
     }
@@ -172,7 +172,8 @@ impl Store {
         self.state().random.u32(..)
     }
 
-    /// Every attempt at a commit gets a new id, so no late request of one can touch another's bytes.
+    /// Every attempt at a commit gets a new id, so that a delayed request from one attempt cannot
+    /// touch another's data.
     pub(crate) fn new_id(&self, epoch: u64, sequence: u64) -> CheckpointId {
         CheckpointId {
             epoch,

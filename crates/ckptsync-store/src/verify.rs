@@ -1,4 +1,4 @@
-//! Reads a checkpoint back, and remembers in the store whether it was whole.
+//! Reads a checkpoint back, and records in the store whether it is damaged.
 
 use ckptsync_core::{Error, ErrorKind, Result};
 
@@ -9,7 +9,8 @@ use crate::{Checkpoint, Store};
 
 impl Store {
     /// Reads every byte of `checkpoint`. It fails with [`ErrorKind::Damaged`] if one is wrong, and
-    /// with [`ErrorKind::NotFound`] if it was pruned meanwhile. Other errors say nothing about it.
+    /// with [`ErrorKind::NotFound`] if it was pruned meanwhile. Other errors do not show whether it
+    /// is damaged.
     pub async fn verify(&self, checkpoint: &Checkpoint) -> Result<()> {
         let read = async {
             let mut fetches = Fetches::default();
@@ -22,8 +23,9 @@ impl Store {
         self.record_health(checkpoint, read.await).await
     }
 
-    /// Turns the result of reading `checkpoint` into that of [`Self::verify`]. Only a new listing
-    /// can tell bytes that were lost from bytes that were pruned.
+    /// Records whether `checkpoint` is damaged, given the result of reading it, and returns the
+    /// errors that [`Self::verify`] describes. It lists the store again to tell lost data from
+    /// pruned data.
     pub(crate) async fn record_health<T>(
         &self,
         checkpoint: &Checkpoint,
@@ -55,7 +57,7 @@ impl Store {
             time: self.now(),
             fault: error.to_string(),
         };
-        // A reader may have no right to write.
+        // A reader may not have permission to write.
         if let Err(error) = self.write_record(note, &damage).await {
             tracing::warn!("{} still counts towards --keep: {error}", checkpoint.name);
         }

@@ -24,14 +24,15 @@ use crate::{Catalog, Checkpoint, CheckpointId, Draft, Store};
 
 /// A writer's sequences are multiples of this, which leaves room between them for `save`.
 const STRIDE: u64 = 1000;
-/// How often to ask again when another writer asks for the same epoch.
+/// How many times to try a claim when another writer claims the same epoch.
 const CLAIM_ATTEMPTS: u32 = 5;
-/// With more records than this, a listing of `writers/` is slow enough to make only when needed.
+/// With more records than this, a listing of `writers/` is slow, so the optional ones are skipped.
 const MANY_RECORDS: usize = 100;
 
 /// Holds an epoch of a store. Once a later one is claimed, every method fails with
 /// [`ErrorKind::Replaced`]. Calls may run at the same time, and dropping any of them leaves the
-/// store whole. Only [`Self::prune`] and [`Self::collect`] delete, and no other call waits for them.
+/// store consistent. Only [`Self::prune`] and [`Self::collect`] delete, and no other call waits for
+/// them.
 #[derive(Debug)]
 pub struct Writer {
     pub(crate) store: Store,
@@ -68,7 +69,7 @@ impl Store {
     /// Takes the next epoch, which also shows that the store can be written to. A writer that
     /// still runs elsewhere is replaced. `scratch` is a folder on the checkpoints' file system.
     pub async fn claim(&self, scratch: PathBuf) -> Result<Writer> {
-        // A store that we could not use is refused before its writer is disturbed.
+        // Refuse an unusable store before we replace its current writer.
         let mut catalog = self.catalog().await?.unless_too_new()?;
         if catalog.checkpoints.is_empty()
             && let Some(fault) = catalog.unreadable.pop()
@@ -93,7 +94,8 @@ impl Store {
                 .max()
             {
                 Some(other_epoch) if other_epoch > epoch => break,
-                // Whoever sees a rival gives the number up, so at most one keeps it.
+                // A writer that sees another claim for its epoch gives that epoch up, so at most
+                // one writer keeps it.
                 Some(other_epoch) if other_epoch == epoch => {
                     let pause = u64::from(self.random() % (200 * attempt));
                     tokio::time::sleep(Duration::from_millis(pause)).await;
@@ -164,8 +166,9 @@ impl Writer {
         self.commit_while(slot, draft, async { true }).await
     }
 
-    /// [`Self::commit`], where other nodes may have files that are rewritten under one name.
-    /// `is_still_current` is awaited once they hold theirs, and tells that no later save has begun here.
+    /// Like [`Self::commit`], for a job whose other nodes may overwrite the same files at each
+    /// save. `is_still_current` is awaited once they hold their files, and must return whether this
+    /// node's trainer has still not begun another save.
     pub async fn commit_while(
         &self,
         slot: &mut Slot,
@@ -200,10 +203,10 @@ impl Writer {
         Ok(checkpoint)
     }
 
-    /// Revises a checkpoint, which keeps its place. `dropped` paths go with all below them, the
-    /// draft's entries and metrics are laid over the rest, and its name and step are not used.
-    /// What other nodes have told of as late goes in too. Fails with [`ErrorKind::NotFound`] if the
-    /// checkpoint has been removed or is damaged.
+    /// Revises a checkpoint, which keeps its place in the order. The `dropped` paths are removed
+    /// with everything below them, and the draft's entries and metrics are merged into the rest.
+    /// The draft's name and step are not used. Late files that other nodes have reported are added
+    /// too. Fails with [`ErrorKind::NotFound`] if the checkpoint has been removed or is damaged.
     pub async fn revise(
         &self,
         id: CheckpointId,
@@ -215,7 +218,7 @@ impl Writer {
                 coordinator.take_late(id);
             }
             let message = format!(
-                "cannot revise {id}: it is no longer whole in {}",
+                "cannot revise {id}: it is damaged or has been removed from {}",
                 self.store.location()
             );
             Error::new(ErrorKind::NotFound, message)
@@ -249,7 +252,7 @@ impl Writer {
             origin: draft.origin.clone().or(base.origin.clone()),
             ..draft.clone()
         };
-        // A later run must not hide what the checkpoint was ranked by.
+        // Keep the score that the checkpoint was committed under, even if this run has another.
         let score = base.score.as_ref().and_then(|text| text.parse().ok());
         let store = self
             .store
@@ -314,11 +317,13 @@ impl Writer {
         commit.announce().await?;
         let (own, others) =
             futures::try_join!(commit.upload(&self.scratch), round.request_uploads(&commit))?;
-        // This proves nothing, but keeps nearly every replaced writer from leaving a void commit.
+        // This check is racy and not needed for safety, but it stops nearly every replaced writer
+        // from leaving a void commit.
         if self.state.lock().records <= MANY_RECORDS {
             self.check_epoch().await?;
         }
-        // From here the manifest may land at any time, so only a later epoch may collect the bytes.
+        // From now on the manifest may be stored at any time, so only a later epoch may collect the
+        // bytes.
         attempt.begin_publishing();
         round.begin_publishing();
         before_manifest();
@@ -363,7 +368,7 @@ impl Writer {
     }
 
     fn needs_listing(&self, view: &View) -> bool {
-        // Without our claim, someone has emptied the store.
+        // If our claim is missing, someone has emptied the store.
         !view.has(self.claim) || self.cache.lock().needs_listing(view)
     }
 
@@ -390,7 +395,7 @@ impl Writer {
             .iter()
             .filter_map(|record| record.claimed_epoch())
             .max();
-        // Without our claim the store was wiped, and any claim in it is a later one.
+        // If our claim is missing, the store was emptied, so any claim in it is later than ours.
         let replaced = last.is_some_and(|last| last > self.epoch || !records.contains(&self.claim));
         let mut state = self.state.lock();
         state.records = records.len();
@@ -452,7 +457,7 @@ impl Drop for Attempt<'_> {
             Stage::Uploading(share) => {
                 state.lock().abandoned.insert(self.version, share.take());
             }
-            // Only a listing can tell whether the manifest has landed.
+            // Only a listing can tell whether the manifest was stored.
             Stage::Publishing => cache.lock().invalidate(),
             Stage::Published => {}
         }

@@ -1,7 +1,7 @@
 //! What a writer knows of `commits/`: its last listing, and what it has written and deleted since.
 //!
-//! Only `save` and `prune` change `commits/` beside a writer, so this is nearly always complete. It
-//! may lack a checkpoint that they have added, and hold one that they have removed.
+//! Only `save` and `prune` change `commits/` while a writer runs, so the cache is nearly always
+//! complete. It may lack a checkpoint that they have added, and hold one that they have removed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -29,13 +29,14 @@ pub(crate) struct CatalogCache {
 }
 
 impl CatalogCache {
-    /// Take one before a listing begins, or before one of `writers/` alone.
+    /// Advances the clock. Call it before listing the whole store or `writers/` alone.
     pub(crate) fn tick(&mut self) -> Tick {
         self.clock.0 += 1;
         self.clock
     }
 
-    /// Takes in a listing that shows no later claim, unless one that `began` later has finished first.
+    /// Replaces the cached listing, unless that one began later than `began`. The caller must have
+    /// checked that `catalog` shows no later claim.
     pub(crate) fn replace(&mut self, catalog: &Catalog, began: Tick) {
         if began > self.listing_began {
             self.listing = catalog.view.clone();
@@ -64,16 +65,17 @@ impl CatalogCache {
         self.invalidated = self.tick();
     }
 
-    /// Counts a prune, and says whether enough have passed to pay for another listing.
+    /// Counts a prune, and returns whether enough have passed to justify another full listing.
     pub(crate) fn is_listing_due(&mut self, budget: usize) -> bool {
         self.next_listing
             .is_due(budget, self.listing.manifests.len())
     }
 
-    /// Judges the known manifests by `records`, from a listing of `writers/` that `began` then.
+    /// Builds a view from the cached manifests and `records`, which come from a listing of
+    /// `writers/` that started at `began`.
     ///
-    /// What we have written since is left out, because that listing does not show that the next
-    /// writer will find it.
+    /// Manifests that we wrote after that are left out, because the listing does not prove that the
+    /// next writer will find them.
     pub(crate) fn view(&self, records: BTreeSet<Record>, began: Tick) -> View {
         let mut manifests = self.listing.manifests.clone();
         for (&version, (written, summary)) in &self.written {

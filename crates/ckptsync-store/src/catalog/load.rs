@@ -14,11 +14,11 @@ use crate::paths::{self, Record};
 use crate::store::each;
 use crate::{Store, envelope};
 
-/// How often to list again while others keep changing the store under us.
+/// How many times to list the store while other processes keep changing it.
 const PASSES: usize = 20;
 /// Larger manifests are read one at a time, to bound memory.
 const SMALL_MANIFEST: u64 = 4 << 20;
-/// What file managers and people leave in a folder that is otherwise empty.
+/// Files that file managers and people leave in a folder that is otherwise empty.
 const IGNORED_FILES: [&str; 4] = [".DS_Store", "Thumbs.db", ".keep", ".gitkeep"];
 
 impl Store {
@@ -28,7 +28,7 @@ impl Store {
         let mut foreign = None;
         for _ in 0..PASSES {
             let catalog = match self.list_once().await {
-                // It was listed and then removed.
+                // An object was removed between the listing and our read of it.
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 catalog => catalog?,
             };
@@ -36,7 +36,8 @@ impl Store {
                 manifests, records, ..
             } = &catalog.view;
             if manifests.is_empty() && records.is_empty() {
-                // What we saw may be the first object of a store that began since, so look again.
+                // The object may belong to a store that was created after our listing, so list once
+                // more before refusing.
                 if let Some(object) = foreign {
                     return Err(self.foreign_prefix(&object));
                 }
@@ -46,7 +47,8 @@ impl Store {
                 }
                 return Ok(catalog);
             }
-            // Two listings are no snapshot. Bad news is believed only when it comes twice.
+            // The store can change between the listings of `commits/` and `writers/`, so we report
+            // an empty or unreadable store only if two passes agree.
             let versions: Vec<Version> = manifests.keys().copied().collect();
             let names = Some((versions, catalog.view.last_epoch()));
             if (!catalog.checkpoints.is_empty() && catalog.unreadable.is_empty())
@@ -60,8 +62,8 @@ impl Store {
         Err(Error::new(ErrorKind::Unavailable, message))
     }
 
-    /// The order matters: a manifest that was listed before a listing without a later claim will
-    /// be found by whoever makes that claim.
+    /// Lists `commits/` first and `writers/` second. If `writers/` then shows no later claim,
+    /// whoever makes that claim will find every manifest that we listed.
     async fn list_once(&self) -> Result<Catalog> {
         let listed_at = self.now();
         let objects = self.remote().list_records(&paths::commits()).await?;
@@ -92,8 +94,9 @@ impl Store {
         })
     }
 
-    /// The newest checkpoint is never removed. So a store that shows none, and yet has had one, was
-    /// changed by hand or merged with another, and must not pass for a new one.
+    /// Returns an error if the store shows no checkpoint but has had one. The newest checkpoint is
+    /// never removed, so such a store was changed by hand or merged with another, and must not be
+    /// mistaken for a new one.
     fn explain_missing_checkpoints(&self, view: &View) -> Option<Error> {
         let (location, writers) = (self.location(), self.location().join(&paths::writers()));
         let is_late =
@@ -104,7 +107,7 @@ impl Store {
             .filter(|(_, state)| matches!(state, ManifestState::Void));
         let (fault, remedy) = if void.any(|(&version, _)| is_late(version)) {
             (
-                "its only commits are void, since a later writer started without them",
+                "its only commits are void, because a later writer started without finding them",
                 format!("delete {writers} to use them"),
             )
         } else if view
@@ -113,7 +116,7 @@ impl Store {
             .is_some_and(|(_, found)| !found.versions.is_empty())
         {
             (
-                "it has had checkpoints, and their manifests are gone",
+                "it has had checkpoints, but their manifests are gone",
                 "put commits/ back".to_owned(),
             )
         } else {
@@ -136,7 +139,7 @@ impl Store {
             .collect())
     }
 
-    /// A view that knows the records and the epochs, and no manifest yet.
+    /// Returns a view with the records and epochs filled in, but no manifests yet.
     async fn epochs(&self) -> Result<View> {
         let records = self.list_records().await?;
         let mut view = View::default();
@@ -158,7 +161,7 @@ impl Store {
         Ok(View { records, ..view })
     }
 
-    /// Each manifest's summary, or why it is unreadable. Any other failure fails the whole.
+    /// Each manifest's summary, or why it is unreadable. Any other error fails the whole call.
     async fn summaries(
         &self,
         sizes: BTreeMap<Version, u64>,
@@ -217,7 +220,7 @@ impl Store {
         }
         let data = self.location().join(&paths::data(version));
         error.with_hint(format!(
-            "put a good copy of it back, or delete it to give that checkpoint up; files in the plain layout are in {data}"
+            "put back a good copy of the manifest, or delete it to give up that checkpoint; files in the plain layout are in {data}"
         ))
     }
 
@@ -231,7 +234,7 @@ impl Store {
     fn foreign_prefix(&self, object: &Key) -> Error {
         let location = self.location();
         let message = format!(
-            "cannot use {location}: it is no ckptsync store, and holds other files, such as {object}"
+            "cannot use {location}: it is not a ckptsync store, and it holds other files, such as {object}"
         );
         Error::new(ErrorKind::Invalid, message).with_hint(
             "give the whole URI of a store, or an empty prefix for a new one; to import a \

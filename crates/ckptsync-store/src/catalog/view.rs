@@ -1,4 +1,5 @@
-//! Which manifests count. These rules are pure, and `docs/store-format.md` states them.
+//! Decides which manifests count. The rules are pure functions, and `docs/store-format.md`
+//! specifies them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::manifest::Author;
 use crate::paths::Record;
 use crate::records::Seen;
 
-/// What a manifest amounts to.
+/// Whether a manifest counts, and if not, why.
 #[derive(Clone, Debug)]
 pub(crate) enum ManifestState {
     Valid(Arc<Summary>),
@@ -24,21 +25,22 @@ pub(crate) enum ManifestState {
     Unreadable,
 }
 
-/// `commits/` as it was listed, and `writers/` as it was listed after that.
+/// A listing of `commits/`, and a listing of `writers/` that was made after it.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct View {
     pub(crate) manifests: BTreeMap<Version, ManifestState>,
     pub(crate) records: BTreeSet<Record>,
-    /// The last epoch whose writer has said what it found, and what that was.
+    /// The highest epoch that has a readable found record, and the versions in that record.
     pub(crate) found: Option<(u64, Seen)>,
-    /// What each later claimant had seen before it claimed.
+    /// The claims of later epochs, each with the versions that its writer had seen beforehand.
     pub(crate) starting: Vec<(u64, Seen)>,
     /// When the listing of `commits/` began. Others may have committed since.
     pub(crate) listed_at: Timestamp,
 }
 
 impl View {
-    /// Judges a manifest, which is `None` if it cannot be read. Add them in ascending order.
+    /// Adds a manifest and decides its state. `summary` is `None` if it cannot be read. Versions
+    /// must be added in ascending order.
     pub(crate) fn add(
         &mut self,
         version: Version,
@@ -77,7 +79,7 @@ impl View {
             .is_some_and(|(_, found)| found.versions.contains(&version))
     }
 
-    /// Whether a later writer has started without finding this.
+    /// Whether a later writer has started without finding `version`.
     pub(crate) fn came_too_late(&self, version: Version) -> bool {
         let superseded = self
             .found
@@ -86,8 +88,8 @@ impl View {
         superseded && !self.was_found(version)
     }
 
-    /// Whether no writer is between its claim and its found record. Until then, what is valid may
-    /// become void, and the reverse.
+    /// Whether every writer that has claimed a later epoch has also written its found record. Until
+    /// then, a valid version may become void, and a void one valid.
     pub(crate) fn is_settled(&self) -> bool {
         self.starting.is_empty()
     }
@@ -151,8 +153,8 @@ impl View {
             .into_iter()
     }
 
-    /// What a writer records as found. An unreadable manifest is among them, so that it counts
-    /// again if it is repaired.
+    /// The versions that a writer lists in its claim and its found record. Unreadable manifests are
+    /// included, so that they count again if they are repaired.
     pub(crate) fn seen(&self) -> Seen {
         let counts = |state: &ManifestState| {
             matches!(state, ManifestState::Valid(_) | ManifestState::Unreadable)
@@ -163,7 +165,7 @@ impl View {
         }
     }
 
-    /// The highest epoch in any name, or 0.
+    /// The highest epoch in the name of any manifest or record, or 0.
     pub(crate) fn last_epoch(&self) -> u64 {
         let claimed = self
             .records
@@ -177,7 +179,8 @@ impl View {
             .unwrap_or(0)
     }
 
-    /// The highest sequence of `epoch` in any name, uploads under way included, or 0.
+    /// The highest sequence of `epoch` in the name of any manifest or record, uploads under way
+    /// included, or 0.
     pub(crate) fn last_sequence(&self, epoch: u64) -> u64 {
         let ids = self
             .named()

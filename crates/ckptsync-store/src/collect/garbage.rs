@@ -1,4 +1,4 @@
-//! What may be deleted, as a pure function of one listing.
+//! Decides what may be deleted, as a pure function of one listing.
 
 use std::collections::BTreeSet;
 
@@ -18,8 +18,8 @@ pub(super) struct Garbage {
 }
 
 impl Garbage {
-    /// `removed` are the checkpoints that retention lets go. `dead` are uploads that are known
-    /// never to be committed.
+    /// `removed` are the checkpoints that retention does not keep. `dead` are uploads that will
+    /// certainly never be committed.
     pub(super) fn find(
         view: &View,
         removed: &BTreeSet<CheckpointId>,
@@ -77,7 +77,8 @@ impl Garbage {
     }
 }
 
-/// Whether a revision is neither among its checkpoint's last, nor needed by one that stays.
+/// Whether `version` is neither one of its checkpoint's last versions nor needed by a version that
+/// is kept.
 fn is_outdated(view: &View, version: Version) -> bool {
     let mut needed = BTreeSet::new();
     let mut whole = 0;
@@ -97,7 +98,8 @@ fn is_outdated(view: &View, version: Version) -> bool {
     true
 }
 
-/// The last two found records stay, so that a listing made during a change of writer has one.
+/// The last two found records are kept, so that a listing made while the writer changes still shows
+/// at least one.
 fn oldest_epoch_needed(view: &View) -> u64 {
     let Some((settled, _)) = view.found else {
         return 0;

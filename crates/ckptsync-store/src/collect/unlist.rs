@@ -1,4 +1,5 @@
-//! Takes versions out of the store's list: writes their removal records, and deletes their manifests.
+//! Removes versions from the store's list by writing their removal records and deleting their
+//! manifests. Their data is left for a collection.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,7 @@ use crate::store::REQUESTS_AT_ONCE;
 pub(crate) struct Unlister<'a> {
     pub(super) pass: &'a DeletionPass,
     pub(super) view: &'a View,
-    /// A writer's cache, which is told of each manifest that goes.
+    /// A writer's cache, which is told about each manifest that is deleted.
     cache: Option<&'a Mutex<CatalogCache>>,
     unlisted: Mutex<BTreeSet<Version>>,
 }
@@ -49,7 +50,8 @@ impl<'a> Unlister<'a> {
             .iter()
             .partition(|&&version| self.may_have_manifest(version));
         let mut gone: Vec<_> = without.into_iter().map(|version| (version, None)).collect();
-        // A checkpoint is gone with its first version, so its revisions never show one by one.
+        // Unlisting the first version hides the whole checkpoint at once. In the other order,
+        // readers would see it fall back to earlier revisions.
         let (firsts, mut revisions): (Vec<_>, Vec<_>) = with_manifest
             .into_iter()
             .partition(|version| version.revision.is_none());
@@ -92,7 +94,8 @@ impl<'a> Unlister<'a> {
         Ok((version, files))
     }
 
-    /// Copies the manifest's list of files into a removal record, unless one has it already.
+    /// Copies the manifest's list of files into a removal record, unless that record exists
+    /// already.
     async fn write_removal_record(&self, version: Version) -> Result<Option<Vec<Key>>> {
         let (store, removal) = (self.pass.store(), Record::Removal(version));
         let state = self.view.manifests.get(&version);
@@ -105,7 +108,8 @@ impl<'a> Unlister<'a> {
             return Ok(Some(files));
         }
         let manifest = match store.read_manifest(version).await {
-            // Another process is ahead of us, or there is no list of files left to copy.
+            // Another process has deleted the manifest, or it is damaged. Either way, there is no
+            // list of files to copy.
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Damaged) => {
                 return Ok(None);
             }

@@ -1,5 +1,5 @@
-//! Seeded mutations of a manifest, with the checksum made right again so that they reach the checks
-//! behind it. `CKPTSYNC_MUTATIONS` sets how many.
+//! Seeded mutations of a manifest, with the checksum recomputed so that they reach the later
+//! checks. `CKPTSYNC_MUTATIONS` sets how many.
 
 use std::path::Component;
 

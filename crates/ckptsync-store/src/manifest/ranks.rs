@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-/// One or more ranks, in order. Node 0 alone is by far the most common, and takes no room.
+/// One or more ranks, in order. Node 0 alone is by far the most common, and is stored as an empty
+/// list.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<u32>")]
 pub(crate) struct Ranks(Vec<u32>);

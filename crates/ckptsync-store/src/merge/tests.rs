@@ -4,7 +4,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-/// By path, a number that stands for a file's bytes. All files have one size.
+/// Maps each path to a number that stands for the file's bytes. All files have the same size.
 type Disk = BTreeMap<u8, u8>;
 
 fn path(number: u8) -> Key {

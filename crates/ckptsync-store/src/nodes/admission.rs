@@ -1,4 +1,5 @@
-//! Node 0 finds out that every other node is there, once each, and alive now.
+//! Node 0 waits until exactly one live process has joined for each other rank, and then admits
+//! them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -27,7 +28,7 @@ struct Admission<'a> {
 
 impl Writer {
     /// Waits for the other nodes, and from then on commits their files too. `host` names this
-    /// machine in errors. A node that can see `dir_token` says that it shares DIR.
+    /// machine in errors. A node that can see `dir_token` reports that it shares DIR.
     pub async fn wait_for_nodes(
         &mut self,
         config: NodeConfig,
@@ -55,7 +56,7 @@ impl Writer {
             },
             Err(error) => Decision::Refused(error.into()),
         });
-        // The call of the node 0 that replaced us must stand.
+        // We must not overwrite the call of the node 0 that replaced us.
         let is_replaced = matches!(&hellos, Err(error) if error.kind() == ErrorKind::Replaced);
         let written = match is_replaced {
             true => Ok(()),
@@ -70,7 +71,7 @@ impl Writer {
 }
 
 impl Admission<'_> {
-    /// The hellos of the nodes from 1 on, in order.
+    /// Returns the other nodes' hellos, in order from rank 1.
     async fn wait_for_hellos(&mut self) -> Result<Vec<Hello>> {
         let started = Instant::now();
         let (mut opened, mut reminded) = (self.open().await?, started);
@@ -84,7 +85,8 @@ impl Admission<'_> {
                 self.check(hello).await?;
                 by_rank.entry(hello.rank).or_default().push(hello);
             }
-            // A node that was started again has said hello twice too, but answers a new call once.
+            // A restarted node also leaves two hellos. Unlike two nodes with the same rank, it
+            // answers a new call only once.
             if let Some((&rank, duplicates)) = by_rank.iter().find(|(_, hellos)| hellos.len() > 1) {
                 if duplicate_ranks.contains(&rank) {
                     let hosts = [
@@ -118,7 +120,8 @@ impl Admission<'_> {
         Ok(Instant::now())
     }
 
-    /// Writes the call again if an earlier one has landed on it, and gives way to a later one.
+    /// Writes the call again if a delayed earlier write has overwritten it. Fails if a later node 0
+    /// has written its own.
     async fn reassert_call(&self) -> Result<()> {
         match self.store.read_if_there::<Call>(&keys::call()).await? {
             Some(call) if call.attempt == self.call.attempt => Ok(()),

@@ -14,7 +14,8 @@ use crate::paths::Record;
 use crate::share::{MultipartLog, Share};
 use crate::store::Store;
 
-/// The longest that a node's end waits for its deletions. The next attempt deletes what is left.
+/// The longest that a node waits for its deletions when it exits. The next attempt deletes what is
+/// left.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
 /// Something to delete.
@@ -29,7 +30,7 @@ pub(super) enum Cleanup {
     /// What a member sent for a version that will never be committed.
     Share(Share),
     Records(Vec<Record>),
-    /// Nothing. The sender is dropped once all that was queued before it has been tried.
+    /// Deletes nothing. The sender is dropped once everything queued before it has been tried.
     Marker(oneshot::Sender<()>),
 }
 
@@ -97,7 +98,7 @@ async fn delete(pass: &DeletionPass, cleanup: Cleanup) {
     let _ = pass.delete_objects(keys).await;
 }
 
-/// The keys of the messages that are `chosen` by their key and their attempt.
+/// The keys of the messages for which `chosen` returns true.
 async fn messages(store: &Store, chosen: impl Fn(&Key, Attempt) -> bool) -> Vec<Key> {
     let mut keys = store.keys_in(&keys::all()).await.unwrap_or_default();
     keys.retain(|key| Attempt::of(key).is_some_and(|of| chosen(key, of)));

@@ -1,4 +1,4 @@
-//! Node 0 brings the other nodes through a restore, and through a commit.
+//! Node 0 takes the other nodes through the steps of a restore or a commit.
 
 use std::collections::BTreeSet;
 
@@ -17,7 +17,7 @@ use crate::share::Sent;
 use crate::{Draft, Node, Restored, Selection, Writer};
 
 impl Writer {
-    /// Restores, on every node, the newest checkpoint that is whole on all of them.
+    /// Restores, on every node, the newest checkpoint that all of them find intact.
     pub async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>> {
         let ask = |version, best| async move {
             match &self.coordinator {
@@ -31,7 +31,8 @@ impl Writer {
         let restore = |choice: Choice| async {
             let best = choice.best.iter().flatten().map(|best| best.version).next();
             let others = ask(Some(choice.checkpoint.version), best);
-            // Ours is not cut short, since its threads would go on writing to the stage.
+            // Our own restore is not cancelled if another node fails, because its threads would go
+            // on writing to the staging folder.
             let (own, others) = tokio::join!(self.store.restore_choice(choice, work, node), others);
             own.and_then(|restored| others.map(|()| restored))
         };
@@ -46,7 +47,8 @@ impl Writer {
     }
 }
 
-/// The other nodes' side of one version. With no crew, it does nothing.
+/// Coordinates the other nodes' part in the commit of one version. Without a coordinator, it does
+/// nothing.
 pub(crate) struct CommitRound<'a> {
     coordinator: Option<&'a Coordinator>,
     ticket: Ticket,
@@ -78,8 +80,9 @@ impl<'a> CommitRound<'a> {
         }
     }
 
-    /// Adds the other nodes' offers to node 0's. Names that are written again and again carry no
-    /// step, so `is_still_current` must vouch that the trainer has not begun another save since `draft`.
+    /// Adds the other nodes' offers to node 0's. A file that is overwritten at each save has no
+    /// step in its name, so `is_still_current` must confirm that the trainer has not begun another
+    /// save since `draft`.
     pub(crate) async fn collect_offers(
         &self,
         offers: &mut Offers,
@@ -105,7 +108,8 @@ impl<'a> CommitRound<'a> {
             }
         }
         if may_be_mixed && !is_still_current.await {
-            let message = "the next save began before every node had hold of this one";
+            let message =
+                "the next save began before every node had linked or copied its files of this one";
             return Err(Error::new(ErrorKind::SourceChanged, message));
         }
 
@@ -132,7 +136,7 @@ impl<'a> CommitRound<'a> {
         Ok(())
     }
 
-    /// Returns when the other nodes have sent their files of `commit`.
+    /// Asks the other nodes to send their files of `commit`, and waits until they have.
     pub(crate) async fn request_uploads(&self, commit: &Commit) -> Result<Sent> {
         let Some(coordinator) = self.coordinator else {
             return Ok(Vec::new());
@@ -156,12 +160,13 @@ impl<'a> CommitRound<'a> {
         Ok(files.collect())
     }
 
-    /// From here the manifest may land at any time, so the nodes must leave their files be.
+    /// From now on the manifest may be stored at any time, so the nodes must not be told to delete
+    /// what they have sent.
     pub(crate) fn begin_publishing(&mut self) {
         self.may_be_committed = true;
     }
 
-    /// There was nothing to add after all.
+    /// Forgets the reports of late files, because nothing is left to add.
     pub(crate) fn drop_late(&mut self) {
         self.late = self.late.take().map(|_| BTreeSet::new());
     }

@@ -1,4 +1,4 @@
-//! Node 0's side of an attempt: it keeps the board, asks questions and waits for the answers.
+//! Node 0's side of an attempt: it writes the board, asks questions and waits for the answers.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use super::{IDLE_POLL, NodeConfig, name_nodes};
 use crate::{CheckpointId, Store};
 
 const LIST_ANSWERS_EVERY: Duration = Duration::from_millis(200);
-/// With the board's beat, this keeps an idle node 0 below a request a second.
+/// Together with the writes of the board, this keeps an idle node 0 below one request a second.
 const LIST_NOTES_EVERY: Duration = Duration::from_secs(2);
 const WRITE_BOARD_EVERY: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(2)..=Duration::from_secs(10);
@@ -41,10 +41,10 @@ struct Inner {
     store: Store,
     config: NodeConfig,
     attempt: Attempt,
-    /// Those with a DIR of their own. The others have nothing to add.
+    /// The ranks that have a DIR of their own. The other nodes have no files to add.
     members: BTreeSet<u32>,
     state: Mutex<State>,
-    /// HeldFiles while the board is written, so that writes leave in the order of their beats.
+    /// Held while the board is written, so that the writes are sent in the order of their `beat`.
     board_lock: tokio::sync::Mutex<()>,
     cleanup: CleanupQueue,
     board_changed: Notify,
@@ -117,7 +117,7 @@ impl Coordinator {
             .edit(|board| (board.phase, board.resume) = (Phase::Running, resume));
     }
 
-    /// Tells the nodes to hold on to their parts of these checkpoints, the newest last.
+    /// Tells the nodes to keep their files of these checkpoints. The newest comes last.
     pub fn set_pending(&self, mut waiting: Vec<CheckpointLabel>) {
         waiting.drain(..waiting.len().saturating_sub(MAX_BOARD_ITEMS));
         if self.inner.state.lock().board.waiting != waiting {
@@ -135,18 +135,18 @@ impl Coordinator {
         self.inner.late_files_reported.notified().await;
     }
 
-    /// Waits until every node has told of its late files.
+    /// Waits until every node has reported its late files.
     pub async fn close(&self) -> Result<()> {
         self.ask(None, Question::Close).await?;
         self.inner.read_notes().await
     }
 
-    /// The last word of an attempt whose trainers have not started.
+    /// Tells the other nodes that the attempt has failed before any trainer started.
     pub async fn abort_start(&self, error: &Error) {
         self.inner.end(Phase::NotStarted(error.into())).await;
     }
 
-    /// The last word, after which the other nodes end.
+    /// Writes node 0's final message, after which the other nodes exit.
     pub async fn finish(&self, is_stored: bool) {
         self.inner.end(Phase::Ended { is_stored }).await;
     }
@@ -169,7 +169,8 @@ impl Coordinator {
         });
     }
 
-    /// Asks `ranks`, or all. The first node that fails, has left or stays silent fails the whole.
+    /// Asks `ranks`, or all members, and waits for their answers. It fails as soon as one of them
+    /// fails, stops sending heartbeats, or has left although it is needed.
     pub(super) async fn ask(
         &self,
         ranks: Option<BTreeSet<u32>>,
@@ -190,7 +191,8 @@ impl Coordinator {
         let mut liveness = LivenessCheck::default();
         while !missing.is_empty() {
             sleep(LIST_ANSWERS_EVERY).await;
-            // Read first, since a node may answer and then leave.
+            // Check who has left before reading the answers, because a node may answer and then
+            // leave.
             let left = inner.state.lock().left.clone();
             let mut received = inner.read_answers(round.number, &missing).await?;
             for (rank, leave_note) in left.into_iter().filter(|(rank, _)| missing.contains(rank)) {
@@ -244,14 +246,15 @@ impl<'a> OpenRound<'a> {
 
 impl Drop for OpenRound<'_> {
     fn drop(&mut self) {
-        // The next question or an outcome follows at once, and takes this to the nodes.
+        // There is no need to write the board here, because the next question or an outcome follows
+        // at once.
         let round = &mut self.inner.state.lock().board.round;
         round.take_if(|round| round.number == self.number);
     }
 }
 
-/// Looks for signs of life from the nodes that owe an answer. Time counts only while the store
-/// answers us, so that its outage is not blamed on them.
+/// Checks the heartbeats of the nodes that owe an answer. Time counts only while the store answers
+/// us, so that an outage of the store is not blamed on them.
 #[derive(Default)]
 struct LivenessCheck {
     waited: Duration,
@@ -387,7 +390,7 @@ impl Inner {
                 tracing::debug!("{error}");
             }
             let has_changed = timeout(beat, self.board_changed.notified()).await.is_ok();
-            // An earlier write of the call may have landed on the decision.
+            // A delayed earlier write of the call may have overwritten the decision.
             if !has_changed
                 && matches!(self.state.lock().board.phase, Phase::Starting)
                 && let Ok(Some(found)) = self.store.read_if_there::<Call>(&keys::call()).await
@@ -402,7 +405,7 @@ impl Inner {
     async fn end(&self, phase: Phase) {
         self.state.lock().board.phase = phase;
         if let Err(error) = self.write_board().await {
-            return tracing::warn!("cannot tell the other nodes that this one ends: {error}");
+            return tracing::warn!("cannot tell the other nodes that node 0 is exiting: {error}");
         }
         self.cleanup.push(Cleanup::AtEnd(self.attempt));
         self.cleanup.flush_briefly().await;

@@ -1,4 +1,4 @@
-//! A node other than node 0 answers the roll call.
+//! A node other than node 0 answers node 0's call, and waits to be admitted.
 
 use ckptsync_core::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep};
@@ -9,8 +9,8 @@ use super::{IDLE_POLL, Member, NodeConfig};
 use crate::Store;
 
 impl Store {
-    /// Waits until node 0 admits this very process. `host` names this machine in errors, and
-    /// `can_see_token` tells from node 0's token whether this node's DIR is node 0's.
+    /// Waits until node 0 admits this process. `host` names this machine in errors. `can_see_token`
+    /// is given node 0's token, and returns whether this node shares node 0's DIR.
     pub async fn join(
         &self,
         config: NodeConfig,
@@ -18,12 +18,13 @@ impl Store {
         can_see_token: impl Fn(u64) -> bool + Send + Sync,
     ) -> Result<Member> {
         self.check_supports_nodes()?;
-        // A missing bucket must not pass for a node 0 that is late.
+        // A missing bucket must not be mistaken for a node 0 that is late.
         self.remote().sample(1).await?;
         let nonce = u64::from(self.random()) << 32 | u64::from(self.random());
         let mut deadline = Instant::now() + config.join_timeout;
         let mut answered = None;
-        // The store may hold the call of a node 0 that is long dead. Only one that changes is alive.
+        // The store may still hold the call of a node 0 that died long ago. Only a change to the
+        // call shows that node 0 is alive.
         let mut first_seen = None;
         loop {
             let call: Option<Call> = self.read_if_there(&keys::call()).await?;
@@ -42,7 +43,7 @@ impl Store {
                         let (key, host) = (call.attempt.hello(hello), host.to_owned());
                         self.write_message(&key, &Host { host }).await?;
                         answered = Some((call.attempt, hello));
-                        // Node 0 knows who is missing, so let its time run out first.
+                        // Node 0 knows who is missing, so let it time out first and report that.
                         deadline = Instant::now() + config.join_timeout + IDLE_POLL * 4;
                     }
                     (Some(Decision::Admitted { nonces, silence }), Some((attempt, hello)))
@@ -81,7 +82,9 @@ fn never_admitted(config: NodeConfig, last: Option<Call>) -> Error {
             format!("the last node 0 here gave up: {}", Error::from(failure))
         }
         Some((theirs, Some(_))) if theirs != count => {
-            format!("the last node 0 here started with {theirs} nodes, and this one counts {count}")
+            format!(
+                "the last node 0 here started with {theirs} nodes, but this node expects {count}"
+            )
         }
         Some((_, Some(_))) => format!(
             "the last node 0 here started with another process as node {rank}: either that rank is \

@@ -1,4 +1,5 @@
-//! Where the nodes leave word for one another. None of it outlives the next attempt.
+//! The keys of the messages that the nodes exchange. Each attempt deletes the messages of earlier
+//! ones.
 
 use std::fmt;
 
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::CheckpointId;
 use crate::id::{padded, random_part};
 
-/// One start of all nodes. What is said in one attempt is never heard in another.
+/// One start of all nodes. The messages of one attempt are never read in another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Attempt {
     pub(super) epoch: u64,
@@ -33,7 +34,7 @@ pub(super) fn all() -> Key {
     call().parent().unwrap_or_default()
 }
 
-/// The words of a name such as `3_8_true.json`.
+/// The fields of a name such as `3_8_true.json`.
 fn name_fields(key: &Key) -> Option<impl Iterator<Item = &str>> {
     Some(key.name().strip_suffix(".json")?.split('_'))
 }
@@ -100,7 +101,7 @@ pub(super) fn sender(key: &Key) -> Option<u32> {
     name_fields(key)?.next()?.parse().ok()
 }
 
-/// A node's reply to a call. It is all in the name, so that one listing reads all replies.
+/// A node's reply to a call. The key holds all its fields, so that one listing reads all replies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Hello {
     pub(super) rank: u32,
@@ -121,10 +122,11 @@ impl Hello {
     }
 }
 
-/// What a node says unasked.
+/// A message that a node sends without being asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Note {
-    /// It has more files for this checkpoint. The number keeps a new note from an old one's deletion.
+    /// The node has more files for this checkpoint. The number gives each note its own key, so that
+    /// deleting an old note cannot delete a new one.
     Late(CheckpointId, u32),
     Left,
 }

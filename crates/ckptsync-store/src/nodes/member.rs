@@ -1,4 +1,4 @@
-//! The side of a node other than node 0: it follows the board, and answers what it is asked.
+//! The side of a node other than node 0: it polls the board, and answers what it is asked.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,7 +24,7 @@ use crate::{Checkpoint, CheckpointId, Node, Restored, Store};
 /// times a second.
 const BUSY_READS_A_SECOND: u32 = 2000;
 const SHORTEST_POLL: Duration = Duration::from_millis(200);
-/// Below this, a late beat of node 0 would pass for its death.
+/// With a shorter time-out, a delayed write of the board would look as if node 0 had died.
 const SHORTEST_SILENCE: Duration = Duration::from_secs(5);
 
 /// A node that node 0 has admitted to an attempt.
@@ -45,7 +45,7 @@ pub struct Member {
 #[derive(Clone, Debug, Default)]
 pub(super) struct BoardStatus {
     pub(super) board: Board,
-    /// How that shows, if node 0 has not been heard for too long.
+    /// The message to report, if the board has not been updated for too long.
     silence: Option<String>,
 }
 
@@ -96,12 +96,12 @@ impl Member {
         &self.store
     }
 
-    /// This node's place, with node 0's patience.
+    /// This node's configuration, with node 0's silence time-out.
     pub fn config(&self) -> NodeConfig {
         self.config
     }
 
-    /// Whether node 0 works in this very DIR, so that nothing is to be done here.
+    /// Whether node 0 uses the same DIR, in which case this node has nothing to store.
     pub fn shares_dir(&self) -> bool {
         self.shares_dir
     }
@@ -124,7 +124,7 @@ impl Member {
                 Phase::Starting => now.check_node_0()?,
                 Phase::NotStarted(failure) => return Err(failure.into()),
                 _ if work.is_some() && answered == 0 => {
-                    let message = "node 0 has begun without restoring";
+                    let message = "node 0 has started without restoring a checkpoint";
                     return Err(Error::new(ErrorKind::Invalid, message).with_hint(ONE_COMMAND));
                 }
                 Phase::Running | Phase::Ended { .. } => return Ok(restored),
@@ -171,7 +171,7 @@ impl Member {
         round.filter(is_for_us).cloned()
     }
 
-    /// Shows life while it does `work`, and then tells node 0 how that went.
+    /// Sends heartbeats while it does `work`, and then writes the result for node 0.
     pub(super) async fn answer(
         &self,
         round: u64,
@@ -200,8 +200,8 @@ impl Member {
         self.store.write_message(&key, &Heartbeat { beat: 0 }).await
     }
 
-    /// Waits for node 0's last word, and returns whether it stored all. It fails if node 0 is lost,
-    /// or has had nothing under way for as long as a node may be silent.
+    /// Waits for node 0's final message, and returns whether node 0 stored everything. It fails if
+    /// node 0 stops responding, or has been idle for the silence time-out.
     pub async fn final_message(&self) -> Result<bool> {
         let mut idle = Duration::ZERO;
         while idle < self.config.silence_timeout {
@@ -223,7 +223,8 @@ impl Member {
         Err(Error::new(ErrorKind::Cancelled, message))
     }
 
-    /// Tells node 0 not to wait for this node. With a `failure`, no later checkpoint is whole.
+    /// Tells node 0 not to wait for this node. A `failure` means that later checkpoints cannot be
+    /// complete without it.
     pub async fn leave(&self, failure: Option<&Error>) {
         if self.shares_dir || self.has_ended() {
             return;
@@ -294,11 +295,13 @@ async fn poll_board(
             {
                 let seconds = config.silence_timeout.as_secs_f64();
                 let silence = match read_fault {
-                    Some(fault) => format!("cannot hear node 0 for {seconds} s: {fault}"),
+                    Some(fault) => {
+                        format!("cannot read node 0's messages for {seconds} s: {fault}")
+                    }
                     None => format!("no sign of life from node 0 for {seconds} s"),
                 };
                 if matches!(last.board.phase, Phase::Running) {
-                    tracing::warn!("{silence}: nothing is stored without it");
+                    tracing::warn!("{silence}: no checkpoint can be stored without node 0");
                 }
                 status.send_modify(|status| status.silence = Some(silence));
             }

@@ -1,4 +1,4 @@
-//! What the nodes say to one another, and how it is written and read.
+//! The messages that the nodes exchange, and how they are written and read.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
@@ -12,12 +12,12 @@ use crate::manifest::StoredEntry;
 use crate::merge::{Offered, Senders};
 use crate::{CheckpointId, Store, envelope};
 
-/// Node 0 asks who is there, and later says what came of it.
+/// Node 0's request for the other nodes to join. Node 0 later adds its decision to it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Call {
     pub(super) attempt: Attempt,
     pub(super) count: u32,
-    /// By this a node can tell whether its DIR is node 0's.
+    /// Lets a node find out whether it shares node 0's DIR.
     pub(super) dir_token: u64,
     pub(super) decision: Option<Decision>,
 }
@@ -26,7 +26,7 @@ pub(super) struct Call {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Decision {
     Admitted {
-        /// Those of the nodes from 1 on.
+        /// The nonces of the admitted nodes, in order from rank 1.
         nonces: Vec<u64>,
         silence: Duration,
     },
@@ -39,10 +39,11 @@ pub(super) struct Host {
     pub(super) host: String,
 }
 
-/// All that node 0 has to say just now. It is overwritten.
+/// Node 0's current state and open question. Each write replaces the previous one.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Board {
-    /// Grows with each write, so it shows life, and a write that landed late.
+    /// Increases with each write. It shows that node 0 is alive, and lets a reader ignore a write
+    /// that arrived out of order.
     pub(super) beat: u64,
     pub(super) phase: Phase,
     /// The checkpoint that the trainers start from.
@@ -50,7 +51,7 @@ pub(super) struct Board {
     pub(super) round: Option<Round>,
     /// The checkpoints that node 0 may yet ask for.
     pub(super) waiting: Vec<CheckpointLabel>,
-    /// The last few, oldest first.
+    /// The most recent outcomes, oldest first.
     pub(super) outcomes: VecDeque<Outcome>,
 }
 
@@ -69,7 +70,7 @@ pub(super) enum Phase {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Round {
     pub(super) number: u64,
-    /// `None` for all that have a DIR of their own.
+    /// The nodes that must answer. `None` means all that have a DIR of their own.
     pub(super) ranks: Option<BTreeSet<u32>>,
     pub(super) question: Question,
 }
@@ -77,24 +78,24 @@ pub(super) struct Round {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Question {
-    /// Restore this, which is `None` for an empty store, and its best.
+    /// Restore `version`, and `best` with it. `version` is `None` if the store is empty.
     Restore {
         version: Option<Version>,
         best: Option<Version>,
     },
-    /// What do you have of this checkpoint? For a revision: what more?
+    /// List your entries of this checkpoint. For a revision, list only the new ones.
     Offer {
         ticket: Ticket,
         subject: CheckpointLabel,
     },
-    /// Hash those of these files that you offered.
+    /// Hash the files that you offered and that are among `paths`.
     Hash {
         ticket: Ticket,
         paths: BTreeSet<Key>,
     },
     /// Send what you offered.
     Send { ticket: Ticket, senders: Senders },
-    /// Node 0 is about to end: have you said all?
+    /// Node 0 is about to exit. Answer once you have reported all your late files.
     Close,
 }
 
@@ -117,7 +118,7 @@ pub(super) enum Answer {
     Failed(Failure),
 }
 
-/// The body of a pulse and of a note of late files.
+/// The body of a heartbeat and of a note of late files.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Heartbeat {
     pub(super) beat: u64,
@@ -126,7 +127,7 @@ pub(super) struct Heartbeat {
 /// The body of the note that a node has left.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct LeaveNote {
-    /// Why no checkpoint is whole without it, if so.
+    /// Set if later checkpoints cannot be complete without this node.
     pub(super) failure: Option<Failure>,
 }
 
@@ -135,7 +136,7 @@ pub(super) struct LeaveNote {
 pub struct CheckpointLabel {
     /// Its path in node 0's DIR.
     pub name: Key,
-    /// The number in that name.
+    /// The step, which is the number in that name.
     pub step: Option<u64>,
 }
 
@@ -160,15 +161,15 @@ impl Ticket {
 pub struct Outcome {
     /// The attempt.
     pub ticket: Ticket,
-    /// What it was for.
+    /// The checkpoint that the attempt was for.
     pub subject: CheckpointLabel,
     /// The checkpoint that it names as its best.
     pub best: Option<Key>,
-    /// If not, it never will be.
+    /// Whether the attempt was committed. If it was not, it never will be.
     pub is_committed: bool,
 }
 
-/// An [`Error`] on its way to another node.
+/// An [`Error`] in a form that can be sent to another node.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Failure {
     kind: String,

@@ -15,14 +15,15 @@ use crate::manifest::StoredEntry;
 use crate::merge::Offered;
 use crate::share::Share;
 
-/// How many uploads are remembered until node 0 says what became of them.
+/// How many uploads are remembered until node 0 announces their outcomes.
 const UNDECIDED_KEPT: usize = 8;
 
 /// A node's part of one checkpoint.
 pub struct HeldFiles {
     /// Only its root, entries and companions are used.
     pub draft: Draft,
-    /// Whether its names carry no step, so that it may be of a later save than node 0's.
+    /// Whether its names contain no step, so that the files may come from a later save than node
+    /// 0's.
     pub is_rewritable: bool,
     /// Keeps the files in place until it is dropped.
     pub guard: Box<dyn Any + Send + Sync>,
@@ -31,14 +32,15 @@ pub struct HeldFiles {
 /// What a node has on its disk. Any of these calls may be dropped.
 #[async_trait]
 pub trait OfferSource: Sync {
-    /// Waits until this node's part of `subject` is finished, or is known to be nothing. An error of
-    /// the kind [`ErrorKind::Damaged`] is a veto.
+    /// Waits until this node's part of `subject` is finished, or is known to be empty. An error of
+    /// the kind [`ErrorKind::Damaged`] stops the checkpoint from being committed.
     async fn offer(&self, ticket: Ticket, subject: &CheckpointLabel) -> Result<Option<HeldFiles>>;
 
-    /// Node 0 may yet ask for `waiting`, and has decided `outcomes` since the last call.
+    /// Reports the checkpoints that node 0 may still ask for, and the outcomes that it has
+    /// announced since the last call.
     fn update_progress(&self, waiting: &[CheckpointLabel], outcomes: &[Outcome]);
 
-    /// Returns when this node has told of all its late files.
+    /// Returns when this node has reported all its late files.
     async fn close(&self) -> Result<()>;
 }
 
@@ -51,7 +53,7 @@ struct Responder<'a> {
 }
 
 impl Member {
-    /// Answers node 0 until its last word.
+    /// Answers node 0 until its final message.
     pub async fn serve(&self, source: &dyn OfferSource, scratch: &Path) {
         let mut responder = Responder {
             member: self,
@@ -77,7 +79,8 @@ impl Member {
             };
             let mut latest = self.status.clone();
             let withdrawn = latest.wait_for(|status| {
-                // A long upload must not make this node let go of what node 0 comes to wait for.
+                // Keep reporting what node 0 is waiting for, so that this node does not release
+                // those files during a long upload.
                 source.update_progress(&status.board.waiting, &[]);
                 status.board.round.as_ref().map(|it| it.number) != Some(round.number)
             });
@@ -130,16 +133,21 @@ impl Responder<'_> {
                 Ok(Answer::Sent(entries.collect()))
             }
             Question::Close => self.source.close().await.map(|()| Answer::Nothing),
-            Question::Restore { .. } => {
-                Err(Error::new(ErrorKind::Invalid, "it does not restore").with_hint(ONE_COMMAND))
-            }
+            Question::Restore { .. } => Err(Error::new(
+                ErrorKind::Invalid,
+                "it was asked to restore, but its command does not restore",
+            )
+            .with_hint(ONE_COMMAND)),
         }
     }
 
     fn held(&self, ticket: Ticket) -> Result<(&CheckpointLabel, &Draft)> {
         match &self.offered {
             Some((offered, subject, held)) if *offered == ticket => Ok((subject, &held.draft)),
-            _ => Err(Error::new(ErrorKind::Other, "it has made no such offer")),
+            _ => Err(Error::new(
+                ErrorKind::Other,
+                "it has not offered any files for this commit",
+            )),
         }
     }
 
@@ -152,7 +160,8 @@ impl Responder<'_> {
                 .iter()
                 .position(|(it, _)| *it == outcome.ticket);
             let share = index.and_then(|index| self.undecided.remove(index));
-            // Node 0 collects the rest, but cannot know when our last request has landed.
+            // We delete our own files, because node 0 cannot know when our last upload has
+            // finished. It collects whatever we leave.
             if let Some((_, share)) = share.filter(|_| !outcome.is_committed) {
                 self.member.cleanup.push(Cleanup::Share(share));
             }

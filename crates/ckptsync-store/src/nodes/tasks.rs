@@ -15,7 +15,7 @@ pub(super) struct BackgroundTasks {
 }
 
 impl BackgroundTasks {
-    /// `job` completes the words "the task that".
+    /// `job` describes the task in an error, after the words "the task that".
     pub(super) fn spawn(
         &mut self,
         job: &'static str,

@@ -16,8 +16,8 @@ use crate::{Catalog, Store, paths};
 
 /// How many of the newest packed checkpoints an upload builds on. Each costs a few requests.
 const CHECKPOINTS: usize = 8;
-/// A node takes no index that would bring its bases past about this many chunks, unless the newest
-/// checkpoint has it. That bounds the memory for known chunks.
+/// A node skips an index that would take its bases past about this many chunks, unless the index
+/// belongs to the newest checkpoint. That bounds the memory for known chunks.
 const CHUNKS_A_NODE: u64 = 1 << 20;
 const INDEXES_AT_ONCE: usize = 4;
 
@@ -45,14 +45,14 @@ pub(crate) fn choose_bases(catalog: &Catalog, packing: &Packing) -> Vec<Name> {
 /// Chunks that are in the store.
 #[derive(Debug, Default)]
 pub(super) struct KnownChunks {
-    /// What the places' numbers stand for.
+    /// The packs that the numbers in `places` refer to.
     pub(super) packs: Vec<Name>,
     pub(super) places: HashMap<Hash, Place>,
 }
 
 impl Store {
-    /// The chunks of those `bases` that the node `rank` wrote. Reading every node's would make
-    /// requests grow with the square of their number.
+    /// The chunks in the `bases` that the node `rank` wrote. If each node read every node's
+    /// indexes, the number of requests would grow with the square of the number of nodes.
     pub(super) async fn known_chunks(&self, bases: &[Name], rank: u32) -> Result<KnownChunks> {
         let mut bases = bases.to_vec();
         bases.retain(|name| name.item.rank == rank);
@@ -68,11 +68,13 @@ impl Store {
                 index => index,
             }
         };
-        // All are read before any is used: a request that nobody polls would time out.
+        // All indexes are read before any is used, because a request that is not polled would time
+        // out.
         let indexes = stream::iter(bases).map(read).buffered(INDEXES_AT_ONCE);
         let indexes: Vec<(Index, Vec<Name>)> = indexes.boxed().try_collect().await?;
 
-        // A pack that was lost or cut would otherwise spoil every checkpoint to come.
+        // Check that the packs exist. A missing or truncated one would otherwise damage every later
+        // checkpoint.
         let packs = indexes.iter().flat_map(|(_, packs)| packs);
         let folders: BTreeSet<Key> = packs.map(|pack| pack.folder()).collect();
         let list = |folder: Key| async move { self.inventory(&folder).await };
@@ -84,7 +86,8 @@ impl Store {
             .await
     }
 
-    /// Whoever removes one of these from now on will see our record, and leave its indexes.
+    /// The versions of `bases` whose manifests still exist. Whoever removes one of these from now
+    /// on will see our record, and will keep its indexes.
     async fn still_committed(&self, bases: &[Name]) -> Result<BTreeSet<Version>> {
         let versions: BTreeSet<Version> = bases.iter().map(|name| name.version).collect();
         let look = |version| async move {

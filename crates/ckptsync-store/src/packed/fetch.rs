@@ -1,4 +1,5 @@
-//! Packs become files. Each pack is read once for an index, in as few ranges as pays.
+//! Rebuilds files from packs. Each pack is read once for each index, and nearby ranges are read
+//! together.
 
 mod plan;
 mod targets;
@@ -21,15 +22,15 @@ use plan::PackRead;
 use targets::Targets;
 
 const INDEXES_AT_ONCE: usize = 8;
-/// For each index. The engine decides how many are really in flight.
+/// The limit for each index. The engine decides how many requests are really in flight.
 const PACKS_AT_ONCE: usize = 256;
-/// How often a pack may be thinned under one reader before that gives up.
+/// How many times a reader tries a pack that keeps being replaced by a thinned copy.
 const MOST_MOVES: usize = 10;
 const MISSING: &str = "is missing";
 
 impl Store {
-    /// Fetches files of the checkpoint `version`, which are given by their indexes. A check that
-    /// writes nothing goes on after a damaged pack, so that all of them become known.
+    /// Fetches files of the checkpoint `version`, grouped by their indexes. If the files are only
+    /// checked, it goes on after a damaged pack, so that it finds all damaged packs.
     pub(crate) async fn fetch_packed(
         &self,
         version: Version,
@@ -55,10 +56,11 @@ impl Store {
         engine.release_buffers();
 
         let mut faults = fetch.faults.into_inner();
-        // A thinned pack rightly lacks the chunks of a checkpoint that was pruned meanwhile.
+        // If the checkpoint was pruned meanwhile, a thinned pack may lack its chunks without being
+        // damaged.
         if !faults.is_empty() && self.catalog().await?.view.summary(version).is_some() {
             for &pack in faults.keys() {
-                // A reader may have no right to write.
+                // A reader may not have permission to write.
                 if let Err(error) = self.mark_damaged(pack).await {
                     tracing::warn!("later saves may build on a damaged pack: {error}");
                     break;
@@ -121,7 +123,7 @@ impl Fetch<'_> {
             .await
     }
 
-    /// Takes what is wanted from whichever copy of a pack there is.
+    /// Reads the wanted chunks from whichever copy of the pack exists.
     async fn read_pack(&self, pack_read: Arc<PackRead>, targets: &Arc<Targets>) -> Result<()> {
         let (mut gone, mut is_second_try) = (None, false);
         for _ in 0..MOST_MOVES {
@@ -132,7 +134,7 @@ impl Fetch<'_> {
                     return Ok(());
                 }
                 Err(error) if error.kind() == ErrorKind::NotFound => gone = Some(copy),
-                // A byte flipped on the way must not cost a checkpoint.
+                // Read it once more, because the bytes may have been corrupted in transit.
                 Err(error) if error.kind() == ErrorKind::Damaged && !is_second_try => {
                     is_second_try = true;
                 }
@@ -143,11 +145,11 @@ impl Fetch<'_> {
             .store
             .location()
             .join(&pack_read.pack.pack(PackCopy::Original));
-        let message = format!("cannot read {pack}: it keeps moving");
+        let message = format!("cannot read {pack}: it keeps being replaced by a thinned copy");
         Err(Error::new(ErrorKind::Unavailable, message))
     }
 
-    /// The copy to read, given one that is `gone`.
+    /// Chooses the copy to read. `gone` is a copy that has just turned out to be missing.
     async fn find(&self, pack: Name, gone: Option<PackCopy>) -> Result<PackCopy> {
         let listed = {
             let mut folders = self.folders.lock();
@@ -162,7 +164,7 @@ impl Fetch<'_> {
         if gone != Some(likely) {
             return Ok(likely);
         }
-        // One listing can miss both the copy that goes and the one that comes.
+        // During a thinning, one listing can miss both the old copy and the new one.
         for _ in 0..2 {
             *listed = self.store.inventory(&pack.folder()).await?;
             if let Some(copy) = smallest(&listed) {

@@ -15,7 +15,7 @@ pub(super) struct Inventory {
 
 #[derive(Debug, Default)]
 pub(super) struct Pack {
-    /// Each with its size. Any of them serves every checkpoint that counts.
+    /// Each copy, with its size. Every copy has the chunks of all checkpoints that count.
     pub(super) copies: BTreeMap<PackCopy, u64>,
     pub(super) is_marked_damaged: bool,
 }
@@ -41,13 +41,14 @@ impl Inventory {
 }
 
 impl Pack {
-    /// The copy that stays, and its size. One that is visibly cut is the last choice.
+    /// The copy to keep, and its size. A copy whose size does not match its name is the last
+    /// choice.
     pub(super) fn smallest(&self) -> Option<(PackCopy, u64)> {
         let copies = self.copies.iter().map(|(&copy, &size)| (copy, size));
         copies.min_by_key(|&(copy, size)| copy.is_cut_at(size))
     }
 
-    /// Whether, for all that a listing shows, the frame that ends at `end` is there and whole.
+    /// Whether the frame that ends at `end` is intact, as far as a listing can show.
     pub(super) fn seems_to_hold(&self, end: u32) -> bool {
         let is_long_enough = match self.smallest() {
             Some((PackCopy::Original, size)) => size >= u64::from(end),

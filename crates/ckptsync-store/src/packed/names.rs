@@ -17,7 +17,7 @@ pub(crate) struct Name {
     pub(crate) item: ShareItem,
 }
 
-/// A [`Name`] within its version.
+/// A [`Name`] without its version: the share, and the number of a pack or index in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct ShareItem {
@@ -31,7 +31,7 @@ pub(crate) struct ShareItem {
 /// Which copy of a pack. Of two thinned ones, the smaller was made later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum PackCopy {
-    /// It has this many bytes: only the frames that were still needed.
+    /// A copy of this many bytes, with only the frames that were still needed.
     Thinned(u32),
     Original,
 }
@@ -44,7 +44,7 @@ pub(super) enum Object {
     DamageMark,
 }
 
-/// It holds all that was written for `version`.
+/// The folder of everything that was written for `version`.
 pub(super) fn folder_of(version: Version) -> Key {
     key(format!("packs/{version}"))
 }
@@ -58,7 +58,7 @@ impl Name {
         Self { item, ..self }
     }
 
-    /// It holds all that one node wrote in one attempt.
+    /// The folder of everything that one node wrote in one attempt.
     pub(super) fn folder(self) -> Key {
         self.index().parent().unwrap_or_default()
     }
@@ -100,7 +100,7 @@ impl Name {
 }
 
 impl PackCopy {
-    /// Whether its name shows that it should not have `size` bytes.
+    /// Whether `size` differs from the size in the copy's name.
     pub(super) fn is_cut_at(self, size: u64) -> bool {
         matches!(self, Self::Thinned(written) if size != u64::from(written))
     }
@@ -123,7 +123,10 @@ fn number(text: &str) -> Option<u32> {
 }
 
 fn malformed(text: &str) -> Error {
-    Error::new(ErrorKind::Invalid, format!("{text:.80?} names no index"))
+    Error::new(
+        ErrorKind::Invalid,
+        format!("{text:.80?} is not a valid index name"),
+    )
 }
 
 impl fmt::Display for Name {

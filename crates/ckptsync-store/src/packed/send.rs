@@ -1,4 +1,5 @@
-//! Files become packs and indexes. Threads cut and compress; one task puts their chunks in order.
+//! Turns files into packs and indexes. Several threads cut and compress chunks, and one task puts
+//! them in order.
 
 mod chunker;
 mod index_builder;
@@ -54,8 +55,9 @@ impl Store {
         let chunker = Arc::new(Chunker::new(known));
         let cut = |batch| {
             let (store, chunker) = (self.clone(), chunker.clone());
-            // A task of its own: while we wait for a buffer, nothing polls these, and one that had
-            // been granted a thread would keep it from whoever is to free that buffer.
+            // Each batch gets its own task. These futures are not polled while we wait for a
+            // buffer, so one that had been granted a thread could otherwise block the work that
+            // frees that buffer.
             let task = tokio::spawn(async move { store.compute(move || chunker.cut(batch)).await });
             AbortOnDropHandle::new(task).map(outcome)
         };
@@ -96,7 +98,7 @@ fn check_size(file: &Outgoing) -> Result<()> {
     Ok(())
 }
 
-/// Takes the segments of all files in order.
+/// Receives the segments of all files in order, and builds packs and indexes from them.
 struct Assembler {
     uploader: PackUploader,
     index_builder: IndexBuilder,
@@ -115,7 +117,8 @@ impl Assembler {
     async fn add(&mut self, cut: ChunkedSegment, frames: &[u8], files: &[Outgoing]) -> Result<()> {
         let source = &files[self.stored.len()].source;
         for piece in cut.pieces {
-            // Two threads read the bytes around a border, and must have seen the same.
+            // Two threads read the bytes around a segment boundary. If they disagree on where a
+            // chunk ends, the file has changed.
             if piece.range.start != self.file.length {
                 return Err(source.changed());
             }

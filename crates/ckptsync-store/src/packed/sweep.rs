@@ -1,4 +1,5 @@
-//! Frees what no index lists any more. It claims no epoch, and may run beside anything.
+//! Frees the chunks that no index lists any more. A sweep claims no epoch, and may run at the same
+//! time as any other operation.
 
 mod plan;
 mod thin;
@@ -25,7 +26,7 @@ use crate::store::each;
 use plan::Plan;
 use usage::Usage;
 
-/// How often to start when other sweeps keep cutting in.
+/// How many times to try when other sweeps keep invalidating ours.
 const ATTEMPTS: u32 = 3;
 const INDEXES_AT_ONCE: usize = 4;
 /// Each takes two buffers, of which only one is in the memory budget.
@@ -34,7 +35,7 @@ const THINNED_AT_ONCE: usize = 4;
 /// What a handle remembers of its sweeps.
 #[derive(Default)]
 pub(crate) struct SweepState {
-    /// The last one left nothing to do, and this handle has removed no version since.
+    /// Whether the last sweep left nothing to do, and this handle has removed no version since.
     is_done: bool,
     /// `None` until a sweep has begun.
     next: Option<Amortized>,
@@ -50,8 +51,8 @@ impl SweepState {
         self.is_done = false;
     }
 
-    /// Counts a collection, and says whether it should sweep. A sweep lists every pack and manifest,
-    /// so in a large store most collections leave it to a later one.
+    /// Counts a collection, and returns whether it should sweep. A sweep lists every pack and
+    /// manifest, so in a large store most collections leave it to a later one.
     pub(crate) fn is_due(&mut self, budget: usize, manifests: usize) -> bool {
         let is_within_budget = self
             .next
@@ -61,7 +62,7 @@ impl SweepState {
     }
 }
 
-/// The outcome of a look at what is needed.
+/// The result of working out which packs are needed.
 enum Scan {
     Planned(Plan),
     /// Another sweep may have deleted an index while we listed them.
@@ -69,10 +70,11 @@ enum Scan {
 }
 
 impl DeletionPass {
-    /// Deletes the packs that nothing needs, and thins those of which little is needed. No
-    /// thinning begins once `limit` has been spent on it; the next sweep goes on with it.
+    /// Deletes the packs that nothing needs, and thins those of which little is needed. No thinning
+    /// begins once `limit` has been spent on it; the next sweep goes on with it.
     ///
-    /// `obsolete` are records that we were entitled to delete. They count as gone even if they are not.
+    /// `obsolete` are records that we were entitled to delete. They are ignored even if deleting
+    /// them failed.
     pub(crate) async fn sweep(
         &self,
         view: &View,
@@ -84,7 +86,8 @@ impl DeletionPass {
             return;
         }
         store.state().sweeps.next = Some(Amortized::default());
-        // These are mostly of sweeps that were killed. One that is alive only has to start again.
+        // Most of these records were left by sweeps that were killed. A sweep that is still running
+        // only has to start again.
         self.delete_records(sweeps_in(&view.records)).await;
         for attempt in 1..=ATTEMPTS {
             match store.scan(self, obsolete).await {
@@ -93,7 +96,7 @@ impl DeletionPass {
                     let pause = u64::from(store.random() % (500 * attempt));
                     sleep(Duration::from_millis(pause)).await;
                 }
-                // Checkpoints are still removed, and the damaged one may be among the next.
+                // Only warn, so that pruning goes on. It may soon remove the damaged checkpoint.
                 Err(fault) if fault.kind() == ErrorKind::Damaged => {
                     if store.is_first_warning(fault.to_string()) {
                         tracing::warn!(
@@ -124,8 +127,8 @@ impl DeletionPass {
         self.store().state().sweeps.is_done = !is_late() && !self.has_failed();
     }
 
-    /// Deletes the records of all sweeps but `own`, and returns whether none of them can still be
-    /// running undisturbed.
+    /// Deletes the records of all sweeps but `own`, and returns whether all those sweeps are now
+    /// invalid, because their records are gone or have expired.
     async fn invalidate_other_sweeps(&self, own: Record) -> Result<bool> {
         let store = self.store();
         let mut others = sweeps_in(&store.list_records().await?);
@@ -150,8 +153,8 @@ impl Store {
         if gone.is_empty() {
             return Ok(Scan::Planned(Plan::default()));
         }
-        // A version is announced before its first pack, and until after its manifest. So one that
-        // has no record, and then no manifest, will never count.
+        // A version's record exists from before its first pack until after its manifest is written.
+        // So a version with no record, and after that no manifest, will never count.
         for record in self.list_records().await?.difference(obsolete) {
             if let Some(version) = record.announces() {
                 gone.remove(&version);
@@ -167,7 +170,8 @@ impl Store {
         if gone.is_empty() {
             return Ok(Scan::Planned(Plan::default()));
         }
-        // An upload that builds on one of them had said so before its manifest went.
+        // Any upload that builds on one of these versions recorded that before the version's
+        // manifest was deleted.
         let bases = self.bases_of_uploads(&view, obsolete).await?;
         let is_unused = |name: &&Name| gone.contains(&name.version) && !bases.contains(name);
         let unused = listed.indexes.iter().filter(is_unused);
@@ -209,11 +213,13 @@ impl Store {
         Ok(bases.into_iter().flatten().collect())
     }
 
-    /// Deletes the `unused` indexes, and adds up what the others list. `None` if one of them went.
+    /// Deletes the `unused` indexes, and adds up what the others list. Returns `None` if one of
+    /// those was deleted meanwhile.
     ///
-    /// A listing is no snapshot: it could miss both a base that goes and the index that has taken
-    /// over its chunks. So whoever deletes an index first deletes the records of all other sweeps,
-    /// and a sweep trusts its listing only if its own record has outlived it.
+    /// The store can change during a listing, which could therefore miss both a base that is being
+    /// deleted and the index that has taken over its chunks. So whoever deletes an index first
+    /// deletes the records of all other sweeps, and a sweep trusts its listing only if its own
+    /// record still exists afterwards.
     async fn needed(
         &self,
         pass: &DeletionPass,
@@ -222,7 +228,7 @@ impl Store {
         view: &View,
     ) -> Result<Option<Usage>> {
         if !unused.is_empty() && pass.invalidate_other_sweeps(own).await? {
-            // An index that stays is read below like any other, and so keeps its chunks.
+            // An index that cannot be deleted is read below like any other, so its chunks are kept.
             let _ = pass.delete_objects(unused).await;
         }
         let Inventory { indexes, .. } = self.inventory(&paths::packs()).await?;
@@ -251,7 +257,8 @@ impl Store {
         self.compute(move || Ok(Some(Usage::sum(&all)))).await
     }
 
-    /// Nobody can tell what a checkpoint needs whose index is lost, and it may yet be put back.
+    /// Returns an error if a checkpoint's index is missing. We cannot tell which chunks it needs,
+    /// and the index may still be put back.
     async fn lost_index(&self, view: &View, listed: &BTreeSet<Name>) -> Result<Option<Error>> {
         for (&version, state) in &view.manifests {
             if let ManifestState::Valid(summary) = state

@@ -6,7 +6,8 @@ use crate::retention::{KeepReason, Policy, Score};
 use crate::{Checkpoint, Store};
 
 impl Store {
-    /// Also keeps the best by each score, other than `policy`'s, that a commit was ranked by.
+    /// Also keeps the best checkpoint by each score that an earlier commit recorded, other than the
+    /// score in `policy`.
     pub(crate) fn keep_former_bests(&self, decisions: &mut [PruneDecision], policy: &Policy) {
         let mut scores = Vec::new();
         for score in decisions
@@ -34,8 +35,8 @@ impl Store {
     }
 }
 
-/// The best of those that `score` has ranked, and one that tells the next prune of that score. They
-/// are one, unless the best was committed without it.
+/// The indices of two checkpoints to keep: the best that `score` has ranked, and one that records
+/// `score` for the next prune. They are the same, unless the best was committed without that score.
 fn to_keep(decisions: &[PruneDecision], score: &Score) -> Option<[usize; 2]> {
     let checkpoints = decisions.iter().map(|it| &it.checkpoint);
     let names_it = |checkpoint: &Checkpoint| checkpoint.score.as_ref() == Some(score);

@@ -17,8 +17,8 @@ impl Store {
         Ok(self)
     }
 
-    /// Leaves in `manifest` what is included. With the folders gone each file is placed by itself,
-    /// so its neighbours in DIR are not set aside.
+    /// Keeps only the included entries in `manifest`. Folders are dropped, so that each file is
+    /// placed by itself and its neighbours in DIR are not set aside.
     pub(super) fn included(&self, mut manifest: Manifest) -> Result<Manifest> {
         let Some(globs) = &self.include else {
             return Ok(manifest);

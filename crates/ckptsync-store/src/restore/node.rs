@@ -10,12 +10,12 @@ use crate::manifest::{Content, Manifest, StoredEntry};
 /// Which node restores, and how much.
 #[derive(Clone, Copy, Debug)]
 pub struct Node {
-    /// From 0.
+    /// This node's rank, counted from 0.
     pub rank: u32,
     /// How many nodes the job has now.
     pub count: u32,
-    /// If set, only this node's own files are restored, and those of node 0 for whose path and
-    /// size this is true.
+    /// If set, only this node's own files are restored, and the files of node 0 for which this
+    /// function, given the path and size, returns true.
     pub only_own_and: Option<fn(&Key, u64) -> bool>,
 }
 
@@ -27,7 +27,8 @@ impl Node {
         only_own_and: None,
     };
 
-    /// Leaves in `manifest` what this node restores, under the paths that it had here.
+    /// Keeps in `manifest` only what this node restores, under the paths that those entries had on
+    /// this node.
     pub(crate) fn narrow(&self, mut manifest: Manifest) -> Result<Manifest> {
         if manifest.nodes == self.count {
             self.take_own_copies(&mut manifest)?;
@@ -78,8 +79,9 @@ impl Node {
             .map_err(|error| damaged(&error.to_string()))
     }
 
-    /// Whether this node's trainer will write the likes of `entry` again. Node 0 takes over the
-    /// companions of nodes that are no more, or later commits would lack them.
+    /// Whether this node's trainer is the one that writes entries like `entry`. Node 0 takes over
+    /// the companions of ranks that the job no longer has, because later commits would otherwise
+    /// lack them.
     pub(crate) fn owns(&self, entry: &StoredEntry) -> bool {
         let is_orphan = entry.companion && entry.ranks.iter().all(|rank| rank >= self.count);
         match entry.instead_of {

@@ -1,4 +1,5 @@
-//! The local half of a restore: what is already right, the stage, and the renames into DIR.
+//! The local half of a restore: finds what DIR already has, prepares the staging folder, and
+//! renames the result into DIR.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -40,8 +41,8 @@ pub(super) struct Placed {
 }
 
 impl Placement {
-    /// Sets up the stage with all that is at hand. `beside` is a newer checkpoint that was just
-    /// restored: its paths and its companions then win.
+    /// Fills the staging folder with the files that are available locally. `beside` is a newer
+    /// checkpoint that was just restored, whose paths and companions take precedence.
     pub(super) fn prepare(
         manifest: Manifest,
         dir: PathBuf,
@@ -58,8 +59,8 @@ impl Placement {
                     && !beside.tops.iter().any(|top| overlap(top, &tree.top().path))
             });
         }
-        // Frameworks pick and rotate checkpoints by mtime. If the machine that saved was ahead of
-        // this one, all move back together, which keeps their order.
+        // Frameworks pick and rotate checkpoints by mtime. If the clock of the machine that saved
+        // was ahead of ours, all mtimes are moved back by the same amount, which keeps their order.
         let latest = manifest
             .entries
             .iter()

@@ -18,7 +18,7 @@ pub enum Selection {
     Step(u64),
     /// The best by this score.
     Best(Score),
-    /// This one.
+    /// The checkpoint with this id.
     Id(CheckpointId),
 }
 

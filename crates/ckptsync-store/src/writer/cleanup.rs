@@ -1,4 +1,5 @@
-//! The two calls of a writer that delete. Each runs beside its commits, in a context of its own.
+//! The only two methods of a writer that delete. They may run during its commits, and each has its
+//! own transfer context, so that it cannot delay them.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,7 +17,8 @@ use crate::store::Store;
 
 /// Thinning packs takes bandwidth from the uploads, so the rest of it is left to the next sweep.
 const LONGEST_THINNING: Duration = Duration::from_secs(5);
-/// How many checkpoints of those that `--keep` counts are looked up before others are removed.
+/// Before other checkpoints are removed, we confirm that this many of those that `--keep` counts
+/// still exist.
 const RANKED_TO_CONFIRM: usize = 4;
 
 impl Writer {
@@ -78,8 +80,8 @@ impl Writer {
     }
 
     /// Deletes the data of versions that are unlisted or abandoned, aborts their multipart uploads,
-    /// deletes the records that have served, and sweeps packs. If anything cannot be deleted, it
-    /// deletes the rest and then returns the first error.
+    /// deletes obsolete records, and sweeps packs. If anything cannot be deleted, it deletes the
+    /// rest and then returns the first error.
     pub async fn collect(&self) -> Result<()> {
         if !self.store.can_remove() {
             return Ok(());
@@ -128,7 +130,7 @@ impl Writer {
         Ok(())
     }
 
-    /// This always comes from the cache. A listing that overlaps our own commits could show a
+    /// The view always comes from the cache. A listing that overlaps our own commits could show a
     /// revision without the one that it builds on, and it would then look like garbage.
     async fn view_to_collect_by(&self, store: &Store) -> Result<View> {
         let mut catalog = self.cached_catalog(store).await?;

@@ -1,4 +1,4 @@
-//! What each simulated process does, and the promises that it can check by itself.
+//! What each simulated process does, and the invariants that it can check by itself.
 
 use std::fs;
 use std::num::NonZeroUsize;
@@ -186,7 +186,8 @@ impl Actor<'_> {
         self.process.world.state().bucket.reported.last().cloned()
     }
 
-    /// Checks that a restore gave no less than was `reported` before it began, and passes it on.
+    /// Checks that a restore gave nothing older than what was `reported` saved before it began, and
+    /// passes it on.
     pub fn check_restore(
         &self,
         reported: Option<String>,
@@ -195,7 +196,9 @@ impl Actor<'_> {
         let bucket = &mut self.process.world.state().bucket;
         let restored = match restored {
             Err(error) if error.kind() == ErrorKind::Damaged && !bucket.may_refuse(&error) => {
-                bucket.fail(format!("nothing was damaged, and yet: {error}"));
+                bucket.fail(format!(
+                    "nothing was damaged, but the restore failed: {error}"
+                ));
                 return Err(error);
             }
             restored => restored?,
@@ -254,7 +257,7 @@ impl Actor<'_> {
     }
 }
 
-/// An empty machine. In memory where there is such a folder, since thousands are made.
+/// An empty disk. It is in memory if the system allows, because thousands are created.
 pub fn disk() -> TempDir {
     tempfile::tempdir_in("/dev/shm")
         .or_else(|_| tempfile::tempdir())

@@ -18,9 +18,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::bucket::Bucket;
 use crate::world::Process;
 
-/// A request that the caller's time-out must end.
+/// Long enough that only the caller's time-out can end the request.
 const FOR_EVER: Duration = Duration::from_hours(24 * 1000);
-/// So that listings are no snapshots.
+/// Pages are short, so that the store can change during a listing.
 const PAGE: usize = 4;
 
 #[derive(Debug)]

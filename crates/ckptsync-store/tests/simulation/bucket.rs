@@ -1,4 +1,4 @@
-//! The simulated store's contents, and the promises that must hold after each change to them.
+//! The simulated store's contents, and the invariants that must hold after each change to them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use crate::sharded;
 
 const FOREIGN: [&str; 3] = ["notes.txt", "data/train.csv", "commits/README"];
 
-/// A wrong order of requests or a step left out, which the promises must catch.
+/// A deliberately wrong order of requests, or a skipped step, which the invariants must catch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum InjectedBug {
     ManifestBeforeData,
@@ -39,7 +39,7 @@ pub struct Bucket {
     keep: usize,
     held_back: Vec<(String, Option<Bytes>)>,
     reader: Reader,
-    /// The versions that were found to be all of one save.
+    /// The versions that have been checked to hold files of only one save.
     unmixed: BTreeSet<String>,
 }
 
@@ -108,7 +108,8 @@ impl Bucket {
 
     pub fn report_saved(&mut self, id: String) {
         self.reported.insert(id);
-        // They come only now, since a prefix that holds them and no store is refused.
+        // The foreign files are added only now, because a prefix that holds them and no store is
+        // refused.
         self.objects
             .extend(FOREIGN.map(|key| (key.to_owned(), Bytes::from_static(b"mine"))));
         self.check();
@@ -116,7 +117,7 @@ impl Bucket {
 
     pub fn damage_the_newest(&mut self) {
         if let Some((_, files)) = self.reader.list(&self.objects).pop_last() {
-            // Of several nodes' files, one that not all may read.
+            // If several nodes saved it, choose a file that not every node may read.
             let shard = files.iter().rfind(|file| file.path.contains("/shard-"));
             let file = shard.unwrap_or(&files[0]);
             let pack = self.reader.packs_of(&self.objects, file).pop();
@@ -182,7 +183,8 @@ impl Bucket {
         }
     }
 
-    /// What is neither a listed checkpoint, nor foreign, nor a record that is meant to stay.
+    /// The keys that are neither part of a listed checkpoint, nor foreign, nor a record that is
+    /// meant to stay.
     pub fn leftovers(&mut self) -> Vec<String> {
         let listed = self.reader.list(&self.objects);
         let mut expected: BTreeSet<String> = FOREIGN.map(String::from).into();
@@ -198,7 +200,8 @@ impl Bucket {
                 expected.insert(file.key);
             }
         }
-        // The last attempt's last word stays, as does a farewell that crossed it.
+        // The last attempt's board stays, and so does a leave note that was written at the same
+        // time.
         let mut keys = self.objects.keys();
         if let Some(board) = keys.rfind(|it| it.ends_with("/board.json")) {
             expected.extend([board.clone(), board.replace("board", "notes/1")]);

@@ -24,7 +24,7 @@ use schedule::{Schedule, Transport};
 /// Without optimisation, all seeds take minutes. `scripts/test` runs them with it.
 const STRIDE: usize = if cfg!(debug_assertions) { 19 } else { 1 };
 
-/// Runs the seeds on every core, and fails with the first broken promise.
+/// Runs the seeds on every core, and fails with the first violated invariant.
 fn check(seeds: std::ops::Range<u64>, run: impl Fn(u64) -> Result<(), String> + Sync) {
     let only = std::env::var("CKPTSYNC_SEED")
         .ok()
@@ -150,7 +150,7 @@ fn random_launches_of_several_nodes_keep_every_invariant() {
     assert!(with_a_resume.into_inner() >= schedules.into_inner() / 2);
 }
 
-/// Among these, one node has sent its part of a save that the next launch makes again.
+/// In some of these schedules, one node has sent its part of a save that the next launch repeats.
 #[test]
 fn a_crash_of_either_node_at_every_request_in_turn_mixes_nothing_and_leaves_nothing() {
     let schedule = || two_nodes(Transport::Objects, None);

@@ -1,4 +1,4 @@
-//! What the nodes of a job do, and the promises that they can check by themselves.
+//! What the nodes of a job do, and the invariants that they can check by themselves.
 
 use std::fs;
 use std::future::pending;
@@ -22,7 +22,8 @@ use crate::sharded::{self, LAUNCHES, Launch, Shape};
 
 const JOIN_TIMEOUT: Duration = Duration::from_secs(20);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(12);
-/// Requests here take longer than a node waits for its last deletes, so it stays for them.
+/// Requests here take longer than a node waits for its last deletes, so the simulated process stays
+/// alive until they finish.
 const BACKGROUND_DELETES: Duration = Duration::from_mins(1);
 
 /// One node's role in one launch.

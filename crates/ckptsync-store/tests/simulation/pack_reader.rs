@@ -11,7 +11,7 @@ use crate::reader::Objects;
 type Place = (String, u32);
 /// The chunks of each file, by its hash in hex.
 type Index = HashMap<String, Vec<Place>>;
-/// The whole chunks of one copy of a pack, by their offsets.
+/// The intact chunks of one copy of a pack, by their offsets.
 type Chunks = BTreeMap<u32, Vec<u8>>;
 
 /// It parses each object once.

@@ -86,7 +86,7 @@ pub fn of_launches(rng: &mut fastrand::Rng) -> Participants {
             let start = launched + Duration::from_secs(rng.u64(..90));
             participants.push((start, role, Faults::default()));
         }
-        // The last meets the nodes that were paused, as they wake.
+        // With the longest gap, the next launch starts just as the paused nodes wake up.
         launched += Duration::from_secs([10, 40, 200, 1195][rng.usize(..4)]);
     }
     participants

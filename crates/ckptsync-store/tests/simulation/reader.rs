@@ -1,5 +1,5 @@
 //! A second reader of the store, written from `docs/store-format.md` and sharing no code with the
-//! first. It judges the bucket after every write and delete.
+//! first. It checks the bucket after every write and delete.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,7 +13,7 @@ pub type Objects = BTreeMap<String, Bytes>;
 
 #[derive(Debug, Default)]
 pub struct Reader {
-    /// By checksum line and length, which a torn copy does not share.
+    /// Keyed by the checksum line and the length, so that a torn copy gets its own entry.
     parsed: HashMap<(Bytes, usize), Option<Arc<Value>>>,
     packs: PackReader,
 }
@@ -23,7 +23,7 @@ pub type Listed = BTreeMap<String, Vec<File>>;
 
 #[derive(Debug)]
 pub struct File {
-    /// Of its bytes in `data/`, or of its index in `packs/`.
+    /// The key of its bytes in `data/`, or of its index in `packs/`.
     pub key: String,
     pub path: String,
     pub hash: String,

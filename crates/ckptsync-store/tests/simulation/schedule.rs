@@ -48,7 +48,7 @@ pub struct Schedule {
 
 #[derive(Debug)]
 pub struct Outcome {
-    /// How many requests each of the cast made.
+    /// How many requests each participant made.
     pub requests: Vec<u64>,
     pub thinned: usize,
     /// How many checkpoints were reported saved.
@@ -151,7 +151,7 @@ impl Schedule {
             return Vec::new();
         };
 
-        // The next machines, once a dead `save` is no longer spared.
+        // Wait until the record of a dead `save` has expired, and then start the next machines.
         sleep(DAY * 2).await;
         let is_node = |(_, role, _): &(_, Role, _)| matches!(role, Role::Node(_));
         let last = match self.participants.iter().any(is_node) {

@@ -123,13 +123,14 @@ impl Launch {
     }
 }
 
-/// Which launch and save a checkpoint is of, by its `origin` and its name.
+/// Which launch and save a checkpoint belongs to, going by its `origin` and its name.
 pub fn identify(origin: &str, name: &str) -> Option<(Launch, u64)> {
     let save = name.strip_prefix("sharded-")?.parse().ok()?;
     Some((Launch::of_token(origin.parse().ok()?), save))
 }
 
-/// What keeps `found`, paths with their hashes, from being all of one save and nothing else.
+/// Returns a message unless `found`, a set of paths with their hashes, holds exactly the files of
+/// one save.
 pub fn fault(launch: Launch, save: u64, found: &BTreeSet<(String, String)>) -> Option<String> {
     let [needed, optional] = launch.stored(save).map(|files| {
         let hashed = |(path, bytes): (String, Vec<u8>)| (path, blake3::hash(&bytes).to_string());

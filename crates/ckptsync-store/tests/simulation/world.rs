@@ -64,7 +64,7 @@ impl World {
         self.state.lock().unwrap()
     }
 
-    /// Chance that depends on the request alone, not on which thread was quicker to ask.
+    /// A random generator that depends only on the request, and not on which thread asked first.
     fn rng_for(&self, request: &str) -> fastrand::Rng {
         let mut hasher = DefaultHasher::new();
         let mut state = self.state();

@@ -1,4 +1,4 @@
-//! One file that cannot be mirrored costs only that file.
+//! A file that cannot be mirrored does not stop the others.
 
 use std::fs;
 use std::time::Duration;

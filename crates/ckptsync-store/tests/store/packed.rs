@@ -41,7 +41,7 @@ impl Fixture {
         }
     }
 
-    /// From a new handle, which knows only what the store tells it.
+    /// Saves through a new handle, which knows only what is in the store.
     async fn pack(&self, step: u64, bytes: &[u8]) -> Checkpoint {
         let draft = self.weights(step, bytes);
         packed(self.store()).save(&draft).await.unwrap()
@@ -54,7 +54,8 @@ impl Fixture {
         assert!(weights("out") == weights("src"), "step {step} differs");
     }
 
-    /// The paths of the objects that were written for `checkpoint` and end so.
+    /// The paths of the objects that were written for `checkpoint` and whose names end with
+    /// `ending`.
     fn objects_of(&self, checkpoint: &Checkpoint, ending: &str) -> Vec<String> {
         let folder = format!("store/packs/{}", checkpoint.id);
         let files = self.files(&folder).into_iter();

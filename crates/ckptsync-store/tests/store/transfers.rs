@@ -1,4 +1,4 @@
-//! Large files, and backends that misbehave in passing.
+//! Large files, and backends with transient faults.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Which bytes of which packs some files need, and where each chunk then goes.
+//! Works out which ranges of which packs to read, and where each chunk is written.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,23 +13,23 @@ use crate::packed::names::{Name, PackCopy};
 /// Reading past this many unwanted bytes is quicker than another request.
 const WORTH_SKIPPING: u32 = 1 << 20;
 
-/// All that is wanted from one pack.
+/// Everything to read from one pack.
 pub(super) struct PackRead {
     pub(super) pack: Name,
-    /// The bytes of files that it gives.
+    /// How many bytes of the files this pack provides.
     pub(super) bytes: u64,
-    /// By their place in the pack.
+    /// Sorted by their position in the pack.
     uses: Vec<Use>,
 }
 
 struct Use {
     chunk: ChunkRef,
-    /// Its number in [`Targets`], and where in it the chunk goes.
+    /// The file's number in [`Targets`]. `at` is the chunk's offset in that file.
     file: usize,
     at: u64,
 }
 
-/// One read.
+/// One range request.
 pub(super) struct Span {
     pub(super) bytes: Range<u32>,
     uses: Range<usize>,
@@ -107,8 +107,8 @@ impl PackRead {
         spans
     }
 
-    /// Checks each chunk that `span` is for, and gives it to `write` with its file and its place
-    /// there. The inner error is a fault in `bytes`.
+    /// Checks each chunk that `span` is for, and gives it to `write` with its file and its offset
+    /// there. The inner error means that `bytes` are damaged.
     pub(super) fn unpack(
         &self,
         span: &Span,

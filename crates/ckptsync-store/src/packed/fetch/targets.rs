@@ -14,12 +14,12 @@ pub(super) struct Targets(Vec<Vec<Target>>);
 struct Target {
     path: PathBuf,
     size: u64,
-    /// The kernel lets one thread write to a file at a time, and has the others spin. Here they
-    /// sleep, which leaves their cores to the unpacking.
+    /// The kernel lets one thread write to a file at a time, and makes the others spin. With this
+    /// lock they sleep instead, which frees their cores for unpacking.
     write_lock: Mutex<()>,
 }
 
-/// One thread's way to write. It keeps one file open, since a checkpoint may have millions.
+/// One thread's writer. It keeps only one file open, because a checkpoint may have millions.
 pub(super) struct Output<'a> {
     targets: &'a Targets,
     open: Option<(&'a Target, File)>,
@@ -38,7 +38,7 @@ impl Targets {
         }));
     }
 
-    /// Creates them all.
+    /// Creates every file, and reserves its space.
     pub(super) fn create(&self) -> Result<()> {
         for Target { path, size, .. } in self.0.iter().flatten() {
             let file = File::create_new(path).map_err(|cause| Error::io("create", path, cause))?;

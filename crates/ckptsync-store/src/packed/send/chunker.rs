@@ -45,7 +45,7 @@ pub(super) struct Chunk {
 pub(super) enum Stored {
     /// An earlier checkpoint has it.
     Before(Place),
-    /// It is here among the frames of its batch.
+    /// It is new, and this is its range in the batch's frames.
     Frame(Range<usize>),
 }
 
@@ -92,7 +92,7 @@ impl Chunker {
         }
     }
 
-    /// Returns the cuts, and the frames that they point into. Blocks.
+    /// Returns the chunked segments, and the frames that they point into. Blocks.
     pub(super) fn cut(&self, batch: Vec<Job>) -> Result<(Vec<ChunkedSegment>, Vec<u8>)> {
         let ((mut packer, mut buffer), mut frames) = (self.packers.take(), self.frames.take());
         let mut cuts = Vec::with_capacity(batch.len());
@@ -100,7 +100,8 @@ impl Chunker {
             let (window, size) = (segment.window(), file.source.stamp.size);
             let length = (window.end - window.start) as usize;
             if buffer.len() < length {
-                // What is never touched costs nothing, and a later window may be a little larger.
+                // Round up, because a later window may be a little larger and untouched pages cost
+                // nothing.
                 buffer = aligned_buffer(length.next_power_of_two());
             }
             file.open()?.read_at(window.start, &mut buffer[..length])?;
@@ -134,7 +135,7 @@ impl Chunker {
         Ok((cuts, frames))
     }
 
-    /// Takes back the frames of a batch that is in packs.
+    /// Takes back a batch's frame buffer for reuse, once its frames are in packs.
     pub(super) fn reuse(&self, mut frames: Vec<u8>) {
         frames.clear();
         self.frames.give_back(frames);

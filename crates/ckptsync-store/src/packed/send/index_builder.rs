@@ -1,4 +1,4 @@
-//! Where each chunk of an upload is, and the index that is being filled.
+//! Tracks where each chunk of an upload is stored, and builds the upload's indexes.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -9,14 +9,15 @@ use ckptsync_sync::Hash;
 use crate::packed::bases::KnownChunks;
 use crate::packed::names::Name;
 
-/// Its places number the known packs first, and the upload's own after them.
+/// The pack numbers in its places count the known packs first, and the upload's own packs after
+/// them.
 pub(super) struct IndexBuilder {
     known: Arc<KnownChunks>,
     own: HashMap<Hash, Place>,
     open_index: Name,
     recipes: Vec<Recipe>,
     files: HashSet<Hash>,
-    /// The chunks and files in the open index, and how many fill it.
+    /// How many chunks and files the open index has. It is full at `capacity`.
     entries: usize,
     capacity: usize,
 }
@@ -62,7 +63,7 @@ impl IndexBuilder {
         self.entries >= self.capacity
     }
 
-    /// The open index, with only the packs that it uses. The next one is opened.
+    /// Returns the open index, which names only the packs that it uses, and opens the next one.
     pub(super) fn close_index(&mut self) -> Index {
         let (mut packs, mut numbers) = (Vec::new(), HashMap::new());
         let mut recipes = std::mem::take(&mut self.recipes);

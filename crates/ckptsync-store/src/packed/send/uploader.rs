@@ -8,7 +8,8 @@ use tokio::task::JoinSet;
 use super::outcome;
 use crate::packed::names::{Name, PackCopy};
 
-/// The engine's memory budget bounds the packs that are on their way. Dropping this stops them.
+/// The engine's memory budget bounds the packs that are being uploaded. Dropping this cancels those
+/// uploads.
 pub(super) struct PackUploader {
     engine: Engine,
     meter: Meter,
@@ -16,7 +17,7 @@ pub(super) struct PackUploader {
     name: Name,
     buffer: Option<Buffer>,
     filled: usize,
-    /// The bytes of files that are stored once the open pack is.
+    /// The bytes to report as progress once the open pack is stored.
     pending: u64,
     sending: JoinSet<Result<()>>,
 }
@@ -35,7 +36,7 @@ impl PackUploader {
         }
     }
 
-    /// Puts a frame into a pack, and says where: the pack's number is the one in its name.
+    /// Puts a frame into a pack, and returns its place. The pack's number is the one in its name.
     pub(super) async fn add_frame(&mut self, frame: &[u8]) -> Result<Place> {
         if self.filled + frame.len() > self.pack_size {
             self.send_pack();
@@ -57,9 +58,9 @@ impl PackUploader {
         Ok(place)
     }
 
-    /// So many more bytes of the files are in packs, old or new.
+    /// Counts `bytes` more of the files as packed, whether in old packs or in new ones.
     pub(super) fn count(&mut self, bytes: u64) {
-        // A long run of known chunks should show as progress, with no pack to carry it.
+        // A long run of known chunks fills no pack, but should still show as progress.
         if self.pending > 4 * self.pack_size as u64 {
             self.meter.add(bytes);
         } else {

@@ -10,14 +10,14 @@ use crate::id::Version;
 use crate::packed::inventory::Inventory;
 use crate::packed::names::{Name, PackCopy};
 
-/// Unneeded bytes may stay while they are at most this many in 100 needed ones. Freeing the last
-/// of them would cost the most copying.
+/// Unneeded bytes may stay as long as they are at most this percentage of the needed ones. Freeing
+/// the last of them would take the most copying.
 const SLACK_IN_100: u64 = 15;
 
 #[derive(Debug, Default)]
 pub(super) struct Plan {
     pub(super) delete: Vec<Key>,
-    /// Those that gain most for each byte copied come first.
+    /// The packs that free the most space for each byte copied come first.
     pub(super) thin: Vec<Thinning>,
 }
 
@@ -45,7 +45,7 @@ impl Plan {
                     plan.delete
                         .extend(pack.is_marked_damaged.then(|| name.damage_mark()));
                 }
-                // Of a damaged pack, any copy may be the one that a repair needs.
+                // All copies of a damaged pack are kept, because a repair may need any of them.
                 (Some(keep), Some((copy, size))) if !pack.is_marked_damaged => {
                     let larger = copies.filter(|&&other| other > copy);
                     plan.delete.extend(larger.map(|&other| name.pack(other)));

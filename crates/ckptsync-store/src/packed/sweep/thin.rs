@@ -1,7 +1,7 @@
 //! Replaces a pack with a copy that has only the frames that are still needed.
 //!
-//! Each frame remembers its first offset, so no index changes. And what is needed of a pack only
-//! ever shrinks, so a copy is good however late it lands.
+//! Each frame records its original offset, so no index has to change. The needed part of a pack
+//! only ever shrinks, so a copy is valid however late it is written.
 
 use std::ops::Range;
 

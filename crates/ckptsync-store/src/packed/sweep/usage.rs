@@ -8,8 +8,8 @@ use ckptsync_pack::Index;
 
 use crate::packed::names::Name;
 
-/// For each pack, ranges of it as first written: in order, and with gaps between them. Far smaller
-/// than an index, since neighbours mostly stay neighbours.
+/// For each pack, the needed ranges of the original copy, sorted and merged. This is far smaller
+/// than an index, because chunks that are adjacent in a file are mostly adjacent in a pack.
 #[derive(Debug, Default)]
 pub(super) struct Usage(pub(super) HashMap<Name, Vec<Range<u32>>>);
 

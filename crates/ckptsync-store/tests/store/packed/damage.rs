@@ -157,7 +157,7 @@ async fn a_crafted_index_is_reported_as_damaged_and_nothing_is_written() {
     let edits: [(Edit, &str); 5] = [
         (
             |index| index.packs[0] = "../../../../etc/passwd".into(),
-            "no pack",
+            "invalid pack name",
         ),
         (
             |index| index.recipes[0].chunks[0].length = u32::MAX,
