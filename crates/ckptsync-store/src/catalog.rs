@@ -3,6 +3,8 @@
 mod cache;
 mod load;
 mod view;
+#[cfg(test)]
+pub(crate) mod view_builder;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::SystemTime;

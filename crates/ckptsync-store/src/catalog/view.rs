@@ -1,6 +1,9 @@
 //! Decides which manifests count. The rules are pure functions, and `docs/store-format.md`
 //! specifies them.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 

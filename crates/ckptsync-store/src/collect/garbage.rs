@@ -1,5 +1,8 @@
 //! Decides what may be deleted, as a pure function of one listing.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 
 use crate::catalog::{ManifestState, View};
