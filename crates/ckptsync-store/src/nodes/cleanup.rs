@@ -28,7 +28,7 @@ pub(super) enum Cleanup {
     /// All messages of this attempt except node 0's last.
     AtEnd(Attempt),
     /// What a member sent for a version that will never be committed.
-    Share(Share),
+    Share(Box<Share>),
     Records(Vec<Record>),
     /// Deletes nothing. The sender is dropped once everything queued before it has been tried.
     Marker(oneshot::Sender<()>),

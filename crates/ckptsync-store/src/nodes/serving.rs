@@ -163,7 +163,7 @@ impl Responder<'_> {
             // We delete our own files, because node 0 cannot know when our last upload has
             // finished. It collects whatever we leave.
             if let Some((_, share)) = share.filter(|_| !outcome.is_committed) {
-                self.member.cleanup.push(Cleanup::Share(share));
+                self.member.cleanup.push(Cleanup::Share(Box::new(share)));
             }
         }
     }
