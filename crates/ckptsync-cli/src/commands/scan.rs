@@ -59,7 +59,7 @@ impl Scan {
         }
         let staging = found.staging.iter();
         rows.extend(
-            staging.map(|path| row(path, "ignored", "staging", "its name marks it as temporary")),
+            staging.map(|path| row(path, "ignored", "staging", "it is expected to be renamed")),
         );
         let excluded = found.excluded.iter();
         rows.extend(excluded.map(|path| row(path, "ignored", "excluded", "it matches --exclude")));

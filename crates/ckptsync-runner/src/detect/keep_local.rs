@@ -23,6 +23,8 @@ struct InDir {
     /// Checkpoints from before this run have none.
     serial: Option<Serial>,
     is_committed: bool,
+    /// It was found by the poll in progress.
+    is_new: bool,
 }
 
 impl KeepLocal {
@@ -32,6 +34,7 @@ impl KeepLocal {
             name,
             serial: None,
             is_committed: true,
+            is_new: false,
         };
         Self {
             count,
@@ -49,6 +52,7 @@ impl KeepLocal {
                     name: held.name.clone(),
                     serial: Some(*serial),
                     is_committed: false,
+                    is_new: true,
                 });
             }
             Event::Gone(serial) => self.checkpoints.retain(|it| it.serial != Some(*serial)),
@@ -68,13 +72,15 @@ impl KeepLocal {
         watcher: &mut Watcher,
         now: Instant,
     ) {
-        if committed.is_empty() {
-            return;
-        }
         for serial in committed {
             self.set_committed(*serial, true);
         }
-        for name in self.take_surplus(best) {
+        let surplus = match committed {
+            [] => Vec::new(),
+            _ => self.take_surplus(best),
+        };
+        self.checkpoints.iter_mut().for_each(|it| it.is_new = false);
+        for name in surplus {
             match watcher
                 .unchanged_paths(&name, now)
                 .map(|it| self.delete(&it))
@@ -94,13 +100,17 @@ impl KeepLocal {
         same.for_each(|it| it.is_committed = is_committed);
     }
 
-    /// Takes out the committed checkpoints that have enough later ones in their series.
+    /// Takes out the committed checkpoints that have enough later ones in their series. One that was
+    /// found only after the commit does not count: the earlier ones may still get late files.
     fn take_surplus(&mut self, best: Option<&Key>) -> Vec<Key> {
         let mut left: HashMap<String, usize> = HashMap::new();
-        for checkpoint in &self.checkpoints {
+        for checkpoint in self.checkpoints.iter().filter(|it| !it.is_new) {
             *left.entry(folder_series(&checkpoint.name)).or_default() += 1;
         }
         let surplus = self.checkpoints.extract_if(.., |it| {
+            if it.is_new {
+                return false;
+            }
             let later = left.entry(folder_series(&it.name)).or_insert(1);
             *later -= 1;
             *later >= self.count.get() && it.is_committed && Some(&it.name) != best

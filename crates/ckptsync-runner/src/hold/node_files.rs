@@ -203,7 +203,11 @@ impl HeldParts {
     pub fn update_progress(&mut self, waiting: &[CheckpointLabel], outcomes: &[Outcome]) {
         self.waiting = waiting.to_vec();
         for outcome in outcomes.iter().filter(|outcome| outcome.is_committed) {
-            let Outcome { ticket, subject: label, .. } = outcome;
+            let Outcome {
+                ticket,
+                subject: label,
+                ..
+            } = outcome;
             let offer = self.offers.iter().find(|(offered, ..)| offered == ticket);
             let (serials, change) = offer.map_or((&[][..], 0), |(_, all, change)| (all, *change));
             let mut names = Vec::new();

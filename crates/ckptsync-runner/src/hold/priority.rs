@@ -90,11 +90,26 @@ fn is_long_term(reason: Option<KeepReason>) -> bool {
 
 /// A policy that keeps everything gives no reasons, so this asks what it would keep if it had to choose.
 fn keep_reasons(policy: &Policy, candidates: &[Candidate]) -> Vec<Option<KeepReason>> {
-    let limited = Policy {
-        keep: policy.keep.or(Some(NonZeroUsize::MIN)),
-        ..policy.clone()
+    let keeping = |count| {
+        let keep = Some(count);
+        plan(
+            &Policy {
+                keep,
+                ..policy.clone()
+            },
+            candidates,
+        )
     };
-    plan(&limited, candidates)
+    // Being recent would hide that a checkpoint is also a milestone, which is the stronger reason.
+    let reasons = keeping(policy.keep.unwrap_or(NonZeroUsize::MIN)).into_iter();
+    let strongest = |(reason, lasting): (_, Option<_>)| match reason {
+        Some(KeepReason::Recent) => lasting.or(reason),
+        _ => reason,
+    };
+    reasons
+        .zip(keeping(NonZeroUsize::MIN))
+        .map(strongest)
+        .collect()
 }
 
 #[cfg(test)]

@@ -351,7 +351,7 @@ mod tests {
                 r#"SM_CURRENT_HOST=c SM_HOSTS=["a","b"]"#,
                 "not in SM_HOSTS",
             ),
-            (None, None, "CLUSTER_SPEC={", "no JSON"),
+            (None, None, "CLUSTER_SPEC={", "not JSON"),
             (None, None, "LOCAL_WORLD_SIZE=8", "once per GPU"),
             (
                 None,
