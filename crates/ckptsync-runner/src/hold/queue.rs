@@ -278,6 +278,12 @@ impl Queue {
         !self.lost.is_empty()
     }
 
+    /// Remembers whether the queue from before a restart gave up a required checkpoint. The loss of
+    /// its last checkpoint is forgotten, because the restarted trainer does that work again.
+    pub fn inherit_losses(&mut self, earlier: &Self) {
+        self.has_lost_required |= earlier.has_lost_required;
+    }
+
     /// Whether the store has all of the last checkpoint, and of those kept for their score or step.
     pub fn is_all_stored(&self) -> bool {
         let is_missing = |(item, priority): (&Item, Priority)| {

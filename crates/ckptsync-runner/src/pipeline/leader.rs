@@ -262,7 +262,12 @@ impl Role for Leader {
                 "DIR has lost its last checkpoint, so the restart goes through the store"
             );
             self.store_the_rest().await?;
-            *self = Self::start(&self.state.session, StartMode::Restore, &self.control).await?;
+            let next = Self::start(&self.state.session, StartMode::Restore, &self.control).await?;
+            next.state
+                .queue
+                .lock()
+                .inherit_losses(&self.state.queue.lock());
+            *self = next;
         }
         Ok(())
     }

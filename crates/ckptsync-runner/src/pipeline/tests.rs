@@ -354,3 +354,25 @@ async fn a_task_that_dies_is_noticed_at_once_and_the_flush_still_stores_what_it_
         assert_eq!(listed(&bucket).await.last(), Some(&2));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_through_the_store_remembers_that_a_milestone_was_given_up() {
+    for (broken, outcome) in [
+        ("checkpoint-2/", Outcome::Lost),
+        ("nothing", Outcome::Stored),
+    ] {
+        let bucket = tempfile::tempdir().unwrap();
+        let mut machine = Machine::keeping_every(&bucket, 2).await;
+        machine
+            .storage
+            .fail(move |verb, key| (verb == Verb::Put && key.contains(broken)).then_some(DENIED));
+        machine.save(2).await;
+        machine.save_and_commit(3).await;
+        delete_checkpoint(machine.pipeline.dir(), 3);
+        machine.pipeline.set_trainer(TrainerState::Stopped);
+        machine.pipeline.role.prepare_restart().await.unwrap();
+        assert_eq!(machine.resumed_step().await, 3);
+        machine.save_and_commit(4).await;
+        assert_eq!(machine.end().await.0, outcome);
+    }
+}
