@@ -18,7 +18,9 @@ use ckptsync_tree::remove_tree;
 use ckptsync_watch::{Event, Rules, Stored, TrainerState, Watcher};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
+use tracing::Dispatch;
+use tracing::subscriber::{DefaultGuard, set_default};
 
 pub const MINUTE: Duration = Duration::from_secs(60);
 
@@ -192,5 +194,30 @@ impl WatchedDir {
             .poll_all(TrainerState::Succeeded, std::time::Instant::now());
         assert!(!events.is_empty(), "the watcher has not seen the change");
         events
+    }
+}
+
+/// Captures what is logged on this thread, for as long as it lives.
+pub struct Log {
+    file: NamedTempFile,
+    _default: DefaultGuard,
+    /// With only one subscriber, tracing caches per call site whether an event is enabled, so a test
+    /// on another thread could disable an event for this one.
+    _second: Dispatch,
+}
+
+impl Log {
+    pub fn capture() -> Self {
+        let file = NamedTempFile::new().unwrap();
+        let subscriber = tracing_subscriber::fmt().with_writer(file.reopen().unwrap());
+        Self {
+            _second: Dispatch::new(tracing_subscriber::registry()),
+            _default: set_default(subscriber.finish()),
+            file,
+        }
+    }
+
+    pub fn text(&self) -> String {
+        fs::read_to_string(&self.file).unwrap()
     }
 }

@@ -113,6 +113,7 @@ impl Queue {
 
     /// Gives up `serial` to free its disk space. An upload in flight is first stopped by the uploader.
     pub fn release(&mut self, serial: Serial) {
+        let safe = self.what_is_safe();
         let Some(item) = self.find(serial) else {
             return;
         };
@@ -123,7 +124,7 @@ impl Queue {
         let (name, is_stored) = (&item.name, item.id.is_some());
         let what = if is_stored { "the late files of " } else { "" };
         events::failure(format_args!(
-            "gave up {what}{name}, to leave the trainer room on the disk for its next save"
+            "gave up {what}{name}, to leave the trainer room on the disk for its next save; {safe}"
         ));
         self.give_up(serial);
     }
@@ -168,10 +169,11 @@ impl Queue {
         };
         let is_released = item.is_being_released();
         (item.in_flight, item.interrupted) = (None, Some(upload));
-        self.drop_skipped();
+        // This comes first, or a checkpoint with a successor would be reported as merely skipped.
         if is_released {
             self.release(serial);
         }
+        self.drop_skipped();
     }
 
     /// The upload is not to be tried again.
@@ -271,6 +273,14 @@ impl Queue {
             name: item.name.clone(),
             step: item.step,
         })
+    }
+
+    /// The clause that ends a warning about uploads.
+    pub fn what_is_safe(&self) -> String {
+        match self.last_stored() {
+            Some(LastStored { name, .. }) => format!("the last safe checkpoint is {name}"),
+            None => "no checkpoint is safe yet".to_owned(),
+        }
     }
 
     /// Whether a checkpoint was given up since the last poll.

@@ -13,7 +13,7 @@ use super::item::{Target, Upload};
 use super::node_files::HeldParts;
 use super::queue::Queue;
 use crate::restore::StartState;
-use crate::testing::{FaultyStorage, WatchedDir, step_of};
+use crate::testing::{FaultyStorage, Log, WatchedDir, step_of};
 
 /// A queue that keeps the newest checkpoint and every second step.
 struct Leader {
@@ -134,6 +134,25 @@ async fn an_upload_in_flight_is_released_once_it_has_stopped_and_nothing_else_me
     assert!(leader.queue.is_upload_released() && leader.queue.least_valuable().is_none());
     leader.queue.put_back(upload);
     assert_eq!(leader.pending(), [4, 6]);
+}
+
+#[tokio::test]
+async fn an_upload_that_is_stopped_for_disk_space_is_reported_with_what_is_safe() {
+    let (mut leader, log) = (Leader::new().await, Log::capture());
+    leader.change(WatchedDir::save, &[1]);
+    leader.commit_next().await;
+    leader.change(WatchedDir::save, &[3]);
+    let upload = leader.take();
+    leader.change(WatchedDir::save, &[5]);
+    leader.change(WatchedDir::delete, &[3]);
+    leader.release_one();
+    leader.queue.put_back(upload);
+    let warning = "gave up checkpoint-3, to leave the trainer room on the disk for its next save; \
+                   the last safe checkpoint is checkpoint-1";
+    let log = log.text();
+    assert!(log.contains(warning) && !log.contains("skipped"), "{log}");
+    leader.commit_next().await;
+    assert!(leader.queue.is_all_stored());
 }
 
 #[tokio::test]

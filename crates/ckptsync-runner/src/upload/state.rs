@@ -11,7 +11,6 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::hold::{Holder, Queue, Releasable, Settled};
-use crate::outcome::LastStored;
 use crate::session::Session;
 
 pub(crate) struct UploadState {
@@ -77,10 +76,7 @@ impl UploadState {
 
     /// The clause that ends a warning about uploads.
     pub fn what_is_safe(&self) -> String {
-        match self.queue.lock().last_stored() {
-            Some(LastStored { name, .. }) => format!("the last safe checkpoint is {name}"),
-            None => "no checkpoint is safe yet".to_owned(),
-        }
+        self.queue.lock().what_is_safe()
     }
 
     /// Tells the other nodes which checkpoints they must keep their parts of.
