@@ -45,6 +45,8 @@ pub(super) struct Item {
 pub(super) struct InFlight {
     /// Whether it has any of the checkpoint's own files, and not just companions.
     has_own_files: bool,
+    /// Whether an earlier attempt has failed or stalled.
+    pub has_failed: bool,
     pub is_released: bool,
 }
 
@@ -152,6 +154,7 @@ impl Item {
         };
         self.in_flight = Some(InFlight {
             has_own_files: !upload.held.entries.is_empty(),
+            has_failed: upload.failures > 0,
             is_released: false,
         });
         Some(upload)

@@ -213,6 +213,20 @@ impl Queue {
             .is_some_and(|item| item.serial > Some(serial) && item.is_waiting())
     }
 
+    /// Whether a checkpoint other than `serial` could be uploaded at `now`.
+    pub fn is_another_due(&self, serial: Serial, now: Instant) -> bool {
+        let mut others = self.items.iter().filter(|it| it.serial != Some(serial));
+        others.any(|item| item.due_at(now).is_some_and(|at| at <= now))
+    }
+
+    /// The checkpoint in flight, if it has failed before and a later one has been stored. The fault
+    /// is then more likely with its files than with the store.
+    pub fn failing_alone(&self) -> Option<Key> {
+        let is_retried = |item: &&Item| item.in_flight.as_ref().is_some_and(|it| it.has_failed);
+        let item = self.items.iter().find(is_retried)?;
+        (self.newest_stored()?.serial > item.serial).then(|| item.name.clone())
+    }
+
     /// Whether the upload in flight is to be stopped, to free its disk space.
     pub fn is_upload_released(&self) -> bool {
         self.items.iter().any(Item::is_being_released)

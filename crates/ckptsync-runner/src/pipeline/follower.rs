@@ -86,7 +86,7 @@ impl Follower {
                 control.spawn("checks that node 0 saves", server.warn_if_never_asked()),
                 control.spawn(
                     "reports outages",
-                    outage::keep_reporting(session.transfers.clone(), consequence),
+                    outage::keep_reporting(session.transfers.clone(), consequence, || None),
                 ),
                 control.spawn("talks to node 0", member_failure),
             ],

@@ -104,6 +104,10 @@ impl Leader {
             let state = state.clone();
             move || state.what_is_safe()
         };
+        let failing_alone = {
+            let state = state.clone();
+            move || state.queue.lock().failing_alone()
+        };
         let mirroring = keep_mirroring(
             Arc::clone(&mirror),
             state.clone(),
@@ -126,7 +130,7 @@ impl Leader {
                 control.spawn("deletes pruned files", pruner.clone().run(Pass::Collect)),
                 control.spawn(
                     "reports outages",
-                    outage::keep_reporting(session.transfers.clone(), what_is_safe),
+                    outage::keep_reporting(session.transfers.clone(), what_is_safe, failing_alone),
                 ),
                 control.spawn(
                     "talks to the other nodes",

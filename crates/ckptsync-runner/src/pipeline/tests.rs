@@ -18,7 +18,7 @@ use crate::options::{Options, POLL_INTERVAL};
 use crate::outcome::Outcome;
 use crate::restore::StartMode;
 use crate::testing::{
-    Fault, FaultyStorage, MINUTE, Verb, delete_checkpoint, step_of, write_checkpoint,
+    Fault, FaultyStorage, Log, MINUTE, Verb, delete_checkpoint, step_of, write_checkpoint,
 };
 
 const UNAVAILABLE: Fault = Fault::Error(ErrorKind::Unavailable);
@@ -333,6 +333,36 @@ async fn a_checkpoint_that_cannot_be_written_costs_no_other_while_training_or_at
         assert_eq!(machine.end().await.0, Outcome::Lost, "{fault:?}");
         assert_eq!(listed(&bucket).await, [1, 3, 4], "{fault:?}, {pause:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_that_stalls_again_gives_way_at_once_and_the_store_is_not_blamed() {
+    let bucket = tempfile::tempdir().unwrap();
+    let machine = Machine::keeping_every(&bucket, 1).await;
+    let is_broken = |key: &str| key.ends_with("checkpoint-1/model.safetensors");
+    machine
+        .storage
+        .fail(move |verb, key| (verb == Verb::Put && is_broken(key)).then_some(UNAVAILABLE));
+    machine.save(1).await;
+    until(|| machine.storage.faults() > 0).await;
+    machine.save_and_commit(2).await;
+    sleep(Duration::from_secs(2)).await;
+
+    let log = Log::capture();
+    for step in 3..=7 {
+        sleep(Duration::from_secs(6)).await;
+        let elapsed = machine.save_and_commit(step).await;
+        assert!(elapsed.as_secs() < 2, "{elapsed:?} at step {step}");
+    }
+    let log = log.text();
+    assert_eq!(
+        log.matches("cannot save checkpoint-1 yet").count(),
+        1,
+        "{log}"
+    );
+    assert!(!log.contains("the store has been failing"), "{log}");
+    machine.storage.recover();
+    assert_eq!(machine.end().await.0, Outcome::Stored);
 }
 
 #[tokio::test(start_paused = true)]

@@ -27,6 +27,9 @@ const LAST_ATTEMPTS: u32 = 3;
 /// An upload whose requests have failed for this long, or for `--timeout` if that is shorter, gives
 /// way to a newer checkpoint.
 const STALLED_AFTER: Duration = Duration::from_secs(30);
+/// An upload that has stalled or failed before gives way this soon, to any other checkpoint. It is
+/// long enough that one dropped request does not cost a large upload its progress.
+const STALLED_AGAIN_AFTER: Duration = Duration::from_secs(1);
 /// How long the store has to show that it still works, after an upload has used up its last retries.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -89,10 +92,11 @@ impl Uploader {
 
     async fn attempt(&self, mut upload: Upload) {
         let (state, serial, started) = (&self.state, upload.serial, Instant::now());
+        let has_failed = upload.failures > 0;
         let ended = tokio::select! {
             biased;
             result = self.commit(&mut upload) => Ok(result),
-            interruption = self.interruption(serial) => Err(interruption),
+            interruption = self.interruption(serial, has_failed) => Err(interruption),
         };
         match ended {
             Ok(Ok(checkpoint)) => {
@@ -102,7 +106,10 @@ impl Uploader {
             }
             Ok(Err(error)) => self.recover(upload, error, started).await,
             Err(interruption) => {
-                upload.failures += u32::from(matches!(interruption, Interruption::Stalled));
+                if let Interruption::Stalled = interruption {
+                    upload.failures += 1;
+                    upload.not_before = Instant::now() + pause_after(upload.failures);
+                }
                 state.queue.lock().put_back(upload);
             }
         }
@@ -139,8 +146,9 @@ impl Uploader {
             && self.detector.ask(is_latest).await.unwrap_or(false)
     }
 
-    /// Returns when the upload of `serial` should stop.
-    async fn interruption(&self, serial: Serial) -> Interruption {
+    /// Returns when the upload of `serial` should stop. `has_failed` is about its earlier attempts.
+    async fn interruption(&self, serial: Serial, has_failed: bool) -> Interruption {
+        let started = Instant::now();
         let (state, transfers) = (&self.state, &self.state.session.transfers);
         let (began_in_a_hurry, stalled_after) =
             (state.is_hurried(), STALLED_AFTER.min(transfers.timeout()));
@@ -149,11 +157,17 @@ impl Uploader {
             // An upload that began in a hurry is left alone while the trainer lives. Otherwise a
             // trainer that saves often would let none complete.
             let is_urgent = state.is_hurried() && (state.flags().is_ending || !began_in_a_hurry);
-            let is_stalled = transfers
-                .outage()
-                .is_some_and(|it| it.duration >= stalled_after);
+            let failing_for = transfers.outage().map(|it| it.duration);
+            let is_stalled = failing_for >= Some(stalled_after);
+            let is_stalled_again =
+                has_failed && failing_for.min(Some(started.elapsed())) >= Some(STALLED_AGAIN_AFTER);
+            // At the end there are no pauses, so two failing uploads would give way to each other
+            // for ever.
+            let yields_to_any = is_stalled_again && !state.flags().is_ending;
             let queue = state.queue.lock();
-            if is_stalled && queue.has_newer_than(serial) {
+            if ((is_stalled || is_stalled_again) && queue.has_newer_than(serial))
+                || (yields_to_any && queue.is_another_due(serial, Instant::now()))
+            {
                 return Interruption::Stalled;
             }
             if queue.is_upload_released() || (is_urgent && queue.has_newer_than(serial)) {
@@ -203,10 +217,7 @@ impl Uploader {
             let (error, safe) = (with_hint(&error), state.what_is_safe());
             events::failure(format_args!("cannot save {name} yet: {error}; {safe}"));
         }
-        let pause = BACKOFF
-            .build()
-            .nth(failures.min(10) as usize - 1)
-            .unwrap_or(LONGEST_PAUSE);
+        let pause = pause_after(failures);
         upload.not_before = Instant::now() + pause;
         state.queue.lock().put_back(upload);
         if is_ending {
@@ -231,4 +242,10 @@ impl Uploader {
             });
         }
     }
+}
+
+/// How long an upload waits after its latest failure. `failures` is at least 1.
+fn pause_after(failures: u32) -> Duration {
+    let pause = BACKOFF.build().nth(failures.min(10) as usize - 1);
+    pause.unwrap_or(LONGEST_PAUSE)
 }
