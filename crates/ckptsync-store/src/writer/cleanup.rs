@@ -11,6 +11,7 @@ use crate::catalog::{Checkpoint, View};
 use crate::collect::{Collection, Unlister};
 use crate::deletion::DeletionPass;
 use crate::id::Version;
+use crate::paths::Record;
 use crate::prune::{Decisions, Pruned};
 use crate::retention::{KeepReason, Policy};
 use crate::store::Store;
@@ -38,6 +39,18 @@ impl Writer {
         let pass = DeletionPass::brief(&self.store);
         let decisions = self.decide(pass.store(), policy, is_pending).await?;
         let (view, ids) = (&decisions.view, decisions.removed_ids());
+        // On a backend that deletes nothing, each removal record would stay and free nothing, and
+        // every commit would have to list it.
+        let is_stuck = |version: &Version| view.has(Record::Removal(*version));
+        if !ids.is_empty()
+            && view.manifests.keys().any(is_stuck)
+            && let Err(error) = pass.store().remote().test_delete().await
+        {
+            return Ok(Pruned {
+                removed: Vec::new(),
+                failure: Some(error),
+            });
+        }
         let versions = view.manifests.keys().filter(|it| ids.contains(&it.id));
         let unlister = Unlister::new(&pass, view, Some(&self.cache));
         unlister.unlist(&versions.copied().collect()).await;

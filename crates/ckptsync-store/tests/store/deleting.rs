@@ -226,6 +226,34 @@ async fn collection_gives_up_quickly_and_adds_no_objects_when_every_delete_fails
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_writer_adds_no_more_removal_records_for_as_long_as_every_delete_fails() {
+    for kind in Kind::ALL {
+        let (fixture, backend) = (Fixture::new(), MemoryBackend::new());
+        let writer = fixture.claim(backend.store(kind)).await;
+        backend.break_requests(Request::Delete, "", Fault::IsRefused);
+        for step in 1..=6 {
+            fixture.commit(&writer, step).await;
+            let pruned = writer.prune(&keep(1), |_| false).await.unwrap();
+            assert_eq!(pruned.failure.is_some(), step > 1, "{kind:?}");
+        }
+        assert_eq!(backend.keys("writers/removal-").len(), 1, "{kind:?}");
+        assert_eq!(backend.steps().await, [2, 3, 4, 5, 6]);
+
+        // One manifest that cannot be deleted does not stop pruning.
+        backend.break_requests(
+            Request::Delete,
+            &backend.keys("commits/")[0][..27],
+            Fault::IsRefused,
+        );
+        writer.prune(&keep(1), |_| false).await.unwrap();
+        assert_eq!(backend.steps().await, [6]);
+        backend.repair();
+        writer.collect().await.unwrap();
+        assert_eq!(backend.keys("writers/").len(), 2, "{kind:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_foreground_prune_waits_out_a_short_outage() {
     let (fixture, backend) = (Fixture::new(), MemoryBackend::new());
     let store = backend.store(Kind::Plain);
