@@ -1,5 +1,6 @@
 //! What a checkpoint store needs of a backend, whichever trait that implements.
 
+mod fetches;
 mod folders;
 mod objects;
 mod stage;

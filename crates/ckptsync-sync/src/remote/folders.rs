@@ -16,6 +16,7 @@ use ckptsync_tree::{Entry, remove_tree, walk};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
+use super::fetches::Fetches;
 use super::stage::{Stage, stage_each, temporary_folder};
 use super::{DELETE_TEST, DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
 use crate::task::blocking;
@@ -31,6 +32,7 @@ pub(super) struct Folders {
     link: TransferContext,
     /// The last fetch of each top-level folder of records.
     fetched: Mutex<HashMap<Key, Arc<TempDir>>>,
+    fetches: Arc<Fetches>,
     /// Whether any delete has succeeded.
     deletes_work: AtomicBool,
     delete_test: tokio::sync::Mutex<()>,
@@ -47,6 +49,7 @@ impl Folders {
             location,
             link,
             fetched: Mutex::default(),
+            fetches: Arc::default(),
             deletes_work: AtomicBool::new(false),
             delete_test: tokio::sync::Mutex::default(),
         }
@@ -57,6 +60,8 @@ impl Folders {
         let sentinel = &Key::new(SENTINEL)?;
         let holds_sentinel = |copy: &TempDir| copy.path().join(sentinel).is_file();
         let attempt = |options: SyncOptions| async move {
+            // A delete that began earlier can still fail the first fetch. The second follows at once.
+            let _fetch = self.fetches.begin(folder);
             let copy = match self.fetch_once(folder, scratch, &options).await {
                 Ok(copy) if holds_sentinel(&copy) => copy,
                 Err(error) if error.kind() == ErrorKind::Io => return Err(error),
@@ -151,12 +156,17 @@ impl Folders {
         self.link.call_client(attempt).await
     }
 
+    async fn delete_once(&self, folder: &Key, options: &SyncOptions) -> Result<()> {
+        self.fetches.wait_until_clear(folder, options.timeout).await;
+        self.client.delete(folder, options).await
+    }
+
     /// Makes sure that `folder` exists and then deletes it, so that a failure is a real one.
     async fn create_and_delete(&self, folder: &Key, options: &SyncOptions) -> Result<()> {
         let sentinel = folder.join(&Key::new(SENTINEL)?);
         self.write_once(&sentinel, Bytes::from_static(SENTINEL_TEXT), options)
             .await?;
-        self.client.delete(folder, options).await?;
+        self.delete_once(folder, options).await?;
         self.deletes_work.store(true, Ordering::Relaxed);
         Ok(())
     }
@@ -222,11 +232,10 @@ impl Remote for Folders {
     }
 
     fn with_context(&self, context: TransferContext) -> Arc<dyn Remote> {
-        Arc::new(Self::new(
-            self.client.clone(),
-            self.location.clone(),
-            context,
-        ))
+        Arc::new(Self {
+            fetches: self.fetches.clone(),
+            ..Self::new(self.client.clone(), self.location.clone(), context)
+        })
     }
 
     fn can_remove(&self) -> bool {
@@ -371,7 +380,7 @@ impl Remote for Folders {
     async fn remove(&self, folder: &Key, _files: &[Key]) -> Result<()> {
         let test_folder = &Key::new(DELETE_TEST)?;
         let attempt = |options: SyncOptions| async move {
-            let Err(error) = self.client.delete(folder, &options).await else {
+            let Err(error) = self.delete_once(folder, &options).await else {
                 self.deletes_work.store(true, Ordering::Relaxed);
                 return Ok(());
             };
