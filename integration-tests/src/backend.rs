@@ -1,7 +1,9 @@
 //! A store on any kind of backend, and a way to see its objects without ckptsync.
 
 use std::collections::BTreeSet;
+use std::fs::{self, File};
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use tempfile::TempDir;
 
@@ -74,6 +76,24 @@ impl Backend {
             Self::WebDav(dav) => in_folder(dav.root()),
             Self::Sftp(sshd) | Self::RsyncOverSsh(sshd) => in_folder(sshd.root()),
             Self::RsyncDaemon(daemon) => in_folder(daemon.root()),
+        }
+    }
+
+    /// Makes the records and manifests that a killed process left half-written on a file server
+    /// look two days old. No record names them, so only their age shows that they are abandoned.
+    pub fn age_partial_records(&self) {
+        const RECORD_START: &[u8] = br#"{"checksum":""#;
+        let root = match self {
+            Self::WebDav(dav) => dav.root(),
+            Self::Sftp(sshd) => sshd.root(),
+            _ => return,
+        };
+        let partial = fs::read_dir(root.join("job/.ckptsync-partial")).unwrap();
+        for path in partial.map(|entry| entry.unwrap().path()) {
+            if fs::read(&path).is_ok_and(|it| it.is_empty() || it.starts_with(RECORD_START)) {
+                let long_ago = SystemTime::now() - Duration::from_hours(48);
+                File::open(&path).unwrap().set_modified(long_ago).unwrap();
+            }
         }
     }
 

@@ -51,6 +51,7 @@ fn survives_losing_its_machine(backend: Backend) {
         stored >= reported,
         "step {reported} was reported saved, but the store has {stored}"
     );
+    backend.age_partial_records();
     let steps = stored + 4 * SAVE_EVERY;
     let resumed = train(successor.ckptsync(wrapper), steps, 0.0).succeeds();
     // A commit that was in flight during the kill may reach the store after the listing.
