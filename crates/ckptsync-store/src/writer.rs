@@ -48,7 +48,8 @@ pub struct Writer {
 struct State {
     last_sequence: u64,
     revisions: u64,
-    /// Our own attempts that ended before a manifest was sent, and the files of each.
+    /// Our own attempts that ended before a manifest was sent. Each has its files until a
+    /// collection has seen that the epoch is still ours.
     abandoned: BTreeMap<Version, Option<Arc<Share>>>,
     /// The versions whose manifests are being written.
     publishing: BTreeSet<Version>,
@@ -454,6 +455,8 @@ impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         let Writer { state, cache, .. } = self.writer;
         match &mut self.stage {
+            // Nothing is ever collected on such a backend.
+            Stage::Uploading(_) if !self.writer.store.can_remove() => {}
             Stage::Uploading(share) => {
                 state.lock().abandoned.insert(self.version, share.take());
             }

@@ -23,7 +23,8 @@ pub(crate) struct CatalogCache {
     listing_had_faults: bool,
     /// The manifests that we have written since the listing began.
     written: BTreeMap<Version, (Tick, Arc<Summary>)>,
-    deleted: BTreeSet<Version>,
+    /// The manifests that we have deleted, until a later listing shows no trace of them.
+    deleted: BTreeMap<Version, Tick>,
     invalidated: Tick,
     next_listing: Amortized,
 }
@@ -43,6 +44,11 @@ impl CatalogCache {
             self.listing_began = began;
             self.listing_had_faults = !catalog.unreadable.is_empty();
             self.written.retain(|_, (written, _)| *written > began);
+            self.deleted.retain(|version, deleted| {
+                *deleted > began
+                    || catalog.view.manifests.contains_key(version)
+                    || catalog.view.has(Record::Removal(*version))
+            });
             self.next_listing = Amortized::default();
         }
     }
@@ -53,11 +59,12 @@ impl CatalogCache {
     }
 
     pub(crate) fn note_deleted(&mut self, version: Version) {
-        self.deleted.insert(version);
+        let now = self.tick();
+        self.deleted.insert(version, now);
     }
 
     pub(crate) fn was_deleted(&self, version: Version) -> bool {
-        self.deleted.contains(&version)
+        self.deleted.contains_key(&version)
     }
 
     /// Notes that the cache is, or may be, wrong until the next listing.
@@ -83,7 +90,7 @@ impl CatalogCache {
                 manifests.insert(version, ManifestState::Valid(summary.clone()));
             }
         }
-        manifests.retain(|version, _| !self.deleted.contains(version));
+        manifests.retain(|version, _| !self.deleted.contains_key(version));
         let mut view = View {
             manifests: BTreeMap::new(),
             records,
@@ -114,5 +121,34 @@ impl CatalogCache {
             || self.listing_had_faults
             || view.manifests.values().any(is_unreadable)
             || view.records.iter().any(is_unexplained)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::view_builder::{ViewBuilder, version};
+
+    #[test]
+    fn a_deleted_manifest_is_forgotten_once_a_later_listing_shows_no_trace_of_it() {
+        let versions = [1, 2, 3, 4].map(|sequence| version(1, sequence));
+        let [gone, listed, uncollected, recent] = versions;
+        let mut cache = CatalogCache::default();
+        for version in [gone, listed, uncollected] {
+            cache.note_deleted(version);
+        }
+        let began = cache.tick();
+        cache.note_deleted(recent);
+        let view = ViewBuilder::default().committed(&[listed]);
+        let catalog = Catalog {
+            checkpoints: Vec::new(),
+            unreadable: Vec::new(),
+            view: view.records(&[Record::Removal(uncollected)]).build(),
+        };
+        cache.replace(&catalog, began);
+        assert_eq!(
+            versions.map(|it| cache.was_deleted(it)),
+            [false, true, true, true]
+        );
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ckptsync_core::{ErrorKind, Result};
 
-use super::Writer;
+use super::{State, Writer};
 use crate::catalog::{Checkpoint, View};
 use crate::collect::{Collection, Unlister};
 use crate::deletion::DeletionPass;
@@ -129,6 +129,7 @@ impl Writer {
     ) -> Result<()> {
         let store = pass.store();
         let view = self.view_to_collect_by(store).await?;
+        self.state.lock().trim_abandoned(abandoned, &view);
         let unlister = Unlister::new(pass, &view, Some(&self.cache));
         let collection = Collection::begin(&unlister, &BTreeSet::new(), abandoned).await;
         if collection.has_data() {
@@ -156,6 +157,23 @@ impl Writer {
     }
 }
 
+impl State {
+    /// Forgets what is no longer needed of the uploads that were abandoned `before` the listing of
+    /// `view`, so that they do not pile up while some delete keeps failing.
+    ///
+    /// An upload with no record has nothing left to collect. The files of the others are in their
+    /// records, where any later writer will find them.
+    fn trim_abandoned(&mut self, before: &BTreeSet<Version>, view: &View) {
+        let recorded: BTreeSet<_> = view.records.iter().filter_map(|it| it.version()).collect();
+        for &version in before {
+            match recorded.contains(&version) {
+                true => self.abandoned.insert(version, None),
+                false => self.abandoned.remove(&version),
+            };
+        }
+    }
+}
+
 /// The kept checkpoints that justify the removal of others. The cache does not know whether another
 /// `prune` has removed them. Their number does not grow with the store's history.
 fn to_confirm(decisions: &Decisions) -> Vec<Version> {
@@ -172,4 +190,22 @@ fn to_confirm(decisions: &Decisions) -> Vec<Version> {
         _ => false,
     });
     needed.map(|it| Version::first(it.checkpoint.id)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::view_builder::{ViewBuilder, version};
+
+    #[test]
+    fn an_abandoned_upload_is_forgotten_once_a_later_listing_shows_no_record_of_it() {
+        let [collected, stuck, recent] = [1, 2, 3].map(|sequence| version(1, sequence));
+        let mut state = State::default();
+        state
+            .abandoned
+            .extend([collected, stuck, recent].map(|it| (it, None)));
+        let view = ViewBuilder::default().records(&[Record::Upload(stuck)]);
+        state.trim_abandoned(&[collected, stuck].into(), &view.build());
+        assert!(state.abandoned.into_keys().eq([stuck, recent]));
+    }
 }
