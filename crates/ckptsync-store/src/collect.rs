@@ -12,7 +12,6 @@ use ckptsync_core::{ErrorKind, Key, Result};
 use jiff::Timestamp;
 
 use crate::catalog::View;
-use crate::damage::again_if_damaged;
 use crate::deletion::DeletionPass;
 use crate::id::{CheckpointId, Version};
 use crate::paths::{self, Record};
@@ -142,7 +141,7 @@ async fn expired_saves(pass: &DeletionPass, view: &View) -> BTreeSet<Version> {
 /// on every index. A save that is alive puts its own record back within the hour.
 async fn save_record_time(pass: &DeletionPass, version: Version) -> Result<Option<Timestamp>> {
     let (store, record) = (pass.store(), Record::Save(version));
-    match again_if_damaged(|| store.read_intact::<Contents>(record)).await {
+    match store.read_intact::<Contents>(record).await {
         Ok(contents) => Ok(Some(contents.time)),
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         // A backend that moves only folders cannot list the indexes. It frees no packs either.

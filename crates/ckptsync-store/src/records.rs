@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::damage::again_if_damaged;
 use crate::envelope;
 use crate::id::Version;
 use crate::packed::Name;
@@ -85,11 +86,11 @@ impl Store {
     where
         T: DeserializeOwned + Send + 'static,
     {
-        let body = async {
+        let read = || async {
             let bytes = self.remote().read_record(key, envelope::MAX_BYTES).await?;
             blocking(move || envelope::check(&bytes).and_then(|()| envelope::parse(&bytes))).await
         };
-        match body.await {
+        match again_if_damaged(read).await {
             Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
             Err(error) if error.kind() == ErrorKind::TooNew => {
                 Err(error.context(format!("cannot read {}", self.location().join(key))))

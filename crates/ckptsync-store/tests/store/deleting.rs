@@ -338,3 +338,16 @@ async fn a_damaged_save_record_keeps_packs_for_a_day_after_it_is_first_seen() {
     }
     assert_eq!(backend.keys("writers/"), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_record_that_is_damaged_in_transit_is_read_again_and_its_files_are_deleted() {
+    let (fixture, backend) = (Fixture::new(), MemoryBackend::new());
+    let writer = fixture.claim(backend.store(Kind::Plain)).await;
+    fixture.commit(&writer, 1).await;
+    let newest = fixture.commit(&writer, 2).await;
+    writer.collect().await.unwrap();
+    *backend.truncate_once.lock() = Some("removal-");
+    prune_and_collect(&writer, 1).await;
+    assert!(backend.truncate_once.lock().is_none());
+    assert_eq!(leftovers(&backend, &newest), [""; 0]);
+}

@@ -66,6 +66,8 @@ type Rule = dyn Fn(Request, &str) -> Option<Fault> + Send + Sync;
 pub struct MemoryBackend {
     objects: Mutex<BTreeMap<Key, Bytes>>,
     pub uploads: Mutex<BTreeMap<String, BTreeMap<usize, Bytes>>>,
+    /// The next read of a key that contains this text returns only its first byte.
+    pub truncate_once: Mutex<Option<&'static str>>,
     rule: Mutex<Option<Arc<Rule>>>,
     cost: Mutex<Cost>,
 }
@@ -203,7 +205,11 @@ impl Storage for MemoryBackend {
 
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
         self.request(Request::Read, key).await?;
-        let bytes = self.get(key)?;
+        let mut bytes = self.get(key)?;
+        let is_meant = |text: &mut &str| key.as_str().contains(*text);
+        if self.truncate_once.lock().take_if(is_meant).is_some() {
+            bytes.truncate(1);
+        }
         let clip = |offset: u64| bytes.len().min(offset as usize);
         Ok(stream::iter([Ok(bytes.slice(clip(range.start)..clip(range.end)))]).boxed())
     }
