@@ -187,19 +187,21 @@ impl Writer {
             }
         }
         let version = Version::first(self.store.new_id(self.epoch, slot.sequence));
-        let round = CommitRound::new(self.coordinator(), version, draft);
+        let mut round = CommitRound::new(self.coordinator(), version, draft);
         let mut offers = Offers::of(draft, self.nodes(), None);
         round
             .collect_offers(&mut offers, draft, is_still_current)
             .await?;
         let commit = Commit::new(&self.store, version, Author::Writer, draft, offers)?;
         let summary = self
-            .upload_and_publish(commit, version, round, || {
+            .upload_and_publish(commit, version, &mut round, || {
                 slot.maybe_committed.push(version.id)
             })
             .await?;
         let checkpoint = Checkpoint::new(self.store.location(), &summary);
         let catalog = self.cached_catalog(&self.store).await?;
+        // Only now is it certain that the commit counts, so that other nodes may delete their parts.
+        round.committed();
         catalog.warn_if_behind(&checkpoint);
         Ok(checkpoint)
     }
@@ -277,11 +279,12 @@ impl Writer {
         }
         let commit = Commit::new(&store, version, Author::Writer, &overlay, offers)?;
         let summary = self
-            .upload_and_publish(commit, version, round, || ())
+            .upload_and_publish(commit, version, &mut round, || ())
             .await?;
         // A `prune` may have removed what the revision builds on. It deletes a manifest while the
         // removal record is there, so we look at the records first and at the manifests after.
         let catalog = self.cached_catalog(&self.store).await?;
+        round.committed();
         let needs = summary.needs.iter().copied().collect();
         let is_whole = self.confirm_manifests(&self.store, needs).await?;
         let mut listed = catalog.checkpoints.into_iter();
@@ -303,7 +306,7 @@ impl Writer {
         &self,
         commit: Commit,
         version: Version,
-        mut round: CommitRound<'_>,
+        round: &mut CommitRound<'_>,
         before_manifest: impl FnOnce(),
     ) -> Result<Arc<Summary>> {
         if self.state.lock().replaced {
@@ -332,7 +335,6 @@ impl Writer {
             .publish(own.into_iter().chain(others).collect())
             .await?;
         attempt.published(summary.clone());
-        round.committed();
         Ok(summary)
     }
 

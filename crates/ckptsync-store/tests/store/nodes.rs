@@ -1,16 +1,18 @@
-//! Two nodes on a backend whose deletes do not work, or that panics.
+//! Two nodes on a backend whose deletes do not work, that panics, or that is taken over.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ckptsync_core::Result;
+use ckptsync_core::{ErrorKind, Result};
 use ckptsync_store::nodes::{
     CheckpointLabel, HeldFiles, Member, NodeConfig, OfferSource, Outcome, Ticket,
 };
 use ckptsync_store::{Draft, Writer};
 use futures::FutureExt;
-use tokio::time::{Instant, sleep};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::fixture::Fixture;
 use crate::memory_backend::{Fault, Kind, MemoryBackend, Request};
@@ -33,8 +35,8 @@ async fn two_nodes(fixture: &Fixture, backend: &Arc<MemoryBackend>) -> (Writer, 
     (writer, member)
 }
 
-/// Node 1's disk, with one shard of each checkpoint.
-struct Shards(Fixture);
+/// Node 1's disk, with one shard of each checkpoint, and the steps that it was told are committed.
+struct Shards(Fixture, Mutex<BTreeSet<u64>>);
 
 #[async_trait]
 impl OfferSource for Shards {
@@ -47,7 +49,12 @@ impl OfferSource for Shards {
         }))
     }
 
-    fn update_progress(&self, _: &[CheckpointLabel], _: &[Outcome]) {}
+    fn update_progress(&self, _: &[CheckpointLabel], outcomes: &[Outcome]) {
+        let committed = outcomes.iter().filter(|it| it.is_committed);
+        self.1
+            .lock()
+            .extend(committed.filter_map(|it| it.subject.step));
+    }
 
     async fn close(&self) -> Result<()> {
         Ok(())
@@ -77,7 +84,11 @@ async fn deletes_that_hang_delay_neither_a_round_nor_the_shutdown() {
         assert_eq!(coordinator.newest_with_late_files(), None);
         coordinator.finish(true).await;
     };
-    let (shards, scratch, start) = (Shards(Fixture::new()), fixture.path(""), Instant::now());
+    let (shards, scratch, start) = (
+        Shards(Fixture::new(), Mutex::default()),
+        fixture.path(""),
+        Instant::now(),
+    );
     tokio::join!(lead, member.serve(&shards, &scratch));
     assert!(
         start.elapsed() < Duration::from_secs(20),
@@ -104,4 +115,27 @@ async fn a_background_task_that_panics_is_reported() {
     ] {
         assert!(error.to_string().ends_with("as the test asked"), "{error}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_is_not_told_of_a_commit_that_a_later_writer_may_not_find() {
+    let (fixture, backend) = (Fixture::new(), MemoryBackend::new());
+    let (writer, member) = two_nodes(&fixture, &backend).await;
+    let lead = async {
+        fixture.commit(&writer, 1).await;
+        let rival = backend.clone();
+        backend.set_rule(move |request, key| {
+            if request == Request::Write && key.starts_with("commits/") {
+                rival.set("writers/claim-000002-0000002a/record.json", "{");
+            }
+            None
+        });
+        let (mut slot, draft) = (writer.reserve(), fixture.draft(2));
+        let error = writer.commit(&mut slot, &draft).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Replaced);
+    };
+    let (shards, scratch) = (Shards(Fixture::new(), Mutex::default()), fixture.path(""));
+    let serve = timeout(Duration::from_secs(60), member.serve(&shards, &scratch));
+    let _ = tokio::join!(lead, serve);
+    assert_eq!(*shards.1.lock(), BTreeSet::from([1]));
 }
