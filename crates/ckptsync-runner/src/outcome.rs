@@ -64,7 +64,8 @@ impl Outcome {
     /// The exit status of `run`, whose trainer ended with `status`.
     pub fn run_status(self, status: u8) -> u8 {
         match (status, self) {
-            // The trainer's status would tell of our SIGTERM, and pass for a preemption.
+            // We stopped the trainer with SIGTERM, so a scheduler would mistake its status for a
+            // preemption.
             (_, Self::TaskFailed) => FAILURE,
             (0, Self::Lost | Self::Unfinished) => NOT_STORED,
             _ => status,

@@ -40,8 +40,8 @@ impl DiskBudget {
     /// already `written` some of its next save.
     pub fn must_release(&self, held: Releasable, free: u64, written: u64) -> bool {
         let save = self.previous_bytes.max(self.latest_sizes.values().sum());
-        // The margin is for saves that grow, and for logs. The last checkpoint is spared it, or on a
-        // small disk with a slow link no upload would ever complete.
+        // The margin is for saves that grow, and for logs. It is waived when only one checkpoint is
+        // held, because otherwise no upload would ever complete on a small disk with a slow link.
         let margin = if held.is_only_one { 0 } else { save / 2 };
         free < save.saturating_sub(written) + margin
     }

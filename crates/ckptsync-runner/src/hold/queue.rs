@@ -183,8 +183,8 @@ impl Queue {
         self.give_up(serial);
     }
 
-    /// The held files were overwritten, or the commit that a revision builds on is gone. That is not
-    /// a loss of ours, unless it was the last checkpoint.
+    /// The held files were overwritten, or the commit that a revision builds on is gone. That does
+    /// not make the run fail, unless it was the last checkpoint.
     pub fn vanished(&mut self, upload: Upload) {
         let serial = upload.serial;
         if let Some(item) = self.find(serial) {
@@ -388,7 +388,7 @@ impl Queue {
             ref all @ [first, .., last] => {
                 let count = all.len();
                 tracing::info!(
-                    "skipped {count} checkpoints, {first} to {last}: there are later ones"
+                    "skipped {count} checkpoints, {first} to {last}: a later one finished before they were sent"
                 );
             }
         }

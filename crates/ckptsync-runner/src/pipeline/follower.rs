@@ -34,7 +34,7 @@ pub(super) struct Follower {
 }
 
 impl Follower {
-    /// Prepares DIR and starts the tasks. Node 0 is told of a failure.
+    /// Prepares DIR and starts the tasks. If that fails, it reports the error to node 0.
     pub async fn start(
         session: &Arc<Session<Member>>,
         mode: StartMode,

@@ -123,7 +123,10 @@ impl Leader {
             until_flush: vec![
                 control.spawn("polls DIR", detector.clone().keep_polling()),
                 control.spawn("mirrors logs", mirroring),
-                control.spawn("looks behind links", missed::keep_searching(detector)),
+                control.spawn(
+                    "looks for unwatched checkpoints",
+                    missed::keep_searching(detector),
+                ),
             ],
             _until_drop: vec![
                 control.spawn("prunes the store", pruner.clone().run(Pass::Prune)),

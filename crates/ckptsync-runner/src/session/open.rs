@@ -59,7 +59,8 @@ impl Session {
 }
 
 impl Session<Member> {
-    /// For a node other than node 0 that has a DIR of its own. Node 0 is told of a failure.
+    /// For a node other than node 0 that has a DIR of its own. If this fails, it reports the error
+    /// to node 0.
     pub async fn for_follower(
         mut options: Options,
         member: Member,

@@ -25,7 +25,7 @@ pub(crate) async fn keep_reporting(
         sleep(Duration::from_secs(1)).await;
         let Some(Outage { duration, cause }) = transfers.outage() else {
             if warned_at.take().is_some() {
-                tracing::info!("the store answers again");
+                tracing::info!("the store is working again");
             }
             continue;
         };

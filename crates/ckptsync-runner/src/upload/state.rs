@@ -68,7 +68,9 @@ impl UploadState {
     pub fn stop_if_replaced(&self, error: &Error) -> bool {
         let is_replaced = error.kind() == ErrorKind::Replaced;
         if is_replaced && !std::mem::replace(&mut self.flags.lock().is_replaced, true) {
-            tracing::error!("{error}: this one stores nothing more, and lets the trainer go on");
+            tracing::error!(
+                "{error}: this process will upload nothing more, but the trainer keeps running"
+            );
             self.wake.notify_one();
         }
         is_replaced

@@ -10,8 +10,8 @@ use crate::manifest::{Content, Manifest};
 const NAMES_SHOWN: usize = 5;
 
 impl Store {
-    /// A handle that restores only the files and links that match one of `globs`, or all if there
-    /// is no glob. A path is matched both from DIR and from the checkpoint's own folder.
+    /// A handle that restores only the files and links that match one of `globs`, or all if
+    /// `globs` is empty. A path is matched both from DIR and from the checkpoint's own folder.
     pub fn including(mut self, globs: &[String]) -> Result<Self> {
         self.include = Some(Globs::new("--include", globs)?).filter(|it| !it.is_empty());
         Ok(self)
