@@ -6,6 +6,7 @@
 mod disk_budget;
 mod holder;
 mod item;
+mod moment;
 mod node_files;
 mod priority;
 mod queue;
@@ -15,5 +16,6 @@ mod tests;
 pub(crate) use disk_budget::DiskBudget;
 pub(crate) use holder::{Holder, Releasable, Settled};
 pub(crate) use item::{Target, Upload};
+pub(crate) use moment::{Destination, Moment, Moments};
 pub(crate) use node_files::{HeldParts, Participation, belongs_to};
 pub(crate) use queue::{LONGEST_PAUSE, Queue};

@@ -13,6 +13,8 @@ mod outcome;
 
 pub mod events;
 
+mod trigger;
+
 mod job;
 
 mod nodes;
@@ -25,11 +27,13 @@ mod hold;
 
 mod detect;
 
+mod mirror;
+
+mod record;
+
 mod upload;
 
 mod prune;
-
-mod mirror;
 
 mod pipeline;
 

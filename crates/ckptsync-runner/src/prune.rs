@@ -5,6 +5,5 @@
 //! in the store, so a later pass or a later run finds it.
 
 mod pruner;
-mod trigger;
 
 pub(crate) use pruner::{Pass, Pruner};

@@ -2,6 +2,7 @@
 
 mod fetch;
 mod multi_node;
+mod other_files;
 mod plan;
 mod set_aside;
 mod sidecar;

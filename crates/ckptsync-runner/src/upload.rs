@@ -8,6 +8,7 @@ pub(crate) mod outage;
 mod part_server;
 mod report;
 mod state;
+pub(crate) mod tree_revision;
 mod uploader;
 
 pub(crate) use part_server::{FollowerState, PartServer};

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use ckptsync_core::{Error, ErrorKind, Key, Location, Result};
 
 use crate::id::{CheckpointId, Version};
-use crate::manifest::{Author, Manifest};
+use crate::manifest::{Author, Manifest, TreeRef};
 use crate::packed::Name;
 use crate::retention::{Candidate, Score};
 use crate::{Layout, Metrics, paths};
@@ -101,6 +101,7 @@ impl Summary {
                 best: manifest.best.clone(),
                 score: manifest.score.clone(),
                 origin: manifest.origin.clone(),
+                trees: manifest.trees.clone(),
                 ..*manifest
             },
             bytes: manifest
@@ -113,6 +114,10 @@ impl Summary {
         }
     }
 
+    pub(crate) fn trees(&self) -> Option<&[TreeRef]> {
+        self.head.trees.as_deref()
+    }
+
     pub(crate) fn by(&self) -> Author {
         self.head.by
     }
@@ -120,7 +125,7 @@ impl Summary {
 
 impl Checkpoint {
     pub(crate) fn new(store: &Location, summary: &Summary) -> Self {
-        let head = summary.head.clone();
+        let head = &summary.head;
         let (layout, place) = if summary.indexes.is_empty() {
             (
                 Layout::Plain,
@@ -133,12 +138,12 @@ impl Checkpoint {
             id: head.version.id,
             layout,
             uri: store.join(&place),
-            name: head.name,
+            name: head.name.clone(),
             step: head.step,
-            metrics: head.metrics.0,
-            best: head.best,
-            score: head.score.and_then(|score| score.parse().ok()),
-            origin: head.origin,
+            metrics: head.metrics.0.clone(),
+            best: head.best.clone(),
+            score: head.score.as_ref().and_then(|score| score.parse().ok()),
+            origin: head.origin.clone(),
             bytes: summary.bytes,
             nodes: head.nodes,
             created: head.created.into(),

@@ -80,12 +80,19 @@ impl<'a> Collection<'a> {
 
     async fn delete_version(&self, version: Version, files: Option<Vec<Key>>) -> Result<()> {
         let (pass, removal) = (self.pass, Record::Removal(version));
+        // A tree record stands for a manifest, so it goes before the data.
+        if self.view.has(Record::Tree(version)) {
+            pass.store()
+                .delete_with_folder(Record::Tree(version).key())
+                .await?;
+        }
         let has_removal = files.is_some() || self.view.has(removal);
         let all_multiparts = Record::Multipart(version, 0)..=Record::Multipart(version, u64::MAX);
         let multiparts: Vec<_> = self.view.records.range(all_multiparts).copied().collect();
         let is_aborted = multiparts.len() == pass.delete_records(multiparts).await.len();
         let files = match files {
             Some(files) if !files.is_empty() => files,
+            _ if version.early_tree_rank().is_some() => vec![paths::tree_archive()],
             _ => self.recorded_files(version).await?,
         };
         pass.delete_files(&paths::data(version), &files).await?;

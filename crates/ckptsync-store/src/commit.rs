@@ -11,12 +11,13 @@ use tokio::time::timeout;
 use crate::catalog::Summary;
 use crate::deletion::DeletionPass;
 use crate::id::Version;
-use crate::manifest::{Author, Content, Manifest};
+use crate::manifest::{Author, Content, Manifest, TreeRef};
 use crate::merge::{Merged, Offers, Senders};
 use crate::packed::Name;
 use crate::paths::{self, Record};
 use crate::records::Contents;
 use crate::share::{Sent, Share};
+use crate::tree::TreeShare;
 use crate::{Draft, MetricsJson, Store};
 
 /// One attempt to commit one version.
@@ -24,6 +25,9 @@ pub(crate) struct Commit {
     store: Store,
     manifest: Manifest,
     pub(crate) share: Arc<Share>,
+    pub(crate) tree: Option<Arc<TreeShare>>,
+    /// The indexes that the other nodes' trees build on.
+    tree_bases: Vec<Name>,
     /// Which node sends each shared path. `sending` holds the other nodes that have files to send.
     pub(crate) senders: Senders,
     pub(crate) sending: BTreeSet<u32>,
@@ -37,15 +41,21 @@ impl Commit {
         version: Version,
         by: Author,
         draft: &Draft,
-        offers: Offers,
+        mut offers: Offers,
     ) -> Result<Self> {
         let refuse = |error: Error| error.context(format!("cannot save {}", draft.name));
-        let nodes = offers.nodes;
+        let (nodes, offered_trees) = (offers.nodes, std::mem::take(&mut offers.trees));
+        let has_trees = draft.tree.is_some() || !offered_trees.is_empty();
+        let trees = offers
+            .earlier_trees
+            .take()
+            .or_else(|| has_trees.then(Vec::new));
         let Merged {
             entries,
             senders,
             mut sending,
         } = offers.merge(version).map_err(refuse)?;
+        sending.extend(offered_trees.keys());
         sending.remove(&0);
         let manifest = Manifest {
             version,
@@ -58,6 +68,7 @@ impl Commit {
             score: store.score.as_ref().map(ToString::to_string),
             origin: draft.origin.clone(),
             nodes,
+            trees,
             entries,
         };
         let readable = manifest.check().and_then(|()| manifest.encode());
@@ -66,6 +77,11 @@ impl Commit {
             store: store.clone(),
             manifest,
             share: Arc::new(Share::new(store, version, 0, draft.outgoing(&senders, 0))),
+            tree: draft
+                .tree
+                .as_ref()
+                .map(|it| Arc::new(TreeShare::new(it, version))),
+            tree_bases: offered_trees.into_values().flatten().collect(),
             senders,
             sending,
         })
@@ -74,7 +90,15 @@ impl Commit {
     /// Writes the upload or save record. It lists the files, so that they can be collected if we
     /// are killed, and the bases of a packed upload, so that they are not collected while we run.
     pub(crate) async fn announce(&self) -> Result<()> {
-        self.write_announcement(self.share.bases().to_vec()).await
+        let own = self.tree.iter().flat_map(|it| it.bases());
+        let bases = self
+            .share
+            .bases()
+            .iter()
+            .chain(&self.tree_bases)
+            .copied()
+            .chain(own);
+        self.write_announcement(bases.collect()).await
     }
 
     async fn write_announcement(&self, bases: Vec<Name>) -> Result<()> {
@@ -96,6 +120,24 @@ impl Commit {
     /// Uploads node 0's files.
     pub(crate) async fn upload(&self, scratch: &Path) -> Result<Sent> {
         self.share.send(&self.manifest.name, scratch).await
+    }
+
+    /// Uploads node 0's tree, if the draft has one.
+    pub(crate) async fn upload_tree(&self) -> Result<Option<TreeRef>> {
+        match &self.tree {
+            Some(tree) => tree.send(&self.store).await,
+            None => Ok(None),
+        }
+    }
+
+    /// Puts `trees` into the manifest, each in place of its node's earlier one.
+    pub(crate) fn add_trees(&mut self, new: Vec<TreeRef>) {
+        if let Some(trees) = &mut self.manifest.trees {
+            let ranks: BTreeSet<u32> = new.iter().map(|it| it.rank).collect();
+            trees.retain(|it| !ranks.contains(&it.rank));
+            trees.extend(new);
+            trees.sort_by_key(|it| it.rank);
+        }
     }
 
     /// Writes the manifest, which is the commit. After an error it may have been written anyway.

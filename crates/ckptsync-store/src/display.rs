@@ -50,6 +50,15 @@ pub fn number(value: f64) -> String {
     ((value * 1e4).round() / 1e4).to_string()
 }
 
+/// The first of `items`, and how many more there are: "a.log and 2 more". `None` if there is none.
+pub fn first_and_more(mut items: impl Iterator<Item = impl std::fmt::Display>) -> Option<String> {
+    let first = items.next()?;
+    Some(match items.count() {
+        0 => first.to_string(),
+        more => format!("{first} and {more} more"),
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

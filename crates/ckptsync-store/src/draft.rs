@@ -7,8 +7,8 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::{Hash, Outgoing, Source, blocking, hash_file};
 use ckptsync_tree::{Entry, walk};
 
-use crate::Metrics;
 use crate::merge::Senders;
+use crate::{Metrics, TreeUpload};
 
 /// What to commit, and where its bytes are.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +32,8 @@ pub struct Draft {
     /// Entries outside the checkpoint that are restored with it, such as pointer files and weights
     /// with a fixed name.
     pub companions: Vec<Entry>,
+    /// The rest of DIR. A revision without one keeps the tree that the checkpoint has.
+    pub tree: Option<TreeUpload>,
 }
 
 impl Draft {
@@ -69,7 +71,7 @@ impl Draft {
     pub(crate) fn outgoing(&self, senders: &Senders, rank: u32) -> Vec<Outgoing> {
         let entries = self.all_entries().map(|(entry, _)| (&entry.path, entry));
         let entries: BTreeMap<_, _> = entries.collect();
-        let files = outgoing(&self.root, entries.into_values(), false);
+        let files = outgoing(&self.root, entries.into_values());
         let rename = |file: Outgoing| {
             let path = senders.name_for(rank, &file.path)?;
             Some(Outgoing { path, ..file })
@@ -80,11 +82,7 @@ impl Draft {
     /// Hashes the draft's files that are among `paths`.
     pub(crate) async fn hash(&self, paths: &BTreeSet<Key>) -> Result<Vec<(Key, Hash)>> {
         let entries = self.all_entries().map(|(entry, _)| entry);
-        let files = outgoing(
-            &self.root,
-            entries.filter(|it| paths.contains(&it.path)),
-            false,
-        );
+        let files = outgoing(&self.root, entries.filter(|it| paths.contains(&it.path)));
         let hash = |file: Outgoing| {
             let (_, hash) = hash_file(&file.source.path)?;
             file.source.check().map(|()| (file.path, hash))
@@ -100,17 +98,13 @@ impl Draft {
 }
 
 /// The files among `entries`, to be sent from below `root`.
-pub(crate) fn outgoing<'a>(
-    root: &Path,
-    entries: impl Iterator<Item = &'a Entry>,
-    may_change: bool,
-) -> Vec<Outgoing> {
+fn outgoing<'a>(root: &Path, entries: impl Iterator<Item = &'a Entry>) -> Vec<Outgoing> {
     let outgoing = |entry: &Entry| Outgoing {
         path: entry.path.clone(),
         source: Source {
             path: root.join(&entry.path),
             stamp: entry.stamp,
-            may_change,
+            may_change: false,
         },
     };
     entries

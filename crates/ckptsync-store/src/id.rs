@@ -38,6 +38,23 @@ impl Version {
         Self { id, revision: None }
     }
 
+    /// Names a tree from before the first checkpoint. No checkpoint has sequence 0.
+    pub(crate) fn for_early_tree(epoch: u64, rank: u32, number: u64) -> Self {
+        Self {
+            id: CheckpointId {
+                epoch,
+                sequence: 0,
+                suffix: rank,
+            },
+            revision: Some(Revision { epoch, number }),
+        }
+    }
+
+    /// The node's rank, if this comes from [`Self::for_early_tree`].
+    pub(crate) fn early_tree_rank(&self) -> Option<u32> {
+        (self.id.sequence == 0 && self.revision.is_some()).then_some(self.id.suffix)
+    }
+
     /// The epoch in which this was written.
     pub(crate) fn epoch(&self) -> u64 {
         self.revision

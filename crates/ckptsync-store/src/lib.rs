@@ -33,6 +33,7 @@ pub mod retention;
 mod save;
 mod share;
 mod store;
+mod tree;
 mod verify;
 mod writer;
 
@@ -46,4 +47,8 @@ pub use progress::Progress;
 pub use prune::{PruneDecision, Pruned};
 pub use restore::{Node, Restored, Selection};
 pub use store::Store;
+pub use tree::{
+    DiskAge, FileListing, ListedFile, RestoredTree, SentTree, TreeRestore, TreeSender, TreeSource,
+    TreeUpload,
+};
 pub use writer::{Slot, Writer};

@@ -2,6 +2,7 @@
 //! before it is used.
 
 mod ranks;
+mod tree_ref;
 
 use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
@@ -16,6 +17,7 @@ use crate::id::Version;
 use crate::metrics::MetricsJson;
 use crate::packed::{Name, ShareItem};
 pub(crate) use ranks::Ranks;
+pub(crate) use tree_ref::{TreeRef, hex};
 
 /// The most files, folders and links in one checkpoint.
 pub(crate) const MAX_ENTRIES: usize = 2_000_000;
@@ -36,6 +38,10 @@ pub(crate) struct Manifest {
     /// How many nodes the job had.
     #[serde(default = "one", skip_serializing_if = "is_one")]
     pub(crate) nodes: u32,
+    /// At most one for each node. It is absent if the manifest is by `save`, or by a version of
+    /// ckptsync that records no trees.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) trees: Option<Vec<TreeRef>>,
     /// In the byte order of their paths.
     pub(crate) entries: Vec<StoredEntry>,
 }
@@ -226,7 +232,14 @@ impl Manifest {
     pub(crate) fn own_files(&self) -> Vec<Key> {
         let plain = self.files().filter(|(_, file)| file.index.is_none());
         let own = plain.filter(|(_, file)| file.data == self.version);
-        own.map(|(path, _)| path.clone()).collect()
+        let trees = self
+            .trees
+            .iter()
+            .flatten()
+            .filter(|it| it.data == self.version);
+        own.map(|(path, _)| path.clone())
+            .chain(trees.filter_map(TreeRef::archive))
+            .collect()
     }
 }
 

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Draft;
 use crate::id::Version;
-use crate::manifest::{Content, Manifest, Ranks, StoredEntry, StoredFile};
+use crate::manifest::{Content, Manifest, Ranks, StoredEntry, StoredFile, TreeRef};
+use crate::packed::Name;
 
 /// An entry that a node has, and has not sent yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +64,10 @@ pub(crate) struct Offers {
     /// The hashes of the files that [`Self::to_compare`] names. A file without a hash is treated as
     /// different from all others.
     pub(crate) hashes: HashMap<(u32, Key), Hash>,
+    /// The other nodes that will send a tree, each with the indexes that it builds on.
+    pub(crate) trees: BTreeMap<u32, Vec<Name>>,
+    /// The trees of the version before, for a revision.
+    pub(crate) earlier_trees: Option<Vec<TreeRef>>,
 }
 
 /// Who sends the paths that more than one node has: each sender's rank, and how many times
@@ -101,6 +106,8 @@ impl Offers {
         Self {
             nodes: base.as_ref().map_or(nodes, |base| base.nodes),
             is_same_job: base.as_ref().is_none_or(|base| base.nodes == nodes),
+            trees: BTreeMap::new(),
+            earlier_trees: base.as_ref().and_then(|base| base.trees.clone()),
             base: base.map(|base| base.entries).unwrap_or_default(),
             by_rank: BTreeMap::from([(0, Offered::all_of(draft))]),
             hashes: HashMap::new(),

@@ -6,6 +6,7 @@
 //! before it begins. `docs/store-format.md` gives the steps.
 
 mod bases;
+mod blocks;
 mod fetch;
 mod inventory;
 mod names;
@@ -26,6 +27,7 @@ use tokio::sync::Semaphore;
 use crate::Store;
 use crate::damage::again_if_damaged;
 pub(crate) use bases::choose_bases;
+pub(crate) use blocks::{BlockUpload, PartialFile, Recipes};
 pub(crate) use names::{Name, ShareItem};
 pub(crate) use sweep::SweepState;
 

@@ -7,6 +7,7 @@ use ckptsync_core::Key;
 use crate::id::{Version, padded, random_part};
 
 const MANIFEST: &str = "manifest.json";
+const NODE: &str = "node-";
 const RECORD: &str = "record.json";
 
 pub(crate) fn key(text: impl Into<String>) -> Key {
@@ -23,6 +24,24 @@ pub(crate) fn writers() -> Key {
 
 pub(crate) fn files() -> Key {
     key("files")
+}
+
+/// The folder of one node's files, or `files/` itself if the job has only one DIR.
+pub(crate) fn files_of(rank: Option<u32>) -> Key {
+    rank.map_or_else(files, |rank| key(format!("files/{NODE}{rank}")))
+}
+
+/// Whether `path`, which is relative to `files/`, is in the folder of one node.
+pub(crate) fn is_file_of_a_node(path: &Key) -> bool {
+    let top = path.as_str().split_once('/').map(|(top, _)| top);
+    top.and_then(|top| top.strip_prefix(NODE))
+        .is_some_and(|rank| rank.parse::<u32>().is_ok())
+}
+
+/// Where a tree's archive is in the data folder of its version. It has a folder of its own, because a
+/// tool that mirrors would otherwise delete the checkpoint beside it.
+pub(crate) fn tree_archive() -> Key {
+    key("ckptsync-tree/tree.zst")
 }
 
 pub(crate) fn packs() -> Key {
@@ -68,6 +87,8 @@ pub(crate) enum Record {
     Sweep(u32),
     /// A later version of ckptsync has stored something that this one might wrongly delete.
     Guard(u32),
+    /// Names a tree from before the first checkpoint, as a manifest would.
+    Tree(Version),
 }
 
 impl Record {
@@ -95,6 +116,7 @@ impl Record {
             "removal" => Self::Removal(rest.parse().ok()?),
             "damaged" => Self::Damaged(rest.parse().ok()?),
             "sweep" => Self::Sweep(random_part(rest)?),
+            "tree" => Self::Tree(rest.parse().ok()?),
             "guard" => Self::Guard(random_part(rest)?),
             _ => return None,
         })
@@ -108,6 +130,7 @@ impl Record {
             | Self::Save(version)
             | Self::Multipart(version, _)
             | Self::Removal(version)
+            | Self::Tree(version)
             | Self::Damaged(version) => Some(version),
         }
     }
@@ -136,6 +159,7 @@ impl fmt::Display for Record {
             Self::Found { epoch } => write!(formatter, "found-{epoch:06}"),
             Self::Upload(version) => write!(formatter, "upload-{version}"),
             Self::Save(version) => write!(formatter, "save-{version}"),
+            Self::Tree(version) => write!(formatter, "tree-{version}"),
             Self::Multipart(version, number) => write!(formatter, "multipart-{version}-{number}"),
             Self::Removal(version) => write!(formatter, "removal-{version}"),
             Self::Damaged(version) => write!(formatter, "damaged-{version}"),

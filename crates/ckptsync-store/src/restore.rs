@@ -6,13 +6,14 @@ mod placement;
 mod selection;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
-use ckptsync_tree::{WorkDir, remove_tree};
+use ckptsync_tree::{TreeLog, WorkDir, remove_tree};
 
 use crate::catalog::ManifestState;
+use crate::manifest::{Manifest, StoredEntry};
 use crate::{Catalog, Checkpoint, Store, display};
 pub use node::Node;
 use placement::{Placed, Placement};
@@ -47,6 +48,26 @@ pub(crate) struct Choice {
     pub(crate) checkpoint: Checkpoint,
     /// `None` if the best is not wanted.
     pub(crate) best: Option<Option<Checkpoint>>,
+    /// Whether it is the one that a run would resume from.
+    pub(crate) is_newest: bool,
+}
+
+/// Why a checkpoint is put into DIR.
+#[derive(Clone, Copy)]
+enum Role<'a> {
+    /// It is the one to resume from. A DIR that lacks it is not up to date, whatever it once held.
+    Newest,
+    Alone,
+    /// It is the best of this newer one, which has just been restored.
+    Beside(&'a Placed),
+}
+
+/// Whether this node wrote files of the checkpoint itself, and DIR has none of them.
+fn lacks_own_part(manifest: &Manifest, node: &Node, dir: &Path) -> bool {
+    let is_own =
+        |entry: &&StoredEntry| entry.file().is_some() && !entry.companion && node.owns(entry);
+    let mut own = manifest.entries.iter().filter(is_own).peekable();
+    own.peek().is_some() && !own.any(|entry| dir.join(&entry.path).exists())
 }
 
 impl Store {
@@ -91,7 +112,14 @@ impl Store {
                 earlier.rfind(|best| best.name == *wanted).cloned()
             });
             let version = checkpoint.version;
-            match restore(Choice { checkpoint, best }).await {
+            let is_newest = matches!(selection, Selection::Resume | Selection::Newest);
+            match restore(Choice {
+                checkpoint,
+                best,
+                is_newest,
+            })
+            .await
+            {
                 Ok(restored) => return Ok(Some(restored)),
                 Err(fault) if fault.kind() == ErrorKind::Damaged => {
                     damaged.insert(version);
@@ -115,11 +143,16 @@ impl Store {
         Choice {
             mut checkpoint,
             best,
+            is_newest,
         }: Choice,
         work: &WorkDir,
         node: &Node,
     ) -> Result<Restored> {
-        let main = self.place(&checkpoint, work, node, None).await?;
+        let role = match is_newest && self.include.is_none() {
+            true => Role::Newest,
+            false => Role::Alone,
+        };
+        let main = self.place(&checkpoint, work, node, role).await?;
         checkpoint.damaged &= main.fetched < checkpoint.bytes;
         let mut restored = Restored {
             path: work.dir().join(&checkpoint.name),
@@ -131,7 +164,7 @@ impl Store {
         let fault = match best {
             None => return Ok(restored),
             Some(None) => "it is not in the store".to_owned(),
-            Some(Some(best)) => match self.place(&best, work, node, Some(&main)).await {
+            Some(Some(best)) => match self.place(&best, work, node, Role::Beside(&main)).await {
                 Ok(placed) => {
                     restored.best = Some(best);
                     restored.paths.extend(placed.tops);
@@ -155,9 +188,9 @@ impl Store {
         checkpoint: &Checkpoint,
         work: &WorkDir,
         node: &Node,
-        beside: Option<&Placed>,
+        role: Role<'_>,
     ) -> Result<Placed> {
-        let placed = self.download(checkpoint, work, node, beside).await;
+        let placed = self.download(checkpoint, work, node, role).await;
         match placed {
             // Only a download of all its bytes can show that a checkpoint has been repaired.
             Ok(placed) if placed.fetched < checkpoint.bytes => Ok(placed),
@@ -171,13 +204,20 @@ impl Store {
         checkpoint: &Checkpoint,
         work: &WorkDir,
         node: &Node,
-        beside: Option<&Placed>,
+        role: Role<'_>,
     ) -> Result<Placed> {
         let manifest = self.read_manifest(checkpoint.version).await?;
         let (dir, stage) = (work.dir().to_owned(), work.path().join(STAGE));
         let placed = async {
             let manifest = self.included(node.narrow(manifest)?)?;
-            let (stage, beside, now) = (stage.clone(), beside.cloned(), self.now());
+            let beside = match role {
+                Role::Newest if lacks_own_part(&manifest, node, &dir) => {
+                    TreeLog::open(work)?.clear().map(|()| None)?
+                }
+                Role::Newest | Role::Alone => None,
+                Role::Beside(placed) => Some(placed.clone()),
+            };
+            let (stage, now) = (stage.clone(), self.now());
             let placement =
                 blocking(move || Placement::prepare(manifest, dir, stage, beside, now)).await?;
             self.fetch(checkpoint, placement.fetches(), &work.scratch()?)

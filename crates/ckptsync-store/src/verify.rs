@@ -20,7 +20,8 @@ impl Store {
             self.fetch(checkpoint, &fetches, &std::env::temp_dir())
                 .await
         };
-        self.record_health(checkpoint, read.await).await
+        self.record_health(checkpoint, read.await).await?;
+        self.verify_trees(checkpoint).await
     }
 
     /// Records whether `checkpoint` is damaged, given the result of reading it, and returns the

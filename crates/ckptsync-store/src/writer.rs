@@ -193,6 +193,7 @@ impl Writer {
             .collect_offers(&mut offers, draft, is_still_current)
             .await?;
         let commit = Commit::new(&self.store, version, Author::Writer, draft, offers)?;
+        let tree = commit.tree.clone();
         let summary = self
             .upload_and_publish(commit, version, &mut round, || {
                 slot.maybe_committed.push(version.id)
@@ -203,6 +204,7 @@ impl Writer {
         // Only now is it certain that the commit counts, so that other nodes may delete their parts.
         round.committed();
         catalog.warn_if_behind(&checkpoint);
+        tree.inspect(|tree| tree.committed());
         Ok(checkpoint)
     }
 
@@ -216,6 +218,23 @@ impl Writer {
         draft: &Draft,
         dropped: &[Key],
     ) -> Result<Checkpoint> {
+        Ok(self.commit_revision(id, draft, dropped).await?.0)
+    }
+
+    /// Revises a checkpoint with what the other nodes have reported. Returns `None` if they had no
+    /// late files of the checkpoint itself, but at most new trees.
+    pub async fn add_late_files(&self, id: CheckpointId) -> Result<Option<Checkpoint>> {
+        let (checkpoint, has_files) = self.commit_revision(id, &Draft::default(), &[]).await?;
+        Ok(has_files.then_some(checkpoint))
+    }
+
+    /// Also returns whether any node has offered files.
+    async fn commit_revision(
+        &self,
+        id: CheckpointId,
+        draft: &Draft,
+        dropped: &[Key],
+    ) -> Result<(Checkpoint, bool)> {
         let gone = || {
             if let Some(coordinator) = self.coordinator() {
                 coordinator.take_late(id);
@@ -268,16 +287,23 @@ impl Writer {
         round
             .collect_offers(&mut offers, &overlay, async { true })
             .await?;
+        let has_files = !offers.by_rank.values().all(Vec::is_empty);
         if draft.metrics.is_empty()
             && draft.best.is_none()
             && dropped.is_empty()
-            && offers.by_rank.values().all(Vec::is_empty)
+            && !has_files
+            && draft.tree.is_none()
+            && offers.trees.is_empty()
         {
             round.drop_late();
             let mut listed = catalog.checkpoints.into_iter();
-            return listed.find(|listed| listed.id == id).ok_or_else(gone);
+            return Ok((
+                listed.find(|listed| listed.id == id).ok_or_else(gone)?,
+                false,
+            ));
         }
         let commit = Commit::new(&store, version, Author::Writer, &overlay, offers)?;
+        let tree = commit.tree.clone();
         let summary = self
             .upload_and_publish(commit, version, &mut round, || ())
             .await?;
@@ -288,9 +314,11 @@ impl Writer {
         let needs = summary.needs.iter().copied().collect();
         let is_whole = self.confirm_manifests(&self.store, needs).await?;
         let mut listed = catalog.checkpoints.into_iter();
-        listed
+        let revised = listed
             .find(|listed| is_whole && listed.version == version)
-            .ok_or_else(gone)
+            .ok_or_else(gone)?;
+        tree.inspect(|tree| tree.committed());
+        Ok((revised, has_files))
     }
 
     /// Fails with [`ErrorKind::Replaced`] if a later epoch has been claimed.
@@ -304,7 +332,7 @@ impl Writer {
 
     async fn upload_and_publish(
         &self,
-        commit: Commit,
+        mut commit: Commit,
         version: Version,
         round: &mut CommitRound<'_>,
         before_manifest: impl FnOnce(),
@@ -319,8 +347,18 @@ impl Writer {
         }
         let mut attempt = self.attempt(version, Some(commit.share.clone()));
         commit.announce().await?;
-        let (own, others) =
-            futures::try_join!(commit.upload(&self.scratch), round.request_uploads(&commit))?;
+        // The tree goes second, so that it takes no bandwidth from the checkpoint, and so that it has
+        // what the trainer wrote just after that.
+        let own = async {
+            Ok((
+                commit.upload(&self.scratch).await?,
+                commit.upload_tree().await?,
+            ))
+        };
+        let ((own, tree), (others, mut trees)) =
+            futures::try_join!(own, round.request_uploads(&commit))?;
+        trees.extend(tree);
+        commit.add_trees(trees);
         // This check is racy and not needed for safety, but it stops nearly every replaced writer
         // from leaving a void commit.
         if self.state.lock().records <= MANY_RECORDS {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 
+use crate::entry::nanos;
 use crate::place::{create_parents, remove_tree};
 
 const SUFFIX: &str = ".ckptsync";
@@ -78,17 +79,44 @@ impl WorkDir {
         Ok(scratch)
     }
 
+    /// Tells DIR from any other folder that has had or will have its path.
+    pub fn dir_identity(&self) -> Result<String> {
+        let dir =
+            fs::metadata(&self.dir).map_err(|cause| Error::io("look at", &self.dir, cause))?;
+        Ok(format!("{} {}", dir.ino(), dir.created().map_or(0, nanos)))
+    }
+
     /// Moves `DIR/path` to `set-aside/<number>/path` in the work folder, and returns the new path.
     /// Nothing under `set-aside` is ever overwritten or deleted.
     pub fn set_aside(&self, path: &Key) -> Result<PathBuf> {
+        self.begin_setting_aside().take(&self.dir, path)
+    }
+
+    /// For setting several paths aside under one number.
+    pub fn begin_setting_aside(&self) -> SetAside {
         let set_aside = self.path.join(SET_ASIDE);
         let numbers = fs::read_dir(&set_aside).into_iter().flatten().flatten();
         let numbers =
             numbers.filter_map(|numbered| numbered.file_name().to_str()?.parse::<u32>().ok());
-        let numbered = set_aside.join((u64::from(numbers.max().unwrap_or(0)) + 1).to_string());
-        fs::create_dir_all(&numbered).map_err(|cause| Error::io("create", &numbered, cause))?;
-        create_parents(&numbered, path)?;
-        let (from, to) = (self.dir.join(path), numbered.join(path));
+        SetAside(set_aside.join((u64::from(numbers.max().unwrap_or(0)) + 1).to_string()))
+    }
+}
+
+/// One numbered folder under `set-aside`. It is created when the first path is moved there.
+#[derive(Debug)]
+pub struct SetAside(PathBuf);
+
+impl SetAside {
+    /// The folder.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Moves `root/path` to the same path in this folder, and returns that.
+    pub fn take(&self, root: &Path, path: &Key) -> Result<PathBuf> {
+        fs::create_dir_all(&self.0).map_err(|cause| Error::io("create", &self.0, cause))?;
+        create_parents(&self.0, path)?;
+        let (from, to) = (root.join(path), self.0.join(path));
         fs::rename(&from, &to).map_err(|cause| Error::io("set aside", &from, cause))?;
         Ok(to)
     }

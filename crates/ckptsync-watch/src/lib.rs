@@ -10,12 +10,14 @@
 //! | `verdict` | Decides whether a checkpoint has finished, as a pure function. |
 //! | `track` | Follows DIR over time, and gathers the facts for that decision. |
 //! | `hold` | Links or copies finished checkpoints into the work folder. |
+//! | `capture` | Records everything else in DIR, as it was at one moment. |
 //! | `watcher` | Drives the stages above, and reports events. |
 //!
 //! Everything here blocks, and knows nothing of stores or of the trainer's process.
 //!
 //! This crate is internal. Its API may change in any release; use the `ckptsync` crate.
 
+mod capture;
 mod formats;
 mod hold;
 mod recognise;
@@ -23,6 +25,7 @@ mod track;
 mod verdict;
 mod watcher;
 
+pub use capture::{Capturer, Occasion};
 pub use hold::HeldCheckpoint;
 pub use recognise::{Rules, Scores, describe, folder_series, is_shared_by_nodes, series};
 pub use track::{LocalCheckpoint, Serial, Stored};

@@ -1,7 +1,9 @@
 //! `ckptsync ls`
 
-use anyhow::{Context, Result};
-use ckptsync::{Location, Score};
+mod files;
+
+use anyhow::{Context, Result, bail};
+use ckptsync::{CheckpointId, Location, Score};
 use ckptsync_store::{Checkpoint, MetricsJson, display};
 use clap::Args;
 use jiff::Timestamp;
@@ -15,6 +17,7 @@ const EXAMPLES: &str = "\
 Examples:
   ckptsync ls s3://bucket/run-7
   ckptsync ls s3://bucket/run-7 --best accuracy
+  ckptsync ls s3://bucket/run-7 --files --step 500
   ckptsync ls s3://bucket/run-7 --json | jq '.[-1].step'";
 
 #[derive(Debug, Args)]
@@ -29,9 +32,21 @@ pub(crate) struct Ls {
     #[arg(long, value_name = "SCORE")]
     best: Option<Score>,
 
-    /// Print a JSON array instead of a table
+    /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
+
+    /// List the files of the newest checkpoint and the other files of DIR, and what was left out
+    #[arg(long)]
+    files: bool,
+
+    /// With --files, list the newest checkpoint of this step
+    #[arg(long, value_name = "N", requires = "files", conflicts_with_all = ["id", "best"])]
+    step: Option<u64>,
+
+    /// With --files, list the checkpoint with this id
+    #[arg(long, requires = "files", conflicts_with = "best", value_parser = super::restore::id)]
+    id: Option<CheckpointId>,
 }
 
 #[derive(Serialize)]
@@ -45,16 +60,27 @@ struct Listed<'a> {
     layout: String,
     uri: String,
     damaged: bool,
+    newest: bool,
+    best: bool,
 }
 
 impl Ls {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
-        let catalog = backends.store(&self.uri).await?.catalog().await?;
+        let store = backends.store(&self.uri).await?;
+        let catalog = store.catalog().await?;
         let complete = catalog.unreadable.is_empty();
         match catalog.checkpoints.as_slice() {
             // Print nothing: `[]` would wrongly say that the store is empty.
             [] if !complete => {}
-            checkpoints if self.json => print_json(checkpoints)?,
+            checkpoints if self.files => {
+                let checkpoint = self.chosen(checkpoints)?;
+                files::print(
+                    checkpoint,
+                    &store.inner().list_files(checkpoint).await?,
+                    self.json,
+                )?;
+            }
+            checkpoints if self.json => print_json(checkpoints, self.best.as_ref())?,
             [] if self.uri.as_local().is_some_and(|folder| !folder.exists()) => {
                 tracing::info!("{} has no checkpoints: there is no such folder", self.uri);
             }
@@ -64,6 +90,29 @@ impl Ls {
         catalog.unreadable.into_iter().for_each(output::report);
         Ok(if complete { SUCCESS } else { FAILURE })
     }
+
+    /// The checkpoint whose files to list. It is `None` if the store has none, and none was asked for.
+    fn chosen<'a>(&self, checkpoints: &'a [Checkpoint]) -> Result<Option<&'a Checkpoint>> {
+        let (found, wanted) = match (self.step, self.id, &self.best) {
+            (Some(step), ..) => (
+                checkpoints.iter().rfind(|it| it.step == Some(step)),
+                format!("of step {step}"),
+            ),
+            (_, Some(id), _) => (
+                checkpoints.iter().find(|it| it.id == id),
+                format!("with the id {id}"),
+            ),
+            (.., Some(score)) => (
+                best(checkpoints, Some(score), None),
+                format!("with a value for {}", score.metric()),
+            ),
+            _ => return Ok(newest(checkpoints).or(checkpoints.last())),
+        };
+        if found.is_none() {
+            bail!("{} has no checkpoint {wanted}", self.uri);
+        }
+        Ok(found)
+    }
 }
 
 /// The manifest stores the time as a `Timestamp`, so converting it back cannot fail.
@@ -71,7 +120,17 @@ fn created(checkpoint: &Checkpoint) -> Timestamp {
     checkpoint.created.try_into().unwrap_or_default()
 }
 
-fn print_json(checkpoints: &[Checkpoint]) -> Result<()> {
+fn newest(checkpoints: &[Checkpoint]) -> Option<&Checkpoint> {
+    checkpoints.iter().rfind(|it| !it.damaged)
+}
+
+fn is(one: Option<&Checkpoint>, other: &Checkpoint) -> bool {
+    one.is_some_and(|it| it.id == other.id)
+}
+
+fn print_json(checkpoints: &[Checkpoint], asked: Option<&Score>) -> Result<()> {
+    let newest = newest(checkpoints);
+    let best = best(checkpoints, score(asked, checkpoints), newest);
     let listed = checkpoints.iter().map(|checkpoint| Listed {
         id: checkpoint.id.to_string(),
         name: checkpoint.name.as_str(),
@@ -82,6 +141,8 @@ fn print_json(checkpoints: &[Checkpoint]) -> Result<()> {
         layout: checkpoint.layout.to_string(),
         uri: checkpoint.uri.to_string(),
         damaged: checkpoint.damaged,
+        newest: is(newest, checkpoint),
+        best: is(best, checkpoint),
     });
     let json = serde_json::to_string_pretty(&listed.collect::<Vec<_>>());
     output::print(json.context("cannot write JSON")?)
@@ -90,9 +151,8 @@ fn print_json(checkpoints: &[Checkpoint]) -> Result<()> {
 /// With a score, only its metric is shown, in a column of its own. Without one, the last column
 /// shows all metrics.
 fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> {
-    let newest = checkpoints.iter().rfind(|it| !it.damaged);
+    let newest = newest(checkpoints);
     let best = best(checkpoints, score, newest);
-    let is = |one: Option<&Checkpoint>, other: &Checkpoint| one.is_some_and(|it| it.id == other.id);
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     let row = |it: &Checkpoint| {
         let notes = [

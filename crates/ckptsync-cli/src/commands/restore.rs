@@ -17,6 +17,7 @@ use crate::{output, values};
 const EXAMPLES: &str = "\
 Examples:
   ckptsync restore s3://bucket/run-7 out
+  ckptsync restore s3://bucket/run-7 out --all
   ckptsync restore s3://bucket/run-7 out --best min-eval_loss
   ckptsync restore s3://bucket/run-7 model --include '*.safetensors' --include config.json";
 
@@ -48,6 +49,10 @@ pub(crate) struct Restore {
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
 
+    /// Also restore the logs and other files that DIR held when the checkpoint was committed
+    #[arg(long, conflicts_with = "include")]
+    all: bool,
+
     /// Where to download files before they are moved into DIR [default: next to DIR]
     #[arg(long, value_name = "FOLDER", value_parser = values::local_path)]
     work_dir: Option<PathBuf>,
@@ -70,12 +75,21 @@ impl Restore {
             .include
             .iter()
             .fold(restore, ckptsync::Restore::include);
-        let Some(restored) = self
+        let restore = self
             .work_dir
             .into_iter()
-            .fold(restore, ckptsync::Restore::work_dir)
-            .await?
-        else {
+            .fold(restore, ckptsync::Restore::work_dir);
+        let restore = if self.all { restore.all() } else { restore };
+        let (restored, other_files) = restore.counting_other_files().await?;
+        let Some(restored) = restored else {
+            if other_files > 0 {
+                tracing::info!(
+                    "restored {}, although {} has no checkpoints",
+                    files(other_files, ""),
+                    self.uri
+                );
+                return Ok(SUCCESS);
+            }
             output::report(anyhow!(
                 "cannot restore from {}: it has no checkpoints",
                 self.uri
@@ -85,9 +99,12 @@ impl Restore {
         let transfer = display::transfer(restored.fetched, started.elapsed());
         let name = &restored.checkpoint.name;
         let message = match (self.include.is_empty(), restored.paths.len()) {
+            (true, _) if self.all => format!(
+                "restored {name} and {} ({transfer})",
+                files(other_files, "other ")
+            ),
             (true, _) => format!("restored {name} ({transfer})"),
-            (false, 1) => format!("restored 1 file of {name} ({transfer})"),
-            (false, count) => format!("restored {count} files of {name} ({transfer})"),
+            (false, count) => format!("restored {} of {name} ({transfer})", files(count, "")),
         };
         events::restore(&self.uri, &restored, started.elapsed(), message);
         if self.include.is_empty() {
@@ -105,7 +122,14 @@ impl Restore {
     }
 }
 
-fn id(text: &str) -> Result<CheckpointId, String> {
+fn files(count: usize, adjective: &str) -> String {
+    format!(
+        "{count} {adjective}file{}",
+        if count == 1 { "" } else { "s" }
+    )
+}
+
+pub(super) fn id(text: &str) -> Result<CheckpointId, String> {
     text.parse()
         .map_err(|error| format!("{error}; take it from `ckptsync ls`, or use --step"))
 }

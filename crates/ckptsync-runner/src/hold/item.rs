@@ -1,10 +1,14 @@
 //! One checkpoint in node 0's queue, and the state of its uploads.
 
+use std::sync::Arc;
+
 use ckptsync_core::Key;
 use ckptsync_store::retention::Candidate;
 use ckptsync_store::{Checkpoint, CheckpointId, Slot};
 use ckptsync_watch::{HeldCheckpoint, Scores, Serial};
 use tokio::time::Instant;
+
+use super::moment::Moment;
 
 /// One commit or revision. Its files never change after the first attempt, because an attempt that
 /// seemed to fail may have been committed.
@@ -12,6 +16,8 @@ pub(crate) struct Upload {
     pub serial: Serial,
     pub target: Target,
     pub held: HeldCheckpoint,
+    /// Late files of an older checkpoint have none, and leave its tree as it is.
+    pub moment: Option<Arc<Moment>>,
     pub failures: u32,
     pub not_before: Instant,
 }
@@ -37,6 +43,8 @@ pub(super) struct Item {
     pub interrupted: Option<Upload>,
     /// Files for which no upload has begun.
     pub untried: Option<HeldCheckpoint>,
+    /// The moment of the `untried` files.
+    pub moment: Option<Arc<Moment>>,
     /// Its first upload waits until then for a revision that the watcher expects.
     pub not_before: Option<Instant>,
 }
@@ -94,6 +102,7 @@ impl Item {
             in_flight: None,
             interrupted: None,
             untried: None,
+            moment: None,
             not_before: None,
         }
     }
@@ -148,6 +157,7 @@ impl Item {
                 serial: self.serial?,
                 target: (self.slot.take().map(Target::New)).or(self.id.map(Target::Revision))?,
                 held: self.untried.take()?,
+                moment: self.moment.take(),
                 failures: 0,
                 not_before: now,
             },
@@ -161,6 +171,7 @@ impl Item {
     }
 
     pub fn take_waiting(&mut self) -> Vec<HeldCheckpoint> {
+        self.moment = None;
         let interrupted = self.interrupted.take().map(|upload| upload.held);
         interrupted.into_iter().chain(self.untried.take()).collect()
     }

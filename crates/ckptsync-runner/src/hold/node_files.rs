@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use ckptsync_core::{Key, Result};
 use ckptsync_store::nodes::{CheckpointLabel, HeldFiles, Outcome, Ticket};
@@ -10,6 +11,7 @@ use ckptsync_tree::{Entry, EntryKind};
 use ckptsync_watch::{Event, HeldCheckpoint, LocalCheckpoint, Serial, series};
 
 use super::holder::{Releasable, Settled};
+use super::moment::Moment;
 use crate::events;
 use crate::restore::{self, StartState};
 
@@ -36,6 +38,8 @@ struct NodeFiles {
     commit: Option<CheckpointId>,
     /// The last change that node 0 has been told about.
     reported: Change,
+    /// The moment of its last change, until that is committed.
+    moment: Option<Arc<Moment>>,
 }
 
 /// Whether this node has a part in the checkpoints of a series.
@@ -147,6 +151,7 @@ impl HeldParts {
             unsent: BTreeMap::new(),
             commit: None,
             reported: 0,
+            moment: None,
         })
     }
 
@@ -218,6 +223,7 @@ impl HeldParts {
             {
                 part.unsent.retain(|_, changed| *changed > change);
                 part.commit = Some(ticket.id());
+                part.moment.take_if(|_| part.unsent.is_empty());
                 names.push(part.label.name.clone());
                 self.committed.push(part.serial);
             }
@@ -305,6 +311,33 @@ impl HeldParts {
             self.remove(index);
         }
         std::mem::take(&mut self.discarded)
+    }
+
+    /// The part that finished last.
+    pub fn last(&self) -> Option<Serial> {
+        self.list.last().map(|part| part.serial)
+    }
+
+    pub fn set_moment(&mut self, serial: Serial, moment: Arc<Moment>) {
+        if let Some(part) = self.list.iter_mut().find(|part| part.serial == serial) {
+            part.moment = Some(moment);
+        }
+    }
+
+    /// The latest moment of any of these parts.
+    pub fn moment_of(&self, serials: &[Serial]) -> Option<Arc<Moment>> {
+        let parts = self
+            .list
+            .iter()
+            .filter(|part| serials.contains(&part.serial));
+        parts
+            .filter_map(|part| part.moment.clone())
+            .max_by_key(|it| it.began)
+    }
+
+    /// Whether node 0 has a checkpoint that is not committed yet.
+    pub fn is_node_0_busy(&self) -> bool {
+        !self.waiting.is_empty()
     }
 
     pub fn take_lost(&mut self) -> Vec<Serial> {

@@ -1,5 +1,6 @@
 //! Node 0's list of the checkpoints in the store and of those on their way there.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::Key;
@@ -11,6 +12,7 @@ use tokio::time::Instant;
 
 use super::holder::{Releasable, Settled};
 use super::item::{Item, Upload};
+use super::moment::Moment;
 use super::priority::{self, Priority};
 use crate::outcome::LastStored;
 use crate::{events, restore};
@@ -73,6 +75,13 @@ impl Queue {
             }
         }
         self.drop_skipped();
+    }
+
+    /// Sets the moment whose tree goes with the waiting files of `serial`.
+    pub fn set_moment(&mut self, serial: Serial, moment: Arc<Moment>) {
+        if let Some(item) = self.find(serial).filter(|it| it.untried.is_some()) {
+            item.moment = Some(moment);
+        }
     }
 
     pub fn take_lost(&mut self) -> Vec<Serial> {
@@ -227,9 +236,19 @@ impl Queue {
         (self.newest_stored()?.serial > item.serial).then(|| item.name.clone())
     }
 
+    /// Whether any files are being uploaded or wait for that.
+    pub fn has_pending(&self) -> bool {
+        self.items.iter().rev().any(Item::is_pending)
+    }
+
     /// Whether the upload in flight is to be stopped, to free its disk space.
     pub fn is_upload_released(&self) -> bool {
         self.items.iter().any(Item::is_being_released)
+    }
+
+    /// The checkpoint that finished last.
+    pub fn last(&self) -> Option<Serial> {
+        self.last
     }
 
     /// Whether no checkpoint has finished after `serial`.

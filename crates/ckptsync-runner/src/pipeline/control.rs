@@ -1,13 +1,11 @@
 //! Starts the pipeline's tasks, notices when one dies, and tells them to hurry.
 
 use std::panic::AssertUnwindSafe;
-use std::time::Duration;
 
 use ckptsync_core::Result;
 use ckptsync_sync::TransferContext;
 use futures::FutureExt;
 use tokio::sync::watch;
-use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -36,7 +34,7 @@ impl Control {
     }
 
     /// Tells the pipeline that the machine is about to go away. The bandwidth limit is lifted, the
-    /// newest checkpoint goes before all others, and logs wait until the flush.
+    /// newest checkpoint goes before all others, and logs wait while one is being uploaded.
     pub fn hurry(&self) {
         self.transfers.set_bwlimit(None);
         self.hurry.cancel();
@@ -49,23 +47,6 @@ impl Control {
 
     pub(super) fn has_task_failed(&self) -> bool {
         self.failure.is_cancelled()
-    }
-
-    /// Calls `pass` again and again, with pauses of `interval`. In a hurry it stops, even in the middle
-    /// of a pass, so that the network is free for the last checkpoint.
-    pub(super) async fn repeat_until_hurried<Pass: Future<Output = ()>>(
-        &self,
-        interval: Duration,
-        pass: impl Fn() -> Pass,
-    ) -> Result<()> {
-        let passes = async {
-            loop {
-                sleep(interval).await;
-                pass().await;
-            }
-        };
-        self.hurry.run_until_cancelled(passes).await;
-        Ok(())
     }
 
     /// A task deals with the errors that it can expect. So if it returns one, or panics, it has died.

@@ -18,18 +18,18 @@ use crate::hold::HeldParts;
 use crate::mirror::Mirror;
 use crate::options::POLL_INTERVAL;
 use crate::outcome::Outcome;
+use crate::record::{Recorder, Trees};
 use crate::restore::{self, StartMode};
 use crate::session::Session;
 use crate::upload::{FollowerState, PartServer, outage};
 
-type SharedMirror = Arc<tokio::sync::Mutex<Mirror<Member>>>;
-
 pub(super) struct Follower {
     state: Arc<FollowerState>,
     detector: Detector,
-    mirror: SharedMirror,
+    server: PartServer,
+    control: Control,
     serving: Task,
-    mirroring: Task,
+    storing_trees: Task,
     other_tasks: Vec<Task>,
 }
 
@@ -52,23 +52,23 @@ impl Follower {
         mode: StartMode,
         control: &Control,
     ) -> Result<Self> {
-        let start = restore::prepare(session, mode).await?;
+        let mut start = restore::prepare(session, mode).await?;
+        let mirror = Mirror::new(session, &start);
+        let (trees, capturer) = Trees::start(session, &mut start, mirror.handle()).await?;
         let state = Arc::new(FollowerState {
             session: session.clone(),
             parts: HeldParts::new(session.work.scratch()?, &start).into(),
+            trees: trees.clone(),
             is_ending: AtomicBool::new(false),
         });
-        let mirror = Arc::new(
-            Mirror::new(session, start.restored_files.clone())
-                .await?
-                .into(),
-        );
         let detector = Detector::start(session, start, state.clone()).await?;
+        let recorder = Recorder::new(trees, detector.clone(), capturer, session.options.every);
         let server = PartServer {
+            recorder: recorder.clone(),
             state: state.clone(),
             detector: detector.clone(),
         };
-        let mirroring = keep_mirroring(Arc::clone(&mirror), state.clone(), control.clone());
+        let mirroring = keep_mirroring(mirror, state.clone(), control.clone());
         let consequence = || "no checkpoint is committed without this node".to_owned();
         let member_failure = {
             let session = session.clone();
@@ -76,14 +76,22 @@ impl Follower {
         };
         Ok(Self {
             serving: control.spawn("uploads this node's parts", server.clone().serve()),
-            mirroring: control.spawn("mirrors logs", mirroring),
+            storing_trees: control.spawn(
+                "stores this node's trees",
+                server.clone().keep_storing_trees(),
+            ),
             other_tasks: vec![
+                control.spawn("records the other files", recorder.run()),
+                control.spawn("mirrors logs", mirroring),
                 control.spawn("polls DIR", detector.clone().keep_polling()),
                 control.spawn(
                     "reports late files",
                     server.clone().keep_reporting_late_files(),
                 ),
-                control.spawn("checks that node 0 saves", server.warn_if_never_asked()),
+                control.spawn(
+                    "checks that node 0 saves",
+                    server.clone().warn_if_never_asked(),
+                ),
                 control.spawn(
                     "reports outages",
                     outage::keep_reporting(session.transfers.clone(), consequence, || None),
@@ -92,12 +100,14 @@ impl Follower {
             ],
             state,
             detector,
-            mirror,
+            server,
+            control: control.clone(),
         })
     }
 
     /// Waits for node 0's final message, and sends the logs as soon as they cannot delay a checkpoint.
-    async fn wait_and_mirror(&self) -> Option<bool> {
+    /// Returns that message, and whether the logs were sent.
+    async fn wait_and_mirror(&self) -> (Option<bool>, bool) {
         let (state, session) = (&self.state, &self.state.session);
         let mut message = pin!(final_message(&session.access, &session.transfers));
         let all_sent = async {
@@ -105,14 +115,16 @@ impl Follower {
                 sleep(POLL_INTERVAL).await;
             }
         };
-        tokio::select! {
-            () = all_sent => tokio::join!(message, mirror_once(&self.mirror, state)).0,
-            message = &mut message => {
-                if session.transfers.outage().is_none() {
-                    mirror_once(&self.mirror, state).await;
-                }
-                message
+        let mirror = async {
+            tokio::select! {
+                biased;
+                is_mirrored = state.trees.mirror.last_pass() => is_mirrored,
+                () = self.control.task_failure() => false,
             }
+        };
+        tokio::select! {
+            () = all_sent => tokio::join!(message, mirror),
+            message = &mut message => (message, session.transfers.outage().is_none() && mirror.await),
         }
     }
 }
@@ -128,10 +140,11 @@ impl Role for Follower {
     }
 
     async fn flush(&self) -> Result<Outcome> {
-        self.mirroring.stop().await;
+        self.storing_trees.stop().await;
         self.detector.poll(Depth::EveryFile).await?;
         self.state.is_ending.store(true, Ordering::SeqCst);
-        let is_stored_on_node_0 = self.wait_and_mirror().await;
+        self.server.store_last_tree().await?;
+        let (is_stored_on_node_0, is_mirrored) = self.wait_and_mirror().await;
         if is_stored_on_node_0.is_some() {
             // It ends by itself, once it has learnt what became of this node's parts.
             self.serving.join().await;
@@ -157,7 +170,13 @@ impl Role for Follower {
                 .leave(is_needed.then_some(&gone))
                 .await;
         }
-        let is_stored = unsent.is_none() && is_stored_on_node_0 != Some(false);
+        // Only node 0 can revise a checkpoint, and it may have ended before this node's trainer did.
+        if !self.state.trees.report_end() {
+            tracing::warn!(
+                "the last changes to this node's other files are only in the store's files/"
+            );
+        }
+        let is_stored = unsent.is_none() && is_stored_on_node_0 != Some(false) && is_mirrored;
         Ok(Outcome::of(is_stored, &self.detector.unfinished().await?))
     }
 }
@@ -191,24 +210,30 @@ pub(super) async fn final_message(member: &Member, transfers: &TransferContext) 
 }
 
 async fn keep_mirroring(
-    mirror: SharedMirror,
+    mirror: Mirror<Member>,
     state: Arc<FollowerState>,
     control: Control,
 ) -> Result<()> {
-    let pass = || mirror_once(&mirror, &state);
-    control
-        .repeat_until_hurried(state.session.options.every, pass)
-        .await
-}
-
-async fn mirror_once(mirror: &SharedMirror, state: &FollowerState) {
-    let mut mirror = mirror.lock().await;
-    if let Err(error) = mirror.pass().await {
-        mirror.warn_once(format!("cannot mirror the other files: {error}"));
-    }
-    // A shard under a name that we do not know would be missing from every checkpoint.
-    let warning = unrecognised::warning_for(mirror.sent());
-    if let Some(warning) = warning.filter(|_| !state.parts.lock().has_had_a_part()) {
-        mirror.warn_once(warning);
-    }
+    // In a hurry, the network must be free for the last checkpoint.
+    let must_wait = || {
+        let parts = state.parts.lock();
+        control.hurry.is_cancelled() && parts.is_node_0_busy() && parts.unsent().is_some()
+    };
+    let has_warned = AtomicBool::new(false);
+    let after_pass = |has_sent: Result<bool>| {
+        // A shard under a name that we do not know would be missing from every checkpoint.
+        let tree = state.trees.mirror.tree();
+        let unknown =
+            unrecognised::warning_for(tree.files().map(|(path, content)| (path, content.size())));
+        let unknown = unknown.filter(|_| !state.parts.lock().has_had_a_part());
+        let warning = has_sent
+            .err()
+            .map(|error| format!("cannot mirror the other files: {error}"));
+        if let Some(warning) = warning.or(unknown)
+            && !has_warned.swap(true, Ordering::Relaxed)
+        {
+            tracing::warn!("{warning}");
+        }
+    };
+    mirror.run(must_wait, after_pass).await
 }

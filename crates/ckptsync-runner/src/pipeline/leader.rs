@@ -9,7 +9,6 @@ use ckptsync_store::Writer;
 use ckptsync_watch::{
     LocalCheckpoint, MissedCheckpoint, TrainerState, Verdict, WaitReason, Watcher,
 };
-use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -19,20 +18,19 @@ use crate::detect::{Depth, Detector, missed, unrecognised};
 use crate::mirror::Mirror;
 use crate::outcome::{LastStored, Outcome};
 use crate::prune::{Pass, Pruner};
+use crate::record::{Patience, Recorder, Trees};
 use crate::restore::{self, StartMode};
 use crate::session::Session;
-use crate::upload::{UploadState, Uploader, late_files, outage};
+use crate::upload::{UploadState, Uploader, late_files, outage, tree_revision};
 
 /// How long pruning may go on at the end of a run that was told to hurry.
 const PRUNING_IN_A_HURRY: Duration = Duration::from_secs(5);
-
-type SharedMirror = Arc<tokio::sync::Mutex<Mirror<Writer>>>;
 
 pub(super) struct Leader {
     pub(super) state: Arc<UploadState>,
     uploader: Uploader,
     pruner: Arc<Pruner>,
-    mirror: SharedMirror,
+    recorder: Recorder,
     control: Control,
     tasks: Tasks,
     flushed: Mutex<Flushed>,
@@ -43,6 +41,8 @@ struct Tasks {
     unrecognised: Task,
     /// These stop when the flush begins.
     until_flush: Vec<Task>,
+    /// These stop when it has ended.
+    until_stored: Vec<Task>,
     _until_drop: Vec<Task>,
 }
 
@@ -52,7 +52,8 @@ struct Flushed {
     /// `None` until the last poll is done.
     unfinished: Option<Vec<LocalCheckpoint>>,
     lacks_late_files: bool,
-    are_logs_sent: bool,
+    /// `None` until the last pass of the mirror has ended.
+    is_mirrored: Option<bool>,
     missed: Option<MissedCheckpoint>,
 }
 
@@ -74,18 +75,17 @@ impl Leader {
         mode: StartMode,
         control: &Control,
     ) -> Result<Self> {
-        let start = restore::prepare(session, mode).await?;
+        let mut start = restore::prepare(session, mode).await?;
+        let mirror = Mirror::new(session, &start);
+        let (trees, capturer) = Trees::start(session, &mut start, mirror.handle()).await?;
         let state = Arc::new(UploadState::new(
             session.clone(),
             &start.checkpoints,
+            trees.clone(),
             control.hurry.clone(),
         ));
-        let mirror = Arc::new(
-            Mirror::new(session, start.restored_files.clone())
-                .await?
-                .into(),
-        );
         let detector = Detector::start(session, start, state.clone()).await?;
+        let recorder = Recorder::new(trees, detector.clone(), capturer, session.options.every);
         if mode == StartMode::Restore {
             session.disk.mark_watching();
         }
@@ -108,12 +108,7 @@ impl Leader {
             let state = state.clone();
             move || state.queue.lock().failing_alone()
         };
-        let mirroring = keep_mirroring(
-            Arc::clone(&mirror),
-            state.clone(),
-            pruner.clone(),
-            control.clone(),
-        );
+        let mirroring = keep_mirroring(mirror, state.clone(), pruner.clone());
         let tasks = Tasks {
             upload: control.spawn("uploads checkpoints", uploader.clone().run()),
             unrecognised: control.spawn(
@@ -122,11 +117,14 @@ impl Leader {
             ),
             until_flush: vec![
                 control.spawn("polls DIR", detector.clone().keep_polling()),
-                control.spawn("mirrors logs", mirroring),
                 control.spawn(
                     "looks for unwatched checkpoints",
                     missed::keep_searching(detector),
                 ),
+            ],
+            until_stored: vec![
+                control.spawn("records the other files", recorder.clone().run()),
+                control.spawn("mirrors logs", mirroring),
             ],
             _until_drop: vec![
                 control.spawn("prunes the store", pruner.clone().run(Pass::Prune)),
@@ -145,14 +143,15 @@ impl Leader {
             state,
             uploader,
             pruner,
-            mirror,
+            recorder,
             control: control.clone(),
             tasks,
             flushed: Mutex::default(),
         })
     }
 
-    /// Stores what is left, the most important first: checkpoints, other nodes' late files, logs.
+    /// Stores what is left, the most important first: checkpoints, other nodes' late files, the
+    /// tree, the copies in `files/`.
     async fn store_the_rest(&self) -> Result<()> {
         let (state, detector) = (&self.state, &self.uploader.detector);
         for task in &self.tasks.until_flush {
@@ -162,7 +161,9 @@ impl Leader {
         self.flushed.lock().unfinished = Some(detector.unfinished().await?);
 
         state.update_flags(|flags| flags.is_ending = true);
-        let mut is_done = self.tasks.upload.join().await;
+        let (mut is_done, captured) =
+            tokio::join!(self.tasks.upload.join(), self.recorder.capture_last());
+        captured?;
         // When a checkpoint is given up, the next poll attaches its companions to the one before.
         // And if the uploader has died, a new one can still store the others.
         while state.can_write() && (!is_done || state.queue.lock().has_lost()) {
@@ -189,11 +190,32 @@ impl Leader {
         if !self.tasks.unrecognised.stop().await {
             unrecognised::check(detector, &state.session).await?;
         }
-        let are_logs_sent = mirror_once(&self.mirror, state, &self.pruner).await;
-        self.flushed.lock().are_logs_sent = are_logs_sent;
+        self.store_other_files().await;
+        for task in &self.tasks.until_stored {
+            task.stop().await;
+        }
         let missed = missed::search(detector).await?;
         self.flushed.lock().missed = missed;
         detector.delete_stored().await
+    }
+
+    /// The small files of the last tree go first, since time may run out during the large ones.
+    async fn store_other_files(&self) {
+        let state = &self.state;
+        let is_begun = tree_revision::send_last(state, Patience::Brief).await;
+        let the_rest = async {
+            if is_begun {
+                tree_revision::send_last(state, Patience::Unlimited).await;
+            }
+            let is_mirrored = state.can_write() && state.trees.mirror.last_pass().await;
+            self.flushed.lock().is_mirrored = Some(is_mirrored);
+        };
+        // Both may wait for the mirror's task, which may be the one that has died.
+        tokio::select! {
+            biased;
+            () = the_rest => {}
+            () = self.control.task_failure() => {}
+        }
     }
 
     /// Logs what is missing from the store, and returns whether nothing is.
@@ -208,8 +230,19 @@ impl Leader {
             tracing::error!("{missed}");
             return false;
         }
-        // If there is no checkpoint at all, the other files are all that the run has to show.
-        flushed.are_logs_sent || self.last_stored().is_some()
+        if !self.state.trees.report_end() {
+            tracing::error!("the last changes to the other files in DIR did not reach the store");
+            return false;
+        }
+        // A pass that only ran out of time loses nothing, provided that a tree has the files.
+        let has_tree = self.state.trees.moments.current().destination().is_some();
+        let is_mirrored = flushed.is_mirrored.unwrap_or(has_tree);
+        if !is_mirrored {
+            tracing::error!(
+                "the copies of the other files in the store's files/ are not up to date"
+            );
+        }
+        is_mirrored
     }
 
     /// Sets aside what a failed trainer has left half written. Returns whether DIR then holds all
@@ -308,6 +341,8 @@ impl Role for Leader {
         if !self.state.can_write() || outcome == Outcome::TaskFailed {
             return;
         }
+        session.access.sweep_at_next_collection();
+        self.pruner.request(Pass::Collect);
         let hurried = async {
             self.control.hurry.cancelled().await;
             sleep(PRUNING_IN_A_HURRY).await;
@@ -328,30 +363,22 @@ impl Role for Leader {
 }
 
 async fn keep_mirroring(
-    mirror: SharedMirror,
+    mirror: Mirror<Writer>,
     state: Arc<UploadState>,
     pruner: Arc<Pruner>,
-    control: Control,
 ) -> Result<()> {
-    let pass = || mirror_once(&mirror, &state, &pruner).map(drop);
-    control
-        .repeat_until_hurried(state.session.options.every, pass)
-        .await
-}
-
-/// Returns whether the store has all the logs.
-async fn mirror_once(mirror: &SharedMirror, state: &UploadState, pruner: &Pruner) -> bool {
-    if !state.can_write() {
-        return false;
-    }
-    let mirrored = mirror.lock().await.pass().await;
-    let Ok(mirrored) = mirrored.inspect_err(|error| _ = state.stop_if_replaced(error)) else {
-        return false;
+    // In a hurry, the network must be free for the last checkpoint.
+    let must_wait =
+        || !state.can_write() || (state.is_hurried() && state.queue.lock().has_pending());
+    let after_pass = |has_sent: Result<bool>| match has_sent {
+        // Until the first commit, the other nodes' early trees pile up too.
+        Ok(has_sent) if has_sent || state.session.access.nodes() > 1 => {
+            pruner.request(Pass::Collect)
+        }
+        Ok(_) => {}
+        Err(error) => _ = state.stop_if_replaced(&error),
     };
-    if mirrored.has_sent {
-        pruner.request(Pass::Collect);
-    }
-    mirrored.is_complete
+    mirror.run(must_wait, after_pass).await
 }
 
 async fn watch_coordinator(session: Arc<Session>) -> Result<()> {

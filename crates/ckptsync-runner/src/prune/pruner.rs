@@ -8,8 +8,8 @@ use ckptsync_store::display::with_hint;
 use ckptsync_store::{Checkpoint, Pruned};
 use parking_lot::Mutex;
 
-use super::trigger::Trigger;
 use crate::events;
+use crate::trigger::Trigger;
 use crate::upload::UploadState;
 
 /// A failed pass is repeated after this long, unless a commit asks for one sooner.

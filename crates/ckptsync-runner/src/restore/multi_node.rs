@@ -6,6 +6,8 @@
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_store::DiskAge;
+use ckptsync_tree::TreeLog;
 use ckptsync_watch::{LocalCheckpoint, Verdict};
 
 use super::fetch::fetch_newest;
@@ -45,6 +47,10 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
         let reason = plan::reason_to_set_aside_part(&local, resumed.as_ref(), since_ns);
         if let Some(reason) = reason.filter(|_| !is_restored(&local)) {
             let (work, pointers) = (&session.work, &found.pointers);
+            // The other files may have been written with this save, so they go back too.
+            if matches!(local.verdict, Verdict::Finished(_)) {
+                TreeLog::open(work)?.clear()?;
+            }
             set_aside_with_pointers(work, &local, &reason, pointers, &restored_here)?;
             continue;
         }
@@ -53,7 +59,12 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
         }
         state.stored.names.insert(local.name);
     }
-    state.restore_files(session, true).await?;
+    if !state
+        .restore_tree(session, &Vec::from_iter(restored_here), DiskAge::Unknown)
+        .await?
+    {
+        state.restore_mirrored_files(session).await?;
+    }
     session.disk.set_multi_node(session.access.nodes() > 1)?;
     Ok(state)
 }

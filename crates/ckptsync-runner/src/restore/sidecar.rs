@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ckptsync_core::Result;
+use ckptsync_store::DiskAge;
 use ckptsync_watch::{Evidence, TrainerState, Verdict};
 
 use super::plan::{self, History};
@@ -42,5 +43,6 @@ pub(super) async fn inspect(session: &Arc<Session<impl StoreAccess>>) -> Result<
         );
     }
     state.skip_older(&session.disk.origin, &found, &history, &HashSet::new());
+    state.restore_tree(session, &[], DiskAge::InUse).await?;
     Ok(state)
 }

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ckptsync_core::Result;
+use ckptsync_store::{Checkpoint, DiskAge};
+use ckptsync_tree::TreeLog;
 
 use super::fetch::fetch_newest;
 use super::plan::{self, History, Position};
@@ -14,7 +16,12 @@ use crate::session::{Session, StoreAccess};
 pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<StartState> {
     let (origin, unfinished_after_ns) = (&session.disk.origin, session.disk.unfinished_after_ns());
     let mut state = StartState::of(session, session.store().catalog().await?.checkpoints).await?;
-    let is_ours = newest(&state.checkpoints).is_some_and(|it| it.origin.as_ref() == Some(origin));
+    let is_ours = match newest(&state.checkpoints) {
+        Some(newest) => {
+            newest.origin.as_ref() == Some(origin) || has_had_tree_of(session, newest).await?
+        }
+        None => false,
+    };
     let mut resumed = state.newest_position().filter(|_| is_ours);
     let mut history = match state.newest_position() {
         None => History::Empty,
@@ -24,9 +31,10 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
     let mut found = state.scan(session).await?;
 
     let (mut restored_here, mut to_send_again) = (HashSet::new(), None);
-    if !plan::is_dir_ahead(&found.checkpoints, &history, unfinished_after_ns)
-        && let Some(restored) = fetch_newest(session).await?
-    {
+    let is_ahead = plan::is_dir_ahead(&found.checkpoints, &history, unfinished_after_ns);
+    let has_newest = |newest: &Position| found.checkpoints.iter().any(|it| it.name == newest.name);
+    let is_up_to_date = is_ahead || resumed.as_ref().is_some_and(has_newest);
+    if !is_ahead && let Some(restored) = fetch_newest(session).await? {
         let checkpoint = &restored.checkpoint;
         restored_here = restored_names(&restored);
         state = StartState::after_restore(session, state.checkpoints, &restored).await?;
@@ -58,13 +66,35 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
         }
     }
     state.skip_older(origin, &kept, &history, &restored_here);
-    state
-        .restore_files(session, !restored_here.is_empty())
-        .await?;
+    let disk = if is_ahead {
+        DiskAge::Ahead
+    } else {
+        DiskAge::Unknown
+    };
+    // Without a tree, what is missing on the disk that wrote the store has been deleted there.
+    if !state
+        .restore_tree(session, &Vec::from_iter(restored_here), disk)
+        .await?
+        && !is_up_to_date
+    {
+        state.restore_mirrored_files(session).await?;
+    }
     if let Some(name) = to_send_again {
         tracing::warn!("the store's {name} is damaged, so the one here is sent again");
         state.stored.names.remove(&name);
         state.committed_here.retain(|other| *other != name);
     }
     Ok(state)
+}
+
+/// Whether DIR has been restored to `checkpoint`, so that whatever it holds now has grown from that.
+async fn has_had_tree_of(
+    session: &Session<impl StoreAccess>,
+    checkpoint: &Checkpoint,
+) -> Result<bool> {
+    let (id, log) = (
+        session.store().tree_id(checkpoint, 0).await?,
+        TreeLog::open(&session.work)?,
+    );
+    Ok(id.is_some_and(|id| log.contains(id)))
 }

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ckptsync_core::{Key, Result};
-use ckptsync_store::{Checkpoint, Restored};
+use ckptsync_store::{Checkpoint, Restored, RestoredTree};
 use ckptsync_sync::blocking;
-use ckptsync_tree::{Entry, nanos};
+use ckptsync_tree::{Entry, Stamp, nanos};
 use ckptsync_watch::{Evidence, LocalCheckpoint, Scan, Stored, TrainerState, Verdict, scan};
 
 use super::plan::{self, History, Position};
@@ -19,8 +19,10 @@ pub(crate) struct StartState {
     pub stored: Stored,
     /// The local checkpoints that are certainly the same as those in the store, oldest first.
     pub committed_here: Vec<Key>,
-    /// The other files that were just restored, and so need not be sent back.
-    pub restored_files: Vec<Key>,
+    /// The store's tree, if it has one.
+    pub tree: Option<RestoredTree>,
+    /// The files that were just restored from `files/`, and so need not be sent back there.
+    pub restored_files: Vec<(Key, Stamp)>,
     /// What is known about the process that wrote the rest of DIR.
     pub trainer: TrainerState,
     /// Whether this node wrote any file of the newest checkpoint.
@@ -52,6 +54,7 @@ impl StartState {
             checkpoints,
             stored,
             committed_here: Vec::new(),
+            tree: None,
             restored_files: Vec::new(),
             trainer: TrainerState::Unwatched,
             has_part,
@@ -95,27 +98,6 @@ impl StartState {
         let (session, stored, trainer) = (session.clone(), self.stored.clone(), self.trainer);
         let rules = session.options.rules.clone();
         blocking(move || Ok(scan(session.work.dir(), &rules, trainer, &stored))).await
-    }
-
-    /// Restores the logs and other files that DIR lacks.
-    pub(super) async fn restore_files(
-        &mut self,
-        session: &Session<impl StoreAccess>,
-        is_newest_restored: bool,
-    ) -> Result<()> {
-        let (store, work, node) = (session.store(), &session.work, session.node());
-        let had_nodes = newest(&self.checkpoints).is_some_and(|newest| newest.nodes > 1);
-        self.restored_files = match node.count > 1 || had_nodes {
-            true => store.restore_files_of(node.rank, work).await?,
-            false => store.restore_files(work).await?,
-        };
-        // A checkpoint from `ckptsync save` may have any name, and its files then look like logs.
-        if is_newest_restored {
-            let entries = self.stored.files.iter().chain(&self.stored.other_nodes);
-            self.restored_files
-                .extend(entries.map(|entry| entry.path.clone()));
-        }
-        Ok(())
     }
 
     /// Marks the finished `locals` that are not ahead of the store, so that they are not uploaded.

@@ -5,7 +5,8 @@ use std::path::Path;
 use ckptsync_core::{Error, Key, Result};
 use ckptsync_store::nodes::Member;
 use ckptsync_store::{Checkpoint, Node, Restored, Store, Writer};
-use ckptsync_tree::{Entry, WorkDir};
+use ckptsync_sync::Outgoing;
+use ckptsync_tree::WorkDir;
 
 /// What restoring and mirroring need from the store, on any node.
 pub(crate) trait StoreAccess: Send + Sync + 'static {
@@ -27,13 +28,15 @@ pub(crate) trait StoreAccess: Send + Sync + 'static {
         restored: &Restored,
     ) -> impl Future<Output = Result<Vec<Checkpoint>>> + Send;
 
-    /// Copies `entries` to the store's `files/`, and returns those that failed.
+    /// Copies `files` to the store's `files/`, and returns those that failed.
     fn send_files(
         &self,
-        dir: &Path,
+        files: &[Outgoing],
         scratch: &Path,
-        entries: &[Entry],
     ) -> impl Future<Output = Result<Vec<(Key, Error)>>> + Send;
+
+    /// Deletes `paths` from the store's `files/`, and returns whether they are all gone.
+    fn delete_files(&self, paths: &[Key]) -> impl Future<Output = Result<bool>> + Send;
 }
 
 impl StoreAccess for Writer {
@@ -53,13 +56,12 @@ impl StoreAccess for Writer {
         Ok(self.store().catalog().await?.checkpoints)
     }
 
-    async fn send_files(
-        &self,
-        dir: &Path,
-        _: &Path,
-        entries: &[Entry],
-    ) -> Result<Vec<(Key, Error)>> {
-        self.send_files(dir, entries).await
+    async fn send_files(&self, files: &[Outgoing], _: &Path) -> Result<Vec<(Key, Error)>> {
+        self.send_files(files).await
+    }
+
+    async fn delete_files(&self, paths: &[Key]) -> Result<bool> {
+        self.delete_files(paths).await
     }
 }
 
@@ -81,12 +83,11 @@ impl StoreAccess for Member {
         Ok(vec![restored.checkpoint.clone()])
     }
 
-    async fn send_files(
-        &self,
-        dir: &Path,
-        scratch: &Path,
-        entries: &[Entry],
-    ) -> Result<Vec<(Key, Error)>> {
-        self.send_files(dir, entries, scratch).await
+    async fn send_files(&self, files: &[Outgoing], scratch: &Path) -> Result<Vec<(Key, Error)>> {
+        self.send_files(files, scratch).await
+    }
+
+    async fn delete_files(&self, paths: &[Key]) -> Result<bool> {
+        self.delete_files(paths).await
     }
 }

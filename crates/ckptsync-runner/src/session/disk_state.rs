@@ -4,7 +4,6 @@
 //! checkpoint by its files alone, and cannot know that the trainer was killed while writing it.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::SystemTime;
@@ -36,9 +35,7 @@ impl DiskState {
 
         // DIR may have been replaced by another folder, with another history, while the work folder
         // stayed. So the state counts only for the folder that it was recorded for.
-        let dir =
-            fs::metadata(work.dir()).map_err(|cause| Error::io("look at", work.dir(), cause))?;
-        let identity = format!("{} {}", dir.ino(), dir.created().map_or(0, nanos));
+        let identity = work.dir_identity()?;
         let recorded = fs::read_to_string(&origin_file).unwrap_or_default();
         let origin = match recorded.trim().split_once(' ') {
             Some((origin, recorded)) if recorded == identity => origin.to_owned(),

@@ -4,7 +4,6 @@ use std::future::pending;
 use std::time::Duration;
 
 use ckptsync_core::ErrorKind;
-use ckptsync_store::Draft;
 use ckptsync_store::display::with_hint;
 use ckptsync_store::nodes::Coordinator;
 use tokio::time::{Instant, sleep_until};
@@ -62,8 +61,9 @@ async fn send_reported(state: &UploadState) -> bool {
         .coordinator()
         .and_then(Coordinator::newest_with_late_files)
     {
-        match writer.revise(id, &Draft::default(), &[]).await {
-            Ok(checkpoint) => {
+        match writer.add_late_files(id).await {
+            Ok(None) => {}
+            Ok(Some(checkpoint)) => {
                 let message = format_args!("saved late files with {}", checkpoint.name);
                 events::revision(writer.store().location(), &checkpoint, message);
             }

@@ -8,20 +8,25 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_store::nodes::{CheckpointLabel, HeldFiles, Member, OfferSource, Outcome, Ticket};
+use ckptsync_store::{Draft, TreeUpload};
 use ckptsync_sync::blocking;
 use ckptsync_watch::{Event, HeldCheckpoint, LocalCheckpoint, Serial, Verdict, Watcher};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::detect::{Depth, Detector, IdleTimer};
-use crate::hold::{HeldParts, Holder, Participation, Releasable, Settled, belongs_to};
+use crate::hold::{
+    Destination, HeldParts, Holder, Moment, Participation, Releasable, Settled, belongs_to,
+};
 use crate::options::POLL_INTERVAL;
+use crate::record::{Patience, Recorder, Trees};
 use crate::session::Session;
 
 /// What a follower's tasks share.
 pub(crate) struct FollowerState {
     pub session: Arc<Session<Member>>,
     pub parts: Mutex<HeldParts>,
+    pub trees: Arc<Trees>,
     /// The trainer has ended, so no more parts will come.
     pub is_ending: AtomicBool,
 }
@@ -38,7 +43,11 @@ impl Holder for FollowerState {
 
     fn hold(&self, events: Vec<Event>, watcher: &Watcher, _: Instant) -> Settled {
         let mut parts = self.parts.lock();
+        let moments = self.trees.moments.begin_for(&events, parts.last());
         parts.apply(events, watcher.unfinished());
+        moments
+            .into_iter()
+            .for_each(|(serial, moment)| parts.set_moment(serial, moment));
         parts.take_settled()
     }
 
@@ -55,6 +64,7 @@ impl Holder for FollowerState {
 pub(crate) struct PartServer {
     pub state: Arc<FollowerState>,
     pub detector: Detector,
+    pub recorder: Recorder,
 }
 
 /// How long this node has waited for its part of a checkpoint.
@@ -73,8 +83,17 @@ impl OfferSource for PartServer {
             true => self.state.parts.lock().late(ticket.id()),
             false => self.until_decided(label).await?,
         };
-        let state = self.state.clone();
-        blocking(move || state.parts.lock().offer(ticket, serials)).await
+        let (state, tree) = (self.state.clone(), self.tree_for(ticket, &serials));
+        let mut held = blocking(move || state.parts.lock().offer(ticket, serials)).await?;
+        if tree.is_some() {
+            let nothing = || HeldFiles {
+                draft: Draft::default(),
+                is_rewritable: false,
+                guard: Box::new(()),
+            };
+            held.get_or_insert_with(nothing).draft.tree = tree;
+        }
+        Ok(held)
     }
 
     fn update_progress(&self, waiting: &[CheckpointLabel], outcomes: &[Outcome]) {
@@ -88,7 +107,8 @@ impl OfferSource for PartServer {
             sleep(POLL_INTERVAL).await;
         }
         self.detector.poll(Depth::EveryFile).await?;
-        self.report_late_files().await
+        self.report_late_files().await?;
+        self.store_last_tree().await
     }
 }
 
@@ -109,6 +129,95 @@ impl PartServer {
                 sleep(self.state.session.options.every).await;
             }
         }
+    }
+
+    /// Has node 0 revise its newest checkpoint whenever this node has a new tree for it.
+    pub async fn keep_storing_trees(self) -> Result<()> {
+        let trees = &self.state.trees;
+        loop {
+            sleep(POLL_INTERVAL).await;
+            let is_free = !self.state.parts.lock().is_node_0_busy();
+            if let Some((moment, destination)) = trees.moments.due().filter(|_| is_free)
+                && let Err(error) = self
+                    .store_tree(&moment, destination, Patience::for_revision_of(&moment))
+                    .await
+            {
+                trees.postpone(&moment, &error);
+            }
+        }
+    }
+
+    /// Captures DIR a last time, and stores that tree or reports it to node 0.
+    pub async fn store_last_tree(&self) -> Result<()> {
+        self.recorder.capture_last().await?;
+        let moment = self.state.trees.moments.current();
+        if let Some(destination) = moment.destination().filter(|_| moment.has_unsent_tree())
+            && let Err(error) = self
+                .store_tree(&moment, destination, Patience::Unlimited)
+                .await
+        {
+            self.state.trees.postpone(&moment, &error);
+        }
+        Ok(())
+    }
+
+    async fn store_tree(
+        &self,
+        moment: &Arc<Moment>,
+        destination: Destination,
+        patience: Patience,
+    ) -> Result<()> {
+        let member = &self.state.session.access;
+        match destination {
+            Destination::Record => {
+                let upload = TreeUpload {
+                    is_required: true,
+                    ..self.upload_of(moment.clone(), patience)
+                };
+                member.send_early_tree(&upload).await
+            }
+            Destination::Revision(id) => {
+                moment.postpone(self.silence_timeout());
+                member.report_late_files(id).await
+            }
+        }
+    }
+
+    /// The tree that goes with this node's parts `serials` in the commit or revision `ticket`.
+    fn tree_for(&self, ticket: Ticket, serials: &[Serial]) -> Option<TreeUpload> {
+        let (moments, own) = (
+            &self.state.trees.moments,
+            self.state.parts.lock().moment_of(serials),
+        );
+        let (moment, patience) = match own {
+            Some(moment) if ticket.is_revision() => (moment, Patience::Brief),
+            Some(moment) => {
+                moments.resume(&moment);
+                (moment, Patience::Brief)
+            }
+            None if ticket.is_revision() => {
+                let moment = Some(moments.current()).filter(|it| {
+                    it.destination() == Some(Destination::Revision(ticket.id()))
+                        && it.has_unsent_tree()
+                })?;
+                let patience = if self.is_ending() {
+                    Patience::Unlimited
+                } else {
+                    Patience::for_revision_of(&moment)
+                };
+                (moment, patience)
+            }
+            None => (moments.begin(None), Patience::Brief),
+        };
+        Some(self.upload_of(moment, patience))
+    }
+
+    fn upload_of(&self, moment: Arc<Moment>, patience: Patience) -> TreeUpload {
+        let state = self.state.clone();
+        // During a commit node 0 is busy by definition, and the brief wait is short enough.
+        let gives_way =
+            move || !matches!(patience, Patience::Brief) && state.parts.lock().is_node_0_busy();
+        self.state.trees.upload(moment, patience, gives_way)
     }
 
     /// Node 0 asks only for what has finished there, and a launcher may have put rank 0 elsewhere.

@@ -11,11 +11,13 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::hold::{Holder, Queue, Releasable, Settled};
+use crate::record::Trees;
 use crate::session::Session;
 
 pub(crate) struct UploadState {
     pub session: Arc<Session>,
     pub queue: Mutex<Queue>,
+    pub trees: Arc<Trees>,
     /// Tells the uploader that the queue or the flags have changed.
     pub(super) wake: Notify,
     hurry: CancellationToken,
@@ -36,10 +38,16 @@ pub(crate) struct UploadFlags {
 
 impl UploadState {
     /// `hurry` is cancelled when the machine is about to go away.
-    pub fn new(session: Arc<Session>, stored: &[Checkpoint], hurry: CancellationToken) -> Self {
+    pub fn new(
+        session: Arc<Session>,
+        stored: &[Checkpoint],
+        trees: Arc<Trees>,
+        hurry: CancellationToken,
+    ) -> Self {
         Self {
             queue: Mutex::new(Queue::new(session.options.policy.clone(), stored)),
             session,
+            trees,
             wake: Notify::new(),
             hurry,
             flags: Mutex::default(),
@@ -105,7 +113,11 @@ impl Holder for UploadState {
         }
         let mut queue = self.queue.lock();
         if !events.is_empty() {
+            let moments = self.trees.moments.begin_for(&events, queue.last());
             queue.apply(events, &self.session.access, now);
+            moments
+                .into_iter()
+                .for_each(|(serial, moment)| queue.set_moment(serial, moment));
             self.publish_pending(&queue);
             self.wake.notify_one();
         }

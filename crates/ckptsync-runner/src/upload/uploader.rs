@@ -11,12 +11,13 @@ use ckptsync_watch::Serial;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::late_files::RetryTimer;
-use super::report;
 use super::state::UploadState;
+use super::{report, tree_revision};
 use crate::detect::{Depth, Detector};
 use crate::events;
-use crate::hold::{LONGEST_PAUSE, Target, Upload};
+use crate::hold::{Destination, LONGEST_PAUSE, Moment, Target, Upload};
 use crate::options::POLL_INTERVAL;
+use crate::record::Patience;
 
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
@@ -70,12 +71,23 @@ impl Uploader {
                     (self.on_commit)();
                 }
                 None if flags.is_ending => return Ok(()),
+                None if let Some((moment, destination)) = self.due_tree() => {
+                    tree_revision::send_between_checkpoints(state, moment, destination).await;
+                    (self.on_commit)();
+                }
                 None => {
                     let due = state.queue.lock().next_due(now);
+                    let is_tree_waiting = state.trees.moments.current().has_unsent_tree();
+                    let pause = if is_tree_waiting {
+                        10 * POLL_INTERVAL
+                    } else {
+                        LONGEST_PAUSE
+                    };
                     tokio::select! {
                         () = state.wake.notified() => {}
                         () = late_files.until_due(state) => {}
-                        () = sleep_until(due.unwrap_or(now + LONGEST_PAUSE)) => {}
+                        () = state.trees.updated.notified() => {}
+                        () = sleep_until(due.unwrap_or(now + pause)) => {}
                     }
                 }
             }
@@ -90,6 +102,12 @@ impl Uploader {
         queue.take_next(self.state.is_hurried(), horizon)
     }
 
+    /// A tree waits for every checkpoint, even for one that is not due yet.
+    fn due_tree(&self) -> Option<(Arc<Moment>, Destination)> {
+        let is_free = self.state.can_write() && !self.state.queue.lock().has_pending();
+        self.state.trees.moments.due().filter(|_| is_free)
+    }
+
     async fn attempt(&self, mut upload: Upload) {
         let (state, serial, started) = (&self.state, upload.serial, Instant::now());
         let has_failed = upload.failures > 0;
@@ -101,6 +119,10 @@ impl Uploader {
         match ended {
             Ok(Ok(checkpoint)) => {
                 report::saved(&state.session, &upload, &checkpoint, started.elapsed());
+                upload
+                    .moment
+                    .iter()
+                    .for_each(|it| it.set_checkpoint(checkpoint.id));
                 state.queue.lock().succeeded(upload, checkpoint.id);
                 (self.on_commit)();
             }
@@ -117,7 +139,14 @@ impl Uploader {
 
     async fn commit(&self, upload: &mut Upload) -> Result<Checkpoint> {
         let (session, held) = (&self.state.session, &upload.held);
+        let state = self.state.clone();
+        let tree = |moment| {
+            self.state
+                .trees
+                .upload(moment, Patience::Brief, move || state.is_hurried())
+        };
         let draft = Draft {
+            tree: upload.moment.clone().map(tree),
             name: held.name.clone(),
             step: held.step,
             metrics: held.scores.metrics.clone(),

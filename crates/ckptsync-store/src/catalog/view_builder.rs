@@ -96,6 +96,7 @@ impl ViewBuilder {
             score: None,
             origin: None,
             nodes: 1,
+            trees: None,
             entries: vec![StoredEntry::bare(name, StoredFile::unsent(1, data))],
         };
         let summary = Arc::new(Summary::of(&manifest));

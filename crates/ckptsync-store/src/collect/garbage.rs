@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use crate::catalog::{ManifestState, View};
 use crate::id::{CheckpointId, Version};
+use crate::manifest::Author;
 use crate::paths::Record;
 
 /// A checkpoint keeps this many of its last versions, so that a restore has one to fall back on.
@@ -30,7 +31,11 @@ impl Garbage {
     ) -> Self {
         let is_dead = |version: Version| {
             let replaced = view.is_settled() && view.came_too_late(version);
-            dead.contains(&version) || (replaced && !view.has(Record::Save(version)))
+            let is_overtaken =
+                later_early_trees(view, version).any(|it| it.epoch() == version.epoch());
+            dead.contains(&version)
+                || is_overtaken
+                || (replaced && !view.has(Record::Save(version)))
         };
         let mut garbage = Self::default();
         for (&version, state) in &view.manifests {
@@ -48,8 +53,13 @@ impl Garbage {
         for &record in &view.records {
             match record {
                 Record::Removal(version) => garbage.versions.extend([version]),
+                Record::Tree(version) if is_early_tree_outdated(view, version) => {
+                    garbage.versions.extend([version])
+                }
                 Record::Upload(version) | Record::Save(version)
-                    if !view.manifests.contains_key(&version) && is_dead(version) =>
+                    if !view.manifests.contains_key(&version)
+                        && !view.has(Record::Tree(version))
+                        && is_dead(version) =>
                 {
                     garbage.versions.insert(version);
                 }
@@ -60,9 +70,9 @@ impl Garbage {
             let is_garbage = record
                 .version()
                 .is_some_and(|version| garbage.versions.contains(&version));
-            let committed = record
-                .version()
-                .is_some_and(|version| view.summary(version).is_some());
+            let committed = record.version().is_some_and(|version| {
+                view.summary(version).is_some() || view.has(Record::Tree(version))
+            });
             let is_obsolete = match record {
                 Record::Claim { epoch, .. } | Record::Found { epoch } => {
                     epoch < oldest_epoch_needed(view)
@@ -70,6 +80,7 @@ impl Garbage {
                 Record::Upload(_) | Record::Save(_) | Record::Removal(_) => is_garbage || committed,
                 Record::Multipart(version, _) => is_garbage || committed || is_dead(version),
                 Record::Damaged(version) => is_garbage || !view.manifests.contains_key(&version),
+                Record::Tree(_) => is_garbage,
                 Record::Sweep(_) | Record::Guard(_) => false,
             };
             if is_obsolete {
@@ -86,19 +97,44 @@ fn is_outdated(view: &View, version: Version) -> bool {
     let mut needed = BTreeSet::new();
     let mut whole = 0;
     for later in view.versions_of(version.id).rev() {
-        if whole < VERSIONS_KEPT || needed.contains(&later) {
+        let is_among_last = whole < VERSIONS_KEPT;
+        if is_among_last || needed.contains(&later) {
             if later == version {
                 return false;
             }
             whole += usize::from(!view.is_damaged(later));
-            needed.extend(
-                view.summary(later)
-                    .into_iter()
-                    .flat_map(|summary| summary.needs.clone()),
-            );
+            if let Some(summary) = view.summary(later) {
+                needed.extend(&summary.needs);
+                // A tree that is only carried over by an older revision is not worth keeping.
+                let trees = summary
+                    .trees()
+                    .filter(|_| is_among_last)
+                    .unwrap_or_default();
+                needed.extend(trees.iter().map(|it| it.data));
+            }
         }
     }
     true
+}
+
+/// The tree records of the same node that are newer than `version`, if that is an early tree's.
+fn later_early_trees(view: &View, version: Version) -> impl Iterator<Item = Version> {
+    let rank = version.early_tree_rank();
+    let later = view
+        .records
+        .range(Record::Tree(version)..)
+        .take_while(move |it| rank.is_some() && matches!(it, Record::Tree(_)));
+    later
+        .filter_map(|it| it.version())
+        .filter(move |it| *it != version && it.early_tree_rank() == rank)
+}
+
+/// An early tree goes once it is not among its node's last, or a writer has committed a checkpoint.
+fn is_early_tree_outdated(view: &View, version: Version) -> bool {
+    let is_by_a_writer =
+        |&it: &Version| view.summary(it).is_some_and(|it| it.by() == Author::Writer);
+    later_early_trees(view, version).count() >= VERSIONS_KEPT
+        || (view.is_settled() && view.manifests.keys().any(is_by_a_writer))
 }
 
 /// The last two found records are kept, so that a listing made while the writer changes still shows

@@ -30,6 +30,8 @@ fn offers(base: Vec<StoredEntry>, by_rank: impl Iterator<Item = Vec<Offered>>) -
     Offers {
         nodes: by_rank.len() as u32,
         base,
+        trees: BTreeMap::new(),
+        earlier_trees: None,
         is_same_job: true,
         by_rank,
         hashes: HashMap::new(),

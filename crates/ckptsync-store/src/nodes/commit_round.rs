@@ -10,7 +10,7 @@ use super::Coordinator;
 use super::messages::{Answer, CheckpointLabel, Outcome, Question, Ticket};
 use crate::commit::Commit;
 use crate::id::Version;
-use crate::manifest::Content;
+use crate::manifest::{Content, TreeRef};
 use crate::merge::Offers;
 use crate::restore::Choice;
 use crate::share::Sent;
@@ -101,9 +101,11 @@ impl<'a> CommitRound<'a> {
             if let Answer::Offer {
                 entries,
                 is_rewritable,
+                tree_bases,
             } = answer
             {
-                may_be_mixed |= is_rewritable || draft.step.is_none();
+                may_be_mixed |= !entries.is_empty() && (is_rewritable || draft.step.is_none());
+                offers.trees.extend(tree_bases.map(|bases| (rank, bases)));
                 offers.by_rank.insert(rank, entries);
             }
         }
@@ -136,28 +138,27 @@ impl<'a> CommitRound<'a> {
         Ok(())
     }
 
-    /// Asks the other nodes to send their files of `commit`, and waits until they have.
-    pub(crate) async fn request_uploads(&self, commit: &Commit) -> Result<Sent> {
+    /// Asks the other nodes to send their files and trees of `commit`, and waits until they have.
+    pub(crate) async fn request_uploads(&self, commit: &Commit) -> Result<(Sent, Vec<TreeRef>)> {
         let Some(coordinator) = self.coordinator else {
-            return Ok(Vec::new());
+            return Ok(Default::default());
         };
         let (ticket, senders) = (self.ticket, commit.senders.clone());
         let answers = coordinator.ask(
             Some(commit.sending.clone()),
             Question::Send { ticket, senders },
         );
-        let entries = answers
-            .await?
-            .into_values()
-            .flat_map(|answer| match answer {
-                Answer::Sent(entries) => entries,
-                _ => Vec::new(),
-            });
-        let files = entries.filter_map(|entry| match entry.content {
-            Content::File(file) => Some((entry.path, file)),
-            _ => None,
-        });
-        Ok(files.collect())
+        let (mut files, mut trees) = (Sent::new(), Vec::new());
+        for (rank, answer) in answers.await? {
+            if let Answer::Sent { entries, tree } = answer {
+                files.extend(entries.into_iter().filter_map(|entry| match entry.content {
+                    Content::File(file) => Some((entry.path, file)),
+                    _ => None,
+                }));
+                trees.extend(tree.filter(|it| it.rank == rank));
+            }
+        }
+        Ok((files, trees))
     }
 
     /// From now on the manifest may be stored at any time, so the nodes must not be told to delete

@@ -154,6 +154,7 @@ impl Member {
         };
         Ok(Choice {
             checkpoint: read(version).await?,
+            is_newest: true,
             best: match best {
                 Some(best) => Some(read(best).await.ok()),
                 None => None,

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::keys::Attempt;
 use crate::id::Version;
-use crate::manifest::StoredEntry;
+use crate::manifest::{StoredEntry, TreeRef};
 use crate::merge::{Offered, Senders};
+use crate::packed::Name;
 use crate::{CheckpointId, Store, envelope};
 
 /// Node 0's request for the other nodes to join. Node 0 later adds its decision to it.
@@ -112,9 +113,14 @@ pub(super) enum Answer {
     Offer {
         entries: Vec<Offered>,
         is_rewritable: bool,
+        /// Present if the node will send a tree, with the indexes that it builds on.
+        tree_bases: Option<Vec<Name>>,
     },
     Hashes(Vec<(Key, String)>),
-    Sent(Vec<StoredEntry>),
+    Sent {
+        entries: Vec<StoredEntry>,
+        tree: Option<TreeRef>,
+    },
     Failed(Failure),
 }
 

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::collections::VecDeque;
 use std::path::Path;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use ckptsync_core::{Error, ErrorKind, Result};
@@ -14,13 +15,14 @@ use crate::Draft;
 use crate::manifest::StoredEntry;
 use crate::merge::Offered;
 use crate::share::Share;
+use crate::tree::TreeShare;
 
 /// How many uploads are remembered until node 0 announces their outcomes.
 const UNDECIDED_KEPT: usize = 8;
 
 /// A node's part of one checkpoint.
 pub struct HeldFiles {
-    /// Only its root, entries and companions are used.
+    /// Only its root, entries, companions and tree are used.
     pub draft: Draft,
     /// Whether its names contain no step, so that the files may come from a later save than node
     /// 0's.
@@ -49,7 +51,9 @@ struct Responder<'a> {
     source: &'a dyn OfferSource,
     scratch: &'a Path,
     offered: Option<(Ticket, CheckpointLabel, HeldFiles)>,
-    undecided: VecDeque<(Ticket, Share)>,
+    /// The tree that goes with `offered`.
+    tree: Option<Arc<TreeShare>>,
+    undecided: VecDeque<(Ticket, Share, Option<Arc<TreeShare>>)>,
 }
 
 impl Member {
@@ -60,6 +64,7 @@ impl Member {
             source,
             scratch,
             offered: None,
+            tree: None,
             undecided: VecDeque::new(),
         };
         let (mut status, mut answered, mut seen) = (self.status.clone(), 0, VecDeque::new());
@@ -108,10 +113,16 @@ impl Responder<'_> {
                     return Ok(Answer::Nothing);
                 };
                 let (entries, is_rewritable) = (Offered::all_of(&held.draft), held.is_rewritable);
+                self.tree = held
+                    .draft
+                    .tree
+                    .as_ref()
+                    .map(|it| Arc::new(TreeShare::new(it, ticket.0)));
                 self.offered = Some((ticket, subject, held));
                 Ok(Answer::Offer {
                     entries,
                     is_rewritable,
+                    tree_bases: self.tree.as_ref().map(|it| it.bases()),
                 })
             }
             Question::Hash { ticket, paths } => {
@@ -125,12 +136,20 @@ impl Responder<'_> {
                 let files = draft.outgoing(&senders, rank);
                 let share = Share::new(&self.member.store, ticket.0, rank, files);
                 self.undecided.truncate(UNDECIDED_KEPT);
-                self.undecided.push_front((ticket, share));
+                self.undecided
+                    .push_front((ticket, share, self.tree.clone()));
                 let sent = self.undecided[0].1.send(&name, self.scratch).await?;
                 let entries = sent
                     .into_iter()
                     .map(|(path, file)| StoredEntry::bare(path, file));
-                Ok(Answer::Sent(entries.collect()))
+                let tree = match &self.tree {
+                    Some(tree) => tree.send(&self.member.store).await?,
+                    None => None,
+                };
+                Ok(Answer::Sent {
+                    entries: entries.collect(),
+                    tree,
+                })
             }
             Question::Close => self.source.close().await.map(|()| Answer::Nothing),
             Question::Restore { .. } => Err(Error::new(
@@ -158,12 +177,17 @@ impl Responder<'_> {
             let index = self
                 .undecided
                 .iter()
-                .position(|(it, _)| *it == outcome.ticket);
-            let share = index.and_then(|index| self.undecided.remove(index));
+                .position(|(it, ..)| *it == outcome.ticket);
+            let Some((_, share, tree)) = index.and_then(|index| self.undecided.remove(index))
+            else {
+                continue;
+            };
             // We delete our own files, because node 0 cannot know when our last upload has
             // finished. It collects whatever we leave.
-            if let Some((_, share)) = share.filter(|_| !outcome.is_committed) {
-                self.member.cleanup.push(Cleanup::Share(Box::new(share)));
+            match (outcome.is_committed, tree) {
+                (false, _) => self.member.cleanup.push(Cleanup::Share(Box::new(share))),
+                (true, Some(tree)) => tree.committed(),
+                (true, None) => {}
             }
         }
     }

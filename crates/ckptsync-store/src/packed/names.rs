@@ -63,7 +63,7 @@ impl Name {
         self.index().parent().unwrap_or_default()
     }
 
-    pub(super) fn index(self) -> Key {
+    pub(crate) fn index(self) -> Key {
         key(format!("packs/{self}.index"))
     }
 

@@ -28,6 +28,7 @@ use usage::Usage;
 
 /// How many times to try when other sweeps keep invalidating ours.
 const ATTEMPTS: u32 = 3;
+const REMOVALS_BETWEEN_SWEEPS: usize = 16;
 const INDEXES_AT_ONCE: usize = 4;
 /// Each takes two buffers, of which only one is in the memory budget.
 const THINNED_AT_ONCE: usize = 4;
@@ -37,6 +38,10 @@ const THINNED_AT_ONCE: usize = 4;
 pub(crate) struct SweepState {
     /// Whether the last sweep left nothing to do, and this handle has removed no version since.
     is_done: bool,
+    /// How many collections have removed a version since the last sweep.
+    removals: usize,
+    /// Whether sweeps wait for [`REMOVALS_BETWEEN_SWEEPS`].
+    is_deferring: bool,
     /// `None` until a sweep has begun.
     next: Option<Amortized>,
     /// Our own record, if it could not be deleted. Using it again keeps such records from piling up.
@@ -49,6 +54,17 @@ impl SweepState {
     /// Notes that a version has been removed, whose packs may no longer be needed.
     pub(crate) fn note_removal(&mut self) {
         self.is_done = false;
+        self.removals += 1;
+    }
+
+    /// In the plain layout only trees are in packs. They are small, and not worth a dozen requests
+    /// after every commit.
+    pub(crate) fn sweep_less_often(&mut self) {
+        self.is_deferring = true;
+    }
+
+    pub(crate) fn stop_deferring(&mut self) {
+        self.is_deferring = false;
     }
 
     /// Counts a collection, and returns whether it should sweep. A sweep lists every pack and
@@ -58,7 +74,10 @@ impl SweepState {
             .next
             .as_mut()
             .is_none_or(|next| next.is_due(budget, manifests));
-        is_within_budget && !self.is_done
+        let is_deferred = self.is_deferring && self.removals < REMOVALS_BETWEEN_SWEEPS;
+        let is_due = is_within_budget && !self.is_done && !is_deferred;
+        self.removals = if is_due { 0 } else { self.removals };
+        is_due
     }
 }
 
@@ -155,7 +174,8 @@ impl Store {
         }
         // A version's record exists from before its first pack until after its manifest is written.
         // So a version with no record, and after that no manifest, will never count.
-        for record in self.list_records().await?.difference(obsolete) {
+        let records = self.list_records().await?;
+        for record in records.difference(obsolete) {
             if let Some(version) = record.announces() {
                 gone.remove(&version);
             }
@@ -166,7 +186,11 @@ impl Store {
         }
         let view = catalog.view;
         self.refuse_if_guarded(&view)?;
-        gone.retain(|version| !view.manifests.contains_key(version));
+        // A tree record stands for a manifest. It is listed together with the upload records, so only
+        // two listings in a row show that it came neither before nor after those.
+        let has_tree =
+            |version| records.contains(&Record::Tree(version)) || view.has(Record::Tree(version));
+        gone.retain(|&version| !view.manifests.contains_key(&version) && !has_tree(version));
         if gone.is_empty() {
             return Ok(Scan::Planned(Plan::default()));
         }

@@ -122,6 +122,12 @@ impl Writer {
         collected.and(deleted)
     }
 
+    /// Makes the next [`Self::collect`] sweep the packs, if any version has been removed since the
+    /// last sweep. Call it at the end of a run.
+    pub fn sweep_at_next_collection(&self) {
+        self.store.state().sweeps.stop_deferring();
+    }
+
     async fn collect_garbage(
         &self,
         pass: &DeletionPass,

@@ -9,7 +9,7 @@ use ckptsync_sync::TransferContext;
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, sleep};
 
-use crate::fixture::{Fixture, keep, prune_and_collect};
+use crate::fixture::{Fixture, keep, outgoing, prune_and_collect};
 use crate::memory_backend::{Fault, Kind, MemoryBackend, PART, Request};
 
 async fn save_steps(fixture: &Fixture, store: &Store, last: u64) -> Vec<Checkpoint> {
@@ -47,7 +47,10 @@ async fn commits_revisions_and_mirroring_never_delete_even_when_they_fail() {
             ..Draft::default()
         };
         let revised = writer.revise(id, &revision, &[]).await.unwrap();
-        writer.send_files(&revision.root, &files).await.unwrap();
+        writer
+            .send_files(&outgoing(&revision.root, &files))
+            .await
+            .unwrap();
         backend.set_rule(|request, key| {
             let is_data = key.starts_with("data/") || key.starts_with("packs/");
             (request == Request::Write && is_data).then_some(Fault::IsRefused)

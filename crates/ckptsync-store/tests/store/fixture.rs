@@ -185,3 +185,20 @@ pub fn snapshot(root: &Path) -> BTreeMap<Key, (EntryKind, u32, i64, blake3::Hash
         .map(describe)
         .collect()
 }
+
+/// The files among `entries`, as the mirror sends them from below `root`.
+pub fn outgoing(root: &Path, entries: &[Entry]) -> Vec<ckptsync_sync::Outgoing> {
+    let outgoing = |entry: &Entry| ckptsync_sync::Outgoing {
+        path: entry.path.clone(),
+        source: ckptsync_sync::Source {
+            path: root.join(&entry.path),
+            stamp: entry.stamp,
+            may_change: true,
+        },
+    };
+    entries
+        .iter()
+        .filter(|it| it.is_file())
+        .map(outgoing)
+        .collect()
+}

@@ -8,7 +8,7 @@ use ckptsync_sync::TransferContext;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::fixture::Fixture;
+use crate::fixture::{Fixture, outgoing};
 use crate::memory_backend::{Fault, Kind, MemoryBackend, Request};
 
 #[tokio::test(start_paused = true)]
@@ -23,7 +23,7 @@ async fn a_key_that_cannot_be_written_fails_only_its_own_file() {
         backend.break_requests(Request::Write, "files/b", fault);
         let entries = ["a", "b", "c"].map(|name| fixture.entry(name, name));
         let failed = writer
-            .send_files(&fixture.path("src"), &entries)
+            .send_files(&outgoing(&fixture.path("src"), &entries))
             .await
             .unwrap();
         assert_eq!((failed.len(), failed[0].0.as_str()), (1, "b"), "{fault:?}");
@@ -43,7 +43,7 @@ async fn a_file_that_has_vanished_or_cannot_be_read_does_not_fail_the_others() {
         }
         fs::create_dir(fixture.path("src/b")).unwrap();
         let failed = writer
-            .send_files(&fixture.path("src"), &entries)
+            .send_files(&outgoing(&fixture.path("src"), &entries))
             .await
             .unwrap();
         let failed: Vec<_> = failed
@@ -78,7 +78,7 @@ async fn a_store_that_goes_down_fails_the_whole_call_in_twice_the_time_out() {
             .collect();
         let start = Instant::now();
         let error = writer
-            .send_files(&fixture.path("src"), &entries)
+            .send_files(&outgoing(&fixture.path("src"), &entries))
             .await
             .unwrap_err();
         assert!(error.is_retryable(), "{error}");

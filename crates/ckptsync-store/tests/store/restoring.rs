@@ -6,7 +6,7 @@ use ckptsync_core::ErrorKind;
 use ckptsync_store::{Draft, Selection};
 use ckptsync_tree::{Entry, set_mtime};
 
-use crate::fixture::{Fixture, key};
+use crate::fixture::{Fixture, key, outgoing};
 
 #[tokio::test]
 async fn only_an_empty_store_restores_nothing() {
@@ -161,7 +161,10 @@ async fn a_link_from_one_restore_does_not_lead_the_next_outside() {
     };
     let nested = writer.commit(&mut writer.reserve(), &nested).await.unwrap();
     writer
-        .send_files(&fixture.path("src"), &[fixture.entry("way/log", "x")])
+        .send_files(&outgoing(
+            &fixture.path("src"),
+            &[fixture.entry("way/log", "x")],
+        ))
         .await
         .unwrap();
     fs::remove_dir_all(fixture.path("src/way")).unwrap();
@@ -206,7 +209,7 @@ async fn other_files_come_back_only_where_they_are_absent() {
     fixture
         .writer()
         .await
-        .send_files(&fixture.path("src"), &logs)
+        .send_files(&outgoing(&fixture.path("src"), &logs))
         .await
         .unwrap();
     fixture.write("out/b", "local");

@@ -1,7 +1,7 @@
 use ckptsync_core::ErrorKind;
 use ckptsync_store::{Draft, Selection};
 
-use crate::fixture::{Fixture, keep, key, prune_and_collect};
+use crate::fixture::{Fixture, keep, key, outgoing, prune_and_collect};
 
 #[tokio::test]
 async fn a_checkpoint_keeps_the_place_that_it_reserved() {
@@ -45,7 +45,7 @@ async fn a_replaced_writer_commits_nothing_and_leaves_no_bytes() {
             .unwrap_err(),
         old.prune(&keep(1), |_| false).await.unwrap_err(),
         old.collect().await.unwrap_err(),
-        old.send_files(&fixture.path("src"), &[fixture.entry("log", "")])
+        old.send_files(&outgoing(&fixture.path("src"), &[fixture.entry("log", "")]))
             .await
             .unwrap_err(),
     ] {

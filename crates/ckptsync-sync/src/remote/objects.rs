@@ -184,12 +184,26 @@ impl Remote for Objects {
         let objects = blocking(move || {
             let mut chosen = Vec::new();
             for object in objects {
-                let path = object.key.strip_prefix(&folder).filter(|path| wanted(path));
-                if let Some(path) = path {
-                    create_parents(&root, &path)?;
-                    chosen.push((root.join(&path), object));
+                let Some(path) = object.key.strip_prefix(&folder).filter(|path| wanted(path))
+                else {
+                    continue;
+                };
+                match create_parents(&root, &path) {
+                    Ok(()) => chosen.push((root.join(&path), object)),
+                    Err(error) => tracing::warn!("{path} is not fetched: {error}"),
                 }
             }
+            // A bucket may hold both `logs` and `logs/a`, and a name may be too long for this disk.
+            chosen.retain(|(target, object)| {
+                let is_free = target.try_exists().is_ok_and(|exists| !exists);
+                if !is_free {
+                    tracing::warn!(
+                        "{} is not fetched: it is also a folder, or its name is too long",
+                        object.key
+                    );
+                }
+                is_free
+            });
             Ok(chosen)
         })
         .await?;

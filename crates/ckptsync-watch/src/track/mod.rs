@@ -3,7 +3,6 @@
 
 mod folder_index;
 mod local_checkpoint;
-mod open_files;
 mod order;
 mod other_nodes;
 mod save_group;

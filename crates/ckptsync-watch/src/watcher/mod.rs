@@ -137,6 +137,23 @@ impl Watcher {
         })
     }
 
+    /// The names of the newest checkpoint and its companions that no longer match what was reported,
+    /// because the trainer has begun to save them again.
+    pub fn rewritten_since_reported(&self) -> Vec<Key> {
+        let is_reported = |tracked: &&Tracked| {
+            self.companions.0.contains_key(&tracked.unit.id)
+                || self
+                    .reported
+                    .back()
+                    .is_some_and(|it| it.unit.id == tracked.unit.id)
+        };
+        let units = self.tracker.units.values().filter(is_reported);
+        let rewritten = units.filter(|tracked| tracked.phase() == Phase::Saving);
+        rewritten
+            .flat_map(|tracked| tracked.unit.members.clone())
+            .collect()
+    }
+
     /// The checkpoints that were half written or half deleted at the last poll.
     pub fn partial(&self) -> Vec<LocalCheckpoint> {
         self.describe(|tracked| matches!(tracked.phase(), Phase::Saving | Phase::Shrinking))

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ckptsync_core::Result;
+use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_store::{Restored, Selection, Store};
 use ckptsync_sync::{blocking, hold_guard_during};
 use ckptsync_tree::WorkDir;
@@ -25,6 +25,7 @@ pub struct Restore {
     dir: PathBuf,
     selection: Selection,
     include: Vec<String>,
+    is_all: bool,
     work_dir: Option<PathBuf>,
 }
 
@@ -36,6 +37,7 @@ impl Restore {
             dir,
             selection: Selection::Newest,
             include: Vec::new(),
+            is_all: false,
             work_dir: None,
         }
     }
@@ -55,28 +57,44 @@ impl Restore {
         self
     }
 
+    /// Also restores what else the folder held when `ckptsync run` or `watch` committed the checkpoint:
+    /// logs, state files, links, and the checkpoint that it names as its best. Files in `dir` that differ
+    /// from those, or that had been deleted by then, are set aside.
+    ///
+    /// A store without a checkpoint may have such files too. They are restored, and the result is `None`.
+    /// This cannot be combined with [`Self::include`].
+    pub fn all(mut self) -> Self {
+        self.is_all = true;
+        self
+    }
+
     /// Puts partial downloads and files that are set aside in `folder`, instead of next to `dir`.
     /// It must be on the same file system as `dir`.
     pub fn work_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.work_dir = Some(folder.into());
         self
     }
-}
 
-impl IntoFuture for Restore {
-    type Output = Result<Option<Restored>>;
-    type IntoFuture = Pending<Option<Restored>>;
-
-    fn into_future(self) -> Self::IntoFuture {
+    /// Also returns how many files [`Self::all`] has added, for the command line. Not part of the stable
+    /// API.
+    #[doc(hidden)]
+    pub fn counting_other_files(self) -> Pending<(Option<Restored>, usize)> {
         let Self {
             store,
             cancellation,
             dir,
             selection,
             include,
+            is_all,
             work_dir,
         } = self;
         Box::pin(async move {
+            if is_all && !include.is_empty() {
+                return Err(Error::new(
+                    ErrorKind::Invalid,
+                    "cannot restore all files and only the included ones at once",
+                ));
+            }
             let store = store.including(&include)?;
             let restore = async {
                 let lock = lock_folder(&dir).await;
@@ -86,8 +104,13 @@ impl IntoFuture for Restore {
                     Ok((Arc::new((work, lock)), is_new))
                 };
                 let (held, is_new) = blocking(open).await?;
-                let restored =
-                    hold_guard_during(held.clone(), store.restore(&selection, &held.0)).await;
+                let restore = async {
+                    match is_all {
+                        true => store.restore_all(&selection, &held.0).await,
+                        false => Ok((store.restore(&selection, &held.0).await?, 0)),
+                    }
+                };
+                let restored = hold_guard_during(held.clone(), restore).await;
                 if is_new && restored.is_err() {
                     // Remove the folder that we created. This does nothing unless it is empty.
                     let _ = std::fs::remove_dir(held.0.dir());
@@ -96,5 +119,15 @@ impl IntoFuture for Restore {
             };
             cancellation.guard(restore).await
         })
+    }
+}
+
+impl IntoFuture for Restore {
+    type Output = Result<Option<Restored>>;
+    type IntoFuture = Pending<Option<Restored>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let restore = self.counting_other_files();
+        Box::pin(async { Ok(restore.await?.0) })
     }
 }

@@ -9,11 +9,11 @@ use ckptsync_core::Key;
 use super::Tracker;
 use crate::recognise::frameworks::{Finish, Framework, PLAIN};
 use crate::recognise::{Pointer, UnitId, names};
-use crate::track::open_files::OpenFiles;
 use crate::track::serial::Serial;
 use crate::track::series_history::Predecessor;
 use crate::track::tracked::{Phase, Tracked};
 use crate::verdict::{self, Facts, TrainerState, Verdict, WaitReason};
+use ckptsync_tree::OpenFiles;
 
 impl Tracker {
     /// Judges a unit that is not settled, and records the verdict.

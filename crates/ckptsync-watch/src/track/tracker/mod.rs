@@ -14,7 +14,6 @@ use ckptsync_core::Key;
 use ckptsync_tree::Stamp;
 
 use super::folder_index::{FolderIndex, UnitChange};
-use super::open_files::OpenFiles;
 use super::order::sort_oldest_first;
 use super::other_nodes::OtherNodesFiles;
 use super::save_group::SaveGroup;
@@ -23,6 +22,7 @@ use super::stored::Stored;
 use super::tracked::{Phase, Tracked};
 use crate::recognise::{Pointer, Rules, UnitId, names, position};
 use crate::verdict::{Evidence, Verdict};
+use ckptsync_tree::OpenFiles;
 
 /// How many entries of old checkpoints are checked in one poll. They take turns.
 const OLD_ENTRIES_PER_POLL: i64 = 100;

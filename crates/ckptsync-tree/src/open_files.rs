@@ -11,12 +11,14 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use ckptsync_tree::Entry;
+use crate::entry::Entry;
 
 /// The descriptors that were open for writing at one moment, indexed by file name.
-pub(crate) struct OpenFiles(HashMap<OsString, Vec<PathBuf>>);
+#[derive(Debug)]
+pub struct OpenFiles(HashMap<OsString, Vec<PathBuf>>);
 
 impl OpenFiles {
+    /// Looks at every process that we are allowed to.
     pub fn now() -> Self {
         let list = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
         let processes = list("/proc".into()).filter(|process| {

@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 #[derive(Default)]
-pub(super) struct Trigger(watch::Sender<Status>);
+pub(crate) struct Trigger(watch::Sender<Status>);
 
 #[derive(Clone, Copy, Default)]
 struct Status {

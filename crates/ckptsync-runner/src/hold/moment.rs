@@ -1,0 +1,233 @@
+//! Keeps the tree of DIR that goes with a save, from its capture until it is stored.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ckptsync_core::Key;
+use ckptsync_store::{CheckpointId, SentTree};
+use ckptsync_tree::{LeftOut, Tree};
+use ckptsync_watch::{Event, HeldCheckpoint, Serial};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+const REWRITTEN: &str = "the next save rewrote it before the other files were read";
+
+/// The time from one finished save to the start of the next. Any tree of that time may be stored with
+/// that save, and a later one replaces an earlier one.
+#[derive(Debug)]
+pub(crate) struct Moment {
+    pub began: Instant,
+    tree: watch::Sender<Option<Arc<Tree>>>,
+    state: Mutex<State>,
+}
+
+/// Where the trees of a [`Moment`] are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Destination {
+    /// The store has no checkpoint yet.
+    Record,
+    Revision(CheckpointId),
+}
+
+#[derive(Debug, Default)]
+struct State {
+    /// There is none until the save is committed.
+    destination: Option<Destination>,
+    stored: Option<Arc<Tree>>,
+    /// Whether large files of the stored tree are still to be uploaded.
+    is_incomplete: bool,
+    not_before: Option<Instant>,
+    /// Files of the save that a later one has replaced before the first capture.
+    rewritten: Vec<Key>,
+}
+
+impl Moment {
+    fn new(state: State) -> Arc<Self> {
+        Arc::new(Self {
+            began: Instant::now(),
+            tree: watch::Sender::new(None),
+            state: Mutex::new(state),
+        })
+    }
+
+    pub fn tree(&self) -> Option<Arc<Tree>> {
+        self.tree.borrow().clone()
+    }
+
+    /// Waits for the first capture, and returns the latest.
+    pub async fn wait_for_tree(&self) -> Arc<Tree> {
+        // This cannot fail, because `self` is the sender.
+        let _ = self.tree.subscribe().wait_for(Option::is_some).await;
+        self.tree().unwrap_or_default()
+    }
+
+    pub fn destination(&self) -> Option<Destination> {
+        self.state.lock().destination
+    }
+
+    /// Records that the save is committed, whether or not its tree went with it.
+    pub fn set_checkpoint(&self, id: CheckpointId) {
+        self.state.lock().destination = Some(Destination::Revision(id));
+    }
+
+    pub fn set_stored(&self, sent: &SentTree) {
+        let mut state = self.state.lock();
+        (state.stored, state.is_incomplete) = (Some(sent.captured.clone()), !sent.is_complete);
+        state.not_before = None;
+    }
+
+    /// Keeps its tree from being due for that long, unless it is stored meanwhile.
+    pub fn postpone(&self, pause: Duration) {
+        self.state.lock().not_before = Some(Instant::now() + pause);
+    }
+
+    /// Whether its save is committed, and the store lacks any of its latest tree.
+    pub fn has_unsent_tree(&self) -> bool {
+        let state = self.state.lock();
+        let is_unsent = |tree: Arc<Tree>| {
+            state.is_incomplete
+                || !state
+                    .stored
+                    .as_ref()
+                    .is_some_and(|it| Arc::ptr_eq(it, &tree))
+        };
+        state.destination.is_some() && self.tree().is_some_and(is_unsent)
+    }
+
+    /// Whether all that the store lacks of its latest tree is large files.
+    pub fn lacks_only_large_files(&self) -> bool {
+        let state = self.state.lock();
+        state.is_incomplete
+            && state
+                .stored
+                .as_ref()
+                .zip(self.tree())
+                .is_some_and(|(it, tree)| Arc::ptr_eq(it, &tree))
+    }
+
+    /// Replaces its tree, unless `tree` would add nothing.
+    pub fn update(&self, tree: Arc<Tree>) {
+        let mut state = self.state.lock();
+        match self.tree() {
+            Some(old) if old.is_same(&tree) => return,
+            // The first tree of a run is usually the one that was restored.
+            None if state.stored.as_ref().is_some_and(|it| it.is_same(&tree)) => {
+                state.stored = Some(tree.clone())
+            }
+            _ => {}
+        }
+        self.tree.send_replace(Some(tree));
+    }
+
+    /// Sets its first tree. The `rewritten` files of the save are no longer as they were when it finished.
+    pub fn fill(&self, mut tree: Arc<Tree>, rewritten: &[Key]) {
+        let earlier = std::mem::take(&mut self.state.lock().rewritten);
+        for path in earlier.iter().chain(rewritten) {
+            Arc::make_mut(&mut tree)
+                .left_out
+                .push(LeftOut::new(path, REWRITTEN));
+        }
+        self.update(tree);
+    }
+}
+
+/// The moments of one run.
+#[derive(Debug)]
+pub(crate) struct Moments {
+    current: Mutex<Arc<Moment>>,
+    unfilled: Mutex<Vec<Arc<Moment>>>,
+    /// Tells the recorder that a moment needs its first tree.
+    pub begun: Notify,
+}
+
+impl Moments {
+    /// The run begins in the moment of the store's newest checkpoint, of which the store has `stored`.
+    pub fn new(destination: Option<Destination>, stored: Option<Arc<Tree>>) -> Arc<Self> {
+        Arc::new(Self {
+            current: Mutex::new(Moment::new(State {
+                destination,
+                stored,
+                ..State::default()
+            })),
+            unfilled: Mutex::default(),
+            begun: Notify::new(),
+        })
+    }
+
+    pub fn current(&self) -> Arc<Moment> {
+        self.current.lock().clone()
+    }
+
+    /// Begins the moment of a save that has just finished. `held` is this node's part of it.
+    pub fn begin(&self, held: Option<&HeldCheckpoint>) -> Arc<Moment> {
+        let (moment, mut unfilled) = (Moment::new(State::default()), self.unfilled.lock());
+        let rewritten = held.into_iter().flat_map(|held| {
+            held.entries
+                .iter()
+                .filter(|_| held.step.is_none())
+                .chain(&held.companions)
+        });
+        let rewritten: Vec<Key> = rewritten
+            .filter(|it| it.is_file())
+            .map(|it| it.path.clone())
+            .collect();
+        for earlier in unfilled.iter() {
+            earlier.state.lock().rewritten.extend_from_slice(&rewritten);
+        }
+        unfilled.push(moment.clone());
+        *self.current.lock() = moment.clone();
+        self.begun.notify_one();
+        moment
+    }
+
+    /// Begins a moment for each new checkpoint in `events`, and for each revision of the `last` one.
+    pub fn begin_for(
+        &self,
+        events: &[Event],
+        mut last: Option<Serial>,
+    ) -> Vec<(Serial, Arc<Moment>)> {
+        let mut begun: Vec<(Serial, Arc<Moment>)> = Vec::new();
+        for event in events {
+            let (serial, held) = match event {
+                Event::Finished(serial, held) => (*serial, held),
+                Event::Revised(serial, held) if last == Some(*serial) => (*serial, held),
+                Event::Revised(..) | Event::Gone(_) => continue,
+            };
+            last = Some(serial);
+            if begun.last().is_none_or(|(it, _)| *it != serial) {
+                begun.push((serial, self.begin(Some(held))));
+            }
+        }
+        begun
+    }
+
+    /// Makes `moment` the current one, unless the current one's save is still to be committed.
+    pub fn resume(&self, moment: &Arc<Moment>) {
+        let mut current = self.current.lock();
+        if current.destination().is_some() {
+            *current = moment.clone();
+        }
+    }
+
+    /// The moments that have no tree yet. A capture that starts after this call can serve them.
+    pub fn unfilled(&self) -> Vec<Arc<Moment>> {
+        let mut unfilled = self.unfilled.lock();
+        unfilled.retain(|it| it.tree().is_none());
+        unfilled.clone()
+    }
+
+    /// The current moment, if it is time to store its tree by itself.
+    pub fn due(&self) -> Option<(Arc<Moment>, Destination)> {
+        let moment = self.current();
+        let is_time = moment
+            .state
+            .lock()
+            .not_before
+            .is_none_or(|it| it <= Instant::now());
+        let destination = moment
+            .destination()
+            .filter(|_| is_time && moment.has_unsent_tree())?;
+        Some((moment, destination))
+    }
+}

@@ -1,0 +1,171 @@
+//! The task that captures trees: when a save has finished, a few times just after, and every `--every`.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ckptsync_core::Result;
+use ckptsync_sync::blocking;
+use ckptsync_tree::Tree;
+use ckptsync_watch::{Capturer, Occasion, TrainerState, Watcher};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+use super::trees::Trees;
+use crate::detect::{Depth, Detector};
+use crate::hold::Moment;
+
+/// When DIR is looked at again after a save, in milliseconds. A script often writes a result or a
+/// cursor just after its checkpoint, and cannot resume without it.
+const FOLLOW_UPS: [u64; 8] = [250, 500, 1000, 1500, 2000, 3000, 4000, 5000];
+/// A tree is stored only if no save begins within this time after its capture. It might otherwise
+/// hold a file that was written just before the next checkpoint.
+const CONFIRM_AFTER: Duration = Duration::from_secs(1);
+/// The pause after a capture that a timer started is at least this many times as long as the capture.
+const PAUSE_FACTOR: u32 = 3;
+
+#[derive(Clone)]
+pub(crate) struct Recorder {
+    trees: Arc<Trees>,
+    detector: Detector,
+    capturer: Arc<Mutex<Capturer>>,
+    /// Held from the start of a capture until its tree is in place, so that none replaces a later one.
+    turn: Arc<tokio::sync::Mutex<()>>,
+    every: Duration,
+}
+
+/// A tree that waits to be confirmed.
+struct Candidate {
+    moment: Arc<Moment>,
+    tree: Arc<Tree>,
+}
+
+impl Recorder {
+    pub fn new(trees: Arc<Trees>, detector: Detector, capturer: Capturer, every: Duration) -> Self {
+        Self {
+            trees,
+            detector,
+            capturer: Arc::new(Mutex::new(capturer)),
+            turn: Arc::default(),
+            every,
+        }
+    }
+
+    /// Never returns.
+    pub async fn run(self) -> Result<()> {
+        let moments = &self.trees.moments;
+        let (mut next_interval, mut not_before) = (Instant::now(), Instant::now());
+        let (mut follow_up, mut periodic): (Option<Candidate>, Option<(Instant, Candidate)>) =
+            (None, None);
+        // The moment that the run begins in is no save, so it gets no follow-ups.
+        let first = moments.current();
+        loop {
+            let moment = moments.current();
+            let mut times = FOLLOW_UPS
+                .iter()
+                .map(|it| moment.began + Duration::from_millis(*it));
+            let next_follow_up = times
+                .find(|it| *it > Instant::now())
+                .filter(|_| !Arc::ptr_eq(&moment, &first));
+            let next_capture = next_follow_up
+                .map_or(next_interval, |it| it.min(next_interval))
+                .max(not_before);
+            let confirm_at = periodic.as_ref().map(|(at, _)| *at);
+            tokio::select! {
+                biased;
+                () = moments.begun.notified() => {
+                    self.capture().await?;
+                    continue;
+                }
+                () = sleep_until(confirm_at.unwrap_or(next_capture)), if confirm_at.is_some() => {
+                    let _turn = self.turn.lock().await;
+                    self.confirm(periodic.take().map(|(_, it)| it)).await?;
+                    continue;
+                }
+                () = sleep_until(next_capture) => {}
+            }
+            let started = Instant::now();
+            let captured = self.capture().await?;
+            not_before = Instant::now() + started.elapsed() * PAUSE_FACTOR;
+            if let Some((earlier, later)) = follow_up.take().zip(captured.as_ref())
+                && has_lasting_change(&earlier, &later.tree)
+            {
+                let _turn = self.turn.lock().await;
+                self.confirm(Some(earlier)).await?;
+            }
+            if started < next_interval {
+                follow_up = captured;
+                continue;
+            }
+            next_interval = started + self.every;
+            self.trees.mirror.request();
+            let captured =
+                captured.filter(|it| self.trees.revises_at_intervals || it.moment.tree().is_none());
+            periodic = periodic
+                .or(captured.map(|it| (Instant::now() + CONFIRM_AFTER.min(self.every), it)));
+        }
+    }
+
+    /// Captures DIR as the trainer has left it.
+    pub async fn capture_last(&self) -> Result<()> {
+        let captured = self.capture().await?;
+        let _turn = self.turn.lock().await;
+        self.confirm(captured).await
+    }
+
+    /// Gives the new tree to each moment that has none. It is returned unless a save is in progress.
+    async fn capture(&self) -> Result<Option<Candidate>> {
+        let _turn = self.turn.lock().await;
+        let (moment, unfilled) = (self.trees.moments.current(), self.trees.moments.unfilled());
+        let occasion = match self.detector.trainer() {
+            TrainerState::Stopped | TrainerState::Terminated { is_clean: false } => {
+                Occasion::Failure
+            }
+            _ if unfilled.is_empty() => Occasion::Interval,
+            _ => Occasion::Save,
+        };
+        let capturer = self.capturer.clone();
+        let tree = blocking(move || Ok(capturer.lock().capture(occasion))).await?;
+        self.trees.mirror.set_tree(tree.clone());
+        self.detector.poll(Depth::Quick).await?;
+        if !unfilled.is_empty() {
+            let rewritten = self.detector.ask(Watcher::rewritten_since_reported).await?;
+            unfilled
+                .iter()
+                .for_each(|it| it.fill(tree.clone(), &rewritten));
+            self.trees.updated.notify_one();
+        }
+        let is_between_saves = self.detector.unfinished().await?.is_empty();
+        Ok(is_between_saves.then_some(Candidate { moment, tree }))
+    }
+
+    /// Makes the candidate its moment's tree, if no other save has begun since.
+    async fn confirm(&self, candidate: Option<Candidate>) -> Result<()> {
+        let is_news = |it: &Candidate| {
+            it.moment
+                .tree()
+                .is_none_or(|old| old.id.number < it.tree.id.number && !old.is_same(&it.tree))
+        };
+        let Some(Candidate { moment, tree }) = candidate.filter(is_news) else {
+            return Ok(());
+        };
+        self.detector.poll(Depth::Quick).await?;
+        if self.detector.unfinished().await?.is_empty()
+            && Arc::ptr_eq(&moment, &self.trees.moments.current())
+        {
+            moment.update(tree);
+            self.trees.updated.notify_one();
+        }
+        Ok(())
+    }
+}
+
+/// Whether the candidate has a change that was over by the `later` capture. A log that grows at every
+/// step is not worth a revision after every save.
+fn has_lasting_change(candidate: &Candidate, later: &Tree) -> bool {
+    let still_changing: HashSet<_> = candidate.tree.changed_paths(later).collect();
+    candidate.moment.tree().is_some_and(|old| {
+        old.changed_paths(&candidate.tree)
+            .any(|it| !still_changing.contains(it))
+    })
+}

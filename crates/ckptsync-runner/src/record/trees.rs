@@ -1,0 +1,245 @@
+//! What one node's tasks share about its trees, and how a tree is handed to the store.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ckptsync_core::{Error, Result};
+use ckptsync_store::display::{first_and_more, with_hint};
+use ckptsync_store::{CheckpointId, RestoredTree, SentTree, TreeSender, TreeSource, TreeUpload};
+use ckptsync_sync::blocking;
+use ckptsync_tree::{Tree, TreeLog};
+use ckptsync_watch::Capturer;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use crate::events;
+use crate::hold::{Destination, Moment, Moments};
+use crate::mirror::MirrorHandle;
+use crate::nodes::random_token;
+use crate::options::POLL_INTERVAL;
+use crate::restore::{self, StartState};
+use crate::session::{Session, StoreAccess};
+
+/// How long a commit waits for the large files of its tree. What is left goes into a revision.
+const BRIEF_WAIT: Duration = Duration::from_secs(2);
+/// How long a revision uploads large files before it commits what it has.
+const LONG_WAIT: Duration = Duration::from_secs(60);
+/// The pause after a tree could not be stored by itself.
+const RETRY_AFTER: Duration = Duration::from_secs(15);
+
+pub(crate) struct Trees {
+    pub moments: Arc<Moments>,
+    /// Tells the uploader that a moment has a new tree.
+    pub updated: Notify,
+    pub mirror: Arc<MirrorHandle>,
+    /// Revisions would pile up on a backend that cannot delete.
+    pub(super) revises_at_intervals: bool,
+    sender: Arc<TreeSender>,
+    log: Mutex<TreeLog>,
+    warnings: Mutex<Warnings>,
+}
+
+#[derive(Default)]
+struct Warnings {
+    is_failing: bool,
+    /// The unusual omissions of the last stored tree, and all that have been warned about.
+    omitted: HashSet<String>,
+    warned: HashSet<String>,
+}
+
+/// How long the large files of a tree are waited for.
+#[derive(Clone, Copy)]
+pub(crate) enum Patience {
+    Brief,
+    Long,
+    Unlimited,
+}
+
+impl Patience {
+    /// Small changes are stored first, and large files get a revision of their own.
+    pub fn for_revision_of(moment: &Moment) -> Self {
+        if moment.lacks_only_large_files() {
+            Self::Long
+        } else {
+            Self::Brief
+        }
+    }
+}
+
+impl Trees {
+    /// Continues from the tree that the run has started with.
+    pub async fn start(
+        session: &Arc<Session<impl StoreAccess>>,
+        start: &mut StartState,
+        mirror: Arc<MirrorHandle>,
+    ) -> Result<(Arc<Self>, Capturer)> {
+        let (store, restored) = (session.store(), start.tree.take().unwrap_or_default());
+        let (sender, is_stored) = store.tree_sender(session.node().rank, &restored).await?;
+        let RestoredTree { tree, .. } = restored;
+        let destination = match restore::newest(&start.checkpoints) {
+            Some(newest) => Some(Destination::Revision(newest.id)),
+            None => store.can_remove().then_some(Destination::Record),
+        };
+        let trees = Arc::new(Self {
+            moments: Moments::new(destination, is_stored.then(|| tree.clone())),
+            updated: Notify::new(),
+            mirror,
+            revises_at_intervals: store.can_remove(),
+            sender,
+            log: Mutex::new(TreeLog::open(&session.work)?),
+            warnings: Mutex::default(),
+        });
+        let committed = start.stored.files.iter().chain(&start.stored.other_nodes);
+        let committed: Vec<_> = committed.map(|entry| entry.path.clone()).collect();
+        // Other programs read the id from JSON, where a larger number may lose digits.
+        let (session, run) = (session.clone(), random_token()? >> 11);
+        let capturer = blocking(move || {
+            let (dir, holds, rules) = (
+                session.work.dir(),
+                session.work.scratch()?.join("trees"),
+                session.options.rules.clone(),
+            );
+            Ok(Capturer::new(dir, &holds, rules, tree, &committed, run))
+        });
+        Ok((trees, capturer.await?))
+    }
+
+    /// The tree of `moment`, to go with a checkpoint. Large files stop early once `gives_way` holds.
+    pub fn upload(
+        self: &Arc<Self>,
+        moment: Arc<Moment>,
+        patience: Patience,
+        gives_way: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> TreeUpload {
+        let source = Source {
+            trees: self.clone(),
+            moment,
+            patience,
+            gives_way: Box::new(gives_way),
+        };
+        TreeUpload {
+            sender: self.sender.clone(),
+            source: Arc::new(source),
+            is_required: false,
+        }
+    }
+
+    /// Warns that the tree of `moment` is not stored, and puts off the next attempt.
+    pub fn postpone(&self, moment: &Moment, error: &Error) {
+        moment.postpone(RETRY_AFTER);
+        self.warn_of_failure(error);
+    }
+
+    /// Warns only once until a tree has been stored again.
+    fn warn_of_failure(&self, error: &Error) {
+        match std::mem::replace(&mut self.warnings.lock().is_failing, true) {
+            true => tracing::debug!("{error}"),
+            false => events::failure(format_args!(
+                "cannot store the other files in DIR yet: {}",
+                with_hint(error)
+            )),
+        }
+    }
+
+    /// Most omissions are mended by the next tree, so only one that lasts is worth a warning. At the
+    /// end of the run there is no next tree.
+    fn warn_of_omissions(&self, tree: &Tree, is_last: bool) {
+        let Warnings {
+            omitted, warned, ..
+        } = &mut *self.warnings.lock();
+        let lasting = tree
+            .unusual_omissions()
+            .filter(|it| (is_last || omitted.contains(&it.path)) && tree_lacks(tree, &it.path));
+        let new = lasting.filter(|it| warned.insert(it.path.clone()));
+        if let Some(paths) = first_and_more(new.map(|it| format!("{} ({})", it.path, it.reason))) {
+            tracing::warn!(
+                "the store lacks {paths}; `ckptsync ls --files` lists what was left out"
+            );
+        }
+        *omitted = tree.unusual_omissions().map(|it| it.path.clone()).collect();
+    }
+
+    /// Returns whether the store has the last tree, and warns about what that lacks.
+    pub fn report_end(&self) -> bool {
+        let moment = self.moments.current();
+        let is_stored = !moment.has_unsent_tree();
+        if let Some(tree) = moment.tree().filter(|_| is_stored) {
+            self.warn_of_omissions(&tree, true);
+        }
+        is_stored
+    }
+}
+
+fn tree_lacks(tree: &Tree, path: &str) -> bool {
+    tree.entries
+        .binary_search_by(|it| it.path.as_str().cmp(path))
+        .is_err()
+}
+
+struct Source {
+    trees: Arc<Trees>,
+    moment: Arc<Moment>,
+    patience: Patience,
+    gives_way: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+#[async_trait]
+impl TreeSource for Source {
+    async fn tree(&self) -> Result<Arc<Tree>> {
+        let (tree, trees) = (self.moment.wait_for_tree().await, self.trees.clone());
+        blocking(move || trees.log.lock().add(tree.id).map(|()| tree)).await
+    }
+
+    async fn time_is_up(&self) {
+        let limit = match self.patience {
+            Patience::Brief => BRIEF_WAIT,
+            Patience::Long => LONG_WAIT,
+            Patience::Unlimited => Duration::MAX,
+        };
+        let started = Instant::now();
+        // Even in a hurry there is time for the few new lines of a large log.
+        sleep(2 * POLL_INTERVAL).await;
+        while started.elapsed() < limit && !(self.gives_way)() {
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    async fn mirror(&self) -> bool {
+        self.trees.mirror.pass().await
+    }
+
+    fn committed(&self, checkpoint: Option<CheckpointId>, sent: Result<SentTree>) {
+        if let Some(id) = checkpoint {
+            self.moment.set_checkpoint(id);
+        }
+        match sent {
+            Ok(sent) => {
+                // A large file that cannot be mirrored would otherwise be tried without a pause.
+                let is_stuck = !sent.is_complete && self.trees.mirror.has_failed();
+                self.moment.set_stored(&sent);
+                if is_stuck {
+                    self.moment.postpone(RETRY_AFTER);
+                }
+                self.trees.warnings.lock().is_failing = false;
+                if sent.is_complete {
+                    self.trees.warn_of_omissions(&sent.stored, false);
+                }
+                tracing::debug!(
+                    "recorded the tree of DIR, with {} files",
+                    sent.stored.files().count()
+                );
+            }
+            Err(error) => self.trees.warn_of_failure(&error),
+        }
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.moment.fmt(formatter)
+    }
+}

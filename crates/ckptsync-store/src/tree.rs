@@ -1,0 +1,20 @@
+//! Stores and restores trees: what DIR held at a commit, apart from its checkpoints.
+//!
+//! A manifest names one tree for each node. On a `Storage`, the tree's listing and files are blocks in
+//! packs, under one more index. A backend that moves only folders has no packs, so the listing and the
+//! small files go into one archive beside the checkpoint, and large files are taken from `files/`.
+
+mod archive;
+mod early;
+mod inspect;
+mod listing;
+mod load;
+mod placement;
+mod restore;
+mod send;
+mod upload;
+
+pub use inspect::{FileListing, ListedFile};
+pub use restore::{DiskAge, RestoredTree, TreeRestore};
+pub(crate) use upload::TreeShare;
+pub use upload::{SentTree, TreeSender, TreeSource, TreeUpload};
