@@ -32,6 +32,8 @@ pub(crate) struct Framework {
     pub pointers: &'static [&'static str],
     /// Files that belong to a final model, if they lie beside its weights.
     pub model_files: &'static [&'static str],
+    /// The file that it writes last when it exports a model.
+    pub ends_export: &'static [&'static str],
     pub metrics: &'static [MetricsFile],
 }
 
@@ -75,6 +77,7 @@ pub(crate) const PLAIN: Framework = Framework {
     staging: &[],
     pointers: &[],
     model_files: &[],
+    ends_export: &[],
     metrics: &[],
 };
 
@@ -117,6 +120,7 @@ const FRAMEWORKS: &[Framework] = &[
             "*.model",
             "chat_template.*",
         ],
+        ends_export: &["training_args.bin"],
         metrics: &[MetricsFile::TrainerState("trainer_state.json")],
         ..PLAIN
     },

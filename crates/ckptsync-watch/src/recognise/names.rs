@@ -181,6 +181,11 @@ pub(crate) fn is_weights(name: &str) -> bool {
         || (BINARY.contains(&extension) && has_weights_word())
 }
 
+/// Whether `name` is one that `save_pretrained` gives to a model's weights.
+pub(crate) fn is_pretrained(name: &str) -> bool {
+    matches_any(&["*.safetensors", "*_model*.bin"], name)
+}
+
 /// Whether `name` is that of the optimizer's or the scheduler's part of a checkpoint.
 pub(crate) fn is_secondary(name: &str) -> bool {
     let words = ["opt", "optim", "optimizer", "scheduler", "rng", "args"];

@@ -50,11 +50,11 @@ pub(crate) fn judge_additions(facts: &Facts) -> Verdict {
 }
 
 impl FileFacts<'_> {
-    fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or(self.path)
     }
 
-    fn is_whole(&self) -> bool {
+    pub(super) fn is_whole(&self) -> bool {
         self.integrity == Integrity::Whole
     }
 }
@@ -116,7 +116,11 @@ impl Facts<'_> {
     fn unless_shards_may_follow(&self, evidence: Evidence) -> Result<Evidence, WaitReason> {
         let is_weak = matches!(
             evidence,
-            Evidence::Quiet | Evidence::WholeFiles | Evidence::Renamed | Evidence::LastSave
+            Evidence::Quiet
+                | Evidence::WholeFiles
+                | Evidence::WholeExport
+                | Evidence::Renamed
+                | Evidence::LastSave
         );
         let has_index = || self.files.iter().any(|it| it.path.ends_with(".index.json"));
         let is_as_before = || self.expected.is_some() && self.lacking().is_none();
@@ -186,6 +190,9 @@ impl Facts<'_> {
             }
             if self.is_last_save() {
                 return Ok(Evidence::LastSave);
+            }
+            if self.is_whole_export() {
+                return Ok(Evidence::WholeExport);
             }
         }
         if self.is_confirmed_by_successor() {
@@ -294,7 +301,7 @@ impl Facts<'_> {
         }
     }
 
-    fn masked_name_counts(&self) -> HashMap<String, usize> {
+    pub(super) fn masked_name_counts(&self) -> HashMap<String, usize> {
         let mut counts = HashMap::new();
         for file in &self.files {
             *counts.entry(names::mask_numbers(file.path)).or_default() += 1;

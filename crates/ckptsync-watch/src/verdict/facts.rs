@@ -35,10 +35,20 @@ pub(crate) struct FileFacts<'a> {
     pub is_stale: bool,
 }
 
+/// What is known about a folder with a fixed name, such as `final/`.
+pub(crate) struct FixedName {
+    /// Which of `last`, `latest`, `best` and `final` is in the name.
+    pub word: Option<&'static str>,
+    /// The masked names of the newest numbered checkpoint's files, if there is one.
+    pub newest_checkpoint: Option<Vec<String>>,
+}
+
 /// What is known about one checkpoint, its neighbours in its series, and the trainer.
 pub(crate) struct Facts<'a> {
     pub files: Vec<FileFacts<'a>>,
     pub is_folder: bool,
+    /// Set if it is a folder without a step.
+    pub fixed_name: Option<FixedName>,
     /// Whether it is only this node's part of a checkpoint, whose marker is on another node.
     pub is_part: bool,
     /// Whether this is node 0 of several, so that other nodes may have some of the shards.

@@ -2,6 +2,7 @@
 //! neither the disk nor a clock.
 
 mod decision;
+mod export;
 mod facts;
 mod reasons;
 #[cfg(test)]
@@ -9,5 +10,5 @@ mod tests;
 
 pub(crate) use decision::{judge, judge_additions};
 pub use facts::TrainerState;
-pub(crate) use facts::{Facts, FileFacts};
+pub(crate) use facts::{Facts, FileFacts, FixedName};
 pub use reasons::{Evidence, Verdict, WaitReason};

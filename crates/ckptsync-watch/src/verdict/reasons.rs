@@ -26,6 +26,8 @@ pub enum Evidence {
     WholeFiles,
     /// It has the same files as the previous checkpoint, and all are structurally whole.
     SameFiles,
+    /// It has a fixed name, the trainer has failed, and its files show that the save had ended.
+    WholeExport,
     /// The trainer has gone on to another save.
     Successor,
     /// The trainer exited with 0.
@@ -77,6 +79,7 @@ impl fmt::Display for Evidence {
             Self::Renamed => "it was renamed into place",
             Self::WholeFiles => "it is closed and whole",
             Self::SameFiles => "it has the files of the one before, all whole",
+            Self::WholeExport => "it has all the files of a saved model",
             Self::Successor => "a later save follows it",
             Self::CleanExit => "the command exited with 0",
             Self::LastSave => "the command left it whole when it was asked to stop",

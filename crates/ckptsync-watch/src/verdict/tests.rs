@@ -39,6 +39,7 @@ fn folder<'a>(files: impl Into<Vec<FileFacts<'a>>>) -> Facts<'a> {
     Facts {
         files: files.into(),
         is_folder: true,
+        fixed_name: None,
         is_part: false,
         is_among_nodes: false,
         is_marked_on_node_0: false,

@@ -2,6 +2,7 @@
 
 mod ambiguous;
 mod companions;
+mod exports;
 mod frameworks;
 mod nodes;
 mod numbering;

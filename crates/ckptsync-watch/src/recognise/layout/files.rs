@@ -146,9 +146,7 @@ pub(super) fn take_fixed<'a>(
         by_id.entry(id).or_default().push(path.clone());
     }
     if let Some(model) = by_id.get_mut(&UnitId::Fixed(folder.clone(), None)) {
-        let is_pretrained = model
-            .iter()
-            .any(|path| patterns::matches_any(&["*.safetensors", "*_model*.bin"], path.name()));
+        let is_pretrained = model.iter().any(|path| names::is_pretrained(path.name()));
         let belongs = |path: &mut &Key| {
             (is_pretrained && frameworks::lists(|row| row.model_files, path.name()))
                 || frameworks::is_marker_after_shards(path.name())

@@ -5,6 +5,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Instant;
 
 use ckptsync_core::Key;
+use ckptsync_tree::OpenFiles;
 
 use super::Tracker;
 use crate::recognise::frameworks::{Finish, Framework, PLAIN};
@@ -12,8 +13,7 @@ use crate::recognise::{Pointer, UnitId, names};
 use crate::track::serial::Serial;
 use crate::track::series_history::Predecessor;
 use crate::track::tracked::{Phase, Tracked};
-use crate::verdict::{self, Facts, TrainerState, Verdict, WaitReason};
-use ckptsync_tree::OpenFiles;
+use crate::verdict::{self, Facts, FixedName, TrainerState, Verdict, WaitReason};
 
 impl Tracker {
     /// Judges a unit that is not settled, and records the verdict.
@@ -138,6 +138,10 @@ impl Tracker {
         let facts = Facts {
             files: tracked.file_facts(),
             is_folder: unit.is_folder,
+            fixed_name: (unit.is_folder && unit.step.is_none()).then(|| FixedName {
+                word: names::fixed_word(unit.name.name()),
+                newest_checkpoint: self.masked_names_of_newest(),
+            }),
             is_part,
             is_among_nodes: self.rules.is_among_nodes,
             is_marked_on_node_0,
@@ -164,6 +168,12 @@ impl Tracker {
             Phase::Growing => verdict::judge_additions(&facts),
             _ => verdict::judge(&facts),
         }
+    }
+
+    fn masked_names_of_newest(&self) -> Option<Vec<String>> {
+        let newest = self.units.get(self.newest.as_ref()?)?;
+        let version = newest.finished.as_ref()?;
+        (newest.unit.step).map(|_| newest.masked_names(&version.entries))
     }
 
     /// The next checkpoint in its series, if that was written after it.
