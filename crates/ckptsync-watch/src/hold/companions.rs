@@ -1,25 +1,20 @@
 //! Holds the last complete version of each companion. A checkpoint may finish while `last.ckpt` is
 //! half written, and its commit still needs a complete `last.ckpt`.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::collections::{BTreeMap, BTreeSet};
 
 use ckptsync_core::{Key, Result};
-use ckptsync_tree::Entry;
+use ckptsync_tree::{Entry, EntryKind};
 
 use super::folder::HoldDir;
 use crate::recognise::{Pointer, Scores, Unit, UnitId};
 use crate::track::{Phase, Tracker};
-
-/// A companion that was deleted is kept this long, since it is often about to be written again.
-const KEPT_WHEN_GONE: Duration = Duration::from_secs(10);
 
 pub(crate) struct HeldCompanion {
     pub unit: Unit,
     pub hold: HoldDir,
     pub entries: Vec<Entry>,
     pub scores: Scores,
-    pub gone_since: Option<Instant>,
 }
 
 /// One path that is committed beside a checkpoint. Two values are equal only if the contents are
@@ -43,20 +38,19 @@ pub(crate) struct CompanionSet {
 pub(crate) struct HeldCompanions(pub BTreeMap<UnitId, HeldCompanion>);
 
 impl HeldCompanions {
-    pub fn forget_deleted(&mut self, tracker: &Tracker, now: Instant) {
+    /// Lets go of each companion whose files now belong to another unit.
+    pub fn forget_regrouped(&mut self, tracker: &Tracker) {
         self.0.retain(|id, companion| {
-            // Its files now belong to another unit.
-            if !tracker.units.contains_key(id) && tracker.dir.join(&companion.unit.name).exists() {
-                return false;
-            }
-            let is_there = tracker
-                .units
-                .get(id)
-                .is_some_and(|tracked| !tracked.is_empty());
-            companion.gone_since = (!is_there).then(|| companion.gone_since.unwrap_or(now));
-            companion
-                .gone_since
-                .is_none_or(|since| now - since < KEPT_WHEN_GONE)
+            tracker.units.contains_key(id) || !tracker.dir.join(&companion.unit.name).exists()
+        });
+    }
+
+    /// Removes `paths` from the companions, and lets go of each companion that has no file left.
+    pub fn forget(&mut self, paths: &BTreeSet<Key>) {
+        self.0.retain(|_, companion| {
+            let entries = &mut companion.entries;
+            entries.retain(|entry| !paths.contains(&entry.path));
+            entries.iter().any(|entry| entry.kind != EntryKind::Folder)
         });
     }
 

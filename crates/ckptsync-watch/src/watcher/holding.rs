@@ -226,7 +226,6 @@ impl Watcher {
                 hold,
                 entries,
                 scores,
-                gone_since: None,
             },
         );
         self.tracker.accept(id, serial);

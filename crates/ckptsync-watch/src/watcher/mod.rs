@@ -1,5 +1,6 @@
 //! Turns what the tracker finds into checkpoints to commit, and revisions of them.
 
+mod deletions;
 mod event;
 mod holding;
 #[cfg(test)]
@@ -37,6 +38,7 @@ pub struct Watcher {
     /// Tests replace this to simulate a full disk.
     free_space: fn(&Path) -> Result<u64>,
     companions: HeldCompanions,
+    deletions: deletions::Deletions,
     /// Companions that are in the store, but that we do not hold yet.
     unheld: Vec<UnitId>,
     /// Checkpoints of an earlier run that have had files added.
@@ -68,6 +70,7 @@ impl Watcher {
         Self {
             unheld: unheld.map(|(id, _)| id.clone()).collect(),
             extended_since_stored: HashSet::new(),
+            deletions: deletions::Deletions::default(),
             tracker,
             holds: holds.to_owned(),
             free_space: ckptsync_tree::free_space,
@@ -221,7 +224,7 @@ impl Watcher {
         self.are_companions_outdated |= refresh.have_pointers_moved;
         let gone = refresh.gone.iter().filter_map(Tracked::serial);
         self.events.extend(gone.map(Event::Gone));
-        self.companions.forget_deleted(&self.tracker, now);
+        self.forget_deleted(trainer, now);
 
         // Checkpoints are linked before companions are copied, because the trainer may delete a
         // checkpoint while a copy is being made.

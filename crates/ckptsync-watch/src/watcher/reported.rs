@@ -1,12 +1,12 @@
 //! What the watcher remembers of a checkpoint that it may have to revise.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ckptsync_core::Key;
 
 use crate::hold::{CompanionEntry, HeldCompanions};
 use crate::recognise::{Scores, Unit, scores_of};
-use crate::track::{Serial, Tracker};
+use crate::track::{Phase, Serial, Tracker};
 
 /// A checkpoint that was reported, and the companions that were reported with it.
 pub(super) struct Reported {
@@ -19,6 +19,10 @@ pub(super) struct Reported {
     pub mtime_ns: i64,
     pub scores: Scores,
     pub companions: BTreeMap<Key, CompanionEntry>,
+    /// The paths and sizes of the companions that an earlier run stored with it, until we hold them.
+    pub unheld: BTreeMap<Key, u64>,
+    /// Companions and pointers that the trainer has deleted, and that its commit still has.
+    pub deleted: BTreeSet<Key>,
 }
 
 impl Reported {
@@ -58,7 +62,15 @@ impl Reported {
         for member in &group_members {
             tracker.units.get_mut(&member.id)?.finished.as_mut()?.serial = Some(Serial::STORED);
         }
+        let unheld = tracker.units.values().filter(|tracked| {
+            tracked.unit.is_companion
+                && tracked.phase() == Phase::Settled
+                && tracked.serial().is_none()
+        });
+        let unheld = unheld.flat_map(|tracked| tracked.entries.iter());
         Some(Self {
+            unheld: unheld.map(|it| (it.path.clone(), it.stamp.size)).collect(),
+            deleted: BTreeSet::new(),
             serial: Serial::STORED,
             scores: scores_of(&unit, &tracker.dir),
             companions: HeldCompanions::default()

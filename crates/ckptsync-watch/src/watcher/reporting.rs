@@ -1,6 +1,6 @@
 //! Joins checkpoints and their companions into events.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use ckptsync_core::Result;
@@ -17,7 +17,7 @@ use crate::track::{Phase, Serial, is_occasional};
 const REPORTS_KEPT: usize = 64;
 /// The slowest save that we allow for, in bytes a second. Lightning writes to another place and
 /// then renames, so we cannot see its progress.
-const SLOWEST_SAVE: u64 = 50_000_000;
+pub(super) const SLOWEST_SAVE: u64 = 50_000_000;
 
 impl Watcher {
     /// If DIR has only fixed names, reports a rewrite of the main one as a new checkpoint. A `last`
@@ -102,6 +102,8 @@ impl Watcher {
             mtime_ns,
             scores,
             companions,
+            unheld: BTreeMap::new(),
+            deleted: BTreeSet::new(),
         });
         held.revision_within = self.time_until_last_file();
         self.events.push(Event::Finished(serial, held));
@@ -189,7 +191,7 @@ impl Watcher {
         Some(self.tracker.rules.settle + Duration::from_secs(bytes / SLOWEST_SAVE))
     }
 
-    /// Revises the newest checkpoint if its companions or pointers have changed.
+    /// Revises the newest checkpoint if its companions or pointers have changed or been deleted.
     pub(super) fn revise_companions(&mut self) -> Result<()> {
         let Some(reported) = self
             .reported
@@ -223,10 +225,14 @@ impl Watcher {
                 );
             }
         }
-        if set
-            .entries
-            .iter()
-            .all(|(path, entry)| reported.companions.get(path) == Some(entry))
+        reported
+            .deleted
+            .retain(|path| !set.entries.contains_key(path));
+        if reported.deleted.is_empty()
+            && set
+                .entries
+                .iter()
+                .all(|(path, entry)| reported.companions.get(path) == Some(entry))
         {
             return Ok(());
         }
@@ -246,7 +252,8 @@ impl Watcher {
             .companions
             .keys()
             .filter(|path| !set.entries.contains_key(*path));
-        revision.dropped = dropped.cloned().collect();
+        reported.deleted.extend(dropped.cloned());
+        revision.dropped = std::mem::take(&mut reported.deleted).into_iter().collect();
         reported.companions = set.entries;
         let serial = reported.serial;
         revision.revision_within = self.time_until_last_file();

@@ -2,6 +2,7 @@
 
 mod ambiguous;
 mod companions;
+mod deletions;
 mod exports;
 mod frameworks;
 mod nodes;
