@@ -3,5 +3,6 @@
 mod commands;
 mod corruption;
 mod gcs;
+mod names;
 mod s3;
 mod servers;

@@ -152,3 +152,14 @@ pub async fn loses_only_the_upload_when_cut_off(
     drop(proxy);
     assert!(listed(&*storage).await.unwrap_err().is_retryable());
 }
+
+pub async fn refuses_impossible_names_for_good(config: &str, uri: &str) {
+    let storage = open(config, uri).await;
+    storage.put(&key("a/b"), "1".into()).await.unwrap();
+    let long = "n".repeat(256);
+    for name in ["a", "a/b/c", "a/b/c/d", &long, &format!("{long}/a")] {
+        let error = storage.put(&key(name), "2".into()).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
+    }
+    assert_eq!(listed(&*storage).await.unwrap(), ["a/b"]);
+}

@@ -120,3 +120,8 @@ fn a_sigterm_does_not_close_the_connections_that_upload_the_last_checkpoint() {
     assert!(!finished.stderr.contains("ssh ("), "{finished}");
     assert_eq!(machine.checkpoints(&uri).len(), 1, "{finished}");
 }
+
+#[test]
+fn a_name_that_the_server_refuses_is_invalid() {
+    with_sshd(async |uri, _| file_server::refuses_impossible_names_for_good("", uri).await);
+}

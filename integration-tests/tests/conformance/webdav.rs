@@ -103,3 +103,9 @@ async fn removing_an_emptied_folder_never_deletes_an_object_of_another_process()
         }
     }
 }
+
+#[tokio::test]
+async fn a_name_that_the_server_refuses_is_invalid() {
+    let server = WebDav::start();
+    file_server::refuses_impossible_names_for_good(&server.config(), URI).await;
+}

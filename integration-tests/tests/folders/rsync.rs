@@ -319,3 +319,25 @@ async fn folders_are_created_although_ssh_loses_a_remote_message() {
         .unwrap();
     assert!(sshd.root().join("a/b/c/file").is_file());
 }
+
+#[tokio::test]
+async fn a_name_that_the_server_refuses_is_invalid() {
+    let (sshd, daemon) = (Sshd::start(), RsyncDaemon::start());
+    for (config, uri) in [
+        (over_ssh(&sshd), sshd.rsync_uri("names")),
+        (to_daemon(&daemon), daemon.uri("names")),
+    ] {
+        let (client, options) = (open(&config, &uri).await.unwrap(), SyncOptions::default());
+        let machine = Machine::new();
+        machine.write("file", "text");
+        let folder = machine.path("");
+        client
+            .sync_up(&folder, &Key::root(), &options)
+            .await
+            .unwrap();
+        // rsync replaces a file that is in the way of a folder, so that is no refusal.
+        let long = Key::new("n".repeat(256)).unwrap();
+        let error = client.sync_up(&folder, &long, &options).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
+    }
+}

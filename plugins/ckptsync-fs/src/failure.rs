@@ -11,6 +11,7 @@ use rustix::io::Errno;
 pub(crate) fn failure(action: &str, path: &Path, cause: io::Error) -> Error {
     let kind = match Errno::from_io_error(&cause) {
         Some(Errno::ACCESS | Errno::PERM | Errno::ROFS) => ErrorKind::Denied,
+        Some(Errno::NAMETOOLONG | Errno::ILSEQ) => ErrorKind::Invalid,
         // Network and FUSE mounts report these when their server is unreachable.
         Some(
             Errno::STALE

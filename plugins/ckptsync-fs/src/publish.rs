@@ -28,12 +28,13 @@ pub(crate) fn publish(root: &Path, key: &Key, file: File, staged: &Path) -> Resu
     let outcome = renamed.and_then(|()| folders::sync_up_to(folder, root));
     outcome.map_err(|cause| {
         folders::remove_empty(folder, root);
-        if cause.kind() == io::ErrorKind::Interrupted {
-            let message = format!("cannot write {}", target.display());
-            Error::new(ErrorKind::Unavailable, message).with_cause(cause)
-        } else {
-            failure("write", &target, cause)
-        }
+        let kind = match cause.kind() {
+            io::ErrorKind::Interrupted => ErrorKind::Unavailable,
+            // One name cannot be both an object and a folder of objects.
+            io::ErrorKind::NotADirectory | io::ErrorKind::IsADirectory => ErrorKind::Invalid,
+            _ => return failure("write", &target, cause),
+        };
+        Error::new(kind, format!("cannot write {}", target.display())).with_cause(cause)
     })
 }
 

@@ -278,3 +278,15 @@ async fn a_root_serves_another_scheme_and_paths_cannot_escape_it() {
         assert!(error.contains(reason), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_name_that_the_file_system_refuses_is_invalid() {
+    let (_folder, storage) = storage();
+    storage.put(&key("a/b"), "1".into()).await.unwrap();
+    let (long, deep) = ("n".repeat(256), ["folder"; 700].join("/"));
+    for name in ["a", "a/b/c", "a/b/c/d", &long, &format!("{long}/a"), &deep] {
+        let error = storage.put(&key(name), "2".into()).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
+    }
+    assert_eq!(listed(&storage).await.unwrap(), ["a/b"]);
+}

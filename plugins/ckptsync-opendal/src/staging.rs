@@ -13,6 +13,8 @@ use crate::webhdfs;
 
 /// If a file has not been written to for this long, its writer is assumed to be dead.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
+/// The longest name of a file or a folder that common file systems accept.
+const MAX_NAME_BYTES: usize = 255;
 
 impl Service {
     /// On the first call, creates the hidden folder and removes abandoned files from it.
@@ -56,6 +58,36 @@ impl Service {
 
     /// Checks that the staged file has `size` bytes, and renames it to `key`.
     pub(crate) async fn publish(&self, staged: &Key, key: &Key, size: u64) -> Result<()> {
+        let Err(error) = self.check_and_rename(staged, key, size).await else {
+            return Ok(());
+        };
+        // Servers report a name that they refuse in many ways, and some of those look temporary.
+        Err(match self.fault_in_name(key).await {
+            Some(fault) => {
+                let message = format!("{}: {fault}", self.action("write", key));
+                Error::new(ErrorKind::Invalid, message)
+            }
+            None => error,
+        })
+    }
+
+    /// Why a file server cannot have a file called `key`, if there is a reason.
+    async fn fault_in_name(&self, key: &Key) -> Option<String> {
+        if key.as_str().split('/').any(|it| it.len() > MAX_NAME_BYTES) {
+            return Some(format!("a name in its path is over {MAX_NAME_BYTES} bytes"));
+        }
+        let folders = std::iter::successors(key.parent(), Key::parent);
+        let folders: Vec<_> = folders.filter(|folder| !folder.is_root()).collect();
+        // This goes from the top down, because looking below a file is an error on some servers.
+        for folder in folders.iter().rev() {
+            if self.find("write", folder).await.ok()??.is_file() {
+                return Some(format!("{folder} is a file, not a folder"));
+            }
+        }
+        None
+    }
+
+    async fn check_and_rename(&self, staged: &Key, key: &Key, size: u64) -> Result<()> {
         let fail = |kind, reason: &str| {
             Err(Error::new(
                 kind,

@@ -8,7 +8,7 @@ const INSTALL: &str = "install rsync on the remote host";
 
 /// Text to look for on stderr, with the error kind and hint that it implies. The first match is
 /// used. The numbers are `errno` values, which rsync prints whatever the remote host's language.
-const KNOWN_ERRORS: [(&str, ErrorKind, Option<&str>); 14] = [
+const KNOWN_ERRORS: [(&str, ErrorKind, Option<&str>); 17] = [
     (
         "Host key verification failed",
         ErrorKind::Denied,
@@ -47,6 +47,10 @@ const KNOWN_ERRORS: [(&str, ErrorKind, Option<&str>); 14] = [
     (" (13);", ErrorKind::Denied, None),
     (" (28);", ErrorKind::Io, None),
     (" (30);", ErrorKind::Denied, None),
+    // A file is where a folder is needed, or the reverse, or a name is too long.
+    (" (20);", ErrorKind::Invalid, None),
+    ("could not make way for", ErrorKind::Invalid, None),
+    (" (36);", ErrorKind::Invalid, None),
 ];
 
 pub(crate) fn to_error(finished: &Finished) -> Error {

@@ -6,6 +6,7 @@
 
 use ckptsync_core::{Error, ErrorKind, Key, Result, batch};
 use http::Method;
+use percent_encoding::percent_decode_str;
 use quick_xml::events::Event;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -79,6 +80,9 @@ struct Page {
     is_truncated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     next_continuation_token: Option<String>,
+    /// This is `url` if the names are encoded. A server may ignore the request to encode them.
+    #[serde(default, skip_serializing)]
+    encoding_type: String,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -104,6 +108,11 @@ impl Page {
             return Err(Error::new(ErrorKind::Unsupported, message)
                 .with_hint("use a server that supports ListObjectsV2"));
         }
+        if self.encoding_type == "url" {
+            for object in &mut self.contents {
+                object.key = decode_name(&object.key)?;
+            }
+        }
         self.contents
             .retain(|object| object.size > 0 || !object.key.ends_with('/'));
         for object in &self.contents {
@@ -113,6 +122,13 @@ impl Page {
         }
         quick_xml::se::to_string(&self).map_err(|_| not_understood())
     }
+}
+
+/// S3 encodes a name as a web form would, with `+` for a space.
+fn decode_name(encoded: &str) -> Result<String> {
+    let encoded = encoded.replace('+', " ");
+    let name = percent_decode_str(&encoded).decode_utf8();
+    Ok(name.map_err(|_| not_understood())?.into_owned())
 }
 
 fn root_name(body: &[u8]) -> Option<String> {

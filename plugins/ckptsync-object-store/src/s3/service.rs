@@ -55,7 +55,12 @@ impl S3Service {
 impl Service for S3Service {
     /// A request is sent again only if its region, credentials or checksum have changed, and at
     /// most once for each of these.
-    async fn send(&self, unsigned: Request) -> Result<Response> {
+    async fn send(&self, mut unsigned: Request) -> Result<Response> {
+        // XML cannot hold every character that a name may have, such as U+FFFE. Without this, a
+        // server lists another character in its place, or sends a document that does not parse.
+        if unsigned.parameter("list-type").is_some() {
+            unsigned.target.push_str("&encoding-type=url");
+        }
         let (mut moved, mut renewed) = (false, false);
         loop {
             let lease = self.credentials.current().await?;

@@ -190,3 +190,16 @@ async fn the_most_specific_setting_of_endpoint_and_region_wins() {
     let expected = ["1/ml a", "2/ml a", "3/ml a", "4/ml b", "5/ml c", "6/ml d"];
     assert_eq!(requests, expected);
 }
+
+#[tokio::test]
+async fn listed_names_are_decoded_only_if_the_server_says_that_it_encoded_them() {
+    for (encoding, expected) in [
+        ("<EncodingType>url</EncodingType>", "a b+\u{fffe}"),
+        ("", "a+b%2B%EF%BF%BE"),
+    ] {
+        let server = Mock::always(Response::listing(&["run/a+b%2B%EF%BF%BE"], encoding));
+        let storage = User::of(&server).with_keys().s3().await;
+        assert_eq!(names(&*storage).await.unwrap(), [expected]);
+        assert!(server.last().target.contains("encoding-type=url"));
+    }
+}
