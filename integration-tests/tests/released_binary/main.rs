@@ -8,6 +8,7 @@
 mod checkpoint;
 mod faults;
 mod store;
+mod trees;
 mod version;
 
 use store::{Kind, Store};
