@@ -1,0 +1,142 @@
+//! One job's store, and the ckptsync commands that use it.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use fastrand::Rng;
+use integration_tests::{Machine, Run, tools};
+use serde::Deserialize;
+
+use crate::history::History;
+use crate::layout::{self, EXCLUDED};
+
+/// The ckptsync that is under test.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Binary {
+    Current,
+    #[cfg(feature = "servers")]
+    Released,
+}
+
+impl Binary {
+    pub fn path(self) -> PathBuf {
+        match self {
+            Self::Current => tools::ckptsync().to_owned(),
+            #[cfg(feature = "servers")]
+            Self::Released => tools::released_ckptsync("0.1.0"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Plain,
+    Packed,
+    Template,
+}
+
+/// The paths in the output of `ls --files --json`.
+#[derive(Default)]
+pub struct Listing {
+    pub files: Vec<String>,
+    pub left_out: Vec<String>,
+}
+
+pub struct Store {
+    /// This supplies the environment and a scratch folder, which holds the store and every disk.
+    pub machine: Machine,
+    pub kind: Kind,
+    pub keep: Option<u8>,
+    binary: Binary,
+    uri: String,
+}
+
+impl Store {
+    pub fn new(binary: Binary, seed: u64, rng: &mut Rng) -> Self {
+        let mut machine = Machine::new().with_ckptsync(binary.path());
+        let root = machine.path("store").display().to_string();
+        let mut uri = format!("{root}/job");
+        // The kinds take turns, so that even a small sample has each of them.
+        let kind = match seed % 5 {
+            0 | 3 => Kind::Plain,
+            1 | 4 => Kind::Packed,
+            _ => Kind::Template,
+        };
+        machine.write("store/other-job", "");
+        if let Kind::Template = kind {
+            let copy = "mkdir -p {target} && cp -a {source}/. {target}";
+            machine = machine.with_config(&format!(
+                "[backends.vault]\ntype = 'command'\nroot = '{root}'\nup = '{copy}'\n\
+                 down = '{copy}'\ndelete = 'rm -rf {{target}}'\n"
+            ));
+            uri = "vault://job".to_owned();
+        }
+        Self {
+            machine,
+            kind,
+            keep: rng.bool().then(|| rng.u8(1..=2)),
+            binary,
+            uri,
+        }
+    }
+
+    /// `ckptsync run`, up to the `--` that the command follows.
+    pub fn run(&self, dir: &Path, every: &str) -> Command {
+        let mut run = self.machine.ckptsync(["run"]);
+        run.arg(dir).arg(&self.uri);
+        run.args(["--every", every, "--settle", "0.2", "--exclude", EXCLUDED]);
+        run.args(["--verbose", "--log-format", "json"]);
+        if let Kind::Packed = self.kind {
+            run.args(["--layout", "packed"]);
+        }
+        if let Some(keep) = self.keep {
+            run.args(["--keep", &keep.to_string()]);
+        }
+        run.arg("--");
+        run
+    }
+
+    /// What the newest tree has and lacks. The listing is empty if `ls` fails, as it may on a store
+    /// that has nothing yet. That excuses nothing, so it cannot hide a fault.
+    pub fn listing(&self, history: &History) -> Listing {
+        #[derive(Deserialize)]
+        struct Item {
+            path: String,
+        }
+        #[derive(Deserialize)]
+        struct Output {
+            files: Vec<Item>,
+            left_out: Vec<Item>,
+        }
+
+        if self.binary != Binary::Current {
+            return released_listing(history);
+        }
+        let ls = ["ls", &self.uri, "--files", "--json"];
+        let ls = self.machine.ckptsync(ls).finishes();
+        if !ls.status.success() {
+            return Listing::default();
+        }
+        let output: Output =
+            serde_json::from_str(&ls.stdout).unwrap_or_else(|error| panic!("{error}: {ls}"));
+        let paths = |items: Vec<Item>| items.into_iter().map(|item| item.path).collect();
+        Listing {
+            files: paths(output.files),
+            left_out: paths(output.left_out),
+        }
+    }
+}
+
+/// 0.1.0 has no `ls --files`, so it is allowed to lack what the current version lists in any case:
+/// the checkpoints other than the restored one, and the temporary and excluded names.
+fn released_listing(history: &History) -> Listing {
+    let paths = history.moments().iter().flat_map(|it| it.state.paths());
+    let left_out: BTreeSet<_> = paths
+        .filter(|path| layout::step_of(path).is_some() || layout::is_never_stored(path))
+        .collect();
+    Listing {
+        files: Vec::new(),
+        left_out: left_out.into_iter().map(str::to_owned).collect(),
+    }
+}
