@@ -5,6 +5,7 @@
 //! small files go into one archive beside the checkpoint, and large files are taken from `files/`.
 
 mod archive;
+mod disk;
 mod early;
 mod inspect;
 mod listing;
@@ -14,7 +15,8 @@ mod restore;
 mod send;
 mod upload;
 
+pub use disk::DiskAge;
 pub use inspect::{FileListing, ListedFile};
-pub use restore::{DiskAge, RestoredTree, TreeRestore};
+pub use restore::{RestoredTree, TreeRestore};
 pub(crate) use upload::TreeShare;
 pub use upload::{SentTree, TreeSender, TreeSource, TreeUpload};

@@ -163,6 +163,14 @@ impl Job {
             Standing::Current => Listing::default(),
             _ => self.store.listing(&self.history),
         };
+        // The job's only checkpoint is worth more than the tree of a run that never saved one.
+        let is_checkpoint = |path: &str| layout::step_of(path).is_some() || path == layout::LAST;
+        if standing == Standing::Behind
+            && !listing.files.iter().any(|it| is_checkpoint(it))
+            && before.paths().any(is_checkpoint)
+        {
+            self.disks[self.disk].standing = Standing::Unknown;
+        }
         self.ever_stored.extend(listing.files);
 
         let every = ["0.1", "0.1", "0.3", "60"][rng.usize(..4)];

@@ -21,6 +21,8 @@ const FOLLOW_UPS: [u64; 8] = [250, 500, 1000, 1500, 2000, 3000, 4000, 5000];
 /// A tree is stored only if no save begins within this time after its capture. It might otherwise
 /// hold a file that was written just before the next checkpoint.
 const CONFIRM_AFTER: Duration = Duration::from_secs(1);
+/// The mirror waits no longer than this for the first tree, which an unfinished save can put off.
+const FIRST_TREE_WITHIN: Duration = Duration::from_secs(10);
 /// The pause after a capture that a timer started is at least this many times as long as the capture.
 const PAUSE_FACTOR: u32 = 3;
 
@@ -98,7 +100,10 @@ impl Recorder {
                 continue;
             }
             next_interval = started + self.every;
-            self.trees.mirror.request();
+            if first.began.elapsed() >= FIRST_TREE_WITHIN {
+                self.trees.release_mirror();
+            }
+            self.trees.request_mirror();
             let captured =
                 captured.filter(|it| self.trees.revises_at_intervals || it.moment.tree().is_none());
             periodic = periodic

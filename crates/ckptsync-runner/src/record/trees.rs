@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -38,6 +39,8 @@ pub(crate) struct Trees {
     pub mirror: Arc<MirrorHandle>,
     /// Revisions would pile up on a backend that cannot delete.
     pub(super) revises_at_intervals: bool,
+    /// Until the store has a tree, a restore would take `files/`, so that must not run ahead.
+    holds_back_mirror: AtomicBool,
     sender: Arc<TreeSender>,
     log: Mutex<TreeLog>,
     warnings: Mutex<Warnings>,
@@ -77,6 +80,7 @@ impl Trees {
         start: &mut StartState,
         mirror: Arc<MirrorHandle>,
     ) -> Result<(Arc<Self>, Capturer)> {
+        let has_tree = start.tree.is_some();
         let (store, restored) = (session.store(), start.tree.take().unwrap_or_default());
         let (sender, is_stored) = store.tree_sender(session.node().rank, &restored).await?;
         let RestoredTree { tree, .. } = restored;
@@ -89,6 +93,7 @@ impl Trees {
             updated: Notify::new(),
             mirror,
             revises_at_intervals: store.can_remove(),
+            holds_back_mirror: AtomicBool::new(!has_tree && destination.is_some()),
             sender,
             log: Mutex::new(TreeLog::open(&session.work)?),
             warnings: Mutex::default(),
@@ -128,6 +133,20 @@ impl Trees {
         }
     }
 
+    /// Asks for a pass of the mirror, unless that still waits for the first tree.
+    pub(super) fn request_mirror(&self) {
+        if !self.holds_back_mirror.load(Ordering::Relaxed) {
+            self.mirror.request();
+        }
+    }
+
+    /// Lets the mirror begin, because the first tree is stored, has failed, or is long in coming.
+    pub(super) fn release_mirror(&self) {
+        if self.holds_back_mirror.swap(false, Ordering::Relaxed) {
+            self.mirror.request();
+        }
+    }
+
     /// Warns that the tree of `moment` is not stored, and puts off the next attempt.
     pub fn postpone(&self, moment: &Moment, error: &Error) {
         moment.postpone(RETRY_AFTER);
@@ -136,6 +155,7 @@ impl Trees {
 
     /// Warns only once until a tree has been stored again.
     fn warn_of_failure(&self, error: &Error) {
+        self.release_mirror();
         match std::mem::replace(&mut self.warnings.lock().is_failing, true) {
             true => tracing::debug!("{error}"),
             false => events::failure(format_args!(
@@ -209,7 +229,7 @@ impl TreeSource for Source {
     }
 
     async fn mirror(&self) -> bool {
-        self.trees.mirror.pass().await
+        !self.trees.holds_back_mirror.load(Ordering::Relaxed) && self.trees.mirror.pass().await
     }
 
     fn committed(&self, checkpoint: Option<CheckpointId>, sent: Result<SentTree>) {
@@ -221,6 +241,7 @@ impl TreeSource for Source {
                 // A large file that cannot be mirrored would otherwise be tried without a pause.
                 let is_stuck = !sent.is_complete && self.trees.mirror.has_failed();
                 self.moment.set_stored(&sent);
+                self.trees.release_mirror();
                 if is_stuck {
                     self.moment.postpone(RETRY_AFTER);
                 }

@@ -66,10 +66,15 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
         }
     }
     state.skip_older(origin, &kept, &history, &restored_here);
-    let disk = if is_ahead {
-        DiskAge::Ahead
-    } else {
-        DiskAge::Unknown
+    let has_only_checkpoint = matches!(history, History::Empty)
+        && kept
+            .iter()
+            .any(|it| plan::is_ahead(it, &history) && plan::is_resumable(it));
+    let disk = match is_ahead {
+        true => DiskAge::Ahead,
+        // On a new disk, the user has put that checkpoint there, and it has no files of its own.
+        false if has_only_checkpoint && !session.disk.is_new => DiskAge::OnlyOneWithCheckpoint,
+        false => DiskAge::Unknown,
     };
     // Without a tree, what is missing on the disk that wrote the store has been deleted there.
     if !state

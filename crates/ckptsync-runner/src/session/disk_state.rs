@@ -22,6 +22,8 @@ const TICK_NS: i64 = 10_000_000;
 pub(crate) struct DiskState {
     /// Goes into each commit, so that a later run can tell whether this disk wrote it.
     pub origin: String,
+    /// Whether no earlier run has used this DIR.
+    pub is_new: bool,
     multi_node_file: PathBuf,
     unfinished_file: PathBuf,
     unfinished_after_ns: AtomicI64,
@@ -37,8 +39,9 @@ impl DiskState {
         // stayed. So the state counts only for the folder that it was recorded for.
         let identity = work.dir_identity()?;
         let recorded = fs::read_to_string(&origin_file).unwrap_or_default();
+        let is_new = !recorded.trim().ends_with(&format!(" {identity}"));
         let origin = match recorded.trim().split_once(' ') {
-            Some((origin, recorded)) if recorded == identity => origin.to_owned(),
+            Some((origin, _)) if !is_new => origin.to_owned(),
             _ => {
                 let origin = format!("{:016x}", random_token()?);
                 let _ = fs::remove_file(&unfinished_file);
@@ -53,6 +56,7 @@ impl DiskState {
             .and_then(|text| text.trim().parse().ok());
         Ok(Self {
             origin,
+            is_new,
             multi_node_file,
             unfinished_file,
             unfinished_after_ns: AtomicI64::new(unfinished_after_ns.unwrap_or(i64::MAX)),

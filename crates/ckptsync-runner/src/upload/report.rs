@@ -20,6 +20,15 @@ pub(super) fn saved(
     if let Target::Revision(_) = upload.target {
         let entries = held.entries.iter().chain(&held.companions);
         let files: Vec<_> = entries.filter(|it| it.kind != EntryKind::Folder).collect();
+        if let Some(paths) =
+            display::first_and_more(held.dropped.iter()).filter(|_| files.is_empty())
+        {
+            return events::revision(
+                store,
+                checkpoint,
+                format_args!("dropped {paths} from {name}, because the trainer has deleted it"),
+            );
+        }
         let transfer = display::transfer(files.iter().map(|it| it.stamp.size).sum(), elapsed);
         let largest = files.iter().max_by_key(|file| file.stamp.size);
         let largest = largest.map_or("", |file| file.path.as_str());

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use ckptsync_core::{Error, Key, Result};
 use ckptsync_sync::hash_file;
 use ckptsync_tree::{
-    Entry, EntryKind, OpenFiles, SetAside, Tree, TreeEntry, TreeKind, path_and_parents, set_mtime,
-    sqlite,
+    Entry, EntryKind, OpenFiles, SetAside, Tree, TreeEntry, TreeKind, path_and_parents,
+    remove_tree, set_mtime, sqlite,
 };
 
 /// The steps that make DIR hold a tree.
@@ -44,7 +44,9 @@ impl Placement {
         tree: Arc<Tree>,
         checkpoint: &[Key],
         only_inherited: bool,
-    ) -> Self {
+    ) -> Result<Self> {
+        remove_tree(&stage)?;
+        fs::create_dir(&stage).map_err(|cause| Error::io("create", &stage, cause))?;
         let restored: HashSet<&str> = checkpoint.iter().map(Key::as_str).collect();
         let parents: HashSet<&str> = restored
             .iter()
@@ -86,13 +88,37 @@ impl Placement {
             .filter(|it| !(it.is_file() && open_files.contains(it)))
             .collect();
         deleted.sort_unstable_by(|a, b| b.path.cmp(&a.path));
-        Self {
+        Ok(Self {
             dir: dir.to_owned(),
             stage,
             tree,
             wanted,
             matching,
             deleted,
+        })
+    }
+
+    /// Only finds the entries that DIR lacks, without reading any file.
+    pub(super) fn of_missing(
+        dir: &Path,
+        stage: PathBuf,
+        tree: Arc<Tree>,
+        only_inherited: bool,
+    ) -> Self {
+        let is_missing = |entry: &TreeEntry| {
+            (!only_inherited || tree.inherited.contains(&entry.path))
+                && dir.join(&entry.path).symlink_metadata().is_err()
+        };
+        let wanted = (0..tree.entries.len())
+            .filter(|&it| is_missing(&tree.entries[it]))
+            .collect();
+        Self {
+            dir: dir.to_owned(),
+            stage,
+            tree,
+            wanted,
+            matching: Vec::new(),
+            deleted: Vec::new(),
         }
     }
 
@@ -105,6 +131,9 @@ impl Placement {
     /// One path that cannot be created does not stop the others.
     pub(super) fn install(self, aside: &SetAside) -> Result<Placed> {
         let mut placed = Placed::default();
+        if !self.wanted.is_empty() {
+            fs::create_dir_all(&self.dir).map_err(|cause| Error::io("create", &self.dir, cause))?;
+        }
         for entry in &self.deleted {
             if entry.kind == EntryKind::Folder {
                 // This fails if it holds files that no tree ever had, and those stay.
@@ -141,7 +170,7 @@ impl Placement {
                 tracing::debug!("{error}");
             }
         }
-        Ok(placed)
+        remove_tree(&self.stage).map(|()| placed)
     }
 
     fn create(

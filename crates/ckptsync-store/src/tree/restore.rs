@@ -1,6 +1,6 @@
 //! Restores the tree of a checkpoint, or an earlier one if that is damaged.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::{Incoming, Meter, blocking};
-use ckptsync_tree::{LeftOut, Tree, TreeLog, WorkDir, link_or_copy, remove_tree};
+use ckptsync_tree::{LeftOut, Tree, TreeLog, WorkDir, link_or_copy};
 
+use super::disk::{Action, Disk, DiskAge};
 use super::listing::Listing;
 use super::placement::{Placed, Placement};
 use super::send::hash_prefix;
@@ -17,19 +18,6 @@ use super::upload::{Base, TreeSender};
 use crate::manifest::TreeRef;
 use crate::packed::Recipes;
 use crate::{Checkpoint, Node, Restored, Selection, Store, display, paths};
-
-/// What the caller knows about DIR, beyond what its [`TreeLog`] says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DiskAge {
-    /// It is left alone if the log has the store's tree.
-    Unknown,
-    /// It is left alone, because it has a later checkpoint than the store.
-    Ahead,
-    /// It is made to hold the store's tree.
-    Behind,
-    /// A trainer is at work in it, so nothing is restored, and what it lacks is inherited.
-    InUse,
-}
 
 /// Which tree to restore.
 #[derive(Clone, Copy, Debug)]
@@ -200,69 +188,63 @@ impl Store {
         request: TreeRestore<'_>,
         work: &WorkDir,
     ) -> Result<RestoredTree> {
-        let (scratch, dir) = (work.scratch()?, work.dir().to_owned());
-        let listing = self.read_listing(&reference, &scratch).await?;
-        let (tree, stage, mut log) = (
+        let listing = self.read_listing(&reference, &work.scratch()?).await?;
+        let (tree, dir, mut log) = (
             listing.tree.clone(),
-            scratch.join("tree"),
+            work.dir().to_owned(),
             TreeLog::open(work)?,
         );
-        let (disk, restored, has_checkpoint) = (
-            request.disk,
-            request.restored.to_vec(),
-            request.checkpoint.is_some() && request.rank == 0,
-        );
-        let is_logged = log.contains(tree.id);
-        let (placement, is_current, lacking) = blocking({
-            let (tree, stage) = (tree.clone(), stage.clone());
-            move || {
-                let is_there = |path: &Key| dir.join(path).symlink_metadata().is_ok();
-                // A DIR that lacks its checkpoint has had its log cleared. If this node may have had
-                // none, only this shows that DIR was emptied.
-                let is_emptied = !has_checkpoint && !tree.files().any(|(path, _)| is_there(path));
-                let is_current =
-                    disk == DiskAge::Ahead || (disk != DiskAge::Behind && is_logged && !is_emptied);
-                if disk == DiskAge::InUse {
-                    let lacking = tree.entries.iter().map(|it| &it.path).filter(|it| {
-                        (!is_current || tree.inherited.contains(*it)) && !is_there(it)
-                    });
-                    return Ok((None, is_current, lacking.cloned().collect()));
-                }
-                remove_tree(&stage)?;
-                fs::create_dir(&stage).map_err(|cause| Error::io("create", &stage, cause))?;
-                Ok((
-                    Some(Placement::plan(&dir, stage, tree, &restored, is_current)),
-                    is_current,
-                    BTreeSet::new(),
-                ))
-            }
-        })
-        .await?;
-
-        let (mut placed, mut fetched) = (
-            Placed {
-                missing: lacking,
-                ..Placed::default()
-            },
-            0,
-        );
-        if let Some(placement) = placement {
+        let disk = Disk {
+            dir: dir.clone(),
+            age: request.disk,
+            has_held_tree: log.contains(tree.id),
+            has_own_checkpoint: request.checkpoint.is_some() && request.rank == 0,
+            restored: request.restored.to_vec(),
+        };
+        let (stage, aside) = (work.scratch()?.join("tree"), work.begin_setting_aside());
+        let planned = {
+            let (tree, stage, aside) = (tree.clone(), stage.clone(), aside.path().to_owned());
+            blocking(move || {
+                let action = disk.action_for(&tree);
+                let root = if action == Action::KeepAside {
+                    &aside
+                } else {
+                    &dir
+                };
+                let only_inherited = matches!(
+                    action,
+                    Action::FillInInherited | Action::Nothing { is_current: true }
+                );
+                let placement = match action {
+                    Action::Nothing { .. } => {
+                        Placement::of_missing(root, stage, tree, only_inherited)
+                    }
+                    _ => Placement::plan(root, stage, tree, &disk.restored, only_inherited)?,
+                };
+                Ok((action, placement))
+            })
+        };
+        let (action, placement) = planned.await?;
+        let (mut placed, mut fetched) = (Placed::default(), 0);
+        if let Action::Nothing { .. } = action {
+            placed.missing = placement
+                .wanted
+                .iter()
+                .map(|&it| tree.entries[it].path.clone())
+                .collect();
+        } else {
             fetched = self
                 .stage_files(&reference, &listing, &placement, &stage)
                 .await?;
-            if !is_current {
+            if action == Action::Replace {
                 log.clear()?;
             }
-            let aside = work.begin_setting_aside();
             let place = aside.path().to_owned();
-            placed = blocking(move || {
-                placement
-                    .install(&aside)
-                    .and_then(|it| remove_tree(&stage).map(|()| it))
-            })
-            .await?;
-            if !is_current {
-                warn_of_differences(&tree, &placed, &place);
+            placed = blocking(move || placement.install(&aside)).await?;
+            match action {
+                Action::Replace => warn_of_differences(&tree, &placed, &place),
+                Action::KeepAside => warn_of_rival(std::mem::take(&mut placed), &place),
+                _ => {}
             }
             if placed.missing.is_empty() {
                 log.add(tree.id)?;
@@ -382,6 +364,15 @@ fn warn_of_differences(tree: &Tree, placed: &Placed, aside: &Path) {
     if let Some(paths) = display::first_and_more(tree.unusual_omissions().map(describe)) {
         tracing::warn!(
             "the stored tree lacks, or has another version of, {paths}; `ckptsync ls --files` lists what was left out"
+        );
+    }
+}
+
+fn warn_of_rival(placed: Placed, aside: &Path) {
+    if placed.files > 0 {
+        tracing::warn!(
+            "DIR is left as it is, because it has a checkpoint and the store has none; the files that another run has stored are in {}",
+            aside.display()
         );
     }
 }

@@ -27,6 +27,8 @@ pub struct Capturer {
     run: u64,
     captures: u64,
     previous: Arc<Tree>,
+    /// Those of the previous capture. An old disk must not keep one that has been deleted since.
+    companions: Vec<Key>,
     held: HashMap<Key, HeldFile>,
     /// Why a path is not, or may not be, as it was at the moment of the capture in progress.
     remarks: BTreeMap<Key, String>,
@@ -51,6 +53,7 @@ impl Capturer {
             run,
             captures: 0,
             previous: stored,
+            companions: Vec::new(),
             held: HashMap::new(),
             remarks: BTreeMap::new(),
             restless: HashSet::new(),
@@ -213,7 +216,7 @@ impl Capturer {
         self.held[&entry.path].has_grown
     }
 
-    fn assemble(&mut self, listing: Listing) -> Tree {
+    fn assemble(&mut self, mut listing: Listing) -> Tree {
         self.held
             .retain(|path, _| listing.entry(path).is_some_and(Entry::is_file));
         self.captures += 1;
@@ -253,12 +256,13 @@ impl Capturer {
                 run: self.run,
                 number: self.captures,
             },
-            entries: listing.entries.into_iter().filter_map(entry_of).collect(),
-            left_out: listing.left_out.into_iter().chain(remarks).collect(),
+            entries: listing.entries.drain(..).filter_map(entry_of).collect(),
+            left_out: listing.left_out.iter().cloned().chain(remarks).collect(),
             ..Tree::default()
         };
         carry_inherited(&self.previous, &mut tree);
-        tree.deleted = deleted_paths(&self.previous, &tree);
+        tree.deleted = deleted_paths(&self.previous, &self.companions, &listing, &tree);
+        self.companions = listing.companions;
         tree
     }
 }

@@ -5,6 +5,8 @@ use std::collections::{BTreeSet, HashSet};
 use ckptsync_core::Key;
 use ckptsync_tree::{Tree, TreeEntry, path_and_parents};
 
+use super::walker::Listing;
+
 /// How many deletions a tree remembers. A disk that is older than all of them keeps those files.
 const DELETIONS_KEPT: usize = 10_000;
 
@@ -32,18 +34,22 @@ pub(super) fn carry_inherited(previous: &Tree, tree: &mut Tree) {
     }
 }
 
-/// The earlier deletions that still hold, followed by the new ones.
-pub(super) fn deleted_paths(previous: &Tree, tree: &Tree) -> Vec<Key> {
-    let left_out: HashSet<&str> = tree.left_out.iter().map(|it| it.path.as_str()).collect();
+/// The earlier deletions that still hold, followed by the new ones. `companions` are those that DIR had
+/// at the `previous` capture.
+pub(super) fn deleted_paths(
+    previous: &Tree,
+    companions: &[Key],
+    now: &Listing,
+    tree: &Tree,
+) -> Vec<Key> {
+    let present: HashSet<&str> = now.left_out.iter().map(|it| it.path.as_str()).collect();
     let is_absent = |path: &&Key| {
-        tree.entry(path).is_none()
-            && !left_out.contains("")
-            && !path_and_parents(path.as_str()).any(|it| left_out.contains(it))
+        let may_be_there =
+            present.contains("") || path_and_parents(path.as_str()).any(|it| present.contains(it));
+        !may_be_there && tree.entry(path).is_none()
     };
-    let candidates = previous
-        .deleted
-        .iter()
-        .chain(previous.entries.iter().map(|it| &it.path));
+    let entries = previous.entries.iter().map(|it| &it.path);
+    let candidates = previous.deleted.iter().chain(entries).chain(companions);
     let mut deleted: Vec<Key> = candidates.filter(is_absent).cloned().collect();
     deleted.drain(..deleted.len().saturating_sub(DELETIONS_KEPT));
     deleted

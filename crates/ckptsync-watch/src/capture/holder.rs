@@ -1,8 +1,9 @@
 //! Reads one changed file for a tree: decides whether it can be taken now, and how to keep its bytes.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
@@ -140,6 +141,10 @@ impl Holder {
             }
             _ => self.keep_large(full, &file, &stamp, has_changed || remark.is_some())?,
         };
+        // A tool such as rsync gives the copy in `files/` the mode of ours. Not every disk has modes.
+        if let Some(copy) = content.copy() {
+            let _ = fs::set_permissions(copy, Permissions::from_mode(mode | 0o600));
+        }
         let held = HeldFile {
             content,
             file_type,

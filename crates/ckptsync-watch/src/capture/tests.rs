@@ -157,6 +157,18 @@ fn a_deletion_is_remembered_until_the_path_returns() {
 }
 
 #[test]
+fn a_deleted_companion_is_recorded_but_a_rotated_checkpoint_is_not() {
+    let mut folder = Folder::new();
+    for path in ["best.pt", "checkpoint-1/model.safetensors"] {
+        folder.write(path, "weights");
+    }
+    folder.capture();
+    fs::remove_file(folder.dir.join("best.pt")).unwrap();
+    fs::remove_dir_all(folder.dir.join("checkpoint-1")).unwrap();
+    assert_eq!(folder.capture().deleted, [Key::new("best.pt").unwrap()]);
+}
+
+#[test]
 fn what_the_disk_never_had_is_inherited_and_not_deleted() {
     let mut other = Folder::new();
     for path in ["logs/a", "logs/b", "gone"] {

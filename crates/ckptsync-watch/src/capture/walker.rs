@@ -6,7 +6,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use ckptsync_core::Key;
-use ckptsync_tree::{Entry, EntryKind, LeftOut, Stamp, is_work_dir_name, path_and_parents, sqlite};
+use ckptsync_tree::{
+    Entry, EntryKind, LeftOut, Stamp, is_work_dir_name, path_and_parents, sqlite, walk,
+};
 
 use crate::recognise::layout::{Kind, Layout, layout};
 use crate::recognise::{Rules, names};
@@ -24,6 +26,8 @@ pub(super) struct Listing {
     pub left_out: Vec<LeftOut>,
     /// For each SQLite database that has journals, the stamps of those that hold data.
     pub journals: HashMap<Key, Vec<Stamp>>,
+    /// The paths of fixed-name weights and of pointers, which are committed with each checkpoint.
+    pub companions: Vec<Key>,
     pointers: Vec<Key>,
     has_checkpoints: bool,
 }
@@ -133,6 +137,22 @@ impl Walker {
             Role::MayHoldCheckpoints => self.roles_in(folder, &items, old_layouts),
             _ => HashMap::new(),
         };
+        let units = self
+            .layouts
+            .get(folder)
+            .into_iter()
+            .flat_map(|(_, sorted)| &sorted.units);
+        for member in units
+            .filter(|it| it.is_companion)
+            .flat_map(|it| &it.members)
+        {
+            listing.companions.extend(
+                walk(&self.dir, member, |_| false)
+                    .entries
+                    .into_iter()
+                    .map(|it| it.path),
+            );
+        }
         if roles.contains_key(folder) {
             listing.has_checkpoints = true;
             listing.left_out.push(LeftOut::routine(folder, CHECKPOINT));
@@ -312,6 +332,7 @@ impl Walker {
             .cloned()
             .collect();
         if !pointers.is_empty() {
+            listing.companions.extend(pointers.iter().cloned());
             listing
                 .entries
                 .retain(|entry| !pointers.contains(&entry.path));
