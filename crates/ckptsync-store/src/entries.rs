@@ -1,6 +1,6 @@
 //! The entries of a commit, in a form that can be compared with a local folder.
 
-use ckptsync_core::Result;
+use ckptsync_core::{Key, Result};
 use ckptsync_tree::{Entry, EntryKind, Stamp};
 
 use crate::manifest::{Content, StoredEntry};
@@ -17,6 +17,8 @@ pub struct Entries {
     /// Whether the job has as many nodes as the one that saved the checkpoint, and this node wrote
     /// at least one file that is not a companion.
     pub has_part: bool,
+    /// The paths of this node's companions.
+    pub companions: Vec<Key>,
 }
 
 impl Store {
@@ -31,6 +33,9 @@ impl Store {
         for entry in manifest.entries {
             let is_own = entry.content == Content::Folder || node.owns(&entry);
             entries.has_part |= is_same_job && is_own && entry.file().is_some() && !entry.companion;
+            entries
+                .companions
+                .extend((is_own && entry.companion).then(|| entry.path.clone()));
             match is_own {
                 true => entries.own.push(as_local(entry)),
                 false => entries.others.push(as_local(entry)),

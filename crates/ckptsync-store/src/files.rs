@@ -104,10 +104,16 @@ impl Store {
 
     async fn delete_files(&self, rank: Option<u32>, paths: &[Key]) -> bool {
         let (pass, folder) = (DeletionPass::brief(self), paths::files_of(rank));
-        let keys = paths.iter().map(|path| folder.join(path)).collect();
-        matches!(
-            timeout(DELETES_WITHIN, pass.delete_objects(keys)).await,
-            Ok(Ok(()))
-        )
+        let keys: Vec<Key> = paths.iter().map(|path| folder.join(path)).collect();
+        let delete = async {
+            if !self.moves_only_folders() {
+                return pass.delete_objects(keys).await;
+            }
+            for key in &keys {
+                pass.delete_files(key, &[]).await?;
+            }
+            Ok(())
+        };
+        matches!(timeout(DELETES_WITHIN, delete).await, Ok(Ok(())))
     }
 }

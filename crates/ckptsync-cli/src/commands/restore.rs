@@ -82,7 +82,7 @@ impl Restore {
         let restore = if self.all { restore.all() } else { restore };
         let (restored, other_files) = restore.counting_other_files().await?;
         let Some(restored) = restored else {
-            if other_files > 0 {
+            if let Some(other_files) = other_files {
                 tracing::info!(
                     "restored {}, although {} has no checkpoints",
                     files(other_files, ""),
@@ -101,7 +101,7 @@ impl Restore {
         let message = match (self.include.is_empty(), restored.paths.len()) {
             (true, _) if self.all => format!(
                 "restored {name} and {} ({transfer})",
-                files(other_files, "other ")
+                files(other_files.unwrap_or(0), "other ")
             ),
             (true, _) => format!("restored {name} ({transfer})"),
             (false, count) => format!("restored {} of {name} ({transfer})", files(count, "")),

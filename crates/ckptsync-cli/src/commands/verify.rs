@@ -53,7 +53,7 @@ impl Verify {
         }
         ensure!(
             bad == 0,
-            "{bad} of {total} checkpoints in {} cannot be restored",
+            "{bad} of {total} checkpoints in {} cannot be restored whole",
             self.uri
         );
         if total == 0 {

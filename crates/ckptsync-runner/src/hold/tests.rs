@@ -200,6 +200,7 @@ fn deleted_parts(steps: std::ops::RangeInclusive<u64>, awaited: u64) -> (HeldPar
         checkpoints: Vec::new(),
         stored: Stored::default(),
         committed_here: Vec::new(),
+        companions: Vec::new(),
         tree: None,
         restored_files: Vec::new(),
         trainer: TrainerState::Running,

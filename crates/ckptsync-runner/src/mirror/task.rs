@@ -20,6 +20,9 @@ use crate::trigger::Trigger;
 /// At the end of a run, a pass that is under way has this long before the last one replaces it.
 const OLD_PASS_WITHIN: Duration = Duration::from_secs(2);
 
+/// Every store takes a path of this many bytes.
+const PLAIN_NAME: usize = 200;
+
 /// How the other tasks steer the mirror.
 #[derive(Default)]
 pub(crate) struct MirrorHandle {
@@ -133,12 +136,13 @@ impl<A: StoreAccess> Mirror<A> {
         let moves_only_folders = session.store().moves_only_folders();
         self.learn_what_is_stored(&tree).await;
         // Deletes go first, because a file may be in the way of a folder of the same name.
-        let obsolete = self.copies.obsolete(&tree);
+        // Each costs a call on a backend that moves only folders, so only those are made there.
+        let obsolete = self.copies.obsolete(&tree, moves_only_folders);
         if !obsolete.is_empty()
-            && !moves_only_folders
+            && session.store().can_remove()
             && session.access.delete_files(&obsolete).await?
         {
-            obsolete.iter().for_each(|path| self.copies.remove(path));
+            self.copies.remove(&obsolete);
         }
         // On such a backend, `files/` is where a tree's large files are restored from.
         let mut due = self.copies.outdated(&tree, may_lag && !moves_only_folders);
@@ -162,7 +166,7 @@ impl<A: StoreAccess> Mirror<A> {
         // The store will never take a name that it has refused, and the tree has that file anyway.
         let failures = failures
             .into_iter()
-            .filter(|(_, error)| error.kind() != ErrorKind::Invalid);
+            .filter(|(path, error)| !is_refused_name(path, error));
         let (changed, failed): (Vec<_>, Vec<_>) =
             failures.partition(|(_, error)| error.kind() == ErrorKind::SourceChanged);
         let unsent: HashSet<&Key> = changed
@@ -249,4 +253,12 @@ impl<A: StoreAccess> Mirror<A> {
             }
         }
     }
+}
+
+/// No store refuses a short and plain name, so the fault then lies elsewhere, such as in a file that is
+/// in the way.
+fn is_refused_name(path: &Key, error: &Error) -> bool {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-/".contains(letter);
+    error.kind() == ErrorKind::Invalid
+        && (path.as_str().len() > PLAIN_NAME || !path.as_str().chars().all(is_plain))
 }

@@ -100,16 +100,19 @@ impl Trees {
         });
         let committed = start.stored.files.iter().chain(&start.stored.other_nodes);
         let committed: Vec<_> = committed.map(|entry| entry.path.clone()).collect();
+        let companions = std::mem::take(&mut start.companions);
         // Other programs read the id from JSON, where a larger number may lose digits.
         let (session, run) = (session.clone(), random_token()? >> 11);
-        let capturer = blocking(move || {
-            let (dir, holds, rules) = (
-                session.work.dir(),
-                session.work.scratch()?.join("trees"),
-                session.options.rules.clone(),
-            );
-            Ok(Capturer::new(dir, &holds, rules, tree, &committed, run))
-        });
+        let capturer =
+            blocking(move || {
+                let (dir, holds, rules) = (
+                    session.work.dir(),
+                    session.work.scratch()?.join("trees"),
+                    session.options.rules.clone(),
+                );
+                Ok(Capturer::new(dir, &holds, rules, tree, &committed, run)
+                    .with_companions(companions))
+            });
         Ok((trees, capturer.await?))
     }
 

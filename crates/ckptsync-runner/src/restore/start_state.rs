@@ -19,6 +19,8 @@ pub(crate) struct StartState {
     pub stored: Stored,
     /// The local checkpoints that are certainly the same as those in the store, oldest first.
     pub committed_here: Vec<Key>,
+    /// This node's companions of the newest checkpoint.
+    pub companions: Vec<Key>,
     /// The store's tree, if it has one.
     pub tree: Option<RestoredTree>,
     /// The files that were just restored from `files/`, and so need not be sent back there.
@@ -38,7 +40,7 @@ impl StartState {
         session: &Session<impl StoreAccess>,
         checkpoints: Vec<Checkpoint>,
     ) -> Result<Self> {
-        let (mut stored, mut has_part) = (Stored::default(), false);
+        let (mut stored, mut has_part, mut companions) = (Stored::default(), false, Vec::new());
         if let Some(newest) = newest(&checkpoints) {
             // A numbered name is not reused, so the older manifests' files need not be compared.
             let numbered = checkpoints
@@ -49,11 +51,13 @@ impl StartState {
             let entries = session.store().entries(newest, &session.node()).await?;
             (stored.files, stored.other_nodes, has_part) =
                 (entries.own, entries.others, entries.has_part);
+            companions = entries.companions;
         }
         Ok(Self {
             checkpoints,
             stored,
             committed_here: Vec::new(),
+            companions,
             tree: None,
             restored_files: Vec::new(),
             trainer: TrainerState::Unwatched,

@@ -5,7 +5,7 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use crate::catalog::{ManifestState, View};
+use crate::catalog::{ManifestState, Summary, View};
 use crate::id::{CheckpointId, Version};
 use crate::manifest::Author;
 use crate::paths::Record;
@@ -129,12 +129,17 @@ fn later_early_trees(view: &View, version: Version) -> impl Iterator<Item = Vers
         .filter(move |it| *it != version && it.early_tree_rank() == rank)
 }
 
-/// An early tree goes once it is not among its node's last, or a writer has committed a checkpoint.
+/// An early tree goes once it is not among its node's last, or a restore would no longer fall back on it.
 fn is_early_tree_outdated(view: &View, version: Version) -> bool {
-    let is_by_a_writer =
-        |&it: &Version| view.summary(it).is_some_and(|it| it.by() == Author::Writer);
+    let replaces_it = |summary: &Summary| match summary.trees() {
+        Some(trees) => trees
+            .iter()
+            .any(|it| Some(it.rank) == version.early_tree_rank()),
+        None => summary.by() == Author::Writer,
+    };
+    let mut summaries = view.manifests.keys().filter_map(|&it| view.summary(it));
     later_early_trees(view, version).count() >= VERSIONS_KEPT
-        || (view.is_settled() && view.manifests.keys().any(is_by_a_writer))
+        || (view.is_settled() && summaries.any(replaces_it))
 }
 
 /// The last two found records are kept, so that a listing made while the writer changes still shows

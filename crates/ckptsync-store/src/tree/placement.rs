@@ -10,7 +10,7 @@ use std::sync::Arc;
 use ckptsync_core::{Error, Key, Result};
 use ckptsync_sync::hash_file;
 use ckptsync_tree::{
-    Entry, EntryKind, OpenFiles, SetAside, Tree, TreeEntry, TreeKind, path_and_parents,
+    Entry, EntryKind, OpenFiles, SetAside, Stamp, Tree, TreeEntry, TreeKind, path_and_parents,
     remove_tree, set_mtime, sqlite,
 };
 
@@ -165,10 +165,7 @@ impl Placement {
             .chain(&self.matching)
             .map(|&index| &self.tree.entries[index]);
         for entry in entries.filter(|it| !placed.missing.contains(&it.path)) {
-            // Some mounted file systems have neither modes nor settable times.
-            if let Err(error) = self.set_attributes(entry) {
-                tracing::debug!("{error}");
-            }
+            set_attributes(&self.dir.join(&entry.path), entry);
         }
         remove_tree(&self.stage).map(|()| placed)
     }
@@ -181,6 +178,9 @@ impl Placement {
         placed: &mut Placed,
     ) -> Result<()> {
         let (target, staged) = (self.dir.join(&entry.path), self.staged(index));
+        if entry.content().is_some() {
+            set_attributes(&staged, entry);
+        }
         if sqlite::is_database(&staged) {
             self.set_aside_journals(&entry.path, aside, placed)?;
         }
@@ -217,17 +217,16 @@ impl Placement {
             .into_iter()
             .try_for_each(|journal| self.set_aside(&Key::new(journal)?, aside, placed))
     }
+}
 
-    fn set_attributes(&self, entry: &TreeEntry) -> Result<()> {
-        let (path, found) = (
-            self.dir.join(&entry.path),
-            Entry::read(&self.dir, &entry.path)?,
-        );
-        let Some(found) = found else {
-            return Ok(());
-        };
-        if found.stamp.mtime_ns != entry.mtime_ns {
-            set_mtime(&path, entry.mtime_ns)?;
+/// Changes only what differs. Some mounted file systems have neither modes nor settable times.
+fn set_attributes(path: &Path, entry: &TreeEntry) {
+    let set = || {
+        let found = path
+            .symlink_metadata()
+            .map_err(|cause| Error::io("look at", path, cause))?;
+        if Stamp::of(&found).mtime_ns != entry.mtime_ns {
+            set_mtime(path, entry.mtime_ns)?;
         }
         // A folder that its owner cannot write to could not be restored into again.
         let mode = if entry.is_folder() {
@@ -235,11 +234,14 @@ impl Placement {
         } else {
             entry.mode
         };
-        if matches!(found.kind, EntryKind::Symlink(_)) || found.mode == mode {
+        if found.is_symlink() || found.permissions().mode() & 0o777 == mode {
             return Ok(());
         }
-        fs::set_permissions(&path, Permissions::from_mode(mode))
-            .map_err(|cause| Error::io("set the mode of", &path, cause))
+        fs::set_permissions(path, Permissions::from_mode(mode))
+            .map_err(|cause| Error::io("set the mode of", path, cause))
+    };
+    if let Err(error) = set() {
+        tracing::debug!("{error}");
     }
 }
 

@@ -47,19 +47,20 @@ pub struct RestoredTree {
 
 impl Store {
     /// Like [`Self::restore`], but it also restores node 0's tree and the checkpoint's best. A store
-    /// without a checkpoint may still have a tree. Returns how many other files were restored too.
+    /// without a checkpoint may still have a tree. Also returns how many other files were
+    /// restored, if the store has any.
     pub async fn restore_all(
         &self,
         selection: &Selection,
         work: &WorkDir,
-    ) -> Result<(Option<Restored>, usize)> {
+    ) -> Result<(Option<Restored>, Option<usize>)> {
         let files = AtomicUsize::new(0);
         let restore = |choice| async {
             let mut restored = self.restore_choice(choice, work, &Node::ALONE).await?;
             let (count, fetched) = self
                 .restore_other_files(Some(&restored.checkpoint), &restored.paths, work)
                 .await?;
-            files.store(count, Ordering::Relaxed);
+            files.store(count.unwrap_or(0), Ordering::Relaxed);
             restored.fetched += fetched;
             Ok(restored)
         };
@@ -69,7 +70,7 @@ impl Store {
             selection
         };
         Ok(match self.restore_first_intact(selection, restore).await? {
-            Some(restored) => (Some(restored), files.into_inner()),
+            Some(restored) => (Some(restored), Some(files.into_inner())),
             None => (None, self.restore_other_files(None, &[], work).await?.0),
         })
     }
@@ -80,20 +81,21 @@ impl Store {
         checkpoint: Option<&Checkpoint>,
         restored: &[Key],
         work: &WorkDir,
-    ) -> Result<(usize, u64)> {
+    ) -> Result<(Option<usize>, u64)> {
         let request = TreeRestore {
             checkpoint,
             restored,
             rank: 0,
             disk: DiskAge::Behind,
         };
-        Ok(match self.restore_tree(request, work).await? {
-            Some(tree) => (tree.files, tree.fetched),
+        let mirrored = match self.restore_tree(request, work).await? {
+            Some(tree) => return Ok((Some(tree.files), tree.fetched)),
             None if checkpoint.is_some_and(|it| it.nodes > 1) => {
-                (self.restore_files_of(0, work).await?.len(), 0)
+                self.restore_files_of(0, work).await?
             }
-            None => (self.restore_files(work).await?.len(), 0),
-        })
+            None => self.restore_files(work).await?,
+        };
+        Ok((Some(mirrored.len()).filter(|count| *count > 0), 0))
     }
 
     /// Returns `None` if the store has no intact tree for this, in which case `files/` is all there is.

@@ -60,6 +60,14 @@ impl Capturer {
         }
     }
 
+    /// Notes the stored companions, since the trainer may delete one before the first capture.
+    #[must_use]
+    pub fn with_companions(mut self, mut companions: Vec<Key>) -> Self {
+        companions.retain(|path| self.walker.dir.join(path).symlink_metadata().is_ok());
+        self.companions = companions;
+        self
+    }
+
     /// Returns DIR as it was at one moment during this call. Where that is not so, the tree says why.
     pub fn capture(&mut self, occasion: Occasion) -> Arc<Tree> {
         let copies = self

@@ -40,7 +40,7 @@ impl Listing {
 }
 
 pub(super) struct Walker {
-    dir: PathBuf,
+    pub dir: PathBuf,
     rules: Rules,
     pub max_paths: usize,
     /// The files of the checkpoint that the run began with. `ckptsync save` takes any name, so the

@@ -78,7 +78,7 @@ impl Restore {
     /// Also returns how many files [`Self::all`] has added, for the command line. Not part of the stable
     /// API.
     #[doc(hidden)]
-    pub fn counting_other_files(self) -> Pending<(Option<Restored>, usize)> {
+    pub fn counting_other_files(self) -> Pending<(Option<Restored>, Option<usize>)> {
         let Self {
             store,
             cancellation,
@@ -107,7 +107,7 @@ impl Restore {
                 let restore = async {
                     match is_all {
                         true => store.restore_all(&selection, &held.0).await,
-                        false => Ok((store.restore(&selection, &held.0).await?, 0)),
+                        false => Ok((store.restore(&selection, &held.0).await?, None)),
                     }
                 };
                 let restored = hold_guard_during(held.clone(), restore).await;
