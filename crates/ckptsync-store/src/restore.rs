@@ -55,7 +55,7 @@ pub(crate) struct Choice {
 /// Why a checkpoint is put into DIR.
 #[derive(Clone, Copy)]
 enum Role<'a> {
-    /// It is the one to resume from. A DIR that lacks it is not up to date, whatever it once held.
+    /// It is the one to resume from. A DIR that has lost it may have lost other files too.
     Newest,
     Alone,
     /// It is the best of this newer one, which has just been restored.
@@ -212,7 +212,7 @@ impl Store {
             let manifest = self.included(node.narrow(manifest)?)?;
             let beside = match role {
                 Role::Newest if lacks_own_part(&manifest, node, &dir) => {
-                    TreeLog::open(work)?.clear().map(|()| None)?
+                    TreeLog::open(work)?.set_lacks_files(true).map(|()| None)?
                 }
                 Role::Newest | Role::Alone => None,
                 Role::Beside(placed) => Some(placed.clone()),

@@ -10,9 +10,10 @@ use ckptsync_core::{Error, Result};
 
 use crate::place::remove_tree;
 use crate::tree::TreeId;
-use crate::work_dir::WorkDir;
+use crate::work_dir::{WorkDir, identity_of};
 
 const FILE_NAME: &str = "trees";
+const LACKS_FILES: &str = "lacks-files";
 /// How many runs are remembered. Only a run whose uploads all failed needs those before it.
 const RUNS_KEPT: usize = 100;
 
@@ -20,14 +21,15 @@ const RUNS_KEPT: usize = 100;
 #[derive(Debug)]
 pub struct TreeLog {
     path: PathBuf,
-    identity: String,
+    dir: PathBuf,
     ids: Vec<TreeId>,
+    lacks_files: bool,
 }
 
 impl TreeLog {
     /// Reads the log. One that is missing, damaged or from another folder counts as empty.
     pub fn open(work: &WorkDir) -> Result<Self> {
-        let (path, identity) = (work.path().join(FILE_NAME), work.dir_identity()?);
+        let (path, dir) = (work.path().join(FILE_NAME), work.dir().to_owned());
         let text = fs::read_to_string(&path).unwrap_or_default();
         let parse = |line: &str| {
             let (run, number) = line.split_once(' ')?;
@@ -35,12 +37,14 @@ impl TreeLog {
             Some(TreeId { run, number })
         };
         let mut lines = text.lines();
-        let is_ours = lines.next() == Some(&identity);
+        let is_ours = lines.next() == Some(&identity_of(&dir)?);
         let ids = lines.filter(|_| is_ours).filter_map(parse).collect();
+        let lacks_files = is_ours && text.lines().any(|line| line == LACKS_FILES);
         Ok(Self {
             path,
-            identity,
+            dir,
             ids,
+            lacks_files,
         })
     }
 
@@ -59,13 +63,35 @@ impl TreeLog {
         self.ids.retain(|it| it.run != id.run);
         self.ids.insert(0, id);
         self.ids.truncate(RUNS_KEPT);
-        let lines = self
-            .ids
-            .iter()
-            .map(|it| format!("{} {}\n", it.run, it.number));
-        let text = format!("{}\n{}", self.identity, lines.collect::<String>());
+        self.write()
+    }
+
+    /// Whether files may be missing from DIR that the trainer has not deleted.
+    pub fn lacks_files(&self) -> bool {
+        self.lacks_files
+    }
+
+    /// Sets [`Self::lacks_files`]. It is kept on the disk, since a restore may be killed half way.
+    pub fn set_lacks_files(&mut self, lacks_files: bool) -> Result<()> {
+        let has_changed = std::mem::replace(&mut self.lacks_files, lacks_files) != lacks_files;
+        if has_changed && !self.ids.is_empty() {
+            self.write()
+        } else {
+            Ok(())
+        }
+    }
+
+    fn write(&self) -> Result<()> {
+        // The trainer may have deleted DIR and made a new one, which then continues the old.
+        let mut lines = vec![identity_of(&self.dir).unwrap_or_default()];
+        lines.extend(self.lacks_files.then(|| LACKS_FILES.to_owned()));
+        lines.extend(
+            self.ids
+                .iter()
+                .map(|it| format!("{} {}", it.run, it.number)),
+        );
         let temporary = self.path.with_extension("new");
-        fs::write(&temporary, text)
+        fs::write(&temporary, lines.join("\n"))
             .and_then(|()| fs::rename(&temporary, &self.path))
             .map_err(|cause| Error::io("write", &self.path, cause))
     }
@@ -73,7 +99,7 @@ impl TreeLog {
     /// Forgets every tree. Call it before a restore changes DIR, so that one that is killed half way
     /// is done again, and what it had not restored yet is not taken for deleted.
     pub fn clear(&mut self) -> Result<()> {
-        self.ids.clear();
+        (self.ids, self.lacks_files) = (Vec::new(), false);
         remove_tree(&self.path)
     }
 }

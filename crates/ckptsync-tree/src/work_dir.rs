@@ -81,9 +81,7 @@ impl WorkDir {
 
     /// Tells DIR from any other folder that has had or will have its path.
     pub fn dir_identity(&self) -> Result<String> {
-        let dir =
-            fs::metadata(&self.dir).map_err(|cause| Error::io("look at", &self.dir, cause))?;
-        Ok(format!("{} {}", dir.ino(), dir.created().map_or(0, nanos)))
+        identity_of(&self.dir)
     }
 
     /// Moves `DIR/path` to `set-aside/<number>/path` in the work folder, and returns the new path.
@@ -131,6 +129,15 @@ impl Drop for WorkDir {
         // a copy of the descriptor.
         let _ = self.lock.unlock();
     }
+}
+
+pub(crate) fn identity_of(dir: &Path) -> Result<String> {
+    let found = fs::metadata(dir).map_err(|cause| Error::io("look at", dir, cause))?;
+    Ok(format!(
+        "{} {}",
+        found.ino(),
+        found.created().map_or(0, nanos)
+    ))
 }
 
 fn create_canonical(path: &Path) -> Result<PathBuf> {

@@ -163,14 +163,6 @@ impl Job {
             Standing::Current => Listing::default(),
             _ => self.store.listing(&self.history),
         };
-        // The job's only checkpoint is worth more than the tree of a run that never saved one.
-        let is_checkpoint = |path: &str| layout::step_of(path).is_some() || path == layout::LAST;
-        if standing == Standing::Behind
-            && !listing.files.iter().any(|it| is_checkpoint(it))
-            && before.paths().any(is_checkpoint)
-        {
-            self.disks[self.disk].standing = Standing::Unknown;
-        }
         self.ever_stored.extend(listing.files);
 
         let every = ["0.1", "0.1", "0.3", "60"][rng.usize(..4)];
@@ -255,6 +247,19 @@ impl Job {
             self.tally.add(Count::LeftAlone);
             return Ok(());
         }
+        // A DIR without any file looks as if it had been emptied, and so gets the stored files back.
+        let is_emptied = !disk.left.paths().any(|it| {
+            !it.starts_with('.') && disk.left.get(it).and_then(|it| it.bytes()).is_some()
+        });
+        if is_emptied
+            && disk.standing != Standing::Behind
+            && disk
+                .left
+                .paths()
+                .all(|it| disk.left.get(it) == found.get(it))
+        {
+            return Ok(());
+        }
         if disk.standing == Standing::Current {
             let changes = changes.join("\n  ");
             return Err(format!(
@@ -324,12 +329,22 @@ impl Job {
                 if let Some(step) = event["step"].as_u64() {
                     self.history.checkpoint_was_saved(step);
                 }
+                self.other_disks_become(Standing::Behind);
             } else if message.contains("recorded the tree") {
                 self.tally.add(Count::Trees);
-            } else {
-                continue;
+                self.other_disks_fall_behind_a_tree();
             }
-            self.other_disks_become(Standing::Behind);
+        }
+    }
+
+    /// A checkpoint that the store lacks is worth more than a tree, so a disk with one may stay as it is.
+    fn other_disks_fall_behind_a_tree(&mut self) {
+        for (index, disk) in self.disks.iter_mut().enumerate() {
+            let may_be_ahead = layout::newest_finished(&disk.left) > self.history.saved_step()
+                || disk.left.get(layout::LAST).is_some();
+            if index != self.disk && !may_be_ahead {
+                disk.standing = Standing::Behind;
+            }
         }
     }
 

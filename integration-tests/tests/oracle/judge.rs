@@ -80,6 +80,9 @@ impl Restore<'_> {
             } else if is_left_out && (step.is_none() || (step != resumed && found.is_none())) {
                 result.lacks_later_checkpoint |=
                     step > resumed && step.is_some_and(|it| layout::is_finished(&moment.state, it));
+            } else if is_left_out && step == resumed && !moment.is_final {
+                // The trainer had deleted the checkpoint by the time that its tree was captured.
+                result.lacks_changing_file = true;
             } else if has_grown(path, logged, found, later) {
                 result.has_longer_log = true;
             } else {

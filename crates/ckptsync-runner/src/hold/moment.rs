@@ -1,17 +1,20 @@
 //! Keeps the tree of DIR that goes with a save, from its capture until it is stored.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::Key;
 use ckptsync_store::{CheckpointId, SentTree};
-use ckptsync_tree::{LeftOut, Tree};
+use ckptsync_tree::{LeftOut, Tree, path_and_parents};
 use ckptsync_watch::{Event, HeldCheckpoint, Serial};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-const REWRITTEN: &str = "the next save rewrote it before the other files were read";
+/// The reason that is given for a checkpoint whose tree is from a later moment.
+pub(crate) const TOO_LATE: &str =
+    "the trainer had gone on to another save before the other files were read";
 
 /// The time from one finished save to the start of the next. Any tree of that time may be stored with
 /// that save, and a later one replaces an earlier one.
@@ -38,7 +41,9 @@ struct State {
     /// Whether large files of the stored tree are still to be uploaded.
     is_incomplete: bool,
     not_before: Option<Instant>,
-    /// Files of the save that a later one has replaced before the first capture.
+    /// The name of the save, and one of its files.
+    save: Option<(Key, Key)>,
+    /// What a later save has replaced or superseded before the first capture.
     rewritten: Vec<Key>,
 }
 
@@ -122,11 +127,27 @@ impl Moment {
 
     /// Sets its first tree. The `rewritten` files of the save are no longer as they were when it finished.
     pub fn fill(&self, mut tree: Arc<Tree>, rewritten: &[Key]) {
-        let earlier = std::mem::take(&mut self.state.lock().rewritten);
-        for path in earlier.iter().chain(rewritten) {
+        let (mut outdated, save) = {
+            let mut state = self.state.lock();
+            (
+                BTreeSet::from_iter(state.rewritten.drain(..)),
+                state.save.clone(),
+            )
+        };
+        outdated.extend(rewritten.iter().cloned());
+        let is_in_dir = |file: &Key| {
+            path_and_parents(file.as_str())
+                .chain([""])
+                .any(|path| tree.left_out.iter().any(|it| it.path == path))
+        };
+        outdated.extend(
+            save.filter(|(_, file)| !is_in_dir(file))
+                .map(|(name, _)| name),
+        );
+        for path in outdated {
             Arc::make_mut(&mut tree)
                 .left_out
-                .push(LeftOut::new(path, REWRITTEN));
+                .push(LeftOut::new(path, TOO_LATE));
         }
         self.update(tree);
     }
@@ -161,7 +182,19 @@ impl Moments {
 
     /// Begins the moment of a save that has just finished. `held` is this node's part of it.
     pub fn begin(&self, held: Option<&HeldCheckpoint>) -> Arc<Moment> {
-        let (moment, mut unfilled) = (Moment::new(State::default()), self.unfilled.lock());
+        let save = held.and_then(|held| {
+            Some((
+                held.name.clone(),
+                held.entries.iter().find(|it| it.is_file())?.path.clone(),
+            ))
+        });
+        let (moment, mut unfilled) = (
+            Moment::new(State {
+                save,
+                ..State::default()
+            }),
+            self.unfilled.lock(),
+        );
         let rewritten = held.into_iter().flat_map(|held| {
             held.entries
                 .iter()
@@ -173,7 +206,14 @@ impl Moments {
             .map(|it| it.path.clone())
             .collect();
         for earlier in unfilled.iter() {
-            earlier.state.lock().rewritten.extend_from_slice(&rewritten);
+            let state = &mut *earlier.state.lock();
+            let superseded = state
+                .save
+                .iter()
+                .filter(|(name, _)| held.is_some_and(|it| it.name != *name));
+            state
+                .rewritten
+                .extend(superseded.map(|(name, _)| name).chain(&rewritten).cloned());
         }
         unfilled.push(moment.clone());
         *self.current.lock() = moment.clone();

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use ckptsync_core::Result;
 use ckptsync_sync::blocking;
-use ckptsync_tree::Tree;
-use ckptsync_watch::{Capturer, Occasion, TrainerState, Watcher};
+use ckptsync_tree::{Tree, nanos};
+use ckptsync_watch::{Capturer, LocalCheckpoint, Occasion, TrainerState, Watcher};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
@@ -21,6 +21,8 @@ const FOLLOW_UPS: [u64; 8] = [250, 500, 1000, 1500, 2000, 3000, 4000, 5000];
 /// A tree is stored only if no save begins within this time after its capture. It might otherwise
 /// hold a file that was written just before the next checkpoint.
 const CONFIRM_AFTER: Duration = Duration::from_secs(1);
+/// A save that has not changed for this long, or since before the last one finished, is abandoned.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 /// The mirror waits no longer than this for the first tree, which an unfinished save can put off.
 const FIRST_TREE_WITHIN: Duration = Duration::from_secs(10);
 /// The pause after a capture that a timer started is at least this many times as long as the capture.
@@ -140,8 +142,28 @@ impl Recorder {
                 .for_each(|it| it.fill(tree.clone(), &rewritten));
             self.trees.updated.notify_one();
         }
-        let is_between_saves = self.detector.unfinished().await?.is_empty();
+        let is_between_saves = self.is_between_saves(&moment).await?;
         Ok(is_between_saves.then_some(Candidate { moment, tree }))
+    }
+
+    /// Whether no save is in progress. One that was abandoned, as by a trial that failed, does not count.
+    async fn is_between_saves(&self, moment: &Moment) -> Result<bool> {
+        let is_abandoned = |save: &LocalCheckpoint| {
+            let idle = Duration::from_nanos(
+                nanos(SystemTime::now())
+                    .saturating_sub(save.mtime_ns)
+                    .max(0)
+                    .unsigned_abs(),
+            );
+            idle >= moment
+                .began
+                .elapsed()
+                .min(ABANDONED_AFTER)
+                .max(self.detector.settle())
+        };
+        let unfinished = self.detector.unfinished().await?;
+        Ok(self.detector.trainer() == TrainerState::Succeeded
+            || unfinished.iter().all(is_abandoned))
     }
 
     /// Makes the candidate its moment's tree, if no other save has begun since.
@@ -155,7 +177,7 @@ impl Recorder {
             return Ok(());
         };
         self.detector.poll(Depth::Quick).await?;
-        if self.detector.unfinished().await?.is_empty()
+        if self.is_between_saves(&moment).await?
             && Arc::ptr_eq(&moment, &self.trees.moments.current())
         {
             moment.update(tree);

@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::events;
-use crate::hold::{Destination, Moment, Moments};
+use crate::hold::{Destination, Moment, Moments, TOO_LATE};
 use crate::mirror::MirrorHandle;
 use crate::nodes::random_token;
 use crate::options::POLL_INTERVAL;
@@ -27,6 +27,9 @@ use crate::session::{Session, StoreAccess};
 
 /// How long a commit waits for the large files of its tree. What is left goes into a revision.
 const BRIEF_WAIT: Duration = Duration::from_secs(2);
+/// How much longer it then waits for the listing and the smallest files.
+const LAST_WAIT: Duration = Duration::from_secs(5);
+const LAST_WAIT_IN_A_HURRY: Duration = Duration::from_millis(500);
 /// How long a revision uploads large files before it commits what it has.
 const LONG_WAIT: Duration = Duration::from_secs(60);
 /// The pause after a tree could not be stored by itself.
@@ -43,12 +46,14 @@ pub(crate) struct Trees {
     holds_back_mirror: AtomicBool,
     sender: Arc<TreeSender>,
     log: Mutex<TreeLog>,
-    warnings: Mutex<Warnings>,
+    status: Mutex<Status>,
 }
 
+/// How the last trees have fared.
 #[derive(Default)]
-struct Warnings {
+struct Status {
     is_failing: bool,
+    is_incomplete: bool,
     /// The unusual omissions of the last stored tree, and all that have been warned about.
     omitted: HashSet<String>,
     warned: HashSet<String>,
@@ -96,7 +101,7 @@ impl Trees {
             holds_back_mirror: AtomicBool::new(!has_tree && destination.is_some()),
             sender,
             log: Mutex::new(TreeLog::open(&session.work)?),
-            warnings: Mutex::default(),
+            status: Mutex::default(),
         });
         let committed = start.stored.files.iter().chain(&start.stored.other_nodes);
         let committed: Vec<_> = committed.map(|entry| entry.path.clone()).collect();
@@ -156,10 +161,15 @@ impl Trees {
         self.warn_of_failure(error);
     }
 
+    fn has_backlog(&self) -> bool {
+        let status = self.status.lock();
+        status.is_failing || status.is_incomplete
+    }
+
     /// Warns only once until a tree has been stored again.
     fn warn_of_failure(&self, error: &Error) {
         self.release_mirror();
-        match std::mem::replace(&mut self.warnings.lock().is_failing, true) {
+        match std::mem::replace(&mut self.status.lock().is_failing, true) {
             true => tracing::debug!("{error}"),
             false => events::failure(format_args!(
                 "cannot store the other files in DIR yet: {}",
@@ -171,12 +181,14 @@ impl Trees {
     /// Most omissions are mended by the next tree, so only one that lasts is worth a warning. At the
     /// end of the run there is no next tree.
     fn warn_of_omissions(&self, tree: &Tree, is_last: bool) {
-        let Warnings {
+        let Status {
             omitted, warned, ..
-        } = &mut *self.warnings.lock();
-        let lasting = tree
-            .unusual_omissions()
-            .filter(|it| (is_last || omitted.contains(&it.path)) && tree_lacks(tree, &it.path));
+        } = &mut *self.status.lock();
+        let lasting = tree.unusual_omissions().filter(|it| {
+            (is_last || omitted.contains(&it.path))
+                && it.reason != TOO_LATE
+                && tree_lacks(tree, &it.path)
+        });
         let new = lasting.filter(|it| warned.insert(it.path.clone()));
         if let Some(paths) = first_and_more(new.map(|it| format!("{} ({})", it.path, it.reason))) {
             tracing::warn!(
@@ -219,6 +231,8 @@ impl TreeSource for Source {
 
     async fn time_is_up(&self) {
         let limit = match self.patience {
+            // What the last tree had no time for would hold up every commit.
+            Patience::Brief if self.trees.has_backlog() => Duration::ZERO,
             Patience::Brief => BRIEF_WAIT,
             Patience::Long => LONG_WAIT,
             Patience::Unlimited => Duration::MAX,
@@ -227,6 +241,19 @@ impl TreeSource for Source {
         // Even in a hurry there is time for the few new lines of a large log.
         sleep(2 * POLL_INTERVAL).await;
         while started.elapsed() < limit && !(self.gives_way)() {
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    async fn give_up(&self) {
+        self.time_is_up().await;
+        let started = Instant::now();
+        sleep(LAST_WAIT_IN_A_HURRY).await;
+        // After one tree has failed, the revisions find out whether trees work again.
+        while started.elapsed() < LAST_WAIT
+            && !(self.gives_way)()
+            && !self.trees.status.lock().is_failing
+        {
             sleep(POLL_INTERVAL).await;
         }
     }
@@ -248,7 +275,10 @@ impl TreeSource for Source {
                 if is_stuck {
                     self.moment.postpone(RETRY_AFTER);
                 }
-                self.trees.warnings.lock().is_failing = false;
+                {
+                    let mut status = self.trees.status.lock();
+                    (status.is_failing, status.is_incomplete) = (false, !sent.is_complete);
+                }
                 if sent.is_complete {
                     self.trees.warn_of_omissions(&sent.stored, false);
                 }

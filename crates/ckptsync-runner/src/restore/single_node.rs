@@ -66,14 +66,10 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
         }
     }
     state.skip_older(origin, &kept, &history, &restored_here);
-    let has_only_checkpoint = matches!(history, History::Empty)
-        && kept
-            .iter()
-            .any(|it| plan::is_ahead(it, &history) && plan::is_resumable(it));
-    let disk = match is_ahead {
+    // On a new disk, the user has put such a checkpoint there, and it has no files of its own.
+    let is_later = |local| plan::is_ahead(local, &history) && plan::is_resumable(local);
+    let disk = match is_ahead || (!session.disk.is_new && kept.iter().any(is_later)) {
         true => DiskAge::Ahead,
-        // On a new disk, the user has put that checkpoint there, and it has no files of its own.
-        false if has_only_checkpoint && !session.disk.is_new => DiskAge::OnlyOneWithCheckpoint,
         false => DiskAge::Unknown,
     };
     // Without a tree, what is missing on the disk that wrote the store has been deleted there.

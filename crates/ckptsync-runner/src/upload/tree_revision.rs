@@ -81,8 +81,8 @@ async fn send(
     let sent = match destination {
         Destination::Record => session.access.send_early_tree(&upload).await,
         Destination::Revision(id) => {
+            // The origin stays, so that the disk that wrote the checkpoint may still upload a later one.
             let draft = Draft {
-                origin: Some(session.disk.origin.clone()),
                 tree: Some(upload),
                 ..Draft::default()
             };

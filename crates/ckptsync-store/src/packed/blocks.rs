@@ -26,7 +26,9 @@ const BLOCK: u64 = 64 << 10;
 /// Every tree's index lists every block, so a file above [`LARGE_FILE`] has larger ones.
 const LARGE_BLOCK: u64 = 1 << 20;
 const LARGE_FILE: u64 = 256 << 20;
-const PACK: usize = 4 << 20;
+/// A pack that is cut off is lost. So the first is small, and each is twice the size of the one before.
+const FIRST_PACK: usize = 1 << 20;
+const LARGEST_PACK: usize = 8 << 20;
 /// A batch ends after reading this much, even if its pack is not full, so that it can be given up soon.
 const BATCH: u64 = 64 << 20;
 /// With more folders of packs than this, one listing of all packs is cheaper than one of each.
@@ -109,7 +111,7 @@ impl<'a> BlockUpload<'a> {
         self.added.get(&hash).or_else(|| self.base.get(&hash))
     }
 
-    /// Stores large files. If this is cancelled, what it has stored so far still counts.
+    /// Stores the bulk of the files. If this is cancelled, what it has stored so far still counts.
     pub(crate) async fn send_large(
         &mut self,
         mut files: Vec<(Key, Arc<Content>)>,
@@ -141,7 +143,7 @@ impl<'a> BlockUpload<'a> {
         }
     }
 
-    /// Stores small files, except for the last pack, which [`Self::finish`] completes and sends.
+    /// Stores the smallest files, except for the last pack, which [`Self::finish`] completes and sends.
     pub(crate) async fn send_small(
         &mut self,
         files: Vec<(Key, Arc<Content>)>,
@@ -181,7 +183,7 @@ impl<'a> BlockUpload<'a> {
         let (packs, index, recipes) = blocking(move || {
             let (mut packs, mut blocks) = (Vec::new(), Vec::new());
             for bytes in listing.chunks(BLOCK as usize) {
-                packs.extend((writer.pack.len() >= 2 * PACK).then(|| writer.take_pack()));
+                packs.extend((writer.pack.len() >= LARGEST_PACK).then(|| writer.take_pack()));
                 blocks.push(writer.add(bytes));
             }
             packs.push(writer.take_pack());
@@ -285,7 +287,7 @@ impl Reader {
         blocking(move || {
             let (mut pieces, mut room) = (Vec::new(), BATCH);
             while room > 0
-                && self.writer.pack.len() < PACK
+                && !self.writer.is_full()
                 && let Some((path, content)) = self.files.front().cloned()
             {
                 let mut blocks = Vec::new();
@@ -322,7 +324,7 @@ impl Reader {
         } else {
             BLOCK
         };
-        while self.hasher.count() < size && *room > 0 && self.writer.pack.len() < PACK {
+        while self.hasher.count() < size && *room > 0 && !self.writer.is_full() {
             let offset = self.hasher.count();
             let length = block.min(size - offset);
             self.buffer.resize(length as usize, 0);
@@ -359,6 +361,10 @@ impl PackWriter {
                 chunk,
             }
         })
+    }
+
+    fn is_full(&self) -> bool {
+        self.pack.len() >= (FIRST_PACK << self.name.item.number.min(8)).min(LARGEST_PACK)
     }
 
     fn take_pack(&mut self) -> Option<(Name, Bytes)> {

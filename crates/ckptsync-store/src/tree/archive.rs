@@ -14,8 +14,8 @@ use tempfile::NamedTempFile;
 use super::listing::Listing;
 use crate::envelope::{self, damaged};
 
-/// The most bytes of small files in one archive, which is sent whole with every version.
-pub(super) const ARCHIVE_BYTES: u64 = 64 << 20;
+/// The most bytes of files that a reader accepts in one archive.
+const ARCHIVE_BYTES: u64 = 64 << 20;
 const LEVEL: i32 = 1;
 
 /// Reads a small file, and checks that it is still what was captured.

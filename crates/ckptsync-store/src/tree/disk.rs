@@ -10,34 +10,32 @@ use ckptsync_tree::{Entry, Tree, walk};
 pub enum DiskAge {
     /// It is left alone if it has held the store's tree.
     Unknown,
-    /// It is left alone, because it has a later checkpoint that continues from the store's.
+    /// It has a later checkpoint than the store, and so is left alone. If another disk has stored a tree
+    /// since, that is restored into `set-aside`.
     Ahead,
-    /// An earlier run has saved a checkpoint in it, and the store has none. It is left alone, and if
-    /// another run has stored a tree, that is restored beside it.
-    OnlyOneWithCheckpoint,
     /// It is made to hold the store's tree.
     Behind,
     /// A trainer is at work in it, so nothing is restored, and what it lacks is inherited.
     InUse,
 }
 
+/// Which entries of a tree are restored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Action {
-    Replace,
-    /// DIR is up to date, except for what its own trees have only inherited.
-    FillInInherited,
-    /// The tree is restored into `set-aside`.
-    KeepAside,
-    Nothing {
-        is_current: bool,
-    },
+pub(super) enum Scope {
+    /// Whatever differs, and what the tree records as deleted is set aside.
+    All,
+    /// Those that DIR lacks.
+    Missing,
+    /// Those that DIR lacks because its own trees have only inherited them.
+    Inherited,
 }
 
 pub(super) struct Disk {
     pub(super) dir: PathBuf,
     pub(super) age: DiskAge,
     pub(super) has_held_tree: bool,
-    /// Whether this node wrote the checkpoint. If DIR lacked that, its log has been cleared.
+    pub(super) lacks_files: bool,
+    /// Whether this node wrote the checkpoint. If DIR has been emptied, `lacks_files` then shows it.
     pub(super) has_own_checkpoint: bool,
     /// The paths that have just been restored with the checkpoint.
     pub(super) restored: Vec<Key>,
@@ -45,16 +43,13 @@ pub(super) struct Disk {
 
 impl Disk {
     /// This blocks.
-    pub(super) fn action_for(&self, tree: &Tree) -> Action {
-        let is_current = self.has_held_tree && (self.has_own_checkpoint || !self.was_emptied(tree));
-        match self.age {
-            DiskAge::InUse => Action::Nothing { is_current },
-            DiskAge::Ahead => Action::FillInInherited,
-            DiskAge::Unknown | DiskAge::OnlyOneWithCheckpoint if is_current => {
-                Action::FillInInherited
-            }
-            DiskAge::OnlyOneWithCheckpoint => Action::KeepAside,
-            DiskAge::Unknown | DiskAge::Behind => Action::Replace,
+    pub(super) fn scope_for(&self, tree: &Tree) -> Scope {
+        if self.age == DiskAge::Behind || !self.has_held_tree {
+            Scope::All
+        } else if self.lacks_files || (!self.has_own_checkpoint && self.was_emptied(tree)) {
+            Scope::Missing
+        } else {
+            Scope::Inherited
         }
     }
 

@@ -34,11 +34,20 @@ impl Store {
             .map(|it| it.id()))
     }
 
+    /// Whether the writer of `version` records trees, even if it has none.
+    pub(super) async fn has_tree_field(&self, version: Version) -> Result<bool> {
+        Ok(self.tree_field(version).await?.is_some())
+    }
+
     pub(super) async fn trees_of(&self, version: Version) -> Result<Vec<TreeRef>> {
+        Ok(self.tree_field(version).await?.unwrap_or_default())
+    }
+
+    async fn tree_field(&self, version: Version) -> Result<Option<Vec<TreeRef>>> {
         let known = self.state().summaries.get(&version).cloned();
         Ok(match known {
-            Some(summary) => summary.trees().unwrap_or_default().to_vec(),
-            None => self.read_manifest(version).await?.trees.unwrap_or_default(),
+            Some(summary) => summary.trees().map(<[_]>::to_vec),
+            None => self.read_manifest(version).await?.trees,
         })
     }
 

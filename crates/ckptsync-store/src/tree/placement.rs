@@ -14,6 +14,8 @@ use ckptsync_tree::{
     remove_tree, set_mtime, sqlite,
 };
 
+use super::disk::Scope;
+
 /// The steps that make DIR hold a tree.
 pub(super) struct Placement {
     dir: PathBuf,
@@ -37,14 +39,14 @@ pub(super) struct Placed {
 
 impl Placement {
     /// Compares DIR with `tree`. The paths in `checkpoint` have just been restored, and are left alone.
-    /// With `only_inherited`, so is everything but the inherited entries that DIR lacks.
     pub(super) fn plan(
         dir: &Path,
         stage: PathBuf,
         tree: Arc<Tree>,
         checkpoint: &[Key],
-        only_inherited: bool,
+        scope: Scope,
     ) -> Result<Self> {
+        let only_missing = scope != Scope::All;
         remove_tree(&stage)?;
         fs::create_dir(&stage).map_err(|cause| Error::io("create", &stage, cause))?;
         let restored: HashSet<&str> = checkpoint.iter().map(Key::as_str).collect();
@@ -61,14 +63,14 @@ impl Placement {
             let is_in_the_way = !entry.is_folder() && parents.contains(path.as_str());
             if is_restored(path)
                 || is_in_the_way
-                || (only_inherited && !tree.inherited.contains(path))
+                || (scope == Scope::Inherited && !tree.inherited.contains(path))
             {
                 continue;
             }
             match local.read(path) {
-                None if only_inherited && local.is_below_a_file(path) => {}
+                None if only_missing && local.is_below_a_file(path) => {}
                 None => wanted.push(index),
-                Some(_) if only_inherited => {}
+                Some(_) if only_missing => {}
                 Some(found) if matches(dir, &found, entry) => matching.push(index),
                 // Such as the file that a shell has redirected our own output to.
                 Some(found) if found.is_file() && open_files.contains(&found) => {
@@ -80,9 +82,14 @@ impl Placement {
         let deleted = tree
             .deleted
             .iter()
-            .filter(|it| !only_inherited && !is_restored(it) && !parents.contains(it.as_str()));
+            .filter(|it| !only_missing && !is_restored(it) && !parents.contains(it.as_str()));
+        // A folder that gives way to a file or a link is set aside as a whole.
+        let is_replaced = |path: &Key| {
+            std::iter::successors(path.parent(), Key::parent)
+                .any(|it| tree.entry(&it).is_some_and(|it| !it.is_folder()))
+        };
         let deleted = deleted
-            .filter(|path| tree.entry(path).is_none())
+            .filter(|path| tree.entry(path).is_none() && !is_replaced(path))
             .filter_map(|path| local.read(path));
         let mut deleted: Vec<Entry> = deleted
             .filter(|it| !(it.is_file() && open_files.contains(it)))
@@ -96,30 +103,6 @@ impl Placement {
             matching,
             deleted,
         })
-    }
-
-    /// Only finds the entries that DIR lacks, without reading any file.
-    pub(super) fn of_missing(
-        dir: &Path,
-        stage: PathBuf,
-        tree: Arc<Tree>,
-        only_inherited: bool,
-    ) -> Self {
-        let is_missing = |entry: &TreeEntry| {
-            (!only_inherited || tree.inherited.contains(&entry.path))
-                && dir.join(&entry.path).symlink_metadata().is_err()
-        };
-        let wanted = (0..tree.entries.len())
-            .filter(|&it| is_missing(&tree.entries[it]))
-            .collect();
-        Self {
-            dir: dir.to_owned(),
-            stage,
-            tree,
-            wanted,
-            matching: Vec::new(),
-            deleted: Vec::new(),
-        }
     }
 
     /// Where the file with this index must be before [`Self::install`]. One that is not there is

@@ -1,6 +1,6 @@
 //! Restores the tree of a checkpoint, or an earlier one if that is damaged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::{Incoming, Meter, blocking};
-use ckptsync_tree::{LeftOut, Tree, TreeLog, WorkDir, link_or_copy};
+use ckptsync_tree::{LeftOut, Stamp, Tree, TreeLog, WorkDir, link_or_copy};
 
-use super::disk::{Action, Disk, DiskAge};
+use super::disk::{Disk, DiskAge, Scope};
 use super::listing::Listing;
 use super::placement::{Placed, Placement};
 use super::send::hash_prefix;
@@ -124,7 +124,7 @@ impl Store {
                 ));
             }
         }
-        let name = checkpoint.map_or("the store", |it| it.name.as_str());
+        let name = checkpoint.map_or("the last run", |it| it.name.as_str());
         for earlier in self.earlier_trees(version, rank).await? {
             match self.place_tree(earlier, request, work).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => fault = fault.or(Some(error)),
@@ -148,6 +148,12 @@ impl Store {
             tracing::warn!(
                 event = "failure",
                 "the tree of {name} is damaged: {fault}; no earlier tree is intact, so the other files come from files/, unchecked"
+            );
+        } else if let Some(version) = version
+            && self.has_tree_field(version).await?
+        {
+            tracing::warn!(
+                "{name} was committed without a tree, so the other files come from files/, and may be from another moment"
             );
         }
         Ok(None)
@@ -191,66 +197,53 @@ impl Store {
         work: &WorkDir,
     ) -> Result<RestoredTree> {
         let listing = self.read_listing(&reference, &work.scratch()?).await?;
-        let (tree, dir, mut log) = (
-            listing.tree.clone(),
-            work.dir().to_owned(),
-            TreeLog::open(work)?,
-        );
+        let (tree, mut log) = (listing.tree.clone(), TreeLog::open(work)?);
         let disk = Disk {
-            dir: dir.clone(),
+            dir: work.dir().to_owned(),
             age: request.disk,
             has_held_tree: log.contains(tree.id),
+            lacks_files: log.lacks_files(),
             has_own_checkpoint: request.checkpoint.is_some() && request.rank == 0,
             restored: request.restored.to_vec(),
         };
-        let (stage, aside) = (work.scratch()?.join("tree"), work.begin_setting_aside());
-        let planned = {
-            let (tree, stage, aside) = (tree.clone(), stage.clone(), aside.path().to_owned());
-            blocking(move || {
-                let action = disk.action_for(&tree);
-                let root = if action == Action::KeepAside {
-                    &aside
-                } else {
-                    &dir
-                };
-                let only_inherited = matches!(
-                    action,
-                    Action::FillInInherited | Action::Nothing { is_current: true }
-                );
-                let placement = match action {
-                    Action::Nothing { .. } => {
-                        Placement::of_missing(root, stage, tree, only_inherited)
-                    }
-                    _ => Placement::plan(root, stage, tree, &disk.restored, only_inherited)?,
-                };
-                Ok((action, placement))
-            })
-        };
-        let (action, placement) = planned.await?;
         let (mut placed, mut fetched) = (Placed::default(), 0);
-        if let Action::Nothing { .. } = action {
-            placed.missing = placement
-                .wanted
-                .iter()
-                .map(|&it| tree.entries[it].path.clone())
-                .collect();
+        if request.disk == DiskAge::InUse {
+            let tree = tree.clone();
+            placed.missing = blocking(move || Ok(compare_only(&disk, &tree))).await?;
         } else {
+            let (stage, aside) = (work.scratch()?.join("tree"), work.begin_setting_aside());
+            let (is_rival, place) = (
+                request.disk == DiskAge::Ahead && !disk.has_held_tree,
+                aside.path().to_owned(),
+            );
+            let root = if is_rival { &place } else { &disk.dir }.clone();
+            let (planned_tree, planned_stage) = (tree.clone(), stage.clone());
+            let plan = move || {
+                let scope = disk.scope_for(&planned_tree);
+                Ok((
+                    scope,
+                    Placement::plan(&root, planned_stage, planned_tree, &disk.restored, scope)?,
+                ))
+            };
+            let (scope, placement) = blocking(plan).await?;
             fetched = self
                 .stage_files(&reference, &listing, &placement, &stage)
                 .await?;
-            if action == Action::Replace {
+            if scope == Scope::All && !is_rival {
                 log.clear()?;
             }
-            let place = aside.path().to_owned();
             placed = blocking(move || placement.install(&aside)).await?;
-            match action {
-                Action::Replace => warn_of_differences(&tree, &placed, &place),
-                Action::KeepAside => warn_of_rival(std::mem::take(&mut placed), &place),
-                _ => {}
+            if is_rival {
+                warn_of_rival(std::mem::take(&mut placed), &place);
+            } else if scope == Scope::All {
+                warn_of_differences(&tree, &placed, &place);
             }
             if placed.missing.is_empty() {
                 log.add(tree.id)?;
             }
+        }
+        if placed.missing.is_empty() {
+            log.set_lacks_files(false)?;
         }
         let tree = Arc::new(Tree {
             inherited: placed.missing,
@@ -373,8 +366,37 @@ fn warn_of_differences(tree: &Tree, placed: &Placed, aside: &Path) {
 fn warn_of_rival(placed: Placed, aside: &Path) {
     if placed.files > 0 {
         tracing::warn!(
-            "DIR is left as it is, because it has a checkpoint and the store has none; the files that another run has stored are in {}",
+            "DIR is left as it is, because it has a later checkpoint than the store; the other files that another machine has stored meanwhile are in {}",
             aside.display()
         );
     }
+}
+
+/// Returns the entries that DIR lacks without having deleted them, and warns if it has other versions.
+fn compare_only(disk: &Disk, tree: &Tree) -> BTreeSet<Key> {
+    let (scope, mut missing, mut differing) = (disk.scope_for(tree), BTreeSet::new(), Vec::new());
+    for entry in tree
+        .entries
+        .iter()
+        .filter(|it| scope != Scope::Inherited || tree.inherited.contains(&it.path))
+    {
+        match (
+            disk.dir.join(&entry.path).symlink_metadata(),
+            entry.content(),
+        ) {
+            (Err(_), _) => drop(missing.insert(entry.path.clone())),
+            (Ok(found), Some(_))
+                if scope == Scope::All && Stamp::of(&found).mtime_ns != entry.mtime_ns =>
+            {
+                differing.push(&entry.path)
+            }
+            _ => {}
+        }
+    }
+    if let Some(paths) = display::first_and_more(differing.into_iter()) {
+        tracing::warn!(
+            "DIR was not restored from the store's tree, and its versions of {paths} will replace the stored ones; to keep those, stop now and use `ckptsync restore --all` first"
+        );
+    }
+    missing
 }

@@ -1,5 +1,6 @@
 //! Uploads one tree, as blocks or as an archive, and lists what could not be uploaded.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io;
@@ -10,7 +11,7 @@ use ckptsync_core::{Key, Result};
 use ckptsync_sync::blocking;
 use ckptsync_tree::{Content, LeftOut, SMALL_FILE, Tree, TreeEntry};
 
-use super::archive::{self, ARCHIVE_BYTES};
+use super::archive;
 use super::listing::Listing;
 use super::upload::{Base, TreeSource};
 use crate::id::Version;
@@ -19,6 +20,11 @@ use crate::packed::{BlockUpload, Recipes};
 use crate::{Layout, Store, paths};
 
 const NOT_IN_TIME: &str = "its upload had not ended";
+/// This many bytes of the smallest new files are sent even when time is up. The rest may be left to a
+/// later tree, so that a checkpoint never waits long.
+const ALWAYS_SENT: u64 = SMALL_FILE;
+/// How much goes into an archive, which is sent whole with every version.
+const ARCHIVED: u64 = 8 << 20;
 
 /// The version, the node's rank, and the tree as it was captured.
 type Job<'a> = (Version, u32, &'a Arc<Tree>);
@@ -58,8 +64,14 @@ impl Store {
             .files()
             .filter(|(_, content)| upload.recipe(content).is_none());
         let new = new.map(|(path, content)| (path.clone(), content.clone()));
-        let (small, large): (Vec<_>, Vec<_>) =
-            new.partition(|(_, content)| content.size() <= SMALL_FILE);
+        let (mut small, mut room): (Vec<_>, _) = (new.collect(), ALWAYS_SENT);
+        small.sort_by_key(|(_, content)| content.size());
+        let fits = |(_, content): &&(Key, Arc<Content>)| {
+            room.checked_sub(content.size())
+                .map(|left| room = left)
+                .is_some()
+        };
+        let large = small.split_off(small.iter().take_while(fits).count());
         let is_complete = tokio::select! {
             biased;
             sent = upload.send_large(large, base.and_then(|it| it.partial.as_ref())) => sent.map(|()| true)?,
@@ -209,9 +221,22 @@ fn as_stored<'a>(
 /// Returns the bytes for the archive, the files that it has no room for, and why others failed.
 fn read_small_files(tree: &Tree) -> (Vec<u8>, BTreeSet<Key>, HashMap<Key, String>) {
     let (mut bytes, mut mirrored, mut failures) = (Vec::new(), BTreeSet::new(), HashMap::new());
+    // The files that were written last are the likeliest to change again while `files/` lags.
+    let mut newest_first: Vec<_> = tree
+        .entries
+        .iter()
+        .filter_map(|it| Some((it, it.content()?.size())))
+        .collect();
+    newest_first.sort_by_key(|(entry, _)| Reverse(entry.mtime_ns));
+    let mut room = ARCHIVED;
+    for (entry, size) in newest_first {
+        match room.checked_sub(size).filter(|_| size <= SMALL_FILE) {
+            Some(left) => room = left,
+            None => drop(mirrored.insert(entry.path.clone())),
+        }
+    }
     for (path, content) in tree.files() {
-        if content.size() > SMALL_FILE || bytes.len() as u64 + content.size() > ARCHIVE_BYTES {
-            mirrored.insert(path.clone());
+        if mirrored.contains(path) {
             continue;
         }
         match archive::read_small(content) {

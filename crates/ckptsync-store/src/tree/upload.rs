@@ -2,14 +2,11 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_tree::Tree;
-use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::time::sleep;
 
 use super::listing::Listing;
 use crate::id::Version;
@@ -18,17 +15,17 @@ use crate::packed::{Name, PartialFile, Recipes};
 use crate::paths::{self, Record};
 use crate::{CheckpointId, Store};
 
-/// Once time is up for the large files, a commit waits this much longer for the rest of the tree.
-const SMALL_FILES_WITHIN: Duration = Duration::from_secs(5);
-
 /// Supplies the tree for one commit or revision. Any of these calls may be dropped.
 #[async_trait]
 pub trait TreeSource: Debug + Send + Sync {
     /// The tree to store. It is asked for once the checkpoint's own files are stored.
     async fn tree(&self) -> Result<Arc<Tree>>;
 
-    /// Returns when large files should not be waited for any longer. They are then listed as left out.
+    /// Returns when the bulk of new files should not be waited for any longer. They are then listed as left out.
     async fn time_is_up(&self);
+
+    /// Returns when a checkpoint should not wait for its tree any longer, and is committed without it.
+    async fn give_up(&self);
 
     /// Brings `files/` up to date, and returns whether it is. Only a backend without packs needs this.
     async fn mirror(&self) -> bool;
@@ -131,12 +128,12 @@ impl TreeShare {
             source,
             is_required,
         } = &self.upload;
-        let time_is_up = source.time_is_up().shared();
+        let time_is_up = source.time_is_up();
         let send = async {
             let (base, captured) = futures::try_join!(self.committed_base(store), source.tree())?;
             let job = (self.version, sender.rank, &captured);
             let (sent, is_complete) = store
-                .send_tree(job, base.as_deref(), &**source, time_is_up.clone())
+                .send_tree(job, base.as_deref(), &**source, time_is_up)
                 .await?;
             let (reference, stored) = (sent.reference, sent.listing.tree.clone());
             // An older checkpoint may be committed after a newer one, and be pruned before it.
@@ -154,11 +151,10 @@ impl TreeShare {
                 },
             ))
         };
-        let too_late = time_is_up.clone().then(|()| sleep(SMALL_FILES_WITHIN));
         let sent: Result<_> = tokio::select! {
             biased;
             sent = send => sent,
-            () = too_late, if !is_required => Err(Error::new(ErrorKind::Unavailable, "it would have held up the checkpoint")),
+            () = source.give_up(), if !is_required => Err(Error::new(ErrorKind::Unavailable, "it would have held up the checkpoint")),
         };
         *self.sent.lock() = Some(sent.clone().map(|(_, sent)| sent));
         match sent {

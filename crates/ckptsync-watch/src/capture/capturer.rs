@@ -70,6 +70,10 @@ impl Capturer {
 
     /// Returns DIR as it was at one moment during this call. Where that is not so, the tree says why.
     pub fn capture(&mut self, occasion: Occasion) -> Arc<Tree> {
+        // A script may end by moving or deleting DIR. That says nothing about the files in the store.
+        if !self.walker.dir.is_dir() {
+            return self.previous.clone();
+        }
         let copies = self
             .held
             .values()
