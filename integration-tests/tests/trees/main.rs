@@ -11,5 +11,6 @@ mod failures;
 mod logs;
 mod moving;
 mod nodes;
+mod precedence;
 mod state;
 mod store;
