@@ -10,7 +10,7 @@ use crate::Bench;
 use crate::measure::{Series, sample};
 use crate::report::{Report, Target};
 
-const MARKER: &str = "trainer_state.json";
+pub const MARKER: &str = "trainer_state.json";
 const FILES_IN_AN_OLD_CHECKPOINT: u64 = 100;
 /// The default `--every`, so that the window includes one pass of the log mirror.
 const IDLE_WINDOW: Duration = Duration::from_secs(60);
@@ -118,13 +118,18 @@ fn write_old_checkpoints(machine: &Machine, checkpoints: u64) {
 fn idle_cpu_percent(machine: &Machine, uri: &str, checkpoints: u64) -> f64 {
     let job = run_idle(machine, "out", uri);
     job.wait_for_output(&format!("saved checkpoint-{checkpoints} "));
+    cpu_percent_while_idle(&job)
+}
+
+/// Lets `job` finish what follows a commit, and then measures its share of a core.
+pub fn cpu_percent_while_idle(job: &Job) -> f64 {
     sleep(Duration::from_secs(5));
 
-    eprintln!("watching old checkpoints for {} s", IDLE_WINDOW.as_secs());
-    let (before, start) = (cpu_seconds(&job), Instant::now());
+    eprintln!("watching an idle run for {} s", IDLE_WINDOW.as_secs());
+    let (before, start) = (cpu_seconds(job), Instant::now());
     sleep(IDLE_WINDOW);
     assert!(job.is_running(), "ckptsync ended by itself: {}", job.kill());
-    100.0 * (cpu_seconds(&job) - before) / start.elapsed().as_secs_f64()
+    100.0 * (cpu_seconds(job) - before) / start.elapsed().as_secs_f64()
 }
 
 /// The user and system time of a running process, all threads together.

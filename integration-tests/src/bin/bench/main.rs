@@ -5,6 +5,7 @@
 mod chart;
 mod comparison;
 mod costs;
+mod counting_proxy;
 mod distant_proxy;
 mod index;
 mod link;
@@ -20,6 +21,7 @@ mod scale;
 mod setup;
 mod tool;
 mod transfer;
+mod trees;
 mod workload;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -74,6 +76,8 @@ struct Options {
     /// How many commits and old checkpoints (of 100 files) there are in "costs"
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u64).range(1..))]
     history: u64,
+    #[command(flatten)]
+    trees: trees::Options,
     /// Run one step of "packed-index", as its child process
     #[arg(long, hide = true)]
     index_step: Option<index::Step>,
@@ -112,6 +116,8 @@ enum Scenario {
     MachineLoss,
     /// ckptsync's reaction time, idle CPU and start-up
     Costs,
+    /// What the files in DIR that are not checkpoints cost
+    Trees,
     /// Requests and delays of 8, 64 and 512 simulated nodes
     Nodes,
 }
@@ -211,6 +217,7 @@ impl Scenario {
                 machine_loss::compare(bench, options.losses, options.side_by_side.into(), report)
             }
             Self::Costs => costs::measure(bench, options.history, report),
+            Self::Trees => trees::measure(bench, &options.trees, report),
             Self::Nodes => nodes::scale(report),
         }
     }
