@@ -97,7 +97,8 @@ impl Backend {
         }
     }
 
-    /// Checks that the store lists these steps, and holds only their manifests and their `files`.
+    /// Checks that the store lists these steps, and holds only their manifests, their `files` and
+    /// their trees.
     #[track_caller]
     pub fn assert_holds_exactly(&self, steps: &[u64], files: &[&str]) {
         let listed = self.new_machine().checkpoints(&self.uri());
@@ -114,9 +115,17 @@ impl Backend {
             expected.extend(files.iter().map(|file| format!("data/{id}/{name}/{file}")));
         }
         let mut objects = self.objects();
-        objects.retain(|key| !is_bookkeeping(key));
+        objects
+            .retain(|key| !is_bookkeeping(key) && !listed.iter().any(|it| is_tree_of(&it.id, key)));
         assert_eq!(objects, expected);
     }
+}
+
+/// Whether this object holds a tree of the checkpoint `id`, or is a revision that names one.
+fn is_tree_of(id: &str, key: &str) -> bool {
+    key.starts_with(&format!("packs/{id}"))
+        || key.starts_with(&format!("commits/{id}."))
+        || (key.starts_with(&format!("data/{id}")) && key.ends_with("/ckptsync-tree/tree.zst"))
 }
 
 /// Whether this object belongs to the store as a whole, and not to one checkpoint.

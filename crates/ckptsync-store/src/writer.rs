@@ -1,11 +1,11 @@
 //! The one process that commits a training run's checkpoints, for as long as it holds the epoch.
 
+mod claim;
 mod cleanup;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use parking_lot::Mutex;
@@ -17,15 +17,12 @@ use crate::manifest::Author;
 use crate::merge::Offers;
 use crate::nodes::{CommitRound, Coordinator};
 use crate::paths::{self, Record};
-use crate::records::Seen;
 use crate::share::Share;
 use crate::store::each;
 use crate::{Catalog, Checkpoint, CheckpointId, Draft, Store};
 
 /// A writer's sequences are multiples of this, which leaves room between them for `save`.
 const STRIDE: u64 = 1000;
-/// How many times to try a claim when another writer claims the same epoch.
-const CLAIM_ATTEMPTS: u32 = 5;
 /// With more records than this, a listing of `writers/` is slow, so the optional ones are skipped.
 const MANY_RECORDS: usize = 100;
 
@@ -64,76 +61,6 @@ pub struct Slot {
     sequence: u64,
     /// Attempts that failed after their manifest was sent, and so may have worked.
     maybe_committed: Vec<CheckpointId>,
-}
-
-impl Store {
-    /// Takes the next epoch, which also shows that the store can be written to. A writer that
-    /// still runs elsewhere is replaced. `scratch` is a folder on the checkpoints' file system.
-    pub async fn claim(&self, scratch: PathBuf) -> Result<Writer> {
-        // Refuse an unusable store before we replace its current writer.
-        let mut catalog = self.catalog().await?.unless_too_new()?;
-        if catalog.checkpoints.is_empty()
-            && let Some(fault) = catalog.unreadable.pop()
-        {
-            return Err(fault);
-        }
-        for attempt in 1..=CLAIM_ATTEMPTS {
-            let epoch = catalog.view.last_epoch() + 1;
-            let claim = Record::Claim {
-                epoch,
-                nonce: self.random(),
-            };
-            self.write_record(claim, &catalog.view.seen()).await?;
-            catalog = self.catalog().await?.unless_too_new()?;
-            let other_claims = catalog
-                .view
-                .records
-                .iter()
-                .filter(|&&record| record != claim);
-            match other_claims
-                .filter_map(|record| record.claimed_epoch())
-                .max()
-            {
-                Some(other_epoch) if other_epoch > epoch => break,
-                // A writer that sees another claim for its epoch gives that epoch up, so at most
-                // one writer keeps it.
-                Some(other_epoch) if other_epoch == epoch => {
-                    let pause = u64::from(self.random() % (200 * attempt));
-                    tokio::time::sleep(Duration::from_millis(pause)).await;
-                }
-                _ => {
-                    let found: Seen = catalog.view.seen();
-                    self.write_record(Record::Found { epoch }, &found).await?;
-                    let last_sequence = catalog.view.last_sequence(epoch);
-                    catalog.view.records.insert(Record::Found { epoch });
-                    catalog.view.found = Some((epoch, found));
-                    catalog.view.starting.clear();
-                    let mut cache = CatalogCache::default();
-                    let began = cache.tick();
-                    cache.replace(&catalog, began);
-                    return Ok(Writer {
-                        store: self.clone(),
-                        epoch,
-                        scratch,
-                        coordinator: None,
-                        claim,
-                        cache: Mutex::new(cache),
-                        state: Mutex::new(State {
-                            last_sequence,
-                            ..State::default()
-                        }),
-                    });
-                }
-            }
-        }
-        Err(self.replaced())
-    }
-
-    pub(crate) fn replaced(&self) -> Error {
-        let message = format!("another ckptsync has taken over {}", self.location());
-        Error::new(ErrorKind::Replaced, message)
-            .with_hint("a store has one writer, the last to start; give each job its own URI")
-    }
 }
 
 impl Writer {

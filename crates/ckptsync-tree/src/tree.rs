@@ -1,6 +1,6 @@
 //! What DIR held at one moment, apart from its checkpoints.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use ckptsync_core::Key;
@@ -67,6 +67,9 @@ pub struct LeftOut {
 }
 
 impl LeftOut {
+    /// The reason for a checkpoint, a companion or a pointer.
+    pub const CHECKPOINT: &str = "it is stored only as a checkpoint, or with one";
+
     /// An omission that the user should hear about.
     pub fn new(path: impl ToString, reason: impl ToString) -> Self {
         Self {
@@ -134,7 +137,12 @@ impl Tree {
 
     /// Whether storing `other` would add nothing to this one.
     pub fn is_same(&self, other: &Self) -> bool {
-        self.changed_paths(other).next().is_none()
+        // A checkpoint that is new in DIR gets a commit, and with it a tree, of its own.
+        let listed: HashSet<&str> = self.left_out.iter().map(|it| it.path.as_str()).collect();
+        let is_known =
+            |it: &LeftOut| it.reason == LeftOut::CHECKPOINT || listed.contains(it.path.as_str());
+        other.left_out.iter().all(is_known)
+            && self.changed_paths(other).next().is_none()
             && self.unusual_omissions().eq(other.unusual_omissions())
     }
 

@@ -84,7 +84,7 @@ impl Store {
             upload.recipe(entry.content()?).map(|_| entry)
         };
         let is_stored = |_: &Key, content: &Content| upload.recipe(content).is_some();
-        let stored = Arc::new(as_stored(tree, is_stored, &upload.failures, earlier));
+        let stored = Arc::new(as_stored(tree, base, is_stored, &upload.failures, earlier));
         let listing = Listing {
             tree: stored,
             mirrored: BTreeSet::new(),
@@ -148,7 +148,7 @@ impl Store {
             !failures.contains_key(path)
                 && (is_complete || !mirrored.contains(path) || is_as_before(path, content))
         };
-        let stored = Arc::new(as_stored(tree, is_stored, &failures, |path| {
+        let stored = Arc::new(as_stored(tree, base, is_stored, &failures, |path| {
             earlier(path).filter(|_| mirrored.contains(path))
         }));
         mirrored.retain(|path| stored.entry(path).is_some());
@@ -195,6 +195,7 @@ fn reference((data, rank, tree): Job<'_>, bytes: &[u8]) -> TreeRef {
 /// `tree` with each file that is not stored listed as left out, and replaced by its `earlier` entry.
 fn as_stored<'a>(
     tree: &Tree,
+    base: Option<&Base>,
     is_stored: impl Fn(&Key, &Content) -> bool,
     failures: &HashMap<Key, String>,
     earlier: impl Fn(&Key) -> Option<&'a TreeEntry>,
@@ -215,6 +216,18 @@ fn as_stored<'a>(
             .map(|earlier| *entry = earlier.clone())
             .is_some()
     });
+    // Until such a file is stored, an old disk must still give up the version that an earlier tree had.
+    if let Some(Base { listing, .. }) = base.filter(|_| stored.entries.len() < tree.entries.len()) {
+        let earlier = listing
+            .tree
+            .deleted
+            .iter()
+            .chain(listing.tree.entries.iter().map(|it| &it.path));
+        let unsent =
+            earlier.filter(|path| tree.entry(path).is_some() && stored.entry(path).is_none());
+        let unsent: Vec<Key> = unsent.cloned().collect();
+        stored.deleted.extend(unsent);
+    }
     stored
 }
 

@@ -16,8 +16,6 @@ use crate::recognise::{Rules, names};
 /// The most files, links and folders in one tree.
 pub(super) const MAX_PATHS: usize = 200_000;
 
-const CHECKPOINT: &str = "it is stored only as a checkpoint, or with one";
-
 /// One walk of DIR.
 #[derive(Default)]
 pub(super) struct Listing {
@@ -155,7 +153,9 @@ impl Walker {
         }
         if roles.contains_key(folder) {
             listing.has_checkpoints = true;
-            listing.left_out.push(LeftOut::routine(folder, CHECKPOINT));
+            listing
+                .left_out
+                .push(LeftOut::routine(folder, LeftOut::CHECKPOINT));
             return Some(Vec::new());
         }
         listing.entries.extend(own_entry);
@@ -268,7 +268,7 @@ impl Walker {
         listing: &mut Listing,
     ) -> Result<Option<Entry>, LeftOut> {
         match role {
-            Role::Checkpoint => return Err(LeftOut::routine(path, CHECKPOINT)),
+            Role::Checkpoint => return Err(LeftOut::routine(path, LeftOut::CHECKPOINT)),
             Role::Staging => return Err(LeftOut::routine(path, "it has a temporary name")),
             Role::Excluded => return Err(LeftOut::routine(path, "it matches --exclude")),
             Role::Pointer => listing.pointers.push(path.clone()),
@@ -283,7 +283,7 @@ impl Walker {
             .get(path)
             .is_some_and(|it| it.same_write(&entry.stamp))
         {
-            return Err(LeftOut::routine(path, CHECKPOINT));
+            return Err(LeftOut::routine(path, LeftOut::CHECKPOINT));
         }
         if let Some(database) = self.database_of(path) {
             // SQLite writes to the shared memory file even when it only reads.
@@ -315,7 +315,10 @@ impl Walker {
     /// A pointer to a checkpoint is committed with the checkpoint, and is made to name that one. But
     /// a link called `latest` may just as well lead to a folder of logs.
     fn leave_out_pointers(&self, listing: &mut Listing) {
-        let checkpoints = listing.left_out.iter().filter(|it| it.reason == CHECKPOINT);
+        let checkpoints = listing
+            .left_out
+            .iter()
+            .filter(|it| it.reason == LeftOut::CHECKPOINT);
         let checkpoints: HashSet<&str> = checkpoints.map(|it| it.path.as_str()).collect();
         let names_a_checkpoint = |pointer: &&Key| {
             let path = self.dir.join(pointer);
@@ -339,7 +342,7 @@ impl Walker {
             listing.left_out.extend(
                 pointers
                     .iter()
-                    .map(|path| LeftOut::routine(path, CHECKPOINT)),
+                    .map(|path| LeftOut::routine(path, LeftOut::CHECKPOINT)),
             );
         }
     }
