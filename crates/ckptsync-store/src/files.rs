@@ -3,12 +3,14 @@
 
 mod restore;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Error, Key, Result};
 use ckptsync_sync::Outgoing;
+use ckptsync_tree::path_and_parents;
 use tokio::time::timeout;
 
 use crate::deletion::DeletionPass;
@@ -38,8 +40,7 @@ impl Writer {
         let folder = paths::files_of((self.nodes() > 1).then_some(0));
         let log = MultipartLog::new(&store, version, 0);
         store
-            .remote()
-            .send_each(&folder, files, log, &self.scratch)
+            .send_past_obstacles(&folder, files, log, &self.scratch)
             .await
     }
 
@@ -104,16 +105,50 @@ impl Store {
 
     async fn delete_files(&self, rank: Option<u32>, paths: &[Key]) -> bool {
         let (pass, folder) = (DeletionPass::brief(self), paths::files_of(rank));
-        let keys: Vec<Key> = paths.iter().map(|path| folder.join(path)).collect();
-        let delete = async {
-            if !self.moves_only_folders() {
-                return pass.delete_objects(keys).await;
-            }
-            for key in &keys {
-                pass.delete_files(key, &[]).await?;
-            }
-            Ok(())
-        };
-        matches!(timeout(DELETES_WITHIN, delete).await, Ok(Ok(())))
+        let keys = paths.iter().map(|path| folder.join(path)).collect();
+        matches!(
+            timeout(DELETES_WITHIN, pass.delete_objects(keys)).await,
+            Ok(Ok(()))
+        )
     }
+
+    /// On a backend that moves only folders, nothing is deleted from `files/`, and a tool fails as a
+    /// whole when a file has become a folder or the reverse. Only a fetch shows what is in the way, so
+    /// that is done only after a failure.
+    async fn send_past_obstacles(
+        &self,
+        folder: &Key,
+        files: &[Outgoing],
+        log: Arc<MultipartLog>,
+        scratch: &Path,
+    ) -> Result<Vec<(Key, Error)>> {
+        if self.moves_only_folders() && self.can_remove() {
+            let pass = DeletionPass::brief(self);
+            let remote = pass.store().remote();
+            if let Ok(failures) = remote.send_each(folder, files, log.clone(), scratch).await {
+                return Ok(failures);
+            }
+            let stored = remote.list_records(folder).await.unwrap_or_default();
+            let stored = stored.iter().filter_map(|it| it.key.strip_prefix(folder));
+            for path in obstacles(stored, files) {
+                // If this fails, the upload below reports what is in its way.
+                let _ = pass.delete_files(&folder.join(&path), &[]).await;
+            }
+        }
+        self.remote().send_each(folder, files, log, scratch).await
+    }
+}
+
+/// The `stored` files that `files` need as folders, and the folders that they need as files.
+fn obstacles(stored: impl Iterator<Item = Key>, files: &[Outgoing]) -> BTreeSet<Key> {
+    let paths: HashSet<&Key> = files.iter().map(|file| &file.path).collect();
+    let folders: HashSet<&str> = paths
+        .iter()
+        .flat_map(|path| path_and_parents(path.as_str()).skip(1))
+        .collect();
+    let obstacle = |path: Key| match folders.contains(path.as_str()) {
+        true => Some(path),
+        false => std::iter::successors(path.parent(), Key::parent).find(|it| paths.contains(it)),
+    };
+    stored.filter_map(obstacle).collect()
 }

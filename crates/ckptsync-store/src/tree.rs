@@ -1,8 +1,8 @@
 //! Stores and restores trees: what DIR held at a commit, apart from its checkpoints.
 //!
 //! A manifest names one tree for each node. On a `Storage`, the tree's listing and files are blocks in
-//! packs, under one more index. A backend that moves only folders has no packs, so the listing and the
-//! small files go into one archive beside the checkpoint, and large files are taken from `files/`.
+//! packs, under one more index. A backend that moves only folders has no packs, so the listing and a few
+//! megabytes of files go into one archive beside the checkpoint, and the rest is taken from `files/`.
 
 mod archive;
 mod disk;

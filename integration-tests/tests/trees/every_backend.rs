@@ -106,3 +106,17 @@ fn change_in_every_way(disk: &Disk) {
     disk.link("empty", "train.log");
     disk.link("figures", "samples");
 }
+
+#[test]
+fn a_log_that_is_too_large_for_the_archive_comes_from_files_and_is_checked() {
+    let store = Store::through_a_template();
+    let disk = store.disk();
+    disk.write("train.log", "a line of the log\n".repeat(500_000));
+    disk.run(|running| running.commit(1));
+    store.restore_all(&[]).assert_is(&disk.state());
+
+    std::fs::write(store.path("files/train.log"), "rotated").unwrap();
+    let finished = store.disk().restart();
+    let warning = "train.log is restored from files/, where it differs";
+    assert!(crate::disk::has_warned(&finished, warning), "{finished}");
+}

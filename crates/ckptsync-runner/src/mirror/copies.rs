@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ckptsync_core::Key;
 use ckptsync_sync::Hash;
-use ckptsync_tree::{Content, Tree, path_and_parents, sqlite};
+use ckptsync_tree::{Content, Tree, sqlite};
 use tokio::time::Instant;
 
 /// A copy is always sent whole. So a file is copied again only as often as keeps it below this many
@@ -48,11 +48,10 @@ impl Copies {
         );
     }
 
-    /// Notes that `paths` have been deleted, with all below them.
     pub fn remove(&mut self, paths: &[Key]) {
-        let paths: HashSet<&str> = paths.iter().map(Key::as_str).collect();
-        self.stored
-            .retain(|path, _| !path_and_parents(path.as_str()).any(|it| paths.contains(it)));
+        for path in paths {
+            self.stored.remove(path);
+        }
     }
 
     /// The files of `tree` whose copies are out of date. With `may_lag`, large ones wait their time.
@@ -81,26 +80,22 @@ impl Copies {
     }
 
     /// The copies of what `tree` shows to be gone. Anything else stays, since another machine or another
-    /// program may have put it there. With `only_obstacles`, so does what is in no other path's way.
-    pub fn obsolete(&self, tree: &Tree, only_obstacles: bool) -> Vec<Key> {
+    /// program may have put it there.
+    pub fn obsolete(&self, tree: &Tree) -> Vec<Key> {
         let deleted: HashSet<&Key> = tree.deleted.iter().collect();
         let is_journal = |path: &Key| {
             let database = sqlite::database_of(path.as_str()).and_then(|it| Key::new(it).ok());
             database.is_some_and(|it| tree.entry(&it).is_some())
         };
-        let file_above = |path: &Key| {
+        let is_below_a_file = |path: &Key| {
             let mut parents = std::iter::successors(path.parent(), Key::parent);
-            parents.find(|it| tree.entry(it).is_some_and(|it| !it.is_folder()))
+            parents.any(|it| tree.entry(&it).is_some_and(|it| !it.is_folder()))
         };
-        let to_delete = |path: &Key| match tree.entry(path) {
-            Some(entry) => entry.content().is_none().then(|| path.clone()),
-            // Such a backend deletes a folder as a whole, and would keep an empty one.
-            None if only_obstacles => file_above(path),
-            None => (deleted.contains(path) || is_journal(path) || file_above(path).is_some())
-                .then(|| path.clone()),
+        let is_obsolete = |path: &&Key| match tree.entry(path) {
+            Some(entry) => entry.content().is_none(),
+            None => deleted.contains(path) || is_journal(path) || is_below_a_file(path),
         };
-        let paths: HashSet<Key> = self.stored.keys().filter_map(to_delete).collect();
-        paths.into_iter().collect()
+        self.stored.keys().filter(is_obsolete).cloned().collect()
     }
 }
 

@@ -136,15 +136,14 @@ impl<A: StoreAccess> Mirror<A> {
         let moves_only_folders = session.store().moves_only_folders();
         self.learn_what_is_stored(&tree).await;
         // Deletes go first, because a file may be in the way of a folder of the same name.
-        // Each costs a call on a backend that moves only folders, so only those are made there.
-        let obsolete = self.copies.obsolete(&tree, moves_only_folders);
+        let obsolete = self.copies.obsolete(&tree);
         if !obsolete.is_empty()
-            && session.store().can_remove()
+            && !moves_only_folders
             && session.access.delete_files(&obsolete).await?
         {
             self.copies.remove(&obsolete);
         }
-        // On such a backend, `files/` is where a tree's large files are restored from.
+        // On such a backend, `files/` is where the files that a tree's archive lacks are restored from.
         let mut due = self.copies.outdated(&tree, may_lag && !moves_only_folders);
         if moves_only_folders && !due.is_empty() {
             // A tool that copies folders may delete from `files/` whatever one call leaves out.

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ckptsync_core::{Error, Result};
-use ckptsync_tree::{Content, SMALL_FILE, Source, Tree, TreeId, TreeKind};
+use ckptsync_tree::{Content, Source, Tree, TreeId, TreeKind};
 use tempfile::NamedTempFile;
 
 use super::listing::Listing;
@@ -18,10 +18,11 @@ use crate::envelope::{self, damaged};
 const ARCHIVE_BYTES: u64 = 64 << 20;
 const LEVEL: i32 = 1;
 
-/// Reads a small file, and checks that it is still what was captured.
-pub(super) fn read_small(content: &Content) -> io::Result<Vec<u8>> {
+/// Reads a file for an archive, and checks that it is still what was captured.
+pub(super) fn read(content: &Content) -> io::Result<Vec<u8>> {
     let (file, mut bytes) = (content.open()?, vec![0; content.size() as usize]);
-    file.read_exact_at(&mut bytes, 0)?;
+    let read = file.read_exact_at(&mut bytes, 0);
+    content.check(&file).and(read)?;
     match content.confirm_hash(blake3::hash(&bytes)) {
         true => Ok(bytes),
         false => Err(io::Error::other("it changed before it was uploaded")),
@@ -58,7 +59,7 @@ pub(super) fn unpack(path: &Path, id: TreeId, scratch: &Path) -> Result<Listing>
             continue;
         };
         total = content.size().saturating_add(total);
-        if content.size() > SMALL_FILE || total > ARCHIVE_BYTES {
+        if total > ARCHIVE_BYTES {
             return Err(damaged("its files are larger than an archive's may be"));
         }
         let mut bytes = vec![0; content.size() as usize];

@@ -116,7 +116,7 @@ impl Store {
     ) -> Result<(Base, bool)> {
         let captured = tree.clone();
         let (files, mut mirrored, mut failures) =
-            blocking(move || Ok(read_small_files(&captured))).await?;
+            blocking(move || Ok(read_for_archive(&captured))).await?;
         let earlier = |path: &Key| {
             base.filter(|it| it.listing.mirrored.contains(path))?
                 .listing
@@ -232,7 +232,7 @@ fn as_stored<'a>(
 }
 
 /// Returns the bytes for the archive, the files that it has no room for, and why others failed.
-fn read_small_files(tree: &Tree) -> (Vec<u8>, BTreeSet<Key>, HashMap<Key, String>) {
+fn read_for_archive(tree: &Tree) -> (Vec<u8>, BTreeSet<Key>, HashMap<Key, String>) {
     let (mut bytes, mut mirrored, mut failures) = (Vec::new(), BTreeSet::new(), HashMap::new());
     // The files that were written last are the likeliest to change again while `files/` lags.
     let mut newest_first: Vec<_> = tree
@@ -243,7 +243,7 @@ fn read_small_files(tree: &Tree) -> (Vec<u8>, BTreeSet<Key>, HashMap<Key, String
     newest_first.sort_by_key(|(entry, _)| Reverse(entry.mtime_ns));
     let mut room = ARCHIVED;
     for (entry, size) in newest_first {
-        match room.checked_sub(size).filter(|_| size <= SMALL_FILE) {
+        match room.checked_sub(size) {
             Some(left) => room = left,
             None => drop(mirrored.insert(entry.path.clone())),
         }
@@ -252,7 +252,7 @@ fn read_small_files(tree: &Tree) -> (Vec<u8>, BTreeSet<Key>, HashMap<Key, String
         if mirrored.contains(path) {
             continue;
         }
-        match archive::read_small(content) {
+        match archive::read(content) {
             Ok(read) => bytes.extend(read),
             Err(cause) => drop(failures.insert(path.clone(), cause.to_string())),
         }

@@ -16,6 +16,9 @@ use crate::recognise::{Rules, names};
 /// The most files, links and folders in one tree.
 pub(super) const MAX_PATHS: usize = 200_000;
 
+/// For each folder, its names and what the rules made of them.
+type Layouts = HashMap<Key, (Vec<(Key, Kind)>, Layout)>;
+
 /// One walk of DIR.
 #[derive(Default)]
 pub(super) struct Listing {
@@ -47,7 +50,7 @@ pub(super) struct Walker {
     /// The folders that are past the limit. They are not looked at again in this run.
     too_large: HashSet<Key>,
     /// Sorting names is slower than listing them, so it is done only when a folder's names change.
-    layouts: HashMap<Key, (Vec<(Key, Kind)>, Layout)>,
+    layouts: Layouts,
 }
 
 /// What the rules say about one name in a folder.
@@ -111,7 +114,7 @@ impl Walker {
         folder: &Key,
         role: Role,
         own_entry: Option<Entry>,
-        old_layouts: &mut HashMap<Key, (Vec<(Key, Kind)>, Layout)>,
+        old_layouts: &mut Layouts,
         listing: &mut Listing,
     ) -> Option<Vec<(Key, Role, Option<Entry>)>> {
         if self.too_large.contains(folder) {
@@ -230,7 +233,7 @@ impl Walker {
         &mut self,
         folder: &Key,
         items: &BTreeMap<Key, (Kind, DirEntry)>,
-        old_layouts: &mut HashMap<Key, (Vec<(Key, Kind)>, Layout)>,
+        old_layouts: &mut Layouts,
     ) -> HashMap<Key, Role> {
         let names: Vec<_> = items
             .iter()
