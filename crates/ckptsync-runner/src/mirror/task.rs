@@ -62,11 +62,14 @@ impl MirrorHandle {
     }
 }
 
+/// Files that were restored from `files/` itself, each with its stamp on the disk.
+type RestoredFiles = Vec<(Key, Stamp)>;
+
 pub(crate) struct Mirror<A> {
     session: Arc<Session<A>>,
     handle: Arc<MirrorHandle>,
-    /// Until the first pass: the stored tree, and the files that were restored from `files/` itself.
-    start: Option<(Arc<Tree>, Vec<(Key, Stamp)>)>,
+    /// Until the first pass: the stored tree, and the files that need not be sent back.
+    start: Option<(Arc<Tree>, RestoredFiles)>,
     copies: Copies,
     /// The files and the messages that have been warned about.
     warned: HashSet<String>,
