@@ -57,14 +57,14 @@ impl Command {
     ) -> Result<u8> {
         match self {
             Self::Run(command) => command.execute(backends, settings).await,
-            Self::Watch(command) => command.execute(backends).await,
+            Self::Watch(command) => command.execute(backends, settings).await,
             Self::Save(command) => interruptible(command.execute(backends)).await,
             Self::Restore(command) => interruptible(command.execute(backends)).await,
             Self::Ls(command) => interruptible(command.execute(backends)).await,
             Self::Verify(command) => interruptible(command.execute(backends)).await,
             Self::Prune(command) => interruptible(command.execute(backends)).await,
             Self::Sync(command) => command.execute(backends).await,
-            Self::Scan(command) => command.execute(),
+            Self::Scan(command) => command.execute(settings),
             Self::Backends => backends::execute(&backends.registry),
             Self::Completions(command) => command.execute(cli),
         }

@@ -10,6 +10,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use ckptsync::Config;
+use ckptsync_watch::Table;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use toml::Value;
@@ -18,7 +19,7 @@ use crate::error::UsageError;
 
 /// The flags that a variable or the config file can set. The others say what one particular
 /// invocation should do, so they must be given on the command line.
-const SETTABLE: [&str; 26] = [
+const SETTABLE: [&str; 27] = [
     "best",
     "bwlimit",
     "every",
@@ -43,6 +44,7 @@ const SETTABLE: [&str; 26] = [
     "settle",
     "threads",
     "timeout",
+    "trials",
     "verbose",
     "work-dir",
 ];
@@ -64,7 +66,11 @@ const VERBOSITY: [&str; 2] = ["quiet", "verbose"];
 
 /// The settings that were found, by the name of their flag.
 #[derive(Debug, Default)]
-pub(crate) struct Settings(BTreeMap<&'static str, Setting>);
+pub(crate) struct Settings {
+    flags: BTreeMap<&'static str, Setting>,
+    /// The config file's `[[layouts]]`, and the built-in ones.
+    pub(crate) layouts: Table,
+}
 
 #[derive(Debug)]
 struct Setting {
@@ -80,7 +86,7 @@ impl Settings {
         // Keep reading after an error: a valid variable may choose the format to report it in.
         for (name, flag) in settable(cli) {
             match from_variable(name, flag) {
-                Ok(setting) => found.0.extend(setting.map(|setting| (name, setting))),
+                Ok(setting) => found.flags.extend(setting.map(|setting| (name, setting))),
                 Err(error) => {
                     outcome = Err(error.context(format!("cannot use {}", variable(name))))
                 }
@@ -92,6 +98,7 @@ impl Settings {
     /// Adds the file's options that no variable has set. Every option is checked, even if the
     /// command does not use it.
     pub(crate) fn read_file(&mut self, cli: &Command, config: &Config, file: &Path) -> Result<()> {
+        self.layouts = Table::with_rows_of(config)?;
         let mut found = Self::default();
         for (key, value) in config.options() {
             found
@@ -117,7 +124,7 @@ impl Settings {
             values: checked(texts(value, flag)?, flag)?,
             origin: file.display().to_string(),
         };
-        if self.0.insert(name, setting).is_some() {
+        if self.flags.insert(name, setting).is_some() {
             bail!(UsageError::new("it is set twice"));
         }
         Ok(())
@@ -125,12 +132,12 @@ impl Settings {
 
     fn merge_lower_priority(&mut self, mut other: Self) -> Result<()> {
         other
-            .0
-            .retain(|name, setting| !setting.values.is_empty() && !self.0.contains_key(name));
+            .flags
+            .retain(|name, setting| !setting.values.is_empty() && !self.flags.contains_key(name));
         if self.verbosity().next().is_some() {
-            other.0.retain(|name, _| !VERBOSITY.contains(name));
+            other.flags.retain(|name, _| !VERBOSITY.contains(name));
         }
-        self.0.extend(other.0);
+        self.flags.extend(other.flags);
         match self.verbosity().collect::<Vec<_>>()[..] {
             [quiet, verbose] => bail!(UsageError::new(format!(
                 "cannot be both quiet (from {}) and verbose (from {})",
@@ -141,7 +148,7 @@ impl Settings {
     }
 
     fn verbosity(&self) -> impl Iterator<Item = &Setting> {
-        let set = VERBOSITY.iter().filter_map(|name| self.0.get(name));
+        let set = VERBOSITY.iter().filter_map(|name| self.flags.get(name));
         set.filter(|setting| setting.values == ["true"])
     }
 
@@ -167,7 +174,7 @@ impl Settings {
             false => command_line.has(flag.get_id().as_str()),
         };
         let applies = !is_overridden && !FLAG_ONLY.contains(&(name, command_line.command));
-        self.0.get(name).filter(|_| applies)
+        self.flags.get(name).filter(|_| applies)
     }
 
     /// Logs where each setting comes from, and warns of variables that the command ignores.
@@ -201,7 +208,9 @@ impl Settings {
     /// Variables to set for the trainer. If it starts another ckptsync, they stop that one from
     /// inheriting our settings that delete checkpoints.
     pub(crate) fn for_trainer(&self) -> impl Iterator<Item = (String, &'static str)> {
-        let set = DELETING.iter().filter(|name| self.0.contains_key(*name));
+        let set = DELETING
+            .iter()
+            .filter(|name| self.flags.contains_key(*name));
         set.map(|name| (variable(name), "all"))
     }
 }
@@ -272,7 +281,7 @@ fn from_variable(name: &str, flag: &Arg) -> Result<Option<Setting>> {
     let values = match env::var(&origin).as_deref().map(str::trim) {
         Ok("") | Err(VarError::NotPresent) => return Ok(None),
         Err(VarError::NotUnicode(_)) => bail!(UsageError::new("it is not UTF-8")),
-        Ok(globs) if matches!(name, "pattern" | "exclude") => split_globs(globs),
+        Ok(globs) if matches!(name, "pattern" | "exclude" | "trials") => split_globs(globs),
         Ok(text) => vec![text.to_owned()],
     };
     let values = checked(values, flag)?;

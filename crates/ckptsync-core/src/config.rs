@@ -3,6 +3,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::location::is_scheme;
 use crate::{BackendConfig, Error, ErrorKind, Result, text_file};
@@ -16,12 +17,13 @@ const MAX_BYTES: u64 = 1 << 20;
 /// type = "command"    # the other keys belong to this type
 /// ```
 ///
-/// The `[options]` table is read by the command-line tool, and has no effect on a registry.
+/// `[options]` and `[[layouts]]` are read by the command-line tool, and have no effect on a registry.
 #[derive(Clone)]
 pub struct Config {
     origin: String,
     backends: BTreeMap<String, toml::Table>,
     options: toml::Table,
+    text: String,
 }
 
 #[derive(Deserialize)]
@@ -31,6 +33,8 @@ struct Sections {
     backends: BTreeMap<String, toml::Table>,
     #[serde(default)]
     options: toml::Table,
+    #[serde(default, rename = "layouts")]
+    _layouts: IgnoredAny,
 }
 
 impl Config {
@@ -47,11 +51,14 @@ impl Config {
     }
 
     fn from_toml(text: &str, origin: String) -> Result<Self> {
-        let Sections { backends, options } = text_file::parse_toml(text, &origin)?;
+        let Sections {
+            backends, options, ..
+        } = text_file::parse_toml(text, &origin)?;
         Ok(Self {
             origin,
             backends,
             options,
+            text: text.to_owned(),
         })
     }
 
@@ -59,6 +66,13 @@ impl Config {
     #[doc(hidden)]
     pub fn options(&self) -> &toml::Table {
         &self.options
+    }
+
+    /// Reads the file again as a `T`, so that an error in a section that another crate defines gives
+    /// its line. This is not part of the stable API.
+    #[doc(hidden)]
+    pub fn read_as<T: DeserializeOwned>(&self) -> Result<T> {
+        text_file::parse_toml(&self.text, &self.origin)
     }
 
     pub(crate) fn backends(

@@ -15,7 +15,7 @@ use ckptsync_core::Result;
 
 use crate::session::{Session, StoreAccess};
 pub(crate) use set_aside::set_aside;
-pub(crate) use start_state::{StartState, newest};
+pub(crate) use start_state::{StartState, newest, with_serials};
 
 /// What the pipeline does with DIR before it begins to watch.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! What a store holds.
 
 mod cache;
+mod current;
 mod load;
 mod view;
 #[cfg(test)]
@@ -15,8 +16,10 @@ use crate::id::{CheckpointId, Version};
 use crate::manifest::{Author, Manifest, TreeRef};
 use crate::packed::Name;
 use crate::retention::{Candidate, Score};
-use crate::{Layout, Metrics, paths};
+use crate::{Layout, Lineage, Metrics, paths};
 pub(crate) use cache::CatalogCache;
+pub use current::Current;
+pub(crate) use current::series_among;
 pub(crate) use view::{ManifestState, View};
 
 /// One listing of a store.
@@ -49,6 +52,9 @@ pub struct Checkpoint {
     /// A token that identifies the disk that it came from.
     #[doc(hidden)]
     pub origin: Option<String>,
+    /// Its place among the other checkpoints.
+    #[doc(hidden)]
+    pub lineage: Lineage,
     /// The size of its files, companions included.
     pub bytes: u64,
     /// How many nodes saved it.
@@ -101,6 +107,7 @@ impl Summary {
                 best: manifest.best.clone(),
                 score: manifest.score.clone(),
                 origin: manifest.origin.clone(),
+                lineage: manifest.lineage.clone(),
                 trees: manifest.trees.clone(),
                 ..*manifest
             },
@@ -144,6 +151,7 @@ impl Checkpoint {
             best: head.best.clone(),
             score: head.score.as_ref().and_then(|score| score.parse().ok()),
             origin: head.origin.clone(),
+            lineage: head.lineage.clone(),
             bytes: summary.bytes,
             nodes: head.nodes,
             created: head.created.into(),
@@ -155,6 +163,8 @@ impl Checkpoint {
     /// The facts that retention decides by.
     pub(crate) fn candidate(&self) -> Candidate<'_> {
         Candidate {
+            id: Some(self.id),
+            lineage: &self.lineage,
             name: self.name.as_str(),
             step: self.step,
             metrics: &self.metrics,
@@ -181,10 +191,14 @@ impl Catalog {
     /// Warns if the step has gone backwards, which often means that the script ignored the restored
     /// checkpoint.
     pub(crate) fn warn_if_behind(&self, new: &Checkpoint) {
-        let previous = self
-            .checkpoints
-            .iter()
-            .rfind(|old| old.id < new.id && !old.damaged);
+        let is_same_series = |old: &Checkpoint| match (&old.lineage, &new.lineage) {
+            // A trainer that resumes from an earlier checkpoint than its newest saves those steps again.
+            (_, new) if new.is_inferred() || !new.needs.is_empty() => false,
+            (old, new) if old.series.is_empty() => old.trial == new.trial,
+            (old, new) => old.series.first() == new.series.first() || new.series.is_empty(),
+        };
+        let mut earlier = self.checkpoints.iter().filter(|old| old.id < new.id);
+        let previous = earlier.rfind(|old| !old.damaged && is_same_series(old));
         if let Some(previous) = previous
             && let (Some(before), Some(step)) = (previous.step, new.step)
             && step < before

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
-use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
 use tokio::time::timeout;
 
@@ -67,6 +67,7 @@ impl Commit {
             best: draft.best.clone(),
             score: store.score.as_ref().map(ToString::to_string),
             origin: draft.origin.clone(),
+            lineage: draft.lineage.clone().unwrap_or_default(),
             nodes,
             trees,
             entries,
@@ -148,6 +149,7 @@ impl Commit {
         let mut manifest = self.manifest;
         let (bytes, summary) = blocking(move || {
             fill_in(&mut manifest, sent)?;
+            resume_from_own_name_if_same(&mut manifest);
             Ok((manifest.encode()?, Arc::new(Summary::of(&manifest))))
         })
         .await?;
@@ -190,6 +192,15 @@ impl Commit {
             Author::Writer => Record::Upload(self.manifest.version),
             Author::Save => Record::Save(self.manifest.version),
         }
+    }
+}
+
+/// A `last.ckpt` is often only a copy of the numbered file, whose name says more.
+fn resume_from_own_name_if_same(manifest: &mut Manifest) {
+    let hash = |path: &Key| Some(manifest.entry(path.as_str())?.file()?.hash);
+    let resumed = manifest.lineage.resume.as_ref().and_then(hash);
+    if resumed.is_some() && resumed == hash(&manifest.name) {
+        manifest.lineage.resume = None;
     }
 }
 

@@ -8,7 +8,7 @@ use ckptsync_sync::{Hash, Outgoing, Source, blocking, hash_file};
 use ckptsync_tree::{Entry, walk};
 
 use crate::merge::Senders;
-use crate::{Metrics, TreeUpload};
+use crate::{Lineage, Metrics, TreeUpload};
 
 /// What to commit, and where its bytes are.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +24,9 @@ pub struct Draft {
     pub best: Option<Key>,
     /// A token that identifies the disk that this comes from.
     pub origin: Option<String>,
+    /// Its place among the other checkpoints. A revision without one keeps what the checkpoint has,
+    /// and no revision changes what it needs.
+    pub lineage: Option<Lineage>,
     /// The folder that the entries' paths are relative to.
     pub root: PathBuf,
     /// The checkpoint's files, folders and links, with their stamps as they are below `root`. If

@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 const FORMAT: u64 = 1;
 /// The feature that a manifest requires if any of its files is packed.
 pub(crate) const PACKED: &str = "packed";
+/// The feature that a manifest requires if it cannot be restored without earlier checkpoints.
+pub(crate) const NEEDS: &str = "needs";
 /// The features that this version knows.
-const FEATURES: [&str; 1] = [PACKED];
+const FEATURES: [&str; 2] = [PACKED, NEEDS];
 const LINE_START: &str = "{\"checksum\":\"";
 /// The largest manifest or record.
 pub(crate) const MAX_BYTES: u64 = 512 << 20;

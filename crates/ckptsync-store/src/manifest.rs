@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::envelope::{self, damaged};
 use crate::id::Version;
+use crate::lineage::Lineage;
 use crate::metrics::MetricsJson;
 use crate::packed::{Name, ShareItem};
 pub(crate) use ranks::Ranks;
@@ -35,6 +36,8 @@ pub(crate) struct Manifest {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) score: Option<String>,
     pub(crate) origin: Option<String>,
+    #[serde(default, skip_serializing_if = "is_none")]
+    pub(crate) lineage: Lineage,
     /// How many nodes the job had.
     #[serde(default = "one", skip_serializing_if = "is_one")]
     pub(crate) nodes: u32,
@@ -44,6 +47,10 @@ pub(crate) struct Manifest {
     pub(crate) trees: Option<Vec<TreeRef>>,
     /// In the byte order of their paths.
     pub(crate) entries: Vec<StoredEntry>,
+}
+
+fn is_none(lineage: &Lineage) -> bool {
+    lineage == Lineage::NONE
 }
 
 fn one() -> u32 {
@@ -124,7 +131,11 @@ impl StoredFile {
 impl Manifest {
     pub(crate) fn encode(&self) -> Result<Bytes> {
         let is_packed = self.files().any(|(_, file)| file.index.is_some());
-        envelope::seal(self, is_packed.then_some(envelope::PACKED).as_slice())
+        let features = [
+            is_packed.then_some(envelope::PACKED),
+            (!self.lineage.needs.is_empty()).then_some(envelope::NEEDS),
+        ];
+        envelope::seal(self, &Vec::from_iter(features.into_iter().flatten()))
     }
 
     /// Reads the manifest that was found under the name `version`.
@@ -220,6 +231,13 @@ impl Manifest {
         folders
             .find_map(|folder| self.entry(folder))
             .unwrap_or(entry)
+    }
+
+    /// Keeps only the outermost entries that are `wanted`, with everything below them.
+    pub(crate) fn retain_tops(&mut self, wanted: impl Fn(&StoredEntry) -> bool) {
+        let kept = self.entries.iter().map(|entry| wanted(self.top_of(entry)));
+        let mut kept = kept.collect::<Vec<_>>().into_iter();
+        self.entries.retain(|_| kept.next() == Some(true));
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = (&Key, &StoredFile)> {

@@ -92,6 +92,9 @@ pub(crate) enum Record {
 }
 
 impl Record {
+    /// The guard of a store that has several series. This version knows what that means.
+    pub(crate) const SERIES_GUARD: Self = Self::Guard(0x5e41_e500);
+
     pub(crate) fn key(self) -> Key {
         key(format!("writers/{self}/{RECORD}"))
     }

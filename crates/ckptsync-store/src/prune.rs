@@ -126,7 +126,9 @@ impl Store {
 
     pub(crate) fn refuse_if_guarded(&self, view: &View) -> Result<()> {
         let mut records = view.records.iter();
-        let Some(guard) = records.find(|record| matches!(record, Record::Guard(_))) else {
+        let is_unknown =
+            |it: &&Record| matches!(it, Record::Guard(_)) && **it != Record::SERIES_GUARD;
+        let Some(guard) = records.find(is_unknown) else {
             return Ok(());
         };
         let guard = self.location().join(&guard.key());

@@ -2,6 +2,7 @@
 
 mod include;
 mod node;
+mod others;
 mod placement;
 mod selection;
 
@@ -10,12 +11,13 @@ use std::path::{Path, PathBuf};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
-use ckptsync_tree::{TreeLog, WorkDir, remove_tree};
+use ckptsync_tree::{Tree, TreeLog, WorkDir, remove_tree};
 
 use crate::catalog::ManifestState;
 use crate::manifest::{Manifest, StoredEntry};
 use crate::{Catalog, Checkpoint, Store, display};
 pub use node::Node;
+use others::{Other, TakenPaths, has_changed_since};
 use placement::{Placed, Placement};
 pub use selection::Selection;
 
@@ -31,10 +33,13 @@ const STAGE: &str = "restore";
 pub struct Restored {
     /// The checkpoint, as of the version that was restored.
     pub checkpoint: Checkpoint,
-    /// Its absolute path.
+    /// The absolute path to resume from. That is its own, unless a file such as `last.ckpt` was saved later.
     pub path: PathBuf,
     /// The checkpoint that it names as its best, if that was restored too.
     pub best: Option<Checkpoint>,
+    /// The checkpoints of other series, and the earlier ones that it needs, that were restored too.
+    #[doc(hidden)]
+    pub others: Vec<Checkpoint>,
     /// The outermost paths in DIR that now match the store, companions included.
     #[doc(hidden)]
     pub paths: Vec<Key>,
@@ -50,13 +55,18 @@ pub(crate) struct Choice {
     pub(crate) best: Option<Option<Checkpoint>>,
     /// Whether it is the one that a run would resume from.
     pub(crate) is_newest: bool,
+    /// Whether its tree is restored next.
+    pub(crate) has_tree: bool,
+    /// What else DIR needs.
+    pub(crate) others: Vec<Other>,
 }
 
 /// Why a checkpoint is put into DIR.
 #[derive(Clone, Copy)]
 enum Role<'a> {
     /// It is the one to resume from. A DIR that has lost it may have lost other files too.
-    Newest,
+    /// The tree is the one that is restored next, if it may have later versions of its files.
+    Newest(Option<&'a Tree>),
     Alone,
     /// It is the best of this newer one, which has just been restored.
     Beside(&'a Placed),
@@ -114,6 +124,8 @@ impl Store {
             let version = checkpoint.version;
             let is_newest = matches!(selection, Selection::Resume | Selection::Newest);
             match restore(Choice {
+                has_tree: *selection == Selection::Resume,
+                others: self.others_for(&checkpoint, selection, &catalog.checkpoints),
                 checkpoint,
                 best,
                 is_newest,
@@ -144,12 +156,19 @@ impl Store {
             mut checkpoint,
             best,
             is_newest,
+            has_tree,
+            others,
         }: Choice,
         work: &WorkDir,
         node: &Node,
     ) -> Result<Restored> {
+        let is_tree_needed = !others.is_empty() || (has_tree && checkpoint.lineage.is_inferred());
+        let tree = match is_tree_needed && node.count == 1 {
+            true => self.intact_tree(&checkpoint, work).await?,
+            false => None,
+        };
         let role = match is_newest && self.include.is_none() {
-            true => Role::Newest,
+            true => Role::Newest(tree.as_deref().filter(|_| has_tree)),
             false => Role::Alone,
         };
         let main = self.place(&checkpoint, work, node, role).await?;
@@ -158,18 +177,42 @@ impl Store {
             path: work.dir().join(&checkpoint.name),
             checkpoint,
             best: None,
+            others: Vec::new(),
             paths: main.tops.clone(),
             fetched: main.fetched,
         };
+        if let Some(best) = best {
+            self.add_best(&mut restored, best, &main, work, node)
+                .await?;
+        }
+        if node.count == 1 {
+            self.add_others(&mut restored, others, &main, tree.as_deref(), work)
+                .await?;
+        }
+        let resume = restored.checkpoint.lineage.resume.iter();
+        let mut resume = resume.map(|path| work.dir().join(path));
+        if let Some(path) = resume.find(|path| is_newest && path.exists()) {
+            restored.path = path;
+        }
+        Ok(restored)
+    }
+
+    async fn add_best(
+        &self,
+        restored: &mut Restored,
+        best: Option<Checkpoint>,
+        main: &Placed,
+        work: &WorkDir,
+        node: &Node,
+    ) -> Result<()> {
         let fault = match best {
-            None => return Ok(restored),
-            Some(None) => "it is not in the store".to_owned(),
-            Some(Some(best)) => match self.place(&best, work, node, Role::Beside(&main)).await {
+            None => "it is not in the store".to_owned(),
+            Some(best) => match self.place(&best, work, node, Role::Beside(main)).await {
                 Ok(placed) => {
                     restored.best = Some(best);
                     restored.paths.extend(placed.tops);
                     restored.fetched += placed.fetched;
-                    return Ok(restored);
+                    return Ok(());
                 }
                 Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::NotFound) => {
                     error.to_string()
@@ -180,7 +223,7 @@ impl Store {
         let Checkpoint { name, best, .. } = &restored.checkpoint;
         let best = best.as_ref().unwrap_or(name);
         tracing::warn!("{name} names {best} as its best, which cannot be restored: {fault}");
-        Ok(restored)
+        Ok(())
     }
 
     async fn place(
@@ -198,7 +241,6 @@ impl Store {
         }
     }
 
-    /// Downloads to the staging folder, checks the files, and only then renames them into DIR.
     async fn download(
         &self,
         checkpoint: &Checkpoint,
@@ -207,19 +249,44 @@ impl Store {
         role: Role<'_>,
     ) -> Result<Placed> {
         let manifest = self.read_manifest(checkpoint.version).await?;
-        let (dir, stage) = (work.dir().to_owned(), work.path().join(STAGE));
-        let placed = async {
-            let manifest = self.included(node.narrow(manifest)?)?;
-            let beside = match role {
-                Role::Newest if lacks_own_part(&manifest, node, &dir) => {
-                    TreeLog::open(work)?.set_lacks_files(true).map(|()| None)?
+        let select = || {
+            let mut manifest = self.included(node.narrow(manifest)?)?;
+            match role {
+                Role::Newest(tree) => {
+                    if lacks_own_part(&manifest, node, work.dir()) {
+                        TreeLog::open(work)?.set_lacks_files(true)?;
+                    }
+                    if let Some(tree) = tree.filter(|_| checkpoint.lineage.is_inferred()) {
+                        manifest.retain_tops(|top| !has_changed_since(top, &checkpoint.name, tree));
+                    }
                 }
-                Role::Newest | Role::Alone => None,
-                Role::Beside(placed) => Some(placed.clone()),
-            };
-            let (stage, now) = (stage.clone(), self.now());
-            let placement =
-                blocking(move || Placement::prepare(manifest, dir, stage, beside, now)).await?;
+                Role::Alone => {}
+                Role::Beside(newer) => {
+                    let taken = TakenPaths::of(&newer.tops);
+                    manifest.retain_tops(|top| !top.companion && !taken.overlaps(&top.path));
+                    return Ok((manifest, newer.mtime_shift));
+                }
+            }
+            Ok((manifest, 0))
+        };
+        self.install(checkpoint, select(), work.path().join(STAGE), work)
+            .await
+    }
+
+    /// Downloads the `selected` entries to `stage`, checks the files, and only then renames them into
+    /// DIR. They come with the least amount by which their mtimes are moved back.
+    async fn install(
+        &self,
+        checkpoint: &Checkpoint,
+        selected: Result<(Manifest, i64)>,
+        stage: PathBuf,
+        work: &WorkDir,
+    ) -> Result<Placed> {
+        let placed = async {
+            let (manifest, least_shift) = selected?;
+            let (dir, stage, now) = (work.dir().to_owned(), stage.clone(), self.now());
+            let prepare = move || Placement::prepare(manifest, dir, stage, least_shift, now);
+            let placement = blocking(prepare).await?;
             self.fetch(checkpoint, placement.fetches(), &work.scratch()?)
                 .await?;
             let placement = blocking(move || placement.finish_stage()).await?;

@@ -7,9 +7,10 @@ use std::str::FromStr;
 
 use ckptsync_core::{Error, ErrorKind, Result};
 
-use crate::Metrics;
+use crate::lineage::{Series, series_of};
+use crate::{CheckpointId, Lineage, Metrics};
 
-/// What to keep. The default keeps everything.
+/// What to keep of each series. The default keeps everything.
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     /// Keep this many of the newest checkpoints. With `best`, keep this many of the best instead,
@@ -85,6 +86,10 @@ impl fmt::Display for Score {
 /// What retention knows of a checkpoint.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
+    /// Its id, once it is committed.
+    pub id: Option<CheckpointId>,
+    /// Its place among the others.
+    pub lineage: &'a Lineage,
     /// Its path in DIR.
     pub name: &'a str,
     /// Its step.
@@ -119,6 +124,10 @@ pub enum KeepReason {
     Damaged,
     /// A writer is starting, and may not find it.
     Unsettled,
+    /// A checkpoint that is kept cannot be restored without it.
+    Needed,
+    /// The next one was only inferred to be a whole save.
+    Fallback,
 }
 
 impl fmt::Display for KeepReason {
@@ -133,6 +142,8 @@ impl fmt::Display for KeepReason {
             Self::NoLimit => "there is no limit",
             Self::Damaged => "damaged, and not counted",
             Self::Unsettled => "a new writer is starting",
+            Self::Needed => "a later one needs its files",
+            Self::Fallback => "the newest may not be a whole save",
         })
     }
 }
@@ -140,23 +151,49 @@ impl fmt::Display for KeepReason {
 /// For each candidate, oldest first, why it is kept, or `None` if it is to be removed.
 pub fn plan(policy: &Policy, candidates: &[Candidate<'_>]) -> Vec<Option<KeepReason>> {
     let mut kept = vec![None; candidates.len()];
-    let all: Vec<usize> = (0..candidates.len()).collect();
-    let whole: Vec<usize> = all
-        .iter()
-        .copied()
-        .filter(|&index| !candidates[index].damaged)
-        .collect();
-    for (index, reason) in choose(policy, candidates, &whole) {
-        kept[index].get_or_insert(reason);
-    }
-    // A damaged checkpoint does not count towards the limit. It is kept for as long as an intact
-    // one would be, because most of its files may be good.
-    for (index, _) in choose(policy, candidates, &all) {
-        if candidates[index].damaged {
-            kept[index] = Some(KeepReason::Damaged);
+    let mut all = series(candidates);
+    all.sort_by_key(|series| !series.is_main);
+    for Series { members, is_main } in &all {
+        // What accompanies the saves of another series, such as an export, does not add to their number.
+        let choose = |among: &[usize]| match is_main {
+            true => choose(policy, candidates, among),
+            false => Vec::from_iter(among.last().map(|&index| (index, KeepReason::Needed))),
+        };
+        let mut whole = members.clone();
+        whole.retain(|&index| !candidates[index].damaged);
+        for (index, reason) in choose(&whole) {
+            kept[index].get_or_insert(reason);
+        }
+        // A damaged checkpoint does not count towards the limit. It is kept for as long as an intact
+        // one would be, because most of its files may be good.
+        for (index, _) in choose(members) {
+            if candidates[index].damaged {
+                kept[index] = Some(KeepReason::Damaged);
+            }
         }
     }
+    keep_needed(candidates, &mut kept);
     kept
+}
+
+/// The series of `candidates`.
+pub fn series(candidates: &[Candidate<'_>]) -> Vec<Series> {
+    let described = candidates.iter().map(|it| (it.name, it.lineage));
+    series_of(&described.collect::<Vec<_>>())
+}
+
+/// What a checkpoint needs is listed in full, so the needs of the needed ones do not count.
+fn keep_needed(candidates: &[Candidate<'_>], kept: &mut [Option<KeepReason>]) {
+    let lineages = candidates.iter().zip(&*kept).filter(|(_, it)| it.is_some());
+    let lineages = lineages.map(|(candidate, _)| candidate.lineage);
+    let needing: Vec<_> = lineages.filter(|it| !it.needs.is_empty()).collect();
+    for (candidate, reason) in candidates.iter().zip(kept).filter(|(_, it)| it.is_none()) {
+        let is_needed = |id| needing.iter().any(|it| it.refers_to(id, candidate.lineage));
+        *reason = candidate
+            .id
+            .is_some_and(is_needed)
+            .then_some(KeepReason::Needed);
+    }
 }
 
 /// The reasons for keeping some of `among`, the most important first.
@@ -212,5 +249,9 @@ fn choose(
         .max_by_key(step)
         .filter(|index| step(index) > last_step);
     keep(&mut furthest.into_iter(), KeepReason::Furthest);
+
+    let is_guess = candidates[newest].lineage.is_inferred();
+    let before = among.iter().nth_back(1).filter(|_| is_guess);
+    keep(&mut before.into_iter(), KeepReason::Fallback);
     chosen
 }

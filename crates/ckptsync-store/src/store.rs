@@ -49,6 +49,11 @@ pub(crate) struct SharedState {
 }
 
 impl Store {
+    /// The score that commits record.
+    pub fn score(&self) -> Option<&Score> {
+        self.score.as_ref()
+    }
+
     /// A store on `backend`, which was opened at `location`. Nothing is read or written yet.
     pub fn new(location: Location, backend: Backend, context: TransferContext) -> Self {
         // Machines cloned from one image can share a clock and a process id, so ask the kernel.

@@ -19,7 +19,7 @@ use crate::nodes::{CommitRound, Coordinator};
 use crate::paths::{self, Record};
 use crate::share::Share;
 use crate::store::each;
-use crate::{Catalog, Checkpoint, CheckpointId, Draft, Store};
+use crate::{Catalog, Checkpoint, CheckpointId, Draft, Lineage, Store};
 
 /// A writer's sequences are multiples of this, which leaves room between them for `save`.
 const STRIDE: u64 = 1000;
@@ -53,6 +53,7 @@ struct State {
     /// How many records the last listing of `writers/` showed.
     records: usize,
     replaced: bool,
+    has_guarded_series: bool,
 }
 
 /// A checkpoint's place in the order. Use it for one draft, however many attempts that takes.
@@ -199,6 +200,10 @@ impl Writer {
             metrics: base.metrics.0.clone(),
             best: draft.best.clone().or(base.best.clone()),
             origin: draft.origin.clone().or(base.origin.clone()),
+            lineage: Some(Lineage {
+                needs: base.lineage.needs.clone(),
+                ..draft.lineage.as_ref().unwrap_or(&base.lineage).clone()
+            }),
             ..draft.clone()
         };
         // Keep the score that the checkpoint was committed under, even if this run has another.
@@ -246,6 +251,17 @@ impl Writer {
             .ok_or_else(gone)?;
         tree.inspect(|tree| tree.committed());
         Ok((revised, has_files))
+    }
+
+    /// Stops version 0.1.0 from deleting in this store, because it would take all series for one.
+    /// Call it before a commit that leaves the store with more than one to restore.
+    pub async fn guard_series(&self) -> Result<()> {
+        if !self.state.lock().has_guarded_series {
+            let body = serde_json::json!({ "feature": "series" });
+            self.store.write_record(Record::SERIES_GUARD, &body).await?;
+            self.state.lock().has_guarded_series = true;
+        }
+        Ok(())
     }
 
     /// Fails with [`ErrorKind::Replaced`] if a later epoch has been claimed.

@@ -130,6 +130,38 @@ impl Tree {
         entries.filter_map(|entry| Some((&entry.path, entry.content()?)))
     }
 
+    /// This tree, but with `paths` and everything below them as `earlier` has them.
+    pub fn reverting(self: Arc<Self>, paths: &[Key], earlier: &Self) -> Arc<Self> {
+        if paths.is_empty() {
+            return self;
+        }
+        let paths: HashSet<&str> = paths.iter().map(Key::as_str).collect();
+        let is_reverted = |path: &str| path_and_parents(path).any(|it| paths.contains(it));
+        let mut tree = Arc::unwrap_or_clone(self);
+        tree.entries.retain(|it| !is_reverted(it.path.as_str()));
+        tree.deleted.retain(|it| !is_reverted(it.as_str()));
+        tree.inherited.retain(|it| !is_reverted(it.as_str()));
+        tree.left_out.retain(|it| !is_reverted(&it.path));
+
+        let folders = tree.entries.iter().filter(|it| it.is_folder());
+        let mut folders: HashSet<Key> = folders.map(|it| it.path.clone()).collect();
+        for entry in &earlier.entries {
+            let has_parent = |it: Key| it.is_root() || folders.contains(&it);
+            if is_reverted(entry.path.as_str()) && entry.path.parent().is_some_and(has_parent) {
+                folders.extend(entry.is_folder().then(|| entry.path.clone()));
+                tree.inherited
+                    .extend(earlier.inherited.get(&entry.path).cloned());
+                tree.entries.push(entry.clone());
+            }
+        }
+        let deleted = earlier.deleted.iter().filter(|it| is_reverted(it.as_str()));
+        tree.deleted.extend(deleted.cloned());
+        let left_out = earlier.left_out.iter().filter(|it| is_reverted(&it.path));
+        tree.left_out.extend(left_out.cloned());
+        tree.entries.sort_by(|a, b| a.path.cmp(&b.path));
+        Arc::new(tree)
+    }
+
     /// The omissions that are worth a warning.
     pub fn unusual_omissions(&self) -> impl Iterator<Item = &LeftOut> {
         self.left_out.iter().filter(|it| !it.is_routine)

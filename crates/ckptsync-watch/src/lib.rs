@@ -6,8 +6,10 @@
 //! | Module | What it does |
 //! |---|---|
 //! | `formats` | Checks whether a file is structurally whole. |
+//! | `metrics` | Reads a checkpoint's metrics from its name and from the usual files. |
 //! | `recognise` | Tells from names which paths make up a checkpoint, its step and its series. |
 //! | `verdict` | Decides whether a checkpoint has finished, as a pure function. |
+//! | `loose` | Finds saves among the files that no name identifies, by what changes together. |
 //! | `track` | Follows DIR over time, and gathers the facts for that decision. |
 //! | `hold` | Links or copies finished checkpoints into the work folder. |
 //! | `capture` | Records everything else in DIR, as it was at one moment. |
@@ -20,6 +22,8 @@
 mod capture;
 mod formats;
 mod hold;
+mod loose;
+mod metrics;
 mod recognise;
 mod track;
 mod verdict;
@@ -27,7 +31,11 @@ mod watcher;
 
 pub use capture::{Capturer, Occasion};
 pub use hold::HeldCheckpoint;
-pub use recognise::{Rules, Scores, describe, folder_series, is_shared_by_nodes, series};
-pub use track::{LocalCheckpoint, Serial, Stored};
+pub use metrics::Scores;
+pub use recognise::{Rules, Table, is_shared_by_nodes, mask_numbers};
+pub use track::{Lineage, LocalCheckpoint, Serial, Stored, StoredSave};
 pub use verdict::{Evidence, TrainerState, Verdict, WaitReason};
-pub use watcher::{Event, MissedCheckpoint, Scan, UnwatchedPaths, Watcher, other_files, scan};
+pub use watcher::{
+    Event, MissedCheckpoint, Scan, UnwatchedPaths, Watcher, describe, other_files, repair_pointers,
+    scan,
+};

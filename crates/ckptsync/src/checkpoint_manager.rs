@@ -146,6 +146,8 @@ fn depends_on(kept: &Path, other: &Path) -> bool {
 
 fn candidate<T>(checkpoint: &ManagedCheckpoint<T>) -> Candidate<'_> {
     Candidate {
+        id: None,
+        lineage: ckptsync_store::Lineage::NONE,
         name: "",
         step: checkpoint.step(),
         metrics: checkpoint.metrics(),

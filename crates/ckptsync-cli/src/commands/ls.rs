@@ -2,9 +2,11 @@
 
 mod files;
 
+use std::collections::HashSet;
+
 use anyhow::{Context, Result, bail};
 use ckptsync::{CheckpointId, Location, Score};
-use ckptsync_store::{Checkpoint, MetricsJson, display};
+use ckptsync_store::{Checkpoint, Current, MetricsJson, display};
 use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -53,6 +55,7 @@ pub(crate) struct Ls {
 struct Listed<'a> {
     id: String,
     name: &'a str,
+    trial: Option<&'a str>,
     step: Option<u64>,
     metrics: MetricsJson,
     bytes: u64,
@@ -131,19 +134,24 @@ fn is(one: Option<&Checkpoint>, other: &Checkpoint) -> bool {
 fn print_json(checkpoints: &[Checkpoint], asked: Option<&Score>) -> Result<()> {
     let newest = newest(checkpoints);
     let best = best(checkpoints, score(asked, checkpoints), newest);
-    let listed = checkpoints.iter().map(|checkpoint| Listed {
-        id: checkpoint.id.to_string(),
-        name: checkpoint.name.as_str(),
-        step: checkpoint.step,
-        metrics: MetricsJson(checkpoint.metrics.clone()),
-        bytes: checkpoint.bytes,
-        created: created(checkpoint),
-        layout: checkpoint.layout.to_string(),
-        uri: checkpoint.uri.to_string(),
-        damaged: checkpoint.damaged,
-        newest: is(newest, checkpoint),
-        best: is(best, checkpoint),
-    });
+    let trials = Current::trials(checkpoints);
+    let listed = checkpoints
+        .iter()
+        .zip(trials)
+        .map(|(checkpoint, trial)| Listed {
+            trial: Some(trial).filter(|it| !it.is_empty()),
+            id: checkpoint.id.to_string(),
+            name: checkpoint.name.as_str(),
+            step: checkpoint.step,
+            metrics: MetricsJson(checkpoint.metrics.clone()),
+            bytes: checkpoint.bytes,
+            created: created(checkpoint),
+            layout: checkpoint.layout.to_string(),
+            uri: checkpoint.uri.to_string(),
+            damaged: checkpoint.damaged,
+            newest: is(newest, checkpoint),
+            best: is(best, checkpoint),
+        });
     let json = serde_json::to_string_pretty(&listed.collect::<Vec<_>>());
     output::print(json.context("cannot write JSON")?)
 }
@@ -154,9 +162,23 @@ fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> 
     let newest = newest(checkpoints);
     let best = best(checkpoints, score, newest);
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
-    let row = |it: &Checkpoint| {
+    let trials = Current::trials(checkpoints);
+    let mut by_trial: Vec<_> = trials.iter().copied().zip(checkpoints).collect();
+    by_trial.sort_by_key(|(trial, _)| trials.iter().position(|it| it == trial));
+    let current = Current::among(checkpoints);
+    let newest_of_trials: HashSet<_> = current
+        .iter()
+        .filter(|it| it.is_newest)
+        .map(|it| it.checkpoint.id)
+        .collect();
+    let has_trials = trials.iter().any(|it| !it.is_empty());
+    let row = |&(trial, it): &(&str, &Checkpoint)| {
         let notes = [
             (is(newest, it), "newest"),
+            (
+                newest_of_trials.contains(&it.id) && !is(newest, it),
+                "newest of its trial",
+            ),
             (is(best, it), "best"),
             (it.damaged, "damaged"),
         ];
@@ -168,6 +190,12 @@ fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> 
         let value = |score: &Score| it.metrics.get(score.metric()).copied().map(display::number);
         [
             it.id.to_string(),
+            if has_trials && trial.is_empty() {
+                "-"
+            } else {
+                trial
+            }
+            .to_owned(),
             it.name.to_string(),
             or_dash(it.step.map(|step| step.to_string())),
             score.map(|score| or_dash(value(score))).unwrap_or_default(),
@@ -183,10 +211,14 @@ fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> 
         score.map_or("", Score::metric),
         if has_metrics { "METRICS" } else { "" },
     );
-    let header = ["ID", "NAME", "STEP", metric, "SIZE", "AGE", "NOTE", metrics].map(String::from);
+    let trial = if has_trials { "TRIAL" } else { "" };
+    let header = [
+        "ID", trial, "NAME", "STEP", metric, "SIZE", "AGE", "NOTE", metrics,
+    ]
+    .map(String::from);
     let rows: Vec<_> = [header]
         .into_iter()
-        .chain(checkpoints.iter().map(row))
+        .chain(by_trial.iter().map(row))
         .collect();
     output::print(output::table(&rows))
 }

@@ -93,7 +93,7 @@ impl Run {
                 None => cluster,
             });
         }
-        let mut options = self.upload.resolve()?;
+        let mut options = self.upload.resolve(settings)?;
         options.nodes.restores_own = self.restore == RestoreScope::Own;
         let store = self.upload.store(backends).await?;
         // Progress is hidden once the trainer has started, so only the restore is ever shown.

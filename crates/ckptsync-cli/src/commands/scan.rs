@@ -10,6 +10,7 @@ use clap::Args;
 
 use crate::exit_status::SUCCESS;
 use crate::options::detection::DetectionOptions;
+use crate::settings::Settings;
 use crate::{output, values};
 
 /// How many other files, such as logs, are listed by name. The rest are only counted.
@@ -32,8 +33,8 @@ pub(crate) struct Scan {
 }
 
 impl Scan {
-    pub(super) fn execute(self) -> Result<u8> {
-        let rules = self.detection.rules()?;
+    pub(super) fn execute(self, settings: &Settings) -> Result<u8> {
+        let rules = self.detection.rules(settings.layouts)?;
         let dir = std::fs::read_dir(&self.dir)
             .and_then(|_| self.dir.canonicalize())
             .with_context(|| format!("cannot list {}", self.dir.display()))?;
@@ -64,14 +65,7 @@ impl Scan {
         let excluded = found.excluded.iter();
         rows.extend(excluded.map(|path| row(path, "ignored", "excluded", "it matches --exclude")));
         let others = found.others.iter().take(MAX_OTHERS_LISTED);
-        rows.extend(others.map(|path| {
-            row(
-                path,
-                "mirrored",
-                "other",
-                "it is not named like a checkpoint",
-            )
-        }));
+        rows.extend(others.map(|(path, why)| row(path, "mirrored", "other", why)));
         output::print(output::table(&rows))?;
 
         if found.others.len() > MAX_OTHERS_LISTED {
@@ -80,9 +74,16 @@ impl Scan {
                 found.others.len() - MAX_OTHERS_LISTED
             ))?;
         }
+        for pattern in &found.patterns {
+            tracing::info!(
+                "if each of the numbered paths is a whole save, --pattern '{pattern}' lets --keep \
+                 remove the older ones"
+            );
+        }
         if found.checkpoints.is_empty() {
             tracing::info!(
-                "no checkpoint is recognised here; use --pattern or --marker to describe yours"
+                "no checkpoint is recognised here by its name, so saves will be found by what changes; \
+                 use --pattern or --marker to describe yours"
             );
         }
         Ok(SUCCESS)
@@ -93,6 +94,10 @@ fn checkpoint_row(local: &LocalCheckpoint) -> [String; 6] {
     let (state, why) = match &local.verdict {
         Verdict::Finished(evidence) => ("finished", evidence.to_string()),
         Verdict::Waiting(obstacle) => ("waiting", obstacle.to_string()),
+    };
+    let why = match local.trial.is_root() {
+        true => why,
+        false => format!("{why}; it is in the trial {}", local.trial),
     };
     let path = match local.members.len() {
         0 | 1 => local.name.to_string(),

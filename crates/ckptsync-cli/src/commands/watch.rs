@@ -7,6 +7,7 @@ use clap::Args;
 
 use crate::options::backend::Backends;
 use crate::options::upload::UploadOptions;
+use crate::settings::Settings;
 use crate::values;
 
 const EXAMPLES: &str = "\
@@ -25,8 +26,8 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
-        let options = self.upload.resolve()?;
+    pub(super) async fn execute(self, backends: &Backends, settings: &Settings) -> Result<u8> {
+        let options = self.upload.resolve(settings)?;
         let store = self.upload.store(backends).await?;
         let status =
             ckptsync_runner::watch(options, self.linger, store.inner(), &backends.transfers)

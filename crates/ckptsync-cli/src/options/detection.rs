@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ckptsync_tree::Globs;
-use ckptsync_watch::Rules;
+use ckptsync_watch::{Rules, Table};
 use clap::Args;
 
 use crate::values;
@@ -14,6 +14,10 @@ pub(crate) struct DetectionOptions {
     /// Also treat the files and folders that match as checkpoints; may be repeated
     #[arg(long = "pattern", value_name = "GLOB")]
     patterns: Vec<String>,
+
+    /// Treat each folder that matches as a trial, which is kept and restored by itself; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    trials: Vec<String>,
 
     /// Treat a checkpoint folder as finished only once it contains this file
     #[arg(long, value_name = "NAME")]
@@ -31,8 +35,10 @@ pub(crate) struct DetectionOptions {
 }
 
 impl DetectionOptions {
-    pub(crate) fn rules(&self) -> Result<Rules> {
+    pub(crate) fn rules(&self, layouts: Table) -> Result<Rules> {
         let rules = Rules::default()
+            .with_table(layouts)
+            .with_trials(&self.trials)?
             .with_settle(self.settle)
             .with_excludes(Globs::new("--exclude", &self.excludes)?)
             .with_patterns(&self.patterns)?;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use ckptsync::{Location, Store};
+use ckptsync::{Location, Score, Store};
 use ckptsync_runner::{Nodes, Options, which_node};
 use clap::Args;
 
@@ -13,6 +13,7 @@ use super::backend::Backends;
 use super::detection::DetectionOptions;
 use super::packing::PackingOptions;
 use super::retention::RetentionOptions;
+use crate::settings::Settings;
 use crate::values::{self, KeepCount};
 
 #[derive(Debug, Args)]
@@ -66,13 +67,16 @@ impl UploadOptions {
         Ok(store.ranked_by(self.retention.best.clone()))
     }
 
-    pub(crate) fn resolve(&self) -> Result<Options> {
+    pub(crate) fn resolve(&self, settings: &Settings) -> Result<Options> {
         let env = |name: &str| std::env::var(name).ok();
         let (rank, count) = which_node(self.node_rank, self.nodes.map(u32::from), &env)?;
         Ok(Options {
             dir: self.dir.clone(),
             work_dir: self.work_dir.clone(),
-            rules: self.detection.rules()?,
+            rules: self
+                .detection
+                .rules(settings.layouts)?
+                .with_metric(self.retention.best.as_ref().map(Score::metric)),
             policy: self.retention.retention().into(),
             every: self.every,
             keep_local: self.keep_local.0,

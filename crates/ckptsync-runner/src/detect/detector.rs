@@ -169,7 +169,7 @@ impl State {
         let settled = self.holder.hold(events, &self.watcher, now);
         drop(settled.discarded);
         if let Some(keep_local) = &mut self.keep_local {
-            let best = settled.named_best.as_ref();
+            let best = &settled.named_best;
             keep_local.delete_surplus(&settled.committed, best, &mut self.watcher, now.into_std());
         }
     }

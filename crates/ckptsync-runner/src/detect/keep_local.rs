@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::remove_tree;
-use ckptsync_watch::{Event, Serial, Watcher, folder_series};
+use ckptsync_watch::{Event, Serial, Watcher};
 
 pub(super) struct KeepLocal {
     count: NonZeroUsize,
@@ -64,11 +64,11 @@ impl KeepLocal {
     }
 
     /// Notes that `committed` are in the store, and deletes what is then beyond the limit. The
-    /// trainer may still need `best`, so that stays. This blocks.
+    /// trainer may still need `best`, so those stay. This blocks.
     pub fn delete_surplus(
         &mut self,
         committed: &[Serial],
-        best: Option<&Key>,
+        best: &[Key],
         watcher: &mut Watcher,
         now: Instant,
     ) {
@@ -77,7 +77,7 @@ impl KeepLocal {
         }
         let surplus = match committed {
             [] => Vec::new(),
-            _ => self.take_surplus(best),
+            _ => self.take_surplus(best, |name| watcher.series_of(name)),
         };
         self.checkpoints.iter_mut().for_each(|it| it.is_new = false);
         for name in surplus {
@@ -102,18 +102,18 @@ impl KeepLocal {
 
     /// Takes out the committed checkpoints that have enough later ones in their series. One that was
     /// found only after the commit does not count: the earlier ones may still get late files.
-    fn take_surplus(&mut self, best: Option<&Key>) -> Vec<Key> {
+    fn take_surplus(&mut self, best: &[Key], series: impl Fn(&Key) -> String) -> Vec<Key> {
         let mut left: HashMap<String, usize> = HashMap::new();
         for checkpoint in self.checkpoints.iter().filter(|it| !it.is_new) {
-            *left.entry(folder_series(&checkpoint.name)).or_default() += 1;
+            *left.entry(series(&checkpoint.name)).or_default() += 1;
         }
         let surplus = self.checkpoints.extract_if(.., |it| {
             if it.is_new {
                 return false;
             }
-            let later = left.entry(folder_series(&it.name)).or_insert(1);
+            let later = left.entry(series(&it.name)).or_insert(1);
             *later -= 1;
-            *later >= self.count.get() && it.is_committed && Some(&it.name) != best
+            *later >= self.count.get() && it.is_committed && !best.contains(&it.name)
         });
         surplus.map(|it| it.name).collect()
     }
@@ -144,23 +144,14 @@ mod tests {
 
     fn surplus(mut local: KeepLocal, best: Option<&str>) -> Vec<String> {
         let best = best.map(|name| Key::new(name).unwrap());
-        let names = local.take_surplus(best.as_ref());
+        let names = local.take_surplus(best.as_slice(), |it| it.parent().unwrap().to_string());
         names.iter().map(Key::to_string).collect()
     }
 
     #[test]
-    fn folders_count_separately_unless_they_differ_only_in_digits() {
-        let names = [
-            "actor/1.pt",
-            "critic/1.pt",
-            "version_0/1.pt",
-            "actor/2.pt",
-            "version_1/2.pt",
-        ];
-        assert_eq!(
-            surplus(keeping_one_of(&names), None),
-            ["actor/1.pt", "version_0/1.pt"]
-        );
+    fn each_series_counts_separately() {
+        let names = ["actor/1.pt", "critic/1.pt", "actor/2.pt"];
+        assert_eq!(surplus(keeping_one_of(&names), None), ["actor/1.pt"]);
     }
 
     #[test]

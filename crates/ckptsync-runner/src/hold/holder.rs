@@ -26,8 +26,8 @@ pub(crate) struct Settled {
     pub discarded: Vec<HeldCheckpoint>,
     /// The checkpoints whose files are now all in the store.
     pub committed: Vec<Serial>,
-    /// The checkpoint that the newest names as its best.
-    pub named_best: Option<Key>,
+    /// The checkpoints that the newest of a series names as its best, or needs.
+    pub named_best: Vec<Key>,
 }
 
 /// A held checkpoint that takes disk space of its own.

@@ -1,10 +1,11 @@
 //! One checkpoint in node 0's queue, and the state of its uploads.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use ckptsync_core::Key;
 use ckptsync_store::retention::Candidate;
-use ckptsync_store::{Checkpoint, CheckpointId, Slot};
+use ckptsync_store::{Checkpoint, CheckpointId, Lineage, Slot};
 use ckptsync_watch::{HeldCheckpoint, Scores, Serial};
 use tokio::time::Instant;
 
@@ -16,6 +17,7 @@ pub(crate) struct Upload {
     pub serial: Serial,
     pub target: Target,
     pub held: HeldCheckpoint,
+    pub lineage: Lineage,
     /// Late files of an older checkpoint have none, and leave its tree as it is.
     pub moment: Option<Arc<Moment>>,
     pub failures: u32,
@@ -28,11 +30,13 @@ pub(crate) enum Target {
 }
 
 pub(super) struct Item {
-    /// Of the checkpoints from before this run, only the newest has one.
-    pub serial: Option<Serial>,
+    pub serial: Serial,
     pub name: Key,
     pub step: Option<u64>,
     pub scores: Scores,
+    pub lineage: Lineage,
+    /// The earlier checkpoints that must be stored before it. It is emptied once it is committed.
+    pub needs: HashSet<Serial>,
     pub is_in_dir: bool,
     /// Its id in the store, once it is committed.
     pub id: Option<CheckpointId>,
@@ -59,13 +63,14 @@ pub(super) struct InFlight {
 }
 
 impl Item {
-    pub fn stored(checkpoint: &Checkpoint, serial: Option<Serial>) -> Self {
+    pub fn stored(checkpoint: &Checkpoint, serial: Serial) -> Self {
         let scores = Scores {
             metrics: checkpoint.metrics.clone(),
             best: checkpoint.best.clone(),
         };
         Self {
             id: Some(checkpoint.id),
+            lineage: checkpoint.lineage.clone(),
             ..Self::new(serial, checkpoint.name.clone(), checkpoint.step, scores)
         }
     }
@@ -76,13 +81,10 @@ impl Item {
         slot: Slot,
         not_before: Option<Instant>,
     ) -> Self {
-        let item = Self::new(
-            Some(serial),
-            held.name.clone(),
-            held.step,
-            held.scores.clone(),
-        );
+        let mut item = Self::new(serial, held.name.clone(), held.step, held.scores.clone());
+        item.update_lineage(&held);
         Self {
+            needs: held.needs.iter().copied().collect(),
             slot: Some(slot),
             untried: Some(held),
             not_before,
@@ -90,12 +92,14 @@ impl Item {
         }
     }
 
-    fn new(serial: Option<Serial>, name: Key, step: Option<u64>, scores: Scores) -> Self {
+    fn new(serial: Serial, name: Key, step: Option<u64>, scores: Scores) -> Self {
         Self {
             serial,
             name,
             step,
             scores,
+            lineage: Lineage::default(),
+            needs: HashSet::new(),
             is_in_dir: true,
             id: None,
             slot: None,
@@ -107,8 +111,22 @@ impl Item {
         }
     }
 
+    pub fn update_lineage(&mut self, held: &HeldCheckpoint) {
+        if let Some(new) = held.lineage.clone() {
+            self.lineage = Lineage {
+                series: new.series,
+                trial: new.trial,
+                resume: new.resume,
+                evidence: new.evidence,
+                needs: std::mem::take(&mut self.lineage.needs),
+            };
+        }
+    }
+
     pub fn candidate(&self) -> Candidate<'_> {
         Candidate {
+            id: self.id,
+            lineage: &self.lineage,
             name: self.name.as_str(),
             step: self.step,
             metrics: &self.scores.metrics,
@@ -154,7 +172,8 @@ impl Item {
         let upload = match self.interrupted.take() {
             Some(upload) => upload,
             None => Upload {
-                serial: self.serial?,
+                serial: self.serial,
+                lineage: self.lineage.clone(),
                 target: (self.slot.take().map(Target::New)).or(self.id.map(Target::Revision))?,
                 held: self.untried.take()?,
                 moment: self.moment.take(),

@@ -8,7 +8,7 @@ use ckptsync_core::{Key, Result};
 use ckptsync_store::nodes::{CheckpointLabel, HeldFiles, Outcome, Ticket};
 use ckptsync_store::{CheckpointId, Draft};
 use ckptsync_tree::{Entry, EntryKind};
-use ckptsync_watch::{Event, HeldCheckpoint, LocalCheckpoint, Serial, series};
+use ckptsync_watch::{Event, HeldCheckpoint, LocalCheckpoint, Serial, mask_numbers};
 
 use super::holder::{Releasable, Settled};
 use super::moment::Moment;
@@ -125,7 +125,7 @@ impl HeldParts {
         for name in &start.withheld {
             parts
                 .participation
-                .insert(series(name), Participation::HadPart);
+                .insert(mask_numbers(name.as_str()), Participation::HadPart);
         }
         if let Some(newest) = restore::newest(&start.checkpoints) {
             let (name, step) = (newest.name.clone(), newest.step);
@@ -133,7 +133,7 @@ impl HeldParts {
             if start.has_part {
                 parts
                     .participation
-                    .insert(series(&label.name), Participation::HadPart);
+                    .insert(mask_numbers(label.name.as_str()), Participation::HadPart);
             }
             parts.best.clone_from(&newest.best);
             parts.add(Serial::STORED, label).commit = Some(newest.id);
@@ -229,13 +229,13 @@ impl HeldParts {
             }
             if !serials.is_empty() {
                 self.participation
-                    .insert(series(&label.name), Participation::HasPart);
+                    .insert(mask_numbers(label.name.as_str()), Participation::HasPart);
                 tracing::info!("saved this node's part of {}", label.name);
             }
             if !ticket.is_revision() {
                 if serials.is_empty() {
                     self.participation
-                        .insert(series(&label.name), Participation::NoPart);
+                        .insert(mask_numbers(label.name.as_str()), Participation::NoPart);
                 }
                 self.best.clone_from(&outcome.best);
                 remember(&mut self.commits, (ticket.id(), label.clone(), names));
@@ -351,7 +351,7 @@ impl HeldParts {
         Settled {
             discarded: std::mem::take(&mut self.discarded),
             committed,
-            named_best: self.best.clone(),
+            named_best: Vec::from_iter(self.best.clone()),
         }
     }
 
@@ -392,13 +392,14 @@ impl HeldParts {
 
     pub fn participation(&self, label: &CheckpointLabel) -> Participation {
         self.participation
-            .get(&series(&label.name))
+            .get(&mask_numbers(label.name.as_str()))
             .copied()
             .unwrap_or(Participation::Unknown)
     }
 
     pub fn forget_participation(&mut self, label: &CheckpointLabel) {
-        self.participation.remove(&series(&label.name));
+        self.participation
+            .remove(&mask_numbers(label.name.as_str()));
     }
 
     pub fn has_had_a_part(&self) -> bool {

@@ -10,7 +10,7 @@ use ckptsync_store::retention::{Candidate, KeepReason, Policy, plan};
 /// How much it matters that a waiting checkpoint is uploaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Priority {
-    /// A restart would resume from it.
+    /// A restart would resume from it: it is the newest of its series, or one that that needs.
     Newest,
     /// Retention keeps it for its score or step, so it is held even after the trainer deletes it.
     Required,
@@ -43,8 +43,16 @@ pub(super) fn next(ready: &[(usize, Priority)], required_first: bool) -> Option<
         true => [Priority::Required, Priority::Newest, Priority::Optional],
         false => [Priority::Newest, Priority::Required, Priority::Optional],
     };
-    let newest_with = |wanted| ready.iter().rfind(|(_, it)| *it == wanted).copied();
-    order.into_iter().find_map(newest_with)
+    // The newest of several series go in the order in which they finished, so that the store passes
+    // only through states that DIR has had.
+    let first_with = |wanted| {
+        let mut alike = ready.iter().copied().filter(|(_, it)| *it == wanted);
+        match wanted {
+            Priority::Newest => alike.next(),
+            _ => alike.next_back(),
+        }
+    };
+    order.into_iter().find_map(first_with)
 }
 
 /// The indices of the candidates, the least valuable first. Among equals the older comes first.
@@ -52,7 +60,7 @@ pub(super) fn release_order(policy: &Policy, candidates: &[Candidate]) -> Vec<us
     let reasons = keep_reasons(policy, candidates);
     let value = |index: usize| match reasons[index] {
         Some(KeepReason::Newest) => 5,
-        Some(KeepReason::NamedBest) => 4,
+        Some(KeepReason::NamedBest | KeepReason::Needed) => 4,
         Some(KeepReason::Best) => 3,
         Some(KeepReason::Furthest) => 2,
         Some(KeepReason::Milestone) => 1,
@@ -73,19 +81,27 @@ pub(super) fn release_order(policy: &Policy, candidates: &[Candidate]) -> Vec<us
 /// it after the next checkpoint.
 pub(super) fn is_kept_long_term(policy: &Policy, candidates: &[Candidate], index: usize) -> bool {
     let no_metrics = Metrics::new();
-    let successor = candidates.last().map(|newest| Candidate {
-        name: "",
-        step: None,
-        metrics: &no_metrics,
-        ..*newest
-    });
+    let series =
+        |it: &Candidate| it.lineage.series.first() == candidates[index].lineage.series.first();
+    let successor = candidates
+        .iter()
+        .rfind(|it| series(it))
+        .map(|newest| Candidate {
+            id: None,
+            step: None,
+            metrics: &no_metrics,
+            ..*newest
+        });
     let candidates: Vec<_> = candidates.iter().copied().chain(successor).collect();
     is_long_term(keep_reasons(policy, &candidates)[index])
 }
 
 fn is_long_term(reason: Option<KeepReason>) -> bool {
-    use KeepReason::{Best, Furthest, Milestone, NamedBest};
-    matches!(reason, Some(Best | NamedBest | Milestone | Furthest))
+    use KeepReason::{Best, Furthest, Milestone, NamedBest, Needed};
+    matches!(
+        reason,
+        Some(Best | NamedBest | Milestone | Furthest | Needed)
+    )
 }
 
 /// A policy that keeps everything gives no reasons, so this asks what it would keep if it had to choose.
@@ -129,6 +145,8 @@ mod tests {
             .map(|loss| Metrics::from([("loss".into(), *loss)]))
             .collect();
         let candidates = metrics.iter().zip(1..).map(|(metrics, step)| Candidate {
+            id: None,
+            lineage: ckptsync_store::Lineage::NONE,
             name: "",
             step: Some(step),
             metrics,

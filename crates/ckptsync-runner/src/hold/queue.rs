@@ -1,11 +1,13 @@
 //! Node 0's list of the checkpoints in the store and of those on their way there.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::Key;
+use ckptsync_store::lineage::IdRange;
 use ckptsync_store::nodes::CheckpointLabel;
-use ckptsync_store::retention::{Candidate, Policy};
+use ckptsync_store::retention::{self, Candidate, Policy};
 use ckptsync_store::{Checkpoint, CheckpointId, Writer};
 use ckptsync_watch::{Event, HeldCheckpoint, Scores, Serial};
 use tokio::time::Instant;
@@ -40,11 +42,11 @@ pub(crate) struct Queue {
 impl Queue {
     pub fn new(policy: Policy, stored: &[Checkpoint]) -> Self {
         let newest = restore::newest(stored).map(|newest| newest.id);
-        let serial = |it: &Checkpoint| (Some(it.id) == newest).then_some(Serial::STORED);
-        let whole = stored.iter().filter(|it| !it.damaged);
         Self {
             policy,
-            items: whole.map(|it| Item::stored(it, serial(it))).collect(),
+            items: restore::with_serials(stored)
+                .map(|(serial, it)| Item::stored(it, serial))
+                .collect(),
             last: newest.map(|_| Serial::STORED),
             is_last_incomplete: false,
             has_lost_required: false,
@@ -91,10 +93,15 @@ impl Queue {
     pub fn take_settled(&mut self) -> Settled {
         let mut committed = std::mem::take(&mut self.committed);
         committed.retain(|serial| !self.find(*serial).is_some_and(|it| it.awaits_late_files()));
+        let named_best = if committed.is_empty() {
+            Vec::new()
+        } else {
+            self.named_by_newest()
+        };
         Settled {
             discarded: self.take_discarded(),
             committed,
-            named_best: self.items.last().and_then(|it| it.scores.best.clone()),
+            named_best,
         }
     }
 
@@ -115,7 +122,7 @@ impl Queue {
             .map(|it| &self.items[it])
             .find(takes_space)?;
         Some(Releasable {
-            serial: item.serial?,
+            serial: item.serial,
             is_only_one: count == 1,
         })
     }
@@ -145,12 +152,13 @@ impl Queue {
     /// [`Self::succeeded`], [`Self::put_back`], [`Self::failed`] or [`Self::vanished`].
     pub fn take_next(&mut self, is_hurried: bool, now: Instant) -> Option<Upload> {
         let is_due = |(index, _): &(usize, Priority)| {
-            self.items[*index].due_at(now).is_some_and(|at| at <= now)
+            let item = &self.items[*index];
+            item.due_at(now).is_some_and(|at| at <= now) && !self.is_blocked(item)
         };
         let due = self.priorities().into_iter().enumerate().filter(is_due);
         // An older upload that keeps failing must not take every turn from the others.
-        let (mut failing, healthy): (Vec<_>, Vec<_>) = due.partition(|(index, priority)| {
-            *priority != Priority::Newest && self.items[*index].failures() > 0
+        let (mut failing, healthy): (Vec<_>, Vec<_>) = due.partition(|(index, _)| {
+            index + 1 < self.items.len() && self.items[*index].failures() > 0
         });
         let fewest = failing.iter().map(|it| self.items[it.0].failures()).min();
         failing.retain(|it| Some(self.items[it.0].failures()) == fewest);
@@ -158,12 +166,13 @@ impl Queue {
         let (index, priority) =
             priority::next(&healthy, required_first).or_else(|| priority::next(&failing, true))?;
         self.was_newest_sent_last = priority == Priority::Newest;
+        self.record_needs(index);
         self.items[index].begin_upload(now)
     }
 
     pub fn succeeded(&mut self, upload: Upload, id: CheckpointId) {
         if let Some(item) = self.find(upload.serial) {
-            (item.in_flight, item.id) = (None, Some(id));
+            (item.in_flight, item.id, item.needs) = (None, Some(id), HashSet::new());
         }
         self.committed.push(upload.serial);
         self.discarded.push(upload.held);
@@ -206,26 +215,57 @@ impl Queue {
 
     pub fn give_up_all(&mut self) {
         let waiting = self.items.iter().filter(|item| item.is_waiting());
-        let waiting: Vec<_> = waiting.filter_map(|item| item.serial).collect();
+        let waiting: Vec<_> = waiting.map(|item| item.serial).collect();
         waiting.into_iter().for_each(|serial| self.give_up(serial));
     }
 
     /// When the first of the waiting uploads may be tried.
     pub fn next_due(&self, now: Instant) -> Option<Instant> {
-        self.items.iter().filter_map(|item| item.due_at(now)).min()
+        let free = self
+            .items
+            .iter()
+            .filter(|it| it.is_waiting() && !self.is_blocked(it));
+        free.filter_map(|item| item.due_at(now)).min()
     }
 
-    /// Whether a checkpoint that finished after `serial` is waiting.
+    /// Whether a checkpoint that finished after `serial` is waiting, and could be stored without it.
     pub fn has_newer_than(&self, serial: Serial) -> bool {
-        self.items
-            .last()
-            .is_some_and(|item| item.serial > Some(serial) && item.is_waiting())
+        let last = self.items.last();
+        last.is_some_and(|it| it.serial > serial && it.is_waiting() && !self.is_blocked(it))
+    }
+
+    /// Whether such a checkpoint also takes the place of `serial`, and is not of another series.
+    pub fn is_superseded(&self, serial: Serial) -> bool {
+        let is_newest =
+            |(item, it): (&Item, Priority)| item.serial == serial && it == Priority::Newest;
+        self.has_newer_than(serial) && !self.items.iter().zip(self.priorities()).any(is_newest)
+    }
+
+    /// Whether a restore would need more than one series, once the waiting checkpoints are stored.
+    pub fn has_several_series(&self) -> bool {
+        let all = retention::series(&self.candidates());
+        all.windows(2)
+            .any(|pair| pair[0].members.last() != pair[1].members.last())
+    }
+
+    /// The trials whose latest save is not stored yet, apart from that of `sending`.
+    pub fn trials_behind(&self, sending: Option<Serial>) -> Vec<Key> {
+        let newest: HashMap<_, _> = self
+            .items
+            .iter()
+            .map(|it| (&it.lineage.trial, it))
+            .collect();
+        let own = self.items.iter().rfind(|it| Some(it.serial) == sending);
+        let own = own.and_then(|it| it.lineage.trial.as_ref());
+        let behind = newest.into_values().filter(|it| it.is_pending());
+        let behind = behind.filter_map(|it| it.lineage.trial.clone());
+        behind.filter(|it| Some(it) != own).collect()
     }
 
     /// Whether a checkpoint other than `serial` could be uploaded at `now`.
     pub fn is_another_due(&self, serial: Serial, now: Instant) -> bool {
-        let mut others = self.items.iter().filter(|it| it.serial != Some(serial));
-        others.any(|item| item.due_at(now).is_some_and(|at| at <= now))
+        let mut others = self.items.iter().filter(|it| it.serial != serial);
+        others.any(|item| item.due_at(now).is_some_and(|at| at <= now) && !self.is_blocked(item))
     }
 
     /// The checkpoint in flight, if it has failed before and a later one has been stored. The fault
@@ -278,7 +318,13 @@ impl Queue {
     /// files, or its manifest is written and the uploader has not yet reported the commit.
     pub fn is_unsettled(&self, listed: &Checkpoint) -> bool {
         let is_listed = |item: &Item| item.id == Some(listed.id);
-        if let Some(newest) = self.newest_stored().filter(|it| is_listed(it)) {
+        let is_alike = |it: &&Item| it.lineage.series.first() == listed.lineage.series.first();
+        let newest = self
+            .items
+            .iter()
+            .filter(is_alike)
+            .rfind(|it| it.id.is_some());
+        if let Some(newest) = newest.filter(|it| is_listed(it)) {
             return newest.awaits_late_files();
         }
         let may_be_its_upload =
@@ -302,9 +348,15 @@ impl Queue {
     }
 
     pub fn last_stored(&self) -> Option<LastStored> {
-        self.newest_stored().map(|item| LastStored {
-            name: item.name.clone(),
-            step: item.step,
+        self.newest_stored().map(|item| match &item.lineage.resume {
+            Some(later) => LastStored {
+                name: later.clone(),
+                step: None,
+            },
+            None => LastStored {
+                name: item.name.clone(),
+                step: item.step,
+            },
         })
     }
 
@@ -341,7 +393,7 @@ impl Queue {
 impl Queue {
     fn find(&mut self, serial: Serial) -> Option<&mut Item> {
         let mut items = self.items.iter_mut();
-        items.rfind(|item| item.serial == Some(serial))
+        items.rfind(|item| item.serial == serial)
     }
 
     fn newest_stored(&self) -> Option<&Item> {
@@ -364,7 +416,58 @@ impl Queue {
                 *priority = Priority::Required;
             }
         }
+        let items = self.items.iter().zip(&priorities);
+        let needing = items.filter(|(_, it)| matches!(it, Priority::Newest | Priority::Required));
+        let needed: HashSet<Serial> = needing.flat_map(|(it, _)| &it.needs).copied().collect();
+        for (priority, item) in priorities.iter_mut().zip(&self.items) {
+            if needed.contains(&item.serial) {
+                *priority = Priority::Newest;
+            }
+        }
         priorities
+    }
+
+    /// Whether a checkpoint that `item` needs is still to be stored.
+    fn is_blocked(&self, item: &Item) -> bool {
+        let is_needed = |it: &Item| it.id.is_none() && item.needs.contains(&it.serial);
+        !item.needs.is_empty() && self.items.iter().any(is_needed)
+    }
+
+    /// Turns the serials that an item needs into ids, now that those are stored.
+    fn record_needs(&mut self, index: usize) {
+        let (earlier, item) = (&self.items[..index], &self.items[index]);
+        if item.id.is_none() {
+            let series = earlier
+                .iter()
+                .filter(|it| it.lineage.series.first() == item.lineage.series.first());
+            let series = series.filter_map(|it| Some((it.id?, item.needs.contains(&it.serial))));
+            self.items[index].lineage.needs = IdRange::covering(series);
+        }
+    }
+
+    /// The checkpoints that the newest of each series names as its best, or needs.
+    fn named_by_newest(&self) -> Vec<Key> {
+        let all = retention::series(&self.candidates());
+        let mut names = Vec::new();
+        for newest in all
+            .iter()
+            .filter_map(|it| self.items.get(*it.members.last()?))
+        {
+            let is_needed = |it: &&Item| {
+                newest.needs.contains(&it.serial)
+                    || it
+                        .id
+                        .is_some_and(|id| newest.lineage.refers_to(id, &it.lineage))
+            };
+            names.extend(
+                self.items
+                    .iter()
+                    .filter(is_needed)
+                    .map(|it| it.name.clone()),
+            );
+            names.extend(newest.scores.best.clone());
+        }
+        names
     }
 
     fn revise(&mut self, serial: Serial, revision: HeldCheckpoint) {
@@ -379,6 +482,7 @@ impl Queue {
             return self.discarded.push(revision);
         };
         item.not_before = revision.revision_within.and(item.not_before);
+        item.update_lineage(&revision);
         let Scores { metrics, best } = revision.scores.clone();
         item.scores.metrics.extend(metrics);
         item.scores.best = best.or(item.scores.best.take());
@@ -411,13 +515,13 @@ impl Queue {
                 );
             }
         }
-        let skipped: Vec<_> = skipped.iter().filter_map(|item| item.serial).collect();
+        let skipped: Vec<_> = skipped.iter().map(|item| item.serial).collect();
         skipped.into_iter().for_each(|it| self.discard_waiting(it));
     }
 
     /// Drops what waits for `serial`, and remembers if the run must then end in failure.
     fn give_up(&mut self, serial: Serial) {
-        if let Some(index) = self.items.iter().rposition(|it| it.serial == Some(serial)) {
+        if let Some(index) = self.items.iter().rposition(|it| it.serial == serial) {
             self.has_lost_required |= self.priorities()[index] == Priority::Required
                 || priority::is_kept_long_term(&self.policy, &self.candidates(), index);
         }
@@ -435,7 +539,7 @@ impl Queue {
         );
         self.discarded.extend(waiting);
         if is_lost {
-            self.items.retain(|item| item.serial != Some(serial));
+            self.items.retain(|item| item.serial != serial);
             self.lost.push(serial);
         }
     }

@@ -278,7 +278,7 @@ impl Role for Leader {
     }
 
     async fn resume_point(&self) -> Result<Option<Key>> {
-        self.uploader.detector.ask(|it| it.newest().cloned()).await
+        self.uploader.detector.ask(Watcher::resume_point).await
     }
 
     async fn wait_for_other_trainers(&self) -> bool {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use ckptsync_core::Result;
+use ckptsync_core::{Key, Result};
 use ckptsync_sync::blocking;
 use ckptsync_tree::{Tree, nanos};
 use ckptsync_watch::{Capturer, LocalCheckpoint, Occasion, TrainerState, Watcher};
@@ -34,7 +34,8 @@ pub(crate) struct Recorder {
     detector: Detector,
     capturer: Arc<Mutex<Capturer>>,
     /// Held from the start of a capture until its tree is in place, so that none replaces a later one.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    /// It has the last tree.
+    turn: Arc<tokio::sync::Mutex<Arc<Tree>>>,
     every: Duration,
 }
 
@@ -47,10 +48,10 @@ struct Candidate {
 impl Recorder {
     pub fn new(trees: Arc<Trees>, detector: Detector, capturer: Capturer, every: Duration) -> Self {
         Self {
+            turn: Arc::new(trees.stored().into()),
             trees,
             detector,
             capturer: Arc::new(Mutex::new(capturer)),
-            turn: Arc::default(),
             every,
         }
     }
@@ -84,6 +85,10 @@ impl Recorder {
                 () = sleep_until(confirm_at.unwrap_or(next_capture)), if confirm_at.is_some() => {
                     let _turn = self.turn.lock().await;
                     self.confirm(periodic.take().map(|(_, it)| it)).await?;
+                    continue;
+                }
+                () = self.trees.wanted.notified(), if periodic.is_none() => {
+                    next_interval = next_interval.min(Instant::now());
                     continue;
                 }
                 () = sleep_until(next_capture) => {}
@@ -122,7 +127,7 @@ impl Recorder {
 
     /// Gives the new tree to each moment that has none. It is returned unless a save is in progress.
     async fn capture(&self) -> Result<Option<Candidate>> {
-        let _turn = self.turn.lock().await;
+        let mut previous = self.turn.lock().await;
         let (moment, unfilled) = (self.trees.moments.current(), self.trees.moments.unfilled());
         let occasion = match self.detector.trainer() {
             TrainerState::Stopped | TrainerState::Terminated { is_clean: false } => {
@@ -131,10 +136,28 @@ impl Recorder {
             _ if unfilled.is_empty() => Occasion::Interval,
             _ => Occasion::Save,
         };
-        let capturer = self.capturer.clone();
-        let tree = blocking(move || Ok(capturer.lock().capture(occasion))).await?;
-        self.trees.mirror.set_tree(tree.clone());
+        let (capturer, saved) = (
+            self.capturer.clone(),
+            self.detector.ask(Watcher::saved_paths).await?,
+        );
+        let tree = blocking({
+            let saved = saved.clone();
+            move || {
+                let mut capturer = capturer.lock();
+                capturer.leave_out(saved);
+                Ok(capturer.capture(occasion))
+            }
+        });
+        let tree = tree.await?;
         self.detector.poll(Depth::Quick).await?;
+        let is_first = !unfilled.is_empty();
+        let in_flux = self
+            .detector
+            .ask(move |it| paths_in_flux(it, &saved, is_first))
+            .await?;
+        let tree = tree.reverting(&in_flux, &previous);
+        *previous = tree.clone();
+        self.trees.mirror.set_tree(tree.clone());
         if !unfilled.is_empty() {
             let rewritten = self.detector.ask(Watcher::rewritten_since_reported).await?;
             unfilled
@@ -146,24 +169,22 @@ impl Recorder {
         Ok(is_between_saves.then_some(Candidate { moment, tree }))
     }
 
-    /// Whether no save is in progress. One that was abandoned, as by a trial that failed, does not count.
+    /// Whether no save is in progress outside the trials. One that was abandoned, as by a trial that failed, does not count.
     async fn is_between_saves(&self, moment: &Moment) -> Result<bool> {
         let is_abandoned = |save: &LocalCheckpoint| {
-            let idle = Duration::from_nanos(
-                nanos(SystemTime::now())
-                    .saturating_sub(save.mtime_ns)
-                    .max(0)
-                    .unsigned_abs(),
-            );
-            idle >= moment
-                .began
-                .elapsed()
-                .min(ABANDONED_AFTER)
-                .max(self.detector.settle())
+            idle_time(save)
+                >= moment
+                    .began
+                    .elapsed()
+                    .min(ABANDONED_AFTER)
+                    .max(self.detector.settle())
         };
         let unfinished = self.detector.unfinished().await?;
         Ok(self.detector.trainer() == TrainerState::Succeeded
-            || unfinished.iter().all(is_abandoned))
+            || unfinished
+                .iter()
+                .filter(|it| it.trial.is_root())
+                .all(is_abandoned))
     }
 
     /// Makes the candidate its moment's tree, if no other save has begun since.
@@ -185,6 +206,35 @@ impl Recorder {
         }
         Ok(())
     }
+}
+
+/// The paths that a capture may have read in the middle of a save: those of inferred saves, and each
+/// trial that is saving. `saved` is what the capture has left out. The first tree of a save has that
+/// save's own trial in any case.
+fn paths_in_flux(watcher: &Watcher, saved: &Arc<HashSet<Key>>, is_first: bool) -> Vec<Key> {
+    let (mut paths, saved_now) = (watcher.paths_in_flux(), watcher.saved_paths());
+    if !Arc::ptr_eq(saved, &saved_now) {
+        paths.extend(saved_now.difference(saved).cloned());
+    }
+    let is_own = |trial: &Key| {
+        is_first
+            && watcher
+                .newest()
+                .is_some_and(|it| it.strip_prefix(trial).is_some())
+    };
+    let is_active = |it: &LocalCheckpoint| idle_time(it) < ABANDONED_AFTER;
+    let saving = watcher
+        .unfinished()
+        .into_iter()
+        .filter(is_active)
+        .map(|it| it.trial);
+    paths.extend(saving.filter(|it| !it.is_root() && !is_own(it) && !watcher.has_succeeded()));
+    paths
+}
+
+fn idle_time(save: &LocalCheckpoint) -> Duration {
+    let idle_ns = nanos(SystemTime::now()).saturating_sub(save.mtime_ns);
+    Duration::from_nanos(idle_ns.max(0).unsigned_abs())
 }
 
 /// Whether the candidate has a change that was over by the `later` capture. A log that grows at every

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ckptsync_core::{Error, Result};
+use ckptsync_core::{Error, Key, Result};
 use ckptsync_store::display::{first_and_more, with_hint};
 use ckptsync_store::{CheckpointId, RestoredTree, SentTree, TreeSender, TreeSource, TreeUpload};
 use ckptsync_sync::blocking;
@@ -44,6 +44,10 @@ pub(crate) struct Trees {
     pub(super) revises_at_intervals: bool,
     /// Until the store has a tree, a restore would take `files/`, so that must not run ahead.
     holds_back_mirror: AtomicBool,
+    /// Asks the recorder for a capture before `--every` has passed.
+    pub wanted: Notify,
+    /// The latest tree that has reached the store, as it was captured.
+    stored: Mutex<Arc<Tree>>,
     sender: Arc<TreeSender>,
     log: Mutex<TreeLog>,
     status: Mutex<Status>,
@@ -99,12 +103,13 @@ impl Trees {
             mirror,
             revises_at_intervals: store.can_remove(),
             holds_back_mirror: AtomicBool::new(!has_tree && destination.is_some()),
+            wanted: Notify::new(),
+            stored: Mutex::new(tree.clone()),
             sender,
             log: Mutex::new(TreeLog::open(&session.work)?),
             status: Mutex::default(),
         });
-        let committed = start.stored.files.iter().chain(&start.stored.other_nodes);
-        let committed: Vec<_> = committed.map(|entry| entry.path.clone()).collect();
+        let committed = start.committed_paths();
         let companions = std::mem::take(&mut start.companions);
         // Other programs read the id from JSON, where a larger number may lose digits.
         let (session, run) = (session.clone(), random_token()? >> 11);
@@ -128,7 +133,20 @@ impl Trees {
         patience: Patience,
         gives_way: impl Fn() -> bool + Send + Sync + 'static,
     ) -> TreeUpload {
+        self.upload_without(Vec::new, moment, patience, gives_way)
+    }
+
+    /// Like [`Self::upload`], but the trials that are `behind` when the tree is sent stay as the store
+    /// has them, because their files would be later than their stored checkpoints.
+    pub fn upload_without(
+        self: &Arc<Self>,
+        behind: impl Fn() -> Vec<Key> + Send + Sync + 'static,
+        moment: Arc<Moment>,
+        patience: Patience,
+        gives_way: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> TreeUpload {
         let source = Source {
+            behind: Box::new(behind),
             trees: self.clone(),
             moment,
             patience,
@@ -139,6 +157,10 @@ impl Trees {
             source: Arc::new(source),
             is_required: false,
         }
+    }
+
+    pub fn stored(&self) -> Arc<Tree> {
+        self.stored.lock().clone()
     }
 
     /// Asks for a pass of the mirror, unless that still waits for the first tree.
@@ -220,12 +242,14 @@ struct Source {
     moment: Arc<Moment>,
     patience: Patience,
     gives_way: Box<dyn Fn() -> bool + Send + Sync>,
+    behind: Box<dyn Fn() -> Vec<Key> + Send + Sync>,
 }
 
 #[async_trait]
 impl TreeSource for Source {
     async fn tree(&self) -> Result<Arc<Tree>> {
         let (tree, trees) = (self.moment.wait_for_tree().await, self.trees.clone());
+        let tree = tree.reverting(&(self.behind)(), &trees.stored());
         blocking(move || trees.log.lock().add(tree.id).map(|()| tree)).await
     }
 
@@ -271,6 +295,12 @@ impl TreeSource for Source {
                 // A large file that cannot be mirrored would otherwise be tried without a pause.
                 let is_stuck = !sent.is_complete && self.trees.mirror.has_failed();
                 self.moment.set_stored(&sent);
+                {
+                    let (mut stored, id) = (self.trees.stored.lock(), sent.captured.id);
+                    if stored.id.run != id.run || stored.id.number <= id.number {
+                        *stored = sent.captured.clone();
+                    }
+                }
                 self.trees.release_mirror();
                 if is_stuck {
                     self.moment.postpone(RETRY_AFTER);

@@ -2,6 +2,7 @@
 
 use ckptsync_core::Result;
 use ckptsync_store::{Restored, display};
+use ckptsync_watch::repair_pointers;
 use tokio::time::Instant;
 
 use crate::events;
@@ -17,6 +18,11 @@ pub(super) async fn fetch_newest(session: &Session<impl StoreAccess>) -> Result<
     let best = match &restored.best {
         Some(best) => format!(" and its best, {}", best.name),
         None => String::new(),
+    };
+    repair_pointers(session.work.dir(), &session.options.rules, &restored.paths)?;
+    let best = match restored.others.len() {
+        0 => best,
+        count => format!("{best} and {count} more"),
     };
     let transfer = match restored.fetched {
         0 => "already in place".to_owned(),

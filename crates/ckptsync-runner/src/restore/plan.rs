@@ -51,19 +51,21 @@ pub(super) fn is_ahead(local: &LocalCheckpoint, history: &History) -> bool {
 pub(super) fn is_dir_ahead(
     locals: &[LocalCheckpoint],
     history: &History,
+    history_of: impl Fn(&LocalCheckpoint) -> History,
     unfinished_after_ns: i64,
 ) -> bool {
+    let is_ahead = |local: &LocalCheckpoint| is_ahead(local, &history_of(local));
     let History::ThisDisk(newest) = history else {
         return false;
     };
     let (whole, partial): (Vec<_>, Vec<_>) = locals
         .iter()
         .partition(|local| why_unfinished(local, unfinished_after_ns).is_none());
-    let has_checkpoint = whole.iter().any(|local| {
-        local.name == newest.name || (!local.is_companion && is_ahead(local, history))
-    });
+    let has_checkpoint = whole
+        .iter()
+        .any(|local| local.name == newest.name || (!local.is_companion && is_ahead(local)));
     has_checkpoint
-        && whole.iter().any(|local| is_ahead(local, history))
+        && whole.iter().any(|local| is_ahead(local))
         && !partial.iter().any(|local| local.is_companion)
 }
 
@@ -134,11 +136,16 @@ fn outranks(local: &LocalCheckpoint, resumed: &Position, history: &History) -> b
 mod tests {
     use super::*;
 
+    fn is_ahead_of(locals: &[LocalCheckpoint], history: &History, after_ns: i64) -> bool {
+        is_dir_ahead(locals, history, |_| history.clone(), after_ns)
+    }
+
     const NEVER: i64 = i64::MAX;
 
     /// `checkpoint-STEP`, finished at the time `step`.
     fn local(step: u64) -> LocalCheckpoint {
         LocalCheckpoint {
+            trial: Key::root(),
             name: Key::new(format!("checkpoint-{step}")).unwrap(),
             members: Vec::new(),
             step: Some(step),
@@ -227,9 +234,9 @@ mod tests {
             Verdict::Waiting(WaitReason::NoEvidence),
             companion("last.ckpt", true),
         );
-        assert!(is_dir_ahead(&[local(30)], &history, NEVER));
-        assert!(!is_dir_ahead(&[stored], &history, NEVER));
-        assert!(!is_dir_ahead(&[local(30), torn], &history, NEVER));
+        assert!(is_ahead_of(&[local(30)], &history, NEVER));
+        assert!(!is_ahead_of(&[stored], &history, NEVER));
+        assert!(!is_ahead_of(&[local(30), torn], &history, NEVER));
     }
 
     #[test]

@@ -33,7 +33,8 @@ pub(super) async fn inspect(session: &Arc<Session<impl StoreAccess>>) -> Result<
     session.disk.set_multi_node(session.access.nodes() > 1)?;
 
     let behind = found.iter().rfind(|local| {
-        local.verdict != Verdict::Finished(Evidence::Stored) && !plan::is_ahead(local, &history)
+        local.verdict != Verdict::Finished(Evidence::Stored)
+            && !plan::is_ahead(local, &state.history_of(local, &history))
     });
     if let (Some(local), History::ThisDisk(newest)) = (behind, &history) {
         tracing::warn!(

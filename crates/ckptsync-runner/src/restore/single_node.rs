@@ -31,7 +31,12 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
     let mut found = state.scan(session).await?;
 
     let (mut restored_here, mut to_send_again) = (HashSet::new(), None);
-    let is_ahead = plan::is_dir_ahead(&found.checkpoints, &history, unfinished_after_ns);
+    let is_ahead = plan::is_dir_ahead(
+        &found.checkpoints,
+        &history,
+        |it| state.history_of(it, &history),
+        unfinished_after_ns,
+    );
     let has_newest = |newest: &Position| found.checkpoints.iter().any(|it| it.name == newest.name);
     let is_up_to_date = is_ahead || resumed.as_ref().is_some_and(has_newest);
     if !is_ahead && let Some(restored) = fetch_newest(session).await? {
@@ -56,8 +61,10 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
     for local in found.checkpoints {
         let resumed = resumed
             .as_ref()
-            .filter(|_| !restored_here.contains(&local.name));
-        match plan::reason_to_set_aside(&local, resumed, &history, unfinished_after_ns) {
+            .filter(|_| !restored_here.contains(&local.name))
+            .map(|it| state.position_in(&local.trial, it));
+        let history = state.history_of(&local, &history);
+        match plan::reason_to_set_aside(&local, resumed.as_ref(), &history, unfinished_after_ns) {
             Some(reason) => {
                 let (work, pointers) = (&session.work, &found.pointers);
                 set_aside_with_pointers(work, &local, &reason, pointers, &restored_here)?;
@@ -67,7 +74,9 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
     }
     state.skip_older(origin, &kept, &history, &restored_here);
     // On a new disk, the user has put such a checkpoint there, and it has no files of its own.
-    let is_later = |local| plan::is_ahead(local, &history) && plan::is_resumable(local);
+    let is_later = |local| {
+        plan::is_ahead(local, &state.history_of(local, &history)) && plan::is_resumable(local)
+    };
     let disk = match is_ahead || (!session.disk.is_new && kept.iter().any(is_later)) {
         true => DiskAge::Ahead,
         false => DiskAge::Unknown,

@@ -29,6 +29,9 @@ pub(super) fn saved(
                 format_args!("dropped {paths} from {name}, because the trainer has deleted it"),
             );
         }
+        if files.is_empty() {
+            return tracing::debug!("updated the metrics or the tree of {name}");
+        }
         let transfer = display::transfer(files.iter().map(|it| it.stamp.size).sum(), elapsed);
         let largest = files.iter().max_by_key(|file| file.stamp.size);
         let largest = largest.map_or("", |file| file.path.as_str());

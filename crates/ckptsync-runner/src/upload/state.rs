@@ -1,6 +1,6 @@
 //! What node 0's tasks share: the queue, and the flags that steer the uploader.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use ckptsync_core::{Error, ErrorKind};
 use ckptsync_store::Checkpoint;
@@ -22,6 +22,7 @@ pub(crate) struct UploadState {
     pub(super) wake: Notify,
     hurry: CancellationToken,
     flags: Mutex<UploadFlags>,
+    pattern_hint: Once,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -51,6 +52,7 @@ impl UploadState {
             wake: Notify::new(),
             hurry,
             flags: Mutex::default(),
+            pattern_hint: Once::new(),
         }
     }
 
@@ -89,6 +91,19 @@ impl UploadState {
         self.queue.lock().what_is_safe()
     }
 
+    fn suggest_pattern(&self, held: &HeldCheckpoint) {
+        let is_limited = self.session.options.policy.keep.is_some();
+        if let Some(pattern) = held.missing_pattern.as_ref().filter(|_| is_limited) {
+            self.pattern_hint.call_once(|| {
+                tracing::warn!(
+                    "--keep cannot remove the saves before {}, because they are still in DIR and may \
+                     be parts of it; if each replaces the one before, add --pattern '{pattern}'",
+                    held.name
+                );
+            });
+        }
+    }
+
     /// Tells the other nodes which checkpoints they must keep their parts of.
     pub(super) fn publish_pending(&self, queue: &Queue) {
         if let Some(coordinator) = self.session.access.coordinator() {
@@ -101,6 +116,10 @@ impl Holder for UploadState {
     fn before_poll(&self, watcher: &mut Watcher) {
         let lost = self.queue.lock().take_lost();
         lost.into_iter().for_each(|it| watcher.mark_not_stored(it));
+        watcher.set_stored_tree(self.trees.stored());
+        if watcher.take_wish_for_tree() {
+            self.trees.wanted.notify_one();
+        }
     }
 
     fn hold(&self, events: Vec<Event>, _: &Watcher, now: Instant) -> Settled {
@@ -109,10 +128,16 @@ impl Holder for UploadState {
                 && let Some(mtime_ns) = held.mtime_ns()
             {
                 self.session.disk.mark_finished_until(mtime_ns);
+                self.suggest_pattern(held);
             }
         }
         let mut queue = self.queue.lock();
         if !events.is_empty() {
+            // A revision in another trial than the last has no tree of its own.
+            let is_of_other_trial = |it: &Event| matches!(it, Event::Revised(serial, held) if !queue.is_last(*serial) && held.lineage.as_ref().is_some_and(|it| it.trial.is_some()));
+            if events.iter().any(is_of_other_trial) {
+                self.trees.wanted.notify_one();
+            }
             let moments = self.trees.moments.begin_for(&events, queue.last());
             queue.apply(events, &self.session.access, now);
             moments

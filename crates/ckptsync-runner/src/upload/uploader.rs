@@ -139,11 +139,17 @@ impl Uploader {
 
     async fn commit(&self, upload: &mut Upload) -> Result<Checkpoint> {
         let (session, held) = (&self.state.session, &upload.held);
-        let state = self.state.clone();
+        if self.state.queue.lock().has_several_series() {
+            session.access.guard_series().await?;
+        }
+        let (state, serial) = (self.state.clone(), upload.serial);
+        let behind = {
+            let state = state.clone();
+            move || state.queue.lock().trials_behind(Some(serial))
+        };
         let tree = |moment| {
-            self.state
-                .trees
-                .upload(moment, Patience::Brief, move || state.is_hurried())
+            let trees = &self.state.trees;
+            trees.upload_without(behind, moment, Patience::Brief, move || state.is_hurried())
         };
         let draft = Draft {
             tree: upload.moment.clone().map(tree),
@@ -152,6 +158,7 @@ impl Uploader {
             metrics: held.scores.metrics.clone(),
             best: held.scores.best.clone(),
             origin: Some(session.disk.origin.clone()),
+            lineage: Some(upload.lineage.clone()),
             root: held.root().to_owned(),
             entries: held.entries.clone(),
             companions: held.companions.clone(),
@@ -199,7 +206,7 @@ impl Uploader {
             {
                 return Interruption::Stalled;
             }
-            if queue.is_upload_released() || (is_urgent && queue.has_newer_than(serial)) {
+            if queue.is_upload_released() || (is_urgent && queue.is_superseded(serial)) {
                 return Interruption::Superseded;
             }
         }

@@ -95,6 +95,7 @@ impl ViewBuilder {
             best: None,
             score: None,
             origin: None,
+            lineage: crate::Lineage::default(),
             nodes: 1,
             trees: None,
             entries: vec![StoredEntry::bare(name, StoredFile::unsent(1, data))],

@@ -155,6 +155,8 @@ impl Member {
         Ok(Choice {
             checkpoint: read(version).await?,
             is_newest: true,
+            has_tree: true,
+            others: Vec::new(),
             best: match best {
                 Some(best) => Some(read(best).await.ok()),
                 None => None,

@@ -2,11 +2,12 @@
 //! not cost the checkpoint that an earlier run kept as its best.
 
 use super::PruneDecision;
+use crate::catalog::series_among;
 use crate::retention::{KeepReason, Policy, Score};
 use crate::{Checkpoint, Store};
 
 impl Store {
-    /// Also keeps the best checkpoint by each score that an earlier commit recorded, other than the
+    /// Also keeps the best checkpoint of each series by each score that an earlier commit recorded, other than the
     /// score in `policy`.
     pub(crate) fn keep_former_bests(&self, decisions: &mut [PruneDecision], policy: &Policy) {
         let mut scores = Vec::new();
@@ -18,8 +19,12 @@ impl Store {
                 scores.push(score.clone());
             }
         }
-        for score in &scores {
-            for index in to_keep(decisions, score).into_iter().flatten() {
+        let all = series_among(decisions.iter().map(|it| &it.checkpoint));
+        let main = all.iter().filter(|series| series.is_main);
+        for (series, score) in main.flat_map(|it| scores.iter().map(move |score| (it, score))) {
+            let members: Vec<_> = series.members.iter().map(|&it| &decisions[it]).collect();
+            for place in to_keep(&members, score).into_iter().flatten() {
+                let index = series.members[place];
                 let PruneDecision { checkpoint, kept } = &mut decisions[index];
                 if kept.is_none() && self.is_first_warning(format!("former best {}", checkpoint.id))
                 {
@@ -37,7 +42,7 @@ impl Store {
 
 /// The indices of two checkpoints to keep: the best that `score` has ranked, and one that records
 /// `score` for the next prune. They are the same, unless the best was committed without that score.
-fn to_keep(decisions: &[PruneDecision], score: &Score) -> Option<[usize; 2]> {
+fn to_keep(decisions: &[&PruneDecision], score: &Score) -> Option<[usize; 2]> {
     let checkpoints = decisions.iter().map(|it| &it.checkpoint);
     let names_it = |checkpoint: &Checkpoint| checkpoint.score.as_ref() == Some(score);
     let last = checkpoints.clone().rposition(names_it)?;

@@ -37,28 +37,20 @@ struct Tree {
 pub(super) struct Placed {
     pub(super) tops: Vec<Key>,
     pub(super) fetched: u64,
-    mtime_shift: i64,
+    pub(super) mtime_shift: i64,
 }
 
 impl Placement {
-    /// Fills the staging folder with the files that are available locally. `beside` is a newer
-    /// checkpoint that was just restored, whose paths and companions take precedence.
+    /// Fills the staging folder with the files that are available locally. `least_shift` is how far
+    /// the mtimes of a newer checkpoint have been moved back.
     pub(super) fn prepare(
         manifest: Manifest,
         dir: PathBuf,
         stage: PathBuf,
-        beside: Option<Placed>,
+        least_shift: i64,
         now: Timestamp,
     ) -> Result<Self> {
-        let mut trees = trees_of(&manifest);
-        if let Some(beside) = &beside {
-            let overlap =
-                |a: &Key, b: &Key| a.strip_prefix(b).is_some() || b.strip_prefix(a).is_some();
-            trees.retain(|tree| {
-                !tree.top().companion
-                    && !beside.tops.iter().any(|top| overlap(top, &tree.top().path))
-            });
-        }
+        let trees = trees_of(&manifest);
         // Frameworks pick and rotate checkpoints by mtime. If the clock of the machine that saved
         // was ahead of ours, all mtimes are moved back by the same amount, which keeps their order.
         let latest = manifest
@@ -68,7 +60,6 @@ impl Placement {
             .max()
             .unwrap_or(0);
         let now = i64::try_from(now.as_nanosecond()).unwrap_or(i64::MAX);
-        let least_shift = beside.map_or(0, |beside| beside.mtime_shift);
         let mut placement = Self {
             stage: own_stage(&stage, &manifest)?,
             dir,

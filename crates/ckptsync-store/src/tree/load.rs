@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::{Incoming, Meter, blocking};
-use ckptsync_tree::TreeId;
+use ckptsync_tree::{Tree, TreeId};
 use serde::{Deserialize, Serialize};
 
 use super::archive;
@@ -32,6 +33,18 @@ impl Store {
             .own_tree(checkpoint.version, rank)
             .await?
             .map(|it| it.id()))
+    }
+
+    /// The tree that node 0 recorded with `checkpoint`, without the bytes of its files.
+    pub(crate) async fn read_own_tree(
+        &self,
+        checkpoint: &Checkpoint,
+        scratch: &Path,
+    ) -> Result<Option<Arc<Tree>>> {
+        Ok(match self.own_tree(checkpoint.version, 0).await? {
+            Some(tree) => Some(self.read_listing(&tree, scratch).await?.tree),
+            None => None,
+        })
     }
 
     /// Whether the writer of `version` records trees, even if it has none.

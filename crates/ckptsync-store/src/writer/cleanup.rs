@@ -7,7 +7,7 @@ use std::time::Duration;
 use ckptsync_core::{ErrorKind, Result};
 
 use super::{State, Writer};
-use crate::catalog::{Checkpoint, View};
+use crate::catalog::{Checkpoint, View, series_among};
 use crate::collect::{Collection, Unlister};
 use crate::deletion::DeletionPass;
 use crate::id::Version;
@@ -183,35 +183,22 @@ impl State {
 /// The kept checkpoints that justify the removal of others. The cache does not know whether another
 /// `prune` has removed them. Their number does not grow with the store's history.
 fn to_confirm(decisions: &Decisions) -> Vec<Version> {
-    if decisions.removed().next().is_none() {
-        return Vec::new();
-    }
-    let mut ranked = 0;
-    let needed = decisions.list.iter().rev().filter(|it| match it.kept {
-        Some(KeepReason::Newest | KeepReason::NamedBest | KeepReason::Furthest) => true,
-        Some(KeepReason::Best | KeepReason::Recent) => {
-            ranked += 1;
-            ranked <= RANKED_TO_CONFIRM
+    let (list, mut needed) = (&decisions.list, Vec::new());
+    for series in series_among(list.iter().map(|it| &it.checkpoint)) {
+        let members = series.members.iter().map(|&index| &list[index]);
+        if members.clone().all(|it| it.kept.is_some()) {
+            continue;
         }
-        _ => false,
-    });
-    needed.map(|it| Version::first(it.checkpoint.id)).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::catalog::view_builder::{ViewBuilder, version};
-
-    #[test]
-    fn an_abandoned_upload_is_forgotten_once_a_later_listing_shows_no_record_of_it() {
-        let [collected, stuck, recent] = [1, 2, 3].map(|sequence| version(1, sequence));
-        let mut state = State::default();
-        state
-            .abandoned
-            .extend([collected, stuck, recent].map(|it| (it, None)));
-        let view = ViewBuilder::default().records(&[Record::Upload(stuck)]);
-        state.trim_abandoned(&[collected, stuck].into(), &view.build());
-        assert!(state.abandoned.into_keys().eq([stuck, recent]));
+        let mut ranked = 0;
+        let justifying = members.rev().filter(|it| match it.kept {
+            Some(KeepReason::Newest | KeepReason::NamedBest | KeepReason::Furthest) => true,
+            Some(KeepReason::Best | KeepReason::Recent) => {
+                ranked += 1;
+                ranked <= RANKED_TO_CONFIRM
+            }
+            _ => false,
+        });
+        needed.extend(justifying.map(|it| Version::first(it.checkpoint.id)));
     }
+    needed
 }

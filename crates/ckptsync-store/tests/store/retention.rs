@@ -35,6 +35,8 @@ fn policy(keep: usize, best: &str) -> Policy {
 
 fn kept(policy: &Policy, all: &[Saved]) -> Vec<usize> {
     let candidates = all.iter().map(|saved| Candidate {
+        id: None,
+        lineage: ckptsync_store::Lineage::NONE,
         name: &saved.name,
         step: saved.step,
         metrics: &saved.metrics,

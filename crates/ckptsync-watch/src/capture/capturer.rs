@@ -68,6 +68,11 @@ impl Capturer {
         self
     }
 
+    /// Leaves out these files from now on, in place of those of the last call.
+    pub fn leave_out(&mut self, saved: Arc<HashSet<Key>>) {
+        self.walker.saved = saved;
+    }
+
     /// Returns DIR as it was at one moment during this call. Where that is not so, the tree says why.
     pub fn capture(&mut self, occasion: Occasion) -> Arc<Tree> {
         // A script may end by moving or deleting DIR. That says nothing about the files in the store.

@@ -1,15 +1,14 @@
 //! One file of a tree as it was last read, and how to tell what has happened to it since.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use ckptsync_tree::{Content, Sample, Stamp};
 
+use crate::formats::starts_with_text;
+
 /// Parts of the names of logs that are not text.
 const BINARY_LOGS: [&str; 2] = ["tfevents", ".wandb"];
-/// How much of a file decides whether it is text.
-const TEXT_SAMPLE: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum FileType {
@@ -51,14 +50,5 @@ impl HeldFile {
 
 /// Whether the name or the first bytes of a file show that it may be a log.
 pub(super) fn looks_like_log(name: &str, file: &File, size: u64) -> bool {
-    let mut start = vec![0; size.min(TEXT_SAMPLE) as usize];
-    // The sample may end in the middle of a character.
-    let is_text = |bytes: &[u8]| {
-        !bytes.contains(&0)
-            && str::from_utf8(bytes)
-                .err()
-                .is_none_or(|it| it.error_len().is_none())
-    };
-    BINARY_LOGS.iter().any(|part| name.contains(part))
-        || (file.read_exact_at(&mut start, 0).is_ok() && is_text(&start))
+    BINARY_LOGS.iter().any(|part| name.contains(part)) || starts_with_text(file, size)
 }

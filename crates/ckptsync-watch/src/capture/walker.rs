@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, DirEntry};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ckptsync_core::Key;
 use ckptsync_tree::{
     Entry, EntryKind, LeftOut, Stamp, is_work_dir_name, path_and_parents, sqlite, walk,
 };
 
+use crate::recognise::Rules;
 use crate::recognise::layout::{Kind, Layout, layout};
-use crate::recognise::{Rules, names};
 
 /// The most files, links and folders in one tree.
 pub(super) const MAX_PATHS: usize = 200_000;
@@ -47,6 +48,8 @@ pub(super) struct Walker {
     /// The files of the checkpoint that the run began with. `ckptsync save` takes any name, so the
     /// rules may not know them.
     committed: HashMap<Key, Stamp>,
+    /// The files that are in commits although the rules do not know them.
+    pub saved: Arc<HashSet<Key>>,
     /// The folders that are past the limit. They are not looked at again in this run.
     too_large: HashSet<Key>,
     /// Sorting names is slower than listing them, so it is done only when a folder's names change.
@@ -75,6 +78,7 @@ impl Walker {
             rules,
             max_paths: MAX_PATHS,
             committed: committed.iter().filter_map(stamp).collect(),
+            saved: Arc::default(),
             too_large: HashSet::new(),
             layouts: HashMap::new(),
         }
@@ -167,7 +171,7 @@ impl Walker {
             let role = roles.get(&path).copied().unwrap_or_else(|| match role {
                 Role::MayHoldCheckpoints => Role::Other,
                 _ if self.rules.excludes.matches(&path) => Role::Excluded,
-                _ if names::is_staging(path.name()) => Role::Staging,
+                _ if self.rules.table.is_temporary(path.name()) => Role::Staging,
                 _ => Role::Other,
             });
             listing.has_checkpoints |= role == Role::Checkpoint;
@@ -276,6 +280,10 @@ impl Walker {
             Role::Excluded => return Err(LeftOut::routine(path, "it matches --exclude")),
             Role::Pointer => listing.pointers.push(path.clone()),
             Role::MayHoldCheckpoints | Role::Other => {}
+        }
+        if self.saved.contains(path) {
+            listing.companions.push(path.clone());
+            return Err(LeftOut::routine(path, LeftOut::CHECKPOINT));
         }
         let entry = match item.metadata() {
             Ok(found) if found.is_file() => Entry::new(path.clone(), EntryKind::File, &found),

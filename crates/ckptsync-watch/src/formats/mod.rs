@@ -11,11 +11,15 @@ mod zip;
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 pub(crate) use file_name::{extension, stem};
 pub(crate) use integrity::{EMPTY, Integrity};
 use source::Source;
+
+/// How much of a file decides whether it is text.
+const TEXT_SAMPLE: u64 = 1024;
 
 enum Format {
     Json,
@@ -46,6 +50,17 @@ pub(crate) fn check_file(path: &Path, is_weights: bool) -> io::Result<Integrity>
         Some(_) => check(&name, is_weights, &mut File::open(path)?),
         None => Ok(Integrity::Unknown),
     }
+}
+
+/// Whether the first bytes of `file`, which has `size` bytes, are text.
+pub(crate) fn starts_with_text(file: &File, size: u64) -> bool {
+    let mut start = vec![0; size.min(TEXT_SAMPLE) as usize];
+    // The sample may end in the middle of a character.
+    let is_text = |bytes: &[u8]| {
+        let fault = str::from_utf8(bytes).err();
+        !bytes.contains(&0) && fault.is_none_or(|it| it.error_len().is_none())
+    };
+    file.read_exact_at(&mut start, 0).is_ok() && is_text(&start)
 }
 
 pub(crate) fn check(

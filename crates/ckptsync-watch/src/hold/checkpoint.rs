@@ -7,7 +7,9 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::{Entry, EntryKind, remove_tree};
 
 use super::folder::HoldDir;
-use crate::recognise::{Scores, Unit, names};
+use crate::metrics::Scores;
+use crate::recognise::{Unit, names};
+use crate::track::{Lineage, Serial};
 
 /// The files of a finished checkpoint, or the changed files of a revision. They are in a folder of
 /// their own, which is deleted when this value is dropped.
@@ -19,6 +21,12 @@ pub struct HeldCheckpoint {
     pub step: Option<u64>,
     /// Its metrics, and the checkpoint that it names as the best.
     pub scores: Scores,
+    /// Its place among the other checkpoints, unless it is too old to be remembered.
+    pub lineage: Option<Lineage>,
+    /// The earlier checkpoints of its series that a resume needs too.
+    pub needs: Vec<Serial>,
+    /// The `--pattern` that would let it supersede those, if they are needed only for lack of one.
+    pub missing_pattern: Option<String>,
     /// Its own files. The paths are the same as in DIR, and the stamps are those of the files under
     /// [`Self::root`].
     pub entries: Vec<Entry>,
@@ -26,8 +34,8 @@ pub struct HeldCheckpoint {
     pub companions: Vec<Entry>,
     /// The paths that a revision removes.
     pub dropped: Vec<Key>,
-    /// How long to wait for a companion such as `last.ckpt`, if the trainer is expected to rewrite
-    /// one for this checkpoint. Without that revision, the commit would resume from the previous
+    /// How long to wait for a file such as `last.ckpt`, if the trainer is expected to rewrite one
+    /// for this checkpoint. Without that revision, the commit would resume from the previous
     /// step, or from the start.
     pub revision_within: Option<Duration>,
     pub(crate) hold: HoldDir,
@@ -62,6 +70,9 @@ impl HeldCheckpoint {
             name,
             step,
             scores: Scores::default(),
+            lineage: None,
+            needs: Vec::new(),
+            missing_pattern: None,
             entries: Vec::new(),
             companions: Vec::new(),
             dropped: Vec::new(),
@@ -122,6 +133,7 @@ impl HeldCheckpoint {
         self.entries.sort_by(|a, b| a.path.cmp(&b.path));
         self.companions.sort_by(|a, b| a.path.cmp(&b.path));
         self.scores = later.scores.clone();
+        self.lineage = later.lineage.clone().or(self.lineage.take());
         Ok(())
     }
 

@@ -7,7 +7,8 @@ use ckptsync_core::{Key, Result};
 use ckptsync_tree::{Entry, EntryKind};
 
 use super::folder::HoldDir;
-use crate::recognise::{Pointer, Scores, Unit, UnitId};
+use crate::metrics::Scores;
+use crate::recognise::{Pointer, Unit, UnitId};
 use crate::track::{Phase, Tracker};
 
 pub(crate) struct HeldCompanion {
@@ -15,6 +16,20 @@ pub(crate) struct HeldCompanion {
     pub hold: HoldDir,
     pub entries: Vec<Entry>,
     pub scores: Scores,
+    /// Its step, if a file of metrics gives one.
+    pub step: Option<u64>,
+}
+
+impl HeldCompanion {
+    pub fn bytes(&self) -> u64 {
+        let files = self.entries.iter().filter(|it| it.is_file());
+        files.map(|it| it.stamp.size).fold(0, u64::saturating_add)
+    }
+
+    pub fn mtime_ns(&self) -> i64 {
+        let files = self.entries.iter().filter(|it| it.is_file());
+        files.map(|it| it.stamp.mtime_ns).max().unwrap_or(i64::MIN)
+    }
 }
 
 /// One path that is committed beside a checkpoint. Two values are equal only if the contents are
@@ -54,10 +69,28 @@ impl HeldCompanions {
         });
     }
 
-    /// The companions for `unit`, which is committed together with `group_members`.
-    pub fn set_for(&self, unit: &Unit, group_members: &[Unit], tracker: &Tracker) -> CompanionSet {
+    pub fn of_trial(&self, trial: &Key) -> impl Iterator<Item = (&UnitId, &HeldCompanion)> {
+        self.0.iter().filter(move |(_, it)| it.unit.trial == *trial)
+    }
+
+    /// Adds a companion or replaces it. Of copies such as `best_epoch_2.pt`, only the latest is kept.
+    pub fn insert(&mut self, new: HeldCompanion) {
+        let is_alike =
+            |it: &HeldCompanion| new.unit.step.is_some() && it.unit.series() == new.unit.series();
+        if !self
+            .0
+            .values()
+            .any(|it| is_alike(it) && it.unit.id != new.unit.id && it.mtime_ns() > new.mtime_ns())
+        {
+            self.0.retain(|_, it| !is_alike(it));
+            self.0.insert(new.unit.id.clone(), new);
+        }
+    }
+
+    /// The companions for `unit`, which is committed together with `other_parts`.
+    pub fn set_for(&self, unit: &Unit, other_parts: &[Unit], tracker: &Tracker) -> CompanionSet {
         let mut set = CompanionSet::default();
-        for (id, companion) in self.0.iter().filter(|(id, _)| **id != unit.id) {
+        for (id, companion) in self.of_trial(&unit.trial).filter(|(id, _)| **id != unit.id) {
             let held = |entry: &Entry| {
                 (
                     entry.path.clone(),
@@ -66,12 +99,14 @@ impl HeldCompanions {
             };
             set.entries.extend(companion.entries.iter().map(held));
         }
-        for (path, pointer) in &tracker.pointers {
+        let pointers = tracker.pointers.iter();
+        for (path, pointer) in
+            pointers.filter(|(path, _)| unit.trial.strip_prefix(&tracker.trial_of(path)).is_some())
+        {
             let is_there = tracker.index.pointers.contains(path);
             let retargeted = if self
-                .0
-                .values()
-                .any(|companion| pointer.points_to(&companion.unit))
+                .of_trial(&unit.trial)
+                .any(|(_, it)| pointer.points_to(&it.unit))
             {
                 Some(pointer.clone())
             } else if pointer.is_best() {
@@ -86,7 +121,7 @@ impl HeldCompanions {
                     .filter(|best| *best != unit.name);
                 best.filter(|_| is_there).map(|_| pointer.clone())
             } else {
-                let parts = || [unit].into_iter().chain(group_members);
+                let parts = || [unit].into_iter().chain(other_parts);
                 let named = parts().filter(|part| pointer.points_to(part));
                 named
                     .chain(parts())

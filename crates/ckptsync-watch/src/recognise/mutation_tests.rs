@@ -1,9 +1,6 @@
 //! Feeds damaged files and names to everything that reads them.
 
-use ckptsync_core::Key;
-
-use super::metrics::{self, Scores};
-use super::{frameworks, names};
+use super::{Table, names};
 use crate::formats::Integrity;
 use crate::formats::tests::{checked, whole_files};
 
@@ -42,11 +39,12 @@ fn no_mutation_of_a_file_or_a_name_makes_a_reader_fail() {
             Integrity::Torn(_) => 1,
             Integrity::Unknown => 2,
         }] += 1;
-        for file in frameworks::metrics_files() {
-            Scores::default().add_file(file, &bytes, &Key::root(), Some(2));
-        }
         let text = String::from_utf8_lossy(&bytes);
-        assert!(metrics::in_name(&text).len() <= text.matches('=').count());
+        let row = Table::default().of_file(&text);
+        assert!(
+            row.and_then(|it| it.numbering(&text)).is_none() || names::last_number(&text).is_some()
+        );
+        assert!(names::counter(&text).is_none() || names::last_number(&text).is_some());
         assert!(names::folder_step(&text).is_none_or(|step| names::step(&text) == Some(step)));
         assert!(names::shard_count(&text).is_none() || text.contains("-of-"));
     }

@@ -1,9 +1,7 @@
-//! What can be told from a name alone, such as its step, whether the file holds weights, and
-//! whether it is a temporary name.
+//! What can be told from a name alone, such as its step and whether the file holds weights.
 
-use super::frameworks;
 use super::patterns::matches_any;
-use crate::formats::{extension, stem};
+use crate::formats::extension;
 
 /// A number that follows one of these words is a step. If a name has several, the word from the
 /// earliest group wins.
@@ -13,8 +11,47 @@ pub(super) const STEP_WORDS: [&[&str]; 4] = [
     &["checkpoint", "ckpt", "chkpt", "snapshot"],
     &["model", "weights", "optim", "optimizer", "scheduler"],
 ];
-/// Extensions of weights files, in addition to those in the table of frameworks.
-const WEIGHTS: &[&str] = &["safetensors", "pdparams", "nemo", "gguf", "distcp"];
+const WEIGHTS: &[&str] = &[
+    "safetensors",
+    "pt",
+    "pth",
+    "ckpt",
+    "keras",
+    "h5",
+    "hdf5",
+    "ubj",
+    "pdparams",
+    "nemo",
+    "gguf",
+    "distcp",
+];
+const OTHER_WEIGHTS: &[&str] = &[
+    "*.pt.tar",
+    "*.pth.tar",
+    "*-#.index",
+    "*-#.data-#-of-#",
+    "*-#.meta",
+    "*_#_steps.zip",
+    "*_#_steps.pkl",
+];
+/// Files that belong to a final model, if they lie beside its weights.
+const MODEL_FILES: &[&str] = &[
+    "*config.json",
+    "*.index.json",
+    "training_args.bin",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+    "chat_template.*",
+];
+/// A number after one of these words tells apart the files of one checkpoint.
+pub(super) const PART_WORDS: &[&str] = &[
+    "rank", "shard", "part", "of", "data", "layer", "expert", "gpu", "worker", "node", "proc",
+    "dp", "agent",
+];
 /// Extensions that mean weights only if the name also has a word such as `model` or `best`.
 const BINARY: &[&str] = &[
     "bin", "pkl", "pickle", "npz", "npy", "msgpack", "joblib", "onnx", "zip", "tar",
@@ -65,6 +102,10 @@ impl Token<'_> {
         words
             .iter()
             .any(|word| self.text.eq_ignore_ascii_case(word))
+    }
+
+    pub fn is_number(&self) -> bool {
+        self.text.starts_with(|it: char| it.is_ascii_digit())
     }
 
     /// Whether this number is the start of a size, a decimal or a shard number: `7b`, `0.51`,
@@ -149,9 +190,7 @@ pub(crate) fn suggests_results(name: &str) -> bool {
 
 /// Whether a folder called `name` holds one run of several, as `version_1` and `2026-01-31` do.
 pub(crate) fn suggests_run(name: &str) -> bool {
-    let is_counted =
-        |pair: &[Token]| pair[0].is_any(RUN_WORDS) && pair[1].text.parse::<u64>().is_ok();
-    matches_any(DATES, name) || tokens(name).windows(2).any(is_counted)
+    matches_any(DATES, name) || !run_label(name).is_empty()
 }
 
 /// Whether a file called `name` is an image, audio or video file.
@@ -177,7 +216,7 @@ pub(crate) fn is_weights(name: &str) -> bool {
         groups.any(|words| tokens.iter().any(|token| token.is_any(words)))
     };
     WEIGHTS.contains(&extension)
-        || frameworks::of_file(name).is_some()
+        || matches_any(OTHER_WEIGHTS, name)
         || (BINARY.contains(&extension) && has_weights_word())
 }
 
@@ -186,10 +225,64 @@ pub(crate) fn is_pretrained(name: &str) -> bool {
     matches_any(&["*.safetensors", "*_model*.bin"], name)
 }
 
+/// Whether `name` is that of a model's configuration or tokenizer.
+pub(crate) fn is_model_file(name: &str) -> bool {
+    matches_any(MODEL_FILES, name)
+}
+
+/// Whether `name` has any of `words`.
+pub(crate) fn has_word(name: &str, words: &[&str]) -> bool {
+    tokens(name).iter().any(|token| token.is_any(words))
+}
+
+/// Whether `name` has a number that tells apart the parts of one save, as `rank_1` does.
+pub(crate) fn names_a_part(name: &str) -> bool {
+    let is_part = |pair: &[Token]| pair[0].is_any(PART_WORDS) && pair[1].is_number();
+    tokens(name).windows(2).any(is_part)
+}
+
+/// The first number in `name` that may count saves, although no word says so. The 50 in `resnet50`
+/// and the 7 in `llama-7b` do not.
+pub(crate) fn counter(name: &str) -> Option<u64> {
+    let tokens = tokens(name);
+    let mut numbers = tokens.iter().enumerate().filter(|(index, token)| {
+        let before = index.checked_sub(1).map(|it| &tokens[it]);
+        let is_apart = before.is_none_or(|it| !it.rest.starts_with(token.text));
+        let is_size = token.rest.starts_with(char::is_alphabetic) || token.rest.starts_with("-of-");
+        (is_apart || token.text.len() > 3)
+            && !is_size
+            && !before.is_some_and(|it| it.is_any(PART_WORDS))
+    });
+    numbers.find_map(|(_, token)| token.text.parse().ok())
+}
+
+/// Whether `step` is one of the whole numbers in `name`.
+pub(crate) fn carries_step(name: &str, step: u64) -> bool {
+    let tokens = tokens(name);
+    tokens.iter().enumerate().any(|(index, token)| {
+        let before = index.checked_sub(1).map(|it| &tokens[it]);
+        let is_other =
+            |it: &Token| it.is_any(PART_WORDS) || (it.is_number() && it.is_part_of_more());
+        token.text.parse() == Ok(step) && !token.is_part_of_more() && !before.is_some_and(is_other)
+    })
+}
+
+/// What tells the files of one run from those of another in the same folder: `fold0` for
+/// `fold0_epoch3.pt`. It is empty for most names.
+pub(crate) fn run_label(name: &str) -> String {
+    let tokens = tokens(name);
+    let runs = tokens
+        .windows(2)
+        .filter(|pair| pair[0].is_any(RUN_WORDS) && pair[1].is_number());
+    runs.flat_map(|pair| [pair[0].text, pair[1].text]).collect()
+}
+
 /// Whether `name` is that of the optimizer's or the scheduler's part of a checkpoint.
 pub(crate) fn is_secondary(name: &str) -> bool {
-    let words = ["opt", "optim", "optimizer", "scheduler", "rng", "args"];
-    tokens(name).iter().any(|token| token.is_any(&words))
+    has_word(
+        name,
+        &["opt", "optim", "optimizer", "scheduler", "rng", "args"],
+    )
 }
 
 /// Which of `last`, `latest`, `best` and `final` is in `name`.
@@ -213,13 +306,6 @@ pub(crate) fn says_latest(name: &str) -> bool {
     matches!(fixed_word(name), Some("last" | "latest"))
 }
 
-/// Whether `name` is a temporary name, which its writer will rename when it has finished.
-pub(crate) fn is_staging(name: &str) -> bool {
-    // Python's `tempfile` makes these.
-    let is_random = name.starts_with("tmp") && stem(name).len() == "tmp".len() + 8;
-    is_random || frameworks::lists(|row| row.staging, name)
-}
-
 /// Whether a folder with a temporary name may hold a whole run, as `tmp_trainer` does. If the name
 /// has a number, or a word such as `ckpt` or `last`, the folder holds a single save.
 pub(crate) fn is_temporary_run(name: &str) -> bool {
@@ -233,18 +319,13 @@ pub(crate) fn is_temporary_run(name: &str) -> bool {
 }
 
 /// `path` with `#` in place of each number, so that it is the same from one checkpoint to the next.
-pub(crate) fn mask_numbers(path: &str) -> String {
-    replace_numbers(path, "#")
-}
-
-/// `path` with `mask` in place of each run of digits.
-pub(super) fn replace_numbers(path: &str, mask: &str) -> String {
+pub fn mask_numbers(path: &str) -> String {
     let mut masked = String::with_capacity(path.len());
     for letter in path.chars() {
         if !letter.is_ascii_digit() {
             masked.push(letter);
-        } else if !masked.ends_with(mask) {
-            masked.push_str(mask);
+        } else if !masked.ends_with('#') {
+            masked.push('#');
         }
     }
     masked
@@ -305,20 +386,18 @@ mod tests {
     }
 
     #[test]
-    fn names_that_will_be_renamed_are_staging() {
-        for name in [
-            "tmp-checkpoint-49",
-            ".tmpAb3dE9",
-            "7.orbax-checkpoint-tmp-0",
-            "last.pt.tmp",
-            "last.tmp.pt",
-            "ckpt-3_temp",
-            "tmpk2_x9a0b.pt",
+    fn a_number_counts_saves_unless_it_names_a_model_or_a_shard() {
+        for (name, expected) in [
+            ("cp-0001.keras", Some(1)),
+            ("weights-improvement-03-0.8.keras", Some(3)),
+            ("net_g_1000.pth", Some(1000)),
+            ("net5000.pth", Some(5000)),
+            ("resnet50.h5", None),
+            ("llama-7b.gguf", None),
+            ("model-00001-of-00002.safetensors", None),
+            ("mp_rank_00_model_states.pt", None),
         ] {
-            assert!(is_staging(name), "{name}");
-        }
-        for name in ["checkpoint-49", "template.pt", "tmp"] {
-            assert!(!is_staging(name), "{name}");
+            assert_eq!(counter(name), expected, "{name}");
         }
     }
 }

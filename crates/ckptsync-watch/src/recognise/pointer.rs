@@ -88,6 +88,23 @@ impl Pointer {
         names::fixed_word(self.entry.path.name()) == Some("best")
     }
 
+    /// This file's text for a DIR that has moved to `dir`. It is `None` unless the text has an
+    /// absolute path elsewhere, and the end of that path leads to something from the pointer's folder.
+    pub fn moved_to(&self, dir: &Path) -> Option<String> {
+        let (old, folder) = (self.path(), dir.join(self.folder()));
+        if !self.entry.is_file() || !old.starts_with('/') || Path::new(old).starts_with(dir) {
+            return None;
+        }
+        let exists = |end: &str| {
+            // TensorFlow names the prefix of its files.
+            folder.join(end).exists() || folder.join(format!("{end}.index")).exists()
+        };
+        let mut ends = old.match_indices('/').map(|(at, _)| old.split_at(at + 1));
+        let (start, _) = ends.find(|(_, end)| Key::new(*end).is_ok() && exists(end))?;
+        let new = format!("{}/", folder.to_str()?.trim_end_matches('/'));
+        Some(self.text.replace(start, &new)).filter(|_| start != "/")
+    }
+
     /// This pointer, edited to name `unit`. A pointer in a commit must name that commit's
     /// checkpoint, but the trainer may already have moved it to a later one, or not yet to this
     /// one. Returns `None` if the pointer is for other checkpoints.
@@ -96,8 +113,12 @@ impl Pointer {
             return Some(self.clone());
         }
         let old = self.target();
-        let mut alike = unit.members.iter().chain([&unit.name]);
-        let alike = alike.find(|path| names::mask_numbers(path.name()) == names::mask_numbers(old));
+        let is_alike = |path: &&Key| names::mask_numbers(path.name()) == names::mask_numbers(old);
+        // Each rank may have a pointer of its own.
+        let is_other_rank =
+            |path: &&Key| names::last_number(path.name()) != names::last_number(old);
+        let alike = unit.members.iter().chain([&unit.name]).filter(is_alike);
+        let alike = alike.min_by_key(is_other_rank);
         let new = alike.unwrap_or(&unit.name).strip_prefix(&self.folder())?;
         let text = if !self.entry.is_file() {
             let is_same_kind = formats::extension(old) == formats::extension(new.name());

@@ -4,14 +4,12 @@ use std::collections::HashMap;
 
 use ckptsync_core::Key;
 
-use super::names::{DATES, STEP_WORDS, folder_step, is_weights, mask_numbers, ranked_step, tokens};
+use super::names::{
+    DATES, PART_WORDS, STEP_WORDS, folder_step, is_weights, mask_numbers, ranked_step, tokens,
+};
 use super::patterns::matches_any;
 use crate::formats::stem;
 
-/// A number after one of these words tells apart the files of one checkpoint.
-const PART_WORDS: &[&str] = &[
-    "rank", "shard", "part", "of", "data", "layer", "expert", "gpu", "worker", "node", "proc", "dp",
-];
 /// A number with no word before it is a counter if it is at least this large. A smaller one may be
 /// a rank.
 const MOST_RANKS: u64 = 100;

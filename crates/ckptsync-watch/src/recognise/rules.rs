@@ -5,10 +5,15 @@ use std::time::Duration;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::Globs;
 
-/// The user's options, such as `--pattern` and `--marker`, which add to the table of frameworks.
+use super::table::Table;
+
+/// The user's options, such as `--pattern` and `--marker`, and the table of layouts that they add to.
 #[derive(Clone, Debug)]
 pub struct Rules {
+    pub(crate) table: Table,
     patterns: Globs,
+    trials: Globs,
+    pub(crate) metric: Option<String>,
     pub(crate) marker: Option<Key>,
     pub(crate) settle: Duration,
     pub(crate) excludes: Globs,
@@ -19,7 +24,10 @@ pub struct Rules {
 impl Default for Rules {
     fn default() -> Self {
         Self {
+            table: Table::default(),
             patterns: Globs::default(),
+            trials: Globs::default(),
+            metric: None,
             marker: None,
             settle: Duration::from_secs(2),
             excludes: Globs::default(),
@@ -32,14 +40,28 @@ impl Default for Rules {
 impl Rules {
     /// Files and folders that match are checkpoints too. A glob without a `/` matches at any depth.
     pub fn with_patterns(mut self, globs: &[impl AsRef<str>]) -> Result<Self> {
-        let mut texts = globs.iter().map(AsRef::as_ref);
-        if let Some(glob) = texts.find(|glob| glob.is_empty() || glob.starts_with('/')) {
-            let message = format!("cannot use --pattern {glob:?}: it matches nothing in DIR");
-            return Err(Error::new(ErrorKind::Invalid, message)
-                .with_hint("give a name or a path within DIR, such as 'snap_*'"));
-        }
-        self.patterns = Globs::new("--pattern", globs)?;
+        self.patterns = within_dir("--pattern", globs, "snap_*")?;
         Ok(self)
+    }
+
+    /// Each folder that matches is a trial.
+    pub fn with_trials(mut self, globs: &[impl AsRef<str>]) -> Result<Self> {
+        self.trials = within_dir("--trials", globs, "lr_*")?;
+        Ok(self)
+    }
+
+    /// Uses `table` in place of the built-in layouts.
+    #[must_use]
+    pub fn with_table(mut self, table: Table) -> Self {
+        self.table = table;
+        self
+    }
+
+    /// Looks for this metric in names and files, however it is joined to the rest.
+    #[must_use]
+    pub fn with_metric(mut self, metric: Option<&str>) -> Self {
+        self.metric = metric.map(str::to_owned);
+        self
     }
 
     /// A checkpoint folder is finished once it holds the file `name`, and not before.
@@ -91,4 +113,28 @@ impl Rules {
     pub(crate) fn is_pattern(&self, path: &Key) -> bool {
         self.patterns.matches_exactly(path)
     }
+
+    /// Whether the job has a single DIR. Nodes match their parts by name and step, so with several
+    /// there are neither trials nor inferred saves.
+    pub(crate) fn is_alone(&self) -> bool {
+        !self.is_among_nodes && !self.is_part
+    }
+
+    /// Whether `--trials` or a row says that `folder` is a trial.
+    pub(crate) fn is_trial(&self, folder: &Key) -> bool {
+        let is_listed =
+            || self.table.lists(|row| &row.trials, folder.name()) && !self.is_pattern(folder);
+        self.is_alone() && (self.trials.matches_exactly(folder) || is_listed())
+    }
+}
+
+fn within_dir(option: &str, globs: &[impl AsRef<str>], example: &str) -> Result<Globs> {
+    let mut texts = globs.iter().map(AsRef::as_ref);
+    if let Some(glob) = texts.find(|glob| glob.is_empty() || glob.starts_with('/')) {
+        let message = format!("cannot use {option} {glob:?}: it matches nothing in DIR");
+        return Err(Error::new(ErrorKind::Invalid, message).with_hint(format!(
+            "give a name or a path within DIR, such as '{example}'"
+        )));
+    }
+    Globs::new(option, globs)
 }

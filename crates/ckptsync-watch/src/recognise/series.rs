@@ -2,47 +2,72 @@
 
 use ckptsync_core::Key;
 
+use super::names::{self, tokens};
+use super::position;
 use super::unit::{Unit, UnitId};
-use super::{names, position};
 
-/// A key that is equal for checkpoints whose paths differ only in their digits, such as
-/// `version_0/step_10` and `version_1/step_20`. It is meant to be compared, not shown.
-pub fn series(name: &Key) -> String {
-    names::replace_numbers(name.as_str(), "")
+/// Letters that belong to a number, as in `nan`, `1e-3` and Lightning's `-v1`.
+const NUMBER_WORDS: &[&str] = &["nan", "inf", "e", "v"];
+const SHORTEST_HASH: usize = 6;
+
+/// The series of the checkpoint `name`: its folder, and the words of its name without the numbers.
+pub(crate) fn series_of(name: &Key) -> String {
+    format!("{}{}", folder_of(name), words(name.name()))
 }
 
-/// Like [`series`], but for the folder that holds the checkpoint, whatever the checkpoint is called.
-/// `actor/` and `critic/` hold two series, while `version_0/` and `version_1/` hold one.
-pub fn folder_series(name: &Key) -> String {
-    series(&name.parent().unwrap_or_default())
-}
-
-impl Unit {
-    /// A key that this unit shares with the checkpoints before and after it, with which the watcher
-    /// compares it. It is narrower than [`series`]: `version_0/` and `version_1/` are separate runs
-    /// here, and only the folders of epochs are merged.
-    pub fn series(&self) -> String {
-        match &self.id {
-            UnitId::Path(path) if self.step.is_some() => {
-                let folder = series_folder(&path.parent().unwrap_or_default());
-                format!("{folder}/{}", names::mask_numbers(path.name()))
-            }
-            UnitId::Path(path) => path.to_string(),
-            UnitId::Siblings(folder, _) => format!("{}//", series_folder(folder)),
-            UnitId::Fixed(folder, word) => format!("{folder}//{word:?}"),
+/// The folder's part of a series, with a final `/` unless it is DIR. An epoch's folder does not begin
+/// a new series, and neither does the first half of a name such as `step=10-val/loss=0.5.ckpt`.
+fn folder_of(name: &Key) -> String {
+    let folder = name.parent().unwrap_or_default();
+    let is_split = name.name().contains('=') && names::step(name.name()).is_none();
+    match folder.parent() {
+        _ if folder.is_root() => String::new(),
+        Some(_) if is_split || position::epoch_of_folder(folder.name()).is_some() => {
+            format!("{}/", series_of(&folder))
         }
+        _ => format!("{folder}/"),
     }
 }
 
-/// The folder's part of [`Unit::series`]. `epoch_1/` and `epoch_2/` hold the same series.
-fn series_folder(folder: &Key) -> String {
-    match position::epoch_of_folder(folder.name()) {
-        Some(_) => format!(
-            "{}/{}",
-            folder.parent().unwrap_or_default(),
-            names::mask_numbers(folder.name())
-        ),
-        None => folder.to_string(),
+fn words(name: &str) -> String {
+    let is_hash = |piece: &&str| {
+        piece.len() >= SHORTEST_HASH && piece.bytes().all(|it| it.is_ascii_hexdigit())
+    };
+    let pieces = name.split(|it: char| !it.is_alphanumeric());
+    let tokens = pieces.filter(|piece| !is_hash(piece)).flat_map(tokens);
+    let words = tokens.filter(|it| !it.is_number() && !it.is_any(NUMBER_WORDS));
+    let run = names::run_label(name);
+    let words = words
+        .map(|it| it.text)
+        .chain(Some(&*run).filter(|it| !it.is_empty()));
+    Vec::from_iter(words.chain(["#"])).join("_")
+}
+
+impl Unit {
+    /// A key that this unit shares with those before and after it, with which it is compared while it
+    /// is written. Sibling files have one for their folder, since any of them may come first.
+    pub fn sequence(&self) -> String {
+        match &self.id {
+            UnitId::Path(path) if self.step.is_some() => series_of(path),
+            UnitId::Path(path) => path.to_string(),
+            UnitId::Siblings(_, label, _) => format!("{}/{label}", folder_of(&self.name)),
+            UnitId::Fixed(folder, word) => format!("{folder}//{word:?}"),
+        }
+    }
+
+    /// The series of each of its weights, the main one first. A fixed name has none.
+    pub fn series(&self) -> Vec<String> {
+        let is_other_weights = |path: &&Key| {
+            names::is_weights(path.name()) && !path.as_str().starts_with(self.name.as_str())
+        };
+        let others = self.members.iter().filter(is_other_weights);
+        let mut all = Vec::new();
+        for series in [&self.name].into_iter().chain(others).map(series_of) {
+            if self.step.is_some() && !all.contains(&series) {
+                all.push(series);
+            }
+        }
+        all
     }
 }
 
@@ -51,23 +76,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn paths_that_differ_only_in_digits_are_one_series() {
-        for (one, other, is_same_series, is_same_folder_series) in [
-            ("checkpoint-9", "checkpoint-10", true, true),
-            ("version_0/step_1.pt", "version_12/step_20.pt", true, true),
-            ("run/step_1.pt", "run2/step_2.pt", true, true),
-            ("a/step_1.pt", "a/epoch_1.pt", false, true),
-            ("actor/step_1.pt", "critic/step_1.pt", false, false),
-            ("step_1.pt", "a/step_1.pt", false, false),
+    fn a_series_has_one_folder_and_one_name_apart_from_its_numbers() {
+        for (one, other, is_same) in [
+            ("checkpoint-9", "checkpoint-10", true),
+            ("step=1-loss=0.5.ckpt", "step=2-loss=-1e-3-v1.ckpt", true),
+            ("model_1_0.5.pt", "model_2_nan.pt", true),
+            ("ckpt_1_9f86d081.pt", "ckpt_2_60303ae2.pt", true),
+            ("checkpoint1.pt", "checkpoint_2_500.pt", true),
+            ("epoch_1/step_9", "epoch_2/step_1", true),
+            (
+                "a/step=1-val/loss=0.5.ckpt",
+                "a/step=2-val/loss=0.4.ckpt",
+                true,
+            ),
+            ("step_1.pt", "epoch_1.pt", false),
+            ("fold0_epoch1.pt", "fold1_epoch1.pt", false),
+            ("lr_1/step_1.pt", "lr_2/step_1.pt", false),
+            ("step_1.pt", "a/step_1.pt", false),
         ] {
-            let (one, other) = (Key::new(one).unwrap(), Key::new(other).unwrap());
-            let is_same = |key: fn(&Key) -> String| key(&one) == key(&other);
-            assert_eq!(is_same(series), is_same_series, "{one} {other}");
-            assert_eq!(
-                is_same(folder_series),
-                is_same_folder_series,
-                "{one} {other}"
-            );
+            let series = |name| series_of(&Key::new(name).unwrap());
+            assert_eq!(series(one) == series(other), is_same, "{one} {other}");
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use ckptsync_core::Key;
 
-use super::{frameworks, names};
+use super::names;
+use super::row::Row;
+use super::table::Table;
 
 /// A weights file up to this size is not a shard, but something like a scheduler's state.
 const SHARED_WEIGHTS: u64 = 1 << 20;
@@ -15,5 +17,6 @@ pub fn is_shared_by_nodes(path: &Key, size: u64) -> bool {
         true => SHARED_WEIGHTS,
         false => SHARED_OTHERS,
     };
-    size <= limit || frameworks::is_marker(name) || frameworks::lists(|row| row.pointers, name)
+    let is_sign = |row: &Row| row.finish().marker() == Some(name) || row.pointers.matches(name);
+    size <= limit || Table::default().rows().any(is_sign)
 }

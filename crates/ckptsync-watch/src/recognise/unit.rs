@@ -2,9 +2,9 @@
 
 use ckptsync_core::Key;
 
-use super::frameworks::is_prefixed;
 use super::names;
 use super::position::Position;
+use super::table::Table;
 use crate::formats;
 
 /// Identifies a unit, and stays the same while its files are added and deleted.
@@ -12,8 +12,8 @@ use crate::formats;
 pub(crate) enum UnitId {
     /// A single file or folder.
     Path(Key),
-    /// The files of one folder that have these numbers.
-    Siblings(Key, Position),
+    /// The files of one folder that have this label, such as `best` or `fold0`, and these numbers.
+    Siblings(Key, String, Position),
     /// The fixed-name files of one folder that have this word, such as `best`, or none.
     Fixed(Key, Option<&'static str>),
 }
@@ -30,6 +30,8 @@ pub(crate) struct Unit {
     /// Whether it is committed along with numbered checkpoints. If there are none, a companion is
     /// itself the checkpoint.
     pub is_companion: bool,
+    /// The folder of its trial. The tracker sets it, since it is learnt over time.
+    pub trial: Key,
 }
 
 impl Unit {
@@ -41,17 +43,22 @@ impl Unit {
             step,
             is_folder,
             is_companion: step.is_none() && names::fixed_word(path.name()).is_some(),
+            trial: Key::root(),
         }
     }
 
-    pub(super) fn of_files(id: UnitId, mut members: Vec<Key>, step: Option<u64>) -> Option<Self> {
+    pub(super) fn of_files(
+        id: UnitId,
+        mut members: Vec<Key>,
+        step: Option<u64>,
+        table: Table,
+    ) -> Option<Self> {
         members.sort_unstable();
         let main = members.iter().min_by_key(|path| {
             let name = path.name();
-            let is_best = step.is_some() && names::fixed_word(name) == Some("best");
-            (!names::is_weights(name), names::is_secondary(name), is_best)
+            (!names::is_weights(name), names::is_secondary(name))
         })?;
-        let name = match is_prefixed(main) {
+        let name = match table.of_file(main.name()).is_some_and(|row| row.is_prefix) {
             true => Key::new(formats::stem(main.as_str())).ok()?,
             false => main.clone(),
         };
@@ -62,12 +69,13 @@ impl Unit {
             step,
             is_folder: false,
             is_companion: step.is_none(),
+            trial: Key::root(),
         })
     }
 
     pub fn position(&self) -> Option<Position> {
         match &self.id {
-            UnitId::Siblings(_, position) => Some(position.clone()),
+            UnitId::Siblings(.., position) => Some(position.clone()),
             _ => Some(Position::of(&self.name, self.step?)),
         }
     }
@@ -75,6 +83,10 @@ impl Unit {
     /// Whether it is a copy of an earlier checkpoint, such as `best-checkpoint-10`.
     pub fn is_numbered_companion(&self) -> bool {
         self.is_companion && self.step.is_some()
+    }
+
+    pub fn is_best(&self) -> bool {
+        names::fixed_word(self.name.name()) == Some("best")
     }
 
     /// Whether a folder above it has a name such as `tmp_run`.

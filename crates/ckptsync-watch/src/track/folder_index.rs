@@ -28,6 +28,9 @@ const INTERVAL_PER_NAME: Duration = Duration::from_millis(2);
 pub(crate) enum UnitChange {
     Seen(Unit),
     Gone(UnitId),
+    /// A path that is in no unit has appeared.
+    LooseSeen(Key),
+    LooseGone(Key),
 }
 
 #[derive(Default)]
@@ -85,6 +88,20 @@ impl FolderIndex {
                 .filter(|unit| old_units.remove(&unit.id) != Some(unit));
             changes.extend(changed.cloned().map(UnitChange::Seen));
             changes.extend(old_units.into_keys().cloned().map(UnitChange::Gone));
+            let (before, after) = (
+                BTreeSet::from_iter(&old.others),
+                BTreeSet::from_iter(&new.others),
+            );
+            changes.extend(
+                before
+                    .difference(&after)
+                    .map(|&it| UnitChange::LooseGone(it.clone())),
+            );
+            changes.extend(
+                after
+                    .difference(&before)
+                    .map(|&it| UnitChange::LooseSeen(it.clone())),
+            );
             self.pointers
                 .retain(|pointer| !old.pointers.contains(pointer));
             self.pointers.extend(new.pointers.iter().cloned());
@@ -197,6 +214,7 @@ impl FolderIndex {
             );
             self.pointers
                 .retain(|pointer| !layout.pointers.contains(pointer));
+            changes.extend(layout.others.into_iter().map(UnitChange::LooseGone));
             gone.extend(layout.folders);
         }
     }

@@ -12,6 +12,8 @@ pub struct LocalCheckpoint {
     pub name: Key,
     /// The folder, or the files, that it consists of.
     pub members: Vec<Key>,
+    /// The folder of its trial, which is the root if it is in none.
+    pub trial: Key,
     /// The number in its name.
     pub step: Option<u64>,
     /// The framework that wrote it, judging by its names.

@@ -19,7 +19,7 @@ pub(crate) fn sort_oldest_first(units: &BTreeMap<UnitId, Tracked>, ids: &mut [Un
     let mut spans: HashMap<String, Span> = HashMap::new();
     for tracked in ids.iter().map(|id| &units[id]) {
         let span = spans
-            .entry(tracked.unit.series())
+            .entry(tracked.unit.sequence())
             .or_insert_with_key(|series| Span {
                 series: vec![series.clone()],
                 first_ns: i64::MAX,
@@ -38,7 +38,7 @@ pub(crate) fn sort_oldest_first(units: &BTreeMap<UnitId, Tracked>, ids: &mut [Un
     let ends: HashMap<_, _> = ends.collect();
     ids.sort_by_cached_key(|id| {
         let (tracked, unit) = (&units[id], &units[id].unit);
-        (ends[&unit.series()], unit.position(), tracked.mtime_ns())
+        (ends[&unit.sequence()], unit.position(), tracked.mtime_ns())
     });
 }
 

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::recognise::UnitId;
-use crate::recognise::frameworks::Framework;
 use crate::recognise::position::Position;
+use crate::recognise::{Row, Unit, UnitId};
 
 /// The checkpoints of one series.
 #[derive(Default)]
@@ -17,7 +16,10 @@ pub(super) struct Series {
 /// What the next checkpoint of the series is compared with.
 pub(super) struct Predecessor {
     pub masked_names: Vec<String>,
-    pub framework: Option<&'static Framework>,
+    pub unit: Unit,
+    /// Whether it is from before this run.
+    pub was_stored: bool,
+    pub row: Option<&'static Row>,
     /// Whether it had the marker or pointer that its framework should write.
     pub was_marked: bool,
     pub position: Option<Position>,

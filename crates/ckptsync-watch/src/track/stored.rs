@@ -5,6 +5,8 @@ use std::collections::HashSet;
 use ckptsync_core::Key;
 use ckptsync_tree::Entry;
 
+use super::lineage::Lineage;
+use super::serial::Serial;
 use super::tracked::Version;
 
 /// What the store already holds of DIR, so that it is not reported again.
@@ -14,13 +16,43 @@ pub struct Stored {
     pub names: HashSet<Key>,
     /// The newest commit, which later changes revise.
     pub newest: Option<Key>,
-    /// Its files and companions, with only their sizes and mtimes.
+    /// The files and companions of the newest commit of each trial, with only their sizes and mtimes.
     pub files: Vec<Entry>,
     /// The files of other nodes, in the same form. They are ignored until they are rewritten.
     pub other_nodes: Vec<Entry>,
+    /// The commits that no later one supersedes, and those that they need, oldest first. It need not
+    /// include `newest`.
+    pub current: Vec<StoredSave>,
+}
+
+/// A commit of an earlier run whose files belong in DIR.
+#[derive(Clone, Debug)]
+pub struct StoredSave {
+    /// By which events will refer to it.
+    pub serial: Serial,
+    /// Its path in DIR.
+    pub name: Key,
+    /// What its commit records.
+    pub lineage: Lineage,
+    /// Its files without its companions, with only their sizes and mtimes.
+    pub files: Vec<Entry>,
 }
 
 impl Stored {
+    /// [`Self::current`], with [`Self::newest`] as the last.
+    pub(crate) fn saves(&self) -> Vec<StoredSave> {
+        let mut saves = self.current.clone();
+        if saves.last().is_none_or(|it| it.serial != Serial::STORED) {
+            saves.extend(self.newest.iter().map(|name| StoredSave {
+                serial: Serial::STORED,
+                name: name.clone(),
+                lineage: Lineage::default(),
+                files: Vec::new(),
+            }));
+        }
+        saves
+    }
+
     pub(super) fn version_of(&self, members: &[Key]) -> Option<Version> {
         let is_member = |entry: &&Entry| {
             members

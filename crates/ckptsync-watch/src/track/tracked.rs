@@ -12,8 +12,7 @@ use super::local_checkpoint::LocalCheckpoint;
 use super::other_nodes::OtherNodesFiles;
 use super::serial::Serial;
 use crate::formats::{self, Integrity};
-use crate::recognise::frameworks::{self, Framework};
-use crate::recognise::{Rules, Unit, names};
+use crate::recognise::{Row, Rules, Table, Unit, names};
 use crate::verdict::{FileFacts, Verdict, WaitReason};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,10 +66,11 @@ pub(crate) struct Tracked {
     partial_rewrite: Vec<Entry>,
     checks: HashMap<Key, (Stamp, Integrity)>,
     other_nodes: Arc<OtherNodesFiles>,
+    table: Table,
 }
 
 impl Tracked {
-    pub fn new(unit: Unit, other_nodes: Arc<OtherNodesFiles>, now: Instant) -> Self {
+    pub fn new(unit: Unit, table: Table, other_nodes: Arc<OtherNodesFiles>, now: Instant) -> Self {
         Self {
             unit,
             entries: Arc::default(),
@@ -89,6 +89,7 @@ impl Tracked {
             partial_rewrite: Vec::new(),
             checks: HashMap::new(),
             other_nodes,
+            table,
         }
     }
 
@@ -141,6 +142,8 @@ impl Tracked {
     /// Whether it has been unchanged and closed for `settle`. A writer that stalls with a file open
     /// does not count as quiet.
     pub fn is_quiet(&self, now: Instant, settle: Duration) -> bool {
+        let is_prompt = self.row().is_some_and(|row| row.writes_promptly);
+        let settle = if is_prompt { settle / 4 } else { settle };
         (self.was_quiet || now - self.changed >= settle)
             && self.last_open.is_none_or(|open| now - open >= settle)
     }
@@ -234,7 +237,7 @@ impl Tracked {
     /// Whether there is better evidence than a number in its name that it is a checkpoint.
     pub fn is_recognised(&self, rules: &Rules) -> bool {
         self.has_weights()
-            || self.framework().is_some()
+            || self.row().is_some()
             || rules.is_pattern(&self.unit.name)
             || rules
                 .marker
@@ -260,6 +263,12 @@ impl Tracked {
             .unwrap_or(i64::MIN)
     }
 
+    /// When the first of its files was finished.
+    pub fn began_ns(&self) -> i64 {
+        let mtimes = self.files().map(|entry| entry.stamp.mtime_ns);
+        mtimes.min().unwrap_or(i64::MIN)
+    }
+
     /// `path`, relative to the unit.
     pub fn inner<'a>(&self, path: &'a Key) -> &'a str {
         match self.unit.is_folder {
@@ -283,23 +292,28 @@ impl Tracked {
             .filter(|entry| entry.kind != EntryKind::Folder && !is_late(&entry.path));
         let paths = files.map(|entry| self.inner(&entry.path));
         // A `best` file is written only at the steps that improve on the score.
-        let is_occasional =
-            |path: &&str| self.unit.step.is_some() && names::fixed_word(path) == Some("best");
+        let is_occasional = |path: &&str| {
+            self.unit.is_folder
+                && self.unit.step.is_some()
+                && names::fixed_word(path) == Some("best")
+        };
         paths
             .filter(|path| !is_occasional(path))
             .map(names::mask_numbers)
             .collect()
     }
 
-    pub fn framework(&self) -> Option<&'static Framework> {
+    pub fn row(&self) -> Option<&'static Row> {
         let paths = self.entries.iter().map(|entry| self.inner(&entry.path));
         let children: Vec<_> = paths.filter(|path| !path.contains('/')).collect();
         match self.unit.is_folder {
-            true => frameworks::of_folder(self.unit.name.name(), &children),
+            true => self.table.of_folder(self.unit.name.name(), &children),
             // A framework may save straight into DIR.
-            false => frameworks::of_folder("", &children)
+            false => self
+                .table
+                .of_folder("", &children)
                 .filter(|_| self.unit.is_companion)
-                .or_else(|| children.into_iter().find_map(frameworks::of_file)),
+                .or_else(|| children.into_iter().find_map(|it| self.table.of_file(it))),
         }
     }
 
@@ -411,7 +425,8 @@ impl Tracked {
             name: unit.name.clone(),
             members: unit.members.clone(),
             step: unit.step,
-            framework: self.framework().unwrap_or(&frameworks::PLAIN).name,
+            trial: unit.trial.clone(),
+            framework: &self.row().unwrap_or(Table::plain()).name,
             is_companion: unit.is_companion,
             says_latest: names::says_latest(unit.name.name()),
             bytes: self.bytes(),

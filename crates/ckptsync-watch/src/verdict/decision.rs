@@ -4,9 +4,8 @@ use std::collections::HashMap;
 
 use super::facts::{Facts, FileFacts, TrainerState};
 use super::reasons::{Evidence, Verdict, WaitReason};
-use crate::formats::{EMPTY, Integrity};
-use crate::recognise::frameworks::{self, Finish};
-use crate::recognise::{names, patterns};
+use crate::formats::{self, EMPTY, Integrity};
+use crate::recognise::{Finish, Table, names, patterns};
 
 /// Two saves of the same model may differ by this many bytes, because the numbers in them differ in
 /// length.
@@ -31,7 +30,8 @@ pub(crate) fn judge(facts: &Facts) -> Verdict {
                 .without_marker()
                 .and_then(|evidence| facts.unless_first_save_waits(evidence)),
         })
-        .and_then(|evidence| facts.unless_shards_may_follow(evidence));
+        .and_then(|evidence| facts.unless_shards_may_follow(evidence))
+        .and_then(|evidence| facts.unless_more_may_follow(evidence));
     evidence.map_or_else(Verdict::Waiting, Verdict::Finished)
 }
 
@@ -133,6 +133,15 @@ impl Facts<'_> {
         }
     }
 
+    fn unless_more_may_follow(&self, evidence: Evidence) -> Result<Evidence, WaitReason> {
+        let is_early =
+            self.trainer == TrainerState::Running && !self.is_quiet && !self.has_successor;
+        match self.may_get_more && is_early {
+            true => Err(WaitReason::NoEvidence),
+            false => Ok(evidence),
+        }
+    }
+
     /// Judges by the framework's marker, pointer or rename. Returns `None` if it uses none of them.
     fn by_framework(&self) -> Option<Result<Evidence, WaitReason>> {
         let evidence = match self.finish {
@@ -212,7 +221,7 @@ impl Facts<'_> {
     /// marker, once nothing more is being written here.
     fn is_confirmed_by_node_0(&self, reason: Option<&WaitReason>) -> bool {
         let is_sound =
-            |file: &FileFacts| file.is_whole() || frameworks::is_marked_shard(file.name());
+            |file: &FileFacts| file.is_whole() || formats::extension(file.name()) == "distcp";
         self.is_marked_on_node_0
             && (self.is_quiet || self.trainer != TrainerState::Running)
             && self.files.iter().all(is_sound)
@@ -311,10 +320,11 @@ impl Facts<'_> {
 
     /// Reports a file with a temporary name, unless the previous checkpoint had it too.
     fn staging(&self) -> Option<WaitReason> {
-        let staging = self
-            .files
-            .iter()
-            .find(|file| file.path.split('/').any(names::is_staging))?;
+        let staging = self.files.iter().find(|file| {
+            file.path
+                .split('/')
+                .any(|it| Table::default().is_temporary(it))
+        })?;
         let was_there_before = self
             .expected
             .unwrap_or_default()

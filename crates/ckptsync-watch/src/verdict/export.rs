@@ -6,7 +6,11 @@
 //! themselves must show that the save had ended.
 
 use super::facts::{Facts, FileFacts, TrainerState};
-use crate::recognise::{frameworks, names, patterns};
+use crate::recognise::names::{self, is_model_file};
+use crate::recognise::patterns;
+
+/// What Hugging Face's `save_model` writes last.
+const ENDS_EXPORT: &str = "training_args.bin";
 
 impl Facts<'_> {
     /// Whether it is a folder with a fixed name that was complete when the trainer failed.
@@ -29,7 +33,7 @@ impl Facts<'_> {
             _ => checkpoint.is_none(),
         };
         let is_export = !may_be_resumed_from && self.is_only_a_model();
-        let is_ended = |file: &FileFacts| frameworks::lists(|row| row.ends_export, file.path);
+        let is_ended = |file: &FileFacts| file.path == ENDS_EXPORT;
         if is_export && self.files.iter().any(is_ended) {
             return true;
         }
@@ -78,8 +82,4 @@ impl Facts<'_> {
         let mut last = self.files.iter().filter(|it| Some(it.mtime_ns) == newest);
         last.all(FileFacts::is_whole)
     }
-}
-
-fn is_model_file(name: &str) -> bool {
-    frameworks::lists(|row| row.model_files, name)
 }

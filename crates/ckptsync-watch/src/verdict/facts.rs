@@ -2,7 +2,7 @@
 
 use super::reasons::WaitReason;
 use crate::formats::Integrity;
-use crate::recognise::frameworks::Finish;
+use crate::recognise::Finish;
 
 /// What is known of the process that writes the checkpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ pub(crate) struct Facts<'a> {
     /// Whether node 0 has the marker or pointer that this part will never have.
     pub is_marked_on_node_0: bool,
     pub finish: Finish<'a>,
-    pub in_progress: &'a [&'a str],
+    pub in_progress: &'a [String],
     /// The name of the framework's pointer, and whether it has reached this checkpoint.
     pub pointer: (&'a str, bool),
     /// Whether we expect the marker or pointer only because of names that other scripts use too.
@@ -78,5 +78,7 @@ pub(crate) struct Facts<'a> {
     /// A reason to wait even if its files look complete, because it is a first save and the trainer
     /// may add to it.
     pub first_save_wait: Option<WaitReason>,
+    /// Whether a row says that a first save may get more files after it looks complete.
+    pub may_get_more: bool,
     pub trainer: TrainerState,
 }

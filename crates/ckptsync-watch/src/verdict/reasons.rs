@@ -54,6 +54,8 @@ pub enum WaitReason {
     Torn(String, &'static str),
     /// This file shows that the save is under way.
     InProgress(String),
+    /// This file beside it shows that the save is under way.
+    MarkedUnfinished(String),
     /// This marker is missing.
     NoMarker(String),
     /// This file is left over from the previous save.
@@ -68,6 +70,21 @@ pub enum WaitReason {
     BeingDeleted,
     /// Nothing is wrong with it, but nothing shows that the save has ended.
     NoEvidence,
+}
+
+impl Evidence {
+    /// The word that a manifest records.
+    pub(crate) fn word(&self) -> &'static str {
+        match self {
+            Self::Marker(_) | Self::MarkedOnNode0 => "marker",
+            Self::Pointer => "pointer",
+            Self::Renamed => "rename",
+            Self::WholeFiles | Self::SameFiles | Self::WholeExport | Self::Stored => "files",
+            Self::Successor => "successor",
+            Self::CleanExit | Self::LastSave => "exit",
+            Self::Quiet => "quiet",
+        }
+    }
 }
 
 impl fmt::Display for Evidence {
@@ -97,6 +114,7 @@ impl fmt::Display for WaitReason {
             Self::Open(file) => write!(formatter, "{file} is open for writing"),
             Self::Torn(file, fault) => write!(formatter, "{file} {fault}"),
             Self::InProgress(file) => write!(formatter, "it still holds {file}"),
+            Self::MarkedUnfinished(file) => write!(formatter, "{file} is still there"),
             Self::NoMarker(marker) => write!(formatter, "it has no {marker}"),
             Self::Stale(file) => write!(formatter, "{file} is from an earlier save"),
             Self::NotNamed(pointer) => write!(formatter, "the file {pointer} does not name it"),

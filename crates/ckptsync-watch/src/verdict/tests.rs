@@ -4,7 +4,7 @@ use super::{
     Evidence, Facts, FileFacts, TrainerState, Verdict, WaitReason, judge, judge_additions,
 };
 use crate::formats::{EMPTY, Integrity};
-use crate::recognise::frameworks::Finish;
+use crate::recognise::Finish;
 
 const EVERY_STATE: [TrainerState; 6] = [
     Running,
@@ -55,6 +55,7 @@ fn folder<'a>(files: impl Into<Vec<FileFacts<'a>>>) -> Facts<'a> {
         quiet_successor: None,
         is_quiet: false,
         first_save_wait: None,
+        may_get_more: false,
         trainer: Running,
     }
 }
@@ -77,7 +78,7 @@ fn no_evidence_outweighs_a_torn_file_an_in_progress_file_or_an_empty_folder() {
         let with_all_evidence = |files: Vec<FileFacts>| {
             judge(&Facts {
                 finish: DONE,
-                in_progress: &["BUSY"],
+                in_progress: &["BUSY".to_owned()],
                 is_quiet: true,
                 has_successor: true,
                 trainer,

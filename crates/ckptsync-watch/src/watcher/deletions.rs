@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use ckptsync_core::Key;
 
 use super::Watcher;
-use super::reporting::SLOWEST_SAVE;
+use super::rest_of_save::SLOWEST_SAVE;
 use crate::hold::CompanionEntry;
 use crate::track::{Phase, Tracked};
 use crate::verdict::TrainerState;
@@ -55,7 +55,7 @@ impl Watcher {
         self.tracker
             .pointers
             .retain(|path, _| !deleted.contains(path));
-        for reported in &mut self.reported {
+        for reported in &mut self.reported.0 {
             for path in &deleted {
                 let was_held = reported.companions.remove(path).is_some();
                 if reported.unheld.remove(path).is_some() || was_held {
@@ -80,7 +80,9 @@ impl Watcher {
         let pointers = tracker.pointers.keys();
         let pointers = pointers.filter(|path| !tracker.index.pointers.contains(*path));
         suspects.extend(pointers.map(|path| (path, 0)));
-        if let Some(reported) = self.reported.back_mut() {
+        let newest = self.reported.newest_of_each_trial();
+        let reports = self.reported.0.iter_mut().enumerate();
+        for (_, reported) in reports.filter(|(index, _)| newest.binary_search(index).is_ok()) {
             let companions = &reported.companions;
             reported
                 .unheld

@@ -5,8 +5,10 @@ use ckptsync_tree::{Change, Entry, EntryKind};
 
 use super::Watcher;
 use super::event::Event;
+use super::reported::Reported;
 use crate::hold::{CompanionEntry, HeldCheckpoint, HeldCompanion, HoldDir, Method, changed};
-use crate::recognise::{Unit, UnitId, names, position, scores_of};
+use crate::metrics::Reading;
+use crate::recognise::{Unit, UnitId, names, position};
 use crate::track::{Phase, Serial, Tracked};
 use crate::verdict::{Verdict, WaitReason};
 
@@ -123,9 +125,12 @@ impl Watcher {
                     entry.kind == EntryKind::Folder || tracked.change.is_written(&entry.path)
                 };
                 let (hold, entries) = self.take(id, is_new)?;
-                let mut scores = scores_of(&unit, &self.tracker.dir);
+                let mut scores = self
+                    .read_scores(&unit, &self.tracker.dir.clone(), false)
+                    .scores;
                 if let Some(reported) = self
                     .reported
+                    .0
                     .iter_mut()
                     .find(|reported| reported.serial == serial)
                 {
@@ -151,16 +156,17 @@ impl Watcher {
             return Ok(None);
         }
         if let Some(reason) = self.reason_to_leave_out(tracked) {
-            if self.warned.insert(format!("{} {reason}", unit.series())) {
+            if self.warned.insert(format!("{} {reason}", unit.sequence())) {
                 tracing::warn!("left out {}: {reason}", unit.name);
             }
             self.tracker.accept(id, None);
             return Ok(None);
         }
         let (hold, entries) = self.take(id, |_, _| true)?;
-        let held = HeldCheckpoint::of_unit(&unit, scores_of(&unit, hold.root()), hold, entries);
+        let scores = self.read_scores(&unit, hold.root(), true).scores;
+        let held = HeldCheckpoint::of_unit(&unit, scores, hold, entries);
         let serial = self
-            .serial_of_group(&self.tracker.units[id])
+            .serial_of_save(&self.tracker.units[id])
             .unwrap_or_else(|| self.next_serial());
         for absent in self.tracker.accept(id, Some(serial)) {
             tracing::warn!(
@@ -172,12 +178,15 @@ impl Watcher {
         Ok(Some((serial, unit, held)))
     }
 
-    /// The serial of the newest checkpoint, if `tracked` belongs to the same save.
-    fn serial_of_group(&self, tracked: &Tracked) -> Option<Serial> {
-        let newest = Serial(self.last_serial);
-        let has_it = |part: &Unit| self.tracker.units[&part.id].serial() == Some(newest);
-        (self.tracker.joins_last_save(tracked) && self.tracker.last_save().iter().any(has_it))
-            .then_some(newest)
+    /// The serial of its trial's last save, if `tracked` is a further part of that.
+    fn serial_of_save(&self, tracked: &Tracked) -> Option<Serial> {
+        let first = self.tracker.last_save(&tracked.unit.trial).first()?;
+        let serial = self.tracker.units.get(&first.id)?.serial()?;
+        let is_last = self
+            .reported
+            .newest(&tracked.unit.trial)
+            .is_none_or(|it| it.serial <= serial);
+        (is_last && self.tracker.joins_last_save(tracked)).then_some(serial)
     }
 
     /// Why a finished unit should not be committed, if there is a reason. Whatever is committed
@@ -199,9 +208,13 @@ impl Watcher {
         }
         let newest = self
             .reported
-            .back()
+            .0
+            .last()
             .filter(|reported| reported.has_weights && !reported.unit.is_companion);
-        let is_other_kind = newest.is_some_and(|reported| reported.unit.series() != unit.series());
+        let is_other_kind = newest.is_some_and(|reported| {
+            names::mask_numbers(reported.unit.name.name()) != names::mask_numbers(unit.name.name())
+                && reported.unit.sequence() != unit.sequence()
+        });
         is_other_kind.then_some(
             "it holds no weights, unlike the checkpoints here; use --pattern to include it",
         )
@@ -211,23 +224,22 @@ impl Watcher {
         let (hold, entries) = self.take(id, |_, _| true)?;
         let tracked = &self.tracker.units[id];
         let unit = tracked.unit.clone();
-        let scores = scores_of(&unit, hold.root());
         let serial = tracked.serial();
+        let Reading { scores, step, .. } = self.read_scores(&unit, hold.root(), true);
         // It may have been reported as a checkpoint itself, before a numbered one appeared.
         let reported = self
             .reported
+            .0
             .iter_mut()
             .filter(|reported| reported.unit.id == *id);
         reported.for_each(|reported| reported.unit.is_companion = true);
-        self.companions.0.insert(
-            id.clone(),
-            HeldCompanion {
-                unit,
-                hold,
-                entries,
-                scores,
-            },
-        );
+        self.companions.insert(HeldCompanion {
+            step,
+            unit,
+            hold,
+            entries,
+            scores,
+        });
         self.tracker.accept(id, serial);
         self.are_companions_outdated = true;
         Ok(())
@@ -246,19 +258,17 @@ impl Watcher {
         if let Err(error) = self.take_companion(id) {
             self.warn_of_companions(&error);
             self.unheld.push(id.clone());
-        } else {
-            for reported in self
-                .reported
-                .iter_mut()
-                .filter(|reported| reported.unit.id != *id)
-            {
-                let entries = self.companions.0[id].entries.iter();
-                reported.companions.extend(entries.map(|entry| {
+        } else if let Some(held) = self.companions.0.get(id) {
+            let is_beside =
+                |it: &&mut Reported| it.unit.id != *id && it.unit.trial == held.unit.trial;
+            for reported in self.reported.0.iter_mut().filter(is_beside) {
+                let entry = |it: &Entry| {
                     (
-                        entry.path.clone(),
-                        CompanionEntry::Held(id.clone(), entry.clone()),
+                        it.path.clone(),
+                        CompanionEntry::Held(id.clone(), it.clone()),
                     )
-                }));
+                };
+                reported.companions.extend(held.entries.iter().map(entry));
             }
         }
     }

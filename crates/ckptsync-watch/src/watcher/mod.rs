@@ -2,27 +2,39 @@
 
 mod deletions;
 mod event;
+mod fixed_names;
 mod holding;
+mod inference;
+mod inferring;
 #[cfg(test)]
 mod low_space_tests;
 mod reported;
 mod reporting;
+mod rest_of_save;
+mod resume;
 mod scan;
+mod scoring;
 mod unwatched;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 
+use ckptsync_tree::Tree;
+
 use crate::hold::{CompanionEntry, HeldCompanions};
-use crate::recognise::{Pointer, Rules, UnitId};
+use crate::loose::PATIENCE;
+use crate::recognise::{Pointer, Rules, Unit, UnitId, mask_numbers, series_of};
 use crate::track::{LocalCheckpoint, Phase, Serial, Stored, Tracked, Tracker};
 use crate::verdict::{Evidence, TrainerState, Verdict, WaitReason};
 pub use event::Event;
-use reported::Reported;
-pub use scan::{Scan, other_files, scan};
+use inference::Inference;
+use reported::{Reported, Reports};
+pub use scan::{Scan, other_files, repair_pointers, scan};
+pub use scoring::describe;
 pub use unwatched::{MissedCheckpoint, UnwatchedPaths};
 
 /// An unfinished checkpoint that stays unchanged this long is worth a warning.
@@ -43,8 +55,16 @@ pub struct Watcher {
     unheld: Vec<UnitId>,
     /// Checkpoints of an earlier run that have had files added.
     extended_since_stored: HashSet<UnitId>,
-    reported: VecDeque<Reported>,
-    last_serial: u64,
+    reported: Reports,
+    inference: Inference,
+    /// The last tree that reached the store.
+    stored_tree: Arc<Tree>,
+    wants_tree: bool,
+    /// The trials in which a shared file of metrics has changed, and when.
+    trials_to_rescore: BTreeMap<Key, Instant>,
+    /// The time and the trainer's state at the last poll.
+    last_poll: (Instant, TrainerState),
+    last_serial: i64,
     are_companions_outdated: bool,
     should_promote_companions: bool,
     /// When it began to watch, in nanoseconds since 1970.
@@ -60,14 +80,18 @@ impl Watcher {
     pub fn new(dir: &Path, holds: &Path, rules: Rules, stored: &Stored, now: Instant) -> Self {
         let since_ns = unwatched::now_ns();
         let mut tracker = Tracker::new(dir.to_owned(), rules, stored, now);
-        let reported = stored
-            .newest
-            .as_ref()
-            .and_then(|name| Reported::of_stored(name, &mut tracker));
+        let mut reported = Reports::default();
+        for save in stored.saves() {
+            if let Some(report) = Reported::of_stored(save, &mut tracker) {
+                reported.push(report);
+            }
+        }
+        let inference = Inference::of_stored(stored, &mut tracker, now);
+        (tracker.is_watching, tracker.has_learnt_trials) = (true, false);
         let unheld = tracker.units.iter().filter(|(_, tracked)| {
             tracked.unit.is_companion && tracked.phase() == Phase::Settled && !tracked.is_empty()
         });
-        Self {
+        let mut watcher = Self {
             unheld: unheld.map(|(id, _)| id.clone()).collect(),
             extended_since_stored: HashSet::new(),
             deletions: deletions::Deletions::default(),
@@ -75,14 +99,24 @@ impl Watcher {
             holds: holds.to_owned(),
             free_space: ckptsync_tree::free_space,
             companions: HeldCompanions::default(),
-            reported: reported.into_iter().collect(),
+            reported,
+            inference,
+            stored_tree: Arc::default(),
+            wants_tree: false,
+            trials_to_rescore: BTreeMap::new(),
+            last_poll: (now, TrainerState::Unwatched),
             last_serial: 0,
             are_companions_outdated: false,
             should_promote_companions: false,
             since_ns,
             warned: HashSet::new(),
             events: Vec::new(),
+        };
+        for index in watcher.reported.newest_of_each_trial() {
+            let unit = watcher.reported.0[index].unit.clone();
+            watcher.reported.0[index].scores = watcher.read_scores(&unit, dir, false).scores;
         }
+        watcher
     }
 
     /// Returns what has happened since the last call. This is cheap enough to call ten times a
@@ -99,13 +133,70 @@ impl Watcher {
     /// Records that the checkpoint `serial` will not be stored, so that companions are attached to
     /// the one before it.
     pub fn mark_not_stored(&mut self, serial: Serial) {
-        let was_newest = self
-            .reported
-            .back()
-            .is_some_and(|reported| reported.serial == serial);
-        self.reported.retain(|reported| reported.serial != serial);
-        self.are_companions_outdated |= was_newest;
-        self.should_promote_companions |= was_newest && self.reported.is_empty();
+        self.forget_inferred(serial, self.last_poll.0);
+        let Some(index) = self.reported.index_of(serial) else {
+            return;
+        };
+        let lost = self.reported.0.remove(index);
+        let newest = self.reported.newest(&lost.unit.trial);
+        self.are_companions_outdated |= newest.is_none_or(|it| it.serial < serial);
+        self.should_promote_companions |= newest.is_none();
+    }
+
+    /// Records the last tree that has reached the store.
+    pub fn set_stored_tree(&mut self, tree: Arc<Tree>) {
+        self.stored_tree = tree;
+    }
+
+    /// Whether files have changed that make no checkpoint, so that a tree should be stored soon. Asking
+    /// clears it.
+    pub fn take_wish_for_tree(&mut self) -> bool {
+        std::mem::take(&mut self.wants_tree)
+    }
+
+    /// The files that belong to a commit although no row knows them. A tree leaves them out.
+    pub fn saved_paths(&self) -> Arc<HashSet<Key>> {
+        self.inference.saved_paths()
+    }
+
+    /// The loose files of saves that are under way, and each index that may name such a save. A tree
+    /// must have them as they were before.
+    pub fn paths_in_flux(&self) -> Vec<Key> {
+        let ((now, trainer), settle) = (self.last_poll, self.tracker.rules.settle);
+        let mut paths = Vec::new();
+        for burst in self
+            .inference
+            .bursts
+            .values()
+            .filter(|_| trainer == TrainerState::Running)
+        {
+            let files = || {
+                burst
+                    .paths
+                    .iter()
+                    .filter_map(|it| self.tracker.loose.get(it))
+            };
+            if files().any(|it| it.is_leading()) && burst.idle(now) < 2 * settle {
+                paths.extend(
+                    files()
+                        .filter(|it| !it.is_restless(settle, now))
+                        .map(|it| it.path().clone()),
+                );
+            }
+        }
+        let unfinished = self
+            .tracker
+            .units
+            .values()
+            .filter(|it| self.is_unfinished(it) && !it.is_quiet(now, settle * PATIENCE));
+        if let Some(began_ns) = unfinished.map(Tracked::began_ns).min() {
+            paths.extend(
+                self.indexes()
+                    .filter(|it| it.mtime_ns() >= began_ns)
+                    .map(|it| it.path().clone()),
+            );
+        }
+        paths
     }
 
     /// Records which `steps` have finished on node 0. Node 0's marker then counts for this node's
@@ -116,39 +207,61 @@ impl Watcher {
 
     /// The name of the checkpoint that finished last.
     pub fn newest(&self) -> Option<&Key> {
-        self.reported.back().map(|reported| &reported.unit.name)
+        self.reported.0.last().map(|reported| &reported.unit.name)
     }
 
-    /// Whether a trainer that starts now would find [`Self::newest`] and all of its companions
-    /// intact.
+    /// Whether the trainer had exited with 0 at the last poll, so that no save is under way.
+    pub fn has_succeeded(&self) -> bool {
+        self.last_poll.1 == TrainerState::Succeeded
+    }
+
+    /// The series of the checkpoint `name`, as the store calls it.
+    pub fn series_of(&self, name: &Key) -> String {
+        let unit = Unit::single(name, Some(0), false);
+        let reported = self.reported.0.iter().rfind(|it| it.unit.name == *name);
+        let stored = reported.map_or_else(
+            || self.tracker.series_of(&unit),
+            |it| it.lineage.series.clone(),
+        );
+        let stored = stored.into_iter().next();
+        stored.unwrap_or_else(|| mask_numbers(&series_of(name)))
+    }
+
+    /// Whether a trainer that starts now would find the newest checkpoint of each trial, and all of its
+    /// companions, intact.
     pub fn can_resume(&self) -> bool {
         let is_whole = |id: &UnitId| {
             let tracked = self.tracker.units.get(id);
             tracked
                 .is_some_and(|tracked| matches!(tracked.phase(), Phase::Settled | Phase::Growing))
         };
-        self.reported.back().is_none_or(|reported| {
-            let is_in_place = |(path, entry): (&Key, &CompanionEntry)| match entry {
-                CompanionEntry::Held(id, _) => is_whole(id),
-                CompanionEntry::Pointer(text) => {
-                    Pointer::read(&self.tracker.dir, path).is_some_and(|now| now.text == *text)
-                }
+        let is_in_place = |(path, entry): (&Key, &CompanionEntry)| match entry {
+            CompanionEntry::Held(id, _) => is_whole(id),
+            CompanionEntry::Pointer(text) => {
+                Pointer::read(&self.tracker.dir, path).is_some_and(|now| now.text == *text)
+            }
+        };
+        let is_intact = |reported: &Reported| {
+            let has_parts = match reported.lineage.is_inferred() {
+                true => self.tracker.dir.join(&reported.unit.name).exists(),
+                false => reported.parts().all(|part| is_whole(&part.id)),
             };
-            let mut companions = reported.companions.iter();
-            let mut parts = reported.group_members.iter().chain([&reported.unit]);
-            parts.all(|part| is_whole(&part.id)) && companions.all(is_in_place)
-        })
+            has_parts && reported.companions.iter().all(is_in_place)
+        };
+        let mut newest = self.reported.newest_of_each_trial().into_iter();
+        newest.all(|index| is_intact(&self.reported.0[index]))
+            && self.unfinished_inferred().is_empty()
     }
 
     /// The names of the newest checkpoint and its companions that no longer match what was reported,
     /// because the trainer has begun to save them again.
     pub fn rewritten_since_reported(&self) -> Vec<Key> {
-        let is_reported = |tracked: &&Tracked| {
-            self.companions.0.contains_key(&tracked.unit.id)
-                || self
-                    .reported
-                    .back()
-                    .is_some_and(|it| it.unit.id == tracked.unit.id)
+        let Some(newest) = self.reported.0.last() else {
+            return Vec::new();
+        };
+        let is_reported = |it: &&Tracked| {
+            it.unit.trial == newest.unit.trial
+                && (self.companions.0.contains_key(&it.unit.id) || it.unit.id == newest.unit.id)
         };
         let units = self.tracker.units.values().filter(is_reported);
         let rewritten = units.filter(|tracked| tracked.phase() == Phase::Saving);
@@ -165,11 +278,22 @@ impl Watcher {
     /// The checkpoints that were written after the newest one, and had not finished at the last
     /// poll.
     pub fn unfinished(&self) -> Vec<LocalCheckpoint> {
-        self.describe(|tracked| {
-            matches!(tracked.phase(), Phase::Saving | Phase::Growing)
-                && tracked.verdict != Verdict::Waiting(WaitReason::Empty)
-                && !self.tracker.is_superseded(tracked)
-        })
+        [
+            self.describe(|it| self.is_unfinished(it)),
+            self.unfinished_inferred(),
+        ]
+        .concat()
+    }
+
+    fn is_unfinished(&self, tracked: &Tracked) -> bool {
+        matches!(tracked.phase(), Phase::Saving | Phase::Growing)
+            && tracked.verdict != Verdict::Waiting(WaitReason::Empty)
+            && !self.tracker.is_superseded(tracked)
+    }
+
+    fn unfinished_inferred(&self) -> Vec<LocalCheckpoint> {
+        let (now, trainer) = self.last_poll;
+        self.inference.describe(&self.tracker, trainer, now)
     }
 
     fn describe(&self, is_wanted: impl Fn(&Tracked) -> bool) -> Vec<LocalCheckpoint> {
@@ -182,22 +306,22 @@ impl Watcher {
 
     /// Whether the last poll could not report companions that go with the newest checkpoint.
     pub fn has_unreported_companions(&self) -> bool {
-        self.are_companions_outdated && !self.reported.is_empty()
+        self.are_companions_outdated && !self.reported.0.is_empty()
     }
 
-    /// Whether anything in DIR has ever looked like a checkpoint.
+    /// Whether anything in DIR has ever looked like a checkpoint, or saves are found without names.
     pub fn has_recognised_any(&self) -> bool {
-        self.last_serial > 0 || !self.tracker.units.is_empty()
+        self.tracker.rules.is_alone() || self.last_serial > 0 || !self.tracker.units.is_empty()
     }
 
     /// The paths in DIR that are not watched. The result can be searched without access to the
     /// watcher.
     pub fn unwatched_paths(&self, trainer: TrainerState) -> UnwatchedPaths {
-        let newest_ns = self.reported.back().map(|reported| reported.mtime_ns);
+        let newest_ns = self.reported.0.last().map(|reported| reported.mtime_ns);
         UnwatchedPaths::of(&self.tracker, trainer, self.since_ns, newest_ns)
     }
 
-    /// The paths of the checkpoint `name` and of the rest of its save group. Returns `None` if it
+    /// The paths of the checkpoint `name` and of the rest of its save. Returns `None` if it
     /// is a companion, or has changed in any way since it finished.
     pub fn unchanged_paths(&mut self, name: &Key, now: Instant) -> Option<Vec<Key>> {
         let mut units = self.tracker.units.values_mut();
@@ -220,6 +344,7 @@ impl Watcher {
     }
 
     fn look(&mut self, trainer: TrainerState, thorough: bool, now: Instant) -> Vec<Event> {
+        self.last_poll = (now, trainer);
         let refresh = self.tracker.refresh(now, thorough);
         self.are_companions_outdated |= refresh.have_pointers_moved;
         let gone = refresh.gone.iter().filter_map(Tracked::serial);
@@ -251,27 +376,37 @@ impl Watcher {
                 rewritten.extend(self.ok_or_retry(&id, taken).map(|()| id));
             }
         }
-        if std::mem::take(&mut self.should_promote_companions) {
-            rewritten = self.companions.0.keys().cloned().collect();
-        }
-        if finished.is_empty() {
-            finished.extend(self.promote(&rewritten));
-        }
+        let trials = finished
+            .iter()
+            .map(|(_, unit, _)| self.tracker.trial_of(&unit.name));
+        let saved_trials: BTreeSet<Key> = trials.collect();
+        self.should_promote_companions |= self.update_trials();
         for (serial, unit, held) in finished {
-            match self
-                .reported
-                .back()
-                .is_some_and(|reported| reported.serial == serial)
-            {
-                true => self.report_group_member(unit, held),
-                false => self.report(serial, unit, held),
-            }
+            self.report(serial, unit, held);
         }
+        for (serial, unit, held) in self.promote(&rewritten, &saved_trials) {
+            self.report(serial, unit, held);
+        }
+        self.note_loose_changes(now);
+        self.infer_saves(trainer, now);
         if let Err(error) = self.revise_companions() {
             self.are_companions_outdated = true;
             self.warn_of_companions(&error);
         }
-        std::mem::take(&mut self.events)
+        let results = [
+            self.add_files_with_step(trainer, now),
+            self.rescore(trainer, now),
+            self.report_arrivals(now),
+            if trainer == TrainerState::Succeeded {
+                self.add_final_save()
+            } else {
+                Ok(())
+            },
+        ];
+        for error in results.into_iter().filter_map(Result::err) {
+            self.warn_of_companions(&error);
+        }
+        self.take_events(now)
     }
 
     /// Warns only once, because every poll tries again.

@@ -1,13 +1,16 @@
 //! Examines a whole folder once, without watching it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Instant;
 
-use ckptsync_core::Key;
-use ckptsync_tree::{Entry, Walk, walk};
+use ckptsync_core::{Error, Key, Result};
+use ckptsync_tree::{Entry, Walk, set_mtime, walk};
 
+use super::inference::Inference;
+use crate::loose::{Outline, Role};
 use crate::recognise::layout::Layout;
-use crate::recognise::{Rules, names};
+use crate::recognise::{Pointer, Rules};
 use crate::track::{FolderIndex, LocalCheckpoint, Phase, Stored, Tracker, sort_oldest_first};
 use crate::verdict::{TrainerState, Verdict};
 
@@ -22,8 +25,10 @@ pub struct Scan {
     pub staging: Vec<Key>,
     /// Paths that `--exclude` matches.
     pub excluded: Vec<Key>,
-    /// Everything else, which is mirrored.
-    pub others: Vec<Key>,
+    /// Everything else, which is in the tree unless it is part of an inferred save, each with the reason.
+    pub others: Vec<(Key, &'static str)>,
+    /// Values of `--pattern` that would make checkpoints of numbered paths among the others.
+    pub patterns: Vec<String>,
 }
 
 /// Judges everything in `dir`, and changes nothing.
@@ -38,6 +43,8 @@ pub fn scan(dir: &Path, rules: &Rules, trainer: TrainerState, stored: &Stored) -
             tracker.accept(id, None);
         }
     }
+    let inference = Inference::of_stored(stored, &mut tracker, now);
+    let inferred = inference.describe(&tracker, trainer, now + rules.settle);
     let gather = |column: fn(&Layout) -> &Vec<Key>| {
         tracker.index.layouts().flat_map(column).cloned().collect()
     };
@@ -48,8 +55,15 @@ pub fn scan(dir: &Path, rules: &Rules, trainer: TrainerState, stored: &Stored) -
             .find(|unit| pointer.points_to(unit))
             .map(|unit| unit.name.clone())
     };
+    let role = |path: &Key| tracker.loose.get(path).map_or(Role::Report, |it| it.role);
+    let others: Vec<Key> = gather(|layout| &layout.others);
     Scan {
-        checkpoints: ids.iter().map(|id| tracker.units[id].describe()).collect(),
+        checkpoints: ids
+            .iter()
+            .map(|id| tracker.units[id].describe())
+            .chain(inferred)
+            .collect(),
+        patterns: likely_patterns(&tracker),
         pointers: tracker
             .index
             .pointers
@@ -58,8 +72,39 @@ pub fn scan(dir: &Path, rules: &Rules, trainer: TrainerState, stored: &Stored) -
             .collect(),
         staging: gather(|layout| &layout.staging),
         excluded: gather(|layout| &layout.excluded),
-        others: gather(|layout| &layout.others),
+        others: others
+            .into_iter()
+            .map(|it| (role(&it).explanation(), it))
+            .map(|(why, it)| (it, why))
+            .collect(),
     }
+}
+
+/// The patterns that fit more than one file or folder that might be a save.
+fn likely_patterns(tracker: &Tracker) -> Vec<String> {
+    let mut names: BTreeMap<String, BTreeSet<Key>> = BTreeMap::new();
+    for file in tracker.loose.all().filter(|it| it.is_leading()) {
+        let outline = Outline::around(file, &tracker.trial_of(file.path()));
+        if let Some(pattern) = outline.pattern() {
+            names.entry(pattern).or_default().insert(outline.name);
+        }
+    }
+    names.retain(|_, names| names.len() > 1);
+    names.into_keys().collect()
+}
+
+/// Points the absolute paths in pointers at `dir`, after a restore to another place than they name.
+pub fn repair_pointers(dir: &Path, rules: &Rules, restored: &[Key]) -> Result<()> {
+    let is_pointer = |it: &&Key| rules.table.lists(|row| &row.pointers, it.name());
+    let pointers = restored.iter().filter(is_pointer);
+    for pointer in pointers.filter_map(|it| Pointer::read(dir, it)) {
+        if let Some(text) = pointer.moved_to(dir) {
+            let path = dir.join(&pointer.entry.path);
+            std::fs::write(&path, text).map_err(|cause| Error::io("write", &path, cause))?;
+            set_mtime(&path, pointer.entry.stamp.mtime_ns)?;
+        }
+    }
+    Ok(())
 }
 
 /// Lists the files in `dir` that are not checkpoints, companions, pointers or temporary names,
@@ -70,7 +115,7 @@ pub fn other_files(dir: &Path, rules: &Rules) -> Walk {
     let mut found = Walk::default();
     for path in index.layouts().flat_map(|layout| &layout.others) {
         let below = walk(dir, path, |path| {
-            rules.excludes.matches(path) || names::is_staging(path.name())
+            rules.excludes.matches(path) || rules.table.is_temporary(path.name())
         });
         found.entries.extend(below.entries);
         found.failures.extend(below.failures);

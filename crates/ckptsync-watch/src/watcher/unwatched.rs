@@ -154,7 +154,8 @@ impl UnwatchedPaths {
             let layout = contents(&folder, &listing, &self.rules);
             folders.extend(layout.folders);
             for unit in layout.units.into_iter().rev() {
-                let mut tracked = Tracked::new(unit, Arc::default(), Instant::now());
+                let mut tracked =
+                    Tracked::new(unit, self.rules.table, Arc::default(), Instant::now());
                 tracked.look(root, Instant::now());
                 let is_new = tracked.files().any(|file| unwatched.covers(&file.stamp));
                 if is_new && tracked.is_recognised(&self.rules) {

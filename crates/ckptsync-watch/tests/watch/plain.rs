@@ -189,9 +189,9 @@ fn a_file_that_only_the_best_steps_have_is_not_waited_for() {
     let mut dir = WatchedDir::new();
     dir.save("model_1.pt");
     dir.save("best_model_1.pt");
-    assert_eq!(dir.poll(), ["model_1.pt"]);
+    assert_eq!(dir.poll(), ["model_1.pt + best_model_1.pt"]);
     dir.save("model_2_nan.pt");
-    assert_eq!(dir.poll(), ["model_2_nan.pt"]);
+    assert_eq!(dir.poll(), ["model_2_nan.pt + best_model_1.pt"]);
 }
 
 #[test]

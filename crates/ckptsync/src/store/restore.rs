@@ -7,6 +7,7 @@ use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_store::{Restored, Selection, Store};
 use ckptsync_sync::{blocking, hold_guard_during};
 use ckptsync_tree::WorkDir;
+use ckptsync_watch::{Rules, repair_pointers};
 
 use super::pending::Pending;
 use crate::cancellation::Cancellation;
@@ -114,6 +115,9 @@ impl Restore {
                 if is_new && restored.is_err() {
                     // Remove the folder that we created. This does nothing unless it is empty.
                     let _ = std::fs::remove_dir(held.0.dir());
+                }
+                if let Ok((Some(restored), _)) = &restored {
+                    repair_pointers(held.0.dir(), &Rules::default(), &restored.paths)?;
                 }
                 restored
             };

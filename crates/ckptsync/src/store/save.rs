@@ -60,9 +60,11 @@ impl IntoFuture for Save {
             step,
             metrics,
         } = self;
+        let metric = store.score().map(|it| it.metric().to_owned());
         let read_draft = move || {
             let mut draft = Draft::of_path(&path)?;
-            (draft.step, draft.metrics) = describe(&draft.root.join(&draft.name));
+            (draft.step, draft.metrics) =
+                describe(&draft.root.join(&draft.name), metric.as_deref());
             draft.step = step.or(draft.step);
             draft.metrics.extend(metrics);
             Ok(draft)

@@ -1,12 +1,12 @@
 //! Groups the files of one folder into numbered checkpoints and fixed names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use ckptsync_core::Key;
 
 use crate::formats;
-use crate::recognise::frameworks::{self, is_prefixed, is_self_contained};
 use crate::recognise::position::{self, Position};
+use crate::recognise::row::Row;
 use crate::recognise::rules::Rules;
 use crate::recognise::unit::{Unit, UnitId};
 use crate::recognise::{names, patterns};
@@ -14,14 +14,19 @@ use crate::recognise::{names, patterns};
 fn file_step(path: &Key, rules: &Rules) -> Option<u64> {
     let name = path.name();
     let stem = formats::stem(name);
-    if is_prefixed(path) {
-        names::last_number(stem)
-    } else if rules.is_pattern(path) {
+    let row = rules
+        .table
+        .of_file(name)
+        .filter(|_| names::shard_count(stem).is_none());
+    let numbering = row.and_then(|row| row.numbering(name));
+    if let Some(Some(step)) = numbering {
+        Some(step)
+    } else if numbering.is_some() || rules.is_pattern(path) {
         let without_extension = if names::is_weights(name) { stem } else { name };
         names::step(name).or_else(|| names::last_number(without_extension))
-    } else if names::is_weights(name) {
+    } else if names::is_weights(name) || row.is_some() {
         // A `/` in a metric's name splits `step=10-val/loss=0.5.ckpt` into a folder and a file.
-        let is_split = name.contains('=') && is_self_contained(path);
+        let is_split = name.contains('=') && rules.table.is_standalone(name);
         let whole_name = if is_split { path.as_str() } else { name };
         names::step(name)
             .or_else(|| names::step(whole_name))
@@ -41,20 +46,20 @@ pub(super) fn take_numbered<'a>(
     rules: &Rules,
     units: &mut Vec<Unit>,
 ) -> Vec<&'a Key> {
-    let mut by_step: BTreeMap<u64, Vec<&Key>> = BTreeMap::new();
+    let mut by_step: BTreeMap<(u64, String), Vec<&Key>> = BTreeMap::new();
     let mut rest = Vec::new();
     for path in files {
         match file_step(path, rules) {
-            Some(step) if is_self_contained(path) => {
+            Some(step) if rules.table.is_standalone(path.name()) => {
                 units.push(Unit::single(path, Some(step), false))
             }
-            Some(step) => by_step.entry(step).or_default().push(path),
+            Some(step) => by_step.entry((step, label(path))).or_default().push(path),
             None => rest.push(path),
         }
     }
     let by_step = by_step.into_iter();
     let mut by_step: BTreeMap<_, _> = by_step
-        .map(|(step, files)| (step, by_position(&files, step)))
+        .map(|((step, label), files)| ((step, label), by_position(&files, step)))
         .collect();
     // `ema_40.pt` and `meta_40.json` are not checkpoints by themselves, but they belong to
     // `model_40.pt`.
@@ -66,27 +71,34 @@ pub(super) fn take_numbered<'a>(
         let step = may_join.then(|| names::last_number(stem)).flatten();
         let siblings = step.and_then(|step| {
             let position = Position::of(path, step);
-            let mut saves = by_step.get_mut(&step)?.iter_mut();
+            let mut saves = by_step.get_mut(&(step, label(path)))?.iter_mut();
             saves.find_map(|(other, members)| position.may_be(other).then_some(members))
         });
         siblings
             .map(|siblings| siblings.push((*path).clone()))
             .is_none()
     });
-    for (step, saves) in by_step {
+    for ((step, label), saves) in by_step {
         units.extend(
             join_unlike(saves)
                 .into_iter()
                 .filter_map(|(position, members)| {
                     Unit::of_files(
-                        UnitId::Siblings(folder.clone(), position),
+                        UnitId::Siblings(folder.clone(), label.clone(), position),
                         members,
                         Some(step),
+                        rules.table,
                     )
                 }),
         );
     }
     rest
+}
+
+/// Files with the same step and different labels are saved and deleted independently.
+fn label(path: &Key) -> String {
+    let best = names::fixed_word(path.name()).filter(|word| *word == "best");
+    names::run_label(path.name()) + best.unwrap_or_default()
 }
 
 fn by_position(files: &[&Key], step: u64) -> BTreeMap<Position, Vec<Key>> {
@@ -122,17 +134,41 @@ pub(super) fn take_fixed<'a>(
     rules: &Rules,
     units: &mut Vec<Unit>,
 ) -> Vec<&'a Key> {
+    let table = rules.table;
     let is_one_save = files
         .iter()
-        .any(|path| frameworks::identifies_its_folder(path.name()));
+        .any(|it| table.identifies_its_folder(it.name()));
+    let has_numbered = units.iter().any(|unit| unit.step.is_some());
+    let weights = || {
+        files
+            .iter()
+            .map(|it| it.name())
+            .filter(|it| names::is_weights(it))
+    };
+    let mut alike: HashMap<String, usize> = HashMap::new();
+    weights().for_each(|name| *alike.entry(names::mask_numbers(name)).or_default() += 1);
+    // As fixed names, `G_1000.pth` and `G_2000.pth` would both be in every later commit. No row says
+    // that one supersedes the other, so they are left to be found by what changes.
+    let is_counted = |name: &str| {
+        let has_alike = alike.get(&names::mask_numbers(name)) > Some(&1);
+        rules.is_alone()
+            && !is_one_save
+            && names::fixed_word(name).is_none()
+            && !names::names_a_part(name)
+            && (has_alike || (!has_numbered && names::counter(name).is_some()))
+    };
     let mut by_id: BTreeMap<UnitId, Vec<Key>> = BTreeMap::new();
     let mut rest = Vec::new();
-    for path in files {
+    for &path in &files {
         let name = path.name();
-        let id = if is_self_contained(path) || frameworks::lists(|row| row.pointers, name) {
+        let id = if is_counted(name) && !rules.is_pattern(path) {
+            rest.push(path);
+            continue;
+        } else if table.is_standalone(name) || table.lists(|row| &row.pointers, name) {
             UnitId::Path(path.clone())
         } else if names::is_weights(name)
-            || frameworks::identifies_its_folder(name)
+            || table.of_file(name).is_some()
+            || table.identifies_its_folder(name)
             || rules.is_pattern(path)
         {
             UnitId::Fixed(
@@ -148,12 +184,12 @@ pub(super) fn take_fixed<'a>(
     if let Some(model) = by_id.get_mut(&UnitId::Fixed(folder.clone(), None)) {
         let is_pretrained = model.iter().any(|path| names::is_pretrained(path.name()));
         let belongs = |path: &mut &Key| {
-            (is_pretrained && frameworks::lists(|row| row.model_files, path.name()))
-                || frameworks::is_marker_after_shards(path.name())
+            let is_marker =
+                |row: &Row| row.folders.is_empty() && row.finish().marker() == Some(path.name());
+            (is_pretrained && names::is_model_file(path.name())) || table.rows().any(is_marker)
         };
         model.extend(rest.extract_if(.., belongs).cloned());
     }
-    let has_numbered = units.iter().any(|unit| unit.step.is_some());
     rest.retain(|path| {
         let is_marker = rules.marker.as_ref().map(Key::as_str) == Some(path.name());
         if !is_marker && (has_numbered || !names::is_state_file(path.name())) {
@@ -178,6 +214,6 @@ pub(super) fn take_fixed<'a>(
             .is_none()
     });
     let fixed = by_id.into_iter();
-    units.extend(fixed.filter_map(|(id, members)| Unit::of_files(id, members, None)));
+    units.extend(fixed.filter_map(|(id, members)| Unit::of_files(id, members, None, table)));
     rest
 }

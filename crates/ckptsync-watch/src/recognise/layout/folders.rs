@@ -3,7 +3,7 @@
 use ckptsync_core::Key;
 
 use super::listing::{Kind, Listing};
-use crate::recognise::frameworks::{self, Finish};
+use crate::recognise::row::{Finish, Row};
 use crate::recognise::rules::Rules;
 use crate::recognise::unit::Unit;
 use crate::recognise::{names, patterns, position};
@@ -19,13 +19,27 @@ pub(super) fn by_name(folder: &Key, rules: &Rules) -> Option<Unit> {
             true,
         ));
     }
+    if rules.is_trial(folder) {
+        return None;
+    }
+    if let Some(row) = rules.table.of_folder(name, &[]) {
+        return Some(of_row(folder, row));
+    }
     let is_certain = step.is_some() && !may_be_results(folder) && !may_hold_checkpoints(folder);
     is_certain.then(|| Unit::single(folder, step, true))
 }
 
 /// The unit for `folder`, if its contents show that it is a checkpoint.
 pub(super) fn by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> Option<Unit> {
-    if folder.is_root() || !is_checkpoint_by_contents(folder, listing, rules) {
+    if folder.is_root() || rules.is_trial(folder) {
+        return None;
+    }
+    let children: Vec<_> = listing.iter().map(|(path, _)| path.name()).collect();
+    let row = rules.table.of_folder(folder.name(), &children);
+    if let Some(row) = row.filter(|row| !row.folders.is_empty()) {
+        return Some(of_row(folder, row));
+    }
+    if !is_checkpoint_by_contents(folder, listing, rules) {
         return None;
     }
     // The 2 in `gpt2_export` is not a step.
@@ -39,6 +53,15 @@ pub(super) fn by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> Opt
     ))
 }
 
+fn of_row(folder: &Key, row: &Row) -> Unit {
+    let name = folder.name();
+    let step = match row.numbering(name) {
+        Some(step) => step.or_else(|| names::step(name).or_else(|| names::last_number(name))),
+        None => names::step(name),
+    };
+    Unit::single(folder, step, true)
+}
+
 /// Whether `folder` may hold results, in which case it is a checkpoint only once it holds weights.
 /// Otherwise a folder of sample images could become the newest checkpoint: the run would resume
 /// from it, and it would push real checkpoints out of the store.
@@ -48,7 +71,6 @@ fn may_be_results(folder: &Key) -> bool {
         .is_some_and(|parent| names::suggests_results(parent.name()));
     (is_in_results || names::suggests_results(folder.name()))
         && !patterns::matches_any(&["checkpoint*", "ckpt*"], folder.name())
-        && frameworks::of_folder(folder.name(), &[]).is_none()
 }
 
 /// Whether `folder` has a name such as `model_1` or `epoch_1`. Such a folder may be one checkpoint,
@@ -73,8 +95,8 @@ fn is_checkpoint_by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> 
             // DeepSpeed puts its `global_step100/` into the folder that it is given.
             Some(_) if is_epoch => {
                 position::epoch_of_folder(child).is_none()
-                    && frameworks::of_folder(child, &[])
-                        .is_none_or(|row| row.finish != Finish::Pointer)
+                    && (rules.table.of_folder(child, &[]))
+                        .is_none_or(|row| row.finish() != Finish::Pointer)
             }
             step => step.is_some() && step != names::step(name),
         };
@@ -91,13 +113,13 @@ fn is_checkpoint_by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> 
         return false;
     }
     if holds(Kind::File, &|name| {
-        frameworks::identifies_its_folder(name) || Some(name) == marker
+        rules.table.identifies_its_folder(name) || Some(name) == marker
     }) {
         return true;
     }
     // `best/` may be one checkpoint, or the folder where the best ones are kept.
     if names::is_only_fixed_word(name) {
-        let is_part = |name: &str| !names::is_staging(name) && !patterns::matches("#", name);
+        let is_part = |name: &str| !rules.table.is_temporary(name) && !patterns::matches("#", name);
         return (holds(Kind::File, &names::is_weights) || holds(Kind::Folder, &|_| true))
             && !holds(Kind::File, &|name| {
                 names::is_weights(name) && names::step(name).is_some()

@@ -6,9 +6,10 @@ mod listing;
 
 use ckptsync_core::Key;
 
+use super::names;
 use super::rules::Rules;
+use super::table::Table;
 use super::unit::Unit;
-use super::{frameworks, names};
 pub(crate) use folders::may_hold_checkpoints;
 pub(crate) use listing::{Kind, Listing};
 
@@ -46,8 +47,8 @@ pub(crate) fn contents(folder: &Key, listing: &Listing, rules: &Rules) -> Layout
     for (path, kind) in listing {
         let name = path.name();
         let is_hidden = name.starts_with('.') && !rules.is_pattern(path);
-        let is_staging =
-            names::is_staging(name) && !(*kind == Kind::Folder && names::is_temporary_run(name));
+        let is_staging = rules.table.is_temporary(name)
+            && !(*kind == Kind::Folder && names::is_temporary_run(name));
         if rules.excludes.matches(path) {
             layout.excluded.push(path.clone());
             continue;
@@ -57,7 +58,7 @@ pub(crate) fn contents(folder: &Key, listing: &Listing, rules: &Rules) -> Layout
             .extend((*kind == Kind::Link).then(|| path.clone()));
         if is_staging || (is_hidden && names::is_weights(name)) {
             layout.staging.push(path.clone());
-        } else if is_pointer(name, *kind) {
+        } else if is_pointer(name, *kind, rules.table) {
             layout.pointers.push(path.clone());
         } else if *kind == Kind::File {
             files.push(path);
@@ -75,11 +76,11 @@ pub(crate) fn contents(folder: &Key, listing: &Listing, rules: &Rules) -> Layout
     layout
 }
 
-fn is_pointer(name: &str, kind: Kind) -> bool {
+fn is_pointer(name: &str, kind: Kind, table: Table) -> bool {
     match kind {
-        Kind::File => !names::is_weights(name) && frameworks::lists(|row| row.pointers, name),
+        Kind::File => !names::is_weights(name) && table.lists(|row| &row.pointers, name),
         Kind::Link if names::is_weights(name) => names::fixed_word(name).is_some(),
-        Kind::Link => names::is_only_fixed_word(name),
+        Kind::Link => names::is_only_fixed_word(name) || table.lists(|row| &row.pointers, name),
         Kind::Folder => false,
     }
 }

@@ -8,8 +8,7 @@ use ckptsync_core::Key;
 use ckptsync_tree::OpenFiles;
 
 use super::Tracker;
-use crate::recognise::frameworks::{Finish, Framework, PLAIN};
-use crate::recognise::{Pointer, UnitId, names};
+use crate::recognise::{Finish, Pointer, Row, Table, UnitId, names};
 use crate::track::serial::Serial;
 use crate::track::series_history::Predecessor;
 use crate::track::tracked::{Phase, Tracked};
@@ -20,7 +19,7 @@ impl Tracker {
     pub fn judge(&mut self, id: &UnitId, trainer: TrainerState, now: Instant) -> Option<Verdict> {
         let mut verdict = self.judge_alone(id, trainer, now)?;
         if matches!(verdict, Verdict::Finished(_))
-            && let Some(reason) = self.missing_group_member(id, trainer, now)
+            && let Some(reason) = self.missing_part(id, trainer, now)
         {
             verdict = Verdict::Waiting(reason);
             self.units.get_mut(id)?.verdict = verdict.clone();
@@ -28,7 +27,7 @@ impl Tracker {
         Some(verdict)
     }
 
-    /// Judges it without waiting for the other members of its save group.
+    /// Judges it without waiting for the other parts of its save.
     pub(super) fn judge_alone(
         &mut self,
         id: &UnitId,
@@ -76,7 +75,7 @@ impl Tracker {
         now: Instant,
     ) -> Verdict {
         let unit = &tracked.unit;
-        let series = self.series.get(&unit.series());
+        let series = self.series.get(&unit.sequence());
         let series = series.filter(|_| !unit.is_numbered_companion());
         let before = series.and_then(|series| series.last.as_ref());
         let next = self.successor(tracked);
@@ -91,13 +90,24 @@ impl Tracker {
             .as_deref()
             .or(before.map(|before| &before.masked_names[..]));
         let is_quiet = |tracked: &Tracked| tracked.is_quiet(now, self.rules.settle);
-        let framework = tracked
-            .framework()
-            .or(before.and_then(|before| before.framework));
-        let framework = framework.unwrap_or(&PLAIN);
+        // A save that has only begun may not show its framework yet. But one with another kind of
+        // weights, such as a final export, will never get that framework's marker.
+        let is_unlike = |before: &&Predecessor| {
+            let mut weights = tracked
+                .masked_names(&tracked.entries)
+                .into_iter()
+                .filter(|it| names::is_pretrained(it));
+            trainer == TrainerState::Succeeded
+                && weights.any(|it| !before.masked_names.contains(&it))
+        };
+        let inherited = || before.filter(|it| !is_unlike(it))?.row;
+        let framework = tracked.row().or_else(inherited).unwrap_or(Table::plain());
+        let beside = (framework.unfinished_suffix.iter()).map(|it| format!("{}{it}", unit.name));
+        if let Some(marker) = beside.into_iter().find(|it| self.dir.join(it).exists()) {
+            return Verdict::Waiting(WaitReason::MarkedUnfinished(marker));
+        }
         let is_marked = |tracked| self.is_marked(tracked, framework);
-        let is_presumed =
-            matches!(framework.finish, Finish::Marker(_) | Finish::Pointer) && !is_marked(tracked);
+        let is_presumed = framework.may_be_unmarked && !is_marked(tracked);
         let had_or_has = |marker: &str| {
             expected.is_some_and(|masked_names| masked_names.contains(&names::mask_numbers(marker)))
                 || tracked.has_file(marker)
@@ -110,15 +120,15 @@ impl Tracker {
         let marker = self.rules.marker.as_ref().map(Key::as_str);
         let marker = marker.filter(|marker| always_needs_marker || had_or_has(marker));
         let is_left_to_node_0 = is_part
-            && framework.finish != Finish::Rename
+            && framework.finish() != Finish::Rename
             && !is_marked(tracked)
-            && !framework.finish.marker().is_some_and(had_or_has);
+            && !framework.finish().marker().is_some_and(had_or_has);
         let (finish, is_finish_presumed) = match (marker, before) {
             (Some(marker), _) => (Finish::Marker(marker), false),
             _ if is_left_to_node_0 => (Finish::Unmarked, false),
             (_, Some(before)) if is_presumed && !before.was_marked => (Finish::Unmarked, false),
             _ => (
-                framework.finish,
+                framework.finish(),
                 is_presumed && before.is_none() && !next.is_some_and(is_marked),
             ),
         };
@@ -133,7 +143,7 @@ impl Tracker {
             }),
         };
         let is_marked_on_node_0 = is_left_to_node_0
-            && (framework.finish != Finish::Unmarked || self.rules.marker.is_some())
+            && (framework.finish() != Finish::Unmarked || self.rules.marker.is_some())
             && (unit.step).is_some_and(|step| self.finished_on_node_0.contains(&step));
         let facts = Facts {
             files: tracked.file_facts(),
@@ -146,8 +156,11 @@ impl Tracker {
             is_among_nodes: self.rules.is_among_nodes,
             is_marked_on_node_0,
             finish,
-            in_progress: framework.in_progress,
-            pointer: (framework.pointers.first().unwrap_or(&""), is_named),
+            in_progress: &framework.unfinished.0,
+            pointer: (
+                framework.pointers.0.first().map_or("", String::as_str),
+                is_named,
+            ),
             is_finish_presumed,
             expected,
             bytes: (tracked.bytes(), before.map(|before| before.bytes)),
@@ -162,6 +175,9 @@ impl Tracker {
                 let is_series = unit.step.is_some() && (before.is_some() || next.is_some());
                 self.awaited_rename(tracked, is_series || is_quiet(tracked))
             }),
+            may_get_more: framework.more_may_follow
+                && before.is_none()
+                && tracked.finished.is_none(),
             trainer,
         };
         match tracked.phase() {
@@ -179,7 +195,7 @@ impl Tracker {
     /// The next checkpoint in its series, if that was written after it.
     pub(super) fn successor(&self, tracked: &Tracked) -> Option<&Tracked> {
         let unit = Some(&tracked.unit).filter(|unit| !unit.is_numbered_companion())?;
-        let series = self.series.get(&unit.series())?;
+        let series = self.series.get(&unit.sequence())?;
         let mut later = series
             .by_position
             .range((Excluded(unit.position()?), Unbounded));
@@ -187,15 +203,15 @@ impl Tracker {
         (next.mtime_ns() >= tracked.mtime_ns()).then_some(next)
     }
 
-    fn pointer_of(&self, tracked: &Tracked, framework: &Framework) -> Option<&Pointer> {
-        let name = Key::new(*framework.pointers.first()?).ok()?;
+    fn pointer_of(&self, tracked: &Tracked, framework: &Row) -> Option<&Pointer> {
+        let name = Key::new(framework.pointers.0.first()?).ok()?;
         self.pointers.get(&tracked.unit.name.parent()?.join(&name))
     }
 
     /// Whether the framework's marker or pointer is really in use. Some scripts use a framework's
     /// names without writing either.
-    fn is_marked(&self, tracked: &Tracked, framework: &Framework) -> bool {
-        match framework.finish.marker() {
+    fn is_marked(&self, tracked: &Tracked, framework: &Row) -> bool {
+        match framework.finish().marker() {
             Some(marker) => tracked.has_file(marker),
             None => self.pointer_of(tracked, framework).is_some(),
         }
@@ -205,7 +221,7 @@ impl Tracker {
     pub fn is_superseded(&self, tracked: &Tracked) -> bool {
         let last = self
             .series
-            .get(&tracked.unit.series())
+            .get(&tracked.unit.sequence())
             .and_then(|series| series.last.as_ref());
         last.is_some_and(|last| {
             last.position > tracked.unit.position() && last.mtime_ns > tracked.mtime_ns()
@@ -215,6 +231,13 @@ impl Tracker {
     /// Records that the unit, as it was last seen, has finished and has been handled. Returns an
     /// example name from each series that should have been part of the same save but is missing.
     pub fn accept(&mut self, id: &UnitId, serial: Option<Serial>) -> Vec<Key> {
+        if self
+            .units
+            .get(id)
+            .is_some_and(|it| self.may_be_a_part(it) && !self.joins_last_save(it))
+        {
+            self.learn_from(id);
+        }
         let Some(tracked) = self.units.get_mut(id) else {
             return Vec::new();
         };
@@ -227,7 +250,7 @@ impl Tracker {
         let tracked = &self.units[id];
         let series = self
             .series
-            .get(&tracked.unit.series())
+            .get(&tracked.unit.sequence())
             .and_then(|series| series.last.as_ref());
         let is_last = series.is_none_or(|last| last.position == tracked.unit.position());
         if (is_addition && !is_last)
@@ -237,10 +260,12 @@ impl Tracker {
         {
             return Vec::new();
         }
-        let framework = tracked.framework();
+        let framework = tracked.row();
         let last = Predecessor {
             masked_names: tracked.masked_names(&tracked.entries),
-            framework,
+            unit: tracked.unit.clone(),
+            was_stored: !self.is_watching,
+            row: framework,
             was_marked: framework.is_some_and(|framework| self.is_marked(tracked, framework)),
             position: tracked.unit.position(),
             bytes: tracked.bytes(),
@@ -249,9 +274,9 @@ impl Tracker {
         if !tracked.unit.is_companion {
             self.newest = Some(id.clone());
         }
-        self.series.entry(tracked.unit.series()).or_default().last = Some(last);
+        self.series.entry(tracked.unit.sequence()).or_default().last = Some(last);
         match is_new_save {
-            true => self.update_group(id),
+            true => self.record_save(id),
             false => Vec::new(),
         }
     }

@@ -1,27 +1,30 @@
 //! Checks the units in DIR for changes: recent ones in every poll, and old ones a few at a time.
 
 mod first_save;
-mod grouping;
 mod judging;
+mod sweeps;
+mod whole_saves;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use ckptsync_core::Key;
-use ckptsync_tree::Stamp;
+use ckptsync_tree::{Entry, Stamp};
 
 use super::folder_index::{FolderIndex, UnitChange};
+use super::last_save::LastSave;
 use super::order::sort_oldest_first;
 use super::other_nodes::OtherNodesFiles;
-use super::save_group::SaveGroup;
 use super::series_history::Series;
 use super::stored::Stored;
 use super::tracked::{Phase, Tracked};
-use crate::recognise::{Pointer, Rules, UnitId, names, position};
-use crate::verdict::{Evidence, Verdict};
+use super::trials::Trials;
+use crate::loose::LooseFiles;
+use crate::recognise::{Pointer, Rules, UnitId, position};
+use crate::verdict::{Evidence, Verdict, WaitReason};
 use ckptsync_tree::OpenFiles;
 
 /// How many entries of old checkpoints are checked in one poll. They take turns.
@@ -41,15 +44,24 @@ pub(crate) struct Tracker {
     pub index: FolderIndex,
     pub units: BTreeMap<UnitId, Tracked>,
     pub pointers: BTreeMap<Key, Pointer>,
+    pub loose: LooseFiles,
+    /// Set whenever the trial of some units changes, for whoever has copies of them.
+    pub has_learnt_trials: bool,
+    trials: Trials,
+    /// Whether the units that finish now are new, and were not in DIR at the start.
+    pub is_watching: bool,
     series: HashMap<String, Series>,
     /// The units that are checked more often than old checkpoints are.
     recent: BTreeSet<UnitId>,
     newest: Option<UnitId>,
     other_nodes: Arc<OtherNodesFiles>,
-    group: SaveGroup,
-    has_seen_a_step: bool,
+    last_saves: HashMap<Key, LastSave>,
+    /// The trials that have, or have had, a numbered unit.
+    numbered_trials: HashSet<Key>,
     /// Whether anything has finished outside folders such as `tmp_run`.
     has_permanent_save: bool,
+    /// The units that have appeared or changed, and those that have gone, since the last refresh.
+    deferred: (BTreeSet<UnitId>, Vec<Tracked>),
     last_old: Option<UnitId>,
     old_budget: i64,
     open_files: Option<OpenFiles>,
@@ -77,13 +89,22 @@ impl Tracker {
             series: HashMap::new(),
             recent: BTreeSet::new(),
             newest: None,
-            group: SaveGroup::default(),
-            has_seen_a_step: false,
+            loose: LooseFiles::default(),
+            has_learnt_trials: false,
+            trials: Trials::default(),
+            is_watching: false,
+            last_saves: HashMap::new(),
+            numbered_trials: HashSet::new(),
             has_permanent_save: false,
+            deferred: Default::default(),
             last_old: None,
             old_budget: 0,
             open_files: None,
         };
+        let saves = stored.saves();
+        for trial in saves.iter().filter_map(|it| it.lineage.trial.as_ref()) {
+            tracker.trials.learn(trial);
+        }
         let settled_before = SystemTime::now().checked_sub(tracker.rules.settle);
         let settled_before = settled_before.map_or(0, ckptsync_tree::nanos);
         for id in tracker.refresh(now, true).unsettled {
@@ -106,14 +127,23 @@ impl Tracker {
                 tracker.accept(&id, None);
             }
         }
+        for save in saves.into_iter().filter(|it| !it.lineage.is_inferred()) {
+            if let Some(series) = save.lineage.series.into_iter().next() {
+                tracker.trials.continue_as(&save.name, series);
+            }
+        }
+        tracker.loose.forget_changes();
         tracker
     }
 
     /// Checks the units that are due. Unless `thorough` is set, a change to an old checkpoint may
     /// be found only by a later call.
     pub fn refresh(&mut self, now: Instant, thorough: bool) -> Refresh {
-        let mut refresh = Refresh::default();
-        let mut due = BTreeSet::new();
+        let (mut due, gone) = std::mem::take(&mut self.deferred);
+        let mut refresh = Refresh {
+            gone,
+            ..Refresh::default()
+        };
         self.open_files = None;
         self.update_index(now, thorough, &mut due, &mut refresh.gone);
         // Files are listed after the pointers are read, so that we see every file that was written
@@ -122,6 +152,8 @@ impl Tracker {
         if refresh.have_pointers_moved {
             self.update_index(now, true, &mut due, &mut refresh.gone);
         }
+        self.loose
+            .refresh(&self.dir, self.rules.settle, now, thorough);
         if thorough {
             due.extend(self.units.keys().cloned());
         } else {
@@ -135,13 +167,14 @@ impl Tracker {
             tracked.look(&self.dir, now);
             if tracked.phase() != Phase::Settled {
                 // Beside numbered checkpoints, a folder such as `export/` must not become the newest.
-                tracked.unit.is_companion |= self.has_seen_a_step && tracked.unit.step.is_none();
+                tracked.unit.is_companion |= tracked.unit.step.is_none()
+                    && self.numbered_trials.contains(&tracked.unit.trial);
                 self.recent.insert(id.clone());
                 refresh.unsettled.push(id);
             }
         }
         for id in &refresh.unsettled {
-            if self.is_copy_of_earlier(&self.units[id]) {
+            if self.is_best_copy(&self.units[id]) {
                 self.units
                     .entry(id.clone())
                     .and_modify(|tracked| tracked.unit.is_companion = true);
@@ -151,22 +184,43 @@ impl Tracker {
         refresh
     }
 
-    /// Whether it is a copy such as a `best-checkpoint-10` that appears after step 30. If that
-    /// became the newest checkpoint, the run would resume from step 10.
-    fn is_copy_of_earlier(&self, tracked: &Tracked) -> bool {
-        let is_best = |it: &Tracked| names::fixed_word(it.unit.name.name()) == Some("best");
-        let is_further = |other: &Tracked| {
-            let (theirs, ours) = (&other.unit, &tracked.unit);
-            position::is_further((&theirs.name, theirs.step?), (&ours.name, ours.step?))
+    /// Whether it is a copy such as `best-checkpoint-10`, of a step that a regular checkpoint has
+    /// reached. As a checkpoint it would be resumed from, or be pruned with that step.
+    fn is_best_copy(&self, tracked: &Tracked) -> bool {
+        let ours = &tracked.unit;
+        let has_reached_it = |other: &Tracked| {
+            let theirs = &other.unit;
+            let is_further =
+                position::is_further((&ours.name, ours.step?), (&theirs.name, theirs.step?));
+            Some(
+                is_further == Some(false)
+                    && theirs.trial == ours.trial
+                    && !theirs.is_best()
+                    && other.has_weights(),
+            )
         };
         tracked.finished.is_none()
-            && is_best(tracked)
-            && self.units.values().any(|other| {
-                !is_best(other)
-                    && is_further(other) == Some(true)
-                    && (other.finished.is_some()
-                        || (other.has_weights() && other.mtime_ns() < tracked.mtime_ns()))
-            })
+            && ours.is_best()
+            && self
+                .units
+                .values()
+                .any(|other| has_reached_it(other) == Some(true))
+    }
+
+    /// Lists every folder and looks at every loose file, so that none of a save is missed. A change to
+    /// a unit is left for the next call of [`Self::refresh`].
+    pub fn refresh_loose(&mut self, now: Instant) {
+        let (mut due, mut gone) = std::mem::take(&mut self.deferred);
+        self.update_index(now, true, &mut due, &mut gone);
+        self.deferred = (due, gone);
+        self.loose.refresh(&self.dir, self.rules.settle, now, true);
+    }
+
+    /// Whether a process had `file` open for writing during this poll.
+    pub fn is_open(&mut self, file: &Entry) -> bool {
+        self.open_files
+            .get_or_insert_with(OpenFiles::now)
+            .contains(file)
     }
 
     fn update_index(
@@ -179,25 +233,34 @@ impl Tracker {
         for change in self.index.refresh(&self.dir, &self.rules, now, thorough) {
             match change {
                 UnitChange::Seen(mut unit) => {
-                    let series = self.series.entry(unit.series()).or_default();
+                    unit.trial = self.trial_of(&unit.name);
+                    let series = self.series.entry(unit.sequence()).or_default();
                     series
                         .by_position
                         .extend(unit.position().map(|position| (position, unit.id.clone())));
-                    self.has_seen_a_step |= unit.step.is_some();
+                    self.numbered_trials
+                        .extend(unit.step.map(|_| unit.trial.clone()));
                     due.insert(unit.id.clone());
                     let tracked = self.units.entry(unit.id.clone());
                     let tracked = tracked.or_insert_with(|| {
-                        Tracked::new(unit.clone(), self.other_nodes.clone(), now)
+                        Tracked::new(
+                            unit.clone(),
+                            self.rules.table,
+                            self.other_nodes.clone(),
+                            now,
+                        )
                     });
                     unit.is_companion |= tracked.unit.is_numbered_companion();
                     tracked.unit = unit;
                 }
+                UnitChange::LooseSeen(path) => self.loose.add(&self.dir, &path, &self.rules, now),
+                UnitChange::LooseGone(path) => self.loose.remove(&path),
                 UnitChange::Gone(id) => {
                     let Some(tracked) = self.units.remove(&id) else {
                         continue;
                     };
                     if let (Some(series), Some(position)) = (
-                        self.series.get_mut(&tracked.unit.series()),
+                        self.series.get_mut(&tracked.unit.sequence()),
                         tracked.unit.position(),
                     ) && series.by_position.get(&position) == Some(&id)
                     {
@@ -243,14 +306,21 @@ impl Tracker {
             let is_due = now - tracked.looked >= INTERVAL_PER_ENTRY * entries;
             if all
                 || is_due
-                || (!is_settled && (idle < BUSY_FOR || self.group.is_awaited(&tracked.unit)))
+                || (!is_settled
+                    && (idle < BUSY_FOR
+                        || matches!(tracked.verdict, Verdict::Waiting(WaitReason::Lacks(_)))))
                 || (tracked.unit.is_folder && has_new_names())
             {
                 due.push(id.clone());
             }
+            let is_in_last_save = || {
+                let save = self.last_saves.get(&tracked.unit.trial);
+                save.is_some_and(|save| save.parts.iter().any(|part| part.id == *id))
+            };
             let is_pending = matches!(tracked.phase(), Phase::Saving | Phase::Growing);
             tracked.unit.is_companion
                 || self.newest.as_ref() == Some(id)
+                || (idle < BUSY_FOR && is_in_last_save())
                 || (is_pending && idle < ABANDONED_AFTER)
         });
         due

@@ -1,0 +1,26 @@
+//! What a commit records of a checkpoint's place among the others.
+
+use ckptsync_core::Key;
+
+/// How a checkpoint relates to the others in DIR.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Lineage {
+    /// The series of each of its parts, the main one first. A fixed name has none.
+    pub series: Vec<String>,
+    /// The folder of its trial, if it is in one.
+    pub trial: Option<Key>,
+    /// The path to resume from, if that is not its name.
+    pub resume: Option<Key>,
+    /// What showed that it had finished, as one word.
+    pub evidence: Option<String>,
+}
+
+impl Lineage {
+    /// The evidence of a save that was found among the loose files.
+    pub const INFERRED: &str = "inferred";
+
+    /// See [`Self::INFERRED`].
+    pub fn is_inferred(&self) -> bool {
+        self.evidence.as_deref() == Some(Self::INFERRED)
+    }
+}

@@ -1,0 +1,147 @@
+//! Which path a trainer should resume from: one of the last save that can be resumed from.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::path::Path;
+
+use ckptsync_core::Key;
+use ckptsync_tree::path_and_parents;
+
+use super::Watcher;
+use super::fixed_names::Rank;
+use super::reported::Reported;
+use super::reporting::is_pointer;
+use crate::recognise::{Unit, names};
+use crate::track::Tracked;
+
+/// A fixed name with one of these words is rewritten in order to be resumed from, as `last.ckpt` is.
+const RESUME_WORDS: &[&str] = &["last", "latest", "checkpoint", "ckpt"];
+
+impl Watcher {
+    /// The path that a trainer should resume from. With several trials, it is in the one that saved last.
+    pub fn resume_point(&self) -> Option<Key> {
+        let newest = self.reported.newest_of_each_trial().into_iter();
+        let newest = newest.map(|index| &self.reported.0[index]);
+        let reported = newest.max_by_key(|it| (Rank::of_report(it) <= Rank::Last, it.serial))?;
+        let (name, path) = (
+            &self.resumable(reported).unit.name,
+            self.resume_path(reported),
+        );
+        // A `last.ckpt` is often only a copy of the numbered file, whose name says more.
+        let dir = &self.tracker.dir;
+        Some(
+            match path != *name && have_same_bytes(&dir.join(name), &dir.join(&path)) {
+                true => name.clone(),
+                false => path,
+            },
+        )
+    }
+
+    /// The path to resume from if `reported` is the newest checkpoint of its trial.
+    pub(super) fn resume_path(&self, reported: &Reported) -> Key {
+        if reported.lineage.is_inferred() {
+            return reported
+                .lineage
+                .resume
+                .clone()
+                .unwrap_or_else(|| reported.unit.name.clone());
+        }
+        let reported = self.resumable(reported);
+        let later = self
+            .later_fixed_name(reported)
+            .map(|it| it.unit.name.clone());
+        later
+            .or_else(|| self.named_by_row(reported))
+            .unwrap_or_else(|| reported.unit.name.clone())
+    }
+
+    /// `newest`, unless it is an export or less than half as large as the last save of another series
+    /// in its trial. Then it holds only weights.
+    fn resumable<'a>(&'a self, newest: &'a Reported) -> &'a Reported {
+        let mut seen = HashSet::new();
+        let earlier = self.reported.of_trial(&newest.unit.trial).rev();
+        let latest = earlier.filter(|it| {
+            it.serial <= newest.serial
+                && it.unit.step.is_some()
+                && seen.insert(it.lineage.series.first())
+        });
+        let is_there = |it: &&Reported| {
+            it.serial == newest.serial || self.tracker.units.contains_key(&it.unit.id)
+        };
+        let is_export = |part: &Unit| {
+            self.tracker
+                .units
+                .get(&part.id)
+                .and_then(Tracked::row)
+                .is_some_and(|row| row.is_export)
+        };
+        let latest: Vec<_> = latest
+            .filter(is_there)
+            .filter(|it| !it.parts().all(is_export))
+            .collect();
+        let largest = latest.iter().map(|it| it.bytes).max().unwrap_or(0);
+        let found = latest.into_iter().find(|it| it.bytes >= largest / 2);
+        found
+            .filter(|_| newest.unit.step.is_some())
+            .unwrap_or(newest)
+    }
+
+    /// A file such as `last.ckpt` that was saved after `reported`, and is not much smaller.
+    fn later_fixed_name(&self, reported: &Reported) -> Option<&Tracked> {
+        let units = self.tracker.units.values();
+        let fixed = units.filter(|it| it.unit.is_companion && it.unit.trial == reported.unit.trial);
+        let later = fixed.filter_map(|tracked| {
+            let (unit, name) = (&tracked.unit, tracked.unit.name.name());
+            let files = || {
+                tracked
+                    .finished
+                    .iter()
+                    .flat_map(|it| it.entries.iter())
+                    .filter(|it| it.is_file())
+            };
+            let mtime_ns = files().map(|it| it.stamp.mtime_ns).max()?;
+            let is_resumable = names::has_word(name, RESUME_WORDS)
+                && !names::has_word(unit.name.as_str(), &["best", "final"])
+                && !is_pointer(unit, self.tracker.rules.table)
+                && files().map(|it| it.stamp.size).sum::<u64>() >= reported.bytes / 2;
+            (is_resumable && mtime_ns >= reported.mtime_ns).then_some((mtime_ns, tracked))
+        });
+        let (_, latest) = later.max_by_key(|(mtime_ns, _)| *mtime_ns)?;
+        (Rank::of_report(reported) == Rank::Numbered).then_some(latest)
+    }
+
+    /// The outermost path of the save that a row's `resume` matches, or else its first part that is no
+    /// export.
+    fn named_by_row(&self, reported: &Reported) -> Option<Key> {
+        let parts = || {
+            reported
+                .parts()
+                .filter_map(|it| self.tracker.units.get(&it.id))
+        };
+        let named = parts().filter_map(Tracked::row).find_map(|row| {
+            let paths = parts().flat_map(|it| it.entries.iter()).map(|it| &it.path);
+            let named = paths.filter(|it| row.resume.matches(it.name()));
+            named.min_by_key(|it| path_and_parents(it.as_str()).count())
+        });
+        let first = parts().find(|it| it.row().is_none_or(|row| !row.is_export));
+        let first = first.filter(|it| it.unit.id != reported.unit.id);
+        named.or(first.map(|it| &it.unit.name)).cloned()
+    }
+}
+
+fn have_same_bytes(one: &Path, other: &Path) -> bool {
+    let size = |path: &Path| {
+        path.metadata()
+            .ok()
+            .filter(|it| it.is_file())
+            .map(|it| it.len())
+    };
+    let hash = |path: &Path| {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update_reader(File::open(path).ok()?).ok()?;
+        Some(hasher.finalize())
+    };
+    size(one).is_some()
+        && size(one) == size(other)
+        && hash(one).is_some_and(|it| Some(it) == hash(other))
+}
