@@ -79,8 +79,9 @@ impl Backend {
         }
     }
 
-    /// Makes the records and manifests that a killed process left half-written on a file server
-    /// look two days old. No record names them, so only their age shows that they are abandoned.
+    /// Makes the records, manifests and trees that a killed process left half-written on a file server
+    /// look two days old. No record names them, so only their age shows that they are abandoned. The
+    /// JSON files of a checkpoint are left as they are.
     pub fn age_partial_records(&self) {
         const RECORD_START: &[u8] = br#"{"checksum":""#;
         let root = match self {
@@ -90,7 +91,8 @@ impl Backend {
         };
         let partial = fs::read_dir(root.join("job/.ckptsync-partial")).unwrap();
         for path in partial.map(|entry| entry.unwrap().path()) {
-            if fs::read(&path).is_ok_and(|it| it.is_empty() || it.starts_with(RECORD_START)) {
+            if fs::read(&path).is_ok_and(|it| !it.starts_with(b"{") || it.starts_with(RECORD_START))
+            {
                 let long_ago = SystemTime::now() - Duration::from_hours(48);
                 File::open(&path).unwrap().set_modified(long_ago).unwrap();
             }

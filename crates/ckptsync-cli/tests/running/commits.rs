@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::machine::{Machine, NOTHING};
+use crate::machine::Machine;
 
 #[test]
 fn a_half_written_checkpoint_is_not_committed_and_is_out_of_sight_next_time() {
@@ -248,21 +248,6 @@ fn other_files_are_mirrored_while_it_runs_and_come_back_unless_excluded() {
         assert sorted(os.listdir(OUT)) == ['checkpoint-1', 'logs']
         assert (OUT / 'logs/train.log').read_text() == 'one two'",
     );
-}
-
-#[test]
-fn large_files_that_are_not_recognised_are_warned_of_while_it_runs() {
-    let machine = Machine::new();
-    let trainer = "write('dump-7/a.dat', bytes(9 << 20)); write('dump-7/OK', b'')";
-    machine
-        .run("", &format!("{trainer}; logged('--pattern')"))
-        .with_status(0)
-        .says("--marker");
-    assert_eq!(machine.stored(), NOTHING);
-    machine
-        .run("--pattern dump-* --marker OK", "assert RESUME == 'dump-7'")
-        .with_status(0);
-    assert_eq!(machine.stored(), ["dump-7"]);
 }
 
 #[test]

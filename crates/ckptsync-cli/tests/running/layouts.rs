@@ -34,7 +34,7 @@ fn actor_and_critic_come_back_together_and_never_from_different_steps() {
 }
 
 #[test]
-fn a_pair_that_breaks_up_and_two_folders_that_take_turns_are_warned_of() {
+fn a_pair_that_breaks_up_is_warned_of() {
     Machine::new()
         .run(
             "",
@@ -42,13 +42,6 @@ fn a_pair_that_breaks_up_and_two_folders_that_take_turns_are_warned_of() {
         )
         .with_status(0)
         .says("actor/step_20.pt has no matching critic/step_10.pt");
-    let trainer = "
-        for name in 'a/step_1.pt', 'b/step_2.pt', 'a/step_3.pt':
-            write(name, torch(1)); logged(f'saved {name}')";
-    Machine::new()
-        .run("", trainer)
-        .with_status(0)
-        .says("only the newest is restored");
 }
 
 #[test]

@@ -109,6 +109,13 @@ impl Machine {
             .collect()
     }
 
+    /// The size of the checkpoints' files in the store.
+    pub fn stored_bytes(&self) -> u64 {
+        let files = ckptsync_tree::walk(&self.path("store/data"), &Default::default(), |_| false);
+        let files = files.entries.into_iter().filter(|it| it.is_file());
+        files.map(|it| it.stamp.size).sum()
+    }
+
     /// The names in DIR, sorted.
     pub fn local(&self) -> Vec<String> {
         let items = fs::read_dir(self.path("out")).unwrap();

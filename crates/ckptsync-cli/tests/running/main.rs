@@ -3,9 +3,13 @@
 mod archives;
 mod commits;
 mod ending;
+mod inferred;
 mod late_files;
 mod layouts;
 mod machine;
 mod nodes;
+mod resuming;
+mod rows;
 mod sidecar;
 mod starting;
+mod sweeps;

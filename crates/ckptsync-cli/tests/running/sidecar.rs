@@ -77,7 +77,7 @@ fn scan_gives_the_reason_for_each_entry_and_changes_nothing() {
         ("latest", "finished", "it names checkpoint-1"),
         ("tmp-checkpoint-3", "ignored", "renamed"),
         ("wandb", "ignored", "--exclude"),
-        ("train.log", "mirrored", "not named like a checkpoint"),
+        ("train.log", "mirrored", "named like a log or a result"),
     ] {
         let line = table.lines().find(|line| line.starts_with(path)).unwrap();
         assert!(line.contains(state) && line.ends_with(why), "{table}");

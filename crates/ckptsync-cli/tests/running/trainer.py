@@ -17,6 +17,7 @@ __all__ = ["shutil", "signal", "subprocess", "sys"]
 
 OUT = Path("out")
 RESUME = Path(os.environ.get("CKPTSYNC_RESUME", "nothing")).name
+RESUME_PATH = os.environ.get("CKPTSYNC_RESUME", "").partition("/out/")[2]
 # A job on several nodes sets these, and its trainers meet in the folder that holds the store.
 RANK, NODES = 0, 1
 MEETING_PLACE = Path("store").resolve().parent
@@ -42,6 +43,11 @@ def tag_of(path: str) -> str:
     with zipfile.ZipFile(OUT / path) as archive:
         archive.read("archive/data/0")
         return archive.read("archive/data.pkl").decode()
+
+
+def blob(tag: object, size: int = 4096) -> bytes:
+    """A file of a binary format that ckptsync does not know."""
+    return f"\0{tag}\0".encode().ljust(size, b"\xfe")
 
 
 def weights(step: int, size: int = 0) -> None:
@@ -73,6 +79,15 @@ def log() -> str:
 
 def logged(text: str) -> None:
     until(lambda: text in log())
+
+
+def commits(count: int) -> None:
+    """Returns once this run has reported `count` commits and revisions."""
+    until(lambda: log().count("ckptsync: saved ") >= count)
+
+
+def listing() -> list[str]:
+    return sorted(str(it.relative_to(OUT)) for it in OUT.rglob("*") if not it.is_dir())
 
 
 def uploading() -> None:

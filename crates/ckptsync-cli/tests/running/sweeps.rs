@@ -1,0 +1,153 @@
+//! Several trials under one DIR.
+
+use serde_json::Value;
+
+use crate::machine::Machine;
+
+/// Saves as Hugging Face's Trainer does, in a trial's folder.
+const HF_IN: &str = "
+def hf_in(trial, step, loss=1.0):
+    write(f'{trial}/checkpoint-{step}/pytorch_model.bin', torch(step))
+    state = {'log_history': [{'step': step, 'eval_loss': loss}]}
+    write(f'{trial}/checkpoint-{step}/trainer_state.json', json.dumps(state).encode())
+    logged(f'saved {trial}/checkpoint-{step} ')
+";
+
+#[test]
+fn each_fold_comes_back_at_its_newest_and_keeps_its_own_best() {
+    for folds in [["fold_0", "fold_1", "fold_2"], ["lr_a", "lr_b", "big"]] {
+        let machine = Machine::new();
+        let trainer = format!(
+            "{HF_IN}
+        for number, fold in enumerate({folds:?}):
+            for step, loss in (10, 0.9), (20, 0.3 + abs(number - 1) / 10), (30, 0.8), (40, 0.7):
+                hf_in(fold, step, loss)
+                if (number, step) == (2, 30): die()
+            write(f'{{fold}}/result.json', b'{{}}')"
+        );
+        let ended = machine
+            .run("--keep 1 --best min-eval_loss", &trainer)
+            .with_status(137);
+        assert!(!ended.log.contains("backwards"), "{}", ended.log);
+        let kept = [(0, 20), (0, 40), (1, 20), (1, 40), (2, 20), (2, 30)];
+        assert_eq!(
+            machine.stored(),
+            kept.map(|(fold, step)| format!("{}/checkpoint-{step}", folds[fold]))
+        );
+        machine.after_restart(&format!(
+            "
+        first, second, third = ({{it.name for it in (OUT / fold).iterdir()}} for fold in {folds:?})
+        assert first == second == {{'checkpoint-40', 'result.json'}} and third == {{'checkpoint-30'}}
+        assert RESUME_PATH == '{}/checkpoint-30'",
+            folds[2]
+        ));
+
+        let reader = machine.neighbour();
+        let best = reader
+            .ckptsync("restore store out --best min-eval_loss")
+            .with_status(0);
+        assert!(
+            best.stdout
+                .trim()
+                .ends_with(&format!("{}/checkpoint-20", folds[1]))
+        );
+        let listed: Vec<Value> =
+            serde_json::from_str(&reader.ckptsync("ls store --json").stdout).unwrap();
+        let trials: Vec<_> = listed
+            .iter()
+            .map(|it| it["trial"].as_str().unwrap())
+            .collect();
+        assert_eq!(trials, kept.map(|(fold, _)| folds[fold]));
+    }
+}
+
+#[test]
+fn ls_lists_trials_that_ran_side_by_side_one_after_another() {
+    let machine = Machine::new();
+    let trainer =
+        format!("{HF_IN}\nfor step in 1, 2:\n    for trial in 'lr_a', 'lr_b': hf_in(trial, step)");
+    machine.run("", &trainer).with_status(0);
+    let table = machine.ckptsync("ls store").stdout;
+    let column = |index| {
+        Vec::from_iter(
+            table
+                .lines()
+                .map(|it| it.split_whitespace().nth(index).unwrap()),
+        )
+    };
+    assert_eq!(column(1), ["TRIAL", "lr_a", "lr_a", "lr_b", "lr_b"]);
+    assert_eq!(column(3), ["STEP", "1", "2", "1", "2"]);
+}
+
+#[test]
+fn the_fixed_names_of_a_finished_trial_are_not_sent_again() {
+    for options in ["--keep 1", "--keep 1 --trials opt_*"] {
+        let machine = Machine::new();
+        let trainer = "
+        for trial in 'opt_sgd', 'opt_adam', 'opt_lion', 'opt_muon':
+            for step in 1, 2:
+                write(f'{trial}/last.pt', torch(f'{trial} {step}', 50_000))
+                until(lambda: log().count(f'saved {trial}/last.pt') >= step)";
+        machine.run(options, trainer).with_status(0);
+        assert_eq!(machine.stored().len(), 4);
+        assert_eq!(machine.stored_bytes() / 50_000, 4);
+        machine.after_restart("assert [tag_of(it) for it in listing()] == [f'opt_{it} 2' for it in ('adam', 'lion', 'muon', 'sgd')]");
+    }
+}
+
+#[test]
+fn a_trial_that_the_script_deletes_does_not_return() {
+    let machine = Machine::new();
+    let trainer = format!(
+        "{HF_IN}\nhf_in('trial_0', 1); hf_in('trial_1', 1); shutil.rmtree(OUT / 'trial_0'); hf_in('trial_2', 1)"
+    );
+    machine.run("--keep 1", &trainer).with_status(0);
+    machine.after_restart("assert sorted(os.listdir(OUT)) == ['trial_1', 'trial_2']");
+}
+
+#[test]
+fn a_restart_on_the_same_disk_leaves_trials_at_other_steps_alone() {
+    let machine = Machine::new();
+    let trainer = format!("{HF_IN}\nhf_in('lr_a', 50); hf_in('lr_b', 10)");
+    machine.run("--keep 1", &trainer).with_status(0);
+    let again = machine
+        .run("--keep 1", "assert len(listing()) == 4")
+        .with_status(0);
+    assert!(
+        !again.log.contains("saved") && !again.log.contains("set aside"),
+        "{}",
+        again.log
+    );
+}
+
+#[test]
+fn a_damaged_checkpoint_of_another_trial_falls_back_to_the_one_before() {
+    let machine = Machine::new();
+    let trainer = format!(
+        "{HF_IN}\nhf_in('fold_0', 1); hf_in('fold_0', 2); hf_in('fold_1', 1)
+        next(Path('store/data').glob('*/fold_0/checkpoint-2/*.bin')).write_bytes(b'rot')"
+    );
+    machine.run("", &trainer).with_status(0);
+    let check = "assert os.listdir(OUT / 'fold_0') == ['checkpoint-1'] and RESUME_PATH == 'fold_1/checkpoint-1'";
+    machine
+        .neighbour()
+        .run("", check)
+        .with_status(0)
+        .says("using fold_0/checkpoint-1");
+}
+
+#[test]
+fn a_hundred_trials_that_run_eight_at_a_time_all_come_back() {
+    let machine = Machine::new();
+    let trainer = "
+        from concurrent.futures import ThreadPoolExecutor
+        def train(number):
+            for step in 1, 2:
+                write(f'trial_{number}/step_{step}.pt', torch(f'{number} {step}')); time.sleep(0.1)
+        list(ThreadPoolExecutor(8).map(train, range(100)))";
+    machine.run("--keep 1", trainer).with_status(0);
+    assert_eq!(machine.stored().len(), 100);
+    machine.after_restart(
+        "assert sorted(map(tag_of, listing())) == sorted(f'{it} 2' for it in range(100))",
+    );
+}
