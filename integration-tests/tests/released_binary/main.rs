@@ -7,6 +7,7 @@
 
 mod checkpoint;
 mod faults;
+mod series;
 mod store;
 mod trees;
 mod version;

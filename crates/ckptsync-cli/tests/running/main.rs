@@ -4,6 +4,7 @@ mod archives;
 mod commits;
 mod ending;
 mod inferred;
+mod invented;
 mod late_files;
 mod layouts;
 mod machine;

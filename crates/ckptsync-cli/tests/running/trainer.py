@@ -50,6 +50,11 @@ def blob(tag: object, size: int = 4096) -> bytes:
     return f"\0{tag}\0".encode().ljust(size, b"\xfe")
 
 
+def step_of(path: str) -> int:
+    """The tag of a `blob`."""
+    return int((OUT / path).read_bytes().split(b"\0")[1])
+
+
 def weights(step: int, size: int = 0) -> None:
     write(f"checkpoint-{step}/pytorch_model.bin", torch(step, size))
 
