@@ -19,6 +19,7 @@ mod pruning;
 mod report;
 mod scale;
 mod setup;
+mod sweep;
 mod tool;
 mod transfer;
 mod trees;
@@ -118,6 +119,8 @@ enum Scenario {
     Costs,
     /// What the files in DIR that are not checkpoints cost
     Trees,
+    /// How requests and memory grow with the number of trials
+    Sweep,
     /// Requests and delays of 8, 64 and 512 simulated nodes
     Nodes,
 }
@@ -218,6 +221,7 @@ impl Scenario {
             }
             Self::Costs => costs::measure(bench, options.history, report),
             Self::Trees => trees::measure(bench, &options.trees, report),
+            Self::Sweep => sweep::measure(bench, report),
             Self::Nodes => nodes::scale(report),
         }
     }

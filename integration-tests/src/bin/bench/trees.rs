@@ -228,7 +228,7 @@ fn time_and_memory(minio: &Minio, files: u64, saves: u64) -> [f64; 5] {
     ]
 }
 
-fn peak_mib(job: &Job) -> f64 {
+pub fn peak_mib(job: &Job) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", job.pid().as_raw_nonzero()));
     let status = status.expect("a running process");
     let line = status.lines().find_map(|it| it.strip_prefix("VmHWM:"));
