@@ -1,6 +1,9 @@
 //! One row of the table of layouts: what a framework writes, and how it shows that it has finished.
 
-use serde::de::Error as _;
+use std::fmt;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::patterns::{Patterns, fit, is_numbered};
@@ -140,11 +143,28 @@ impl Row {
 
 impl<'de> Deserialize<'de> for Row {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let row = Self::deserialize(deserializer)?;
-        match row.fault() {
-            Some(fault) => Err(D::Error::custom(format!("this layout is invalid: {fault}"))),
-            None => Ok(row),
+        /// The parser gives an error the line of the row only while it is visiting that row.
+        struct Checked;
+
+        impl<'de> Visitor<'de> for Checked {
+            type Value = Row;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("a table under `[[layouts]]`")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<Row, A::Error> {
+                let row = Row::deserialize(MapAccessDeserializer::new(keys))?;
+                match row.fault() {
+                    Some(fault) => {
+                        Err(A::Error::custom(format!("this layout is invalid: {fault}")))
+                    }
+                    None => Ok(row),
+                }
+            }
         }
+
+        deserializer.deserialize_map(Checked)
     }
 }
 

@@ -120,6 +120,8 @@ mod tests {
         for (rest, line, cause) in [
             ("folder = 'a_#'", 6, "unknown field `folder`"),
             ("Folders = 'a_#'", 6, "expected one of `name`, `folders`"),
+            ("finished-by = 'rename'", 6, "unknown field `finished-by`"),
+            ("finished-by = 'rename'", 6, "`finished_by`"),
             ("folders = 7", 6, "a pattern in quotes"),
             ("folders = ['a', 'b/c_#']", 6, "without folders"),
             ("files = 'a_{epoch}.dat'", 6, "one `{step}`"),
