@@ -207,6 +207,19 @@ pub(crate) fn last_number(name: &str) -> Option<u64> {
         .find_map(|token| token.text.parse().ok())
 }
 
+/// The last number in `name` that is not half of a decimal: 5 for `weights-05-0.8`. If there is none,
+/// it is the last of all.
+pub(crate) fn last_whole_number(name: &str) -> Option<u64> {
+    let tokens = tokens(name);
+    let begins_decimal =
+        |it: &Token| it.is_number() && it.rest.starts_with('.') && it.is_part_of_more();
+    let mut whole = tokens.iter().enumerate().rev().filter(|(index, token)| {
+        !begins_decimal(token) && !tokens[..*index].last().is_some_and(begins_decimal)
+    });
+    let number = whole.find_map(|(_, token)| token.text.parse().ok());
+    number.or_else(|| last_number(name))
+}
+
 /// Whether a file called `name` holds a model's or an optimizer's state.
 pub(crate) fn is_weights(name: &str) -> bool {
     let extension = extension(name);

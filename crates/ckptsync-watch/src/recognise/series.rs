@@ -6,8 +6,9 @@ use super::names::{self, tokens};
 use super::position;
 use super::unit::{Unit, UnitId};
 
-/// Letters that belong to a number, as in `nan`, `1e-3` and Lightning's `-v1`.
-const NUMBER_WORDS: &[&str] = &["nan", "inf", "e", "v"];
+/// Letters that belong to a number, as in `nan`, `1e-3`, Lightning's `-v1` and Composer's `ba500`. From
+/// `ba1000` on, the last cannot be told from a hash.
+const NUMBER_WORDS: &[&str] = &["nan", "inf", "e", "v", "ba"];
 const SHORTEST_HASH: usize = 6;
 
 /// The series of the checkpoint `name`: its folder, and the words of its name without the numbers.

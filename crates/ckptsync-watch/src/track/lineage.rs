@@ -2,6 +2,9 @@
 
 use ckptsync_core::Key;
 
+/// What follows the name of a series for an export that is named like its checkpoints.
+const EXPORT: &str = " (export)";
+
 /// How a checkpoint relates to the others in DIR.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lineage {
@@ -22,5 +25,14 @@ impl Lineage {
     /// See [`Self::INFERRED`].
     pub fn is_inferred(&self) -> bool {
         self.evidence.as_deref() == Some(Self::INFERRED)
+    }
+
+    /// Moves it to a series of its own, so that it does not supersede the last checkpoint.
+    pub(crate) fn set_apart_as_export(&mut self) {
+        self.series.iter_mut().for_each(|it| it.push_str(EXPORT));
+    }
+
+    pub(crate) fn is_export(&self) -> bool {
+        self.series.first().is_some_and(|it| it.ends_with(EXPORT))
     }
 }

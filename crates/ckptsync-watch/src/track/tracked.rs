@@ -57,6 +57,8 @@ pub(crate) struct Tracked {
     /// When a process last had one of its files open for writing.
     pub last_open: Option<Instant>,
     pub has_warned: bool,
+    /// Whether a file beside it has marked the current save as unfinished.
+    pub was_marked_unfinished: bool,
     /// Whether a lack of space has ever made us hold it by hard links where we would have copied it.
     pub was_linked_instead_of_copied: bool,
     /// Files that were last changed by renaming another file of the same size over them.
@@ -84,6 +86,7 @@ impl Tracked {
             was_quiet: false,
             last_open: None,
             has_warned: false,
+            was_marked_unfinished: false,
             was_linked_instead_of_copied: false,
             replaced: BTreeSet::new(),
             partial_rewrite: Vec::new(),
@@ -208,6 +211,7 @@ impl Tracked {
         });
         (self.change, self.partial_rewrite, self.checks) = Default::default();
         (self.has_warned, self.settled) = (false, self.looked);
+        self.was_marked_unfinished = false;
     }
 
     /// Forgets that it has finished.
@@ -313,6 +317,8 @@ impl Tracked {
                 .table
                 .of_folder("", &children)
                 .filter(|_| self.unit.is_companion)
+                // `model_5.json` beside `model_5.pt` says nothing of who wrote them.
+                .or_else(|| self.table.of_file(self.unit.name.name()))
                 .or_else(|| children.into_iter().find_map(|it| self.table.of_file(it))),
         }
     }

@@ -65,9 +65,9 @@ impl Facts<'_> {
             if patterns::matches_any(self.in_progress, file.path) {
                 return Err(WaitReason::InProgress(file.path.to_owned()));
             }
-            // A marker's contents do not matter, unless it is JSON.
+            // A marker's contents do not matter, unless it is JSON or describes the shards.
             let is_bare_marker =
-                self.finish.marker() == Some(file.path) && !file.path.ends_with(".json");
+                self.finish == Finish::Marker(file.path) && !file.path.ends_with(".json");
             // Some scripts always leave an empty file in a checkpoint. That is harmless if a marker
             // shows that the rest is complete.
             let is_harmless_empty_file = file.integrity == EMPTY
@@ -133,9 +133,10 @@ impl Facts<'_> {
         }
     }
 
+    /// A trainer that is killed between the files of its first save leaves a part that looks whole, and
+    /// from which every restart would crash.
     fn unless_more_may_follow(&self, evidence: Evidence) -> Result<Evidence, WaitReason> {
-        let is_early =
-            self.trainer == TrainerState::Running && !self.is_quiet && !self.has_successor;
+        let is_early = self.evidence_from_trainer().is_none() && !self.has_successor;
         match self.may_get_more && is_early {
             true => Err(WaitReason::NoEvidence),
             false => Ok(evidence),
@@ -189,6 +190,9 @@ impl Facts<'_> {
             }
             if self.pointer.1 {
                 return Ok(Evidence::Pointer);
+            }
+            if self.was_marked_unfinished {
+                return Ok(Evidence::MarkerRemoved);
             }
             if self.expected.is_some() && self.files.iter().all(FileFacts::is_whole) {
                 return Ok(Evidence::SameFiles);

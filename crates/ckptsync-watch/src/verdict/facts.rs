@@ -57,6 +57,8 @@ pub(crate) struct Facts<'a> {
     pub is_marked_on_node_0: bool,
     pub finish: Finish<'a>,
     pub in_progress: &'a [String],
+    /// Whether a file beside it showed that it was being written, and has been deleted since.
+    pub was_marked_unfinished: bool,
     /// The name of the framework's pointer, and whether it has reached this checkpoint.
     pub pointer: (&'a str, bool),
     /// Whether we expect the marker or pointer only because of names that other scripts use too.

@@ -16,6 +16,8 @@ pub enum Verdict {
 pub enum Evidence {
     /// It holds this file, which is written last.
     Marker(String),
+    /// The file that marked it as unfinished has been deleted.
+    MarkerRemoved,
     /// The framework's pointer names it, or a later one.
     Pointer,
     /// It is one node's part, and node 0 has the marker or pointer.
@@ -76,7 +78,7 @@ impl Evidence {
     /// The word that a manifest records.
     pub(crate) fn word(&self) -> &'static str {
         match self {
-            Self::Marker(_) | Self::MarkedOnNode0 => "marker",
+            Self::Marker(_) | Self::MarkerRemoved | Self::MarkedOnNode0 => "marker",
             Self::Pointer => "pointer",
             Self::Renamed => "rename",
             Self::WholeFiles | Self::SameFiles | Self::WholeExport | Self::Stored => "files",
@@ -91,6 +93,7 @@ impl fmt::Display for Evidence {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Marker(marker) => return write!(formatter, "it has its {marker}"),
+            Self::MarkerRemoved => "it is no longer marked as unfinished",
             Self::Pointer => "the framework's pointer has reached it",
             Self::MarkedOnNode0 => "node 0 has its marker",
             Self::Renamed => "it was renamed into place",

@@ -44,6 +44,7 @@ fn folder<'a>(files: impl Into<Vec<FileFacts<'a>>>) -> Facts<'a> {
         is_among_nodes: false,
         is_marked_on_node_0: false,
         finish: Finish::Unmarked,
+        was_marked_unfinished: false,
         in_progress: &[],
         pointer: ("latest", false),
         is_finish_presumed: false,

@@ -164,7 +164,11 @@ impl Watcher {
         }
         let (hold, entries) = self.take(id, |_, _| true)?;
         let scores = self.read_scores(&unit, hold.root(), true).scores;
-        let held = HeldCheckpoint::of_unit(&unit, scores, hold, entries);
+        let mut held = HeldCheckpoint::of_unit(&unit, scores, hold, entries);
+        if self.tracker.is_export(&self.tracker.units[id]) {
+            let lineage = held.lineage.insert(self.lineage_of(&unit));
+            lineage.set_apart_as_export();
+        }
         let serial = self
             .serial_of_save(&self.tracker.units[id])
             .unwrap_or_else(|| self.next_serial());

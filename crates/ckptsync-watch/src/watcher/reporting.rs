@@ -46,7 +46,7 @@ impl Watcher {
         self.events.push(Event::Finished(serial, held));
     }
 
-    fn lineage_of(&self, unit: &Unit) -> Lineage {
+    pub(super) fn lineage_of(&self, unit: &Unit) -> Lineage {
         let evidence = match self.tracker.units.get(&unit.id).map(|it| &it.verdict) {
             Some(Verdict::Finished(evidence)) => Some(evidence.word().to_owned()),
             _ => None,

@@ -17,6 +17,9 @@ use crate::track::Tracked;
 /// A fixed name with one of these words is rewritten in order to be resumed from, as `last.ckpt` is.
 const RESUME_WORDS: &[&str] = &["last", "latest", "checkpoint", "ckpt"];
 
+/// A part of a save with one of these words in its path only accompanies the model.
+const SECONDARY_WORDS: &[&str] = &["critic", "optim", "optimizer", "scheduler", "ema"];
+
 impl Watcher {
     /// The path that a trainer should resume from. With several trials, it is in the one that saved last.
     pub fn resume_point(&self) -> Option<Key> {
@@ -77,7 +80,7 @@ impl Watcher {
         };
         let latest: Vec<_> = latest
             .filter(is_there)
-            .filter(|it| !it.parts().all(is_export))
+            .filter(|it| !it.lineage.is_export() && !it.parts().all(is_export))
             .collect();
         let largest = latest.iter().map(|it| it.bytes).max().unwrap_or(0);
         let found = latest.into_iter().find(|it| it.bytes >= largest / 2);
@@ -110,8 +113,8 @@ impl Watcher {
         (Rank::of_report(reported) == Rank::Numbered).then_some(latest)
     }
 
-    /// The outermost path of the save that a row's `resume` matches, or else its first part that is no
-    /// export.
+    /// The outermost path of the save that a row's `resume` matches, or else its first part that is
+    /// neither an export nor secondary.
     fn named_by_row(&self, reported: &Reported) -> Option<Key> {
         let parts = || {
             reported
@@ -123,7 +126,10 @@ impl Watcher {
             let named = paths.filter(|it| row.resume.matches(it.name()));
             named.min_by_key(|it| path_and_parents(it.as_str()).count())
         });
-        let first = parts().find(|it| it.row().is_none_or(|row| !row.is_export));
+        // Parts that are written at the same time finish in any order.
+        let resumable = parts().filter(|it| it.row().is_none_or(|row| !row.is_export));
+        let first =
+            resumable.min_by_key(|it| names::has_word(it.unit.name.as_str(), SECONDARY_WORDS));
         let first = first.filter(|it| it.unit.id != reported.unit.id);
         named.or(first.map(|it| &it.unit.name)).cloned()
     }

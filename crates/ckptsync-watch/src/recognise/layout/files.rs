@@ -9,7 +9,7 @@ use crate::recognise::position::{self, Position};
 use crate::recognise::row::Row;
 use crate::recognise::rules::Rules;
 use crate::recognise::unit::{Unit, UnitId};
-use crate::recognise::{names, patterns};
+use crate::recognise::{names, patterns, series_of};
 
 fn file_step(path: &Key, rules: &Rules) -> Option<u64> {
     let name = path.name();
@@ -23,7 +23,7 @@ fn file_step(path: &Key, rules: &Rules) -> Option<u64> {
         Some(step)
     } else if numbering.is_some() || rules.is_pattern(path) {
         let without_extension = if names::is_weights(name) { stem } else { name };
-        names::step(name).or_else(|| names::last_number(without_extension))
+        names::step(name).or_else(|| names::last_whole_number(without_extension))
     } else if names::is_weights(name) || row.is_some() {
         // A `/` in a metric's name splits `step=10-val/loss=0.5.ckpt` into a folder and a file.
         let is_split = name.contains('=') && rules.table.is_standalone(name);
@@ -111,13 +111,12 @@ fn by_position(files: &[&Key], step: u64) -> BTreeMap<Position, Vec<Key>> {
     saves
 }
 
-/// Files with the same step belong to different saves only if their names differ in nothing but a
-/// counter. This joins the groups whose names differ in more.
+/// Files with the same step belong to different saves only if their names have the same words, as
+/// `checkpoint_2_500.pt` and `checkpoint2.pt` do. This joins the groups whose names differ in more.
 fn join_unlike(groups: BTreeMap<Position, Vec<Key>>) -> Vec<(Position, Vec<Key>)> {
     let mut saves: Vec<(Position, Vec<Key>)> = Vec::new();
     for (position, members) in groups {
-        let masked = |path: &Key| names::mask_numbers(path.name());
-        let is_alike = |path: &Key| members.iter().any(|member| masked(member) == masked(path));
+        let is_alike = |path: &Key| members.iter().any(|it| series_of(it) == series_of(path));
         match saves.last_mut() {
             Some((_, earlier)) if !earlier.iter().any(is_alike) => earlier.extend(members),
             _ => saves.push((position, members)),

@@ -15,7 +15,7 @@ pub(super) fn by_name(folder: &Key, rules: &Rules) -> Option<Unit> {
     if rules.is_pattern(folder) {
         return Some(Unit::single(
             folder,
-            step.or_else(|| names::last_number(name)),
+            step.or_else(|| names::last_whole_number(name)),
             true,
         ));
     }
@@ -56,7 +56,7 @@ pub(super) fn by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> Opt
 fn of_row(folder: &Key, row: &Row) -> Unit {
     let name = folder.name();
     let step = match row.numbering(name) {
-        Some(step) => step.or_else(|| names::step(name).or_else(|| names::last_number(name))),
+        Some(step) => step.or_else(|| names::step(name).or_else(|| names::last_whole_number(name))),
         None => names::step(name),
     };
     Unit::single(folder, step, true)
@@ -126,8 +126,12 @@ fn is_checkpoint_by_contents(folder: &Key, listing: &Listing, rules: &Rules) -> 
             })
             && !holds(Kind::Folder, &|name| !is_part(name));
     }
-    let is_expected =
-        marker.is_some() || patterns::matches("#", name) || names::folder_step(name).is_some();
+    // A number alone may just as well count runs, as in Hydra's `multirun/DATE/TIME/0/.hydra/`.
+    let is_counted = patterns::matches("#", name)
+        && !holds(Kind::Folder, &|name| {
+            rules.table.lists(|row| &row.others, name)
+        });
+    let is_expected = marker.is_some() || is_counted || names::folder_step(name).is_some();
     is_expected
         && holds(Kind::File, &|name| {
             names::is_weights(name) && names::step(name).is_none() && !names::says_latest(name)

@@ -63,6 +63,8 @@ impl Tracker {
         if matches!(verdict, Verdict::Waiting(WaitReason::Open(_))) {
             tracked.last_open = Some(now);
         }
+        tracked.was_marked_unfinished |=
+            matches!(verdict, Verdict::Waiting(WaitReason::MarkedUnfinished(_)));
         tracked.verdict = verdict.clone();
         Some(verdict)
     }
@@ -107,7 +109,13 @@ impl Tracker {
             return Verdict::Waiting(WaitReason::MarkedUnfinished(marker));
         }
         let is_marked = |tracked| self.is_marked(tracked, framework);
-        let is_presumed = framework.may_be_unmarked && !is_marked(tracked);
+        // Two saves may overlap before the first pointer is written. A script that exits or begins a
+        // third without one only uses the framework's names.
+        let writes_no_pointer = framework.finish() == Finish::Pointer
+            && (trainer == TrainerState::Succeeded
+                || before.is_some_and(|it| !it.was_marked)
+                || next.is_some_and(|it| self.successor(it).is_some()));
+        let is_presumed = (framework.may_be_unmarked || writes_no_pointer) && !is_marked(tracked);
         let had_or_has = |marker: &str| {
             expected.is_some_and(|masked_names| masked_names.contains(&names::mask_numbers(marker)))
                 || tracked.has_file(marker)
@@ -157,6 +165,7 @@ impl Tracker {
             is_marked_on_node_0,
             finish,
             in_progress: &framework.unfinished.0,
+            was_marked_unfinished: tracked.was_marked_unfinished,
             pointer: (
                 framework.pointers.0.first().map_or("", String::as_str),
                 is_named,
@@ -215,6 +224,25 @@ impl Tracker {
             Some(marker) => tracked.has_file(marker),
             None => self.pointer_of(tracked, framework).is_some(),
         }
+    }
+
+    /// Whether it is named like the checkpoint before it, but is smaller and holds only a model in
+    /// another format. torchtitan's last `step-N/` is such an export.
+    pub fn is_export(&self, tracked: &Tracked) -> bool {
+        let series = self.series.get(&tracked.unit.sequence());
+        let Some(before) = series.and_then(|it| it.last.as_ref()) else {
+            return false;
+        };
+        let mut weights = tracked.masked_names(&tracked.entries);
+        weights.retain(|it| names::is_weights(it));
+        tracked.unit.is_folder
+            && tracked.bytes() < before.bytes
+            && !before
+                .masked_names
+                .iter()
+                .any(|it| names::is_pretrained(it))
+            && !weights.is_empty()
+            && weights.iter().all(|it| names::is_pretrained(it))
     }
 
     /// Whether a later checkpoint of its series was written after it and has already finished.

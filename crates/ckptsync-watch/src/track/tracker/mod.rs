@@ -19,7 +19,7 @@ use super::last_save::LastSave;
 use super::order::sort_oldest_first;
 use super::other_nodes::OtherNodesFiles;
 use super::series_history::Series;
-use super::stored::Stored;
+use super::stored::{Stored, StoredSave};
 use super::tracked::{Phase, Tracked};
 use super::trials::Trials;
 use crate::loose::LooseFiles;
@@ -127,7 +127,8 @@ impl Tracker {
                 tracker.accept(&id, None);
             }
         }
-        for save in saves.into_iter().filter(|it| !it.lineage.is_inferred()) {
+        let is_regular = |it: &StoredSave| !it.lineage.is_inferred() && !it.lineage.is_export();
+        for save in saves.into_iter().filter(is_regular) {
             if let Some(series) = save.lineage.series.into_iter().next() {
                 tracker.trials.continue_as(&save.name, series);
             }

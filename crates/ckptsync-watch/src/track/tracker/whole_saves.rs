@@ -4,6 +4,7 @@
 use std::time::Instant;
 
 use ckptsync_core::Key;
+use ckptsync_tree::{EntryKind, OpenFiles};
 
 use super::Tracker;
 use crate::formats::Integrity;
@@ -12,7 +13,6 @@ use crate::recognise::{Unit, UnitId, names, patterns, position};
 use crate::track::last_save::is_occasional;
 use crate::track::tracked::{Phase, Tracked};
 use crate::verdict::{TrainerState, Verdict, WaitReason};
-use ckptsync_tree::OpenFiles;
 
 /// Files that are written further apart than this are not one save, unless they have been before.
 const LONGEST_GAP_NS: u64 = 30_000_000_000;
@@ -92,7 +92,8 @@ impl Tracker {
             let is_expected = expected
                 .iter()
                 .any(|it| it.sequence() == other.unit.sequence());
-            let is_active = trainer == TrainerState::Running
+            // A kill may have interrupted it, but nothing more will come after an exit with 0.
+            let is_active = !matches!(trainer, TrainerState::Succeeded | TrainerState::Unwatched)
                 && now - other.changed < self.rules.settle * PATIENCE;
             other.phase() == Phase::Saving
                 && other.unit.step == Some(step)
@@ -154,7 +155,8 @@ impl Tracker {
         (others, save.regular_files.iter().cloned().collect())
     }
 
-    /// The loose files beside `unit` that carry its step, were written with it, and are finished.
+    /// The loose files beside `unit` that were written with it, are finished, and either carry its step
+    /// or are a link to it, such as NeMo's `NAME-last`.
     pub fn finished_files_of(
         &mut self,
         unit: &Unit,
@@ -168,8 +170,13 @@ impl Tracker {
         let belongs = |file: &&LooseFile| {
             let below = file.path().strip_prefix(&folder);
             let top = below.as_ref().and_then(|it| it.as_str().split('/').next());
-            file.mtime_ns().abs_diff(mtime_ns) <= LONGEST_GAP_NS
-                && top.is_some_and(|it| names::carries_step(it, step) && !names::suggests_run(it))
+            let is_link =
+                matches!(&file.entry.kind, EntryKind::Symlink(to) if to == unit.name.name());
+            let is_its = |top: &str| match is_link {
+                true => names::says_latest(top),
+                false => names::carries_step(top, step) && !names::suggests_run(top),
+            };
+            file.mtime_ns().abs_diff(mtime_ns) <= LONGEST_GAP_NS && top.is_some_and(is_its)
         };
         let is_finished = |file: &&LooseFile| match (file.integrity, trainer) {
             (Integrity::Torn(_), _) => false,
