@@ -39,9 +39,16 @@ pub fn torch(tag: &str) -> Vec<u8> {
 }
 
 pub fn safetensors() -> Vec<u8> {
-    let header =
-        br#"{"__metadata__":{"format":"pt"},"w":{"dtype":"U8","shape":[4],"data_offsets":[0,4]}}"#;
-    [&(header.len() as u64).to_le_bytes()[..], header, b"data"].concat()
+    safetensors_of(b"data")
+}
+
+/// A file with one tensor, whose bytes are `data`.
+pub fn safetensors_of(data: &[u8]) -> Vec<u8> {
+    let size = data.len();
+    let tensor = format!(r#"{{"dtype":"U8","shape":[{size}],"data_offsets":[0,{size}]}}"#);
+    let header = format!(r#"{{"__metadata__":{{"format":"pt"}},"w":{tensor}}}"#);
+    let length = (header.len() as u64).to_le_bytes();
+    [&length, header.as_bytes(), data].concat()
 }
 
 /// A version 0 superblock, which has the file's length at byte 40.

@@ -82,6 +82,7 @@ impl WatchedDir {
     }
 
     pub fn link(&self, path: &str, target: &str) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
         let _ = fs::remove_file(self.path(path));
         std::os::unix::fs::symlink(target, self.path(path)).unwrap();
         self.touch(path);

@@ -14,7 +14,7 @@ fn after_a_first_pair() -> WatchedDir {
 }
 
 #[test]
-fn a_member_waits_for_the_other_whichever_comes_first_and_however_the_trainer_is_stopped() {
+fn a_part_waits_for_the_other_whichever_comes_first_and_however_the_trainer_is_stopped() {
     for [first, second] in [["actor", "critic"], ["critic", "actor"]] {
         let mut dir = after_a_first_pair();
         dir.save_unreported(first, &["/step_20.pt"]);
@@ -34,7 +34,7 @@ fn a_member_waits_for_the_other_whichever_comes_first_and_however_the_trainer_is
 }
 
 #[test]
-fn members_of_any_kind_that_are_found_together_are_paired_by_their_steps() {
+fn parts_of_any_kind_that_are_found_together_are_paired_by_their_steps() {
     for (one, other, name) in [
         ("actor/step_N.pt", "critic/step_N.pt", "actor/step_N.pt"),
         (
@@ -84,7 +84,7 @@ fn a_best_copy_or_a_result_joins_its_step_and_is_never_waited_for() {
 }
 
 #[test]
-fn separate_runs_and_lightnings_files_do_not_form_a_group() {
+fn separate_runs_and_lightnings_files_are_not_one_save() {
     for names in [
         ["version_0/step_10.pt", "version_1/step_10.pt"],
         ["2026-01-01/step_10.pt", "2026-01-02/step_10.pt"],
@@ -101,7 +101,7 @@ fn separate_runs_and_lightnings_files_do_not_form_a_group() {
 }
 
 #[test]
-fn each_member_keeps_its_own_pointer() {
+fn each_part_keeps_its_own_pointer() {
     let mut dir = WatchedDir::new();
     for step in [10, 20] {
         for role in ["actor", "critic"] {
@@ -119,7 +119,7 @@ fn each_member_keeps_its_own_pointer() {
 }
 
 #[test]
-fn a_scan_tells_which_member_is_missing() {
+fn a_scan_tells_which_part_is_missing() {
     let dir = after_a_first_pair();
     dir.save("actor/step_20.pt");
     let found = scan(
