@@ -36,7 +36,8 @@ pub(crate) struct Row {
     pub may_be_unmarked: bool,
     /// Whether it writes a save without pauses, so that a quarter of `--settle` is enough.
     pub writes_promptly: bool,
-    /// Whether a first save that looks complete may still get more files.
+    /// Whether a first save that looks complete may still get more files. It is then stored only
+    /// once it is quiet or has a successor, or if the trainer exits with 0.
     pub more_may_follow: bool,
     /// Whether it may write a copy called `last` after each checkpoint, and resume only from that.
     pub may_add_last: bool,

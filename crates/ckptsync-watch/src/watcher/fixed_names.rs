@@ -146,7 +146,9 @@ impl Watcher {
         let is_apart = |(ours, theirs, other): &(Key, Key, &HeldCompanion)| {
             let is_counted = names::mask_numbers(ours.name()) == names::mask_numbers(theirs.name())
                 && !names::names_a_part(ours.name());
-            is_counted || other.unit.trial == *theirs
+            let table = self.tracker.rules.table;
+            let is_restart = |folder: &Key| table.lists(|row| &row.restarts, folder.name());
+            is_counted || (is_restart(ours) && is_restart(theirs)) || other.unit.trial == *theirs
         };
         if !is_saved_alone && siblings.len() < MANY_SIBLINGS && !siblings.iter().any(is_apart) {
             return;
