@@ -26,7 +26,7 @@ pub(super) fn fit<'a>(pattern: &str, name: &'a str) -> Option<Option<&'a [u8]>> 
             let digits = name.iter().take_while(|byte| byte.is_ascii_digit()).count();
             (digits > 0).then(|| name.split_at(digits))
         };
-        if let Some(rest) = pattern.strip_prefix(STEP.as_bytes()) {
+        if let [b'{', b's', b't', b'e', b'p', b'}', rest @ ..] = pattern {
             let (step, after) = number()?;
             return fit_rest(rest, after).map(|_| Some(step));
         }
@@ -35,14 +35,20 @@ pub(super) fn fit<'a>(pattern: &str, name: &'a str) -> Option<Option<&'a [u8]>> 
             [b'*', rest @ ..] => (0..=name.len()).find_map(|skip| fit_rest(rest, &name[skip..])),
             [b'#', rest @ ..] => fit_rest(rest, number()?.1),
             [b'?', rest @ ..] => number().and_then(|_| fit_rest(rest, &name[1..])),
-            [byte, rest @ ..] => fit_rest(rest, name.strip_prefix(&[*byte])?),
+            [byte, rest @ ..] => match name {
+                [first, after @ ..] if first == byte => fit_rest(rest, after),
+                _ => None,
+            },
         }
     }
-    // Most names differ in their ending. Checking that first avoids trying every position for a
+    // Most names differ in their last letter. Checking that first avoids trying every position for a
     // `*`.
-    let end = pattern.rsplit(['*', '#', '?', '}']).next()?;
-    name.ends_with(end)
-        .then(|| fit_rest(pattern.as_bytes(), name.as_bytes()))?
+    let (pattern, name) = (pattern.as_bytes(), name.as_bytes());
+    match (pattern, name) {
+        ([.., b'*' | b'#' | b'?' | b'}'], _) => fit_rest(pattern, name),
+        ([.., ours], [.., theirs]) if ours != theirs => None,
+        _ => fit_rest(pattern, name),
+    }
 }
 
 /// Whether the names that fit `pattern` have a number.

@@ -19,6 +19,7 @@ pub struct Rules {
     pub(crate) excludes: Globs,
     pub(crate) is_among_nodes: bool,
     pub(crate) is_part: bool,
+    pub(crate) checks_open_files: bool,
 }
 
 impl Default for Rules {
@@ -33,6 +34,7 @@ impl Default for Rules {
             excludes: Globs::default(),
             is_among_nodes: false,
             is_part: false,
+            checks_open_files: true,
         }
     }
 }
@@ -102,6 +104,15 @@ impl Rules {
     #[must_use]
     pub fn as_part(mut self) -> Self {
         self.is_part = true;
+        self
+    }
+
+    /// Behaves as on a system without `/proc`. This is for tests that poll thousands of times, where
+    /// looking at every process would take most of the time.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_open_files(mut self) -> Self {
+        self.checks_open_files = false;
         self
     }
 

@@ -5,7 +5,6 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::time::Instant;
 
 use ckptsync_core::Key;
-use ckptsync_tree::OpenFiles;
 
 use super::Tracker;
 use crate::recognise::{Finish, Pointer, Row, Table, UnitId, names};
@@ -54,9 +53,10 @@ impl Tracker {
             verdict,
             Verdict::Finished(_) | Verdict::Waiting(WaitReason::NoEvidence)
         ) {
-            let open_files = self.open_files.get_or_insert_with(OpenFiles::now);
-            if let Some(open) = tracked.files().find(|file| open_files.contains(file)) {
-                verdict = Verdict::Waiting(WaitReason::Open(tracked.inner(&open.path).to_owned()));
+            let entries = tracked.entries.clone();
+            if let Some(open) = entries.iter().find(|it| it.is_file() && self.is_open(it)) {
+                let open = self.units[id].inner(&open.path);
+                verdict = Verdict::Waiting(WaitReason::Open(open.to_owned()));
             }
         }
         let tracked = self.units.get_mut(id)?;

@@ -219,9 +219,8 @@ impl Tracker {
 
     /// Whether a process had `file` open for writing during this poll.
     pub fn is_open(&mut self, file: &Entry) -> bool {
-        self.open_files
-            .get_or_insert_with(OpenFiles::now)
-            .contains(file)
+        self.rules.checks_open_files
+            && (self.open_files.get_or_insert_with(OpenFiles::now)).contains(file)
     }
 
     fn update_index(

@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use ckptsync_core::Key;
-use ckptsync_tree::{EntryKind, OpenFiles};
+use ckptsync_tree::EntryKind;
 
 use super::Tracker;
 use crate::formats::Integrity;
@@ -186,13 +186,9 @@ impl Tracker {
             (Integrity::Unknown, trainer) => trainer == TrainerState::Running && file.changed < now,
         };
         let files = self.loose.touched().filter(belongs).filter(is_finished);
-        let closed = files.filter(|it| {
-            !self
-                .open_files
-                .get_or_insert_with(OpenFiles::now)
-                .contains(&it.entry)
-        });
-        closed.map(|file| file.path().clone()).collect()
+        let entries = Vec::from_iter(files.map(|it| it.entry.clone()));
+        let closed = entries.into_iter().filter(|it| !self.is_open(it));
+        closed.map(|it| it.path).collect()
     }
 
     /// Records that loose files with this masked name come with every save of `trial`.

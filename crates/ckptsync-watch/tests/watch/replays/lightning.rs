@@ -98,6 +98,28 @@ fn lightning_goes_on_in_a_new_version_folder() {
     }));
 }
 
+#[test]
+fn lightning_with_only_last_goes_on_in_a_new_version_folder() {
+    replay(&each([0, 0, 1, 1], |version| {
+        let last = format!("lightning_logs/version_{version}/checkpoints/last.ckpt");
+        format!("begin - {version}\nwrite {last}\nend {last}\ntrain")
+    }));
+}
+
+#[test]
+fn lightning_resumes_from_the_last_that_it_wrote_beside_an_older_one() {
+    replay(&each([(100, "last"), (200, "last-v1")], |(step, last)| {
+        format!(
+            "begin {step}
+             write epoch=0-step={step}.ckpt
+             end epoch=0-step={step}.ckpt
+             write {last}.ckpt
+             end {last}.ckpt
+             train"
+        )
+    }));
+}
+
 /// Under Slurm it saves `hpc_ckpt_N.ckpt` before a requeue. That number counts the requeues, so it is a
 /// series of its own.
 #[test]

@@ -1,11 +1,13 @@
 //! Replays the order in which each trainer writes its files, with a kill after each write.
 //!
-//! [`script`] explains how a trainer is written down, and [`harness`] what is asserted.
+//! [`script`] explains how a trainer is written down, and [`checks`] what is asserted.
 
+mod checks;
 mod files;
 mod folders;
 mod harness;
 mod lightning;
+mod pointers;
 mod script;
 mod store;
 mod sweeps;

@@ -33,7 +33,7 @@ pub enum Operation {
     HardLink(String, String),
     Rename(String, String),
     Delete(String),
-    Train,
+    Train { is_between_saves: bool },
     Exit,
 }
 
@@ -101,7 +101,9 @@ impl Script {
                 self.record(other.clone(), bytes);
                 Operation::Rename(path, other)
             }
-            "train" => Operation::Train,
+            "train" => Operation::Train {
+                is_between_saves: self.unfinished.iter().all(|it| it.files.is_empty()),
+            },
             "exit" => Operation::Exit,
             _ => panic!("unknown command: {line}"),
         };

@@ -14,6 +14,11 @@ use ckptsync_watch::{
 use super::script::Files;
 use crate::watched_dir::WatchedDir;
 
+/// No script leaves a file open.
+pub fn rules() -> Rules {
+    Rules::default().without_open_files()
+}
+
 #[derive(Clone, Default)]
 pub struct Commit {
     pub name: Key,
@@ -94,40 +99,55 @@ impl Store {
         is_any
     }
 
-    /// The newest commit of each series and those that it needs, oldest first. A fixed name has no
-    /// series, so the next commit of its trial supersedes it.
-    fn current(&self) -> Vec<&Commit> {
+    /// The newest commit of each series and those that it needs, oldest first, each with the number of
+    /// later ones. A fixed name has no series, so the next commit of its trial supersedes it.
+    fn current(&self) -> Vec<(usize, &Commit)> {
         let (mut series, mut trials) = (BTreeSet::new(), BTreeSet::new());
         let (mut current, mut needed) = (Vec::new(), BTreeSet::<Serial>::new());
-        for (serial, commit) in self.commits.iter().rev() {
+        for (later, (serial, commit)) in self.commits.iter().rev().enumerate() {
             let is_newest_of_trial = trials.insert(&commit.lineage.trial);
             let own = &commit.lineage.series;
             let is_newest = own.first().is_some_and(|it| !series.contains(it));
             series.extend(own);
             if is_newest || is_newest_of_trial || needed.contains(serial) {
                 needed.extend(&commit.needs);
-                current.insert(0, commit);
+                current.insert(0, (later, commit));
             }
         }
         current
     }
 
+    /// Restores DIR with the other files of its `tree`, and gives the commits the serials by which the
+    /// new watcher refers to them.
+    pub fn resume(&mut self, tree: &[(Entry, Vec<u8>)]) -> WatchedDir {
+        let stored = (0..).map(Serial::of_stored);
+        let serials = BTreeMap::from_iter(self.commits.keys().rev().copied().zip(stored));
+        for (old, mut commit) in std::mem::take(&mut self.commits) {
+            commit.needs.iter_mut().for_each(|it| *it = serials[it]);
+            self.commits.insert(serials[&old], commit);
+        }
+        self.waiting.clear();
+        let dir = WatchedDir::new();
+        tree.iter()
+            .for_each(|(entry, bytes)| put(&dir, entry, bytes));
+        self.restore_into(dir)
+    }
+
     /// DIR on the next machine, with a watcher that has just started.
     pub fn restore(&self) -> WatchedDir {
-        let (mut dir, mut stored) = (WatchedDir::new(), Stored::default());
-        let current = self.current();
-        for (later, commit) in (0..current.len()).rev().zip(current) {
+        self.restore_into(WatchedDir::new())
+    }
+
+    fn restore_into(&self, mut dir: WatchedDir) -> WatchedDir {
+        let mut stored = Stored::default();
+        for (later, commit) in self.current() {
             for (path, entry) in &commit.entries {
-                match &entry.kind {
-                    EntryKind::Symlink(target) => dir.link(path.as_str(), target),
-                    _ => dir.write(path.as_str(), &commit.files[path.as_str()]),
-                }
-                set_mtime(&dir.path(path.as_str()), entry.stamp.mtime_ns).unwrap();
+                put(&dir, entry, &commit.files[path.as_str()]);
                 let paths = std::iter::successors(Some(path.clone()), Key::parent);
                 stored.names.extend(paths);
             }
             let paths = Vec::from_iter(commit.entries.keys().cloned());
-            repair_pointers(&dir.path(""), &Rules::default(), &paths).unwrap();
+            repair_pointers(&dir.path(""), &rules(), &paths).unwrap();
             let entries = commit.entries.values().cloned();
             let own = entries.filter(|it| !commit.companions.contains(&it.path));
             stored.names.insert(commit.name.clone());
@@ -139,8 +159,17 @@ impl Store {
                 files: own.collect(),
             });
         }
-        dir.restart(Rules::default(), &stored);
+        dir.restart(rules(), &stored);
         dir.poll_as(TrainerState::Unwatched);
         dir
     }
+}
+
+fn put(dir: &WatchedDir, entry: &Entry, bytes: &[u8]) {
+    let path = entry.path.as_str();
+    match &entry.kind {
+        EntryKind::Symlink(target) => dir.link(path, target),
+        _ => dir.write(path, bytes),
+    }
+    set_mtime(&dir.path(path), entry.stamp.mtime_ns).unwrap();
 }

@@ -73,6 +73,20 @@ fn ray_tunes_trials_save_at_the_same_time() {
     }
 }
 
+#[test]
+fn ultralytics_starts_another_run_in_a_new_folder() {
+    replay(&each(["train", "train", "train-2", "train-2"], |run| {
+        format!(
+            "begin - {run}
+             write runs/detect/{run}/weights/last.pt
+             end runs/detect/{run}/weights/last.pt
+             copy runs/detect/{run}/weights/last.pt runs/detect/{run}/weights/best.pt
+             end -
+             train"
+        )
+    }));
+}
+
 fn hydra((trial, folder, step): (&str, &str, u32)) -> String {
     format!(
         "begin {step} {trial}
