@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_store::nodes::NodeConfig;
-use ckptsync_store::retention::Policy;
+use ckptsync_store::retention::{Policy, Score};
 use ckptsync_store::{Node, Store};
 use ckptsync_watch::{Rules, is_shared_by_nodes};
 
@@ -57,7 +57,7 @@ impl Options {
         Self {
             dir,
             work_dir: None,
-            rules: Rules::default(),
+            rules: Rules::default().with_metric(policy.best.as_ref().map(Score::metric)),
             policy,
             every: Duration::from_secs(60),
             keep_local: None,
