@@ -1,10 +1,11 @@
-//! The log of every state that DIR had, on any disk.
+//! The log of every state that one part of DIR had, on any disk.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::layout;
+use crate::layout::SETTLE;
+use crate::saves::Saves;
 use crate::state::State;
 
 /// One state of DIR, and how it came about.
@@ -32,15 +33,20 @@ impl Moment {
 
 /// The states of one job, oldest first. Those that are too old to come back are forgotten.
 pub struct History {
+    pub saves: Saves,
     moments: Vec<Moment>,
     /// The paths that the trainer changed in each run. Run 0 stands for the time before the job.
-    changed: Vec<BTreeSet<Rc<str>>>,
+    changed: Vec<BTreeSet<Arc<str>>>,
     saved_step: Option<u64>,
+    /// The torn saves that ckptsync cannot be expected to tell from finished ones.
+    excused: Vec<State>,
 }
 
 impl History {
-    pub fn new() -> Self {
+    pub fn new(saves: Saves) -> Self {
         let mut history = Self {
+            saves,
+            excused: Vec::new(),
             moments: Vec::new(),
             changed: vec![BTreeSet::new()],
             saved_step: None,
@@ -58,20 +64,33 @@ impl History {
         self.saved_step
     }
 
-    /// Starts the next run, and returns its number.
-    pub fn begin_run(&mut self) -> usize {
+    /// A torn save has come back with an excuse, so the trainer may have nothing to resume from.
+    pub fn forget_saved_step(&mut self) {
+        self.saved_step = None;
+    }
+
+    /// The last changes, for a report.
+    pub fn describe_end(&self) -> String {
+        let last = &self.moments[self.moments.len().saturating_sub(40)..];
+        Vec::from_iter(last.iter().map(Moment::describe)).join("\n")
+    }
+
+    pub fn begin_run(&mut self) {
         self.changed.push(BTreeSet::new());
-        self.changed.len() - 1
     }
 
     pub fn record(
         &mut self,
         state: State,
         cause: impl Into<String>,
-        changed: impl IntoIterator<Item = Rc<str>>,
+        changed: impl IntoIterator<Item = Arc<str>>,
     ) {
         let run = self.changed.len() - 1;
         self.changed[run].extend(changed);
+        // The trainer may have been held up before its change, or between that and this call.
+        if self.note_pause() {
+            self.excuse(&state);
+        }
         self.moments.push(Moment {
             state,
             may_be_stored: true,
@@ -82,6 +101,26 @@ impl History {
         });
     }
 
+    /// Excuses the last state if it has lasted for nearly `--settle`, as it may on a busy machine.
+    /// Returns whether it has.
+    pub fn note_pause(&mut self) -> bool {
+        let last = (self.moments.last()).filter(|it| it.run + 1 == self.changed.len());
+        let stalled = last.filter(|it| it.time.elapsed().is_ok_and(|it| it >= SETTLE.mul_f64(0.9)));
+        let stalled = stalled.map(|it| it.state.clone());
+        stalled.inspect(|state| self.excuse(state)).is_some()
+    }
+
+    /// Lets `state` come back even if it lies in the middle of a save.
+    pub fn excuse(&mut self, state: &State) {
+        if self.saves.is_torn(state) {
+            self.excused.push(self.saves.within(state));
+        }
+    }
+
+    pub fn is_excused(&self, state: &State) -> bool {
+        self.excused.contains(&self.saves.within(state))
+    }
+
     /// Whether the trainer changed `path` in the run that `moment` belongs to.
     pub fn was_changing(&self, moment: &Moment, path: &str) -> bool {
         self.changed[moment.run].contains(path)
@@ -90,7 +129,7 @@ impl History {
     /// Forgets the states from before the checkpoint at `step` was finished.
     pub fn checkpoint_was_saved(&mut self, step: u64) {
         self.saved_step = self.saved_step.max(Some(step));
-        let has_it = |moment: &Moment| layout::is_finished(&moment.state, step);
+        let has_it = |moment: &Moment| self.saves.is_finished(&moment.state, step);
         if let Some(last) = self.moments.iter().rposition(has_it) {
             let before = self.moments[..last].iter().rposition(|it| !has_it(it));
             self.moments.drain(..before.map_or(0, |before| before + 1));
@@ -101,7 +140,7 @@ impl History {
     pub fn run_succeeded(&mut self) {
         self.moments.drain(..self.moments.len() - 1);
         self.moments[0].is_final = true;
-        let newest = layout::newest_finished(&self.moments[0].state);
+        let newest = self.saves.newest_finished(&self.moments[0].state);
         self.saved_step = self.saved_step.max(newest);
     }
 

@@ -5,8 +5,8 @@ use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::Write as _;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::PathBuf;
-use std::thread::sleep;
+use std::path::{Path, PathBuf};
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
@@ -18,14 +18,18 @@ use crate::history::History;
 use crate::judge::{self, Restore};
 use crate::layout;
 use crate::logged_dir::LoggedDir;
+use crate::plan::Plan;
 use crate::state::State;
 use crate::store::{Binary, Listing, Store};
 use crate::tally::{Count, Tally};
-use crate::trainer::{Habits, Trainer};
+use crate::trainer::{STEPS_PER_SAVE, Trainer};
 
 /// The test process plays the trainer, so the command only reports that it has started, and then
 /// waits for a line from the named pipe `$0`.
 const COMMAND: &str = r#"echo "resume=$CKPTSYNC_RESUME"; read -r _ <"$0""#;
+
+/// In a sweep that runs one trial after another, each but the last ends at this step.
+const LAST_STEP_OF_A_TRIAL: u64 = 4 * STEPS_PER_SAVE;
 
 /// Runs the job with this seed until it has lost `losses` machines, or has gone wrong.
 pub fn run(binary: Binary, seed: u64, losses: usize) -> Tally {
@@ -81,20 +85,21 @@ enum Standing {
 
 struct Disk {
     dir: PathBuf,
-    /// What the trainer left here. A restore that is interrupted does not change this.
-    left: State,
+    /// What the trainers left in each part. A restore that is interrupted does not change this.
+    left: Vec<State>,
     standing: Standing,
 }
 
 struct Job {
     rng: Rng,
     store: Store,
-    habits: Habits,
-    history: History,
+    plan: Plan,
+    /// One for each part of DIR.
+    histories: Vec<History>,
     disks: Vec<Disk>,
     /// The disk of the last run.
     disk: usize,
-    ever_stored: BTreeSet<String>,
+    ever_stored: Vec<BTreeSet<String>>,
     /// How long the last start took, which is the span in which to interrupt the next.
     start_time: Duration,
     /// A description and the output of each run.
@@ -105,14 +110,21 @@ struct Job {
 impl Job {
     fn new(binary: Binary, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
+        let store = Store::new(binary, seed, &mut rng);
+        let plan = match binary == Binary::Current {
+            true => Plan::random(seed, &mut rng),
+            false => Plan::simple(&mut rng),
+        };
         Self {
-            store: Store::new(binary, seed, &mut rng),
-            habits: Habits::random(&mut rng),
+            store,
             rng,
-            history: History::new(),
+            histories: (0..plan.parts())
+                .map(|_| History::new(plan.saves.clone()))
+                .collect(),
             disks: Vec::new(),
             disk: 0,
-            ever_stored: BTreeSet::new(),
+            ever_stored: vec![BTreeSet::new(); plan.parts()],
+            plan,
             start_time: Duration::from_millis(20),
             outputs: Vec::new(),
             tally: Tally::default(),
@@ -148,26 +160,29 @@ impl Job {
         fs::create_dir_all(&dir).expect("a new folder");
         self.disks.push(Disk {
             dir,
-            left: State::default(),
+            left: vec![State::default(); self.plan.parts()],
             standing: Standing::Behind,
         });
     }
 
     fn run_on_disk(&mut self, ending: Ending, rng: &mut Rng) -> Result<(), String> {
-        let number = self.history.begin_run();
+        let number = self.outputs.len() + 1;
+        self.histories.iter_mut().for_each(History::begin_run);
         let input = (rng.u8(..12) == 0).then(|| self.add_input(number));
         let Disk { dir, standing, .. } = &self.disks[self.disk];
         let (dir, standing) = (dir.clone(), *standing);
-        let before = State::read(&dir);
+        let before = self.read(&dir);
         let listing = match standing {
             Standing::Current => Listing::default(),
-            _ => self.store.listing(&self.history),
+            _ => self.store.listing(&self.histories[0]),
         };
-        self.ever_stored.extend(listing.files);
+        for (part, stored) in self.ever_stored.iter_mut().enumerate() {
+            stored.extend(self.plan.paths_in(part, &listing.files));
+        }
 
         let every = ["0.1", "0.1", "0.3", "60"][rng.usize(..4)];
         let (pipe_path, mut pipe) = self.named_pipe(number);
-        let mut command = self.store.run(&dir, every);
+        let mut command = self.store.run(&dir, every, self.plan.glob.as_deref());
         let started = Instant::now();
         let process = command.args(["sh", "-c", COMMAND]).arg(pipe_path).start();
         if ending == Ending::LostWhileStarting {
@@ -181,11 +196,20 @@ impl Job {
         // The command's own line may be missing even though ckptsync has begun to watch DIR.
         let has_started = ending != Ending::LostWhileStarting
             || events(&process.stderr()).any(|event| event["event"] == "start");
-        let mut result = Ok(());
+        let (mut result, mut first_steps) = (Ok(()), Vec::new());
         if has_started {
-            let found = State::read(&dir);
-            result = check_start(&found, &process.stdout(), input.as_deref())
-                .and_then(|()| self.check_dir(&found, &before, &listing.left_out));
+            let found = self.read(&dir);
+            let parts = found.iter().zip(&before).enumerate();
+            first_steps =
+                Vec::from_iter(found.iter().map(|it| self.plan.saves.newest_finished(it)));
+            result = (parts.clone())
+                .try_for_each(|(part, (found, before))| {
+                    let left_out = self.plan.paths_in(part, &listing.left_out);
+                    let result = self.check_part(part, found, before, &left_out);
+                    result.map_err(|fault| format!("In {:?}: {fault}", self.plan.folder(part)))
+                })
+                .and_then(|()| check_input(&found[0], input.as_deref()))
+                .and_then(|()| self.check_resume(&found, &process.stdout()));
             if result.is_ok() {
                 self.train(found, ending, rng);
             }
@@ -201,6 +225,7 @@ impl Job {
             }
         }
         let finished = process.kill();
+        self.histories.iter_mut().for_each(|it| _ = it.note_pause());
         self.outputs.push(format!(
             "Run {number} on disk {} ({standing:?}), --every {every}, {ending:?}:{}",
             self.disk,
@@ -208,8 +233,12 @@ impl Job {
         ));
         result?;
         self.tally.add_if(Count::LossesWhileStarting, !has_started);
-        self.note_reports(&finished.stderr);
+        self.note_reports(&finished.stderr, &first_steps);
         self.check_end(&finished, ending, has_started)
+    }
+
+    fn read(&self, dir: &Path) -> Vec<State> {
+        self.plan.split(State::read(dir))
     }
 
     /// Puts a file into DIR that no tree has had, as a user might before starting the job.
@@ -217,7 +246,7 @@ impl Job {
         let disk = &mut self.disks[self.disk];
         let name = format!("input-{run}.txt");
         fs::write(disk.dir.join(&name), &name).expect("a new file");
-        disk.left.refresh(&disk.dir, &name);
+        disk.left[0].refresh(&disk.dir, &name);
         name
     }
 
@@ -229,34 +258,90 @@ impl Job {
         (path, pipe.expect("our named pipe"))
     }
 
-    fn check_dir(
+    /// `CKPTSYNC_RESUME` must be a path from the newest save of its trial. It may be empty, or some other
+    /// loose file, only while DIR has no save that ckptsync could know of.
+    fn check_resume(&self, found: &[State], stdout: &str) -> Result<(), String> {
+        let Some(resume) = stdout.trim_end().strip_prefix("resume=") else {
+            return Ok(());
+        };
+        let saves = &self.plan.saves;
+        let (part, path) = self
+            .plan
+            .locate(resume.split_once("/out/").map_or("", |it| it.1));
+        let (state, history) = (&found[part], &self.histories[part]);
+        let newest = saves.newest_finished(state);
+        let is_right = if self.is_in_a_save(part, path) {
+            let is_newest = saves.step_of(path).is_none_or(|it| Some(it) == newest);
+            let is_there = path.is_empty() || state.get(path).is_some();
+            let is_top = !saves.is_known() || !path.contains('/');
+            is_there && is_top && (is_newest || history.is_excused(state))
+        } else if saves.is_known() {
+            found.iter().all(|it| saves.newest_finished(it).is_none())
+        } else {
+            self.histories.iter().all(|it| it.saved_step().is_none())
+        };
+        is_right.then_some(()).ok_or_else(|| {
+            format!(
+                "CKPTSYNC_RESUME is {resume:?}, but the newest finished step there is {newest:?}."
+            )
+        })
+    }
+
+    /// A folder that ckptsync does not know to be a trial may stand for the fixed names in it.
+    fn is_in_a_save(&self, part: usize, path: &str) -> bool {
+        let saves = &self.plan.saves;
+        saves.owns(path) && !path.is_empty() || (part > 0 && path.is_empty() && saves.is_fixed())
+    }
+
+    fn check_part(
         &mut self,
+        part: usize,
         found: &State,
         before: &State,
         left_out: &[String],
     ) -> Result<(), String> {
-        let (newest, saved) = (layout::newest_finished(found), self.history.saved_step());
-        if newest < saved {
+        let (saves, history) = (&self.plan.saves, &mut self.histories[part]);
+        let (disk, saved) = (&self.disks[self.disk], history.saved_step());
+        let (left, newest) = (&disk.left[part], saves.newest_finished(found));
+        if layout::last_is_torn(found) {
+            return Err(format!("{} is torn.", layout::LAST));
+        }
+        // Nothing tells the first of the unknown saves from an input, so it stays on its disk.
+        if saved.is_none() && saves.within(left) == saves.within(found) {
+            history.excuse(found);
+        }
+        if saves.is_torn(found) && history.is_excused(found) {
+            self.tally.add(Count::ExcusedTornSave);
+            history.forget_saved_step();
+        } else if saves.is_torn(found) {
+            let paths = Vec::from_iter(
+                saves
+                    .within(found)
+                    .0
+                    .iter()
+                    .map(|(path, it)| format!("{path} is {it}")),
+            );
+            return Err(format!(
+                "DIR is in the middle of a save:\n  {}\n{}",
+                paths.join("\n  "),
+                history.describe_end()
+            ));
+        } else if newest < saved {
             return Err(format!(
                 "Step {saved:?} was reported saved, but the newest finished step in DIR is {newest:?}."
             ));
         }
-        let disk = &self.disks[self.disk];
-        let changes = judge::changes_since(&disk.left, found);
+        let changes = judge::changes_since(left, found, history);
         if disk.standing != Standing::Behind && changes.is_empty() {
             self.tally.add(Count::LeftAlone);
             return Ok(());
         }
         // A DIR without any file looks as if it had been emptied, and so gets the stored files back.
-        let is_emptied = !disk.left.paths().any(|it| {
-            !it.starts_with('.') && disk.left.get(it).and_then(|it| it.bytes()).is_some()
-        });
-        if is_emptied
+        let has_file =
+            |part: &State| (part.0.iter()).any(|(path, it)| !path.starts_with('.') && it.is_file());
+        if !disk.left.iter().any(has_file)
             && disk.standing != Standing::Behind
-            && disk
-                .left
-                .paths()
-                .all(|it| disk.left.get(it) == found.get(it))
+            && left.paths().all(|it| left.get(it) == found.get(it))
         {
             return Ok(());
         }
@@ -271,11 +356,11 @@ impl Job {
             found,
             before,
             left_out,
-            ever_stored: &self.ever_stored,
+            ever_stored: &self.ever_stored[part],
         };
         let (indices, comparisons): (Vec<_>, Vec<_>) =
-            restore.matches(&self.history)?.into_iter().unzip();
-        self.history.store_holds_one_of(&indices);
+            restore.matches(history)?.into_iter().unzip();
+        history.store_holds_one_of(&indices);
         let all = |has: fn(&judge::Comparison) -> bool| comparisons.iter().all(has);
         for (count, happened) in [
             (Count::Restores, true),
@@ -292,22 +377,54 @@ impl Job {
         Ok(())
     }
 
-    fn train(&mut self, found: State, ending: Ending, rng: &mut Rng) {
+    fn train(&mut self, found: Vec<State>, ending: Ending, rng: &mut Rng) {
         self.other_disks_become(Standing::Unknown);
-        let cause = format!("start on disk {}", self.disk);
-        self.history.record(found.clone(), cause, []);
-        let disk = &mut self.disks[self.disk];
-        disk.standing = Standing::Current;
+        for (history, found) in self.histories.iter_mut().zip(&found) {
+            history.record(found.clone(), format!("start on disk {}", self.disk), []);
+        }
+        let Disk {
+            dir,
+            left,
+            standing,
+        } = &mut self.disks[self.disk];
+        (*standing, *left) = (Standing::Current, found);
         if ending == Ending::LostWhileStarting {
-            disk.left = found;
             return;
         }
-        let time = Duration::from_millis(rng.u64(1..1_200));
+        let (plan, time) = (&self.plan, Duration::from_millis(rng.u64(1..1_200)));
         let is_lost = ending == Ending::LostWhileTraining;
-        let history = &mut self.history;
-        let mut dir = LoggedDir::new(&disk.dir, found, history, rng.fork(), time, is_lost);
-        let _ = Trainer::new(&mut dir, self.habits, rng.fork()).train();
-        disk.left = dir.state().clone();
+        // Returns the time that is left.
+        let train = |(part, (state, history)): (usize, (&mut State, &mut History)),
+                     time,
+                     mut rng: Rng| {
+            let is_endless = plan.is_side_by_side || part == 0 || part + 1 == plan.parts();
+            let last_step = if is_endless {
+                u64::MAX
+            } else {
+                LAST_STEP_OF_A_TRIAL
+            };
+            if plan.saves.newest_finished(state) >= Some(last_step) {
+                return time;
+            }
+            let folder = dir.join(plan.folder(part));
+            fs::create_dir_all(&folder).expect("a trial's folder");
+            let mut dir =
+                LoggedDir::new(&folder, state.clone(), history, rng.fork(), time, is_lost);
+            let _ = Trainer::new(&mut dir, &plan.saves, plan.habits(part), rng).train(last_step);
+            *state = dir.state().clone();
+            dir.time_left()
+        };
+        thread::scope(|scope| {
+            let mut time_left = time;
+            for part in left.iter_mut().zip(&mut self.histories).enumerate() {
+                let rng = rng.fork();
+                if plan.is_side_by_side || (part.0 == 0 && plan.parts() > 1) {
+                    scope.spawn(move || train(part, time, rng));
+                } else if !time_left.is_zero() {
+                    time_left = train(part, time_left, rng);
+                }
+            }
+        });
     }
 
     /// A disk that is ahead of the store may have been uploaded before the command was to start.
@@ -315,19 +432,37 @@ impl Job {
         let disk = &self.disks[self.disk];
         if disk.standing != Standing::Behind {
             let cause = format!("an interrupted start on disk {}", self.disk);
-            self.history.record(disk.left.clone(), cause, []);
+            for (history, left) in self.histories.iter_mut().zip(&disk.left) {
+                history.record(left.clone(), &cause, []);
+            }
             self.other_disks_become(Standing::Unknown);
         }
     }
 
-    /// Takes ckptsync at its word about what is safe.
-    fn note_reports(&mut self, stderr: &str) {
+    /// Takes ckptsync at its word about what is safe. The run has started from the `first_steps`.
+    fn note_reports(&mut self, stderr: &str, first_steps: &[Option<u64>]) {
+        // Fixed names have no step, but each commit of them is of a later save than the one before.
+        // The first may be of the save that the run has found in DIR, unless that was reported.
+        let next_step = |(first, history): (&Option<u64>, &History)| match *first {
+            Some(first) if Some(first) > history.saved_step() => first,
+            first => first.unwrap_or(0) + STEPS_PER_SAVE,
+        };
+        let mut next_steps = Vec::from_iter(first_steps.iter().zip(&self.histories).map(next_step));
         for event in events(stderr) {
             let message = event["message"].as_str().unwrap_or_default();
             if event["event"] == "commit" {
-                self.tally.add(Count::Checkpoints);
-                if let Some(step) = event["step"].as_u64() {
-                    self.history.checkpoint_was_saved(step);
+                let (part, name) = self.plan.locate(event["name"].as_str().unwrap_or_default());
+                let is_save = self.is_in_a_save(part, name);
+                let counted = next_steps
+                    .get_mut(part)
+                    .filter(|_| is_save && self.plan.saves.is_fixed());
+                let counted = counted.map(|next| std::mem::replace(next, *next + STEPS_PER_SAVE));
+                if let Some(step) = self.plan.saves.step_of(name).or(counted) {
+                    self.histories[part].checkpoint_was_saved(step);
+                    self.tally.add(Count::Checkpoints);
+                    self.tally
+                        .add_if(Count::UnknownSaves, !self.plan.saves.is_known());
+                    self.tally.add_if(Count::TrialSaves, part > 0);
                 }
                 self.other_disks_become(Standing::Behind);
             } else if message.contains("recorded the tree") {
@@ -340,8 +475,14 @@ impl Job {
     /// A checkpoint that the store lacks is worth more than a tree, so a disk with one may stay as it is.
     fn other_disks_fall_behind_a_tree(&mut self) {
         for (index, disk) in self.disks.iter_mut().enumerate() {
-            let may_be_ahead = layout::newest_finished(&disk.left) > self.history.saved_step()
-                || disk.left.get(layout::LAST).is_some();
+            let may_be_ahead = disk
+                .left
+                .iter()
+                .zip(&self.histories)
+                .any(|(left, history)| {
+                    history.saves.newest_finished(left) > history.saved_step()
+                        || left.get(layout::LAST).is_some()
+                });
             if index != self.disk && !may_be_ahead {
                 disk.standing = Standing::Behind;
             }
@@ -367,18 +508,24 @@ impl Job {
             }
             Some(0) if matches!(ending, Ending::Exit | Ending::LostWhileExiting) => {
                 self.tally.add(Count::Exits);
-                self.history.run_succeeded();
+                self.histories.iter_mut().for_each(History::run_succeeded);
             }
             _ => return Err(format!("ckptsync ended with {}.", end.status)),
         }
         let disk = &self.disks[self.disk];
-        let found = State::read(&disk.dir);
-        let changed = (disk.left.paths_with(&found).into_iter())
-            .find(|path| started && disk.left.get(path) != found.get(path));
-        changed.map_or(Ok(()), |path| {
-            let change = judge::difference(path, disk.left.get(path), found.get(path));
-            Err(format!("DIR was changed while the command ran: {change}"))
-        })
+        for (left, found) in disk
+            .left
+            .iter()
+            .zip(self.read(&disk.dir))
+            .filter(|_| started)
+        {
+            let mut paths = left.paths_with(&found).into_iter();
+            if let Some(path) = paths.find(|path| left.get(path) != found.get(path)) {
+                let change = judge::difference(path, left.get(path), found.get(path));
+                return Err(format!("DIR was changed while the command ran: {change}"));
+            }
+        }
+        Ok(())
     }
 
     fn report(&self, seed: u64, fault: &str) -> String {
@@ -386,30 +533,17 @@ impl Job {
         let last_runs = &self.outputs[self.outputs.len().saturating_sub(4)..];
         format!(
             "CKPTSYNC_SEED={seed} ({kind:?}, --keep {keep:?}, {:?})\n{fault}\n{}\n",
-            self.habits,
+            self.plan,
             last_runs.join("\n"),
         )
     }
 }
 
-/// Checks what must hold on any disk when the command starts.
-fn check_start(found: &State, stdout: &str, input: Option<&str>) -> Result<(), String> {
-    if let Some(input) = input.filter(|input| found.get(input).is_none()) {
-        return Err(format!("{input} is gone, although no tree had it."));
+fn check_input(found: &State, input: Option<&str>) -> Result<(), String> {
+    match input.filter(|input| found.get(input).is_none()) {
+        Some(input) => Err(format!("{input} is gone, although no tree had it.")),
+        None => Ok(()),
     }
-    if layout::last_is_torn(found) {
-        return Err(format!("{} is torn.", layout::LAST));
-    }
-    let Some(resume) = stdout.trim_end().strip_prefix("resume=") else {
-        return Ok(());
-    };
-    let newest = layout::newest_finished(found);
-    if resume.rsplit('/').next().and_then(layout::step_of) != newest {
-        return Err(format!(
-            "CKPTSYNC_RESUME is {resume:?}, but the newest finished step in DIR is {newest:?}."
-        ));
-    }
-    Ok(())
 }
 
 fn events(stderr: &str) -> impl Iterator<Item = Value> {

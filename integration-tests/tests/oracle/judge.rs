@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use crate::history::{History, Moment};
 use crate::layout::{self, LARGE, LAST};
+use crate::saves::Saves;
 use crate::state::{Entry, State, is_within};
 
 /// DIR as the command found it, and what the oracle knows about how it got there.
@@ -62,13 +63,21 @@ impl Restore<'_> {
 
     fn compare(&self, history: &History, index: usize) -> Comparison {
         let (moment, later) = history.moments()[index..].split_first().expect("a state");
-        let resumed = layout::newest_finished(self.found);
-        let mut result = Comparison::default();
+        let (saves, mut result) = (&history.saves, Comparison::default());
+        let resumed = saves.newest_finished(self.found);
+        let is_save_apart = !saves.is_known() && !moment.is_final && self.is_save_apart(history);
         for path in moment.state.paths_with(self.found) {
             let (logged, found) = (moment.state.get(path), self.found.get(path));
             let step = layout::step_of(path);
             let is_left_out = self.left_out.iter().any(|top| is_within(path, top));
-            if is_left_out && step.is_none() && !layout::is_never_stored(path) {
+            if !saves.is_known() && saves.owns(path) {
+                if logged == found || self.may_stay(saves, path, logged, resumed) {
+                } else if is_save_apart {
+                    result.lacks_changing_file = true;
+                } else {
+                    result.differences.push(difference(path, logged, found));
+                }
+            } else if is_left_out && step.is_none() && !layout::is_never_stored(path) {
                 // A listing must not hide a quiet file, even if the disk happens to have it.
                 if may_be_left_out(history, moment, path) {
                     result.lacks_changing_file = true;
@@ -76,7 +85,7 @@ impl Restore<'_> {
                     let problem = format!("{path} is listed as left out, although it was quiet");
                     result.differences.push(problem);
                 }
-            } else if logged == found || self.may_stay(path, logged, resumed) {
+            } else if logged == found || self.may_stay(saves, path, logged, resumed) {
             } else if is_left_out && (step.is_none() || (step != resumed && found.is_none())) {
                 result.lacks_later_checkpoint |=
                     step > resumed && step.is_some_and(|it| layout::is_finished(&moment.state, it));
@@ -92,15 +101,37 @@ impl Restore<'_> {
         result
     }
 
+    /// Whether the unknown saves are listed as being from another moment than the other files, and
+    /// equal those of some logged state.
+    fn is_save_apart(&self, history: &History) -> bool {
+        let (saves, resumed) = (&history.saves, history.saves.newest_finished(self.found));
+        let has_them = |moment: &Moment| {
+            let mut paths = moment.state.paths_with(self.found).into_iter();
+            paths.all(|path| {
+                let logged = moment.state.get(path);
+                !saves.owns(path)
+                    || logged == self.found.get(path)
+                    || self.may_stay(saves, path, logged, resumed)
+            })
+        };
+        self.left_out.iter().any(|path| saves.owns(path)) && history.moments().iter().any(has_them)
+    }
+
     /// Whether `path` was on the disk already, and the store has no reason to replace it.
-    fn may_stay(&self, path: &str, logged: Option<&Entry>, resumed: Option<u64>) -> bool {
+    fn may_stay(
+        &self,
+        saves: &Saves,
+        path: &str,
+        logged: Option<&Entry>,
+        resumed: Option<u64>,
+    ) -> bool {
         let Some(found) = self.found.get(path) else {
             return false;
         };
         if self.before.get(path) != Some(found) {
             return false;
         }
-        if let Some(step) = layout::step_of(path) {
+        if let Some(step) = saves.step_of(path) {
             return Some(step) < resumed;
         }
         // A deleted folder has to stay if it holds something that stays. Its contents are judged
@@ -110,8 +141,17 @@ impl Restore<'_> {
 }
 
 /// How `found` differs from what the trainer left on the same disk, apart from unfinished saves.
-pub fn changes_since(left: &State, found: &State) -> Vec<String> {
+/// Nothing shows that an unknown save had finished until it is reported, so until then it may give way
+/// to an earlier one.
+pub fn changes_since(left: &State, found: &State, history: &History) -> Vec<String> {
+    let saves = &history.saves;
+    let is_unreported = saves.is_torn(left) || saves.newest_finished(left) > history.saved_step();
     let is_unfinished = |path: &str| match layout::step_of(path) {
+        _ if !saves.is_known() && saves.owns(path) => {
+            let is_finished = |step| saves.is_finished(left, step);
+            let is_reported = |step| Some(step) <= history.saved_step() && is_finished(step);
+            is_unreported && !saves.step_of(path).is_some_and(is_reported)
+        }
         Some(step) => found.get(path).is_none() && !layout::is_finished(left, step),
         None if path == LAST => layout::last_is_torn(left),
         None => found.get(path).is_none() && path == format!("{LAST}{}", layout::TEMPORARY),
@@ -165,7 +205,7 @@ fn has_grown(path: &str, logged: Option<&Entry>, found: Option<&Entry>, later: &
 
 #[cfg(test)]
 mod tests {
-    use std::rc::Rc;
+    use std::sync::Arc;
 
     use super::*;
 
@@ -174,18 +214,18 @@ mod tests {
     fn state(files: Files) -> State {
         let entries = files.iter().map(|(path, text)| {
             let file = Entry::File {
-                bytes: Rc::new(text.as_bytes().to_vec()),
+                bytes: Arc::new(text.as_bytes().to_vec()),
                 mode: 0o644,
                 inode: path.len() as u64,
             };
-            (Rc::from(*path), file)
+            (Arc::from(*path), file)
         });
         State(entries.collect())
     }
 
     /// Judges a restore of a job that changed `cursor` and `train.log`, and deleted `STOP`.
     fn is_accepted(before: Files, found: Files, left_out: &[&str]) -> bool {
-        let mut history = History::new();
+        let mut history = History::new(Saves::Known);
         history.begin_run();
         let first = [("STOP", ""), ("cursor", "1"), ("train.log", "a")];
         history.record(state(&first), "start", []);

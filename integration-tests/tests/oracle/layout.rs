@@ -1,9 +1,13 @@
 //! The trainers' names and file formats. The checkpoints are those of Hugging Face's Trainer.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
 use crate::state::{Entry, State};
 
+/// The value of `--settle`.
+pub const SETTLE: Duration = Duration::from_millis(200);
 /// The weights with a fixed name.
 pub const LAST: &str = "last.pt";
 /// The suffix of a file that is renamed once it has been written.
@@ -49,24 +53,12 @@ pub fn step_of(path: &str) -> Option<u64> {
     rest.split('/').next()?.parse().ok()
 }
 
-/// The steps of all checkpoint folders, finished or not, lowest first.
-pub fn steps(state: &State) -> Vec<u64> {
-    let mut steps: Vec<_> = state.paths().filter_map(step_of).collect();
-    steps.sort_unstable();
-    steps.dedup();
-    steps
-}
-
 /// Whether the checkpoint has been written to its end, and none of it has been deleted.
 pub fn is_finished(state: &State, step: u64) -> bool {
     let name = checkpoint_name(step);
     let [files @ .., marker] =
         CHECKPOINT_FILES.map(|file| state.get(&format!("{name}/{file}")).and_then(Entry::bytes));
     files.iter().all(Option::is_some) && marker.is_some_and(|json| json.ends_with(b"}"))
-}
-
-pub fn newest_finished(state: &State) -> Option<u64> {
-    (steps(state).into_iter()).rfind(|step| is_finished(state, *step))
 }
 
 /// Whether [`LAST`] is there, and has not been written to its end.

@@ -50,6 +50,10 @@ impl<'a> LoggedDir<'a> {
         &self.state
     }
 
+    pub fn time_left(&self) -> Duration {
+        self.time_left
+    }
+
     pub fn has_time_left(&self) -> bool {
         !self.time_left.is_zero()
     }

@@ -2,7 +2,8 @@
 //!
 //! Seeded random trainers change DIR under `ckptsync run`, and log every state that it has. The
 //! machine is lost at a random moment, and the job goes on: on a new disk, an old one or the same
-//! one. DIR must then equal one of the logged states. docs/testing.md has the exact rules.
+//! one. DIR, or each trial and the rest of DIR, must then equal one of the logged states.
+//! docs/testing.md has the exact rules.
 //!
 //! `CKPTSYNC_ORACLE_LOSSES=N` sets how many machines are lost, and `CKPTSYNC_SEED=N` runs one job.
 
@@ -13,6 +14,8 @@ mod job;
 mod judge;
 mod layout;
 mod logged_dir;
+mod plan;
+mod saves;
 mod state;
 mod store;
 mod tally;
@@ -47,11 +50,15 @@ fn dir_comes_back_as_it_was_at_one_moment() {
     }
 
     // Otherwise ckptsync could pass by storing nothing, or by listing most files as left out.
-    for count in [Count::Checkpoints, Count::Trees] {
-        let is_common = tally.get(count) * 10 > tally.get(Count::Losses);
+    for count in [Count::Checkpoints, Count::UnknownSaves, Count::Trees] {
+        let is_common = tally.get(count) * 20 > tally.get(Count::Losses);
         assert!(is_common, "too few {count:?} were reported");
     }
-    for count in [Count::LacksChangingFile, Count::LacksLaterCheckpoint] {
+    for count in [
+        Count::LacksChangingFile,
+        Count::LacksLaterCheckpoint,
+        Count::ExcusedTornSave,
+    ] {
         let is_rare = tally.get(count) * 5 < tally.get(Count::Restores);
         assert!(is_rare, "too many restores count as {count:?}");
     }

@@ -6,14 +6,14 @@ use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 /// A file, folder or link. Modification times are not compared: the kernel sets one before it
 /// copies the bytes of a write, so DIR has pairs of time and content that no trainer can log.
 #[derive(Clone, Debug)]
 pub enum Entry {
     File {
-        bytes: Rc<Vec<u8>>,
+        bytes: Arc<Vec<u8>>,
         mode: u32,
         /// This tells which names are hard links to one file, and where a log was moved to.
         inode: u64,
@@ -79,7 +79,7 @@ impl fmt::Display for Entry {
 
 /// Everything in DIR, by its path relative to DIR.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct State(pub BTreeMap<Rc<str>, Entry>);
+pub struct State(pub BTreeMap<Arc<str>, Entry>);
 
 impl State {
     /// Reads all of `dir`, which need not exist.
@@ -106,7 +106,7 @@ impl State {
 
     /// Reads `path` again, with all that is below it and its other hard links. Returns the paths
     /// that this concerns.
-    pub fn refresh(&mut self, dir: &Path, path: &str) -> Vec<Rc<str>> {
+    pub fn refresh(&mut self, dir: &Path, path: &str) -> Vec<Arc<str>> {
         let mut concerned = self.subtree(path);
         for (path, _) in &concerned {
             self.0.remove(path);
@@ -129,8 +129,8 @@ impl State {
     }
 
     /// `path` and all that is below it, with each folder before its contents.
-    pub fn subtree(&self, path: &str) -> Vec<(Rc<str>, Entry)> {
-        (self.0.range(Rc::from(path)..))
+    pub fn subtree(&self, path: &str) -> Vec<(Arc<str>, Entry)> {
+        (self.0.range(Arc::from(path)..))
             .take_while(|(other, _)| other.starts_with(path))
             .filter(|(other, _)| is_within(other, path))
             .map(|(other, entry)| (other.clone(), entry.clone()))
@@ -153,7 +153,7 @@ impl State {
             Entry::Folder { mode }
         } else {
             Entry::File {
-                bytes: Rc::new(fs::read(&full).expect("a file in DIR")),
+                bytes: Arc::new(fs::read(&full).expect("a file in DIR")),
                 mode,
                 inode: metadata.ino(),
             }

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use ckptsync_tree::LeftOut;
 use fastrand::Rng;
 use integration_tests::{Machine, Run, tools};
 use serde::Deserialize;
 
 use crate::history::History;
-use crate::layout::{self, EXCLUDED};
+use crate::layout::{self, EXCLUDED, SETTLE};
 
 /// The ckptsync that is under test.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,10 +83,12 @@ impl Store {
     }
 
     /// `ckptsync run`, up to the `--` that the command follows.
-    pub fn run(&self, dir: &Path, every: &str) -> Command {
+    pub fn run(&self, dir: &Path, every: &str, trials: Option<&str>) -> Command {
         let mut run = self.machine.ckptsync(["run"]);
         run.arg(dir).arg(&self.uri);
-        run.args(["--every", every, "--settle", "0.2", "--exclude", EXCLUDED]);
+        run.args(["--every", every, "--exclude", EXCLUDED]);
+        run.args(["--settle", &SETTLE.as_secs_f64().to_string()]);
+        run.args(trials.into_iter().flat_map(|glob| ["--trials", glob]));
         run.args(["--verbose", "--log-format", "json"]);
         if let Kind::Packed = self.kind {
             run.args(["--layout", "packed"]);
@@ -103,6 +106,7 @@ impl Store {
         #[derive(Deserialize)]
         struct Item {
             path: String,
+            reason: Option<String>,
         }
         #[derive(Deserialize)]
         struct Output {
@@ -118,8 +122,16 @@ impl Store {
         if !ls.status.success() {
             return Listing::default();
         }
-        let output: Output =
+        let mut output: Output =
             serde_json::from_str(&ls.stdout).unwrap_or_else(|error| panic!("{error}: {ls}"));
+        // A loose file that went with a commit has to come back from it, so that excuses nothing.
+        output.left_out.retain(|it| {
+            it.reason.as_deref() != Some(LeftOut::CHECKPOINT)
+                || it
+                    .path
+                    .split('/')
+                    .any(|it| layout::step_of(it).is_some() || it == layout::LAST)
+        });
         let paths = |items: Vec<Item>| items.into_iter().map(|item| item.path).collect();
         Listing {
             files: paths(output.files),

@@ -10,6 +10,8 @@ pub enum Count {
     LossesWhileExiting,
     Exits,
     Checkpoints,
+    UnknownSaves,
+    TrialSaves,
     Trees,
     LeftAlone,
     Restores,
@@ -17,17 +19,20 @@ pub enum Count {
     LongerLog,
     LacksChangingFile,
     LacksLaterCheckpoint,
+    ExcusedTornSave,
 }
 
 impl Count {
-    const LABELS: [(Self, &str); 12] = [
+    const LABELS: [(Self, &str); 15] = [
         (Self::Losses, "machines lost"),
         (Self::LossesWhileStarting, "  before the command started"),
         (Self::LossesWhileExiting, "  after the command ended"),
         (Self::Exits, "runs that exited with 0"),
         (Self::Checkpoints, "checkpoints reported saved"),
+        (Self::UnknownSaves, "  with unknown names"),
+        (Self::TrialSaves, "  in trials"),
         (Self::Trees, "trees reported recorded"),
-        (Self::LeftAlone, "disks rightly left alone"),
+        (Self::LeftAlone, "disks or trials rightly left alone"),
         (Self::Restores, "restores that equal a logged state"),
         (Self::RestoresOnOldDisk, "  on an old disk"),
         (Self::LongerLog, "  with a longer log"),
@@ -38,6 +43,10 @@ impl Count {
         (
             Self::LacksLaterCheckpoint,
             "  with a later checkpoint left out",
+        ),
+        (
+            Self::ExcusedTornSave,
+            "starts in the middle of a save, with an excuse",
         ),
     ];
 }

@@ -5,10 +5,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::layout::{self, EXCLUDED, LARGE, LAST, LOGS, TEMPORARY};
+use crate::layout::{self, EXCLUDED, LARGE, LAST, LOGS, SETTLE, TEMPORARY};
 use crate::logged_dir::{LoggedDir, Lost};
+use crate::saves::{Format, Saves};
 use crate::state::{Entry, is_within};
 
+pub const STEPS_PER_SAVE: u64 = 10;
 /// There are few names, so that a path is often deleted, used again, and given another kind.
 const NAMES: [&str; 7] = [
     "STOP",
@@ -54,10 +56,32 @@ impl Habits {
             has_large_logs: rng.u8(..5) == 0,
         }
     }
+
+    /// A third of such trainers never delete a save.
+    pub fn with_unknown_saves(self, rng: &mut Rng) -> Self {
+        Self {
+            saves_checkpoints: true,
+            keeps: if rng.u8(..3) == 0 {
+                usize::MAX
+            } else {
+                self.keeps
+            },
+            last: None,
+            ..self
+        }
+    }
+
+    pub fn without_saves(self) -> Self {
+        Self {
+            saves_checkpoints: false,
+            ..self
+        }
+    }
 }
 
 pub struct Trainer<'a, 'b> {
     dir: &'a mut LoggedDir<'b>,
+    saves: &'a Saves,
     habits: Habits,
     rng: Rng,
     /// Real trainers keep a log open.
@@ -65,8 +89,9 @@ pub struct Trainer<'a, 'b> {
 }
 
 impl<'a, 'b> Trainer<'a, 'b> {
-    pub fn new(dir: &'a mut LoggedDir<'b>, habits: Habits, rng: Rng) -> Self {
+    pub fn new(dir: &'a mut LoggedDir<'b>, saves: &'a Saves, habits: Habits, rng: Rng) -> Self {
         Self {
+            saves,
             dir,
             habits,
             rng,
@@ -74,11 +99,19 @@ impl<'a, 'b> Trainer<'a, 'b> {
         }
     }
 
-    /// Trains until its time is up.
-    pub fn train(mut self) -> Result<(), Lost> {
+    /// Trains until its time is up, or it has saved `last_step`.
+    pub fn train(mut self, last_step: u64) -> Result<(), Lost> {
         self.tidy_up()?;
         let longest_pause = self.pick(&[30, 80, 250]);
-        while self.dir.has_time_left() {
+        if !self.saves.is_known() {
+            let pause = SETTLE.mul_f64(self.rng.f64());
+            self.only_log_for(pause)?;
+        }
+        while self.dir.has_time_left() && self.step() < last_step {
+            if !self.saves.is_known() {
+                self.save_and_rest()?;
+                continue;
+            }
             let pause = self.rng.u64(1..longest_pause);
             if self.habits.saves_checkpoints && self.rng.u64(..350) < pause {
                 self.save()?;
@@ -92,14 +125,45 @@ impl<'a, 'b> Trainer<'a, 'b> {
         Ok(())
     }
 
+    /// Only a pause shows where an unknown save ends, so the other files change in one go, with a
+    /// save or between two.
+    fn save_and_rest(&mut self) -> Result<(), Lost> {
+        let (changes, saves) = (self.pick(&[0, 0, 1, 2, 8]), self.rng.u8(..5) != 0);
+        let before = self.rng.usize(..=changes);
+        (0..before).try_for_each(|_| self.change_something())?;
+        if saves && self.habits.saves_checkpoints {
+            self.save()?;
+        }
+        (before..changes).try_for_each(|_| self.change_something())?;
+        let pause = SETTLE.mul_f64(1.1 + 1.5 * self.rng.f64());
+        self.only_log_for(pause)
+    }
+
+    fn only_log_for(&mut self, time: Duration) -> Result<(), Lost> {
+        for _ in 0..4 {
+            self.dir.pause(time / 4)?;
+            match self.rng.u8(..20) {
+                0 => self.rotate_log()?,
+                1..12 => self.append_to_log()?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The step that it would resume from.
+    fn step(&self) -> u64 {
+        self.saves.newest_finished(self.dir.state()).unwrap_or(0)
+    }
+
     /// Deletes what an interrupted save left behind.
     fn tidy_up(&mut self) -> Result<(), Lost> {
         if self.dir.state().get(SETTINGS).is_none() {
             self.write_text(SETTINGS)?;
         }
-        for step in layout::steps(self.dir.state()) {
-            if !layout::is_finished(self.dir.state(), step) {
-                self.dir.remove(&layout::checkpoint_name(step))?;
+        for step in self.saves.steps(self.dir.state()) {
+            if !self.saves.is_finished(self.dir.state(), step) {
+                self.remove_save(step)?;
             }
         }
         self.dir.remove(&format!("{LAST}{TEMPORARY}"))
@@ -107,7 +171,7 @@ impl<'a, 'b> Trainer<'a, 'b> {
 
     fn save(&mut self) -> Result<(), Lost> {
         // Two disks then often have different checkpoints under one name.
-        let step = layout::newest_finished(self.dir.state()).unwrap_or(0) + 10;
+        let step = self.next_step();
         let mut state_files = [CURSOR, RESULTS];
         self.rng.shuffle(&mut state_files);
         let (before, after) = state_files.split_at(self.rng.usize(..=2));
@@ -115,9 +179,9 @@ impl<'a, 'b> Trainer<'a, 'b> {
         for path in before {
             self.write_state_file(path, step)?;
         }
-        self.dir.make_folder(&layout::checkpoint_name(step))?;
-        for (path, bytes) in layout::checkpoint(step, &mut self.rng) {
-            self.dir.write(&path, &bytes)?;
+        match self.saves {
+            Saves::Known => self.write_checkpoint(step)?,
+            Saves::Unknown(format) => self.write_unknown_save(format, step)?,
         }
         if let Some(how) = self.habits.last {
             let bytes = layout::torch_file(&mut self.rng);
@@ -126,11 +190,46 @@ impl<'a, 'b> Trainer<'a, 'b> {
         for path in after {
             self.write_state_file(path, step)?;
         }
-        let steps = layout::steps(self.dir.state());
+        let steps = self.saves.steps(self.dir.state());
         for old in &steps[..steps.len().saturating_sub(self.habits.keeps)] {
-            self.dir.remove(&layout::checkpoint_name(*old))?;
+            self.remove_save(*old)?;
         }
         Ok(())
+    }
+
+    /// Fixed names may be left with parts of two saves, and it goes on from the later one.
+    fn next_step(&self) -> u64 {
+        self.saves.steps(self.dir.state()).pop().unwrap_or(0) + STEPS_PER_SAVE
+    }
+
+    fn write_checkpoint(&mut self, step: u64) -> Result<(), Lost> {
+        self.dir.make_folder(&layout::checkpoint_name(step))?;
+        for (path, bytes) in layout::checkpoint(step, &mut self.rng) {
+            self.dir.write(&path, &bytes)?;
+        }
+        Ok(())
+    }
+
+    fn write_unknown_save(&mut self, format: &Format, step: u64) -> Result<(), Lost> {
+        if let Some(folder) = format
+            .folder(step)
+            .filter(|it| self.dir.state().get(it).is_none())
+        {
+            self.dir.make_folder(&folder)?;
+        }
+        for (path, bytes) in format.save(step, &mut self.rng) {
+            if self.rng.u8(..4) == 0 {
+                self.dir.pause(SETTLE.mul_f64(0.6 * self.rng.f64()))?;
+            }
+            self.dir.write(&path, &bytes)?;
+        }
+        Ok(())
+    }
+
+    fn remove_save(&mut self, step: u64) -> Result<(), Lost> {
+        let is_top = |path: &&str| !path.contains('/') && self.saves.step_of(path) == Some(step);
+        let tops = Vec::from_iter(self.dir.state().paths().filter(is_top).map(str::to_owned));
+        tops.iter().try_for_each(|path| self.dir.remove(path))
     }
 
     fn write_state_file(&mut self, path: &str, step: u64) -> Result<(), Lost> {
