@@ -17,7 +17,7 @@ use crate::catalog::ManifestState;
 use crate::manifest::{Manifest, StoredEntry};
 use crate::{Catalog, Checkpoint, Store, display};
 pub use node::Node;
-use others::{Other, TakenPaths, has_changed_since};
+use others::{Other, Recorded, TakenPaths};
 use placement::{Placed, Placement};
 pub use selection::Selection;
 
@@ -253,11 +253,17 @@ impl Store {
             let mut manifest = self.included(node.narrow(manifest)?)?;
             match role {
                 Role::Newest(tree) => {
-                    if lacks_own_part(&manifest, node, work.dir()) {
-                        TreeLog::open(work)?.set_lacks_files(true)?;
-                    }
                     if let Some(tree) = tree.filter(|_| checkpoint.lineage.is_inferred()) {
-                        manifest.retain_tops(|top| !has_changed_since(top, &checkpoint.name, tree));
+                        let recorded = Recorded::of(tree);
+                        manifest.retain_tops(|top| {
+                            top.companion || recorded.wants_inferred(top, &checkpoint.name)
+                        });
+                    }
+                    // An inferred save is also gone if the trainer has replaced it with a later one.
+                    if lacks_own_part(&manifest, node, work.dir())
+                        && !checkpoint.lineage.is_inferred()
+                    {
+                        TreeLog::open(work)?.set_lacks_files(true)?;
                     }
                 }
                 Role::Alone => {}

@@ -64,6 +64,12 @@ impl History {
         self.saved_step
     }
 
+    /// Whether `state` has an unknown save that ckptsync cannot know to be finished.
+    pub fn has_unreported_save(&self, state: &State) -> bool {
+        !self.saves.is_known()
+            && (self.saves.is_torn(state) || self.saves.newest_finished(state) > self.saved_step)
+    }
+
     /// A torn save has come back with an excuse, so the trainer may have nothing to resume from.
     pub fn forget_saved_step(&mut self) {
         self.saved_step = None;
@@ -141,7 +147,10 @@ impl History {
         self.moments.drain(..self.moments.len() - 1);
         self.moments[0].is_final = true;
         let newest = self.saves.newest_finished(&self.moments[0].state);
-        self.saved_step = self.saved_step.max(newest);
+        // A first unknown save that an earlier run has left is stored as an input, and is not reported.
+        if self.saves.is_known() || self.saved_step.is_some() {
+            self.saved_step = self.saved_step.max(newest);
+        }
     }
 
     /// Notes that the store holds one of the states at `indices`, which are in order. The other

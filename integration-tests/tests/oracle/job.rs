@@ -300,6 +300,8 @@ impl Job {
         before: &State,
         left_out: &[String],
     ) -> Result<(), String> {
+        let mut parts = self.histories.iter().zip(&self.disks[self.disk].left);
+        let may_roll_back = parts.any(|(history, left)| history.has_unreported_save(left));
         let (saves, history) = (&self.plan.saves, &mut self.histories[part]);
         let (disk, saved) = (&self.disks[self.disk], history.saved_step());
         let (left, newest) = (&disk.left[part], saves.newest_finished(found));
@@ -331,7 +333,7 @@ impl Job {
                 "Step {saved:?} was reported saved, but the newest finished step in DIR is {newest:?}."
             ));
         }
-        let changes = judge::changes_since(left, found, history);
+        let changes = judge::changes_since(left, found, history, may_roll_back);
         if disk.standing != Standing::Behind && changes.is_empty() {
             self.tally.add(Count::LeftAlone);
             return Ok(());

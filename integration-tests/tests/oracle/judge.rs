@@ -105,6 +105,16 @@ impl Restore<'_> {
     /// equal those of some logged state.
     fn is_save_apart(&self, history: &History) -> bool {
         let (saves, resumed) = (&history.saves, history.saves.newest_finished(self.found));
+        // The tree may be from after the trainer had deleted an older save.
+        let was_rotated = |path: &str| {
+            let later = history
+                .moments()
+                .iter()
+                .filter(|it| saves.newest_finished(&it.state) > resumed);
+            saves.step_of(path).is_some_and(|it| Some(it) < resumed)
+                && self.found.get(path).is_none()
+                && later.into_iter().any(|it| it.state.get(path).is_none())
+        };
         let has_them = |moment: &Moment| {
             let mut paths = moment.state.paths_with(self.found).into_iter();
             paths.all(|path| {
@@ -112,6 +122,7 @@ impl Restore<'_> {
                 !saves.owns(path)
                     || logged == self.found.get(path)
                     || self.may_stay(saves, path, logged, resumed)
+                    || was_rotated(path)
             })
         };
         self.left_out.iter().any(|path| saves.owns(path)) && history.moments().iter().any(has_them)
@@ -142,10 +153,27 @@ impl Restore<'_> {
 
 /// How `found` differs from what the trainer left on the same disk, apart from unfinished saves.
 /// Nothing shows that an unknown save had finished until it is reported, so until then it may give way
-/// to an earlier one.
-pub fn changes_since(left: &State, found: &State, history: &History) -> Vec<String> {
+/// to an earlier one. If any trial's `may_roll_back`, the small files that were saved with that earlier
+/// one may come back with it.
+pub fn changes_since(
+    left: &State,
+    found: &State,
+    history: &History,
+    may_roll_back: bool,
+) -> Vec<String> {
     let saves = &history.saves;
-    let is_unreported = saves.is_torn(left) || saves.newest_finished(left) > history.saved_step();
+    let is_unreported = history.has_unreported_save(left);
+    let is_rolled_back = |path: &str| {
+        let file = found
+            .get(path)
+            .filter(|it| it.is_file() && !saves.owns(path) && !layout::is_log(path));
+        may_roll_back
+            && file.is_some()
+            && history
+                .moments()
+                .iter()
+                .any(|it| it.state.get(path) == file)
+    };
     let is_unfinished = |path: &str| match layout::step_of(path) {
         _ if !saves.is_known() && saves.owns(path) => {
             let is_finished = |step| saves.is_finished(left, step);
@@ -157,7 +185,9 @@ pub fn changes_since(left: &State, found: &State, history: &History) -> Vec<Stri
         None => found.get(path).is_none() && path == format!("{LAST}{}", layout::TEMPORARY),
     };
     (left.paths_with(found).into_iter())
-        .filter(|path| left.get(path) != found.get(path) && !is_unfinished(path))
+        .filter(|path| {
+            left.get(path) != found.get(path) && !is_unfinished(path) && !is_rolled_back(path)
+        })
         .map(|path| difference(path, left.get(path), found.get(path)))
         .collect()
 }

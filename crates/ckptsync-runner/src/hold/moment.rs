@@ -43,6 +43,8 @@ struct State {
     not_before: Option<Instant>,
     /// The name of the save, and one of its files.
     save: Option<(Key, Key)>,
+    /// The trial of the save, if it is in one.
+    trial: Option<Key>,
     /// What a later save has replaced or superseded before the first capture.
     rewritten: Vec<Key>,
 }
@@ -65,6 +67,10 @@ impl Moment {
         // This cannot fail, because `self` is the sender.
         let _ = self.tree.subscribe().wait_for(Option::is_some).await;
         self.tree().unwrap_or_default()
+    }
+
+    pub fn trial(&self) -> Option<Key> {
+        self.state.lock().trial.clone()
     }
 
     pub fn destination(&self) -> Option<Destination> {
@@ -136,9 +142,9 @@ impl Moment {
         };
         outdated.extend(rewritten.iter().cloned());
         let is_in_dir = |file: &Key| {
-            path_and_parents(file.as_str())
-                .chain([""])
-                .any(|path| tree.left_out.iter().any(|it| it.path == path))
+            let mut paths = path_and_parents(file.as_str()).chain([""]);
+            tree.entry(file).is_some()
+                || paths.any(|path| tree.left_out.iter().any(|it| it.path == path))
         };
         outdated.extend(
             save.filter(|(_, file)| !is_in_dir(file))
@@ -151,6 +157,10 @@ impl Moment {
         }
         self.update(tree);
     }
+}
+
+fn is_inferred(held: &HeldCheckpoint) -> bool {
+    held.lineage.as_ref().is_some_and(|it| it.is_inferred())
 }
 
 /// The moments of one run.
@@ -185,12 +195,19 @@ impl Moments {
         let save = held.and_then(|held| {
             Some((
                 held.name.clone(),
-                held.entries.iter().find(|it| it.is_file())?.path.clone(),
+                held.entries
+                    .iter()
+                    .filter(|it| it.is_file())
+                    .max_by_key(|it| (it.path.strip_prefix(&held.name).is_some(), it.stamp.size))?
+                    .path
+                    .clone(),
             ))
         });
+        let trial = held.and_then(|it| it.lineage.as_ref()?.trial.clone());
         let (moment, mut unfilled) = (
             Moment::new(State {
                 save,
+                trial: trial.clone(),
                 ..State::default()
             }),
             self.unfilled.lock(),
@@ -198,19 +215,19 @@ impl Moments {
         let rewritten = held.into_iter().flat_map(|held| {
             held.entries
                 .iter()
-                .filter(|_| held.step.is_none())
+                .filter(|_| held.step.is_none() && !is_inferred(held))
                 .chain(&held.companions)
         });
         let rewritten: Vec<Key> = rewritten
             .filter(|it| it.is_file())
             .map(|it| it.path.clone())
             .collect();
-        for earlier in unfilled.iter() {
+        for earlier in unfilled.iter().filter(|it| it.trial() == trial) {
             let state = &mut *earlier.state.lock();
             let superseded = state
                 .save
                 .iter()
-                .filter(|(name, _)| held.is_some_and(|it| it.name != *name));
+                .filter(|(name, _)| held.is_some_and(|it| it.name != *name || is_inferred(it)));
             state
                 .rewritten
                 .extend(superseded.map(|(name, _)| name).chain(&rewritten).cloned());

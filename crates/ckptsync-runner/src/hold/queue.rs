@@ -348,15 +348,16 @@ impl Queue {
     }
 
     pub fn last_stored(&self) -> Option<LastStored> {
-        self.newest_stored().map(|item| match &item.lineage.resume {
-            Some(later) => LastStored {
-                name: later.clone(),
-                step: None,
-            },
-            None => LastStored {
-                name: item.name.clone(),
-                step: item.step,
-            },
+        let item = self.newest_stored()?;
+        let is_same_save = |path: &&Key| {
+            let mut numbers = path.name().split(|it: char| !it.is_ascii_digit());
+            path.strip_prefix(&item.name).is_some()
+                || numbers.any(|it| item.step.is_some() && it.parse().ok() == item.step)
+        };
+        let other = item.lineage.resume.as_ref().filter(|it| !is_same_save(it));
+        Some(LastStored {
+            name: other.unwrap_or(&item.name).clone(),
+            step: item.step.filter(|_| other.is_none()),
         })
     }
 

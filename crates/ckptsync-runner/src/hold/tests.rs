@@ -61,7 +61,10 @@ impl Leader {
         let Target::New(slot) = &mut upload.target else {
             panic!("it is a revision")
         };
-        let draft = Draft::of_path(&upload.held.root().join(&upload.held.name)).unwrap();
+        let draft = Draft {
+            lineage: Some(upload.lineage.clone()),
+            ..Draft::of_path(&upload.held.root().join(&upload.held.name)).unwrap()
+        };
         self.writer.commit(slot, &draft).await.unwrap()
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use ckptsync_core::{Key, Result};
 use ckptsync_sync::blocking;
-use ckptsync_tree::{Tree, nanos};
+use ckptsync_tree::{LeftOut, Tree, nanos};
 use ckptsync_watch::{Capturer, LocalCheckpoint, Occasion, TrainerState, Watcher};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
@@ -27,6 +27,7 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 const FIRST_TREE_WITHIN: Duration = Duration::from_secs(10);
 /// The pause after a capture that a timer started is at least this many times as long as the capture.
 const PAUSE_FACTOR: u32 = 3;
+const BEING_SAVED: &str = "it was being saved while DIR was read";
 
 #[derive(Clone)]
 pub(crate) struct Recorder {
@@ -150,12 +151,13 @@ impl Recorder {
         });
         let tree = tree.await?;
         self.detector.poll(Depth::Quick).await?;
-        let is_first = !unfilled.is_empty();
-        let in_flux = self
-            .detector
-            .ask(move |it| paths_in_flux(it, &saved, is_first))
-            .await?;
-        let tree = tree.reverting(&in_flux, &previous);
+        let (own, earlier) = (
+            Vec::from_iter(unfilled.iter().filter_map(|it| it.trial())),
+            previous.clone(),
+        );
+        let steady =
+            move |watcher: &Watcher| without_saves_under_way(tree, &earlier, watcher, &saved, &own);
+        let (tree, is_root_saving) = self.detector.ask(steady).await?;
         *previous = tree.clone();
         self.trees.mirror.set_tree(tree.clone());
         if !unfilled.is_empty() {
@@ -165,7 +167,7 @@ impl Recorder {
                 .for_each(|it| it.fill(tree.clone(), &rewritten));
             self.trees.updated.notify_one();
         }
-        let is_between_saves = self.is_between_saves(&moment).await?;
+        let is_between_saves = !is_root_saving && self.is_between_saves(&moment).await?;
         Ok(is_between_saves.then_some(Candidate { moment, tree }))
     }
 
@@ -208,28 +210,50 @@ impl Recorder {
     }
 }
 
-/// The paths that a capture may have read in the middle of a save: those of inferred saves, and each
-/// trial that is saving. `saved` is what the capture has left out. The first tree of a save has that
-/// save's own trial in any case.
-fn paths_in_flux(watcher: &Watcher, saved: &Arc<HashSet<Key>>, is_first: bool) -> Vec<Key> {
-    let (mut paths, saved_now) = (watcher.paths_in_flux(), watcher.saved_paths());
+/// Takes from `previous` what the capture of `tree` may have read in the middle of a save: the files of
+/// inferred saves, and each trial that is saving. `saved` is what the capture has left out. The `own`
+/// trials have just finished the saves that the tree is for, so `previous` is too old for them.
+///
+/// Also returns whether an inferred save is under way outside the trials.
+fn without_saves_under_way(
+    tree: Arc<Tree>,
+    previous: &Tree,
+    watcher: &Watcher,
+    saved: &Arc<HashSet<Key>>,
+    own: &[Key],
+) -> (Arc<Tree>, bool) {
+    let (mut flux, saved_now) = (watcher.flux(&tree, previous), watcher.saved_paths());
+    let is_root_saving = flux.trials.contains(&Key::root());
     if !Arc::ptr_eq(saved, &saved_now) {
-        paths.extend(saved_now.difference(saved).cloned());
+        flux.paths.extend(saved_now.difference(saved).cloned());
     }
-    let is_own = |trial: &Key| {
-        is_first
-            && watcher
-                .newest()
-                .is_some_and(|it| it.strip_prefix(trial).is_some())
-    };
-    let is_active = |it: &LocalCheckpoint| idle_time(it) < ABANDONED_AFTER;
-    let saving = watcher
-        .unfinished()
-        .into_iter()
-        .filter(is_active)
-        .map(|it| it.trial);
-    paths.extend(saving.filter(|it| !it.is_root() && !is_own(it) && !watcher.has_succeeded()));
-    paths
+    let is_active =
+        |it: &LocalCheckpoint| idle_time(it) < ABANDONED_AFTER && !watcher.has_succeeded();
+    flux.trials.extend(
+        watcher
+            .unfinished()
+            .into_iter()
+            .filter(is_active)
+            .map(|it| it.trial),
+    );
+    flux.trials.retain(|it| !it.is_root() && !own.contains(it));
+    let is_in_trial = |path: &Key| flux.trials.iter().any(|it| path.strip_prefix(it).is_some());
+    flux.paths.retain(|it| !is_in_trial(it));
+
+    let reverted = [
+        flux.paths.clone(),
+        Vec::from_iter(flux.trials),
+        watcher.indexes_in_flux(),
+    ];
+    let mut tree = tree.reverting(&reverted.concat(), previous);
+    if !flux.paths.is_empty() {
+        let (left_out, paths) = (&mut Arc::make_mut(&mut tree).left_out, &flux.paths);
+        let listed: HashSet<&str> = paths.iter().map(Key::as_str).collect();
+        left_out.retain(|it| !listed.contains(it.path.as_str()));
+        left_out.extend(listed.iter().map(|it| LeftOut::new(it, BEING_SAVED)));
+        left_out.sort_by(|a, b| a.path.cmp(&b.path));
+    }
+    (tree, is_root_saving)
 }
 
 fn idle_time(save: &LocalCheckpoint) -> Duration {

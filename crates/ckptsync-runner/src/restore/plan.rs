@@ -2,7 +2,7 @@
 
 use ckptsync_core::Key;
 use ckptsync_store::Checkpoint;
-use ckptsync_watch::{Evidence, LocalCheckpoint, Verdict, WaitReason};
+use ckptsync_watch::{Evidence, Lineage, LocalCheckpoint, Verdict, WaitReason};
 
 /// How far training had come at a stored checkpoint. Local checkpoints are compared with this.
 #[derive(Clone, Debug)]
@@ -66,7 +66,14 @@ pub(super) fn is_dir_ahead(
         .any(|local| local.name == newest.name || (!local.is_companion && is_ahead(local)));
     has_checkpoint
         && whole.iter().any(|local| is_ahead(local))
-        && !partial.iter().any(|local| local.is_companion)
+        && !partial
+            .iter()
+            .any(|local| local.is_companion || is_inferred(local))
+}
+
+/// Whether `local` was found by what changed. It may have overwritten files of the save before it.
+pub(super) fn is_inferred(local: &LocalCheckpoint) -> bool {
+    local.framework == Lineage::INFERRED
 }
 
 /// Why `local` must leave DIR before a trainer resumes from `resumed`, if it must.
@@ -105,7 +112,7 @@ pub(super) fn is_resumable(local: &LocalCheckpoint) -> bool {
     !local.is_companion || local.says_latest
 }
 
-fn why_unfinished(local: &LocalCheckpoint, unfinished_after_ns: i64) -> Option<String> {
+pub(super) fn why_unfinished(local: &LocalCheckpoint, unfinished_after_ns: i64) -> Option<String> {
     let reason = match &local.verdict {
         // Scripts create folders such as `best/` long before they save into them.
         Verdict::Waiting(WaitReason::Empty) if local.is_companion => return None,

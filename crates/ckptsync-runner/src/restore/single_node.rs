@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use ckptsync_core::Result;
-use ckptsync_store::{Checkpoint, DiskAge};
+use ckptsync_store::{Checkpoint, Current, DiskAge};
 use ckptsync_tree::TreeLog;
+use ckptsync_watch::LocalCheckpoint;
 
 use super::fetch::fetch_newest;
 use super::plan::{self, History, Position};
@@ -39,6 +40,9 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
     );
     let has_newest = |newest: &Position| found.checkpoints.iter().any(|it| it.name == newest.name);
     let is_up_to_date = is_ahead || resumed.as_ref().is_some_and(has_newest);
+    if is_ours {
+        roll_back_inferred(session, &state.checkpoints, &found.checkpoints).await?;
+    }
     if !is_ahead && let Some(restored) = fetch_newest(session).await? {
         let checkpoint = &restored.checkpoint;
         restored_here = restored_names(&restored);
@@ -95,6 +99,40 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
         state.committed_here.retain(|other| *other != name);
     }
     Ok(state)
+}
+
+/// Puts back the last inferred save of each trial in which the next one is unfinished.
+async fn roll_back_inferred(
+    session: &Session<impl StoreAccess>,
+    stored: &[Checkpoint],
+    locals: &[LocalCheckpoint],
+) -> Result<()> {
+    let after_ns = session.disk.unfinished_after_ns();
+    let is_unfinished = |it: &&LocalCheckpoint| {
+        plan::is_inferred(it) && plan::why_unfinished(it, after_ns).is_some()
+    };
+    let trials: HashSet<&str> = locals
+        .iter()
+        .filter(is_unfinished)
+        .map(|it| it.trial.as_str())
+        .collect();
+    let current = Current::among(stored)
+        .into_iter()
+        .filter(|it| it.is_newest && trials.contains(it.trial));
+    let saves = Vec::from_iter(
+        current
+            .map(|it| it.checkpoint)
+            .filter(|it| it.lineage.is_inferred()),
+    );
+    match newest(stored).filter(|_| !saves.is_empty()) {
+        Some(newest) => {
+            session
+                .store()
+                .roll_back(&saves, newest, &session.work)
+                .await
+        }
+        None => Ok(()),
+    }
 }
 
 /// Whether DIR has been restored to `checkpoint`, so that whatever it holds now has grown from that.

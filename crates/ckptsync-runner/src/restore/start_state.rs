@@ -122,7 +122,7 @@ impl StartState {
     }
 
     /// What a checkpoint in `trial` is compared with, if that is not `newest`: the newest of that
-    /// trial, or else only the time of `newest`, since the steps of two trials say nothing.
+    /// trial. The steps of two trials say nothing about each other.
     pub(super) fn position_in(&self, trial: &Key, newest: &Position) -> Position {
         let is_in_trial = |name: &Key, own: &Option<Key>| match trial.is_root() {
             true => own.is_none(),
@@ -136,6 +136,12 @@ impl StartState {
             let is_comparable = saves.is_empty();
             return Position {
                 step: newest.step.filter(|_| is_comparable),
+                // Whatever this disk has of a trial that the store has no save of is later than the store.
+                mtime_ns: if trial.is_root() || is_comparable {
+                    newest.mtime_ns
+                } else {
+                    i64::MIN
+                },
                 ..newest.clone()
             };
         };
@@ -295,7 +301,10 @@ pub(super) fn restored_names(restored: &Restored) -> HashSet<Key> {
         .into_iter()
         .chain(&restored.best)
         .chain(&restored.others);
-    let names = checkpoints.map(|checkpoint| &checkpoint.name);
+    // An inferred save may be named after a folder of which it has only some files.
+    let names = checkpoints
+        .filter(|it| !it.lineage.is_inferred())
+        .map(|checkpoint| &checkpoint.name);
     names.chain(&restored.paths).cloned().collect()
 }
 

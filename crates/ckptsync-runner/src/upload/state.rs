@@ -122,12 +122,20 @@ impl Holder for UploadState {
         }
     }
 
-    fn hold(&self, events: Vec<Event>, _: &Watcher, now: Instant) -> Settled {
+    fn hold(&self, events: Vec<Event>, watcher: &Watcher, now: Instant) -> Settled {
         for event in &events {
             if let Event::Finished(_, held) | Event::Revised(_, held) = event
                 && let Some(mtime_ns) = held.mtime_ns()
             {
-                self.session.disk.mark_finished_until(mtime_ns);
+                // Another trial may be in a save that has paused since before this one.
+                let unfinished = watcher
+                    .unfinished()
+                    .into_iter()
+                    .filter(|it| held.name.strip_prefix(&it.trial).is_none());
+                let until_ns = unfinished
+                    .map(|it| it.mtime_ns.saturating_sub(1))
+                    .fold(mtime_ns, i64::min);
+                self.session.disk.mark_finished_until(until_ns);
                 self.suggest_pattern(held);
             }
         }

@@ -53,15 +53,21 @@ impl TakenPaths {
 }
 
 /// What the main checkpoint's tree says about the paths of older checkpoints.
-struct Recorded<'a> {
+pub(super) struct Recorded<'a> {
     tree: &'a Tree,
     deleted: HashSet<&'a str>,
     left_out: HashSet<&'a str>,
+    /// Those of them that the tree may have from another moment.
+    uncertain: HashSet<&'a str>,
 }
 
 impl<'a> Recorded<'a> {
-    fn of(tree: &'a Tree) -> Self {
+    pub(super) fn of(tree: &'a Tree) -> Self {
         Self {
+            uncertain: tree
+                .unusual_omissions()
+                .map(|it| it.path.as_str())
+                .collect(),
             tree,
             deleted: tree.deleted.iter().map(Key::as_str).collect(),
             left_out: tree.left_out.iter().map(|it| it.path.as_str()).collect(),
@@ -71,16 +77,66 @@ impl<'a> Recorded<'a> {
     /// Whether `path` belongs in DIR. Trainers may delete a checkpoint before they write the next,
     /// so a trial's newest comes back for as long as its folder is there.
     fn wants(&self, path: &Key, is_newest: bool) -> bool {
-        let is_among = |paths: &HashSet<&str>| {
-            paths.contains("") || path_and_parents(path.as_str()).any(|it| paths.contains(it))
-        };
         self.tree.entry(path).is_none()
-            && !is_among(&self.deleted)
-            && (is_newest || is_among(&self.left_out))
+            && !is_among(path, &self.deleted)
+            && (is_newest || is_among(path, &self.left_out))
+    }
+
+    /// Whether `file` comes from the inferred save `name`, which is the last of its trial. The tree has
+    /// the save's small files too, and knows whether they were changed or deleted since.
+    pub(super) fn wants_inferred(&self, file: &StoredEntry, name: &Key) -> bool {
+        let is_too_late = self.uncertain.contains(name.as_str());
+        match self.tree.entry(&file.path) {
+            Some(other) => other.mtime_ns < file.mtime_ns && is_among(&file.path, &self.uncertain),
+            None => is_too_late || is_among(&file.path, &self.left_out),
+        }
+    }
+
+    /// Whether the tree has `file` just as its commit does.
+    fn has_same(&self, file: &StoredEntry) -> bool {
+        let hash = self
+            .tree
+            .entry(&file.path)
+            .and_then(|it| it.content()?.hash());
+        hash.is_some() && hash == file.file().map(|it| it.hash)
     }
 }
 
+fn is_among(path: &Key, paths: &HashSet<&str>) -> bool {
+    paths.contains("") || path_and_parents(path.as_str()).any(|it| paths.contains(it))
+}
+
 impl Store {
+    /// Puts back the inferred `saves` together with their small files, on a disk where the trainer was
+    /// stopped in a later save. A restore leaves such files alone if the disk is up to date, and a
+    /// cursor would then be ahead of the weights. `newest` is the store's newest checkpoint.
+    pub async fn roll_back(
+        &self,
+        saves: &[&Checkpoint],
+        newest: &Checkpoint,
+        work: &WorkDir,
+    ) -> Result<()> {
+        let Some(tree) = self.intact_tree(newest, work).await? else {
+            return Ok(());
+        };
+        let recorded = Recorded::of(&tree);
+        for save in saves {
+            let selected = self.read_manifest(save.version).await.map(|mut manifest| {
+                manifest.retain_tops(|it| {
+                    recorded.has_same(it) || recorded.wants_inferred(it, &save.name)
+                });
+                (manifest, 0)
+            });
+            let stage = work.path().join(format!("restore-{}", save.id));
+            // The restore that follows reports damage, and falls back.
+            match self.install(save, selected, stage, work).await {
+                Err(error) if !is_lost(&error) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     /// What to restore with `main`, newest first. `checkpoints` are all that the store has.
     pub(super) fn others_for(
         &self,
@@ -193,20 +249,34 @@ impl Store {
             .collect()
             .await;
         let mut taken = TakenPaths::of(restored);
-        all.retain_mut(|(Other { is_newest, .. }, manifest)| {
-            let Ok(manifest) = manifest else {
-                return true;
-            };
-            manifest.retain_tops(|top: &StoredEntry| {
-                (*is_newest || !top.companion)
-                    && !taken.overlaps(&top.path)
-                    && recorded.is_none_or(|it| it.wants(&top.path, *is_newest))
-            });
-            for entry in &manifest.entries {
-                taken.add(&manifest.top_of(entry).path);
-            }
-            !manifest.entries.is_empty()
-        });
+        all.retain_mut(
+            |(
+                Other {
+                    checkpoint,
+                    is_newest,
+                    ..
+                },
+                manifest,
+            )| {
+                let Ok(manifest) = manifest else {
+                    return true;
+                };
+                manifest.retain_tops(|top: &StoredEntry| {
+                    (*is_newest || !top.companion)
+                        && !taken.overlaps(&top.path)
+                        && recorded.is_none_or(|it| {
+                            match *is_newest && checkpoint.lineage.is_inferred() && !top.companion {
+                                true => it.wants_inferred(top, &checkpoint.name),
+                                false => it.wants(&top.path, *is_newest),
+                            }
+                        })
+                });
+                for entry in &manifest.entries {
+                    taken.add(&manifest.top_of(entry).path);
+                }
+                !manifest.entries.is_empty()
+            },
+        );
         all
     }
 
@@ -220,21 +290,6 @@ impl Store {
             Err(fault) if is_lost(&fault) => Ok(None),
             tree => tree,
         }
-    }
-}
-
-/// Whether `tree` shows that a small file of the inferred save `name` was changed or deleted after that
-/// save. It may have been the start of a log, and the tree's version is the later one.
-pub(super) fn has_changed_since(entry: &StoredEntry, name: &Key, tree: &Tree) -> bool {
-    match (tree.entry(&entry.path), entry.file()) {
-        (Some(later), Some(file)) => {
-            later
-                .content()
-                .is_none_or(|it| it.hash() != Some(file.hash))
-                && later.mtime_ns >= entry.mtime_ns
-        }
-        (Some(_), None) => true,
-        (None, _) => entry.path.strip_prefix(name).is_none() && tree.deleted.contains(&entry.path),
     }
 }
 

@@ -203,7 +203,10 @@ impl Store {
             age: request.disk,
             has_held_tree: log.contains(tree.id),
             lacks_files: log.lacks_files(),
-            has_own_checkpoint: request.checkpoint.is_some() && request.rank == 0,
+            has_own_checkpoint: request
+                .checkpoint
+                .is_some_and(|it| !it.lineage.is_inferred())
+                && request.rank == 0,
             restored: request.restored.to_vec(),
         };
         let (mut placed, mut fetched) = (Placed::default(), 0);

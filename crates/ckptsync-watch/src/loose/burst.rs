@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use ckptsync_core::Key;
 
 use super::files::{LooseFile, LooseFiles};
+use super::numbers::masked;
 use super::outline::Outline;
 use crate::formats::Integrity;
 use crate::recognise::names;
@@ -80,13 +81,20 @@ impl Burst {
     }
 
     fn has_one_like(&self, path: &Key) -> bool {
-        let masked = names::mask_numbers(path.as_str());
-        let mut paths = self.paths.iter();
-        paths.any(|it| names::mask_numbers(it.as_str()) == masked)
+        let mask = masked(path);
+        self.paths.iter().any(|it| masked(it) == mask)
     }
 
     pub fn idle(&self, now: Instant) -> Duration {
         now - self.changed
+    }
+
+    pub fn age(&self, now: Instant) -> Duration {
+        now - self.began
+    }
+
+    pub fn has_paused(&self, settle: Duration, now: Instant) -> bool {
+        self.longest_pause.max(self.idle(now)) >= settle
     }
 
     /// The caller checks for open files afterwards, because that is expensive.
@@ -96,7 +104,15 @@ impl Burst {
                 return Verdict::Waiting(WaitReason::Torn(file.path().to_string(), fault));
             }
         }
-        let lacking = seen.previous.and_then(|it| seen.outline.lacking(it));
+        let mut lacking = seen
+            .previous
+            .into_iter()
+            .flat_map(|it| seen.outline.lacking(it));
+        // A note that happened to change with the last save is not waited for beyond `--settle`.
+        let has_settled =
+            self.idle(seen.now) >= seen.settle || seen.trainer != TrainerState::Running;
+        let is_passing = |mask: &str| seen.previous.is_some_and(|it| it.passing.contains(mask));
+        let lacking = lacking.find(|mask| !(has_settled && is_passing(mask)));
         let obstacle = (lacking.map(|it| WaitReason::Lacks(it.to_owned())))
             .or_else(|| seen.stale.map(|it| WaitReason::Stale(it.to_string())));
         let evidence = match &obstacle {

@@ -6,11 +6,12 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use ckptsync_core::Key;
-use ckptsync_tree::{Entry, EntryKind, Sample, open_regular, sqlite};
+use ckptsync_tree::{Entry, EntryKind, SMALL_FILE, Sample, open_regular, sqlite};
 
+use super::numbers::{masked, number_of};
 use super::role::Role;
 use crate::formats::{self, Integrity};
-use crate::recognise::{Rules, names};
+use crate::recognise::Rules;
 
 /// Further files are not followed, and are left to the tree. So many are a data set.
 const MOST_FILES: usize = 50_000;
@@ -33,6 +34,8 @@ pub(crate) struct LooseFile {
     pub rewrites: u32,
     /// Whether a file of this name, numbers aside, had changed before that time.
     pub is_repeated: bool,
+    /// Whether its last change is over, because it came before this run or is in a save.
+    is_at_rest: bool,
     growths: u32,
     sample: Option<Sample>,
 }
@@ -67,6 +70,22 @@ impl LooseFile {
                 _ => false,
             }
     }
+
+    /// Whether it may hold what has been trained. Other text, such as a cursor or a note, may change
+    /// at any time, so it must never stand in for such a file.
+    pub fn is_model(&self) -> bool {
+        let is_note = self.is_text
+            && self.role != Role::Save
+            && self.size() <= SMALL_FILE
+            && number_of(self.path().name()).is_none();
+        self.entry.is_file() && self.size() > 0 && self.role.may_be_in_a_save() && !is_note
+    }
+
+    /// Whether it is too slight a part of its save to keep that save in the store. The tree has it too,
+    /// and decides whether it comes back.
+    pub fn is_minor(&self, save_bytes: u64) -> bool {
+        !self.is_model() || (self.is_text && self.size() <= SMALL_FILE.min(save_bytes / 100))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -84,6 +103,26 @@ pub(crate) struct LooseFiles {
 impl LooseFiles {
     pub fn get(&self, path: &Key) -> Option<&LooseFile> {
         self.files.get(path)
+    }
+
+    /// [`LooseFile::is_model`] for a stored file, which DIR may have lost or emptied since.
+    pub fn was_model(&self, stored: &Entry) -> bool {
+        match self.get(&stored.path).filter(|it| it.size() > 0) {
+            Some(file) => file.is_model(),
+            None => {
+                let has_number = stored
+                    .path
+                    .as_str()
+                    .split('/')
+                    .any(|it| number_of(it).is_some());
+                stored.stamp.size > 0
+                    && match Role::of(&stored.path, Default::default()) {
+                        Role::Save => true,
+                        Role::Neutral => has_number || self.get(&stored.path).is_some(),
+                        _ => false,
+                    }
+            }
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &LooseFile> {
@@ -110,9 +149,16 @@ impl LooseFiles {
     /// Treats what is there now as if it had always been there.
     pub fn forget_changes(&mut self) {
         (self.touched, self.first_changes, self.changes) = Default::default();
-        self.files
-            .values_mut()
-            .for_each(|it| it.is_repeated = false);
+        for file in self.files.values_mut() {
+            (file.is_repeated, file.is_at_rest) = (false, true);
+        }
+    }
+
+    /// Records that `path` is in a save, so that its next change begins another, however soon it comes.
+    pub fn set_at_rest(&mut self, path: &Key) {
+        if let Some(file) = self.files.get_mut(path) {
+            file.is_at_rest = true;
+        }
     }
 
     /// Records that an earlier run saved a file with this masked name.
@@ -149,6 +195,7 @@ impl LooseFiles {
             busy_since: now,
             rewrites: 0,
             is_repeated: false,
+            is_at_rest: true,
             growths: 0,
             sample: None,
         };
@@ -196,11 +243,11 @@ impl LooseFiles {
         if entry.kind == file.entry.kind && entry.stamp.same_write(&file.entry.stamp) {
             return;
         }
-        let has_paused = now - file.changed >= settle;
+        let has_paused = std::mem::take(&mut file.is_at_rest) || now - file.changed >= settle;
         if has_paused {
             (file.busy_since, file.rewrites, file.growths) = (now, 0, 0);
         }
-        let first = self.first_changes.entry(names::mask_numbers(path.as_str()));
+        let first = self.first_changes.entry(masked(path));
         file.is_repeated = first
             .or_insert(Some(now))
             .is_none_or(|it| now - it >= settle)

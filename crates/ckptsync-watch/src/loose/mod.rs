@@ -5,10 +5,12 @@
 
 mod burst;
 mod files;
+mod numbers;
 mod outline;
 mod role;
 
 pub(crate) use burst::{Burst, Observation, PATIENCE};
 pub(crate) use files::{LooseFile, LooseFiles};
-pub(crate) use outline::{Outline, is_minor};
+pub(crate) use numbers::{masked, number_in, number_of};
+pub(crate) use outline::Outline;
 pub(crate) use role::Role;

@@ -1,13 +1,14 @@
 //! What a save of loose files consists of: the path to resume from, and what the next one should have.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use ckptsync_core::Key;
-use ckptsync_tree::{Entry, SMALL_FILE, path_and_parents};
+use ckptsync_tree::{Entry, path_and_parents};
 
 use super::files::{LooseFile, LooseFiles};
+use super::numbers::{masked, number_in, number_of};
 use super::role::Role;
 use crate::recognise::{Pointer, Table, names};
 
@@ -27,21 +28,26 @@ pub(crate) struct Outline {
     pub main: String,
     /// Whether the trainer has written such a save before.
     pub is_repeated: bool,
-}
-
-/// Whether a file is too small a part of its save to keep that save in the store. The tree has it too.
-pub(crate) fn is_minor(size: u64, save_bytes: u64) -> bool {
-    size <= SMALL_FILE.min(save_bytes / 100)
+    /// See [`LooseFile::is_model`].
+    pub has_model: bool,
+    /// The masked names of the notes that are not known to change with every save.
+    pub passing: BTreeSet<String>,
 }
 
 impl Outline {
     /// `files` have changed together in `trial`. It is `None` if they do not amount to a save.
     pub fn of(files: &[&LooseFile], trial: &Key, all: &LooseFiles, dir: &Path) -> Option<Self> {
-        let masked = |file: &LooseFile| names::mask_numbers(file.path().as_str());
+        let masked = |file: &LooseFile| masked(file.path());
         let leading = || files.iter().copied().filter(|it| it.is_leading());
         let is_extra = |it: &LooseFile| names::has_word(it.path().as_str(), &["best", "final"]);
-        let largest =
-            leading().max_by_key(|it| (!is_extra(it), it.size(), Reverse(it.mtime_ns())))?;
+        let largest = leading().max_by_key(|it| {
+            (
+                it.is_model(),
+                !is_extra(it),
+                it.size(),
+                Reverse(it.mtime_ns()),
+            )
+        })?;
         let main = masked(largest);
         // A fast trainer may have saved several times without a pause.
         let alike = leading().filter(|it| masked(it) == main);
@@ -59,11 +65,15 @@ impl Outline {
             name: pointed_at(files, dir).unwrap_or_else(|| outermost(latest, files, trial, all)),
             step,
             is_repeated: latest.is_repeated || latest.rewrites > 0,
+            has_model: largest.is_model(),
             ..Self::default()
         };
         for file in files.iter().filter(is_own) {
             *outline.shape.entry(masked(file)).or_default() += 1;
             outline.bytes += file.size();
+            outline
+                .passing
+                .extend((!file.is_model()).then(|| masked(file)));
         }
         Some(Self { main, ..outline })
     }
@@ -82,7 +92,7 @@ impl Outline {
     }
 
     /// The outline of the save `name` in `trial`, which an earlier run stored with `entries`.
-    pub fn of_stored(name: &Key, entries: &[Entry], trial: &Key) -> Self {
+    pub fn of_stored(name: &Key, entries: &[Entry], trial: &Key, all: &LooseFiles) -> Self {
         let step = number_in(name, trial);
         let is_own = |it: &&Entry| {
             it.is_file()
@@ -92,9 +102,8 @@ impl Outline {
                 )
                 && number_in(&it.path, trial).is_none_or(|it| Some(it) == step)
         };
-        let (files, masked) = (entries.iter().filter(is_own), |it: &Entry| {
-            names::mask_numbers(it.path.as_str())
-        });
+        let (files, masked) = (entries.iter().filter(is_own), |it: &Entry| masked(&it.path));
+        let is_model = |it: &Entry| all.was_model(it);
         let named = files
             .clone()
             .filter(|it| it.path.strip_prefix(name).is_some());
@@ -102,7 +111,7 @@ impl Outline {
             name: name.clone(),
             step,
             main: named
-                .max_by_key(|it| it.stamp.size)
+                .max_by_key(|it| (is_model(it), it.stamp.size))
                 .map(masked)
                 .unwrap_or_default(),
             ..Self::default()
@@ -110,19 +119,24 @@ impl Outline {
         for file in files {
             *outline.shape.entry(masked(file)).or_default() += 1;
             outline.bytes += file.stamp.size;
+            outline.has_model |= is_model(file);
+            outline
+                .passing
+                .extend((!is_model(file)).then(|| masked(file)));
         }
         outline
     }
 
     /// Whether both are saves of the same kind, and not, say, a checkpoint and an export.
     pub fn resembles(&self, other: &Self) -> bool {
-        other.shape.contains_key(&self.main) || self.shape.contains_key(&other.main)
+        self.has_model == other.has_model
+            && (other.shape.contains_key(&self.main) || self.shape.contains_key(&other.main))
     }
 
-    /// A masked name of which `earlier` had more files.
-    pub fn lacking<'a>(&self, earlier: &'a Self) -> Option<&'a str> {
-        let mut expected = earlier.shape.iter();
-        let lacking = expected.find(|(masked, count)| self.shape.get(*masked) < Some(count));
+    /// The masked names of which `earlier` had more files.
+    pub fn lacking<'a>(&self, earlier: &'a Self) -> impl Iterator<Item = &'a str> {
+        let expected = earlier.shape.iter();
+        let lacking = expected.filter(|(masked, count)| self.shape.get(*masked) < Some(count));
         lacking.map(|(masked, _)| masked.as_str())
     }
 
@@ -130,6 +144,9 @@ impl Outline {
     /// after regular ones is an export or a by-product.
     pub fn displaces(&self, earlier: &Self) -> bool {
         let is_extra = |it: &Self| names::has_word(it.name.as_str(), &["best", "final"]);
+        if self.has_model != earlier.has_model {
+            return self.has_model;
+        }
         if self.resembles(earlier) || (is_extra(earlier) && !is_extra(self)) {
             return true;
         }
@@ -151,16 +168,6 @@ impl Outline {
             format!("{start}[0-9]*{end}")
         })
     }
-}
-
-/// The number that counts the saves: the first in the path below `trial`, unless it is a run's.
-fn number_in(path: &Key, trial: &Key) -> Option<u64> {
-    let below = path.strip_prefix(trial)?;
-    below.as_str().split('/').find_map(number_of)
-}
-
-fn number_of(name: &str) -> Option<u64> {
-    names::step(name).or_else(|| names::counter(name).filter(|_| !names::suggests_run(name)))
 }
 
 /// The path that a link or a small text file of the save names, if it belongs to the save.

@@ -7,10 +7,10 @@ use std::time::Instant;
 use ckptsync_core::Key;
 use ckptsync_tree::Entry;
 
-use crate::loose::{Burst, LooseFile, Observation, Outline, is_minor};
+use crate::loose::{Burst, LooseFile, Observation, Outline, masked, number_in, number_of};
 use crate::recognise::names;
-use crate::track::{LocalCheckpoint, Serial, Stored, Tracker};
-use crate::verdict::{TrainerState, Verdict};
+use crate::track::{Lineage, LocalCheckpoint, Serial, Stored, Tracker};
+use crate::verdict::{TrainerState, Verdict, WaitReason};
 
 #[derive(Default)]
 pub(super) struct Inference {
@@ -22,40 +22,57 @@ pub(super) struct Inference {
     /// because later saves need that commit for as long as they are unchanged.
     saved: BTreeMap<Key, Option<Serial>>,
     saved_paths: Arc<HashSet<Key>>,
+    /// The series of each inferred save. It stays when the save's folder turns out to be a trial.
+    pub series: HashMap<Serial, String>,
+    /// The masked names of the models in the saves that can be resumed from.
+    pub models: HashSet<String>,
+    /// By trial, the models of the last such save, and since when DIR has lacked any of them.
+    pub newest: HashMap<Key, (Vec<Key>, Option<Instant>)>,
 }
 
 impl Inference {
     /// Continues from the store's saves. Files like theirs that have been written since count as changed.
     pub fn of_stored(stored: &Stored, tracker: &mut Tracker, now: Instant) -> Self {
-        let (mut inference, mut masks, mut newest_ns) = (Self::default(), HashSet::new(), i64::MIN);
-        let mut grown = HashSet::new();
+        let (mut inference, mut masks) = (Self::default(), HashSet::new());
+        let (mut grown, mut newest_ns, mut last_steps) =
+            (HashSet::new(), HashMap::new(), HashMap::new());
         for save in &stored.current {
             let files = || save.files.iter().filter(|it| it.is_file());
             let bytes = files().map(|it| it.stamp.size).sum();
-            newest_ns = files()
-                .map(|it| it.stamp.mtime_ns)
-                .fold(newest_ns, i64::max);
-            let mut unchanged = Vec::new();
-            for (entry, file) in files().filter_map(|it| Some((it, tracker.loose.get(&it.path)?))) {
-                masks.insert(names::mask_numbers(entry.path.as_str()));
-                if is_as_stored(file, entry) {
-                    unchanged.push(file);
-                } else if file.is_text && file.size() > entry.stamp.size {
-                    // It may be a log whose first lines were written with that save.
-                    grown.insert(entry.path.clone());
+            let serial = save.lineage.is_inferred().then_some(save.serial);
+            for entry in files() {
+                let trial = tracker.trial_of(&entry.path);
+                let (place, step) = place_of(&entry.path, &trial);
+                let last_step = last_steps.entry(place).or_insert(step);
+                *last_step = step.max(*last_step);
+                let newest = newest_ns.entry(trial).or_insert(i64::MIN);
+                *newest = entry.stamp.mtime_ns.max(*newest);
+                let file = tracker.loose.get(&entry.path);
+                masks.extend((file.is_some() || serial.is_some()).then(|| masked(&entry.path)));
+                match file {
+                    Some(file) if !is_as_stored(file, entry) => {
+                        // It may be a log whose first lines were written with that save.
+                        let has_grown = file.is_text && file.size() > entry.stamp.size;
+                        grown.extend(has_grown.then(|| entry.path.clone()));
+                    }
+                    Some(file) if serial.is_none() || !file.is_minor(bytes) => {
+                        inference.set_saved(file.path(), serial);
+                    }
+                    _ => {}
                 }
             }
-            let serial = save.lineage.is_inferred().then_some(save.serial);
-            for file in unchanged
-                .iter()
-                .filter(|it| serial.is_none() || !is_minor(it.size(), bytes))
-            {
-                inference.set_saved(file.path(), serial);
-            }
+            inference
+                .series
+                .extend(serial.zip(save.lineage.series.first().cloned()));
             if serial.is_some() && save.lineage.resume.is_none() {
                 let trial = tracker.trial_of(&save.name);
-                let outline = Outline::of_stored(&save.name, &save.files, &trial);
-                inference.resumable.insert(trial, outline);
+                let outline = Outline::of_stored(&save.name, &save.files, &trial, &tracker.loose);
+                let models = files().filter(|it| tracker.loose.was_model(it));
+                inference.set_resumable(
+                    &trial,
+                    outline,
+                    models.map(|it| it.path.clone()).collect(),
+                );
             }
         }
         masks
@@ -63,11 +80,15 @@ impl Inference {
             .for_each(|it| tracker.loose.remember(it.clone()));
         let is_inferring = stored.newest.is_none() || !inference.resumable.is_empty();
         for file in tracker.loose.all().filter(|it| it.role.may_be_in_a_save()) {
-            let path = file.path();
-            let is_alike = masks.contains(&names::mask_numbers(path.as_str()));
+            let (path, trial) = (file.path(), tracker.trial_of(file.path()));
+            let is_alike = masks.contains(&masked(path));
+            // On an old disk, a save may be further on than the store's and yet older.
+            let (place, step) = place_of(path, &trial);
+            let is_further =
+                inference.is_known(path) && last_steps.get(&place).is_none_or(|it| step > *it);
             let is_new = is_inferring
                 && (is_alike || names::is_weights(path.name()))
-                && file.mtime_ns() > newest_ns
+                && (is_further || newest_ns.get(&trial).is_none_or(|it| file.mtime_ns() > *it))
                 && !grown.contains(path)
                 && !stored.names.contains(path);
             if is_new && !inference.saved.contains_key(path) {
@@ -82,6 +103,21 @@ impl Inference {
             }
         }
         inference
+    }
+
+    /// Records the save that `trial` now resumes from, which has these `models`.
+    pub fn set_resumable(&mut self, trial: &Key, mut outline: Outline, models: Vec<Key>) {
+        if let Some(earlier) = self.resumable.get(trial) {
+            outline.passing.retain(|it| !earlier.shape.contains_key(it));
+        }
+        self.models.extend(models.iter().map(masked));
+        self.newest.insert(trial.clone(), (models, None));
+        self.resumable.insert(trial.clone(), outline);
+    }
+
+    /// Whether `path` is named like a model that has been saved before.
+    pub fn is_known(&self, path: &Key) -> bool {
+        !self.models.is_empty() && self.models.contains(&masked(path))
     }
 
     pub fn saved_paths(&self) -> Arc<HashSet<Key>> {
@@ -126,11 +162,10 @@ impl Inference {
         let rewritten = burst
             .paths
             .iter()
-            .filter_map(|it| Some((names::mask_numbers(it.as_str()), (*self.saved.get(it)?)?)));
+            .filter_map(|it| Some((masked(it), (*self.saved.get(it)?)?)));
         let rewritten: BTreeSet<_> = rewritten.collect();
         let is_stale = |(path, serial): &(&Key, Serial)| {
-            !burst.paths.contains(*path)
-                && rewritten.contains(&(names::mask_numbers(path.as_str()), *serial))
+            !burst.paths.contains(*path) && rewritten.contains(&(masked(path), *serial))
         };
         let stale = self
             .saved()
@@ -156,35 +191,56 @@ impl Inference {
         now: Instant,
     ) -> Vec<LocalCheckpoint> {
         let describe = |(trial, burst): (&Key, &Burst)| {
-            let (outline, verdict) = self.judge(trial, tracker, trainer, now)?;
             let files = || burst.paths.iter().filter_map(|it| tracker.loose.get(it));
             // A first save is not waited for or set aside, because it may just as well be an input.
-            let is_known = self
-                .resumable
-                .get(trial)
-                .is_some_and(|it| outline.resembles(it));
+            let is_save =
+                |it: &&LooseFile| self.is_known(it.path()) || names::is_weights(it.path().name());
+            let first = files().find(is_save)?;
+            let judged = self
+                .judge(trial, tracker, trainer, now)
+                .filter(|it| it.0.has_model);
+            let (outline, verdict) = judged.or_else(|| {
+                let outline = Outline {
+                    name: first.path().clone(),
+                    ..Outline::default()
+                };
+                self.is_known(first.path())
+                    .then_some((outline, Verdict::Waiting(WaitReason::Empty)))
+            })?;
+            // A note belongs to it only if its number does.
             let is_own = |it: &&LooseFile| {
-                outline
-                    .shape
-                    .contains_key(&names::mask_numbers(it.path().as_str()))
+                let is_numbered =
+                    outline.step.is_some() && number_in(it.path(), trial) == outline.step;
+                self.is_known(it.path())
+                    || (outline.shape.contains_key(&masked(it.path()))
+                        && (it.is_model() || is_numbered))
             };
-            (is_known || files().any(|it| names::is_weights(it.path().name()))).then(|| {
-                LocalCheckpoint {
-                    members: files().filter(is_own).map(|it| it.path().clone()).collect(),
-                    trial: trial.clone(),
-                    step: outline.step,
-                    framework: "inferred",
-                    is_companion: false,
-                    says_latest: false,
-                    bytes: outline.bytes,
-                    mtime_ns: files().map(LooseFile::mtime_ns).max().unwrap_or(i64::MIN),
-                    name: outline.name.clone(),
-                    verdict,
-                }
+            Some(LocalCheckpoint {
+                members: files().filter(is_own).map(|it| it.path().clone()).collect(),
+                trial: trial.clone(),
+                step: outline.step,
+                framework: Lineage::INFERRED,
+                is_companion: false,
+                says_latest: false,
+                bytes: outline.bytes,
+                mtime_ns: files().map(LooseFile::mtime_ns).max().unwrap_or(i64::MIN),
+                name: outline.name.clone(),
+                verdict,
             })
         };
         self.bursts.iter().filter_map(describe).collect()
     }
+}
+
+/// Where `path` and the like files of other saves are, and its step among those.
+fn place_of(path: &Key, trial: &Key) -> ((Option<Key>, String), Option<u64>) {
+    let mut paths =
+        std::iter::successors(Some(path.clone()), Key::parent).take_while(|it| it != trial);
+    let numbered = paths
+        .find_map(|it| Some((number_of(it.name())?, it)))
+        .unzip();
+    let folder = numbered.1.as_ref().unwrap_or(path).parent();
+    ((folder, masked(path)), numbered.0)
 }
 
 /// A restore may have moved the mtime back.

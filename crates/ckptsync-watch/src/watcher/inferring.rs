@@ -10,14 +10,17 @@ use super::Watcher;
 use super::event::Event;
 use super::fixed_names::Rank;
 use crate::hold::{HeldCheckpoint, HoldDir, Method};
-use crate::loose::{Burst, LooseFile, Outline, PATIENCE, Role, is_minor};
-use crate::recognise::{Unit, names};
-use crate::track::{Lineage, Serial};
+use crate::loose::{Burst, LooseFile, Outline, PATIENCE, Role, masked};
+use crate::recognise::Unit;
+use crate::track::{Lineage, Serial, sibling_folders};
 use crate::verdict::{TrainerState, Verdict};
+
+/// So many of the changes in one poll are compared with their burst, to find trials.
+const MOST_COMPARED: usize = 16;
 
 impl Watcher {
     /// Once names have identified the checkpoints, other files are left to the tree.
-    fn is_inferring(&self) -> bool {
+    pub(super) fn is_inferring(&self) -> bool {
         let mut reports = self.reported.0.iter();
         self.tracker.rules.is_alone() && !reports.any(|it| Rank::of_report(it) <= Rank::Last)
     }
@@ -25,6 +28,12 @@ impl Watcher {
     /// Sorts the loose files that have changed or gone into the bursts of their trials.
     pub(super) fn note_loose_changes(&mut self, now: Instant) {
         let (changes, is_inferring) = (self.tracker.loose.take_changes(), self.is_inferring());
+        if is_inferring {
+            changes
+                .iter()
+                .take(MOST_COMPARED)
+                .for_each(|it| self.learn_trials_from_pace(it, &changes, now));
+        }
         let mut released = Vec::new();
         for path in &changes {
             let (trial, file) = (self.tracker.trial_of(path), self.tracker.loose.get(path));
@@ -49,6 +58,67 @@ impl Watcher {
             released.push(path.clone());
         }
         self.release(released);
+        for (models, since) in self.inference.newest.values_mut() {
+            let is_lost = |it| self.tracker.loose.get(it).is_none_or(|it| it.size() == 0);
+            *since = models.iter().any(is_lost).then(|| since.unwrap_or(now));
+        }
+    }
+
+    /// If the folder of `path` has paused between two saves while one beside it has kept DIR from
+    /// pausing, they are trials. DIR as a whole may then never be between saves.
+    fn learn_trials_from_pace(&mut self, path: &Key, changes: &BTreeSet<Key>, now: Instant) {
+        let (trial, settle) = (self.tracker.trial_of(path), self.tracker.rules.settle);
+        let burst = self.inference.bursts.get(&trial);
+        let Some((burst, file)) = burst.zip(self.tracker.loose.get(path)) else {
+            return;
+        };
+        if burst.has_paused(settle, now)
+            || burst.age(now) < settle
+            || file.busy_since != file.changed
+        {
+            return;
+        }
+        let files = || {
+            burst
+                .paths
+                .iter()
+                .filter_map(|it| self.tracker.loose.get(it))
+        };
+        let siblings = files()
+            .filter(|it| it.is_model())
+            .filter_map(|it| sibling_folders(path, it.path()));
+        let siblings = BTreeSet::from_iter(siblings.flat_map(|(ours, theirs)| [ours, theirs]));
+        let Some(ours) = siblings.iter().find(|it| path.strip_prefix(it).is_some()) else {
+            return;
+        };
+        let (own, mask) = (
+            || files().filter(|it| it.path().strip_prefix(ours).is_some()),
+            masked(path),
+        );
+        let has_paused = |it: &LooseFile| {
+            !it.is_model() || changes.contains(it.path()) || now - it.changed >= settle
+        };
+        if !own().any(|it| masked(it.path()) == mask) || !own().all(has_paused) {
+            return;
+        }
+        siblings.iter().for_each(|it| self.tracker.learn_trial(it));
+        // What earlier commits have of a trial is sent again, so that its own series needs no other.
+        self.inference.resumable.remove(&trial);
+        self.inference.newest.remove(&trial);
+        let changed = self
+            .inference
+            .bursts
+            .remove(&trial)
+            .into_iter()
+            .flat_map(|it| it.paths);
+        let saved = self.inference.saved().map(|(path, _)| path.clone());
+        let saved = saved.filter(|path| siblings.iter().any(|it| path.strip_prefix(it).is_some()));
+        for path in Vec::from_iter(changed.chain(saved)) {
+            let burst = self.inference.bursts.entry(self.tracker.trial_of(&path));
+            burst
+                .or_insert_with(|| Burst::new(now))
+                .add(path, settle, now);
+        }
     }
 
     /// Records that no commit has these files as they are now.
@@ -90,6 +160,8 @@ impl Watcher {
                 judged = self.inference.judge(&trial, &self.tracker, trainer, now);
             }
             let is_over = match judged {
+                // A file that has been emptied is the start of a save, however long the rest takes.
+                _ if trainer != TrainerState::Succeeded && self.has_only_begun(&trial) => false,
                 Some((_, Verdict::Waiting(_))) => false,
                 Some((outline, _)) if self.is_worth_a_commit(&trial, &outline) => {
                     if let Err(error) = self.commit_burst(&trial, outline) {
@@ -98,16 +170,26 @@ impl Watcher {
                     false
                 }
                 Some(_) => true,
-                None => {
-                    self.inference.bursts[&trial].idle(now) >= settle
-                        || trainer != TrainerState::Running
-                }
+                None => (self.inference.bursts.get(&trial))
+                    .is_none_or(|it| it.idle(now) >= settle || trainer != TrainerState::Running),
             };
             if is_over && let Some(burst) = self.inference.bursts.remove(&trial) {
                 self.wants_tree |= !burst.paths.is_empty() && self.reported.0.is_empty();
                 self.release(burst.paths);
             }
         }
+    }
+
+    fn has_only_begun(&self, trial: &Key) -> bool {
+        let paths = self
+            .inference
+            .bursts
+            .get(trial)
+            .into_iter()
+            .flat_map(|it| &it.paths);
+        let files = paths.filter_map(|it| self.tracker.loose.get(it));
+        let known = Vec::from_iter(files.filter(|it| self.inference.is_known(it.path())));
+        !known.is_empty() && known.iter().all(|it| it.size() == 0)
     }
 
     /// Leaves to the tree each file that stays open, or keeps changing, while other files are saved.
@@ -144,7 +226,7 @@ impl Watcher {
                     || other.is_repeated
                     || now - other.changed >= settle * PATIENCE
             };
-            let masked = names::mask_numbers(file.path().as_str());
+            let masked = masked(file.path());
             others.iter().any(has_outlasted)
                 && !expected.is_some_and(|it| it.shape.contains_key(&masked))
         };
@@ -185,14 +267,14 @@ impl Watcher {
         }) {
             return false;
         }
-        let is_a_model =
-            |it: &&LooseFile| it.is_leading() && (!it.is_text || it.role == Role::Save);
-        files.iter().any(is_a_model) || self.is_resumable(trial, outline)
+        outline.has_model || self.is_resumable(trial, outline)
     }
 
     fn is_resumable(&self, trial: &Key, outline: &Outline) -> bool {
-        let earlier = self.inference.resumable.get(trial);
-        earlier.is_none_or(|it| outline.displaces(it))
+        let all = &self.inference.resumable;
+        // The notes of a sweep's driver are no save, if its trials have real ones.
+        (outline.has_model || !all.values().any(|it| it.has_model))
+            && all.get(trial).is_none_or(|it| outline.displaces(it))
     }
 
     fn commit_burst(&mut self, trial: &Key, outline: Outline) -> Result<()> {
@@ -223,22 +305,28 @@ impl Watcher {
             .map(|it| it.paths)
             .unwrap_or_default();
         self.release(changed.iter().cloned());
+        let series = format!("{trial}/*");
+        self.inference.series.insert(serial, series.clone());
         let mut needs: Vec<Serial> = self
             .inference
             .saved()
-            .filter(|(path, _)| self.tracker.trial_of(path) == *trial)
+            .filter(|(_, serial)| self.inference.series.get(serial) == Some(&series))
             .map(|it| it.1)
             .collect();
         needs.dedup();
         let bytes = entries.iter().map(|it| it.stamp.size).sum();
-        for file in entries
+        let files = changed.iter().filter_map(|it| self.tracker.loose.get(it));
+        let major = Vec::from_iter(
+            files
+                .filter(|it| !it.is_minor(bytes))
+                .map(|it| it.path().clone()),
+        );
+        major
             .iter()
-            .filter(|it| it.is_file() && changed.contains(&it.path))
-        {
-            if !is_minor(file.stamp.size, bytes) {
-                self.inference.set_saved(&file.path, Some(serial));
-            }
-        }
+            .for_each(|it| self.inference.set_saved(it, Some(serial)));
+        changed
+            .iter()
+            .for_each(|it| self.tracker.loose.set_at_rest(it));
         let unit = Unit {
             is_companion: true,
             trial: trial.clone(),
@@ -254,7 +342,7 @@ impl Watcher {
             .filter(|_| is_continued && needs.len() > 1);
         held.needs = needs;
         held.lineage = Some(Lineage {
-            series: vec![format!("{trial}/*")],
+            series: vec![series],
             resume: earlier.filter(|_| !is_resumable).map(|it| it.name.clone()),
             evidence: Some(Lineage::INFERRED.to_owned()),
             trial: None,
@@ -267,7 +355,7 @@ impl Watcher {
             );
         }
         if is_resumable {
-            self.inference.resumable.insert(trial.clone(), outline);
+            self.inference.set_resumable(trial, outline, major);
         }
         self.report(serial, unit, held);
         Ok(())

@@ -3,6 +3,7 @@
 mod deletions;
 mod event;
 mod fixed_names;
+mod flux;
 mod holding;
 mod inference;
 mod inferring;
@@ -26,7 +27,6 @@ use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_tree::Tree;
 
 use crate::hold::{CompanionEntry, HeldCompanions};
-use crate::loose::PATIENCE;
 use crate::recognise::{Pointer, Rules, Unit, UnitId, mask_numbers, series_of};
 use crate::track::{LocalCheckpoint, Phase, Serial, Stored, Tracked, Tracker};
 use crate::verdict::{Evidence, TrainerState, Verdict, WaitReason};
@@ -157,46 +157,6 @@ impl Watcher {
     /// The files that belong to a commit although no row knows them. A tree leaves them out.
     pub fn saved_paths(&self) -> Arc<HashSet<Key>> {
         self.inference.saved_paths()
-    }
-
-    /// The loose files of saves that are under way, and each index that may name such a save. A tree
-    /// must have them as they were before.
-    pub fn paths_in_flux(&self) -> Vec<Key> {
-        let ((now, trainer), settle) = (self.last_poll, self.tracker.rules.settle);
-        let mut paths = Vec::new();
-        for burst in self
-            .inference
-            .bursts
-            .values()
-            .filter(|_| trainer == TrainerState::Running)
-        {
-            let files = || {
-                burst
-                    .paths
-                    .iter()
-                    .filter_map(|it| self.tracker.loose.get(it))
-            };
-            if files().any(|it| it.is_leading()) && burst.idle(now) < 2 * settle {
-                paths.extend(
-                    files()
-                        .filter(|it| !it.is_restless(settle, now))
-                        .map(|it| it.path().clone()),
-                );
-            }
-        }
-        let unfinished = self
-            .tracker
-            .units
-            .values()
-            .filter(|it| self.is_unfinished(it) && !it.is_quiet(now, settle * PATIENCE));
-        if let Some(began_ns) = unfinished.map(Tracked::began_ns).min() {
-            paths.extend(
-                self.indexes()
-                    .filter(|it| it.mtime_ns() >= began_ns)
-                    .map(|it| it.path().clone()),
-            );
-        }
-        paths
     }
 
     /// Records which `steps` have finished on node 0. Node 0's marker then counts for this node's

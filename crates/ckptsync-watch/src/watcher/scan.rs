@@ -8,11 +8,13 @@ use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::{Entry, Walk, set_mtime, walk};
 
 use super::inference::Inference;
-use crate::loose::{Outline, Role};
+use crate::loose::{Outline, Role, masked, number_of};
 use crate::recognise::layout::Layout;
 use crate::recognise::{Pointer, Rules};
-use crate::track::{FolderIndex, LocalCheckpoint, Phase, Stored, Tracker, sort_oldest_first};
-use crate::verdict::{TrainerState, Verdict};
+use crate::track::{
+    FolderIndex, Lineage, LocalCheckpoint, Phase, Stored, Tracker, sort_oldest_first,
+};
+use crate::verdict::{TrainerState, Verdict, WaitReason};
 
 /// What is in a folder.
 #[derive(Debug, Default)]
@@ -44,7 +46,8 @@ pub fn scan(dir: &Path, rules: &Rules, trainer: TrainerState, stored: &Stored) -
         }
     }
     let inference = Inference::of_stored(stored, &mut tracker, now);
-    let inferred = inference.describe(&tracker, trainer, now + rules.settle);
+    let mut inferred = inference.describe(&tracker, trainer, now + rules.settle);
+    add_later_folders(&mut inferred, &inference, &tracker);
     let gather = |column: fn(&Layout) -> &Vec<Key>| {
         tracker.index.layouts().flat_map(column).cloned().collect()
     };
@@ -77,6 +80,62 @@ pub fn scan(dir: &Path, rules: &Rules, trainer: TrainerState, stored: &Stored) -
             .map(|it| (role(&it).explanation(), it))
             .map(|(why, it)| (it, why))
             .collect(),
+    }
+}
+
+/// Where each inferred save has a numbered folder, a later folder goes with its files. If it has none,
+/// it is a save that has only just begun.
+fn add_later_folders(
+    inferred: &mut Vec<LocalCheckpoint>,
+    inference: &Inference,
+    tracker: &Tracker,
+) {
+    let mut last_steps: BTreeMap<(Key, String), u64> = BTreeMap::new();
+    for model in inference.newest.values().flat_map(|(models, _)| models) {
+        let trial = tracker.trial_of(model);
+        let mut folders =
+            std::iter::successors(model.parent(), Key::parent).take_while(|it| *it != trial);
+        if let Some((step, folder)) = folders.find_map(|it| Some((number_of(it.name())?, it))) {
+            let last = last_steps
+                .entry((folder.parent().unwrap_or_default(), masked(&folder)))
+                .or_default();
+            *last = step.max(*last);
+        }
+    }
+    for ((parent, mask), last) in last_steps {
+        let items = std::fs::read_dir(tracker.dir.join(&parent))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let folders = items.filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
+        let folders =
+            folders.filter_map(|it| Some(parent.join(&Key::new(it.file_name().to_str()?).ok()?)));
+        for folder in folders.filter(|it| masked(it) == mask && number_of(it.name()) > Some(last)) {
+            let entries = walk(&tracker.dir, &folder, |_| false).entries;
+            let mut files = entries.iter().filter(|it| it.is_file()).peekable();
+            let is_inside = |path: &Key| path.strip_prefix(&folder).is_some();
+            if files.peek().is_none() {
+                inferred.push(LocalCheckpoint {
+                    name: folder.clone(),
+                    trial: tracker.trial_of(&folder),
+                    step: number_of(folder.name()),
+                    members: vec![folder],
+                    framework: Lineage::INFERRED,
+                    is_companion: false,
+                    says_latest: false,
+                    bytes: 0,
+                    mtime_ns: entries.first().map_or(i64::MIN, |it| it.stamp.mtime_ns),
+                    verdict: Verdict::Waiting(WaitReason::Empty),
+                });
+            } else if let Some(save) = inferred
+                .iter_mut()
+                .find(|it| it.members.iter().any(is_inside))
+                && files.all(|it| save.members.contains(&it.path))
+            {
+                save.members.retain(|it| !is_inside(it));
+                save.members.push(folder);
+            }
+        }
     }
 }
 
