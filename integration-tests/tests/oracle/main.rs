@@ -50,9 +50,12 @@ fn dir_comes_back_as_it_was_at_one_moment() {
     }
 
     // Otherwise ckptsync could pass by storing nothing, or by listing most files as left out.
-    for count in [Count::Checkpoints, Count::UnknownSaves, Count::Trees] {
-        let is_common = tally.get(count) * 20 > tally.get(Count::Losses);
+    for count in [Count::Checkpoints, Count::Trees] {
+        let is_common = tally.get(count) * 10 > tally.get(Count::Losses);
         assert!(is_common, "too few {count:?} were reported");
+    }
+    for count in [Count::UnknownSaves, Count::TrialSaves] {
+        assert!(tally.get(count) > 0, "no {count:?} were reported");
     }
     for count in [
         Count::LacksChangingFile,

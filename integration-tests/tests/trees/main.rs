@@ -8,6 +8,7 @@ mod databases;
 mod disk;
 mod every_backend;
 mod failures;
+mod inferred;
 mod logs;
 mod moving;
 mod nodes;

@@ -45,6 +45,7 @@ struct State {
     save: Option<(Key, Key)>,
     /// The trial of the save, if it is in one.
     trial: Option<Key>,
+    is_inferred: bool,
     /// What a later save has replaced or superseded before the first capture.
     rewritten: Vec<Key>,
 }
@@ -150,6 +151,10 @@ impl Moment {
             save.filter(|(_, file)| !is_in_dir(file))
                 .map(|(name, _)| name),
         );
+        if !outdated.is_empty() && self.state.lock().is_inferred {
+            let trial = self.trial().unwrap_or_default();
+            outdated.extend(take_hollow_folders(Arc::make_mut(&mut tree), &trial));
+        }
         for path in outdated {
             Arc::make_mut(&mut tree)
                 .left_out
@@ -157,6 +162,27 @@ impl Moment {
         }
         self.update(tree);
     }
+}
+
+/// Takes out the folders in `trial` whose files are all left out. One may be that of a later save, and
+/// would come back empty. The others come back with their files.
+fn take_hollow_folders(tree: &mut Tree, trial: &Key) -> Vec<Key> {
+    let left_out = tree
+        .left_out
+        .iter()
+        .filter(|it| it.reason == LeftOut::CHECKPOINT || !it.is_routine);
+    let mut hollow =
+        BTreeSet::from_iter(left_out.flat_map(|it| path_and_parents(&it.path).skip(1)));
+    for entry in &tree.entries {
+        if !hollow.contains(entry.path.as_str()) {
+            path_and_parents(entry.path.as_str()).for_each(|it| _ = hollow.remove(it));
+        }
+    }
+    let is_taken = |path: &Key| {
+        hollow.contains(path.as_str()) && path != trial && path.strip_prefix(trial).is_some()
+    };
+    let taken = tree.entries.extract_if(.., |it| is_taken(&it.path));
+    taken.map(|it| it.path).collect()
 }
 
 fn is_inferred(held: &HeldCheckpoint) -> bool {
@@ -208,6 +234,7 @@ impl Moments {
             Moment::new(State {
                 save,
                 trial: trial.clone(),
+                is_inferred: held.is_some_and(is_inferred),
                 ..State::default()
             }),
             self.unfilled.lock(),
@@ -286,5 +313,37 @@ impl Moments {
             .destination()
             .filter(|_| is_time && moment.has_unsent_tree())?;
         Some((moment, destination))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ckptsync_tree::{TreeEntry, TreeKind};
+
+    use super::*;
+
+    #[test]
+    fn a_late_tree_does_not_have_the_empty_folder_of_a_later_save() {
+        let folder = |path: &str| TreeEntry {
+            path: Key::new(path).unwrap(),
+            kind: TreeKind::Folder,
+            mode: 0o755,
+            mtime_ns: 0,
+        };
+        let tree = Tree {
+            entries: ["a", "a/empty", "a/snap_2"].map(folder).into(),
+            left_out: vec![LeftOut::routine("a/snap_2/w", LeftOut::CHECKPOINT)],
+            ..Tree::default()
+        };
+        let moment = Moment::new(State {
+            is_inferred: true,
+            ..State::default()
+        });
+        moment.fill(Arc::new(tree), &[Key::new("a/snap_1").unwrap()]);
+        let tree = moment.tree().unwrap();
+        assert_eq!(
+            Vec::from_iter(tree.entries.iter().map(|it| it.path.as_str())),
+            ["a", "a/empty"]
+        );
     }
 }

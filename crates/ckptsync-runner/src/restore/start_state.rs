@@ -148,7 +148,11 @@ impl StartState {
         if save.serial == Serial::STORED {
             return newest.clone();
         }
-        let files = save.files.iter().filter(|it| it.is_file());
+        // Whatever a scan finds beside an inferred save is no earlier save, since those have no names.
+        let files = save
+            .files
+            .iter()
+            .filter(|it| it.is_file() && !save.lineage.is_inferred());
         Position {
             name: save.name.clone(),
             step: self
