@@ -119,12 +119,12 @@ impl History {
     /// Lets `state` come back even if it lies in the middle of a save.
     pub fn excuse(&mut self, state: &State) {
         if self.saves.is_torn(state) {
-            self.excused.push(self.saves.within(state));
+            self.excused.push(self.saves.last_of(state));
         }
     }
 
     pub fn is_excused(&self, state: &State) -> bool {
-        self.excused.contains(&self.saves.within(state))
+        self.excused.contains(&self.saves.last_of(state))
     }
 
     /// Whether the trainer changed `path` in the run that `moment` belongs to.

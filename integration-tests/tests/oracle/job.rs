@@ -309,7 +309,7 @@ impl Job {
             return Err(format!("{} is torn.", layout::LAST));
         }
         // Nothing tells the first of the unknown saves from an input, so it stays on its disk.
-        if saved.is_none() && saves.within(left) == saves.within(found) {
+        if saved.is_none() && saves.last_of(before) == saves.last_of(found) {
             history.excuse(found);
         }
         if saves.is_torn(found) && history.is_excused(found) {
@@ -318,7 +318,7 @@ impl Job {
         } else if saves.is_torn(found) {
             let paths = Vec::from_iter(
                 saves
-                    .within(found)
+                    .last_of(found)
                     .0
                     .iter()
                     .map(|(path, it)| format!("{path} is {it}")),

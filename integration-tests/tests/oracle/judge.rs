@@ -5,7 +5,6 @@ use std::fmt::Write;
 
 use crate::history::{History, Moment};
 use crate::layout::{self, LARGE, LAST};
-use crate::saves::Saves;
 use crate::state::{Entry, State, is_within};
 
 /// DIR as the command found it, and what the oracle knows about how it got there.
@@ -71,12 +70,14 @@ impl Restore<'_> {
             let step = layout::step_of(path);
             let is_left_out = self.left_out.iter().any(|top| is_within(path, top));
             if !saves.is_known() && saves.owns(path) {
-                if logged == found || self.may_stay(saves, path, logged, resumed) {
+                if logged == found || self.may_stay(history, path, logged, resumed) {
                 } else if is_save_apart {
                     result.lacks_changing_file = true;
                 } else {
                     result.differences.push(difference(path, logged, found));
                 }
+            } else if path == LAST && logged == found {
+                // It is listed if it is in the commit of another trial than the one that saved last.
             } else if is_left_out && step.is_none() && !layout::is_never_stored(path) {
                 // A listing must not hide a quiet file, even if the disk happens to have it.
                 if may_be_left_out(history, moment, path) {
@@ -85,7 +86,7 @@ impl Restore<'_> {
                     let problem = format!("{path} is listed as left out, although it was quiet");
                     result.differences.push(problem);
                 }
-            } else if logged == found || self.may_stay(saves, path, logged, resumed) {
+            } else if logged == found || self.may_stay(history, path, logged, resumed) {
             } else if is_left_out && (step.is_none() || (step != resumed && found.is_none())) {
                 result.lacks_later_checkpoint |=
                     step > resumed && step.is_some_and(|it| layout::is_finished(&moment.state, it));
@@ -121,7 +122,7 @@ impl Restore<'_> {
                 let logged = moment.state.get(path);
                 !saves.owns(path)
                     || logged == self.found.get(path)
-                    || self.may_stay(saves, path, logged, resumed)
+                    || self.may_stay(history, path, logged, resumed)
                     || was_rotated(path)
             })
         };
@@ -131,7 +132,7 @@ impl Restore<'_> {
     /// Whether `path` was on the disk already, and the store has no reason to replace it.
     fn may_stay(
         &self,
-        saves: &Saves,
+        history: &History,
         path: &str,
         logged: Option<&Entry>,
         resumed: Option<u64>,
@@ -142,7 +143,11 @@ impl Restore<'_> {
         if self.before.get(path) != Some(found) {
             return false;
         }
-        if let Some(step) = saves.step_of(path) {
+        // Until one has been reported, an unknown save is a file like any other.
+        let is_save = history.saves.is_known() || history.saved_step().is_some();
+        if let Some(step) = history.saves.step_of(path)
+            && (is_save || Some(step) < resumed)
+        {
             return Some(step) < resumed;
         }
         // A deleted folder has to stay if it holds something that stays. Its contents are judged
@@ -238,6 +243,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
+    use crate::saves::Saves;
 
     type Files<'a> = &'a [(&'a str, &'a str)];
 

@@ -99,9 +99,12 @@ impl Saves {
         last.is_some_and(|step| !self.is_finished(state, step))
     }
 
-    /// The part of `state` that is in saves.
-    pub fn within(&self, state: &State) -> State {
-        let own = state.0.iter().filter(|(path, _)| self.owns(path));
+    /// The part of `state` that is in its last save, finished or not.
+    pub fn last_of(&self, state: &State) -> State {
+        let last = self.steps(state).pop();
+        let is_in_it =
+            |path: &str| self.owns(path) && self.step_of(path).is_none_or(|it| Some(it) == last);
+        let own = state.0.iter().filter(|(path, _)| is_in_it(path));
         State(own.map(|(path, it)| (path.clone(), it.clone())).collect())
     }
 }
