@@ -58,6 +58,9 @@ impl Lineage {
     /// The evidence of a save that no name identified, and that was found by what changed.
     pub const INFERRED: &str = "inferred";
 
+    /// The evidence of an inferred save that may just as well be an input, such as a cached data set.
+    pub const TENTATIVE: &str = "tentative";
+
     /// For a checkpoint that no writer has described.
     pub const NONE: &Self = &Self {
         series: Vec::new(),
@@ -69,7 +72,12 @@ impl Lineage {
 
     /// See [`Self::INFERRED`].
     pub fn is_inferred(&self) -> bool {
-        self.evidence.as_deref() == Some(Self::INFERRED)
+        self.evidence.as_deref() == Some(Self::INFERRED) || self.is_tentative()
+    }
+
+    /// See [`Self::TENTATIVE`].
+    pub fn is_tentative(&self) -> bool {
+        self.evidence.as_deref() == Some(Self::TENTATIVE)
     }
 
     /// Whether a restore of this checkpoint needs `other`, which has the id `id`.

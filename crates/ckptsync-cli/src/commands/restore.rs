@@ -90,8 +90,15 @@ impl Restore {
                 );
                 return Ok(SUCCESS);
             }
+            let hint = match store.list().await?.last() {
+                Some(only) => format!(
+                    " but {}, which may be an input; to fetch it, add --all",
+                    only.name
+                ),
+                None => String::new(),
+            };
             output::report(anyhow!(
-                "cannot restore from {}: it has no checkpoints",
+                "cannot restore from {}: it has no checkpoints{hint}",
                 self.uri
             ));
             return Ok(EMPTY_STORE);

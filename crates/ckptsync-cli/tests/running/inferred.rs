@@ -174,3 +174,54 @@ fn files_that_carry_the_step_of_a_checkpoint_are_stored_and_pruned_with_it() {
     assert_eq!(machine.stored(), ["model_50.pt"]);
     machine.after_restart("assert listing() == ['buffer_50.q', 'model_50.pt'], listing()");
 }
+
+#[test]
+fn an_input_comes_back_but_is_never_resumed_from() {
+    for name in ["tokenized/train/part.arrow", "mean_std.npz"] {
+        let machine = Machine::new();
+        let prepare = format!("write('{name}', blob(str(Path.cwd()), 90_000))");
+        machine
+            .run(QUICK, &format!("{prepare}; commits(1); die()"))
+            .with_status(137);
+        machine
+            .neighbour()
+            .ckptsync("restore store out")
+            .with_status(3)
+            .says("which may be an input");
+        // The script writes it again at its next start, and is lost again.
+        let check = format!("assert RESUME == 'nothing' and listing() == ['{name}'], RESUME");
+        machine
+            .neighbour()
+            .run(QUICK, &format!("{check}; {prepare}; commits(1); die()"))
+            .with_status(137);
+        let save = "write('checkpoint.pt', torch(1)); commits(1); die()";
+        machine
+            .neighbour()
+            .run(QUICK, &format!("{check}; {save}"))
+            .with_status(137);
+        machine.after_restart("assert RESUME == 'checkpoint.pt' and len(listing()) == 2, RESUME");
+    }
+}
+
+#[test]
+fn a_single_save_is_a_result_once_the_trainer_has_exited_with_0() {
+    let machine = Machine::new();
+    machine
+        .run(QUICK, "write('policy.q', blob(1)); commits(1)")
+        .with_status(0);
+    let reader = machine.neighbour();
+    reader.ckptsync("restore store out").with_status(0);
+    assert!(reader.has("out/policy.q"));
+}
+
+#[test]
+fn small_files_in_the_folder_of_an_inferred_save_come_back() {
+    let machine = Machine::new();
+    let trainer = "
+        write('cache/rows.arrow', blob(1, 300_000)); write('cache/state.json', b'{}'); commits(1)
+        write('cache/plot.png', blob(2)); hf(1); commits(2)";
+    machine.run(QUICK, trainer).with_status(0);
+    machine.after_restart(
+        "assert listing()[:3] == ['cache/plot.png', 'cache/rows.arrow', 'cache/state.json'], listing()",
+    );
+}

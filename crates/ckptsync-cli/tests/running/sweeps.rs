@@ -151,3 +151,16 @@ fn a_hundred_trials_that_run_eight_at_a_time_all_come_back() {
         "assert sorted(map(tag_of, listing())) == sorted(f'{it} 2' for it in range(100))",
     );
 }
+
+#[test]
+fn restore_fetches_the_checkpoint_of_a_trial_with_the_export_above_it() {
+    let machine = Machine::new();
+    let trainer = "
+        write('run_1/model_5.pt', torch(5)); commits(1)
+        write('model.pt', torch('export'))";
+    machine.run("", trainer).with_status(0);
+    let reader = machine.neighbour();
+    let restored = reader.ckptsync("restore store out").with_status(0);
+    assert!(restored.stdout.trim().ends_with("out/run_1/model_5.pt"));
+    assert!(reader.has("out/run_1/model_5.pt") && reader.has("out/model.pt"));
+}

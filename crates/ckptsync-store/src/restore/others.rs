@@ -170,7 +170,10 @@ impl Store {
         if *selection != Selection::Resume {
             let are_wanted = main.lineage.is_inferred() && self.include.is_none();
             let needed = needed.into_iter().rev().filter(|_| are_wanted);
-            return needed.map(|it| other(it, false)).collect();
+            let is_newest = *selection == Selection::Newest && self.include.is_none();
+            let resumed = resumed_in_trial(main, checkpoints).filter(|_| is_newest);
+            let resumed = resumed.map(|it| other(it, true));
+            return needed.map(|it| other(it, false)).chain(resumed).collect();
         }
         // Any later checkpoint has just turned out to be damaged.
         let mut checkpoints = checkpoints.to_vec();
@@ -291,6 +294,19 @@ impl Store {
             tree => tree,
         }
     }
+}
+
+/// The checkpoint of a trial that `main` says to resume from, as an export above that trial does.
+fn resumed_in_trial<'a>(
+    main: &Checkpoint,
+    checkpoints: &'a [Checkpoint],
+) -> Option<&'a Checkpoint> {
+    let path = main.lineage.resume.as_ref()?;
+    checkpoints.iter().rfind(|it| {
+        it.id < main.id
+            && it.lineage.trial != main.lineage.trial
+            && (it.name == *path || it.lineage.resume.as_ref() == Some(path))
+    })
 }
 
 fn is_lost(fault: &Error) -> bool {

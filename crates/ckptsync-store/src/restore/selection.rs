@@ -27,7 +27,9 @@ impl Selection {
     pub(super) fn choices(&self, store: &Location, catalog: &Catalog) -> Result<Vec<Checkpoint>> {
         let mut ranked: Vec<&Checkpoint> = catalog.checkpoints.iter().collect();
         match self {
-            Self::Resume | Self::Newest => {}
+            Self::Resume => {}
+            // Scripts hand the restored path to their trainer.
+            Self::Newest => ranked.retain(|checkpoint| !checkpoint.lineage.is_tentative()),
             Self::Step(step) => ranked.retain(|checkpoint| checkpoint.step == Some(*step)),
             Self::Id(id) => ranked.retain(|checkpoint| checkpoint.id == *id),
             Self::Best(score) => {

@@ -12,5 +12,5 @@ mod role;
 pub(crate) use burst::{Burst, Observation, PATIENCE};
 pub(crate) use files::{LooseFile, LooseFiles};
 pub(crate) use numbers::{masked, number_in, number_of};
-pub(crate) use outline::Outline;
+pub(crate) use outline::{Outline, is_named_like_input};
 pub(crate) use role::Role;

@@ -14,6 +14,25 @@ use crate::recognise::{Pointer, Table, names};
 
 /// A file larger than this is not read to see whether it names a checkpoint.
 const LARGEST_POINTER: u64 = 4096;
+const CHECKPOINT_WORDS: &[&str] = &[
+    "checkpoint",
+    "ckpt",
+    "chkpt",
+    "save",
+    "state",
+    "resume",
+    "restart",
+    "last",
+    "latest",
+];
+const INPUT_WORDS: &[&str] = &[
+    "cache",
+    "cached",
+    "dataset",
+    "download",
+    "tokenized",
+    "pretrained",
+];
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Outline {
@@ -28,6 +47,10 @@ pub(crate) struct Outline {
     pub main: String,
     /// Whether the trainer has written such a save before.
     pub is_repeated: bool,
+    /// Whether it may just as well be an input. See [`Self::is_confirmed_after`].
+    pub is_tentative: bool,
+    /// Whether an earlier run saved it.
+    pub is_stored: bool,
     /// See [`LooseFile::is_model`].
     pub has_model: bool,
     /// The masked names of the notes that are not known to change with every save.
@@ -110,6 +133,7 @@ impl Outline {
         let mut outline = Self {
             name: name.clone(),
             step,
+            is_stored: true,
             main: named
                 .max_by_key(|it| (is_model(it), it.stamp.size))
                 .map(masked)
@@ -158,6 +182,18 @@ impl Outline {
             }
     }
 
+    /// Whether this is surely a save, given the `earlier` one of its trial. A trainer that was told to
+    /// resume from a data set would fail at every start, which is worse than losing its first save.
+    pub fn is_confirmed_after(&self, earlier: Option<&Self>) -> bool {
+        if earlier.is_some_and(|it| !it.is_tentative) {
+            return true;
+        }
+        // Scripts write some inputs anew at each start.
+        let is_from_a_start = earlier.is_some_and(|it| it.is_stored && self.step <= it.step);
+        names::has_word(self.name.as_str(), CHECKPOINT_WORDS)
+            || (self.is_repeated && !is_from_a_start && !is_named_like_input(&self.name))
+    }
+
     /// The value of `--pattern` that would make saves like this one a series.
     pub fn pattern(&self) -> Option<String> {
         let masked = names::mask_numbers(self.name.name());
@@ -168,6 +204,10 @@ impl Outline {
             format!("{start}[0-9]*{end}")
         })
     }
+}
+
+pub(crate) fn is_named_like_input(name: &Key) -> bool {
+    names::has_word(name.as_str(), INPUT_WORDS)
 }
 
 /// The path that a link or a small text file of the save names, if it belongs to the save.

@@ -80,6 +80,8 @@ const RESULT_WORDS: &[&str] = &[
 const RUN_WORDS: &[&str] = &[
     "version", "run", "trial", "fold", "seed", "attempt", "exp", "stage", "phase", "task",
 ];
+/// What a sweep varies, and puts before the step in its names.
+const SETTING_WORDS: &[&str] = &["lr", "wd", "bs", "dropout", "alpha", "beta", "gamma"];
 const MEDIA: &[&str] = &[
     "png", "jpg", "jpeg", "gif", "webp", "svg", "pdf", "wav", "mp3", "flac", "mp4", "webm",
 ];
@@ -284,10 +286,20 @@ pub(crate) fn carries_step(name: &str, step: u64) -> bool {
 /// `fold0_epoch3.pt`. It is empty for most names.
 pub(crate) fn run_label(name: &str) -> String {
     let tokens = tokens(name);
-    let runs = tokens
-        .windows(2)
-        .filter(|pair| pair[0].is_any(RUN_WORDS) && pair[1].is_number());
-    runs.flat_map(|pair| [pair[0].text, pair[1].text]).collect()
+    let is_step_word = |it: &Token| STEP_WORDS[..2].iter().any(|words| it.is_any(words));
+    // After the step, a learning rate is that of the moment and not that of the run.
+    let step_at = tokens.iter().position(is_step_word).unwrap_or(0);
+    let mut label = String::new();
+    for (index, pair) in tokens.windows(2).enumerate() {
+        let is_setting = index < step_at && pair[0].is_any(SETTING_WORDS);
+        if pair[1].is_number() && (is_setting || pair[0].is_any(RUN_WORDS)) {
+            label.extend([pair[0].text, pair[1].text]);
+            let rest = tokens[index + 2..].iter();
+            let rest = rest.take_while(|it| is_setting && (it.is_number() || it.is_any(&["e"])));
+            label.extend(rest.flat_map(|it| [".", it.text]));
+        }
+    }
+    label
 }
 
 /// Whether `name` is that of the optimizer's or the scheduler's part of a checkpoint.

@@ -52,6 +52,11 @@ impl Rules {
         Ok(self)
     }
 
+    /// Whether `--pattern` or `--marker` was given.
+    pub(crate) fn names_checkpoints(&self) -> bool {
+        self.marker.is_some() || !self.patterns.is_empty()
+    }
+
     /// Uses `table` in place of the built-in layouts.
     #[must_use]
     pub fn with_table(mut self, table: Table) -> Self {

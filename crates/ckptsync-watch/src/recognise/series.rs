@@ -9,6 +9,9 @@ use super::unit::{Unit, UnitId};
 /// Letters that belong to a number, as in `nan`, `1e-3`, Lightning's `-v1` and Composer's `ba500`. From
 /// `ba1000` on, the last cannot be told from a hash.
 const NUMBER_WORDS: &[&str] = &["nan", "inf", "e", "v", "ba"];
+const MONTHS: &[&str] = &[
+    "jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec",
+];
 const SHORTEST_HASH: usize = 6;
 
 /// The series of the checkpoint `name`: its folder, and the words of its name without the numbers.
@@ -36,7 +39,8 @@ fn words(name: &str) -> String {
     };
     let pieces = name.split(|it: char| !it.is_alphanumeric());
     let tokens = pieces.filter(|piece| !is_hash(piece)).flat_map(tokens);
-    let words = tokens.filter(|it| !it.is_number() && !it.is_any(NUMBER_WORDS));
+    let words =
+        tokens.filter(|it| !it.is_number() && !it.is_any(NUMBER_WORDS) && !it.is_any(MONTHS));
     let run = names::run_label(name);
     let words = words
         .map(|it| it.text)
@@ -90,6 +94,10 @@ mod tests {
                 "a/step=2-val/loss=0.4.ckpt",
                 true,
             ),
+            ("net_Jan31_step_2.pt", "net_Feb01_step_3.pt", true),
+            ("epoch1_lr0.1.pt", "epoch2_lr0.01.pt", true),
+            ("lr0.1_epoch1.pt", "lr0.01_epoch1.pt", false),
+            ("lr1e-3_epoch1.pt", "lr1e-4_epoch1.pt", false),
             ("step_1.pt", "epoch_1.pt", false),
             ("fold0_epoch1.pt", "fold1_epoch1.pt", false),
             ("lr_1/step_1.pt", "lr_2/step_1.pt", false),

@@ -22,9 +22,17 @@ impl Lineage {
     /// The evidence of a save that was found among the loose files.
     pub const INFERRED: &str = "inferred";
 
+    /// The evidence of an inferred save that may just as well be an input, such as a cached data set.
+    pub const TENTATIVE: &str = "tentative";
+
     /// See [`Self::INFERRED`].
     pub fn is_inferred(&self) -> bool {
-        self.evidence.as_deref() == Some(Self::INFERRED)
+        self.evidence.as_deref() == Some(Self::INFERRED) || self.is_tentative()
+    }
+
+    /// See [`Self::TENTATIVE`].
+    pub fn is_tentative(&self) -> bool {
+        self.evidence.as_deref() == Some(Self::TENTATIVE)
     }
 
     /// Moves it to a series of its own, so that it does not supersede the last checkpoint.

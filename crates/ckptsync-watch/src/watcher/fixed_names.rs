@@ -88,7 +88,9 @@ impl Watcher {
         self.reported
             .newest(&companion.unit.trial)
             .is_none_or(|newest| {
-                let is_smaller = newest.lineage.is_inferred() && companion.bytes() < newest.bytes;
+                let is_smaller = newest.lineage.is_inferred()
+                    && !newest.lineage.is_tentative()
+                    && companion.bytes() < newest.bytes;
                 rank < Rank::of_report(newest) || (rank == Rank::of_report(newest) && !is_smaller)
             })
     }

@@ -66,7 +66,9 @@ impl Inference {
                 .extend(serial.zip(save.lineage.series.first().cloned()));
             if serial.is_some() && save.lineage.resume.is_none() {
                 let trial = tracker.trial_of(&save.name);
-                let outline = Outline::of_stored(&save.name, &save.files, &trial, &tracker.loose);
+                let mut outline =
+                    Outline::of_stored(&save.name, &save.files, &trial, &tracker.loose);
+                outline.is_tentative = save.lineage.is_tentative();
                 let models = files().filter(|it| tracker.loose.was_model(it));
                 inference.set_resumable(
                     &trial,

@@ -277,7 +277,7 @@ impl Watcher {
             && all.get(trial).is_none_or(|it| outline.displaces(it))
     }
 
-    fn commit_burst(&mut self, trial: &Key, outline: Outline) -> Result<()> {
+    fn commit_burst(&mut self, trial: &Key, mut outline: Outline) -> Result<()> {
         let (dir, changed) = (&self.tracker.dir, &self.inference.bursts[trial].paths);
         // Whatever else is in the save's own folder is fetched with it.
         let inside = walk(dir, &outline.name, |it| {
@@ -335,6 +335,16 @@ impl Watcher {
         let scores = self.read_scores(&unit, hold.root(), true).scores;
         let mut held = HeldCheckpoint::of_unit(&unit, scores, hold, entries);
         let earlier = self.inference.resumable.get(trial);
+        outline.is_tentative = match is_resumable {
+            // The user has said what the checkpoints are, and this is none of them.
+            _ if self.tracker.rules.names_checkpoints() => true,
+            true => !outline.is_confirmed_after(earlier),
+            false => earlier.is_none_or(|it| it.is_tentative),
+        };
+        let evidence = match outline.is_tentative {
+            true => Lineage::TENTATIVE,
+            false => Lineage::INFERRED,
+        };
         let is_continued = earlier
             .is_some_and(|it| outline.resembles(it) && self.tracker.dir.join(&it.name).exists());
         held.missing_pattern = outline
@@ -344,10 +354,10 @@ impl Watcher {
         held.lineage = Some(Lineage {
             series: vec![series],
             resume: earlier.filter(|_| !is_resumable).map(|it| it.name.clone()),
-            evidence: Some(Lineage::INFERRED.to_owned()),
+            evidence: Some(evidence.to_owned()),
             trial: None,
         });
-        if self.warned.insert("inferred".to_owned()) {
+        if !outline.is_tentative && self.warned.insert("inferred".to_owned()) {
             tracing::info!(
                 "no layout knows {}, so the files that change together are taken for a save; \
                  `ckptsync scan` shows how to describe it",

@@ -359,6 +359,7 @@ impl Watcher {
             self.report_arrivals(now),
             if trainer == TrainerState::Succeeded {
                 self.add_final_save()
+                    .and_then(|()| self.confirm_final_saves())
             } else {
                 Ok(())
             },

@@ -9,9 +9,9 @@ use ckptsync_core::{Key, Result};
 use super::Watcher;
 use super::event::Event;
 use super::fixed_names::Rank;
-use crate::loose::{LooseFile, Role};
+use crate::loose::{LooseFile, Role, is_named_like_input};
 use crate::recognise::{Unit, names};
-use crate::track::{Serial, Tracked};
+use crate::track::{Lineage, Serial, Tracked};
 use crate::verdict::TrainerState;
 
 /// The slowest save that we allow for, in bytes a second. Lightning writes to another place and
@@ -190,6 +190,26 @@ impl Watcher {
             let reported = &mut self.reported.0[index];
             reported.loose.extend(paths);
             self.events.push(Event::Revised(reported.serial, revision));
+        }
+        Ok(())
+    }
+
+    /// What a trainer wrote last before it exited with 0 is its result, and not an input.
+    pub(super) fn confirm_final_saves(&mut self) -> Result<()> {
+        for index in self.reported.newest_of_each_trial() {
+            let reported = &self.reported.0[index];
+            let is_last = index + 1 == self.reported.0.len() || !reported.unit.trial.is_root();
+            let outline = self.inference.resumable.get(&reported.unit.trial);
+            if reported.lineage.is_tentative()
+                && is_last
+                && outline.is_none_or(|it| !it.is_stored)
+                && !is_named_like_input(&reported.unit.name)
+            {
+                let revision = self.empty_revision(index)?;
+                let reported = &mut self.reported.0[index];
+                reported.lineage.evidence = Some(Lineage::INFERRED.to_owned());
+                self.events.push(Event::Revised(reported.serial, revision));
+            }
         }
         Ok(())
     }

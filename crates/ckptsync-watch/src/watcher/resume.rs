@@ -23,9 +23,7 @@ const SECONDARY_WORDS: &[&str] = &["critic", "optim", "optimizer", "scheduler", 
 impl Watcher {
     /// The path that a trainer should resume from. With several trials, it is in the one that saved last.
     pub fn resume_point(&self) -> Option<Key> {
-        let newest = self.reported.newest_of_each_trial().into_iter();
-        let newest = newest.map(|index| &self.reported.0[index]);
-        let reported = newest.max_by_key(|it| (Rank::of_report(it) <= Rank::Last, it.serial))?;
+        let reported = self.likeliest().filter(|it| !it.lineage.is_tentative())?;
         let (name, path) = (
             &self.resumable(reported).unit.name,
             self.resume_path(reported),
@@ -40,6 +38,17 @@ impl Watcher {
         )
     }
 
+    /// Of each trial's newest checkpoint, the one that a trainer most likely resumes from.
+    fn likeliest(&self) -> Option<&Reported> {
+        let newest = self.reported.newest_of_each_trial().into_iter();
+        newest
+            .map(|index| &self.reported.0[index])
+            .max_by_key(|it| {
+                let may_be_input = it.lineage.is_tentative() && it.unit.trial.is_root();
+                (Rank::of_report(it) <= Rank::Last, !may_be_input, it.serial)
+            })
+    }
+
     /// The path to resume from if `reported` is the newest checkpoint of its trial.
     pub(super) fn resume_path(&self, reported: &Reported) -> Key {
         if reported.lineage.is_inferred() {
@@ -49,7 +58,12 @@ impl Watcher {
                 .clone()
                 .unwrap_or_else(|| reported.unit.name.clone());
         }
-        let reported = self.resumable(reported);
+        let is_above_trials =
+            reported.unit.trial.is_root() && Rank::of_report(reported) > Rank::Last;
+        let in_trial = is_above_trials.then(|| self.likeliest()).flatten();
+        let in_trial =
+            in_trial.filter(|it| Rank::of_report(it) <= Rank::Last && !it.unit.trial.is_root());
+        let reported = self.resumable(in_trial.unwrap_or(reported));
         let later = self
             .later_fixed_name(reported)
             .map(|it| it.unit.name.clone());
