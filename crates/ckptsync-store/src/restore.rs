@@ -328,7 +328,8 @@ impl Store {
         if let Some(fault) = catalog.unreadable.pop() {
             return Err(fault.context(action));
         }
-        let is_skipped = |it: &Checkpoint| *selection == Selection::Newest && it.lineage.is_tentative();
+        let is_skipped =
+            |it: &Checkpoint| *selection == Selection::Newest && it.lineage.is_tentative();
         if catalog.checkpoints.iter().all(is_skipped) {
             return Ok(());
         }

@@ -191,6 +191,7 @@ impl Outline {
         // Scripts write some inputs anew at each start.
         let is_from_a_start = earlier.is_some_and(|it| it.is_stored && self.step <= it.step);
         names::has_word(self.name.as_str(), CHECKPOINT_WORDS)
+            || names::is_weights(self.name.name())
             || (self.is_repeated && !is_from_a_start && !is_named_like_input(&self.name))
     }
 
