@@ -180,6 +180,9 @@ impl Job {
             stored.extend(self.plan.paths_in(part, &listing.files));
         }
 
+        let is_confirmed = |part| self.store.has_confirmed_save(self.plan.folder(part));
+        let confirmed = Vec::from_iter((0..before.len()).map(is_confirmed));
+
         let every = ["0.1", "0.1", "0.3", "60"][rng.usize(..4)];
         let (pipe_path, mut pipe) = self.named_pipe(number);
         let mut command = self.store.run(&dir, every, self.plan.glob.as_deref());
@@ -209,7 +212,7 @@ impl Job {
                     result.map_err(|fault| format!("In {:?}: {fault}", self.plan.folder(part)))
                 })
                 .and_then(|()| check_input(&found[0], input.as_deref()))
-                .and_then(|()| self.check_resume(&found, &process.stdout()));
+                .and_then(|()| self.check_resume(&found, &confirmed, &process.stdout()));
             if result.is_ok() {
                 self.train(found, ending, rng);
             }
@@ -259,8 +262,14 @@ impl Job {
     }
 
     /// `CKPTSYNC_RESUME` must be a path from the newest save of its trial. It may be empty, or some other
-    /// loose file, only while DIR has no save that ckptsync could know of.
-    fn check_resume(&self, found: &[State], stdout: &str) -> Result<(), String> {
+    /// loose file, only while DIR has no save that ckptsync could know of. It may also be empty if a part
+    /// has a save that the store had not `confirmed`.
+    fn check_resume(
+        &self,
+        found: &[State],
+        confirmed: &[bool],
+        stdout: &str,
+    ) -> Result<(), String> {
         let Some(resume) = stdout.trim_end().strip_prefix("resume=") else {
             return Ok(());
         };
@@ -278,7 +287,11 @@ impl Job {
         } else if saves.is_known() {
             found.iter().all(|it| saves.newest_finished(it).is_none())
         } else {
+            let is_tentative = |(state, is_confirmed): (&State, &bool)| {
+                !is_confirmed && saves.newest_finished(state).is_some()
+            };
             self.histories.iter().all(|it| it.saved_step().is_none())
+                || (resume.is_empty() && found.iter().zip(confirmed).any(is_tentative))
         };
         is_right.then_some(()).ok_or_else(|| {
             format!(

@@ -1,6 +1,7 @@
 //! One job's store, and the ckptsync commands that use it.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -8,6 +9,7 @@ use ckptsync_tree::LeftOut;
 use fastrand::Rng;
 use integration_tests::{Machine, Run, tools};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::history::History;
 use crate::layout::{self, EXCLUDED, SETTLE};
@@ -98,6 +100,18 @@ impl Store {
         }
         run.arg("--");
         run
+    }
+
+    /// Whether the newest commit below `folder` is one to resume from, and not a tentative one.
+    pub fn has_confirmed_save(&self, folder: &str) -> bool {
+        let commits = fs::read_dir(self.machine.path("store/job/commits"));
+        let commits = commits.into_iter().flatten().flatten();
+        let paths = BTreeSet::from_iter(commits.map(|it| it.path().join("manifest.json")));
+        // A lost machine may have left a manifest half written.
+        let read = |path| serde_json::from_slice::<Value>(&fs::read(path).ok()?).ok();
+        let is_below = |it: &Value| it["name"].as_str().is_some_and(|it| it.starts_with(folder));
+        let newest = paths.iter().rev().filter_map(read).find(is_below);
+        newest.is_some_and(|it| it["lineage"]["evidence"] != "tentative")
     }
 
     /// What the newest tree has and lacks. The listing is empty if `ls` fails, as it may on a store
