@@ -174,6 +174,11 @@ impl WatchedDir {
         self.poll()
     }
 
+    pub fn save_in(&mut self, folder: &str, step: u64) -> Vec<Event> {
+        write_checkpoint(&self.root.path().join("out").join(folder), step);
+        self.poll()
+    }
+
     pub fn delete(&mut self, step: u64) -> Vec<Event> {
         delete_checkpoint(&self.root.path().join("out"), step);
         self.poll()

@@ -18,7 +18,7 @@ use crate::manifest::{Manifest, StoredEntry};
 use crate::{Catalog, Checkpoint, Store, display};
 pub use node::Node;
 use others::{Other, Recorded, TakenPaths};
-use placement::{Placed, Placement};
+use placement::{Placed, Placement, set_aside_files_in_the_way};
 pub use selection::Selection;
 
 /// How many times to start over because the checkpoint was pruned during its download.
@@ -290,6 +290,7 @@ impl Store {
     ) -> Result<Placed> {
         let placed = async {
             let (manifest, least_shift) = selected?;
+            set_aside_files_in_the_way(&manifest, work)?;
             let (dir, stage, now) = (work.dir().to_owned(), stage.clone(), self.now());
             let prepare = move || Placement::prepare(manifest, dir, stage, least_shift, now);
             let placement = blocking(prepare).await?;

@@ -164,3 +164,17 @@ fn restore_fetches_the_checkpoint_of_a_trial_with_the_export_above_it() {
     assert!(restored.stdout.trim().ends_with("out/run_1/model_5.pt"));
     assert!(reader.has("out/run_1/model_5.pt") && reader.has("out/model.pt"));
 }
+
+#[test]
+fn a_file_with_the_name_of_a_trial_is_set_aside() {
+    let machine = Machine::new();
+    let trainer = "write('run_1/model_5.pt', torch(5))";
+    machine.run("", trainer).with_status(0);
+    let other = machine.neighbour();
+    other.python("write('run_1', b'a note')");
+    other
+        .run("", "assert RESUME == 'run_1/model_5.pt'")
+        .with_status(0)
+        .says("the stored one is a folder");
+    assert!(other.has(".out.ckptsync/set-aside/1/run_1"));
+}

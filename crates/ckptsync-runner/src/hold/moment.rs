@@ -74,6 +74,11 @@ impl Moment {
         self.state.lock().trial.clone()
     }
 
+    /// The name of its save.
+    pub fn name(&self) -> Option<Key> {
+        self.state.lock().save.as_ref().map(|it| it.0.clone())
+    }
+
     pub fn destination(&self) -> Option<Destination> {
         self.state.lock().destination
     }

@@ -256,10 +256,11 @@ impl Queue {
             .map(|it| (&it.lineage.trial, it))
             .collect();
         let own = self.items.iter().rfind(|it| Some(it.serial) == sending);
-        let own = own.and_then(|it| it.lineage.trial.as_ref());
+        // Its folder may have turned out to be a trial only after it was saved.
+        let is_own = |trial: &Key| own.is_some_and(|it| it.name.strip_prefix(trial).is_some());
         let behind = newest.into_values().filter(|it| it.is_pending());
         let behind = behind.filter_map(|it| it.lineage.trial.clone());
-        behind.filter(|it| Some(it) != own).collect()
+        behind.filter(|it| !is_own(it)).collect()
     }
 
     /// Whether a checkpoint other than `serial` could be uploaded at `now`.

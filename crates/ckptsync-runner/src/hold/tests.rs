@@ -96,6 +96,21 @@ async fn the_newest_and_the_milestones_take_turns_and_the_rest_is_skipped() {
 }
 
 #[tokio::test]
+async fn a_save_from_before_its_trial_was_known_takes_that_trials_files() {
+    let mut leader = Leader::new().await;
+    let mut first = None;
+    for (folder, step) in [("ours", 2), ("theirs", 7), ("ours", 4)] {
+        let events = leader.dir.save_in(folder, step);
+        if let Some(Event::Finished(serial, _)) = events.first() {
+            first.get_or_insert(*serial);
+        }
+        leader.queue.apply(events, &leader.writer, Instant::now());
+    }
+    let theirs = Key::new("theirs").unwrap();
+    assert_eq!(leader.queue.trials_behind(first), [theirs]);
+}
+
+#[tokio::test]
 async fn an_older_upload_that_has_failed_goes_after_the_others() {
     let mut leader = Leader::new().await;
     leader.change(WatchedDir::save, &[2, 4, 5]);

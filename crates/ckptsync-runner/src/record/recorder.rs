@@ -152,7 +152,7 @@ impl Recorder {
         let tree = tree.await?;
         self.detector.poll(Depth::Quick).await?;
         let (own, earlier) = (
-            Vec::from_iter(unfilled.iter().filter_map(|it| it.trial())),
+            Vec::from_iter(unfilled.iter().filter_map(|it| it.name())),
             previous.clone(),
         );
         let steady =
@@ -211,8 +211,8 @@ impl Recorder {
 }
 
 /// Takes from `previous` what the capture of `tree` may have read in the middle of a save: the files of
-/// inferred saves, and each trial that is saving. `saved` is what the capture has left out. The `own`
-/// trials have just finished the saves that the tree is for, so `previous` is too old for them.
+/// inferred saves, and each trial that is saving. `saved` is what the capture has left out. The tree
+/// is for the `own` saves, so `previous` is too old for their trials.
 ///
 /// Also returns whether an inferred save is under way outside the trials.
 fn without_saves_under_way(
@@ -236,7 +236,8 @@ fn without_saves_under_way(
             .filter(is_active)
             .map(|it| it.trial),
     );
-    flux.trials.retain(|it| !it.is_root() && !own.contains(it));
+    let is_own = |trial: &Key| own.iter().any(|it| it.strip_prefix(trial).is_some());
+    flux.trials.retain(|it| !it.is_root() && !is_own(it));
     let is_in_trial = |path: &Key| flux.trials.iter().any(|it| path.strip_prefix(it).is_some());
     flux.paths.retain(|it| !is_in_trial(it));
 

@@ -186,6 +186,27 @@ impl Placement {
     }
 }
 
+/// Sets aside each file in DIR that has the name of a folder above the entries of `manifest`.
+pub(super) fn set_aside_files_in_the_way(manifest: &Manifest, work: &WorkDir) -> Result<()> {
+    let tops = manifest.entries.iter().map(|it| &manifest.top_of(it).path);
+    let above = tops.flat_map(|top| std::iter::successors(top.parent(), Key::parent));
+    for folder in std::collections::BTreeSet::from_iter(above) {
+        let path = work.dir().join(&folder);
+        // Whatever is behind a link may not be in DIR at all.
+        let mut parents = std::iter::successors(folder.parent(), Key::parent);
+        if path.symlink_metadata().is_ok_and(|it| it.is_file())
+            && !parents.any(|it| !it.is_root() && work.dir().join(it).is_symlink())
+        {
+            let moved_to = work.set_aside(&folder)?;
+            tracing::info!(
+                "moved {folder} to {}: the stored one is a folder",
+                moved_to.display()
+            );
+        }
+    }
+    Ok(())
+}
+
 impl Tree {
     fn top(&self) -> &StoredEntry {
         &self.entries[0]
