@@ -30,6 +30,8 @@ impl WebDav {
             .arg(scratch.folder("root"));
         command.arg(format!("--addr=127.0.0.1:{}", port.number));
         command.args(["--user", Self::USER, "--pass", &password]);
+        // Tests change the served files directly, which rclone would not see for five minutes.
+        command.arg("--dir-cache-time=100ms");
         let server = Server::process(command);
         server.wait_until_ready(|| port.accepts());
         Self {

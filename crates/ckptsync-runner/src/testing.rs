@@ -175,7 +175,9 @@ impl WatchedDir {
     }
 
     pub fn save_in(&mut self, folder: &str, step: u64) -> Vec<Event> {
-        write_checkpoint(&self.root.path().join("out").join(folder), step);
+        let folder = self.root.path().join("out").join(folder);
+        fs::create_dir_all(&folder).unwrap();
+        write_checkpoint(&folder, step);
         self.poll()
     }
 
