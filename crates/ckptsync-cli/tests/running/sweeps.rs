@@ -173,7 +173,7 @@ fn a_file_with_the_name_of_a_trial_is_set_aside() {
     let other = machine.neighbour();
     other.python("write('run_1', b'a note')");
     other
-        .run("", "assert RESUME == 'run_1/model_5.pt'")
+        .run("", "assert listing() == ['run_1/model_5.pt']")
         .with_status(0)
         .says("the stored one is a folder");
     assert!(other.has(".out.ckptsync/set-aside/1/run_1"));
