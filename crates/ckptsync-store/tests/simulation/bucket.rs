@@ -200,11 +200,11 @@ impl Bucket {
                 expected.insert(file.key);
             }
         }
-        // The last attempt's board stays, and so does a leave note that was written at the same
-        // time.
+        // The last attempt's board stays, and so does a leave note or a heartbeat that was written
+        // while node 0 cleaned up. The next attempt collects them.
         let mut keys = self.objects.keys();
         if let Some(board) = keys.rfind(|it| it.ends_with("/board.json")) {
-            expected.extend([board.clone(), board.replace("board", "notes/1")]);
+            expected.extend(["board", "notes/1", "pulses/1"].map(|it| board.replace("board", it)));
         }
         let stays = |key: &str| {
             [
