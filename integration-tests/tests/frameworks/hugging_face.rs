@@ -12,7 +12,7 @@ fn the_example_resumes_and_the_store_keeps_its_two_best() {
     let outcome = ResumeTest {
         command: &["python", "examples/finetune_gpt2.py", "out", "--tiny"],
         options: &["--keep", "2", "--best", "min-eval_loss"],
-        loss: MachineLoss::KilledAfterStoring("checkpoint-20/trainer_state.json"),
+        loss: MachineLoss::KilledAfterStoring(&["checkpoint-20/trainer_state.json"]),
         resumes_from: 20,
         final_model: PRETRAINED,
     }
@@ -27,7 +27,11 @@ fn the_trainer_ends_on_a_best_model_from_before_the_loss() {
     let outcome = ResumeTest {
         command: &["python", TRAINER, "--load-best-model-at-end"],
         options: &["--keep", "1", RESUME_ARG],
-        loss: MachineLoss::KilledAfterStoring("checkpoint-20/trainer_state.json"),
+        // The newest is sent first, if both have finished by the time that the uploader looks.
+        loss: MachineLoss::KilledAfterStoring(&[
+            "checkpoint-20/trainer_state.json",
+            "checkpoint-10/trainer_state.json",
+        ]),
         resumes_from: 20,
         final_model: PRETRAINED,
     }
@@ -55,7 +59,9 @@ fn accelerate_resumes_from_its_automatically_named_checkpoint() {
     let outcome = ResumeTest {
         command: &["python", ACCELERATE],
         options: &["--keep", "1"],
-        loss: MachineLoss::KilledAfterStoring("checkpoints/checkpoint_1/custom_checkpoint_0.pkl"),
+        loss: MachineLoss::KilledAfterStoring(&[
+            "checkpoints/checkpoint_1/custom_checkpoint_0.pkl",
+        ]),
         resumes_from: 20,
         final_model: &["model.safetensors"],
     }

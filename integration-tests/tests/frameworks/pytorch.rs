@@ -14,7 +14,7 @@ fn a_script_that_overwrites_one_file_resumes_from_its_last_version() {
     let outcome = ResumeTest {
         command: &["python", TORCH_SAVE],
         options: &["--keep", "1"],
-        loss: MachineLoss::KilledAfterStoring("checkpoint.pt"),
+        loss: MachineLoss::KilledAfterStoring(&["checkpoint.pt"]),
         resumes_from: 20,
         final_model: &["checkpoint.pt", "model.pt"],
     }
@@ -35,7 +35,7 @@ fn two_ranks_under_torchrun_resume_from_their_distributed_checkpoint() {
             DISTRIBUTED,
         ],
         options: &["--keep", "1", "--resume-arg=--resume={}"],
-        loss: MachineLoss::KilledAfterStoring("step-20/.metadata"),
+        loss: MachineLoss::KilledAfterStoring(&["step-20/.metadata"]),
         resumes_from: 20,
         final_model: &[
             "export/.metadata",
@@ -54,7 +54,7 @@ fn lightning_resumes_from_last_ckpt_as_a_file() {
         command: &["python", LIGHTNING],
         options: &["--keep", "1"],
         // Lightning writes `last.ckpt` after this file, and resumes from it alone.
-        loss: MachineLoss::KilledAfterStoring("checkpoints/epoch=1-step=20.ckpt"),
+        loss: MachineLoss::KilledAfterStoring(&["checkpoints/epoch=1-step=20.ckpt"]),
         resumes_from: 20,
         final_model: &["checkpoints/last.ckpt", "final.ckpt"],
     }
@@ -67,7 +67,7 @@ fn lightning_resumes_from_last_ckpt_as_a_link() {
     let outcome = ResumeTest {
         command: &["python", LIGHTNING, "--link-last"],
         options: &["--keep", "1"],
-        loss: MachineLoss::KilledAfterStoring("checkpoints/epoch=1-step=20.ckpt"),
+        loss: MachineLoss::KilledAfterStoring(&["checkpoints/epoch=1-step=20.ckpt"]),
         resumes_from: 20,
         final_model: &["final.ckpt"],
     }

@@ -25,8 +25,8 @@ pub struct ResumeTest<'a> {
 
 /// How the machine is lost, while the script is paused before [`PAUSED_STEP`].
 pub enum MachineLoss<'a> {
-    /// Every process gets SIGKILL, once the store has the current contents of this file in `out`.
-    KilledAfterStoring(&'a str),
+    /// Every process gets SIGKILL, once the store has the current contents of these files in `out`.
+    KilledAfterStoring(&'a [&'a str]),
     /// ckptsync gets SIGTERM, and has time to exit.
     Preempted,
 }
@@ -53,8 +53,8 @@ impl ResumeTest<'_> {
 
         let job = start_and_hold(command());
         let lost = match self.loss {
-            MachineLoss::KilledAfterStoring(file) => {
-                wait_until_stored(&job, &machine, file, &minio, &uri);
+            MachineLoss::KilledAfterStoring(paths) => {
+                wait_until_stored(&job, &machine, paths, &minio, &uri);
                 job.kill()
             }
             MachineLoss::Preempted => {
@@ -74,7 +74,7 @@ impl ResumeTest<'_> {
         assert_eq!(first_step(&resumed.stdout), Some(self.resumes_from));
         assert_eq!(final_weights(&resumed), self.uninterrupted_weights());
 
-        let reader = restored(&minio, &uri);
+        let reader = restored(&minio, &uri, &[]);
         let (written, stored) = (files(&machine), files(&reader));
         for &file in self.final_model {
             assert_eq!(stored.get(file), Some(&written[file]), "{file}");
@@ -130,19 +130,23 @@ fn start_and_hold(mut command: Command) -> Job {
 }
 
 /// Asks the store, since a log line cannot say which version of a rewritten name was saved.
-fn wait_until_stored(job: &Job, machine: &Machine, file: &str, minio: &Minio, uri: &str) {
-    let written = &files(machine)[file];
-    let mut saves_seen = 0;
-    job.wait_until(&format!("{file} is stored"), |job| {
+fn wait_until_stored(job: &Job, machine: &Machine, paths: &[&str], minio: &Minio, uri: &str) {
+    let (written, mut saves_seen) = (files(machine), 0);
+    let has_all =
+        |stored: BTreeMap<_, _>| paths.iter().all(|&it| stored.get(it) == Some(&written[it]));
+    job.wait_until(&format!("{paths:?} are stored"), |job| {
         let saves = job.stderr().matches("ckptsync: saved ").count();
         std::mem::replace(&mut saves_seen, saves) < saves
-            && files(&restored(minio, uri)).get(file) == Some(written)
+            && has_all(files(&restored(minio, uri, &["--all"])))
     });
 }
 
-fn restored(minio: &Minio, uri: &str) -> Machine {
+fn restored(minio: &Minio, uri: &str, flags: &[&str]) -> Machine {
     let reader = Machine::new().connected_to(minio);
-    reader.ckptsync(["restore", uri, "out"]).succeeds();
+    reader
+        .ckptsync(["restore", uri, "out"])
+        .args(flags)
+        .succeeds();
     reader
 }
 
