@@ -134,6 +134,7 @@ fn is_tree_of(id: &str, key: &str) -> bool {
 fn is_bookkeeping(key: &str) -> bool {
     key.starts_with("writers/claim-")
         || key.starts_with("writers/found-")
+        || key.starts_with("heartbeats/")
         || key.ends_with("/ckptsync-sentinel/sentinel.txt")
 }
 

@@ -4,4 +4,5 @@ pub(crate) mod backend;
 pub(crate) mod detection;
 pub(crate) mod packing;
 pub(crate) mod retention;
+pub(crate) mod selector;
 pub(crate) mod upload;

@@ -19,11 +19,12 @@ use crate::error::UsageError;
 
 /// The flags that a variable or the config file can set. The others say what one particular
 /// invocation should do, so they must be given on the command line.
-const SETTABLE: [&str; 27] = [
+const SETTABLE: [&str; 29] = [
     "best",
     "bwlimit",
     "every",
     "exclude",
+    "exclusive",
     "grace",
     "keep",
     "keep-every",
@@ -46,16 +47,23 @@ const SETTABLE: [&str; 27] = [
     "timeout",
     "trials",
     "verbose",
+    "wait-for-store",
     "work-dir",
 ];
 
 /// Pairs of a flag and a command that ignores the flag's setting. A setting meant for a training
-/// job would do harm there: it would delete from another store, restore the wrong checkpoint, or
+/// job would do harm there: it would delete from another store, choose the wrong checkpoint, or
 /// make the command run forever.
-const FLAG_ONLY: [(&str, &str); 4] = [
+const FLAG_ONLY: [(&str, &str); 10] = [
     ("keep", "save"),
     ("keep", "prune"),
     ("best", "restore"),
+    ("best", "pin"),
+    ("best", "unpin"),
+    ("best", "score"),
+    ("best", "rollback"),
+    ("best", "copy"),
+    ("best", "rm"),
     ("every", "sync"),
 ];
 

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use ckptsync::Location;
+use ckptsync::{CheckpointId, Location};
 use ckptsync_sync::TransferContext;
 use clap::builder::TypedValueParser;
 use jiff::{Span, SpanRelativeTo};
@@ -83,6 +83,12 @@ pub(crate) fn metric(text: &str) -> Result<(String, f64), String> {
         (name, Ok(value)) if !name.is_empty() => Ok((name.to_owned(), value)),
         _ => Err("give a name and a number, such as eval_loss=0.42".to_owned()),
     }
+}
+
+/// The id of a checkpoint.
+pub(crate) fn id(text: &str) -> Result<CheckpointId, String> {
+    text.parse()
+        .map_err(|error| format!("{error}; take it from `ckptsync ls`, or use --step"))
 }
 
 /// A local path. A URI is rejected: it usually means that the arguments were swapped, and it would

@@ -1,5 +1,6 @@
 //! The suite for [`Storage`].
 
+mod copying;
 mod harness;
 mod listing;
 mod multipart;
@@ -9,7 +10,7 @@ mod objects;
 use std::io;
 use std::sync::Arc;
 
-use ckptsync_core::{Key, Storage};
+use ckptsync_core::{Key, Location, Storage};
 use futures::FutureExt;
 
 use self::harness::Harness;
@@ -26,6 +27,7 @@ impl StorageSuite {
         let harness = Harness {
             storage,
             reader: None,
+            location: None,
             long_listing: 1010,
         };
         Self { harness }
@@ -42,6 +44,14 @@ impl StorageSuite {
         F: Future<Output = io::Result<Vec<u8>>> + Send + 'static,
     {
         self.harness.reader = Some(Box::new(move |key| read(key).boxed()));
+        self
+    }
+
+    /// Also checks [`Storage::copy`] and [`Storage::copy_part`], which name their source by its
+    /// location. `location` is where the storage was opened.
+    #[must_use]
+    pub fn with_location(mut self, location: Location) -> Self {
+        self.harness.location = Some(location);
         self
     }
 
@@ -66,6 +76,7 @@ impl StorageSuite {
             (true, objects::CASES),
             (true, naming::CASES),
             (declared.multipart.is_some(), multipart::CASES),
+            (self.harness.location.is_some(), copying::CASES),
         ];
         case::check(&self.harness, &groups).await
     }

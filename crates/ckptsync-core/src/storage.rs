@@ -1,13 +1,14 @@
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::ops::Range;
 use std::path::Path;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::TryFutureExt;
 use futures::stream::BoxStream;
+use futures::{TryFutureExt, TryStreamExt};
 
-use crate::{Error, ErrorKind, Key, Payload, Result, batch};
+use crate::{Error, ErrorKind, Key, Location, Payload, Result, batch};
 
 /// The bytes of an object, in order.
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;
@@ -50,6 +51,18 @@ pub trait Storage: Debug + Send + Sync {
     /// exist is empty. A listing that cannot be completed must yield an error, because ckptsync
     /// treats a listing that ends without one as complete.
     fn list(&self, folder: &Key) -> ObjectStream<'_>;
+
+    /// Lists the folders directly below `folder`, by their full keys and in any order. The result may
+    /// include folders that hold no object. The default lists every object, so override it if the
+    /// service can do better.
+    async fn list_folders(&self, folder: &Key) -> Result<Vec<Key>> {
+        let (mut objects, mut folders) = (self.list(folder), BTreeSet::new());
+        while let Some(object) = objects.try_next().await? {
+            let mut parents = std::iter::successors(object.key.parent(), Key::parent);
+            folders.extend(parents.find(|it| it.parent().as_ref() == Some(folder)));
+        }
+        Ok(folders.into_iter().collect())
+    }
 
     /// Deletes an object. Deleting an object that does not exist succeeds.
     async fn delete(&self, key: &Key) -> Result<()>;
@@ -102,6 +115,27 @@ pub trait Storage: Debug + Send + Sync {
     async fn abort_multipart(&self, key: &Key, _upload: &str) -> Result<()> {
         Err(no_multipart(key))
     }
+
+    /// Has the server copy the object at `from` to `key`, with the same guarantees as
+    /// [`put`](Self::put). `from` has this backend's scheme, but may be outside its prefix. After an
+    /// error that is not retryable, ckptsync reads the object and writes it instead.
+    async fn copy(&self, key: &Key, _from: &Location) -> Result<()> {
+        Err(no_copy(key))
+    }
+
+    /// Like [`put_part`](Self::put_part), but the server takes the part from the object at `from`:
+    /// `length` bytes, starting at the part's offset. It is called only if
+    /// [`MultipartLimits::copies_parts`] is set.
+    async fn copy_part(
+        &self,
+        key: &Key,
+        _upload: &str,
+        _part: UploadPart,
+        _from: &Location,
+        _length: u64,
+    ) -> Result<String> {
+        Err(no_copy(key))
+    }
 }
 
 /// Adds `key` to the error of a deletion, unless the message already has its path.
@@ -110,6 +144,11 @@ fn name_in_error(key: &Key, error: Error) -> Error {
         true => error,
         false => error.context(format!("cannot delete {key}")),
     }
+}
+
+fn no_copy(key: &Key) -> Error {
+    let message = format!("cannot write {key}: this backend cannot copy on the server");
+    Error::new(ErrorKind::Unsupported, message)
 }
 
 fn no_multipart(key: &Key) -> Error {
@@ -186,6 +225,8 @@ pub struct MultipartLimits {
     /// Whether parts must be sent one after another, from first to last. A part that failed is then
     /// sent again before the next one.
     pub in_order: bool,
+    /// Whether [`Storage::copy_part`] works.
+    pub copies_parts: bool,
 }
 
 impl Default for MultipartLimits {
@@ -195,6 +236,7 @@ impl Default for MultipartLimits {
             max_part_size: u64::MAX,
             max_parts: u64::MAX,
             in_order: false,
+            copies_parts: false,
         }
     }
 }
@@ -218,6 +260,13 @@ impl MultipartLimits {
     #[must_use]
     pub fn with_in_order(mut self) -> Self {
         self.in_order = true;
+        self
+    }
+
+    /// Declares [`Storage::copy_part`].
+    #[must_use]
+    pub fn with_copied_parts(mut self) -> Self {
+        self.copies_parts = true;
         self
     }
 }

@@ -41,11 +41,14 @@ mod supervise;
 
 mod commands;
 
+mod import;
+
 #[cfg(test)]
 mod testing;
 
 pub use commands::{Checkpointing, JobEnd, run, run_embedded, watch};
+pub use import::{Imported, import};
 pub use job::{Archive, Cluster, Job, Line, Listener, Prepared, StdStream};
 pub use nodes::which_node;
-pub use options::{Nodes, Options};
+pub use options::{Nodes, Options, StartOptions};
 pub use outcome::{Ended, LastStored, NOT_STORED};

@@ -34,6 +34,19 @@ pub struct Options {
     pub keep_local: Option<NonZeroUsize>,
     /// Which node this is.
     pub nodes: Nodes,
+    /// How to take the store.
+    pub start: StartOptions,
+}
+
+/// How a run takes its store.
+#[derive(Clone, Debug, Default)]
+pub struct StartOptions {
+    /// Whether to refuse a store whose writer is alive, instead of taking over.
+    pub is_exclusive: bool,
+    /// How long to go on trying while the store is unavailable.
+    pub wait_for_store: Duration,
+    /// A store whose newest checkpoint is copied first, unless a run has used this one.
+    pub from: Option<Store>,
 }
 
 /// This node's place in its job.
@@ -62,6 +75,7 @@ impl Options {
             every: Duration::from_secs(60),
             keep_local: None,
             nodes: Nodes::default(),
+            start: StartOptions::default(),
         }
     }
 

@@ -7,6 +7,7 @@
 mod control;
 mod follower;
 mod handle;
+mod heartbeat;
 mod leader;
 mod role;
 mod shared_dir;

@@ -3,6 +3,7 @@
 mod cache;
 mod current;
 mod load;
+mod scores;
 mod view;
 #[cfg(test)]
 pub(crate) mod view_builder;
@@ -13,13 +14,14 @@ use std::time::SystemTime;
 use ckptsync_core::{Error, ErrorKind, Key, Location, Result};
 
 use crate::id::{CheckpointId, Version};
-use crate::manifest::{Author, Manifest, TreeRef};
+use crate::manifest::{Author, Manifest, Original, TreeRef};
 use crate::packed::Name;
 use crate::retention::{Candidate, Score};
 use crate::{Layout, Lineage, Metrics, paths};
 pub(crate) use cache::CatalogCache;
 pub use current::Current;
 pub(crate) use current::series_among;
+pub(crate) use scores::ScoreRecord;
 pub(crate) use view::{ManifestState, View};
 
 /// One listing of a store.
@@ -68,6 +70,8 @@ pub struct Checkpoint {
     pub uri: Location,
     /// Whether a restore or `verify` has found it damaged.
     pub damaged: bool,
+    /// Whether it is pinned, so that no prune removes it.
+    pub pinned: bool,
     pub(crate) version: Version,
 }
 
@@ -109,6 +113,7 @@ impl Summary {
                 origin: manifest.origin.clone(),
                 lineage: manifest.lineage.clone(),
                 trees: manifest.trees.clone(),
+                copy_of: manifest.copy_of.clone(),
                 ..*manifest
             },
             bytes: manifest
@@ -123,6 +128,14 @@ impl Summary {
 
     pub(crate) fn trees(&self) -> Option<&[TreeRef]> {
         self.head.trees.as_deref()
+    }
+
+    pub(crate) fn copy_of(&self) -> Option<&Original> {
+        self.head.copy_of.as_ref()
+    }
+
+    pub(crate) fn metrics(&self) -> &Metrics {
+        &self.head.metrics.0
     }
 
     pub(crate) fn by(&self) -> Author {
@@ -156,8 +169,20 @@ impl Checkpoint {
             nodes: head.nodes,
             created: head.created.into(),
             damaged: false,
+            pinned: false,
             version: head.version,
         }
+    }
+
+    /// Whether a follower is given it.
+    pub(crate) fn is_followed(&self) -> bool {
+        !self.damaged && !self.lineage.is_tentative()
+    }
+
+    /// The error for a checkpoint that is no longer in its store.
+    pub(crate) fn pruned(&self) -> Error {
+        let message = format!("{} ({}) has been pruned", self.name, self.id);
+        Error::new(ErrorKind::NotFound, message)
     }
 
     /// The facts that retention decides by.
@@ -175,6 +200,65 @@ impl Checkpoint {
 }
 
 impl Catalog {
+    /// The newest checkpoint that is not known to be damaged.
+    #[doc(hidden)]
+    pub fn newest(&self) -> Option<&Checkpoint> {
+        self.checkpoints.iter().rfind(|it| !it.damaged)
+    }
+
+    /// The `--best` of the last commit that had one.
+    #[doc(hidden)]
+    pub fn score(&self) -> Option<&Score> {
+        self.checkpoints
+            .iter()
+            .rev()
+            .find_map(|it| it.score.as_ref())
+    }
+
+    /// The undamaged checkpoint with the best score. Without a score, it is the one that the newest
+    /// names as its best.
+    #[doc(hidden)]
+    pub fn best(&self, score: Option<&Score>) -> Option<&Checkpoint> {
+        let mut intact = self.checkpoints.iter().filter(|it| !it.damaged);
+        match score {
+            Some(score) => score.best_of(intact, |it| &it.metrics),
+            None => {
+                let named = self.newest()?.best.as_ref()?;
+                intact.rfind(|it| it.name == *named)
+            }
+        }
+    }
+
+    /// Whether the prefix is a store at all.
+    pub(crate) fn is_store(&self) -> bool {
+        !self.view.manifests.is_empty() || !self.view.records.is_empty()
+    }
+
+    /// `checkpoint` as it is now. It fails with [`ErrorKind::NotFound`] if it has been removed.
+    pub(crate) fn find(&self, checkpoint: &Checkpoint) -> Result<&Checkpoint> {
+        let found = self.checkpoints.iter().find(|it| it.id == checkpoint.id);
+        found.ok_or_else(|| checkpoint.pruned())
+    }
+
+    /// The earlier checkpoints that `checkpoint` needs.
+    pub(crate) fn needed_by<'a>(
+        &'a self,
+        checkpoint: &'a Checkpoint,
+    ) -> impl Iterator<Item = &'a Checkpoint> {
+        let all = self.checkpoints.iter();
+        all.filter(|it| checkpoint.lineage.refers_to(it.id, &it.lineage))
+    }
+
+    /// The earlier checkpoint that `checkpoint` names as its best.
+    pub(crate) fn named_by(&self, checkpoint: &Checkpoint) -> Option<&Checkpoint> {
+        let best = checkpoint
+            .best
+            .as_ref()
+            .filter(|it| **it != checkpoint.name)?;
+        let mut all = self.checkpoints.iter();
+        all.rfind(|it| it.id < checkpoint.id && it.name == *best)
+    }
+
     /// Refuses a store that a later version of ckptsync has written to, because its newest
     /// checkpoint may be one that we cannot see.
     pub(crate) fn unless_too_new(mut self) -> Result<Self> {

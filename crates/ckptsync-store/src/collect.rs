@@ -97,6 +97,12 @@ impl<'a> Collection<'a> {
         };
         pass.delete_files(&paths::data(version), &files).await?;
         pass.check(is_aborted)?;
+        if version.revision.is_none() {
+            let scores = self.view.scores_of(version.id).map(|(name, _)| name.key());
+            for key in scores.collect::<Vec<_>>() {
+                pass.store().delete_with_folder(key).await?;
+            }
+        }
         let others = [Record::Upload, Record::Save, Record::Damaged].map(|record| record(version));
         let others = others.into_iter().filter(|&record| self.view.has(record));
         // The removal record is deleted last, because it tells a later pass to finish the job.

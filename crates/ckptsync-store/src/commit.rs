@@ -70,6 +70,7 @@ impl Commit {
             lineage: draft.lineage.clone().unwrap_or_default(),
             nodes,
             trees,
+            copy_of: None,
             entries,
         };
         let readable = manifest.check().and_then(|()| manifest.encode());
@@ -144,24 +145,14 @@ impl Commit {
     /// Writes the manifest, which is the commit. After an error it may have been written anyway.
     /// `sent` are the files of all nodes.
     pub(crate) async fn publish(mut self, sent: Sent) -> Result<Arc<Summary>> {
-        let version = self.manifest.version;
         self.manifest.created = self.store.now();
         let mut manifest = self.manifest;
-        let (bytes, summary) = blocking(move || {
+        let manifest = blocking(move || {
             fill_in(&mut manifest, sent)?;
             resume_from_own_name_if_same(&mut manifest);
-            Ok((manifest.encode()?, Arc::new(Summary::of(&manifest))))
-        })
-        .await?;
-        self.store
-            .remote()
-            .write_record(&paths::manifest(version), bytes)
-            .await?;
-        self.store
-            .state()
-            .summaries
-            .insert(version, summary.clone());
-        Ok(summary)
+            Ok(manifest)
+        });
+        self.store.write_manifest(manifest.await?).await
     }
 
     /// The records that are obsolete once the manifest is written.
@@ -192,6 +183,19 @@ impl Commit {
             Author::Writer => Record::Upload(self.manifest.version),
             Author::Save => Record::Save(self.manifest.version),
         }
+    }
+}
+
+impl Store {
+    /// Writing a manifest is the commit. After an error it may have been written anyway.
+    pub(crate) async fn write_manifest(&self, manifest: Manifest) -> Result<Arc<Summary>> {
+        let version = manifest.version;
+        let encode = move || Ok((manifest.encode()?, Arc::new(Summary::of(&manifest))));
+        let (bytes, summary) = blocking(encode).await?;
+        let key = paths::manifest(version);
+        self.remote().write_record(&key, bytes).await?;
+        self.state().summaries.insert(version, summary.clone());
+        Ok(summary)
     }
 }
 

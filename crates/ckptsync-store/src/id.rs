@@ -33,6 +33,15 @@ pub(crate) struct Revision {
     pub(crate) number: u64,
 }
 
+impl CheckpointId {
+    /// Sorts before every other id.
+    pub(crate) const LOWEST: Self = Self {
+        epoch: 0,
+        sequence: 0,
+        suffix: 0,
+    };
+}
+
 impl Version {
     pub(crate) fn first(id: CheckpointId) -> Self {
         Self { id, revision: None }

@@ -1,4 +1,4 @@
-//! A store of checkpoints on any backend: commit, list, restore, verify and prune.
+//! A store of checkpoints on any backend: commit, list, restore, verify, prune and copy.
 //!
 //! `docs/store-format.md` specifies what is written, and why it survives a kill at any instant.
 //! This crate does not know how a checkpoint is found in a trainer's folder, or what S3 is.
@@ -9,6 +9,7 @@ mod amortized;
 mod catalog;
 mod collect;
 mod commit;
+mod copy;
 mod damage;
 mod deletion;
 pub mod display;
@@ -18,12 +19,14 @@ mod envelope;
 mod failure_history;
 mod fetch;
 mod files;
+mod heartbeat;
 mod id;
 pub mod lineage;
 mod manifest;
 mod merge;
 mod metrics;
 pub mod nodes;
+mod operate;
 mod packed;
 mod paths;
 mod progress;
@@ -34,21 +37,26 @@ pub mod retention;
 mod save;
 mod share;
 mod store;
+mod subscription;
 mod tree;
 mod verify;
 mod writer;
 
 pub use catalog::{Catalog, Checkpoint, Current};
+pub use copy::{Copied, Copier, CopyScope};
 pub use draft::Draft;
 pub use entries::Entries;
+pub use heartbeat::{Heartbeat, RunState};
 pub use id::CheckpointId;
 pub use lineage::Lineage;
 pub use metrics::{Metrics, MetricsJson};
+pub use operate::{RunStatus, ScorePoint};
 pub use packed::Layout;
 pub use progress::Progress;
 pub use prune::{PruneDecision, Pruned};
 pub use restore::{Node, Restored, Selection};
 pub use store::Store;
+pub use subscription::{Subscription, until_available};
 pub use tree::{
     DiskAge, FileListing, ListedFile, RestoredTree, SentTree, TreeRestore, TreeSender, TreeSource,
     TreeUpload,

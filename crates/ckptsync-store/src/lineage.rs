@@ -28,6 +28,20 @@ pub struct Lineage {
     /// The earlier checkpoints of its main series that a restore needs too.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub needs: Vec<IdRange>,
+    /// The checkpoint that it repeats, if a rollback made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<RolledBackTo>,
+}
+
+/// The checkpoint that a rollback went back to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RolledBackTo(pub(crate) Version);
+
+impl RolledBackTo {
+    /// Its id.
+    pub fn id(self) -> CheckpointId {
+        self.0.id
+    }
 }
 
 /// Consecutive checkpoints of one series. A list of ids would grow with every save of a trainer
@@ -52,6 +66,11 @@ impl IdRange {
         };
         runs.map(range).collect()
     }
+
+    /// Makes it cover copies of its checkpoints too, whose ids have other random parts.
+    pub(crate) fn cover_copies(&mut self) {
+        (self.first.id.suffix, self.last.id.suffix) = (0, u32::MAX);
+    }
 }
 
 impl Lineage {
@@ -68,6 +87,7 @@ impl Lineage {
         resume: None,
         evidence: None,
         needs: Vec::new(),
+        rollback: None,
     };
 
     /// See [`Self::INFERRED`].

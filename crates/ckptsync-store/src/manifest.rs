@@ -45,8 +45,17 @@ pub(crate) struct Manifest {
     /// ckptsync that records no trees.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) trees: Option<Vec<TreeRef>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) copy_of: Option<Original>,
     /// In the byte order of their paths.
     pub(crate) entries: Vec<StoredEntry>,
+}
+
+/// The version in another store that a manifest was copied from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Original {
+    pub(crate) store: String,
+    pub(crate) version: Version,
 }
 
 fn is_none(lineage: &Lineage) -> bool {
@@ -66,7 +75,7 @@ fn is_one(count: &u32) -> bool {
 pub(crate) enum Author {
     /// The holder of the version's epoch. A later epoch can make this void.
     Writer,
-    /// `save`, which holds no epoch.
+    /// `save`, `copy` or `rollback`. No later epoch makes this void.
     Save,
 }
 

@@ -22,6 +22,7 @@ use ckptsync_core::{Error, ErrorKind, Result};
 use crate::Store;
 pub(crate) use commit_round::CommitRound;
 pub use coordinator::Coordinator;
+pub(crate) use keys::is_message;
 pub use member::Member;
 pub use messages::{CheckpointLabel, Outcome, Ticket};
 pub use serving::{HeldFiles, OfferSource};

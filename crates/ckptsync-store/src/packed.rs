@@ -7,6 +7,7 @@
 
 mod bases;
 mod blocks;
+mod copy;
 mod fetch;
 mod inventory;
 mod names;
@@ -28,6 +29,7 @@ use crate::Store;
 use crate::damage::again_if_damaged;
 pub(crate) use bases::choose_bases;
 pub(crate) use blocks::{BlockUpload, PartialFile, Recipes};
+pub(crate) use copy::PackCopier;
 pub(crate) use names::{Name, ShareItem};
 pub(crate) use sweep::SweepState;
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use ckptsync_core::Key;
 
-use crate::id::{Version, padded, random_part};
+use crate::id::{CheckpointId, Version, padded, random_part};
 
 const MANIFEST: &str = "manifest.json";
 const NODE: &str = "node-";
@@ -60,6 +60,49 @@ pub(crate) fn parse_manifest(key: &Key) -> Option<Version> {
     middle(key, "commits", MANIFEST)?.parse().ok()
 }
 
+pub(crate) fn heartbeats() -> Key {
+    key("heartbeats")
+}
+
+pub(crate) fn heartbeat(epoch: u64) -> Key {
+    key(format!("heartbeats/{epoch:06}/{RECORD}"))
+}
+
+/// The epoch of a heartbeat's key.
+pub(crate) fn parse_heartbeat(key: &Key) -> Option<u64> {
+    padded(middle(key, "heartbeats", RECORD)?, 6)
+}
+
+pub(crate) fn scores() -> Key {
+    key("scores")
+}
+
+/// The name of a record in `scores/`. Of two that have one metric, the one that sorts later counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ScoreName {
+    pub(crate) id: CheckpointId,
+    pub(crate) number: u64,
+    /// The follower that wrote it, or else a random number.
+    pub(crate) by: u32,
+}
+
+impl ScoreName {
+    pub(crate) fn key(self) -> Key {
+        let Self { id, number, by } = self;
+        key(format!("scores/{id}.{number:06}-{by:08x}/{RECORD}"))
+    }
+
+    pub(crate) fn parse(key: &Key) -> Option<Self> {
+        let (id, rest) = middle(key, "scores", RECORD)?.split_once('.')?;
+        let (number, by) = rest.split_once('-')?;
+        Some(Self {
+            id: id.parse().ok()?,
+            number: padded(number, 6)?,
+            by: random_part(by)?,
+        })
+    }
+}
+
 fn middle<'a>(key: &'a Key, top: &str, file: &str) -> Option<&'a str> {
     let (first, rest) = key.as_str().split_once('/')?;
     let (middle, last) = rest.split_once('/')?;
@@ -89,11 +132,29 @@ pub(crate) enum Record {
     Guard(u32),
     /// Names a tree from before the first checkpoint, as a manifest would.
     Tree(Version),
+    /// `id` is not to be removed. `holder` is the checkpoint that was pinned: itself, or one that
+    /// needs it.
+    Pin {
+        id: CheckpointId,
+        holder: CheckpointId,
+    },
+    /// This follower wants to see each checkpoint before it is pruned.
+    Follower(u32),
 }
 
 impl Record {
     /// The guard of a store that has several series. This version knows what that means.
     pub(crate) const SERIES_GUARD: Self = Self::Guard(0x5e41_e500);
+    /// The guard of a store that has had a pin.
+    pub(crate) const PINS_GUARD: Self = Self::Guard(0x9199_ed00);
+    /// The guard of a store that may have records in `scores/`.
+    pub(crate) const SCORES_GUARD: Self = Self::Guard(0x5c04_e500);
+    /// The guards that this version knows, each with the feature that it stands for.
+    pub(crate) const KNOWN_GUARDS: [(Self, &str); 3] = [
+        (Self::SERIES_GUARD, "series"),
+        (Self::PINS_GUARD, "pins"),
+        (Self::SCORES_GUARD, "scores"),
+    ];
 
     pub(crate) fn key(self) -> Key {
         key(format!("writers/{self}/{RECORD}"))
@@ -121,6 +182,12 @@ impl Record {
             "sweep" => Self::Sweep(random_part(rest)?),
             "tree" => Self::Tree(rest.parse().ok()?),
             "guard" => Self::Guard(random_part(rest)?),
+            "follower" => Self::Follower(random_part(rest)?),
+            "pin" => {
+                let (id, holder) = rest.split_once("-for-").unwrap_or((rest, rest));
+                let (id, holder) = (id.parse().ok()?, holder.parse().ok()?);
+                Self::Pin { id, holder }
+            }
             _ => return None,
         })
     }
@@ -129,6 +196,7 @@ impl Record {
     pub(crate) fn version(self) -> Option<Version> {
         match self {
             Self::Claim { .. } | Self::Found { .. } | Self::Sweep(_) | Self::Guard(_) => None,
+            Self::Pin { .. } | Self::Follower(_) => None,
             Self::Upload(version)
             | Self::Save(version)
             | Self::Multipart(version, _)
@@ -142,6 +210,14 @@ impl Record {
     pub(crate) fn announces(self) -> Option<Version> {
         match self {
             Self::Upload(version) | Self::Save(version) => Some(version),
+            _ => None,
+        }
+    }
+
+    /// The checkpoint that this keeps, if it is a pin.
+    pub(crate) fn pinned(self) -> Option<CheckpointId> {
+        match self {
+            Self::Pin { id, .. } => Some(id),
             _ => None,
         }
     }
@@ -168,6 +244,9 @@ impl fmt::Display for Record {
             Self::Damaged(version) => write!(formatter, "damaged-{version}"),
             Self::Sweep(nonce) => write!(formatter, "sweep-{nonce:08x}"),
             Self::Guard(nonce) => write!(formatter, "guard-{nonce:08x}"),
+            Self::Pin { id, holder } if id == holder => write!(formatter, "pin-{id}"),
+            Self::Pin { id, holder } => write!(formatter, "pin-{id}-for-{holder}"),
+            Self::Follower(name) => write!(formatter, "follower-{name:08x}"),
         }
     }
 }
@@ -193,6 +272,15 @@ mod tests {
             Record::Damaged(version),
             Record::Sweep(255),
             Record::Guard(255),
+            Record::Follower(255),
+            Record::Pin {
+                id: version.id,
+                holder: version.id,
+            },
+            Record::Pin {
+                id: version.id,
+                holder: "000002-0000001000-0000000b".parse().unwrap(),
+            },
         ] {
             assert_eq!(Record::parse(&record.key()), Some(record));
         }

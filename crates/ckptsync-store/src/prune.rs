@@ -6,13 +6,16 @@ use std::collections::BTreeSet;
 
 use ckptsync_core::{Error, ErrorKind, Result};
 
-use crate::catalog::View;
+use crate::catalog::{View, series_among};
 use crate::collect::{Collection, Unlister};
 use crate::deletion::DeletionPass;
-use crate::id::CheckpointId;
+use crate::id::{CheckpointId, Version};
 use crate::paths::Record;
 use crate::retention::{self, KeepReason, Policy, Score};
 use crate::{Catalog, Checkpoint, Store};
+
+/// So many of the newest checkpoints of a series are kept for a follower that has not seen them.
+const MOST_AWAITED: usize = 10;
 
 /// What a prune does with one checkpoint.
 #[derive(Clone, Debug)]
@@ -60,22 +63,42 @@ impl Store {
     /// Removes what `policy` does not keep, and collects leftovers. It may run while a writer is
     /// active. If some objects cannot be deleted, it deletes all others and then fails.
     pub async fn prune(&self, policy: &Policy) -> Result<Vec<PruneDecision>> {
-        if !self.can_remove() {
-            let message = format!(
-                "cannot prune {}: its backend cannot delete",
-                self.location()
-            );
-            return Err(Error::new(ErrorKind::Unsupported, message)
-                .with_hint("give it a `delete` template"));
+        self.check_can_delete("prune")?;
+        let mut decisions = self.decide(self.catalog().await?, policy, |_| false)?;
+        let (removed, dead) = (decisions.removed_ids(), BTreeSet::new());
+        let spared = self.collect(&decisions.view, &removed, &dead).await?;
+        for decision in &mut decisions.list {
+            if spared.contains(&decision.checkpoint.id) {
+                decision.kept.get_or_insert(KeepReason::Pinned);
+            }
         }
-        let decisions = self.decide(self.catalog().await?, policy, |_| false)?;
-        let (pass, view) = (DeletionPass::new(self), &decisions.view);
+        Ok(decisions.list)
+    }
+
+    /// Deletes the `removed` checkpoints, the `dead` uploads and all other leftovers. Returns the
+    /// checkpoints that have turned out to be pinned, which are kept.
+    pub(crate) async fn collect(
+        &self,
+        view: &View,
+        removed: &BTreeSet<CheckpointId>,
+        dead: &BTreeSet<Version>,
+    ) -> Result<BTreeSet<CheckpointId>> {
+        let pass = DeletionPass::new(self);
         let unlister = Unlister::new(&pass, view, None);
-        let (removed, abandoned) = (decisions.removed_ids(), BTreeSet::new());
-        let collection = Collection::begin(&unlister, &removed, &abandoned).await;
-        let obsolete = collection.finish().await;
+        let collection = Collection::begin(&unlister, removed, dead).await;
+        let (obsolete, spared) = (collection.finish().await, unlister.into_spared());
         pass.sweep(view, &obsolete, None).await;
-        pass.finish().map(|()| decisions.list)
+        pass.finish().map(|()| spared)
+    }
+
+    /// `action` is a verb such as "prune".
+    pub(crate) fn check_can_delete(&self, action: &str) -> Result<()> {
+        if self.can_remove() {
+            return Ok(());
+        }
+        let location = self.location();
+        let message = format!("cannot {action} {location}: its backend cannot delete");
+        Err(Error::new(ErrorKind::Unsupported, message).with_hint("give it a `delete` template"))
     }
 
     /// A checkpoint for which `is_pending` holds is kept, and does not count towards what is kept.
@@ -89,7 +112,7 @@ impl Store {
         let Catalog {
             checkpoints, view, ..
         } = catalog;
-        if let Some(score) = &policy.best {
+        if let Some(score) = policy.best.as_ref().filter(|_| view.followers.is_empty()) {
             self.warn_of_missing(score, &checkpoints);
         }
         // A checkpoint that may still become void must not cause an older one to be removed.
@@ -112,7 +135,8 @@ impl Store {
             },
             checkpoint,
         };
-        let list = checkpoints.into_iter().map(decide).collect();
+        let mut list: Vec<_> = checkpoints.into_iter().map(decide).collect();
+        keep_pinned_and_awaited(&mut list, &view);
         Ok(Decisions { list, view })
     }
 
@@ -126,8 +150,10 @@ impl Store {
 
     pub(crate) fn refuse_if_guarded(&self, view: &View) -> Result<()> {
         let mut records = view.records.iter();
-        let is_unknown =
-            |it: &&Record| matches!(it, Record::Guard(_)) && **it != Record::SERIES_GUARD;
+        let is_unknown = |it: &&Record| {
+            matches!(it, Record::Guard(_))
+                && Record::KNOWN_GUARDS.iter().all(|known| known.0 != **it)
+        };
         let Some(guard) = records.find(is_unknown) else {
             return Ok(());
         };
@@ -153,6 +179,35 @@ impl Store {
             score.metric(),
             metrics_found(checkpoints)
         );
+    }
+}
+
+/// These are kept in addition to those that the policy counts.
+fn keep_pinned_and_awaited(decisions: &mut [PruneDecision], view: &View) {
+    let checkpoints = || decisions.iter().map(|it| &it.checkpoint);
+    let mut kept: Vec<_> = decisions.iter().map(|it| it.kept).collect();
+    for (checkpoint, kept) in checkpoints().zip(&mut kept) {
+        if checkpoint.pinned {
+            kept.get_or_insert(KeepReason::Pinned);
+        } else if view.pin_holders(checkpoint.id).next().is_some() {
+            kept.get_or_insert(KeepReason::Needed);
+        }
+    }
+    if !view.followers.is_empty() {
+        for series in series_among(checkpoints()) {
+            let awaited = series.members.into_iter().rev().filter(|&index| {
+                let checkpoint = &decisions[index].checkpoint;
+                checkpoint.is_followed() && view.is_awaited(checkpoint.id)
+            });
+            for index in awaited.take(MOST_AWAITED) {
+                kept[index].get_or_insert(KeepReason::Awaited);
+            }
+        }
+        let candidates: Vec<_> = checkpoints().map(Checkpoint::candidate).collect();
+        retention::keep_needed(&candidates, &mut kept);
+    }
+    for (decision, kept) in decisions.iter_mut().zip(kept) {
+        decision.kept = kept;
     }
 }
 

@@ -35,8 +35,9 @@ pub(crate) struct Contents {
     pub(crate) bases: Vec<Name>,
 }
 
+/// The body of a sweep, pin or follower record.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Sweep {
+pub(crate) struct Dated {
     pub(crate) time: Timestamp,
 }
 
@@ -58,9 +59,34 @@ impl Store {
         record: Record,
         body: &(impl Serialize + Sync),
     ) -> Result<()> {
-        self.remote()
-            .write_record(&record.key(), envelope::seal(body, &[])?)
-            .await
+        self.write_sealed(&record.key(), body).await
+    }
+
+    pub(crate) async fn write_sealed(
+        &self,
+        key: &Key,
+        body: &(impl Serialize + Sync),
+    ) -> Result<()> {
+        let bytes = envelope::seal(body, &[])?;
+        self.remote().write_record(key, bytes).await
+    }
+
+    /// Writes a record whose body is only the time.
+    pub(crate) async fn write_dated(&self, record: Record) -> Result<()> {
+        self.write_record(record, &Dated { time: self.now() }).await
+    }
+
+    /// Stops version 0.1.0 from deleting in this store, because it would take all series for one.
+    /// Call it before a commit that leaves the store with more than one to restore.
+    pub async fn guard_series(&self) -> Result<()> {
+        self.write_guard(Record::SERIES_GUARD).await
+    }
+
+    /// Writes one of the known guards, which stops version 0.1.0 from deleting in this store.
+    pub(crate) async fn write_guard(&self, guard: Record) -> Result<()> {
+        let known = Record::KNOWN_GUARDS.into_iter().find(|it| it.0 == guard);
+        let body = serde_json::json!({ "feature": known.map(|it| it.1) });
+        self.write_record(guard, &body).await
     }
 
     /// Returns `None` for a record that cannot be read, such as one that a killed process left

@@ -51,6 +51,16 @@ impl Score {
         };
         merit(a).partial_cmp(&merit(b)).unwrap_or(Ordering::Equal)
     }
+
+    /// The best of the `items` that have a value. The later one wins a tie.
+    pub(crate) fn best_of<'a, T>(
+        &self,
+        items: impl Iterator<Item = &'a T>,
+        metrics: impl Fn(&T) -> &Metrics,
+    ) -> Option<&'a T> {
+        let valued = items.filter(|it| self.value(metrics(it)).is_some());
+        valued.max_by(|a, b| self.compare(metrics(a), metrics(b)))
+    }
 }
 
 impl FromStr for Score {
@@ -128,6 +138,10 @@ pub enum KeepReason {
     Needed,
     /// The next one was only inferred to be a whole save.
     Fallback,
+    /// It is pinned.
+    Pinned,
+    /// A follower has not seen it yet.
+    Awaited,
 }
 
 impl fmt::Display for KeepReason {
@@ -144,6 +158,8 @@ impl fmt::Display for KeepReason {
             Self::Unsettled => "a new writer is starting",
             Self::Needed => "a later one needs its files",
             Self::Fallback => "the newest may not be a whole save",
+            Self::Pinned => "it is pinned",
+            Self::Awaited => "it awaits its score",
         })
     }
 }
@@ -183,7 +199,7 @@ pub fn series(candidates: &[Candidate<'_>]) -> Vec<Series> {
 }
 
 /// What a checkpoint needs is listed in full, so the needs of the needed ones do not count.
-fn keep_needed(candidates: &[Candidate<'_>], kept: &mut [Option<KeepReason>]) {
+pub(crate) fn keep_needed(candidates: &[Candidate<'_>], kept: &mut [Option<KeepReason>]) {
     let lineages = candidates.iter().zip(&*kept).filter(|(_, it)| it.is_some());
     let lineages = lineages.map(|(candidate, _)| candidate.lineage);
     let needing: Vec<_> = lineages.filter(|it| !it.needs.is_empty()).collect();
@@ -244,7 +260,9 @@ fn choose(
 
     // A checkpoint without a step does not show whether the steps went backwards.
     let last_step = among.iter().rev().find_map(|index| step(&index));
-    let furthest = among
+    // The steps before a rollback were given up on purpose.
+    let is_rollback = |&index: &usize| candidates[index].lineage.rollback.is_some();
+    let furthest = among[among.iter().rposition(is_rollback).unwrap_or(0)..]
         .iter()
         .max_by_key(step)
         .filter(|index| step(index) > last_step);

@@ -4,7 +4,7 @@ use std::path::{Component, Path};
 use std::pin::pin;
 use std::time::Duration;
 
-use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::blocking;
 use ckptsync_tree::{Entry, EntryKind, Scratch, walk};
 use jiff::SignedDuration;
@@ -24,14 +24,29 @@ impl Store {
     /// Commits `draft`, as [`Draft::of_path`] gives it, as the newest checkpoint.
     pub async fn save(&self, draft: &Draft) -> Result<Checkpoint> {
         self.refuse_inside(&draft.root.join(&draft.name))?;
+        warn_of_outside_links(draft);
+        self.save_if(draft, check_no_entry_came_or_went(draft))
+            .await
+    }
+
+    /// Like [`Self::save`], for a draft whose files nobody else can change.
+    pub async fn save_held(&self, draft: &Draft) -> Result<Checkpoint> {
+        self.save_if(draft, async { Ok(()) }).await
+    }
+
+    /// `check` is awaited between the upload and the commit.
+    async fn save_if(
+        &self,
+        draft: &Draft,
+        check: impl Future<Output = Result<()>>,
+    ) -> Result<Checkpoint> {
         let catalog = self.catalog().await?.unless_too_new()?;
         let epoch = catalog.view.last_epoch();
         let version = Version::first(self.new_id(epoch, catalog.view.last_sequence(epoch) + 1));
         let offers = Offers::of(draft, 1, None);
         let commit = Commit::new(self, version, Author::Save, draft, offers)?;
         commit.share.build_on(&catalog);
-        warn_of_outside_links(draft);
-        let sent = match self.upload_unchanged(&commit, draft).await {
+        let sent = match self.upload_checked(&commit, draft, check).await {
             Ok(sent) => sent,
             Err(error) => {
                 if !error.is_retryable() && self.can_remove() {
@@ -48,35 +63,50 @@ impl Store {
         Ok(checkpoint)
     }
 
-    async fn upload_unchanged(&self, commit: &Commit, draft: &Draft) -> Result<Sent> {
+    async fn upload_checked(
+        &self,
+        commit: &Commit,
+        draft: &Draft,
+        check: impl Future<Output = Result<()>>,
+    ) -> Result<Sent> {
         let scratch = self
             .moves_only_folders()
             .then(|| Scratch::near(&draft.root))
             .transpose()?;
-        let mut upload = pin!(commit.upload(scratch.as_ref().map_or(Path::new(""), Scratch::path)));
-        let mut renewed = self.now();
-        commit.announce().await?;
+        let upload = commit.upload(scratch.as_ref().map_or(Path::new(""), Scratch::path));
+        let sent = self.while_announced(&draft.name, || commit.announce(), upload);
+        let sent = sent.await?;
+        check.await.map(|()| sent)
+    }
+
+    /// Runs the `upload` of the checkpoint `name`, whose save record `announce` writes and renews.
+    pub(crate) async fn while_announced<T, Announcing: Future<Output = Result<()>>>(
+        &self,
+        name: &Key,
+        announce: impl Fn() -> Announcing,
+        upload: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let (mut upload, mut renewed) = (pin!(upload), self.now());
+        announce().await?;
         loop {
             let done = tokio::time::timeout(RENEW_EVERY, &mut upload).await;
             let before = std::mem::replace(&mut renewed, self.now());
             if done.is_err() {
-                commit.announce().await?;
+                announce().await?;
             }
             // Half the time is left as a margin for the clock of whoever collects.
-            check_alive(self.now().duration_since(before), draft)?;
+            check_alive(self.now().duration_since(before), name)?;
             if let Ok(sent) = done {
-                let sent = sent?;
-                return check_no_entry_came_or_went(draft).await.map(|()| sent);
+                return sent;
             }
         }
     }
 }
 
-fn check_alive(silence: SignedDuration, draft: &Draft) -> Result<()> {
+fn check_alive(silence: SignedDuration, name: &Key) -> Result<()> {
     if silence > RECORD_LIFETIME / 2 {
         let message = format!(
-            "cannot save {}: the upload stalled for so long that its files may have been collected",
-            draft.name
+            "cannot save {name}: the upload stalled for so long that its files may have been collected"
         );
         return Err(Error::new(ErrorKind::Other, message).with_hint("save it again"));
     }

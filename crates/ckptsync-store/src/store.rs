@@ -6,16 +6,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
-use ckptsync_sync::{Remote, TransferContext};
+use ckptsync_sync::{Engine, Remote, TransferContext};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::Metrics;
 use crate::amortized::LISTING_BUDGET;
 use crate::catalog::Summary;
 use crate::failure_history::FailureHistory;
 use crate::id::{CheckpointId, Version};
 use crate::packed::{Packing, SweepState};
+use crate::paths::ScoreName;
 use crate::progress::Listener;
 use crate::retention::Score;
 
@@ -43,6 +45,7 @@ pub(crate) struct SharedState {
     random: fastrand::Rng,
     /// A manifest never changes, so each is read once.
     pub(crate) summaries: BTreeMap<Version, Arc<Summary>>,
+    pub(crate) scores: Arc<BTreeMap<ScoreName, Metrics>>,
     pub(crate) sweeps: SweepState,
     pub(crate) failures: FailureHistory,
     warned: BTreeSet<String>,
@@ -70,6 +73,7 @@ impl Store {
             state: Arc::new(Mutex::new(SharedState {
                 random: fastrand::Rng::with_seed(seed),
                 summaries: BTreeMap::new(),
+                scores: Arc::default(),
                 sweeps: SweepState::default(),
                 failures: FailureHistory::default(),
                 warned: BTreeSet::new(),
@@ -139,6 +143,23 @@ impl Store {
         }
     }
 
+    /// Refuses a `source` that is this store, holds it or is inside it. `action` is a verb such as "copy".
+    pub fn check_apart_from(&self, source: &Self, action: &str) -> Result<()> {
+        let prefix = |store: &Self| match store.local_folder.as_deref() {
+            Some(folder) => format!("{}/", ckptsync_tree::resolved(folder).display()),
+            None => format!("{}/", store.location()),
+        };
+        if prefix(self).starts_with(&prefix(source)) || prefix(source).starts_with(&prefix(self)) {
+            let (from, to) = (source.location(), self.location());
+            let message = format!(
+                "cannot {action} {from} to {to}: they are the same, or one is inside the other"
+            );
+            return Err(Error::new(ErrorKind::Invalid, message)
+                .with_hint("choose a prefix beside the source"));
+        }
+        Ok(())
+    }
+
     /// The time-out, retries and memory that this handle's requests use.
     pub fn context(&self) -> &TransferContext {
         self.remote.context()
@@ -157,6 +178,19 @@ impl Store {
     /// do not count as an outage of this one, and they hold none of its buffers.
     pub(crate) fn for_background(&self) -> Self {
         self.with_context(self.context().for_background())
+    }
+
+    /// The engine, for an `action` such as "copy from" that needs single objects.
+    pub fn engine_to(&self, action: &str) -> Result<&Engine> {
+        self.remote().engine().ok_or_else(|| {
+            let message = format!(
+                "cannot {action} {}: its backend moves only whole folders",
+                self.location()
+            );
+            Error::new(ErrorKind::Unsupported, message).with_hint(
+                "reach the store as a path on its own machine, or as sftp://, s3:// or gs://",
+            )
+        })
     }
 
     pub(crate) fn remote(&self) -> &dyn Remote {

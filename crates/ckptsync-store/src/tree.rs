@@ -12,11 +12,13 @@ mod listing;
 mod load;
 mod placement;
 mod restore;
+mod rollback;
 mod send;
 mod upload;
 
 pub use disk::DiskAge;
 pub use inspect::{FileListing, ListedFile};
 pub use restore::{RestoredTree, TreeRestore};
+pub(crate) use rollback::TreeRollback;
 pub(crate) use upload::TreeShare;
 pub use upload::{SentTree, TreeSender, TreeSource, TreeUpload};

@@ -51,8 +51,7 @@ impl Store {
             .summary(checkpoint.version)
             .is_none()
         {
-            let message = format!("{} ({}) has been pruned", checkpoint.name, checkpoint.id);
-            return Err(Error::new(ErrorKind::NotFound, message));
+            return Err(checkpoint.pruned());
         }
         let damage = Damage {
             time: self.now(),

@@ -202,6 +202,7 @@ impl Writer {
             origin: draft.origin.clone().or(base.origin.clone()),
             lineage: Some(Lineage {
                 needs: base.lineage.needs.clone(),
+                rollback: base.lineage.rollback,
                 ..draft.lineage.as_ref().unwrap_or(&base.lineage).clone()
             }),
             ..draft.clone()
@@ -253,12 +254,10 @@ impl Writer {
         Ok((revised, has_files))
     }
 
-    /// Stops version 0.1.0 from deleting in this store, because it would take all series for one.
-    /// Call it before a commit that leaves the store with more than one to restore.
+    /// [`Store::guard_series`], at most once.
     pub async fn guard_series(&self) -> Result<()> {
         if !self.state.lock().has_guarded_series {
-            let body = serde_json::json!({ "feature": "series" });
-            self.store.write_record(Record::SERIES_GUARD, &body).await?;
+            self.store.guard_series().await?;
             self.state.lock().has_guarded_series = true;
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Transfers between local files and a `Storage`.
 
+mod copy;
 mod delete;
 mod download;
 mod in_memory;
@@ -7,8 +8,10 @@ mod parts;
 mod receive;
 mod requests;
 mod sink;
+mod subfolder;
 mod upload;
 
+pub use copy::CopiedObject;
 pub use in_memory::Buffer;
 pub use requests::Engine;
 pub use sink::preallocate;

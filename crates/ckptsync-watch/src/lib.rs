@@ -31,7 +31,7 @@ mod watcher;
 
 pub use capture::{Capturer, Occasion};
 pub use hold::HeldCheckpoint;
-pub use metrics::Scores;
+pub use metrics::{Scores, read_metrics_object};
 pub use recognise::{Rules, Table, is_shared_by_nodes, mask_numbers};
 pub use track::{Lineage, LocalCheckpoint, Serial, Stored, StoredSave};
 pub use verdict::{Evidence, TrainerState, Verdict, WaitReason};

@@ -93,11 +93,11 @@ pub use ckptsync_object_store::{S3Checksum, S3Config};
 pub use ckptsync_opendal::OpendalConfig;
 #[cfg(feature = "rsync")]
 pub use ckptsync_rsync::RsyncConfig;
-pub use ckptsync_runner::{Archive, Cluster, JobEnd, Line, StdStream};
+pub use ckptsync_runner::{Archive, Cluster, Imported, JobEnd, Line, StdStream};
 pub use ckptsync_store::retention::{KeepReason, Score};
 pub use ckptsync_store::{
-    Catalog, Checkpoint, CheckpointId, Layout, Metrics, Progress, PruneDecision, Restored,
-    Selection,
+    Catalog, Checkpoint, CheckpointId, Copied, Layout, Metrics, Progress, PruneDecision, Restored,
+    RunState, RunStatus, ScorePoint, Selection,
 };
 pub use ckptsync_sync::StorageSyncClient;
 pub use job::Job;
@@ -106,5 +106,5 @@ pub use panics::repeat_reporting_panics;
 pub use registry::default_registry;
 pub use retention::Retention;
 pub use state_store::{StateStore, TrainingState};
-pub use store::{Restore, Save, Store, StoreBuilder};
+pub use store::{CopyRun, Follower, Import, Restore, Save, Store, StoreBuilder};
 pub use syncer::{NodeSyncer, SyncConfig, SyncMethod, SyncStatus, Syncer, Syncers};

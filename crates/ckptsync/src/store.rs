@@ -1,5 +1,9 @@
 //! A checkpoint store that is opened by its URI, and its builder.
 
+mod copy;
+mod follow;
+mod import;
+mod operate;
 mod pending;
 mod restore;
 mod save;
@@ -17,6 +21,9 @@ use crate::cancellation::Cancellation;
 use crate::limits::{refuse_zero, transfer_context};
 use crate::registry::default_registry;
 use crate::retention::Retention;
+pub use copy::CopyRun;
+pub use follow::Follower;
+pub use import::Import;
 pub use restore::Restore;
 pub use save::Save;
 

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use ckptsync_conformance::StorageSuite;
-use ckptsync_core::{ErrorKind, Key, UploadPart};
+use ckptsync_core::{ErrorKind, Key, Location, UploadPart};
 use ckptsync_object_store::GcsConfig;
 use futures::{StreamExt, TryStreamExt, stream};
 use integration_tests::{FakeGcs, Machine, random_bytes};
@@ -30,7 +30,8 @@ async fn the_emulator_passes_the_conformance_suite() {
         async move { Ok(output?.stdout) }
     };
     let suite = StorageSuite::new(storage).with_independent_reader(download);
-    suite.run().await;
+    let location = Location::parse(&EMULATOR.uri(prefix)).unwrap();
+    suite.with_location(location).run().await;
 }
 
 #[tokio::test]

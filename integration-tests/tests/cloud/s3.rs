@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use ckptsync_conformance::StorageSuite;
-use ckptsync_core::{ErrorKind, Key, Payload};
+use ckptsync_core::{ErrorKind, Key, Location, Payload};
 use ckptsync_object_store::{S3Checksum, S3Config};
 use integration_tests::{Machine, Minio, Proxy, Run, random_bytes};
 
@@ -13,6 +13,7 @@ use crate::servers::{
 async fn passes_the_suite(config: S3Config, prefix: &str) {
     let uri = MINIO.uri(prefix);
     let storage = open(config, &uri).await;
+    let location = Location::parse(&uri).unwrap();
     let s5cmd_cat = move |key: Key| {
         let machine = Machine::new().connected_to(&*MINIO);
         let mut s5cmd = machine.command("s5cmd");
@@ -22,7 +23,7 @@ async fn passes_the_suite(config: S3Config, prefix: &str) {
         async move { Ok(output?.stdout) }
     };
     let suite = StorageSuite::new(storage).with_independent_reader(s5cmd_cat);
-    suite.run().await;
+    suite.with_location(location).run().await;
 }
 
 #[tokio::test]

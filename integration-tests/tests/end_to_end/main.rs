@@ -8,6 +8,7 @@ mod isolation;
 mod kills;
 mod main_job;
 mod odd_names;
+mod operating;
 mod packed;
 mod retention;
 

@@ -7,6 +7,7 @@
 
 mod checkpoint;
 mod faults;
+mod operating;
 mod series;
 mod store;
 mod trees;

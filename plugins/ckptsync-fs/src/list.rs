@@ -38,6 +38,20 @@ pub(crate) fn list(root: PathBuf, folder: &Key) -> ObjectStream<'static> {
     stream::once(walk).try_flatten().boxed()
 }
 
+/// The folders directly in `folder`. This blocks.
+pub(crate) fn folders_in(root: &Path, folder: &Key) -> Result<Vec<Key>> {
+    folders::check_root(root)?;
+    let path = root.join(folder);
+    let items = match path.read_dir().and_then(Iterator::collect) {
+        Err(cause) if can_be_skipped(&path, &cause) => Vec::new(),
+        items => items.map_err(|cause| failure("list", &path, cause))?,
+    };
+    let visible = items
+        .into_iter()
+        .filter(|item| item.file_name() != staging::FOLDER_NAME && item.path().is_dir());
+    visible.map(|item| key_of(&item.path(), root)).collect()
+}
+
 fn batches(
     objects: impl Iterator<Item = Result<ObjectInfo>> + Send + 'static,
 ) -> ObjectStream<'static> {

@@ -221,6 +221,11 @@ impl Storage for FsStorage {
         list::list(self.0.path.clone(), folder)
     }
 
+    async fn list_folders(&self, folder: &Key) -> Result<Vec<Key>> {
+        self.with_key(folder, |root, folder| list::folders_in(&root.path, folder))
+            .await
+    }
+
     async fn delete(&self, key: &Key) -> Result<()> {
         self.delete_many(std::slice::from_ref(key)).await
     }

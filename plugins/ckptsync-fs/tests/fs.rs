@@ -47,6 +47,7 @@ async fn it_passes_the_conformance_suite() {
     let (folder, storage) = storage();
     let root = folder.path().to_owned();
     StorageSuite::new(Arc::new(storage))
+        .with_location(Location::parse(root.to_str().unwrap()).unwrap())
         .with_independent_reader(move |key| tokio::fs::read(root.join(key)))
         .run()
         .await;

@@ -25,6 +25,19 @@ tokio::task_local! {
     /// The body of the write that this task is making. object_store passes on only the bytes, but
     /// the HTTP layer needs the [`Payload`] to report progress.
     pub(crate) static UPLOAD: Payload;
+    /// What the server is to write in place of the empty body of this task's write. object_store
+    /// itself copies only within one bucket, and only whole objects.
+    pub(crate) static COPY: CopySource;
+}
+
+/// An object that the server copies from.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(any(feature = "s3", feature = "gcs")), expect(dead_code))]
+pub(crate) struct CopySource {
+    pub location: Location,
+    /// Only S3 copies a part of an object.
+    #[cfg_attr(all(feature = "gcs", not(feature = "s3")), expect(dead_code))]
+    pub range: Option<Range<u64>>,
 }
 
 pub(crate) trait Client: ObjectStore + MultipartStore {}
@@ -76,6 +89,22 @@ impl ObjectStorage {
         })
     }
 
+    #[cfg(feature = "s3")]
+    pub(crate) fn with_copied_parts(mut self) -> Self {
+        self.limits = self.limits.with_copied_parts();
+        self
+    }
+
+    /// A client that keeps bodies is in memory, and would store the empty one.
+    fn copy_source(&self, from: &Location, range: Option<Range<u64>>) -> Result<CopySource> {
+        if self.keeps_bodies || from.scheme() != self.location.scheme() {
+            let message = format!("cannot copy {from} to {} on the server", self.location);
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        let location = from.clone();
+        Ok(CopySource { location, range })
+    }
+
     /// This avoids `Path::from`, which would percent-encode the name, so that other tools would see
     /// the encoded name.
     fn path(&self, key: &Key) -> Result<Path> {
@@ -112,12 +141,16 @@ impl ObjectStorage {
         chunks.concat().into()
     }
 
-    fn describe(&self, object: ObjectMeta) -> Result<ObjectInfo> {
-        let key = Key::new(object.location.as_ref())?;
-        let key = key.strip_prefix(&self.prefix).ok_or_else(|| {
+    fn key_of(&self, listed: &Path) -> Result<Key> {
+        let key = Key::new(listed.as_ref())?;
+        key.strip_prefix(&self.prefix).ok_or_else(|| {
             let message = format!("the server listed {key}, which is not in {}", self.location);
             Error::new(ErrorKind::Other, message)
-        })?;
+        })
+    }
+
+    fn describe(&self, object: ObjectMeta) -> Result<ObjectInfo> {
+        let key = self.key_of(&object.location)?;
         // Some servers put quotes around an ETag in a header but not in a listing.
         let version = object.e_tag.map(|tag| tag.trim_matches('"').to_owned());
         let version = version.filter(|tag| !tag.is_empty());
@@ -206,6 +239,14 @@ impl Storage for ObjectStorage {
         described.boxed()
     }
 
+    async fn list_folders(&self, folder: &Key) -> Result<Vec<Key>> {
+        let path = self.path(folder)?;
+        let listed = self.client.list_with_delimiter(Some(&path)).await;
+        let listed = listed.map_err(|error| self.failure("list", folder, error))?;
+        let folders = listed.common_prefixes.iter();
+        folders.map(|path| self.key_of(path)).collect()
+    }
+
     async fn delete(&self, key: &Key) -> Result<()> {
         let outcome = self.client.delete(&self.path(key)?).await;
         ignore_not_found(outcome.map_err(|error| self.failure("delete", key, error)))
@@ -254,6 +295,24 @@ impl Storage for ObjectStorage {
         let (path, upload) = self.upload(key, upload)?;
         let outcome = self.client.abort_multipart(&path, &upload).await;
         ignore_not_found(outcome.map_err(|error| self.failure("abort the upload of", key, error)))
+    }
+
+    async fn copy(&self, key: &Key, from: &Location) -> Result<()> {
+        let source = self.copy_source(from, None)?;
+        COPY.scope(source, self.put(key, "".into())).await
+    }
+
+    async fn copy_part(
+        &self,
+        key: &Key,
+        upload: &str,
+        part: UploadPart,
+        from: &Location,
+        length: u64,
+    ) -> Result<String> {
+        let source = self.copy_source(from, Some(part.offset..part.offset + length))?;
+        let put = self.put_part(key, upload, part, "".into());
+        COPY.scope(source, put).await
     }
 }
 

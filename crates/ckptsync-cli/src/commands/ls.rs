@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result, bail};
 use ckptsync::{CheckpointId, Location, Score};
-use ckptsync_store::{Checkpoint, Current, MetricsJson, display};
+use ckptsync_store::{Catalog, Checkpoint, Current, MetricsJson, display};
 use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -47,7 +47,7 @@ pub(crate) struct Ls {
     step: Option<u64>,
 
     /// With --files, list the checkpoint with this id
-    #[arg(long, requires = "files", conflicts_with = "best", value_parser = super::restore::id)]
+    #[arg(long, requires = "files", conflicts_with = "best", value_parser = values::id)]
     id: Option<CheckpointId>,
 }
 
@@ -65,6 +65,7 @@ struct Listed<'a> {
     damaged: bool,
     newest: bool,
     best: bool,
+    pinned: bool,
 }
 
 impl Ls {
@@ -75,27 +76,28 @@ impl Ls {
         match catalog.checkpoints.as_slice() {
             // Print nothing: `[]` would wrongly say that the store is empty.
             [] if !complete => {}
-            checkpoints if self.files => {
-                let checkpoint = self.chosen(checkpoints)?;
+            _ if self.files => {
+                let checkpoint = self.chosen(&catalog)?;
                 files::print(
                     checkpoint,
                     &store.inner().list_files(checkpoint).await?,
                     self.json,
                 )?;
             }
-            checkpoints if self.json => print_json(checkpoints, self.best.as_ref())?,
+            _ if self.json => print_json(&catalog, self.best.as_ref())?,
             [] if self.uri.as_local().is_some_and(|folder| !folder.exists()) => {
                 tracing::info!("{} has no checkpoints: there is no such folder", self.uri);
             }
             [] => tracing::info!("{} has no checkpoints", self.uri),
-            checkpoints => print_table(checkpoints, score(self.best.as_ref(), checkpoints))?,
+            _ => print_table(&catalog, score(self.best.as_ref(), &catalog))?,
         }
         catalog.unreadable.into_iter().for_each(output::report);
         Ok(if complete { SUCCESS } else { FAILURE })
     }
 
     /// The checkpoint whose files to list. It is `None` if the store has none, and none was asked for.
-    fn chosen<'a>(&self, checkpoints: &'a [Checkpoint]) -> Result<Option<&'a Checkpoint>> {
+    fn chosen<'a>(&self, catalog: &'a Catalog) -> Result<Option<&'a Checkpoint>> {
+        let checkpoints = &catalog.checkpoints;
         let (found, wanted) = match (self.step, self.id, &self.best) {
             (Some(step), ..) => (
                 checkpoints.iter().rfind(|it| it.step == Some(step)),
@@ -106,10 +108,10 @@ impl Ls {
                 format!("with the id {id}"),
             ),
             (.., Some(score)) => (
-                best(checkpoints, Some(score), None),
+                catalog.best(Some(score)),
                 format!("with a value for {}", score.metric()),
             ),
-            _ => return Ok(newest(checkpoints).or(checkpoints.last())),
+            _ => return Ok(catalog.newest().or(checkpoints.last())),
         };
         if found.is_none() {
             bail!("{} has no checkpoint {wanted}", self.uri);
@@ -123,17 +125,13 @@ fn created(checkpoint: &Checkpoint) -> Timestamp {
     checkpoint.created.try_into().unwrap_or_default()
 }
 
-fn newest(checkpoints: &[Checkpoint]) -> Option<&Checkpoint> {
-    checkpoints.iter().rfind(|it| !it.damaged)
-}
-
 fn is(one: Option<&Checkpoint>, other: &Checkpoint) -> bool {
     one.is_some_and(|it| it.id == other.id)
 }
 
-fn print_json(checkpoints: &[Checkpoint], asked: Option<&Score>) -> Result<()> {
-    let newest = newest(checkpoints);
-    let best = best(checkpoints, score(asked, checkpoints), newest);
+fn print_json(catalog: &Catalog, asked: Option<&Score>) -> Result<()> {
+    let (checkpoints, newest) = (&catalog.checkpoints, catalog.newest());
+    let best = catalog.best(score(asked, catalog));
     let trials = Current::trials(checkpoints);
     let listed = checkpoints
         .iter()
@@ -151,6 +149,7 @@ fn print_json(checkpoints: &[Checkpoint], asked: Option<&Score>) -> Result<()> {
             damaged: checkpoint.damaged,
             newest: is(newest, checkpoint),
             best: is(best, checkpoint),
+            pinned: checkpoint.pinned,
         });
     let json = serde_json::to_string_pretty(&listed.collect::<Vec<_>>());
     output::print(json.context("cannot write JSON")?)
@@ -158,9 +157,8 @@ fn print_json(checkpoints: &[Checkpoint], asked: Option<&Score>) -> Result<()> {
 
 /// With a score, only its metric is shown, in a column of its own. Without one, the last column
 /// shows all metrics.
-fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> {
-    let newest = newest(checkpoints);
-    let best = best(checkpoints, score, newest);
+fn print_table(catalog: &Catalog, score: Option<&Score>) -> Result<()> {
+    let (checkpoints, newest, best) = (&catalog.checkpoints, catalog.newest(), catalog.best(score));
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     let trials = Current::trials(checkpoints);
     let mut by_trial: Vec<_> = trials.iter().copied().zip(checkpoints).collect();
@@ -180,6 +178,9 @@ fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> 
                 "newest of its trial",
             ),
             (is(best, it), "best"),
+            (it.pinned, "pinned"),
+            (it.lineage.rollback.is_some(), "rollback"),
+            (it.lineage.is_tentative(), "tentative"),
             (it.damaged, "damaged"),
         ];
         let notes: Vec<_> = notes
@@ -223,31 +224,12 @@ fn print_table(checkpoints: &[Checkpoint], score: Option<&Score>) -> Result<()> 
     output::print(output::table(&rows))
 }
 
-/// The undamaged checkpoint with the best score. Without a score, it is the one that `newest` names
-/// as its best.
-fn best<'a>(
-    checkpoints: &'a [Checkpoint],
-    score: Option<&Score>,
-    newest: Option<&Checkpoint>,
-) -> Option<&'a Checkpoint> {
-    let mut intact = checkpoints.iter().filter(|it| !it.damaged);
-    match score {
-        // `max_by` returns the last of equal items, so the newer checkpoint wins a tie.
-        Some(score) => intact
-            .filter(|it| score.value(&it.metrics).is_some())
-            .max_by(|a, b| score.compare(&a.metrics, &b.metrics)),
-        None => {
-            let named = newest?.best.as_ref()?;
-            intact.rfind(|it| it.name == *named)
-        }
-    }
-}
-
 /// The score that the user asked for, or else the last one that a commit recorded. It is `None` if
 /// no checkpoint has that metric, so that the table shows the metrics they do have.
-fn score<'a>(asked: Option<&'a Score>, checkpoints: &'a [Checkpoint]) -> Option<&'a Score> {
-    let score = asked.or_else(|| checkpoints.iter().rev().find_map(|it| it.score.as_ref()))?;
-    let is_there = checkpoints
+fn score<'a>(asked: Option<&'a Score>, catalog: &'a Catalog) -> Option<&'a Score> {
+    let score = asked.or(catalog.score())?;
+    let is_there = catalog
+        .checkpoints
         .iter()
         .any(|it| it.metrics.contains_key(score.metric()));
     if !is_there {

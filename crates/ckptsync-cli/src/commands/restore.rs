@@ -42,8 +42,12 @@ pub(crate) struct Restore {
     best: Option<Score>,
 
     /// Restore the checkpoint with this id, as shown by `ls`
-    #[arg(long, group = "which", value_parser = id)]
+    #[arg(long, group = "which", value_parser = values::id)]
     id: Option<CheckpointId>,
+
+    /// Look only in this trial of a sweep
+    #[arg(long, value_name = "NAME")]
+    trial: Option<String>,
 
     /// Download only the files that match this .gitignore-style glob; may be repeated
     #[arg(long, value_name = "GLOB")]
@@ -64,12 +68,15 @@ pub(crate) struct Restore {
 impl Restore {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let started = Instant::now();
-        let selection = (self.step.map(Selection::Step))
+        let mut selection = (self.step.map(Selection::Step))
             .or(self.best.map(Selection::Best))
             .or(self.id.map(Selection::Id))
             .unwrap_or(Selection::Newest);
         let store = self.threads.apply(backends.store(&self.uri).await?)?;
         let store = store.with_progress(output::progress_listener("restoring"));
+        if self.trial.is_some() {
+            selection = Selection::Id(store.select(&selection, self.trial.as_deref()).await?.id);
+        }
         let restore = store.restore(&self.dir).select(selection);
         let restore = self
             .include
@@ -134,9 +141,4 @@ fn files(count: usize, adjective: &str) -> String {
         "{count} {adjective}file{}",
         if count == 1 { "" } else { "s" }
     )
-}
-
-pub(super) fn id(text: &str) -> Result<CheckpointId, String> {
-    text.parse()
-        .map_err(|error| format!("{error}; take it from `ckptsync ls`, or use --step"))
 }

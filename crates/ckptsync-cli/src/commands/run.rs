@@ -25,6 +25,10 @@ pub(crate) struct Run {
     #[command(flatten)]
     upload: UploadOptions,
 
+    /// If the store is new, start from the newest checkpoint of this other store
+    #[arg(long, value_name = "URI", value_parser = values::Uri)]
+    from: Option<Location>,
+
     /// Arguments to append to COMMAND when there is a checkpoint to resume from; {} is replaced by
     /// its path
     #[arg(long = "resume-arg", value_name = "TEXT", allow_hyphen_values = true)]
@@ -95,6 +99,9 @@ impl Run {
         }
         let mut options = self.upload.resolve(settings)?;
         options.nodes.restores_own = self.restore == RestoreScope::Own;
+        if let Some(source) = &self.from {
+            options.start.from = Some(backends.store(source).await?.inner().clone());
+        }
         let store = self.upload.store(backends).await?;
         // Progress is hidden once the trainer has started, so only the restore is ever shown.
         let store = store.with_progress(output::progress_listener("restoring"));

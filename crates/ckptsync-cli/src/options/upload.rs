@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ckptsync::{Location, Score, Store};
-use ckptsync_runner::{Nodes, Options, which_node};
+use ckptsync_runner::{Nodes, Options, StartOptions, which_node};
 use clap::Args;
 
 use super::backend::Backends;
@@ -48,6 +48,14 @@ pub(crate) struct UploadOptions {
     #[arg(long, value_name = "FOLDER", value_parser = values::local_path)]
     work_dir: Option<PathBuf>,
 
+    /// Refuse to start if another run is alive on the store, instead of taking over
+    #[arg(long)]
+    exclusive: bool,
+
+    /// If the store is unavailable at the start, go on trying for this long
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    wait_for_store: Option<Duration>,
+
     /// The number of nodes in the job, each running its own ckptsync [default: from the launcher]
     #[arg(long, value_name = "N", value_parser = values::count::<NonZeroU32>, allow_negative_numbers = true)]
     nodes: Option<NonZeroU32>,
@@ -86,6 +94,11 @@ impl UploadOptions {
                 is_count_typed: self.nodes.is_some(),
                 wait: self.node_wait,
                 restores_own: false,
+            },
+            start: StartOptions {
+                is_exclusive: self.exclusive,
+                wait_for_store: self.wait_for_store.unwrap_or_default(),
+                from: None,
             },
         })
     }

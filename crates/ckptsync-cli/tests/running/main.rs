@@ -9,6 +9,7 @@ mod late_files;
 mod layouts;
 mod machine;
 mod nodes;
+mod operating;
 mod resuming;
 mod rows;
 mod sidecar;

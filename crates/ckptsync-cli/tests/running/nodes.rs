@@ -3,6 +3,7 @@
 mod committing;
 mod layouts;
 mod meeting;
+mod operating;
 mod sharing;
 mod sidecars;
 

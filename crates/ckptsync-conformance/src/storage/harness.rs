@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use ckptsync_core::{ErrorKind, Key, ObjectInfo, Payload, Result, Storage};
+use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Payload, Result, Storage};
 use futures::TryStreamExt;
 use tokio::sync::Notify;
 
@@ -15,10 +15,16 @@ use crate::case::{Reader, ensure, fails_with, same_bytes, same_items};
 pub(super) struct Harness {
     pub(super) storage: Arc<dyn Storage>,
     pub(super) reader: Option<Box<Reader>>,
+    pub(super) location: Option<Location>,
     pub(super) long_listing: usize,
 }
 
 impl Harness {
+    pub(super) fn locate(&self, key: &Key) -> Result<Location> {
+        let unknown = || Error::new(ErrorKind::Invalid, "the suite was given no location");
+        Ok(self.location.as_ref().ok_or_else(unknown)?.join(key))
+    }
+
     pub(super) async fn put(&self, key: &Key, bytes: impl AsRef<[u8]>) -> Result<()> {
         self.storage.put(key, bytes.as_ref().to_vec().into()).await
     }

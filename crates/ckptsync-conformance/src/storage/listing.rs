@@ -12,6 +12,7 @@ pub(super) const CASES: &[Case<Harness>] = cases![
     a_listing_gives_full_keys_and_sizes_at_any_depth,
     a_listing_leaves_out_siblings_with_the_same_prefix,
     a_listing_takes_its_folder_literally,
+    only_the_folders_directly_below_are_listed_as_folders,
     a_long_listing_is_complete_and_can_be_deleted,
 ];
 
@@ -74,6 +75,32 @@ async fn a_listing_takes_its_folder_literally(harness: &Harness, folder: Key) ->
         Ok(_) => Ok(()),
         Err(_) => harness.expect_listing(&at(&folder, "A-B"), &[]).await,
     }
+}
+
+async fn only_the_folders_directly_below_are_listed_as_folders(
+    harness: &Harness,
+    folder: Key,
+) -> Result<()> {
+    for path in [
+        "runs/a/1",
+        "runs/a/b/2",
+        "runs/c d%/e/3",
+        "runs/object",
+        "runs-2/f/4",
+    ] {
+        harness.put(&at(&folder, path), "1").await?;
+    }
+    let cases: [(&str, &[&str]); 3] = [
+        ("runs", &["runs/a", "runs/c d%"]),
+        ("runs/object", &[]),
+        ("missing", &[]),
+    ];
+    for (path, expected) in cases {
+        let found = harness.storage.list_folders(&at(&folder, path)).await?;
+        let expected = expected.iter().map(|it| at(&folder, it)).collect();
+        same_items(format!("the folders in {folder}/{path}"), found, expected)?;
+    }
+    Ok(())
 }
 
 async fn a_long_listing_is_complete_and_can_be_deleted(

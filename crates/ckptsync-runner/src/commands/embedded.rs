@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::training::{prepare_restart, resume_command};
 use crate::job::{Listener, Prepared};
 use crate::options::Options;
-use crate::outcome::Outcome;
+use crate::outcome::{FAILURE, Outcome};
 use crate::pipeline::Pipeline;
 use crate::restore::StartMode;
 use crate::supervise::{Cause, Grace, Requests, run_in_session};
@@ -92,8 +92,9 @@ pub async fn run_embedded(
     };
     let was_cancelled = requests.cause() == Some(Cause::Cancelled);
 
+    let state = requests.state_after(*status.as_ref().unwrap_or(&FAILURE));
     let outcome = match &pipeline {
-        Some(pipeline) => requests.flush(pipeline).await,
+        Some(pipeline) => requests.flush(pipeline, state).await,
         None => Outcome::Stored,
     };
     let status = status?;

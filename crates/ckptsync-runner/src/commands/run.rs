@@ -76,7 +76,9 @@ pub async fn run<Opening: Future<Output = Result<Backend>>>(
         .role
         .trainer_ended(status == 0 || requests.cause().is_some());
 
-    let outcome = requests.flush(&pipeline).await;
+    let outcome = requests
+        .flush(&pipeline, requests.state_after(status))
+        .await;
     Ok(Ended {
         status: outcome.run_status(status),
         last_stored: pipeline.role.last_stored(),

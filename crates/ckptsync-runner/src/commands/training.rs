@@ -22,6 +22,11 @@ pub(super) async fn resume_command(job: &Prepared<'_>, pipeline: &Pipeline) -> R
     );
     let message = match &resume {
         Some(name) => format!("resuming from {name}"),
+        None if pipeline.role.last_stored().is_some() => {
+            format!(
+                "no checkpoint in {store} is known to be one to resume from: CKPTSYNC_RESUME is not set"
+            )
+        }
         None => format!("no checkpoint in {store} yet: starting afresh"),
     };
     let path = resume.map(|name| dir.join(&name));

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use ckptsync_core::Result;
-use ckptsync_store::Store;
+use ckptsync_store::{RunState, Store};
 use ckptsync_sync::TransferContext;
 use tokio::time::{sleep, timeout};
 
@@ -43,5 +43,9 @@ pub async fn watch(
         };
         requests.within(Awaited::Processes, last_save).await;
     }
-    Ok(requests.flush(&pipeline).await.watch_status())
+    // A signal is the only way in which it ends, whatever has become of the trainer.
+    Ok(requests
+        .flush(&pipeline, RunState::Finished)
+        .await
+        .watch_status())
 }

@@ -113,13 +113,7 @@ impl Item {
 
     pub fn update_lineage(&mut self, held: &HeldCheckpoint) {
         if let Some(new) = held.lineage.clone() {
-            self.lineage = Lineage {
-                series: new.series,
-                trial: new.trial,
-                resume: new.resume,
-                evidence: new.evidence,
-                needs: std::mem::take(&mut self.lineage.needs),
-            };
+            self.lineage = to_store_lineage(new, std::mem::take(&mut self.lineage));
         }
     }
 
@@ -193,5 +187,16 @@ impl Item {
         self.moment = None;
         let interrupted = self.interrupted.take().map(|upload| upload.held);
         interrupted.into_iter().chain(self.untried.take()).collect()
+    }
+}
+
+/// What the watcher has found, added to what only the store knows of a checkpoint.
+pub(crate) fn to_store_lineage(found: ckptsync_watch::Lineage, stored: Lineage) -> Lineage {
+    Lineage {
+        series: found.series,
+        trial: found.trial,
+        resume: found.resume,
+        evidence: found.evidence,
+        ..stored
     }
 }

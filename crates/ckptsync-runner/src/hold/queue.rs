@@ -1,19 +1,20 @@
 //! Node 0's list of the checkpoints in the store and of those on their way there.
 
-use std::collections::{HashMap, HashSet};
+mod uploads;
+
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::Key;
 use ckptsync_store::lineage::IdRange;
-use ckptsync_store::nodes::CheckpointLabel;
 use ckptsync_store::retention::{self, Candidate, Policy};
-use ckptsync_store::{Checkpoint, CheckpointId, Writer};
+use ckptsync_store::{Checkpoint, Writer};
 use ckptsync_watch::{Event, HeldCheckpoint, Scores, Serial};
 use tokio::time::Instant;
 
 use super::holder::{Releasable, Settled};
-use super::item::{Item, Upload};
+use super::item::Item;
 use super::moment::Moment;
 use super::priority::{self, Priority};
 use crate::outcome::LastStored;
@@ -143,168 +144,6 @@ impl Queue {
             "gave up {what}{name}, to leave the trainer room on the disk for its next save; {safe}"
         ));
         self.give_up(serial);
-    }
-}
-
-// What the uploader does with the queue.
-impl Queue {
-    /// Takes the next upload that is due at `now`. It must be handed back through
-    /// [`Self::succeeded`], [`Self::put_back`], [`Self::failed`] or [`Self::vanished`].
-    pub fn take_next(&mut self, is_hurried: bool, now: Instant) -> Option<Upload> {
-        let is_due = |(index, _): &(usize, Priority)| {
-            let item = &self.items[*index];
-            item.due_at(now).is_some_and(|at| at <= now) && !self.is_blocked(item)
-        };
-        let due = self.priorities().into_iter().enumerate().filter(is_due);
-        // An older upload that keeps failing must not take every turn from the others.
-        let (mut failing, healthy): (Vec<_>, Vec<_>) = due.partition(|(index, _)| {
-            index + 1 < self.items.len() && self.items[*index].failures() > 0
-        });
-        let fewest = failing.iter().map(|it| self.items[it.0].failures()).min();
-        failing.retain(|it| Some(self.items[it.0].failures()) == fewest);
-        let required_first = self.was_newest_sent_last && !is_hurried;
-        let (index, priority) =
-            priority::next(&healthy, required_first).or_else(|| priority::next(&failing, true))?;
-        self.was_newest_sent_last = priority == Priority::Newest;
-        self.record_needs(index);
-        self.items[index].begin_upload(now)
-    }
-
-    pub fn succeeded(&mut self, upload: Upload, id: CheckpointId) {
-        if let Some(item) = self.find(upload.serial) {
-            (item.in_flight, item.id, item.needs) = (None, Some(id), HashSet::new());
-        }
-        self.committed.push(upload.serial);
-        self.discarded.push(upload.held);
-        self.drop_skipped();
-    }
-
-    /// The upload is to be tried again.
-    pub fn put_back(&mut self, upload: Upload) {
-        let serial = upload.serial;
-        let Some(item) = self.find(serial) else {
-            return self.discarded.push(upload.held);
-        };
-        let is_released = item.is_being_released();
-        (item.in_flight, item.interrupted) = (None, Some(upload));
-        // This comes first, or a checkpoint with a successor would be reported as merely skipped.
-        if is_released {
-            self.release(serial);
-        }
-        self.drop_skipped();
-    }
-
-    /// The upload is not to be tried again.
-    pub fn failed(&mut self, upload: Upload) {
-        let serial = upload.serial;
-        self.put_back(upload);
-        self.give_up(serial);
-    }
-
-    /// The held files were overwritten, or the commit that a revision builds on is gone. That does
-    /// not make the run fail, unless it was the last checkpoint.
-    pub fn vanished(&mut self, upload: Upload) {
-        let serial = upload.serial;
-        if let Some(item) = self.find(serial) {
-            item.id = None;
-        }
-        self.put_back(upload);
-        self.is_last_incomplete |= self.is_last(serial);
-        self.discard_waiting(serial);
-    }
-
-    pub fn give_up_all(&mut self) {
-        let waiting = self.items.iter().filter(|item| item.is_waiting());
-        let waiting: Vec<_> = waiting.map(|item| item.serial).collect();
-        waiting.into_iter().for_each(|serial| self.give_up(serial));
-    }
-
-    /// When the first of the waiting uploads may be tried.
-    pub fn next_due(&self, now: Instant) -> Option<Instant> {
-        let free = self
-            .items
-            .iter()
-            .filter(|it| it.is_waiting() && !self.is_blocked(it));
-        free.filter_map(|item| item.due_at(now)).min()
-    }
-
-    /// Whether a checkpoint that finished after `serial` is waiting, and could be stored without it.
-    pub fn has_newer_than(&self, serial: Serial) -> bool {
-        let last = self.items.last();
-        last.is_some_and(|it| it.serial > serial && it.is_waiting() && !self.is_blocked(it))
-    }
-
-    /// Whether such a checkpoint also takes the place of `serial`, and is not of another series.
-    pub fn is_superseded(&self, serial: Serial) -> bool {
-        let is_newest =
-            |(item, it): (&Item, Priority)| item.serial == serial && it == Priority::Newest;
-        self.has_newer_than(serial) && !self.items.iter().zip(self.priorities()).any(is_newest)
-    }
-
-    /// Whether a restore would need more than one series, once the waiting checkpoints are stored.
-    pub fn has_several_series(&self) -> bool {
-        let all = retention::series(&self.candidates());
-        all.windows(2)
-            .any(|pair| pair[0].members.last() != pair[1].members.last())
-    }
-
-    /// The trials whose latest save is not stored yet, apart from that of `sending`.
-    pub fn trials_behind(&self, sending: Option<Serial>) -> Vec<Key> {
-        let newest: HashMap<_, _> = self
-            .items
-            .iter()
-            .map(|it| (&it.lineage.trial, it))
-            .collect();
-        let own = self.items.iter().rfind(|it| Some(it.serial) == sending);
-        // Its folder may have turned out to be a trial only after it was saved.
-        let is_own = |trial: &Key| own.is_some_and(|it| it.name.strip_prefix(trial).is_some());
-        let behind = newest.into_values().filter(|it| it.is_pending());
-        let behind = behind.filter_map(|it| it.lineage.trial.clone());
-        behind.filter(|it| !is_own(it)).collect()
-    }
-
-    /// Whether a checkpoint other than `serial` could be uploaded at `now`.
-    pub fn is_another_due(&self, serial: Serial, now: Instant) -> bool {
-        let mut others = self.items.iter().filter(|it| it.serial != serial);
-        others.any(|item| item.due_at(now).is_some_and(|at| at <= now) && !self.is_blocked(item))
-    }
-
-    /// The checkpoint in flight, if it has failed before and a later one has been stored. The fault
-    /// is then more likely with its files than with the store.
-    pub fn failing_alone(&self) -> Option<Key> {
-        let is_retried = |item: &&Item| item.in_flight.as_ref().is_some_and(|it| it.has_failed);
-        let item = self.items.iter().find(is_retried)?;
-        (self.newest_stored()?.serial > item.serial).then(|| item.name.clone())
-    }
-
-    /// Whether any files are being uploaded or wait for that.
-    pub fn has_pending(&self) -> bool {
-        self.items.iter().rev().any(Item::is_pending)
-    }
-
-    /// Whether the upload in flight is to be stopped, to free its disk space.
-    pub fn is_upload_released(&self) -> bool {
-        self.items.iter().any(Item::is_being_released)
-    }
-
-    /// The checkpoint that finished last.
-    pub fn last(&self) -> Option<Serial> {
-        self.last
-    }
-
-    /// Whether no checkpoint has finished after `serial`.
-    pub fn is_last(&self, serial: Serial) -> bool {
-        self.last == Some(serial)
-    }
-
-    /// The checkpoints that are being uploaded or wait for that, oldest first.
-    pub fn pending(&self) -> Vec<CheckpointLabel> {
-        let label = |item: &Item| CheckpointLabel {
-            name: item.name.clone(),
-            step: item.step,
-        };
-        let pending = self.items.iter().filter(|it| it.is_pending());
-        pending.map(label).collect()
     }
 }
 

@@ -1,26 +1,34 @@
 //! The pipeline as its driver sees it.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use ckptsync_core::{Error, Location, Result};
-use ckptsync_store::Store;
+use ckptsync_store::{RunState, Store};
 use ckptsync_sync::TransferContext;
 use ckptsync_watch::TrainerState;
+use tokio::time::{Instant, sleep};
 
 use super::control::Control;
 use super::follower::Follower;
+use super::heartbeat::HeartbeatTask;
 use super::leader::Leader;
 use super::role::Role;
 use super::shared_dir::SharedDirFollower;
-use crate::nodes;
 use crate::options::Options;
 use crate::outcome::Outcome;
 use crate::restore::StartMode;
 use crate::session::Session;
+use crate::{events, nodes};
+
+/// The pause between two attempts to start, under `--wait-for-store`.
+const START_PAUSE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Pipeline {
     pub role: Box<dyn Role>,
     pub control: Control,
+    /// Only the leader has one.
+    heartbeat: Option<HeartbeatTask>,
     dir: PathBuf,
     store: Location,
 }
@@ -35,10 +43,36 @@ impl Pipeline {
         transfers: &TransferContext,
     ) -> Result<Self> {
         options.check(store)?;
+        let started = Instant::now();
+        loop {
+            match Self::start_once(options.clone(), mode, store, transfers).await {
+                Err(error)
+                    if error.is_retryable() && started.elapsed() < options.start.wait_for_store =>
+                {
+                    events::failure(format_args!("{error}; waiting for the store"));
+                    sleep(START_PAUSE).await;
+                }
+                pipeline => return pipeline,
+            }
+        }
+    }
+
+    async fn start_once(
+        options: Options,
+        mode: StartMode,
+        store: &Store,
+        transfers: &TransferContext,
+    ) -> Result<Self> {
         let (control, dir) = (Control::new(transfers), options.dir.clone());
+        let mut heartbeat = None;
         let role: Box<dyn Role> = if options.nodes.rank == 0 {
             let session = Session::for_leader(options, store, transfers).await?;
-            Box::new(Leader::start(&session, mode, &control).await?)
+            heartbeat = (session.heartbeat.clone()).map(|it| HeartbeatTask::start(it, &control));
+            let leader = Leader::start(&session, mode, &control).await;
+            if let (Err(_), Some(heartbeat)) = (&leader, &heartbeat) {
+                heartbeat.end(RunState::Failed).await;
+            }
+            Box::new(leader?)
         } else {
             let (member, registration) = nodes::join(&options, store).await?;
             if member.shares_dir() {
@@ -55,6 +89,7 @@ impl Pipeline {
         Ok(Self {
             role,
             control,
+            heartbeat,
             dir: dir
                 .canonicalize()
                 .map_err(|cause| Error::io("find", &dir, cause))?,
@@ -91,6 +126,20 @@ impl Pipeline {
         self.control.transfers.limit_retries();
         let flushed = self.role.flush().await;
         flushed.inspect_err(|error| tracing::error!("{error}")).ok()
+    }
+
+    /// Tells the store how the run has ended, and does what is left. Nothing is lost if this is
+    /// cancelled.
+    pub async fn close(&self, outcome: Outcome, state: RunState) {
+        let heartbeat = self.heartbeat.as_ref().filter(|_| self.role.can_write());
+        let end = || async {
+            if let Some(heartbeat) = heartbeat {
+                heartbeat.end(state).await;
+            }
+        };
+        tokio::join!(end(), self.role.close(outcome));
+        // This adds the scores of what has been pruned meanwhile.
+        end().await;
     }
 
     /// The outcome of the whole run, given what [`Self::flush`] has returned.

@@ -357,6 +357,10 @@ impl Role for Leader {
         );
     }
 
+    fn can_write(&self) -> bool {
+        self.state.can_write()
+    }
+
     fn last_stored(&self) -> Option<LastStored> {
         self.state.queue.lock().last_stored()
     }

@@ -40,6 +40,11 @@ pub(crate) trait Role: Send + Sync {
     /// Does what is left once the outcome is known. Nothing is lost if this is cancelled.
     async fn close(&self, _outcome: Outcome) {}
 
+    /// Whether this node is still the store's writer, and the store is up.
+    fn can_write(&self) -> bool {
+        false
+    }
+
     /// Only the leader knows this.
     fn last_stored(&self) -> Option<LastStored> {
         None

@@ -78,6 +78,9 @@ impl Pruner {
             .access
             .prune(&session.options.policy, is_unsettled)
             .await?;
+        if let Some(heartbeat) = &session.heartbeat {
+            heartbeat.note_pruned(&removed);
+        }
         let mut queue = queue.lock();
         queue.removed(&removed);
         for checkpoint @ Checkpoint { name, .. } in &removed {

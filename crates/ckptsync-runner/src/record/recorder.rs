@@ -222,14 +222,17 @@ fn without_saves_under_way(
     saved: &Arc<HashSet<Key>>,
     own: &[Key],
 ) -> (Arc<Tree>, bool) {
-    let (mut flux, saved_now) = (watcher.flux(&tree, previous), watcher.saved_paths());
-    let is_root_saving = flux.trials.contains(&Key::root());
+    let (mut in_progress, saved_now) =
+        (watcher.in_progress(&tree, previous), watcher.saved_paths());
+    let is_root_saving = in_progress.trials.contains(&Key::root());
     if !Arc::ptr_eq(saved, &saved_now) {
-        flux.paths.extend(saved_now.difference(saved).cloned());
+        in_progress
+            .paths
+            .extend(saved_now.difference(saved).cloned());
     }
     let is_active =
         |it: &LocalCheckpoint| idle_time(it) < ABANDONED_AFTER && !watcher.has_succeeded();
-    flux.trials.extend(
+    in_progress.trials.extend(
         watcher
             .unfinished()
             .into_iter()
@@ -237,18 +240,23 @@ fn without_saves_under_way(
             .map(|it| it.trial),
     );
     let is_own = |trial: &Key| own.iter().any(|it| it.strip_prefix(trial).is_some());
-    flux.trials.retain(|it| !it.is_root() && !is_own(it));
-    let is_in_trial = |path: &Key| flux.trials.iter().any(|it| path.strip_prefix(it).is_some());
-    flux.paths.retain(|it| !is_in_trial(it));
+    in_progress.trials.retain(|it| !it.is_root() && !is_own(it));
+    let is_in_trial = |path: &Key| {
+        in_progress
+            .trials
+            .iter()
+            .any(|it| path.strip_prefix(it).is_some())
+    };
+    in_progress.paths.retain(|it| !is_in_trial(it));
 
     let reverted = [
-        flux.paths.clone(),
-        Vec::from_iter(flux.trials),
-        watcher.indexes_in_flux(),
+        in_progress.paths.clone(),
+        Vec::from_iter(in_progress.trials),
+        watcher.indexes_in_progress(),
     ];
     let mut tree = tree.reverting(&reverted.concat(), previous);
-    if !flux.paths.is_empty() {
-        let (left_out, paths) = (&mut Arc::make_mut(&mut tree).left_out, &flux.paths);
+    if !in_progress.paths.is_empty() {
+        let (left_out, paths) = (&mut Arc::make_mut(&mut tree).left_out, &in_progress.paths);
         let listed: HashSet<&str> = paths.iter().map(Key::as_str).collect();
         left_out.retain(|it| !listed.contains(it.path.as_str()));
         left_out.extend(listed.iter().map(|it| LeftOut::new(it, BEING_SAVED)));

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use ckptsync_core::Result;
+use ckptsync_process::host_name;
 use ckptsync_store::nodes::Member;
-use ckptsync_store::{Node, Store, Writer};
+use ckptsync_store::{Copier, CopyScope, Heartbeat, Node, Store, Writer, display};
 use ckptsync_sync::TransferContext;
 use ckptsync_tree::WorkDir;
 
@@ -22,6 +23,8 @@ pub(crate) struct Session<A = Writer> {
     pub disk: DiskState,
     /// Only node 0 of several has one.
     pub registry: Option<SharedDirRegistry>,
+    /// Only node 0 has one.
+    pub heartbeat: Option<Arc<Heartbeat>>,
     pub work: WorkDir,
 }
 
@@ -35,6 +38,12 @@ impl Session {
         // The folder is locked first, so that a second ckptsync on it fails before it has taken
         // the store from the first.
         let work = WorkDir::open(&options.dir, options.work_dir.as_deref())?;
+        if options.start.is_exclusive {
+            store.refuse_if_live("take over").await?;
+        }
+        if let Some(source) = &options.start.from {
+            start_from(source, store).await?;
+        }
         let mut writer = store.claim(work.scratch()?).await?;
         if options.policy.keep.is_some() && !store.can_remove() {
             let location = store.location();
@@ -50,12 +59,23 @@ impl Session {
         Ok(Arc::new(Self {
             disk: DiskState::open(&work)?,
             options,
+            heartbeat: Some(Arc::new(writer.heartbeat(host_name()))),
             access: writer,
             transfers: transfers.clone(),
             registry,
             work,
         }))
     }
+}
+
+async fn start_from(source: &Store, store: &Store) -> Result<()> {
+    let mut copier = Copier::new(source, store, CopyScope::Resume)?;
+    let copied = copier.copy_unless_started().await?;
+    if let Some(newest) = copied.checkpoints.last() {
+        let (name, size) = (&newest.name, display::size(copied.bytes));
+        tracing::info!("copied {name} from {} ({size})", source.location());
+    }
+    Ok(())
 }
 
 impl Session<Member> {
@@ -79,6 +99,7 @@ impl Session<Member> {
             transfers: transfers.clone(),
             disk,
             registry: None,
+            heartbeat: None,
             work,
         }))
     }

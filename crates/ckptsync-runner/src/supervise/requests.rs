@@ -5,6 +5,7 @@ use std::pin::pin;
 
 use ckptsync_core::Result;
 use ckptsync_process::{Received, Signal, Signals};
+use ckptsync_store::RunState;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
@@ -103,15 +104,29 @@ impl Requests {
     }
 
     /// Flushes and closes `pipeline`, for as long as the shutdown allows.
-    pub async fn flush(&mut self, pipeline: &Pipeline) -> Outcome {
+    pub async fn flush(&mut self, pipeline: &Pipeline, trainer: RunState) -> Outcome {
         let flushed = self.within(Awaited::Uploads, pipeline.flush()).await;
         if flushed.is_none() {
             tracing::warn!("there is no more time to upload");
         }
         let outcome = pipeline.outcome(flushed.flatten());
-        self.within(Awaited::Uploads, pipeline.role.close(outcome))
+        let state = match trainer {
+            RunState::Finished if !outcome.is_stored() => RunState::Failed,
+            _ if outcome == Outcome::TaskFailed => RunState::Failed,
+            state => state,
+        };
+        self.within(Awaited::Uploads, pipeline.close(outcome, state))
             .await;
         pipeline.outcome(Some(outcome))
+    }
+
+    /// How the run counts, as far as it depends on a trainer that has ended with `status`.
+    pub fn state_after(&self, status: u8) -> RunState {
+        match (self.cause(), status) {
+            (Some(_), _) => RunState::Preempted,
+            (None, 0) => RunState::Finished,
+            (None, _) => RunState::Failed,
+        }
     }
 
     /// The next request, or `None` at the deadline for `awaited`. This may be cancelled.

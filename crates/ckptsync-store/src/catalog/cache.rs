@@ -97,6 +97,8 @@ impl CatalogCache {
             found: self.listing.found.clone(),
             starting: self.listing.starting.clone(),
             listed_at: self.listing.listed_at,
+            scores: self.listing.scores.clone(),
+            followers: self.listing.followers.clone(),
         };
         for (version, state) in manifests {
             match state {

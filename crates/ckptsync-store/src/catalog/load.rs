@@ -24,6 +24,12 @@ const IGNORED_FILES: [&str; 4] = [".DS_Store", "Thumbs.db", ".keep", ".gitkeep"]
 impl Store {
     /// Lists the store. A prefix that holds other objects and no store is refused.
     pub async fn catalog(&self) -> Result<Catalog> {
+        let catalog = self.catalog_unless_foreign().await?;
+        catalog.map_err(|object| self.foreign_prefix(&object))
+    }
+
+    /// If the prefix holds other objects and no store, the inner error is one of them.
+    pub(crate) async fn catalog_unless_foreign(&self) -> Result<Result<Catalog, Key>> {
         let mut previous = None;
         let mut foreign = None;
         for _ in 0..PASSES {
@@ -39,13 +45,13 @@ impl Store {
                 // The object may belong to a store that was created after our listing, so list once
                 // more before refusing.
                 if let Some(object) = foreign {
-                    return Err(self.foreign_prefix(&object));
+                    return Ok(Err(object));
                 }
                 foreign = self.any_object().await?;
                 if foreign.is_some() {
                     continue;
                 }
-                return Ok(catalog);
+                return Ok(Ok(catalog));
             }
             // The store can change between the listings of `commits/` and `writers/`, so we report
             // an empty or unreadable store only if two passes agree.
@@ -54,7 +60,7 @@ impl Store {
             if (!catalog.checkpoints.is_empty() && catalog.unreadable.is_empty())
                 || names == previous
             {
-                return Ok(catalog);
+                return Ok(Ok(catalog));
             }
             previous = names;
         }
@@ -141,8 +147,18 @@ impl Store {
 
     /// Returns a view with the records and epochs filled in, but no manifests yet.
     async fn epochs(&self) -> Result<View> {
-        let records = self.list_records().await?;
+        let mut records = self.list_records().await?;
+        // One listing can show a removal record, and miss the pin that was written just before it.
+        let is_removal = |it: &Record| matches!(it, Record::Removal(it) if it.revision.is_none());
+        if records.iter().any(is_removal) {
+            let again = self.list_records().await?.into_iter();
+            records.extend(again.filter(|it| it.pinned().is_some()));
+        }
         let mut view = View::default();
+        if records.contains(&Record::SCORES_GUARD) {
+            (view.scores, view.followers) =
+                futures::try_join!(self.read_scores(), self.live_followers(&records))?;
+        }
         for &record in records.iter().rev() {
             if let Record::Found { epoch } = record
                 && let Some(found) = self.read_record(record).await?
@@ -212,6 +228,17 @@ impl Store {
         again_if_damaged(read).await
     }
 
+    /// Fails with [`ErrorKind::NotFound`] if the manifest of `version` is gone.
+    pub(crate) async fn check_committed(&self, version: Version) -> Result<()> {
+        match self.remote().has_record(&paths::manifest(version)).await? {
+            true => Ok(()),
+            false => Err(Error::new(
+                ErrorKind::NotFound,
+                format!("{version} has been pruned"),
+            )),
+        }
+    }
+
     fn unreadable(&self, version: Version, error: Error) -> Error {
         let manifest = self.location().join(&paths::manifest(version));
         let error = error.context(format!("cannot read {manifest}"));
@@ -236,9 +263,10 @@ impl Store {
         let message = format!(
             "cannot use {location}: it is not a ckptsync store, and it holds other files, such as {object}"
         );
-        Error::new(ErrorKind::Invalid, message).with_hint(
-            "give the whole URI of a store, or an empty prefix for a new one; to import a \
-             checkpoint, fetch it with `ckptsync sync` and commit it with `ckptsync save`",
-        )
+        Error::new(ErrorKind::Invalid, message).with_hint(format!(
+            "give the whole URI of a store, or an empty prefix for a new one; `ckptsync status \
+             {location}` lists the stores below this prefix, and `ckptsync import` makes a store of \
+             the checkpoints in it"
+        ))
     }
 }

@@ -11,9 +11,10 @@ use ckptsync_core::Location;
 use jiff::Timestamp;
 
 use super::{Checkpoint, Summary};
+use crate::Metrics;
 use crate::id::{CheckpointId, Version};
 use crate::manifest::Author;
-use crate::paths::Record;
+use crate::paths::{Record, ScoreName};
 use crate::records::Seen;
 
 /// Whether a manifest counts, and if not, why.
@@ -39,6 +40,10 @@ pub(crate) struct View {
     pub(crate) starting: Vec<(u64, Seen)>,
     /// When the listing of `commits/` began. Others may have committed since.
     pub(crate) listed_at: Timestamp,
+    /// The records in `scores/`, with their metrics.
+    pub(crate) scores: Arc<BTreeMap<ScoreName, Metrics>>,
+    /// The followers whose records have not expired.
+    pub(crate) followers: Vec<u32>,
 }
 
 impl View {
@@ -56,7 +61,7 @@ impl View {
             )
         };
         let state = match summary {
-            _ if self.has(Record::Removal(version)) => ManifestState::Void,
+            _ if self.is_being_removed(version) => ManifestState::Void,
             None if self.is_announced(version) && !self.was_found(version) => ManifestState::Torn,
             None => ManifestState::Unreadable,
             Some(summary) if summary.by() == Author::Writer && self.came_too_late(version) => {
@@ -70,6 +75,44 @@ impl View {
 
     pub(crate) fn has(&self, record: Record) -> bool {
         self.records.contains(&record)
+    }
+
+    /// A pin overrides the removal record of a checkpoint's first version.
+    fn is_being_removed(&self, version: Version) -> bool {
+        self.has(Record::Removal(version))
+            && (version.revision.is_some() || self.pin_holders(version.id).next().is_none())
+    }
+
+    /// Whether `version` has a removal record, and counts nevertheless.
+    pub(crate) fn is_spared(&self, version: Version) -> bool {
+        let state = self.manifests.get(&version);
+        self.has(Record::Removal(version)) && state.is_some() && !self.is_being_removed(version)
+    }
+
+    /// The pinned checkpoints that keep `id`: itself, and those that need it.
+    pub(crate) fn pin_holders(&self, id: CheckpointId) -> impl Iterator<Item = CheckpointId> {
+        let holder = CheckpointId::LOWEST;
+        let pins = self.records.range(Record::Pin { id, holder }..);
+        pins.map_while(move |record| match *record {
+            Record::Pin { id: pinned, holder } if pinned == id => Some(holder),
+            _ => None,
+        })
+    }
+
+    /// The score records of one checkpoint, in order.
+    pub(crate) fn scores_of(
+        &self,
+        id: CheckpointId,
+    ) -> impl Iterator<Item = (&ScoreName, &Metrics)> {
+        let (number, by) = (0, 0);
+        let later = self.scores.range(ScoreName { id, number, by }..);
+        later.take_while(move |(name, _)| name.id == id)
+    }
+
+    /// Whether a follower has yet to see the checkpoint `id`.
+    pub(crate) fn is_awaited(&self, id: CheckpointId) -> bool {
+        let has_seen = |follower: &u32| self.scores_of(id).any(|(name, _)| name.by == *follower);
+        !self.followers.iter().all(has_seen)
     }
 
     fn is_announced(&self, version: Version) -> bool {
@@ -122,6 +165,10 @@ impl View {
     pub(crate) fn checkpoint(&self, store: &Location, version: Version) -> Option<Checkpoint> {
         let mut checkpoint = Checkpoint::new(store, self.summary(version)?);
         checkpoint.damaged = self.is_damaged(version);
+        checkpoint.pinned = self.pin_holders(version.id).any(|it| it == version.id);
+        for (_, metrics) in self.scores_of(version.id) {
+            checkpoint.metrics.extend(metrics.clone());
+        }
         if let Some(first) = self.summary(Version::first(version.id)) {
             checkpoint.created = first.head.created.into();
         }

@@ -98,6 +98,7 @@ impl ViewBuilder {
             lineage: crate::Lineage::default(),
             nodes: 1,
             trees: None,
+            copy_of: None,
             entries: vec![StoredEntry::bare(name, StoredFile::unsent(1, data))],
         };
         let summary = Arc::new(Summary::of(&manifest));

@@ -52,8 +52,12 @@ impl Garbage {
         }
         for &record in &view.records {
             match record {
-                Record::Removal(version) => garbage.versions.extend([version]),
-                Record::Tree(version) if is_early_tree_outdated(view, version) => {
+                Record::Removal(version) if !view.is_spared(version) => {
+                    garbage.versions.extend([version])
+                }
+                Record::Tree(version)
+                    if dead.contains(&version) || is_early_tree_outdated(view, version) =>
+                {
                     garbage.versions.extend([version])
                 }
                 Record::Upload(version) | Record::Save(version)
@@ -77,11 +81,15 @@ impl Garbage {
                 Record::Claim { epoch, .. } | Record::Found { epoch } => {
                     epoch < oldest_epoch_needed(view)
                 }
-                Record::Upload(_) | Record::Save(_) | Record::Removal(_) => is_garbage || committed,
+                Record::Upload(_) | Record::Save(_) => is_garbage || committed,
                 Record::Multipart(version, _) => is_garbage || committed || is_dead(version),
                 Record::Damaged(version) => is_garbage || !view.manifests.contains_key(&version),
-                Record::Tree(_) => is_garbage,
-                Record::Sweep(_) | Record::Guard(_) => false,
+                // The removal record of a pinned checkpoint stays, since it tells a later pin that a
+                // prune may be under way.
+                Record::Tree(_) | Record::Removal(_) => is_garbage,
+                Record::Sweep(_) | Record::Guard(_) | Record::Pin { .. } | Record::Follower(_) => {
+                    false
+                }
             };
             if is_obsolete {
                 garbage.records.insert(record);

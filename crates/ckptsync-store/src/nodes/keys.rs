@@ -34,6 +34,11 @@ pub(super) fn all() -> Key {
     call().parent().unwrap_or_default()
 }
 
+/// Whether a node has written `key`.
+pub(crate) fn is_message(key: &Key) -> bool {
+    *key == call() || Attempt::of(key).is_some()
+}
+
 /// The fields of a name such as `3_8_true.json`.
 fn name_fields(key: &Key) -> Option<impl Iterator<Item = &str>> {
     Some(key.name().strip_suffix(".json")?.split('_'))

@@ -21,7 +21,7 @@ use crate::catalog::{ManifestState, View};
 use crate::deletion::DeletionPass;
 use crate::id::Version;
 use crate::paths::{self, Record};
-use crate::records::{Contents, RECORD_LIFETIME, Sweep};
+use crate::records::{Contents, Dated, RECORD_LIFETIME};
 use crate::store::each;
 use plan::Plan;
 use usage::Usage;
@@ -154,7 +154,7 @@ impl DeletionPass {
         others.retain(|&record| record != own);
         let deleted = self.delete_records(others.clone()).await;
         for record in others.into_iter().filter(|it| !deleted.contains(it)) {
-            let sweep = store.read_record_if_there::<Sweep>(record).await?;
+            let sweep = store.read_record_if_there::<Dated>(record).await?;
             if sweep.is_none_or(|it| store.now().duration_since(it.time) <= RECORD_LIFETIME) {
                 return Ok(false);
             }
@@ -202,7 +202,7 @@ impl Store {
 
         let leftover = self.state().sweeps.leftover_record.take();
         let (own, time) = (leftover.unwrap_or(Record::Sweep(self.random())), self.now());
-        self.write_record(own, &Sweep { time }).await?;
+        self.write_record(own, &Dated { time }).await?;
         let unused = unused.map(|name| name.index()).collect();
         let needed = self.needed(pass, own, unused, &view).await;
         let is_still_valid = self.remote().has_record(&own.key()).await?

@@ -199,7 +199,7 @@ impl Store {
     ) -> Result<()> {
         let recorded = tree.map(Recorded::of);
         while !others.is_empty() {
-            let selected = self.select(others, &restored.paths, recorded.as_ref());
+            let selected = self.select_paths(others, &restored.paths, recorded.as_ref());
             let install = |(other, manifest): (Other, Result<Manifest>)| async move {
                 let stage = work.path().join(format!("restore-{}", other.checkpoint.id));
                 let selected = manifest.map(|it| (it, main.mtime_shift));
@@ -236,7 +236,7 @@ impl Store {
     }
 
     /// Narrows each manifest to the paths that DIR wants from it, and drops those that have none.
-    async fn select(
+    async fn select_paths(
         &self,
         others: Vec<Other>,
         restored: &[Key],

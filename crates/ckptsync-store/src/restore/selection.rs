@@ -62,7 +62,7 @@ impl Selection {
     }
 
     /// What follows "no checkpoint" in a message.
-    pub(super) fn qualifier(&self) -> String {
+    pub(crate) fn qualifier(&self) -> String {
         match self {
             Self::Step(step) => format!(" of step {step}"),
             Self::Id(id) => format!(" with the id {id}"),

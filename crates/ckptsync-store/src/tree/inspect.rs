@@ -8,7 +8,7 @@ use ckptsync_tree::{EntryKind, LeftOut, TreeKind, path_and_parents};
 use tempfile::TempDir;
 
 use crate::manifest::{Content, TreeRef};
-use crate::{Checkpoint, Store};
+use crate::{Catalog, Checkpoint, Store, paths};
 
 /// What a checkpoint holds, and what DIR held besides.
 #[derive(Debug, Default)]
@@ -102,6 +102,44 @@ impl Store {
         Ok(listed)
     }
 
+    /// The objects in `files/` that the newest trees know of. In a store that has checkpoints and no
+    /// tree, nothing tells which are ours, so all count.
+    pub(crate) async fn own_mirrored_files(&self, catalog: &Catalog) -> Result<Vec<Key>> {
+        let (view, scratch) = (&catalog.view, temporary_folder()?);
+        let summaries = view.manifests.keys().filter_map(|&it| view.summary(it));
+        let trees = match summaries
+            .filter_map(|it| it.trees())
+            .rfind(|it| !it.is_empty())
+        {
+            Some(trees) => trees.to_vec(),
+            None => self.early_trees(view.records.iter(), None).await?,
+        };
+        let (mut known, mut are_all_ours) = (
+            HashSet::new(),
+            trees.is_empty() && !catalog.checkpoints.is_empty(),
+        );
+        for reference in &trees {
+            let tree = match self.read_listing(reference, scratch.path()).await {
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    are_all_ours = true;
+                    continue;
+                }
+                listing => listing?.tree,
+            };
+            let paths = tree.entries.iter().map(|it| &it.path).chain(&tree.deleted);
+            let left_out = tree.unusual_omissions().map(|it| it.path.as_str());
+            for path in paths.map(Key::as_str).chain(left_out) {
+                let folders = [None, Some(reference.rank)].map(paths::files_of);
+                known.extend(folders.map(|folder| format!("{folder}/{path}")));
+            }
+        }
+        let objects = self.remote().list_records(&paths::files()).await?;
+        let keys = objects.into_iter().map(|it| it.key);
+        Ok(keys
+            .filter(|it| are_all_ours || known.contains(it.as_str()))
+            .collect())
+    }
+
     /// Reads back every byte that is stored with the trees of `checkpoint`. A damaged tree does not make
     /// the checkpoint count as damaged, since that can be restored without it.
     pub(crate) async fn verify_trees(&self, checkpoint: &Checkpoint) -> Result<()> {
@@ -142,10 +180,7 @@ impl Store {
                     Some(_) => {
                         error.context(format!("{name} ({id}) is intact, but its tree is damaged"))
                     }
-                    None => Error::new(
-                        ErrorKind::NotFound,
-                        format!("{name} ({id}) has been pruned"),
-                    ),
+                    None => checkpoint.pruned(),
                 })
             }
             verified => verified,
@@ -153,7 +188,7 @@ impl Store {
     }
 }
 
-fn temporary_folder() -> Result<TempDir> {
+pub(super) fn temporary_folder() -> Result<TempDir> {
     tempfile::tempdir()
         .map_err(|cause| Error::io("create a folder in", &std::env::temp_dir(), cause))
 }

@@ -44,7 +44,7 @@ impl Store {
         }
     }
 
-    async fn send_blocks(
+    pub(super) async fn send_blocks(
         &self,
         job @ (version, rank, tree): Job<'_>,
         base: Option<&Base>,

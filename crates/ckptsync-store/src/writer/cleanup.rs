@@ -41,7 +41,8 @@ impl Writer {
         let (view, ids) = (&decisions.view, decisions.removed_ids());
         // On a backend that deletes nothing, each removal record would stay and free nothing, and
         // every commit would have to list it.
-        let is_stuck = |version: &Version| view.has(Record::Removal(*version));
+        let is_stuck =
+            |&version: &Version| view.has(Record::Removal(version)) && !view.is_spared(version);
         if !ids.is_empty()
             && view.manifests.keys().any(is_stuck)
             && let Err(error) = pass.store().remote().test_delete().await
@@ -79,7 +80,9 @@ impl Writer {
         };
         if !self.cache.lock().is_listing_due(store.listing_budget) {
             let cached = self.cached_catalog(store).await?;
-            if !self.needs_listing(&cached.view) {
+            // The cache does not know of the scores that were given since the last listing.
+            let needs_scores = policy.keep.is_some() && cached.view.has(Record::SCORES_GUARD);
+            if !needs_scores && !self.needs_listing(&cached.view) {
                 let decisions = decide(cached)?;
                 if self
                     .confirm_manifests(store, to_confirm(&decisions))

@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use ckptsync_core::{ErrorKind, Key, Result};
 use ckptsync_store::retention::Policy;
-use ckptsync_store::{Checkpoint, Draft, Node, Restored, Selection, Store, Writer};
+use ckptsync_store::{Checkpoint, Draft, Node, Restored, RunState, Selection, Store, Writer};
 use ckptsync_tree::{Entry, WorkDir};
 use tempfile::TempDir;
 use tokio::sync::Notify;
 
+use crate::chores::Chore;
 use crate::nodes::{NodeRole, wrong_file};
 use crate::world::Process;
 
@@ -61,17 +62,27 @@ fn contents(path: &str) -> Vec<u8> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
-    Writer { commits: u64, revisions: u64 },
+    Writer {
+        commits: u64,
+        revisions: u64,
+    },
     Node(NodeRole),
     Save,
     Prune,
     Restore,
     BitRot,
+    Chore(Chore),
+    /// Repeats the copy to the second store, and collects there.
+    FinishCopy,
 }
 
 pub struct Actor<'a> {
     pub process: &'a Process,
     pub store: Store,
+    /// The store that copies go to.
+    pub second: Store,
+    /// Whether a writer shows that it is alive. Version 0.1.0 does not.
+    pub has_heartbeat: bool,
     pub keep: usize,
     /// Whether its checkpoints have bytes in common.
     pub fine_tunes: bool,
@@ -90,6 +101,8 @@ impl Actor<'_> {
             Role::Prune => drop(self.store.prune(&self.policy()).await?),
             Role::Restore => drop(self.restore(&disk()).await?),
             Role::BitRot => self.process.world.state().bucket.damage_the_newest(),
+            Role::Chore(chore) => return self.do_chore(chore).await,
+            Role::FinishCopy => return self.finish_copy().await,
         }
         Ok(())
     }
@@ -97,7 +110,26 @@ impl Actor<'_> {
     async fn write(&self, commits: u64, revisions: u64) -> Result<()> {
         let disk = disk();
         let writer = self.store.claim(disk.path().to_owned()).await?;
-        let mut newest = self.restore(&disk).await?;
+        let heartbeat = writer.heartbeat(self.process.name.clone());
+        let written = tokio::select! {
+            biased;
+            () = heartbeat.run(), if self.has_heartbeat => Ok(()),
+            written = self.write_with(&writer, &disk, commits, revisions) => written,
+        };
+        if self.has_heartbeat {
+            heartbeat.end(RunState::Finished).await;
+        }
+        written
+    }
+
+    async fn write_with(
+        &self,
+        writer: &Writer,
+        disk: &TempDir,
+        commits: u64,
+        revisions: u64,
+    ) -> Result<()> {
+        let mut newest = self.restore(disk).await?;
         let upload = async |changed: &Notify| {
             for _ in 0..commits {
                 let (mut slot, draft) = (writer.reserve(), self.draft());
@@ -117,8 +149,8 @@ impl Actor<'_> {
             }
             Ok(())
         };
-        self.with_cleanup(&writer, upload).await?;
-        self.clean_up(&writer).await
+        self.with_cleanup(writer, upload).await?;
+        self.clean_up(writer).await
     }
 
     /// Runs `upload` beside a task that prunes whenever it is notified, and one that collects after
@@ -206,7 +238,8 @@ impl Actor<'_> {
         let id = restored
             .as_ref()
             .map(|restored| restored.checkpoint.id.to_string());
-        if id < reported && (id.is_none() || bucket.damaged.is_empty()) {
+        if id < reported && (id.is_none() || bucket.damaged.is_empty()) && !bucket.is_being_emptied
+        {
             bucket.fail(format!(
                 "{reported:?} was reported saved, and then {id:?} was restored"
             ));

@@ -16,7 +16,7 @@ use ckptsync_tree::{create_parents, walk};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::bucket::Bucket;
-use crate::world::Process;
+use crate::world::{Process, Side};
 
 /// Long enough that only the caller's time-out can end the request.
 const FOR_EVER: Duration = Duration::from_hours(24 * 1000);
@@ -24,7 +24,10 @@ const FOR_EVER: Duration = Duration::from_hours(24 * 1000);
 const PAGE: usize = 4;
 
 #[derive(Debug)]
-pub struct Simulated(pub Arc<Process>);
+pub struct Simulated {
+    pub process: Arc<Process>,
+    pub side: Side,
+}
 
 fn missing() -> Error {
     Error::new(ErrorKind::NotFound, "no such object")
@@ -54,13 +57,22 @@ fn below(bucket: &Bucket, folder: &Key) -> Vec<(Key, Bytes)> {
 }
 
 impl Simulated {
+    async fn request<T>(
+        &self,
+        what: String,
+        hang: Duration,
+        effect: impl FnOnce(&mut Bucket) -> Result<T>,
+    ) -> Result<T> {
+        self.process.request(self.side, what, hang, effect).await
+    }
+
     async fn change(&self, key: &Key, bytes: Option<Bytes>, hang: Duration) -> Result<()> {
         let what = format!("{} {key}", if bytes.is_some() { "put" } else { "delete" });
         let effect = |bucket: &mut Bucket| {
             bucket.change(key.as_str(), bytes);
             Ok(())
         };
-        self.0.request(what, hang, effect).await
+        self.request(what, hang, effect).await
     }
 }
 
@@ -78,7 +90,6 @@ impl Storage for Simulated {
 
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
         let bytes = self
-            .0
             .request(format!("read {key}"), FOR_EVER, |bucket| get(bucket, key))
             .await?;
         let clip = |offset: u64| bytes.len().min(offset as usize);
@@ -87,7 +98,6 @@ impl Storage for Simulated {
 
     async fn stat(&self, key: &Key) -> Result<ObjectInfo> {
         let bytes = self
-            .0
             .request(format!("stat {key}"), FOR_EVER, |bucket| get(bucket, key))
             .await?;
         Ok(ObjectInfo::new(key.clone(), bytes.len() as u64, None))
@@ -101,7 +111,6 @@ impl Storage for Simulated {
                     return Ok(None);
                 };
                 let all = self
-                    .0
                     .request(format!("list {folder}"), FOR_EVER, |bucket| {
                         Ok(below(bucket, &folder))
                     })
@@ -127,13 +136,11 @@ impl Storage for Simulated {
 
     async fn start_multipart(&self, key: &Key) -> Result<String> {
         let start = |bucket: &mut Bucket| {
-            let upload = format!("{key} {:?}", self.0.world.start.elapsed());
+            let upload = format!("{key} {:?}", self.process.world.start.elapsed());
             bucket.uploads.insert(upload.clone(), Default::default());
             Ok(upload)
         };
-        self.0
-            .request(format!("start {key}"), FOR_EVER, start)
-            .await
+        self.request(format!("start {key}"), FOR_EVER, start).await
     }
 
     async fn put_part(
@@ -148,8 +155,7 @@ impl Storage for Simulated {
             parts.insert(part.index, body.bytes().to_vec().into());
             Ok(String::new())
         };
-        self.0
-            .request(format!("part {} {key}", part.index), FOR_EVER, add)
+        self.request(format!("part {} {key}", part.index), FOR_EVER, add)
             .await
     }
 
@@ -164,8 +170,7 @@ impl Storage for Simulated {
             bucket.change(key.as_str(), Some(parts.into_values().flatten().collect()));
             Ok(())
         };
-        self.0
-            .request(format!("complete {key}"), FOR_EVER, join)
+        self.request(format!("complete {key}"), FOR_EVER, join)
             .await
     }
 
@@ -174,9 +179,7 @@ impl Storage for Simulated {
             bucket.uploads.remove(upload);
             Ok(())
         };
-        self.0
-            .request(format!("abort {key}"), FOR_EVER, abort)
-            .await
+        self.request(format!("abort {key}"), FOR_EVER, abort).await
     }
 }
 
@@ -203,8 +206,7 @@ impl SyncClient for Simulated {
                 }
                 Ok(())
             };
-            self.0
-                .request(format!("begin {key}"), options.timeout, tear)
+            self.request(format!("begin {key}"), options.timeout, tear)
                 .await?;
             self.change(&key, Some(bytes), options.timeout).await?;
         }
@@ -231,7 +233,6 @@ impl SyncClient for Simulated {
 impl Simulated {
     async fn existing(&self, folder: &Key, options: &SyncOptions) -> Result<Vec<(Key, Bytes)>> {
         let objects = self
-            .0
             .request(format!("fetch {folder}"), options.timeout, |bucket| {
                 Ok(below(bucket, folder))
             })

@@ -20,6 +20,7 @@ pub enum InjectedBug {
     /// A node that has a shard answers that it has nothing.
     PartLeftOut,
     PartOfAnotherLaunch,
+    PinUnwritten,
 }
 
 #[derive(Debug, Default)]
@@ -28,6 +29,14 @@ pub struct Bucket {
     pub uploads: BTreeMap<String, BTreeMap<usize, Bytes>>,
     /// The ids whose commit was reported to a user.
     pub reported: BTreeSet<String>,
+    /// The ids whose pin was reported to a user, and those that a user has begun to unpin or remove.
+    pinned: BTreeSet<String>,
+    pub unpinned: BTreeSet<String>,
+    pub removed: BTreeSet<String>,
+    /// Whether a user has begun to remove the whole store.
+    pub is_being_emptied: bool,
+    /// How many writes and deletes there have been.
+    pub changes: usize,
     /// The keys of plain files, and the names of packs.
     pub damaged: BTreeSet<String>,
     /// How many thinned copies of packs were written.
@@ -63,6 +72,7 @@ impl Bucket {
         let (hold, release) = match self.bug {
             Some(InjectedBug::ManifestBeforeData) => (is_data, key.starts_with("commits/")),
             Some(InjectedBug::DataDeletedFirst) => (unlists, is_data),
+            Some(InjectedBug::PinUnwritten) => (key.starts_with("writers/pin-"), false),
             _ => (false, false),
         };
         if hold {
@@ -79,6 +89,7 @@ impl Bucket {
     }
 
     fn apply(&mut self, key: String, bytes: Option<Bytes>) {
+        self.changes += 1;
         if FOREIGN.contains(&key.as_str()) {
             self.fail(format!("{key} is not ours, and was touched"));
         }
@@ -87,6 +98,7 @@ impl Bucket {
             "commits/",
             "writers/found-",
             "writers/removal-",
+            "writers/pin-",
             "data/",
             "packs/",
         ]
@@ -115,6 +127,16 @@ impl Bucket {
         self.check();
     }
 
+    pub fn report_pinned(&mut self, id: String) {
+        self.pinned.insert(id);
+        self.check();
+    }
+
+    pub fn listed_ids(&mut self) -> BTreeSet<String> {
+        let versions = self.reader.list(&self.objects).into_keys();
+        versions.map(|it| id_of(&it).to_owned()).collect()
+    }
+
     pub fn damage_the_newest(&mut self) {
         if let Some((_, files)) = self.reader.list(&self.objects).pop_last() {
             // If several nodes saved it, choose a file that not every node may read.
@@ -136,6 +158,7 @@ impl Bucket {
     /// Whether a start may be refused: after bit rot, or where the only commit ever came too late.
     pub fn may_refuse(&self, error: &ckptsync_core::Error) -> bool {
         !self.damaged.is_empty()
+            || self.is_being_emptied
             || (self.reported.is_empty() && error.to_string().contains("are void"))
     }
 
@@ -157,9 +180,21 @@ impl Bucket {
                 }
             }
         }
-        // A reported checkpoint may go only when `keep` newer ones are there.
+        if self.is_being_emptied {
+            return;
+        }
         let ids: BTreeSet<&str> = listed.keys().map(|version| id_of(version)).collect();
-        let replaced = |id: &str| ids.iter().filter(|&&other| other > id).count() >= self.keep;
+        let mut pinned = self.pinned.difference(&self.unpinned);
+        if let Some(lost) = pinned.find(|id| !ids.contains(id.as_str())) {
+            return self.fail(format!("{lost} was reported pinned, and is not listed"));
+        }
+        // A reported checkpoint may go only when a user removes it, or when `keep` newer ones are
+        // there. A user may remove those too, but never the last.
+        let removed = BTreeSet::from_iter(self.removed.iter().map(String::as_str));
+        let replaced = |id: &str| {
+            let newer = ids.union(&removed).filter(|&&other| other > id);
+            ids.last() > Some(&id) && (removed.contains(id) || newer.count() >= self.keep)
+        };
         if let Some(lost) = self
             .reported
             .iter()
@@ -191,6 +226,16 @@ impl Bucket {
         for (version, files) in listed {
             expected.insert(format!("commits/{version}/manifest.json"));
             expected.insert(format!("writers/damaged-{version}/record.json"));
+            let (pin, scores) = (
+                format!("writers/pin-{version}/"),
+                format!("scores/{version}."),
+            );
+            let is_its_own = |key: &&String| key.starts_with(&pin) || key.starts_with(&scores);
+            expected.extend(self.objects.keys().filter(is_its_own).cloned());
+            // A pin that came just in time overrules this record, which is never withdrawn.
+            if expected.contains(&format!("{pin}record.json")) {
+                expected.insert(format!("writers/removal-{version}/record.json"));
+            }
             for file in files {
                 for pack in self.reader.packs_of(&self.objects, &file) {
                     let one_copy = copies(&self.objects, &pack).pop();
@@ -210,10 +255,12 @@ impl Bucket {
             [
                 "writers/claim-",
                 "writers/found-",
+                "writers/guard-",
                 "writers/nodes/call.json",
+                "heartbeats/",
             ]
             .iter()
-            .any(|start| key.starts_with(start))
+            .any(|start| key.starts_with(start) && !self.is_being_emptied)
                 || key.ends_with("sentinel.txt")
         };
         let objects = self

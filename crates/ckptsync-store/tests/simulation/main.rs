@@ -1,5 +1,5 @@
-//! Writers, a paused and replaced writer, jobs of several nodes, saves, prunes and restores share one
-//! store whose requests fail, hang, or succeed and report failure.
+//! Writers, a paused and replaced writer, jobs of several nodes, saves, prunes, restores and the
+//! chores of a user share one store whose requests fail, hang, or succeed and report failure.
 //! Time is simulated, and a seed fixes everything.
 //!
 //! `CKPTSYNC_SEED=N` runs one seed alone and prints each request.
@@ -7,6 +7,7 @@
 mod actors;
 mod backend;
 mod bucket;
+mod chores;
 mod nodes;
 mod pack_reader;
 mod participants;
@@ -18,6 +19,7 @@ mod world;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bucket::InjectedBug;
+use chores::Chore;
 use nodes::Quirk;
 use schedule::{Schedule, Transport};
 
@@ -88,6 +90,54 @@ fn a_crash_at_every_request_in_turn_loses_nothing_and_leaves_nothing() {
             one_writer(transport).with_crash(0, seed).run().map(drop)
         });
     }
+}
+
+#[test]
+fn each_chore_keeps_every_invariant_in_a_race_with_writers_and_a_prune() {
+    check(0..960, |seed| {
+        let chore = Chore::ALL[seed as usize / 4 % 8];
+        let transport = match (seed / 32 % 5, chore) {
+            (0, Chore::Rollback | Chore::Copy | Chore::RemoveAll) => Transport::Objects,
+            (0, _) => Transport::Folders,
+            (1 | 2, _) => Transport::Packs,
+            _ => Transport::Objects,
+        };
+        Schedule::random_chore(seed, transport, chore)
+            .run()
+            .map(drop)
+    });
+}
+
+#[test]
+fn a_crash_of_each_chore_at_every_request_in_turn_loses_nothing_and_leaves_nothing() {
+    for transport in [Transport::Objects, Transport::Packs] {
+        for chore in Chore::ALL {
+            let schedule = || Schedule::of(participants::of_one_chore(chore), transport);
+            let requests = schedule().run().unwrap().requests[1];
+            assert!(requests > 10, "only {requests} requests for {chore:?}");
+            check(0..requests, |seed| {
+                let outcome = schedule().with_crash(1, 2 * seed + 1).run();
+                outcome
+                    .map(drop)
+                    .map_err(|it| format!("{chore:?}, {transport:?}: {it}"))
+            });
+        }
+    }
+}
+
+#[test]
+fn a_prune_that_does_not_see_a_pin_is_caught() {
+    let participants = [
+        participants::of_one_chore(Chore::Pin),
+        participants::of_a_later_writer(),
+    ];
+    let schedule = Schedule::of(participants.concat(), Transport::Objects);
+    schedule.run().unwrap();
+    let broken = schedule
+        .with_bug(InjectedBug::PinUnwritten)
+        .run()
+        .unwrap_err();
+    assert!(broken.contains("was reported pinned"), "{broken}");
 }
 
 #[test]

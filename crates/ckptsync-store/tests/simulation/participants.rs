@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use crate::actors::Role;
+use crate::chores::Chore;
 use crate::nodes::{NodeRole, Quirk};
 use crate::schedule::Transport;
 use crate::sharded::{LAUNCHES, Launch, SAVES, Shape};
 use crate::world::Faults;
 
 pub type Participants = Vec<(Duration, Role, Faults)>;
+
+/// By this time, a writer without faults has ended.
+pub const AFTERWARDS: Duration = Duration::from_mins(10);
 
 fn faults(rng: &mut fastrand::Rng, failures_in_100: u8, one_in: u8, moments: u64) -> Faults {
     let mut sometimes = || (rng.u8(..one_in) == 0).then(|| rng.u64(..moments));
@@ -50,6 +54,43 @@ pub fn of_single_machines(rng: &mut fastrand::Rng, transport: Transport) -> Part
         participants.push((Duration::from_millis(rng.u64(..=start)), role, faults));
     }
     participants
+}
+
+/// A writer with a prune beside it, the writer that follows it, and `chore` at any moment of either.
+pub fn of_a_raced_chore(rng: &mut fastrand::Rng, chore: Chore) -> Participants {
+    let failures_in_100 = [0, 0, 2, 10][rng.usize(..4)];
+    let mut writer = || Role::Writer {
+        commits: rng.u64(2..5),
+        revisions: [0, 0, 2][rng.usize(..3)],
+    };
+    let mut roles = vec![writer(), Role::Prune, Role::Chore(chore)];
+    roles.extend([writer()].into_iter().filter(|_| rng.bool()));
+    let with_another = chore != Chore::RemoveAll && rng.bool();
+    roles.extend(with_another.then(|| Role::Chore(Chore::ALL[rng.usize(..6)])));
+    let participant = |(index, role)| {
+        let mut faults = faults(rng, failures_in_100, 5, 120);
+        // A store that has been emptied has no claim left to stop a process that was paused.
+        faults.pause_at.take_if(|_| chore == Chore::RemoveAll);
+        let start = if index == 0 { 0 } else { rng.u64(3000..45_000) };
+        (Duration::from_millis(start), role, faults)
+    };
+    roles.into_iter().enumerate().map(participant).collect()
+}
+
+/// One writer, and `chore` once that has ended.
+pub fn of_one_chore(chore: Chore) -> Participants {
+    let chore = (AFTERWARDS, Role::Chore(chore), Faults::default());
+    [of_one_writer(2, 1), vec![chore]].concat()
+}
+
+/// A writer that replaces all checkpoints of [`of_one_chore`].
+pub fn of_a_later_writer() -> Participants {
+    let (commits, revisions) = (2, 0);
+    vec![(
+        2 * AFTERWARDS,
+        Role::Writer { commits, revisions },
+        Faults::default(),
+    )]
 }
 
 /// Launches whose nodes start in any order, some while those of the launch before still run.

@@ -86,9 +86,10 @@ impl Reader {
         };
         let mut found_records = named("writers/found-", "/record.json").into_iter().rev();
         let found = found_records.find_map(|(epoch, bytes)| Some((epoch, self.open(bytes)?)));
-        let removals: BTreeSet<&str> = named("writers/removal-", "/record.json")
-            .into_keys()
-            .collect();
+        let pins = named("writers/pin-", "/record.json").into_keys();
+        let pinned = BTreeSet::from_iter(pins.filter_map(|it| it.split("-for-").next()));
+        let removals = named("writers/removal-", "/record.json").into_keys();
+        let removals = BTreeSet::from_iter(removals.filter(|it| !pinned.contains(it)));
 
         let mut listed = Listed::new();
         for (version, bytes) in named("commits/", "/manifest.json") {

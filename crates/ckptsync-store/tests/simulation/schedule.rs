@@ -16,9 +16,10 @@ use tokio::time::{sleep, timeout};
 use crate::actors::{Actor, Role};
 use crate::backend::Simulated;
 use crate::bucket::{Bucket, InjectedBug};
+use crate::chores::Chore;
 use crate::participants::{self, Participants};
 use crate::sharded::LAUNCHES;
-use crate::world::{Process, World};
+use crate::world::{Process, Side, World};
 
 const DAY: Duration = Duration::from_hours(24);
 /// A checkpoint has about ten chunks in three packs.
@@ -79,6 +80,16 @@ impl Schedule {
         }
     }
 
+    pub fn random_chore(seed: u64, transport: Transport, chore: Chore) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let participants = participants::of_a_raced_chore(&mut rng, chore);
+        Self {
+            seed,
+            keep: rng.usize(1..3),
+            ..Self::of(participants, transport)
+        }
+    }
+
     /// With `--keep 2`.
     pub fn of(participants: Participants, transport: Transport) -> Self {
         Self {
@@ -124,7 +135,13 @@ impl Schedule {
                 resumed: state.bucket.resumed.clone(),
                 trace: std::mem::take(&mut state.trace),
             };
-            state.bucket.broken.take().map_or(Ok(outcome), Err)
+            let in_second = state
+                .second
+                .broken
+                .take()
+                .map(|it| format!("in the copy, {it}"));
+            let broken = state.bucket.broken.take().or(in_second);
+            broken.map_or(Ok(outcome), Err)
         })
     }
 
@@ -154,10 +171,17 @@ impl Schedule {
         // Wait until the record of a dead `save` has expired, and then start the next machines.
         sleep(DAY * 2).await;
         let is_node = |(_, role, _): &(_, Role, _)| matches!(role, Role::Node(_));
-        let last = match self.participants.iter().any(is_node) {
-            true => participants::of_one_launch(LAUNCHES - 1, 1, None),
-            false => participants::of_one_writer(0, 0),
+        let alone = |role| vec![(Duration::ZERO, role, Default::default())];
+        let last = if self.participants.iter().any(is_node) {
+            participants::of_one_launch(LAUNCHES - 1, 1, None)
+        } else if self.has(Chore::RemoveAll) {
+            alone(Role::Chore(Chore::RemoveAll))
+        } else {
+            participants::of_one_writer(0, 0)
         };
+        if self.has(Chore::Copy) {
+            self.finish_copy(world, next_step).await;
+        }
         let last = last.into_iter().enumerate();
         let last = last.map(|(index, (_, role, faults))| async move {
             let process = Process::new(world, format!("last {index}"), faults);
@@ -185,19 +209,43 @@ impl Schedule {
         requests
     }
 
+    async fn finish_copy(&self, world: &Arc<World>, next_step: &AtomicU64) {
+        let process = Process::new(world, "last copy".to_owned(), Default::default());
+        let index = self.participants.len() + 1;
+        let result = self
+            .run_process(&process, index, Role::FinishCopy, next_step)
+            .await;
+        let second = &mut world.state().second;
+        let leftovers = second.leftovers();
+        match result {
+            Err(error) => second.fail(format!("the next copy fails: {error}")),
+            Ok(()) if leftovers.is_empty() => {}
+            Ok(()) => second.fail(format!("never collected: {leftovers:?}")),
+        }
+    }
+
+    fn has(&self, chore: Chore) -> bool {
+        self.participants
+            .iter()
+            .any(|it| it.1 == Role::Chore(chore))
+    }
+
     /// A replaced writer, or a node that node 0 gave up on, can send a file after that upload was
     /// collected.
     fn collects_everything(&self) -> bool {
         let writers = self
             .participants
             .iter()
-            .map(|(_, role, faults)| match role {
+            .map(|(start, role, faults)| match role {
                 Role::Node(node_role) if node_role.rank > 0 => usize::from(
                     faults.pause_at.is_some()
                         || faults.failures_in_100 > 0
                         || faults.undeletable_in_100 > 0,
                 ),
                 Role::Writer { .. } | Role::Node(_) => 1,
+                Role::Chore(Chore::Rollback | Chore::RemoveAll) => {
+                    usize::from(*start < participants::AFTERWARDS)
+                }
                 _ => 0,
             });
         writers.sum::<usize>() == 1
@@ -210,10 +258,13 @@ impl Schedule {
         role: Role,
         next_step: &AtomicU64,
     ) -> Result<()> {
-        let backend = Arc::new(Simulated(process.clone()));
-        let backend = match self.transport {
-            Transport::Objects | Transport::Packs => Backend::Storage(backend),
-            Transport::Folders => Backend::SyncClient(backend),
+        let backend = |side| {
+            let process = process.clone();
+            let backend = Arc::new(Simulated { process, side });
+            match self.transport {
+                Transport::Objects | Transport::Packs => Backend::Storage(backend),
+                Transport::Folders => Backend::SyncClient(backend),
+            }
         };
         // A paused process does not see its requests time out.
         let context =
@@ -223,10 +274,16 @@ impl Schedule {
                 1
             }));
         let start = process.world.start;
-        let store = Store::new(Location::parse("sim://store")?, backend, context)
-            .repeatable(self.seed << 8 | index as u64, move || {
-                Timestamp::UNIX_EPOCH + start.elapsed()
-            });
+        let open = |uri, side| {
+            let store = Store::new(
+                Location::parse(uri).unwrap(),
+                backend(side),
+                context.clone(),
+            );
+            let seed = (side as u64) << 63 | self.seed << 8 | index as u64;
+            store.repeatable(seed, move || Timestamp::UNIX_EPOCH + start.elapsed())
+        };
+        let store = open("sim://store", Side::First);
         // Half the writers rely on their caches, as they would in a store with a long history.
         let store = match index < self.participants.len() && (self.seed / 2 + index as u64) % 2 == 1
         {
@@ -243,6 +300,9 @@ impl Schedule {
         Actor {
             process,
             store: store.with_layout(layout)?.with_geometry(TINY),
+            second: open("sim://second", Side::Second).with_geometry(TINY),
+            has_heartbeat: self.has(Chore::RemoveAll)
+                || (self.seed % 4 == 3 && Chore::ALL.iter().any(|it| self.has(*it))),
             fine_tunes,
             keep: self.keep,
             next_step,

@@ -26,6 +26,13 @@ pub struct Faults {
     pub pause_at: Option<u64>,
 }
 
+/// Which of the two buckets a request goes to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    First,
+    Second,
+}
+
 #[derive(Debug)]
 pub struct World {
     pub seed: u64,
@@ -36,6 +43,8 @@ pub struct World {
 #[derive(Debug)]
 pub struct State {
     pub bucket: Bucket,
+    /// The target of copies, where nothing may be pruned.
+    pub second: Bucket,
     pub trace: Vec<String>,
     /// Requests on their way, by arrival.
     queue: BTreeSet<(Instant, u64)>,
@@ -48,6 +57,7 @@ impl World {
         let start = Instant::now();
         let state = State {
             bucket,
+            second: Bucket::new(usize::MAX, None),
             trace: Vec::new(),
             queue: BTreeSet::new(),
             last_effect: start,
@@ -139,11 +149,13 @@ impl Process {
     /// Makes a request. If it is to hang, it does so for `hang` and then fails.
     pub async fn request<T>(
         &self,
+        side: Side,
         what: String,
         hang: Duration,
         effect: impl FnOnce(&mut Bucket) -> Result<T>,
     ) -> Result<T> {
-        let request = format!("{} {what}", self.name);
+        let place = if side == Side::First { "" } else { " (second)" };
+        let request = format!("{} {what}{place}", self.name);
         let mut rng = self.world.rng_for(&request);
         self.world.arrive(&mut rng).await;
         let number = {
@@ -157,7 +169,10 @@ impl Process {
         let is_undeletable = self.is_undeletable(&what);
         let fails = is_undeletable || rng.u8(..100) < self.faults.failures_in_100;
         let takes_effect = !fails || (!is_undeletable && rng.bool());
-        let result = takes_effect.then(|| effect(&mut self.world.state().bucket));
+        let result = takes_effect.then(|| match side {
+            Side::First => effect(&mut self.world.state().bucket),
+            Side::Second => effect(&mut self.world.state().second),
+        });
         let line = format!(
             "{:?} {request} effect={takes_effect} fails={fails}",
             self.world.start.elapsed()

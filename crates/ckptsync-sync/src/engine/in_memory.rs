@@ -60,17 +60,27 @@ impl Engine {
     }
 
     /// Writes `buffer` as an object, in one request.
-    pub async fn put_buffer(&self, key: &Key, mut buffer: Buffer) -> Result<()> {
+    pub async fn put_buffer(&self, key: &Key, buffer: Buffer) -> Result<()> {
+        let put = |bytes| async move { self.put(key, &bytes).await };
+        self.send_buffer(buffer, put).await
+    }
+
+    /// Gives the bytes of `buffer` to `send`, and then recycles it.
+    pub(super) async fn send_buffer<T, Sending: Future<Output = Result<T>>>(
+        &self,
+        mut buffer: Buffer,
+        send: impl FnOnce(Bytes) -> Sending,
+    ) -> Result<T> {
         let (bytes, reservation) = (
             std::mem::take(&mut buffer.bytes).freeze(),
             buffer.reservation.take(),
         );
         let _slot = self.context.throttle().start_transfer().await;
-        self.put(key, &bytes.slice(..buffer.length)).await?;
+        let answer = send(bytes.slice(..buffer.length)).await?;
         if let Some(reservation) = reservation {
-            self.context.buffers().recycle(bytes, reservation);
+            buffer.context.buffers().recycle(bytes, reservation);
         }
-        Ok(())
+        Ok(answer)
     }
 
     /// Reads as much of `range` as the object has, and passes it to `take`. The range must not be
@@ -87,7 +97,7 @@ impl Engine {
         with_permit(&self.parts, length, transfer).await
     }
 
-    async fn read_into_buffer(&self, key: &Key, range: Range<u64>) -> Result<Buffer> {
+    pub(super) async fn read_into_buffer(&self, key: &Key, range: Range<u64>) -> Result<Buffer> {
         let mut buffer = self.buffer((range.end - range.start) as usize).await?;
         let mut destination = PartlyFilled {
             buffer: &mut buffer,

@@ -73,6 +73,14 @@ impl Engine {
             .await
     }
 
+    /// The folders directly below `folder`, in any order.
+    pub async fn list_folders(&self, folder: &Key) -> Result<Vec<Key>> {
+        let request = || self.storage.list_folders(folder);
+        self.context
+            .request(self.action("list", folder), request)
+            .await
+    }
+
     /// Describes an object.
     pub async fn stat(&self, key: &Key) -> Result<ObjectInfo> {
         let action = self.action("look at", key);

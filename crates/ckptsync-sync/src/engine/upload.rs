@@ -27,7 +27,7 @@ use crate::task::blocking;
 const STEP: usize = 256 << 10;
 /// A server may copy all the parts to complete an upload. The time-out assumes that it copies at
 /// least this many bytes a second.
-const SLOWEST_ASSEMBLY: u64 = 16 << 20;
+pub(super) const SLOWEST_ASSEMBLY: u64 = 16 << 20;
 
 /// How often to start a file whose multipart upload the backend keeps losing.
 const MAX_STARTS: u32 = 4;
@@ -68,13 +68,7 @@ impl Engine {
         log: Option<&dyn UploadLog>,
     ) -> Result<Hash> {
         let size = source.stamp.size;
-        let limits = self.storage.capabilities().multipart;
-        let part_size = parts::upload_size(size, limits).ok_or_else(|| {
-            let action = self.action("write", key);
-            let message = format!("cannot {action}: {size} bytes are too many for this backend");
-            Error::new(ErrorKind::Unsupported, message).with_hint("save it in several files")
-        })?;
-        self.check_fits_in_memory(key, size.min(part_size))?;
+        let part_size = self.part_size(key, size)?;
         let source = source.clone();
         if size <= part_size {
             // Open and read in one blocking call. For a small file, a call costs as much as the
@@ -87,10 +81,44 @@ impl Engine {
         }
 
         let file = Arc::new(blocking(move || OpenSource::new(source)).await?);
+        let send = |part, range, upload| {
+            let engine = self.clone();
+            engine.send_part(file.clone(), part, range, key.clone(), upload)
+        };
+        let hashes = self.write_in_parts(key, size, part_size, log, send);
+        Ok(hash::join(hashes.await?))
+    }
+
+    /// The size of the parts in which `size` bytes pass through memory on their way to `key`.
+    pub(super) fn part_size(&self, key: &Key, size: u64) -> Result<u64> {
+        let limits = self.storage.capabilities().multipart;
+        let part_size = parts::upload_size(size, limits).ok_or_else(|| {
+            let action = self.action("write", key);
+            let message = format!("cannot {action}: {size} bytes are too many for this backend");
+            Error::new(ErrorKind::Unsupported, message).with_hint("save it in several files")
+        })?;
+        self.check_fits_in_memory(key, size.min(part_size))?;
+        Ok(part_size)
+    }
+
+    /// Makes a multipart upload. `send` is given a part, its range and the upload's id, and yields a
+    /// value and the part's receipt. The values are returned in the order of the parts.
+    pub(super) async fn write_in_parts<T, Job>(
+        &self,
+        key: &Key,
+        size: u64,
+        part_size: u64,
+        log: Option<&dyn UploadLog>,
+        send: impl Fn(UploadPart, Range<u64>, String) -> Job + Sync,
+    ) -> Result<Vec<T>>
+    where
+        T: Send + 'static,
+        Job: Future<Output = Result<(T, String)>> + Send + 'static,
+    {
         let mut starts = 0;
         loop {
             starts += 1;
-            match self.upload_parts(&file, key, part_size, log).await {
+            match self.upload_parts(key, size, part_size, log, &send).await {
                 Err(lost) if lost.kind() == ErrorKind::NotFound && starts < MAX_STARTS => {
                     tracing::debug!("restarting the upload: {lost}");
                 }
@@ -119,14 +147,18 @@ impl Engine {
         Ok(())
     }
 
-    async fn upload_parts(
+    async fn upload_parts<T, Job>(
         &self,
-        file: &Arc<OpenSource>,
         key: &Key,
+        size: u64,
         part_size: u64,
         log: Option<&dyn UploadLog>,
-    ) -> Result<Hash> {
-        let size = file.source.stamp.size;
+        send: &(impl Fn(UploadPart, Range<u64>, String) -> Job + Sync),
+    ) -> Result<Vec<T>>
+    where
+        T: Send + 'static,
+        Job: Future<Output = Result<(T, String)>> + Send + 'static,
+    {
         let start = || self.storage.start_multipart(key);
         let upload = self
             .context
@@ -141,19 +173,18 @@ impl Engine {
             let jobs = parts::ranges(size, part_size)
                 .enumerate()
                 .map(|(index, range)| {
-                    let (engine, length) = (self.clone(), range.end - range.start);
-                    let (file, key, upload) = (file.clone(), key.clone(), upload.clone());
-                    (length, engine.send_part(file, index, range, key, upload))
+                    let part = UploadPart::new(index, range.start);
+                    (range.end - range.start, send(part, range, upload.clone()))
                 });
             let before = async { Ok(self.stat(key).await) };
             let (parts, before) = futures::try_join!(run_jobs(&self.parts, jobs, at_once), before)?;
-            let (hashes, receipts): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+            let (values, receipts): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
             let is_ours = |found: ObjectInfo| found.size == size && is_newer(&found, &before);
             self.complete(key, &upload, &receipts, size, is_ours)
                 .await?;
-            Ok(hash::join(hashes))
+            Ok(values)
         };
-        let result: Result<Hash> = sent.await;
+        let result: Result<_> = sent.await;
         if result.as_ref().is_err_and(|error| !error.is_retryable())
             && !log.is_some_and(UploadLog::aborts_failed_uploads)
         {
@@ -175,12 +206,11 @@ impl Engine {
     async fn send_part(
         self,
         file: Arc<OpenSource>,
-        index: usize,
+        part: UploadPart,
         range: Range<u64>,
         key: Key,
         upload: String,
     ) -> Result<(PartHash, String)> {
-        let part = UploadPart::new(index, range.start);
         let put = |body| self.storage.put_part(&key, &upload, part, body);
         let length = range.end - range.start;
         let read = move |buffer| file.read(range, buffer);

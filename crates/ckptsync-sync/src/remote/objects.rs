@@ -90,7 +90,7 @@ impl Remote for Objects {
 
     async fn sample(&self, limit: usize) -> Result<Vec<Key>> {
         // A `SyncClient` that has only looked at this prefix leaves one in each top-level folder.
-        let objects = self.engine.list(&Key::root(), Some(limit + 3)).await?;
+        let objects = self.engine.list(&Key::root(), Some(limit + 5)).await?;
         let keys = objects.into_iter().map(|object| object.key);
         Ok(keys
             .filter(|key| !key.as_str().ends_with(SENTINEL))

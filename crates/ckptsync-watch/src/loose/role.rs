@@ -6,63 +6,10 @@ use ckptsync_tree::sqlite;
 
 use crate::formats::extension;
 use crate::metrics::is_shared_metrics_file;
-use crate::recognise::{Table, names};
+use crate::recognise::{Table, names, words};
 
 const LOG_EXTENSIONS: &[&str] = &[
     "log", "out", "err", "csv", "tsv", "jsonl", "html", "md", "pid", "lock",
-];
-const REPORT_WORDS: &[&str] = &[
-    "log",
-    "stdout",
-    "stderr",
-    "metrics",
-    "result",
-    "scores",
-    "history",
-    "progress",
-    "status",
-    "heartbeat",
-    "summary",
-    "report",
-    "evaluations",
-    "preds",
-    "generated",
-];
-const SAVE_WORDS: &[&str] = &[
-    "checkpoint",
-    "ckpt",
-    "chkpt",
-    "chk",
-    "snapshot",
-    "snap",
-    "save",
-    "state",
-    "resume",
-    "restart",
-    "model",
-    "weights",
-    "last",
-    "latest",
-    "best",
-    "final",
-];
-const SETUP_WORDS: &[&str] = &[
-    "config",
-    "cfg",
-    "args",
-    "hparams",
-    "settings",
-    "options",
-    "tokenizer",
-    "vocab",
-    "scaler",
-    "cache",
-    "data",
-    "dataset",
-    "train",
-    "labels",
-    "split",
-    "splits",
 ];
 const SETUP_EXTENSIONS: &[&str] = &[
     "py", "pyc", "sh", "yaml", "yml", "toml", "ini", "ipynb", "diff", "patch",
@@ -88,7 +35,7 @@ pub(crate) enum Role {
 impl Role {
     pub fn of(path: &Key, table: Table) -> Self {
         let (name, parts) = (path.name(), || path.as_str().split('/'));
-        let says_save = |name| names::has_word(name, SAVE_WORDS) || names::is_weights(name);
+        let says_save = |name| names::has_word(name, words::SAVE) || names::is_weights(name);
         let is_in_reports = || {
             let mut folders = parts().rev().skip(1);
             folders.any(|it| it != "results" && names::suggests_results(it))
@@ -98,7 +45,7 @@ impl Role {
             || sqlite::database_of(name).is_some()
             || parts().any(|it| it.starts_with('.') || table.lists(|row| &row.others, it));
         let sounds_like_report =
-            || names::has_word(name, REPORT_WORDS) || names::suggests_results(name);
+            || names::has_word(name, words::REPORT) || names::suggests_results(name);
         if table.lists(|row| &row.index, name) {
             Self::Index
         } else if is_shared_metrics_file(name) {
@@ -106,13 +53,13 @@ impl Role {
         } else if is_report {
             Self::Report
         } else if names::is_weights(name)
-            && !names::has_word(name, SETUP_WORDS)
+            && !names::has_word(name, words::SETUP)
             && !sounds_like_report()
         {
             Self::Save
         } else if sounds_like_report() || (is_in_reports() && !says_save(name)) {
             Self::Report
-        } else if SETUP_EXTENSIONS.contains(&extension(name)) || names::has_word(name, SETUP_WORDS)
+        } else if SETUP_EXTENSIONS.contains(&extension(name)) || names::has_word(name, words::SETUP)
         {
             match parts().rev().skip(1).any(says_save) || names::has_word(name, &["state"]) {
                 true => Self::Neutral,

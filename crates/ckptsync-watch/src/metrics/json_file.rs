@@ -28,6 +28,17 @@ pub(super) fn read(path: &Path) -> Result<Vec<Value>, String> {
     })
 }
 
+/// The numbers in a file that has to hold one JSON object, or else what is wrong with it.
+pub fn read_metrics_object(path: &Path) -> Result<Metrics, String> {
+    if path.metadata().is_ok_and(|file| file.len() > OBJECT_LIMIT) {
+        return Err(format!("it is larger than {} MiB", OBJECT_LIMIT >> 20));
+    }
+    match parse(&text::read(path, 0, OBJECT_LIMIT)?)? {
+        Some(object @ Value::Object(_)) => Ok(numbers(&object)),
+        _ => Err(r#"it is not one whole JSON object, such as {"accuracy": 0.9}"#.to_owned()),
+    }
+}
+
 /// Returns `None` if the text has another shape than `T`, or is still being written.
 pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<Option<T>, String> {
     match json::parse(text.as_bytes()) {

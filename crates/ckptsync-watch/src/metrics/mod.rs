@@ -17,6 +17,7 @@ use std::path::Path;
 
 use ckptsync_core::Key;
 
+pub use json_file::read_metrics_object;
 pub(crate) use shared_files::is_shared_metrics_file;
 
 /// Metrics go into the manifest, which must stay small.

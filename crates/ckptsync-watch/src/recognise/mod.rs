@@ -17,6 +17,7 @@ mod series;
 mod shared_files;
 mod table;
 mod unit;
+pub(crate) mod words;
 
 pub use names::mask_numbers;
 pub(crate) use pointer::Pointer;

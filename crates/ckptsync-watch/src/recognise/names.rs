@@ -1,5 +1,7 @@
 //! What can be told from a name alone, such as its step and whether the file holds weights.
 
+use super::words;
+
 use super::patterns::matches_any;
 use crate::formats::extension;
 
@@ -55,26 +57,6 @@ pub(super) const PART_WORDS: &[&str] = &[
 /// Extensions that mean weights only if the name also has a word such as `model` or `best`.
 const BINARY: &[&str] = &[
     "bin", "pkl", "pickle", "npz", "npy", "msgpack", "joblib", "onnx", "zip", "tar",
-];
-/// Words for the results that a trainer writes at each step, beside its checkpoints.
-const RESULT_WORDS: &[&str] = &[
-    "eval",
-    "evals",
-    "evaluation",
-    "val",
-    "validation",
-    "test",
-    "sample",
-    "samples",
-    "predictions",
-    "generations",
-    "images",
-    "videos",
-    "media",
-    "plots",
-    "figures",
-    "logs",
-    "results",
 ];
 /// Words for a folder that holds one run of several.
 const RUN_WORDS: &[&str] = &[
@@ -187,7 +169,7 @@ pub(crate) fn folder_step(name: &str) -> Option<u64> {
 pub(crate) fn suggests_results(name: &str) -> bool {
     tokens(name)
         .first()
-        .is_some_and(|first| first.is_any(RESULT_WORDS))
+        .is_some_and(|first| first.is_any(words::RESULT))
 }
 
 /// Whether a folder called `name` holds one run of several, as `version_1` and `2026-01-31` do.

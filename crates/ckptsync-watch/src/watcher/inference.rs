@@ -7,7 +7,9 @@ use std::time::Instant;
 use ckptsync_core::Key;
 use ckptsync_tree::Entry;
 
-use crate::loose::{Burst, LooseFile, Observation, Outline, masked, number_in, number_of};
+use crate::loose::{
+    ChangeGroup, LooseFile, Observation, SaveSummary, masked, number_in, number_of,
+};
 use crate::recognise::names;
 use crate::track::{Lineage, LocalCheckpoint, Serial, Stored, Tracker};
 use crate::verdict::{TrainerState, Verdict, WaitReason};
@@ -15,9 +17,9 @@ use crate::verdict::{TrainerState, Verdict, WaitReason};
 #[derive(Default)]
 pub(super) struct Inference {
     /// By trial, like the next.
-    pub bursts: BTreeMap<Key, Burst>,
+    pub groups: BTreeMap<Key, ChangeGroup>,
     /// The last save that can be resumed from.
-    pub resumable: HashMap<Key, Outline>,
+    pub resumable: HashMap<Key, SaveSummary>,
     /// The files that are in a commit and not in the tree. Those of an inferred save have its serial,
     /// because later saves need that commit for as long as they are unchanged.
     saved: BTreeMap<Key, Option<Serial>>,
@@ -66,13 +68,13 @@ impl Inference {
                 .extend(serial.zip(save.lineage.series.first().cloned()));
             if serial.is_some() && save.lineage.resume.is_none() {
                 let trial = tracker.trial_of(&save.name);
-                let mut outline =
-                    Outline::of_stored(&save.name, &save.files, &trial, &tracker.loose);
-                outline.is_tentative = save.lineage.is_tentative();
+                let mut summary =
+                    SaveSummary::of_stored(&save.name, &save.files, &trial, &tracker.loose);
+                summary.is_tentative = save.lineage.is_tentative();
                 let models = files().filter(|it| tracker.loose.was_model(it));
                 inference.set_resumable(
                     &trial,
-                    outline,
+                    summary,
                     models.map(|it| it.path.clone()).collect(),
                 );
             }
@@ -94,8 +96,8 @@ impl Inference {
                 && !grown.contains(path)
                 && !stored.names.contains(path);
             if is_new && !inference.saved.contains_key(path) {
-                let burst = inference.bursts.entry(tracker.trial_of(path));
-                burst.or_insert_with(|| Burst::new(now)).add(
+                let group = inference.groups.entry(tracker.trial_of(path));
+                group.or_insert_with(|| ChangeGroup::new(now)).add(
                     path.clone(),
                     tracker.rules.settle,
                     now,
@@ -108,13 +110,13 @@ impl Inference {
     }
 
     /// Records the save that `trial` now resumes from, which has these `models`.
-    pub fn set_resumable(&mut self, trial: &Key, mut outline: Outline, models: Vec<Key>) {
+    pub fn set_resumable(&mut self, trial: &Key, mut summary: SaveSummary, models: Vec<Key>) {
         if let Some(earlier) = self.resumable.get(trial) {
-            outline.passing.retain(|it| !earlier.shape.contains_key(it));
+            summary.passing.retain(|it| !earlier.shape.contains_key(it));
         }
         self.models.extend(models.iter().map(masked));
         self.newest.insert(trial.clone(), (models, None));
-        self.resumable.insert(trial.clone(), outline);
+        self.resumable.insert(trial.clone(), summary);
     }
 
     /// Whether `path` is named like a model that has been saved before.
@@ -152,37 +154,37 @@ impl Inference {
         tracker: &Tracker,
         trainer: TrainerState,
         now: Instant,
-    ) -> Option<(Outline, Verdict)> {
-        let burst = self.bursts.get(trial)?;
-        let files: Vec<&LooseFile> = burst
+    ) -> Option<(SaveSummary, Verdict)> {
+        let group = self.groups.get(trial)?;
+        let files: Vec<&LooseFile> = group
             .paths
             .iter()
             .filter_map(|it| tracker.loose.get(it))
             .collect();
-        let outline = Outline::of(&files, trial, &tracker.loose, &tracker.dir)?;
-        let previous = self.resumable.get(trial).filter(|it| outline.resembles(it));
-        let rewritten = burst
+        let summary = SaveSummary::of(&files, trial, &tracker.loose, &tracker.dir)?;
+        let previous = self.resumable.get(trial).filter(|it| summary.resembles(it));
+        let rewritten = group
             .paths
             .iter()
             .filter_map(|it| Some((masked(it), (*self.saved.get(it)?)?)));
         let rewritten: BTreeSet<_> = rewritten.collect();
         let is_stale = |(path, serial): &(&Key, Serial)| {
-            !burst.paths.contains(*path) && rewritten.contains(&(masked(path), *serial))
+            !group.paths.contains(*path) && rewritten.contains(&(masked(path), *serial))
         };
         let stale = self
             .saved()
             .take_while(|_| !rewritten.is_empty())
             .find(is_stale);
-        let verdict = burst.judge(&Observation {
+        let verdict = group.judge(&Observation {
             files: &files,
-            outline: &outline,
+            summary: &summary,
             previous,
             stale: stale.map(|(path, _)| path),
             trainer,
             settle: tracker.rules.settle,
             now,
         });
-        Some((outline, verdict))
+        Some((summary, verdict))
     }
 
     /// The saves that are under way, or have finished and have not been taken.
@@ -192,8 +194,8 @@ impl Inference {
         trainer: TrainerState,
         now: Instant,
     ) -> Vec<LocalCheckpoint> {
-        let describe = |(trial, burst): (&Key, &Burst)| {
-            let files = || burst.paths.iter().filter_map(|it| tracker.loose.get(it));
+        let describe = |(trial, group): (&Key, &ChangeGroup)| {
+            let files = || group.paths.iter().filter_map(|it| tracker.loose.get(it));
             // A first save is not waited for or set aside, because it may just as well be an input.
             let is_save =
                 |it: &&LooseFile| self.is_known(it.path()) || names::is_weights(it.path().name());
@@ -201,36 +203,36 @@ impl Inference {
             let judged = self
                 .judge(trial, tracker, trainer, now)
                 .filter(|it| it.0.has_model);
-            let (outline, verdict) = judged.or_else(|| {
-                let outline = Outline {
+            let (summary, verdict) = judged.or_else(|| {
+                let summary = SaveSummary {
                     name: first.path().clone(),
-                    ..Outline::default()
+                    ..SaveSummary::default()
                 };
                 self.is_known(first.path())
-                    .then_some((outline, Verdict::Waiting(WaitReason::Empty)))
+                    .then_some((summary, Verdict::Waiting(WaitReason::Empty)))
             })?;
             // A note belongs to it only if its number does.
             let is_own = |it: &&LooseFile| {
                 let is_numbered =
-                    outline.step.is_some() && number_in(it.path(), trial) == outline.step;
+                    summary.step.is_some() && number_in(it.path(), trial) == summary.step;
                 self.is_known(it.path())
-                    || (outline.shape.contains_key(&masked(it.path()))
+                    || (summary.shape.contains_key(&masked(it.path()))
                         && (it.is_model() || is_numbered))
             };
             Some(LocalCheckpoint {
                 members: files().filter(is_own).map(|it| it.path().clone()).collect(),
                 trial: trial.clone(),
-                step: outline.step,
+                step: summary.step,
                 framework: Lineage::INFERRED,
                 is_companion: false,
                 says_latest: false,
-                bytes: outline.bytes,
+                bytes: summary.bytes,
                 mtime_ns: files().map(LooseFile::mtime_ns).max().unwrap_or(i64::MIN),
-                name: outline.name.clone(),
+                name: summary.name.clone(),
                 verdict,
             })
         };
-        self.bursts.iter().filter_map(describe).collect()
+        self.groups.iter().filter_map(describe).collect()
     }
 }
 

@@ -7,16 +7,12 @@ use ckptsync_core::{Key, Result};
 use ckptsync_tree::{Entry, walk};
 
 use super::Watcher;
-use super::event::Event;
 use super::fixed_names::Rank;
 use crate::hold::{HeldCheckpoint, HoldDir, Method};
-use crate::loose::{Burst, LooseFile, Outline, PATIENCE, Role, masked};
+use crate::loose::{ChangeGroup, Role, SaveSummary};
 use crate::recognise::Unit;
-use crate::track::{Lineage, Serial, sibling_folders};
+use crate::track::{Lineage, Serial};
 use crate::verdict::{TrainerState, Verdict};
-
-/// So many of the changes in one poll are compared with their burst, to find trials.
-const MOST_COMPARED: usize = 16;
 
 impl Watcher {
     /// Once names have identified the checkpoints, other files are left to the tree.
@@ -25,123 +21,13 @@ impl Watcher {
         self.tracker.rules.is_alone() && !reports.any(|it| Rank::of_report(it) <= Rank::Last)
     }
 
-    /// Sorts the loose files that have changed or gone into the bursts of their trials.
-    pub(super) fn note_loose_changes(&mut self, now: Instant) {
-        let (changes, is_inferring) = (self.tracker.loose.take_changes(), self.is_inferring());
-        if is_inferring {
-            changes
-                .iter()
-                .take(MOST_COMPARED)
-                .for_each(|it| self.learn_trials_from_pace(it, &changes, now));
-        }
-        let mut released = Vec::new();
-        for path in &changes {
-            let (trial, file) = (self.tracker.trial_of(path), self.tracker.loose.get(path));
-            if file.is_some_and(|it| it.role == Role::Metrics)
-                && self.tracker.rules.metric.is_some()
-            {
-                self.trials_to_rescore.entry(trial.clone()).or_insert(now);
-            }
-            // Until its new index is stored, a trainer would resume from older checkpoints.
-            self.wants_tree |= file.is_some_and(|it| it.role == Role::Index);
-            let bursts = &mut self.inference.bursts;
-            if is_inferring && file.is_some_and(|it| it.role.may_be_in_a_save()) {
-                let burst = bursts.entry(trial).or_insert_with(|| Burst::new(now));
-                burst.add(path.clone(), self.tracker.rules.settle, now);
-                continue;
-            }
-            match (bursts.get_mut(&trial), file) {
-                (Some(burst), Some(_)) => burst.leave_out(path, &self.tracker.loose),
-                (Some(burst), None) => burst.remove(path),
-                (None, _) => {}
-            }
-            released.push(path.clone());
-        }
-        self.release(released);
-        for (models, since) in self.inference.newest.values_mut() {
-            let is_lost = |it| self.tracker.loose.get(it).is_none_or(|it| it.size() == 0);
-            *since = models.iter().any(is_lost).then(|| since.unwrap_or(now));
-        }
-    }
-
-    /// If the folder of `path` has paused between two saves while one beside it has kept DIR from
-    /// pausing, they are trials. DIR as a whole may then never be between saves.
-    fn learn_trials_from_pace(&mut self, path: &Key, changes: &BTreeSet<Key>, now: Instant) {
-        let (trial, settle) = (self.tracker.trial_of(path), self.tracker.rules.settle);
-        let burst = self.inference.bursts.get(&trial);
-        let Some((burst, file)) = burst.zip(self.tracker.loose.get(path)) else {
-            return;
-        };
-        if burst.has_paused(settle, now)
-            || burst.age(now) < settle
-            || file.busy_since != file.changed
-        {
-            return;
-        }
-        let files = || {
-            burst
-                .paths
-                .iter()
-                .filter_map(|it| self.tracker.loose.get(it))
-        };
-        let siblings = files()
-            .filter(|it| it.is_model())
-            .filter_map(|it| sibling_folders(path, it.path()));
-        let siblings = BTreeSet::from_iter(siblings.flat_map(|(ours, theirs)| [ours, theirs]));
-        let Some(ours) = siblings.iter().find(|it| path.strip_prefix(it).is_some()) else {
-            return;
-        };
-        let (own, mask) = (
-            || files().filter(|it| it.path().strip_prefix(ours).is_some()),
-            masked(path),
-        );
-        let has_paused = |it: &LooseFile| {
-            !it.is_model() || changes.contains(it.path()) || now - it.changed >= settle
-        };
-        if !own().any(|it| masked(it.path()) == mask) || !own().all(has_paused) {
-            return;
-        }
-        siblings.iter().for_each(|it| self.tracker.learn_trial(it));
-        // What earlier commits have of a trial is sent again, so that its own series needs no other.
-        self.inference.resumable.remove(&trial);
-        self.inference.newest.remove(&trial);
-        let changed = self
-            .inference
-            .bursts
-            .remove(&trial)
-            .into_iter()
-            .flat_map(|it| it.paths);
-        let saved = self.inference.saved().map(|(path, _)| path.clone());
-        let saved = saved.filter(|path| siblings.iter().any(|it| path.strip_prefix(it).is_some()));
-        for path in Vec::from_iter(changed.chain(saved)) {
-            let burst = self.inference.bursts.entry(self.tracker.trial_of(&path));
-            burst
-                .or_insert_with(|| Burst::new(now))
-                .add(path, settle, now);
-        }
-    }
-
-    /// Records that no commit has these files as they are now.
-    fn release(&mut self, paths: impl IntoIterator<Item = Key>) {
-        let released = paths
-            .into_iter()
-            .filter_map(|it| self.inference.unset_saved(&it));
-        let mut gone: BTreeSet<Serial> = released.collect();
-        if !gone.is_empty() {
-            self.inference
-                .saved()
-                .for_each(|(_, serial)| _ = gone.remove(&serial));
-        }
-        self.events.extend(gone.into_iter().map(Event::Gone));
-    }
-
     pub(super) fn infer_saves(&mut self, trainer: TrainerState, now: Instant) {
         if !self.is_inferring() {
-            let bursts = std::mem::take(&mut self.inference.bursts).into_values();
-            return self.release(bursts.flat_map(|it| it.paths));
+            let groups = std::mem::take(&mut self.inference.groups).into_values();
+            return self.release(groups.flat_map(|it| it.paths));
         }
         let (trials, settle) = (
-            Vec::from_iter(self.inference.bursts.keys().cloned()),
+            Vec::from_iter(self.inference.groups.keys().cloned()),
             self.tracker.rules.settle,
         );
         let mut is_refreshed = false;
@@ -163,19 +49,19 @@ impl Watcher {
                 // A file that has been emptied is the start of a save, however long the rest takes.
                 _ if trainer != TrainerState::Succeeded && self.has_only_begun(&trial) => false,
                 Some((_, Verdict::Waiting(_))) => false,
-                Some((outline, _)) if self.is_worth_a_commit(&trial, &outline) => {
-                    if let Err(error) = self.commit_burst(&trial, outline) {
+                Some((summary, _)) if self.is_worth_a_commit(&trial, &summary) => {
+                    if let Err(error) = self.commit_group(&trial, summary) {
                         self.warn_of_companions(&error);
                     }
                     false
                 }
                 Some(_) => true,
-                None => (self.inference.bursts.get(&trial))
+                None => (self.inference.groups.get(&trial))
                     .is_none_or(|it| it.idle(now) >= settle || trainer != TrainerState::Running),
             };
-            if is_over && let Some(burst) = self.inference.bursts.remove(&trial) {
-                self.wants_tree |= !burst.paths.is_empty() && self.reported.0.is_empty();
-                self.release(burst.paths);
+            if is_over && let Some(group) = self.inference.groups.remove(&trial) {
+                self.wants_tree |= !group.paths.is_empty() && self.reported.0.is_empty();
+                self.release(group.paths);
             }
         }
     }
@@ -183,7 +69,7 @@ impl Watcher {
     fn has_only_begun(&self, trial: &Key) -> bool {
         let paths = self
             .inference
-            .bursts
+            .groups
             .get(trial)
             .into_iter()
             .flat_map(|it| &it.paths);
@@ -192,59 +78,9 @@ impl Watcher {
         !known.is_empty() && known.iter().all(|it| it.size() == 0)
     }
 
-    /// Leaves to the tree each file that stays open, or keeps changing, while other files are saved.
-    /// With `checks_open`, it returns whether a file that does belong to the save is open.
-    fn leave_out_logs(&mut self, trial: &Key, checks_open: bool, now: Instant) -> bool {
-        let (Some(burst), settle) = (
-            self.inference.bursts.get_mut(trial),
-            self.tracker.rules.settle,
-        ) else {
-            return false;
-        };
-        let entries: Vec<Entry> = burst
-            .paths
-            .iter()
-            .filter_map(|it| Some(self.tracker.loose.get(it)?.entry.clone()))
-            .collect();
-        let open = entries
-            .iter()
-            .filter(|it| checks_open && it.is_file() && self.tracker.is_open(it));
-        let open: BTreeSet<&Key> = open.map(|it| &it.path).collect();
-        let files = entries
-            .iter()
-            .filter_map(|it| self.tracker.loose.get(&it.path));
-        let (busy, others): (Vec<_>, Vec<_>) =
-            files.partition(|it| open.contains(it.path()) || it.is_restless(settle, now));
-        let others: Vec<_> = others
-            .into_iter()
-            .filter(|it| it.is_leading() && now - it.changed >= settle)
-            .collect();
-        let expected = self.inference.resumable.get(trial);
-        let is_log = |file: &&LooseFile| {
-            let has_outlasted = |other: &&LooseFile| {
-                (file.is_text && file.role != Role::Save)
-                    || other.is_repeated
-                    || now - other.changed >= settle * PATIENCE
-            };
-            let masked = masked(file.path());
-            others.iter().any(has_outlasted)
-                && !expected.is_some_and(|it| it.shape.contains_key(&masked))
-        };
-        let logs: Vec<Key> = busy
-            .into_iter()
-            .filter(is_log)
-            .map(|it| it.path().clone())
-            .collect();
-        for path in &logs {
-            self.tracker.loose.treat_as_log(path);
-            burst.leave_out(path, &self.tracker.loose);
-        }
-        open.iter().any(|it| !logs.contains(it))
-    }
-
     /// What is not worth a commit of its own is stored in the tree.
-    fn is_worth_a_commit(&self, trial: &Key, outline: &Outline) -> bool {
-        let paths = self.inference.bursts[trial].paths.iter();
+    fn is_worth_a_commit(&self, trial: &Key, summary: &SaveSummary) -> bool {
+        let paths = self.inference.groups[trial].paths.iter();
         let files: Vec<_> = paths.filter_map(|it| self.tracker.loose.get(it)).collect();
         let settle_ns = u64::try_from(self.tracker.rules.settle.as_nanos()).unwrap_or(u64::MAX);
         let is_with = |mtime_ns: i64| {
@@ -256,7 +92,7 @@ impl Watcher {
         if let Some(fixed) =
             newest.filter(|it| !it.lineage.is_inferred() && Rank::of_report(it) == Rank::Plain)
         {
-            return outline.is_repeated && outline.bytes >= fixed.bytes && !is_with(fixed.mtime_ns);
+            return summary.is_repeated && summary.bytes >= fixed.bytes && !is_with(fixed.mtime_ns);
         }
         // They came with the first numbered checkpoint, which has not finished yet.
         let mut units = self.tracker.units.values();
@@ -267,20 +103,20 @@ impl Watcher {
         }) {
             return false;
         }
-        outline.has_model || self.is_resumable(trial, outline)
+        summary.has_model || self.is_resumable(trial, summary)
     }
 
-    fn is_resumable(&self, trial: &Key, outline: &Outline) -> bool {
+    fn is_resumable(&self, trial: &Key, summary: &SaveSummary) -> bool {
         let all = &self.inference.resumable;
         // The notes of a sweep's driver are no save, if its trials have real ones.
-        (outline.has_model || !all.values().any(|it| it.has_model))
-            && all.get(trial).is_none_or(|it| outline.displaces(it))
+        (summary.has_model || !all.values().any(|it| it.has_model))
+            && all.get(trial).is_none_or(|it| summary.displaces(it))
     }
 
-    fn commit_burst(&mut self, trial: &Key, mut outline: Outline) -> Result<()> {
-        let (dir, changed) = (&self.tracker.dir, &self.inference.bursts[trial].paths);
+    fn commit_group(&mut self, trial: &Key, mut summary: SaveSummary) -> Result<()> {
+        let (dir, changed) = (&self.tracker.dir, &self.inference.groups[trial].paths);
         // Whatever else is in the save's own folder is fetched with it.
-        let inside = walk(dir, &outline.name, |it| {
+        let inside = walk(dir, &summary.name, |it| {
             self.tracker.rules.table.is_temporary(it.name())
         })
         .complete()?;
@@ -289,7 +125,7 @@ impl Watcher {
                 || Role::of(&it.path, self.tracker.rules.table) == Role::Report
         };
         let inside = inside.into_iter().filter(|it| {
-            it.is_file() && is_free(it) && (outline.step.is_some() || changed.contains(&it.path))
+            it.is_file() && is_free(it) && (summary.step.is_some() || changed.contains(&it.path))
         });
         let paths = Vec::from_iter(BTreeSet::from_iter(
             changed.iter().cloned().chain(inside.map(|it| it.path)),
@@ -297,10 +133,10 @@ impl Watcher {
         let hold = HoldDir::new(&self.holds)?;
         let entries = self.take_loose(&paths, &hold)?;
 
-        let (serial, is_resumable) = (self.next_serial(), self.is_resumable(trial, &outline));
+        let (serial, is_resumable) = (self.next_serial(), self.is_resumable(trial, &summary));
         let changed = self
             .inference
-            .bursts
+            .groups
             .remove(trial)
             .map(|it| it.paths)
             .unwrap_or_default();
@@ -330,24 +166,24 @@ impl Watcher {
         let unit = Unit {
             is_companion: true,
             trial: trial.clone(),
-            ..Unit::single(&outline.name, outline.step.filter(|_| is_resumable), false)
+            ..Unit::single(&summary.name, summary.step.filter(|_| is_resumable), false)
         };
         let scores = self.read_scores(&unit, hold.root(), true).scores;
         let mut held = HeldCheckpoint::of_unit(&unit, scores, hold, entries);
         let earlier = self.inference.resumable.get(trial);
-        outline.is_tentative = match is_resumable {
+        summary.is_tentative = match is_resumable {
             // The user has said what the checkpoints are, and this is none of them.
             _ if self.tracker.rules.names_checkpoints() => true,
-            true => !outline.is_confirmed_after(earlier),
+            true => !summary.is_confirmed_after(earlier),
             false => earlier.is_none_or(|it| it.is_tentative),
         };
-        let evidence = match outline.is_tentative {
+        let evidence = match summary.is_tentative {
             true => Lineage::TENTATIVE,
             false => Lineage::INFERRED,
         };
         let is_continued = earlier
-            .is_some_and(|it| outline.resembles(it) && self.tracker.dir.join(&it.name).exists());
-        held.missing_pattern = outline
+            .is_some_and(|it| summary.resembles(it) && self.tracker.dir.join(&it.name).exists());
+        held.missing_pattern = summary
             .pattern()
             .filter(|_| is_continued && needs.len() > 1);
         held.needs = needs;
@@ -357,15 +193,15 @@ impl Watcher {
             evidence: Some(evidence.to_owned()),
             trial: None,
         });
-        if !outline.is_tentative && self.warned.insert("inferred".to_owned()) {
+        if !summary.is_tentative && self.warned.insert("inferred".to_owned()) {
             tracing::info!(
                 "no layout knows {}, so the files that change together are taken for a save; \
                  `ckptsync scan` shows how to describe it",
-                outline.name
+                summary.name
             );
         }
         if is_resumable {
-            self.inference.set_resumable(trial, outline, major);
+            self.inference.set_resumable(trial, summary, major);
         }
         self.report(serial, unit, held);
         Ok(())
@@ -411,10 +247,12 @@ impl Watcher {
         let paths = self.inference.saved().filter(|it| it.1 == serial);
         for path in Vec::from_iter(paths.map(|(path, _)| path.clone())) {
             self.inference.unset_saved(&path);
-            let burst = self.inference.bursts.entry(self.tracker.trial_of(&path));
-            burst
-                .or_insert_with(|| Burst::new(now))
-                .add(path, self.tracker.rules.settle, now);
+            let group = self.inference.groups.entry(self.tracker.trial_of(&path));
+            group.or_insert_with(|| ChangeGroup::new(now)).add(
+                path,
+                self.tracker.rules.settle,
+                now,
+            );
         }
     }
 }

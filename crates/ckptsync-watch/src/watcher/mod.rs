@@ -3,10 +3,11 @@
 mod deletions;
 mod event;
 mod fixed_names;
-mod flux;
 mod holding;
+mod in_progress;
 mod inference;
 mod inferring;
+mod loose_changes;
 #[cfg(test)]
 mod low_space_tests;
 mod reported;

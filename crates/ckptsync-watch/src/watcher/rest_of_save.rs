@@ -199,10 +199,10 @@ impl Watcher {
         for index in self.reported.newest_of_each_trial() {
             let reported = &self.reported.0[index];
             let is_last = index + 1 == self.reported.0.len() || !reported.unit.trial.is_root();
-            let outline = self.inference.resumable.get(&reported.unit.trial);
+            let summary = self.inference.resumable.get(&reported.unit.trial);
             if reported.lineage.is_tentative()
                 && is_last
-                && outline.is_none_or(|it| !it.is_stored)
+                && summary.is_none_or(|it| !it.is_stored)
                 && !is_named_like_input(&reported.unit.name)
             {
                 let revision = self.empty_revision(index)?;

@@ -11,19 +11,15 @@ use super::Watcher;
 use super::fixed_names::Rank;
 use super::reported::Reported;
 use super::reporting::is_pointer;
-use crate::recognise::{Unit, names};
+use crate::recognise::{Unit, names, words};
 use crate::track::Tracked;
-
-/// A fixed name with one of these words is rewritten in order to be resumed from, as `last.ckpt` is.
-const RESUME_WORDS: &[&str] = &["last", "latest", "checkpoint", "ckpt"];
-
-/// A part of a save with one of these words in its path only accompanies the model.
-const SECONDARY_WORDS: &[&str] = &["critic", "optim", "optimizer", "scheduler", "ema"];
 
 impl Watcher {
     /// The path that a trainer should resume from. With several trials, it is in the one that saved last.
     pub fn resume_point(&self) -> Option<Key> {
-        let reported = self.likeliest().filter(|it| !it.lineage.is_tentative())?;
+        let reported = self
+            .latest_resumable()
+            .filter(|it| !it.lineage.is_tentative())?;
         let (name, path) = (
             &self.resumable(reported).unit.name,
             self.resume_path(reported),
@@ -39,7 +35,7 @@ impl Watcher {
     }
 
     /// Of each trial's newest checkpoint, the one that a trainer most likely resumes from.
-    fn likeliest(&self) -> Option<&Reported> {
+    fn latest_resumable(&self) -> Option<&Reported> {
         let newest = self.reported.newest_of_each_trial().into_iter();
         newest
             .map(|index| &self.reported.0[index])
@@ -60,7 +56,7 @@ impl Watcher {
         }
         let is_above_trials =
             reported.unit.trial.is_root() && Rank::of_report(reported) > Rank::Last;
-        let in_trial = is_above_trials.then(|| self.likeliest()).flatten();
+        let in_trial = is_above_trials.then(|| self.latest_resumable()).flatten();
         let in_trial =
             in_trial.filter(|it| Rank::of_report(it) <= Rank::Last && !it.unit.trial.is_root());
         let reported = self.resumable(in_trial.unwrap_or(reported));
@@ -117,8 +113,8 @@ impl Watcher {
                     .filter(|it| it.is_file())
             };
             let mtime_ns = files().map(|it| it.stamp.mtime_ns).max()?;
-            let is_resumable = names::has_word(name, RESUME_WORDS)
-                && !names::has_word(unit.name.as_str(), &["best", "final"])
+            let is_resumable = names::has_word(name, words::RESUME)
+                && !names::has_word(unit.name.as_str(), words::EXPORT)
                 && !is_pointer(unit, self.tracker.rules.table)
                 && files().map(|it| it.stamp.size).sum::<u64>() >= reported.bytes / 2;
             (is_resumable && mtime_ns >= reported.mtime_ns).then_some((mtime_ns, tracked))
@@ -143,7 +139,7 @@ impl Watcher {
         // Parts that are written at the same time finish in any order.
         let resumable = parts().filter(|it| it.row().is_none_or(|row| !row.is_export));
         let first =
-            resumable.min_by_key(|it| names::has_word(it.unit.name.as_str(), SECONDARY_WORDS));
+            resumable.min_by_key(|it| names::has_word(it.unit.name.as_str(), words::SECONDARY));
         let first = first.filter(|it| it.unit.id != reported.unit.id);
         named.or(first.map(|it| &it.unit.name)).cloned()
     }

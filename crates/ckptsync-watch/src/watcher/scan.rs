@@ -8,7 +8,7 @@ use ckptsync_core::{Error, Key, Result};
 use ckptsync_tree::{Entry, Walk, set_mtime, walk};
 
 use super::inference::Inference;
-use crate::loose::{Outline, Role, masked, number_of};
+use crate::loose::{Role, SaveSummary, masked, number_of};
 use crate::recognise::layout::Layout;
 use crate::recognise::{Pointer, Rules};
 use crate::track::{
@@ -143,9 +143,9 @@ fn add_later_folders(
 fn likely_patterns(tracker: &Tracker) -> Vec<String> {
     let mut names: BTreeMap<String, BTreeSet<Key>> = BTreeMap::new();
     for file in tracker.loose.all().filter(|it| it.is_leading()) {
-        let outline = Outline::around(file, &tracker.trial_of(file.path()));
-        if let Some(pattern) = outline.pattern() {
-            names.entry(pattern).or_default().insert(outline.name);
+        let summary = SaveSummary::around(file, &tracker.trial_of(file.path()));
+        if let Some(pattern) = summary.pattern() {
+            names.entry(pattern).or_default().insert(summary.name);
         }
     }
     names.retain(|_, names| names.len() > 1);

@@ -13,6 +13,7 @@ mod machine_loss;
 mod measure;
 mod namespace;
 mod nodes;
+mod operating;
 mod packed;
 mod page;
 mod pruning;
@@ -121,6 +122,8 @@ enum Scenario {
     Trees,
     /// How requests and memory grow with the number of trials
     Sweep,
+    /// `status` of 100 runs, and the delay of `follow`, through the distant proxy
+    Operating,
     /// Requests and delays of 8, 64 and 512 simulated nodes
     Nodes,
 }
@@ -222,6 +225,7 @@ impl Scenario {
             Self::Costs => costs::measure(bench, options.history, report),
             Self::Trees => trees::measure(bench, &options.trees, report),
             Self::Sweep => sweep::measure(bench, report),
+            Self::Operating => operating::measure(bench, report),
             Self::Nodes => nodes::scale(report),
         }
     }

@@ -165,6 +165,7 @@ impl Cluster {
             },
             every: Duration::from_secs(60),
             keep_local: None,
+            start: Default::default(),
             nodes: Nodes {
                 rank,
                 count: self.count,

@@ -14,9 +14,9 @@ use object_store::client::{
 };
 use object_store::{ClientOptions, RetryConfig};
 
-use super::response_body::ExpectedBody;
+use super::response_body::{ExpectedBody, headers_of_copy};
 use super::transport::{Request, Response, read_small_body, truncated_response};
-use crate::storage::UPLOAD;
+use crate::storage::{COPY, UPLOAD};
 
 /// One bucket of one service.
 #[async_trait]
@@ -52,13 +52,17 @@ impl HttpAdapter {
     }
 
     async fn exchange(&self, request: Request) -> Result<HttpResponse> {
-        let expected = ExpectedBody::of(&request);
+        let (expected, is_copy) = (ExpectedBody::of(&request), request.copy.is_some());
         let response = match request.method {
             Method::HEAD => self.head(request).await?,
             _ => self.service.send(request).await?,
         };
-        let (head, body) = response.into_parts();
+        let (mut head, body) = response.into_parts();
         let body = match expected {
+            _ if is_copy => {
+                head.headers = headers_of_copy(&read_small_body(body).await?, &self.bucket)?;
+                String::new().into()
+            }
             Some(expected) => expected
                 .check(&read_small_body(body).await?, &self.bucket)?
                 .into(),
@@ -98,7 +102,8 @@ impl HttpService for HttpAdapter {
             Ok(upload) => upload,
             Err(_) => body.collect().await?.to_bytes().into(),
         };
-        let request = Request::new(head.method, target.to_owned(), head.headers, body);
+        let mut request = Request::new(head.method, target.to_owned(), head.headers, body);
+        request.copy = COPY.try_with(Clone::clone).ok();
         self.exchange(request).await.map_err(wrap)
     }
 }

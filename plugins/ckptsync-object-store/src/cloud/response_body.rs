@@ -5,7 +5,7 @@
 //! name in the response merely contains `SlowDown`.
 
 use ckptsync_core::{Error, ErrorKind, Key, Result, batch};
-use http::Method;
+use http::{HeaderMap, Method};
 use percent_encoding::percent_decode_str;
 use quick_xml::events::Event;
 use serde::de::DeserializeOwned;
@@ -64,6 +64,38 @@ impl ExpectedBody {
     }
 }
 
+/// The headers that an upload would have got, from the response to a copy. Like a completion, a copy
+/// may fail after its status has been sent.
+pub(super) fn headers_of_copy(body: &[u8], bucket: &str) -> Result<HeaderMap> {
+    let copied: Copied = match root_name(body).as_deref() {
+        Some("CopyObjectResult" | "CopyPartResult") => parse(body)?,
+        Some("Error") => {
+            return Err(parse::<ErrorResponse>(body)?.into_error(bucket, "these credentials"));
+        }
+        // A server that knows no copies has stored an empty object, which an upload will replace.
+        _ => return Err(not_understood()),
+    };
+    let mut headers = HeaderMap::new();
+    for (name, value) in [
+        ("etag", Some(copied.e_tag)),
+        ("x-amz-checksum-crc64nvme", copied.crc),
+    ] {
+        if let Some(value) = value {
+            headers.insert(name, value.parse().map_err(|_| not_understood())?);
+        }
+    }
+    Ok(headers)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Copied {
+    #[serde(default)]
+    e_tag: String,
+    #[serde(rename = "ChecksumCRC64NVME")]
+    crc: Option<String>,
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Deletions {
@@ -76,6 +108,8 @@ struct Deletions {
 struct Page {
     #[serde(default)]
     contents: Vec<Listed>,
+    #[serde(default)]
+    common_prefixes: Vec<Folder>,
     #[serde(default)]
     is_truncated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -95,6 +129,12 @@ struct Listed {
     e_tag: String,
 }
 
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct Folder {
+    prefix: String,
+}
+
 impl Page {
     fn checked(mut self) -> Result<String> {
         self.next_continuation_token
@@ -112,7 +152,16 @@ impl Page {
             for object in &mut self.contents {
                 object.key = decode_name(&object.key)?;
             }
+            for folder in &mut self.common_prefixes {
+                folder.prefix = decode_name(&folder.prefix)?;
+            }
         }
+        // No store can be in a folder that no key can name.
+        self.common_prefixes.retain(|it| {
+            it.prefix
+                .strip_suffix('/')
+                .is_some_and(|it| Key::new(it).is_ok())
+        });
         self.contents
             .retain(|object| object.size > 0 || !object.key.ends_with('/'));
         for object in &self.contents {

@@ -9,14 +9,16 @@ use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Payload, Result};
 use futures::{StreamExt, stream};
 use http::header::CONTENT_LENGTH;
-use http::{HeaderMap, Method};
+use http::{HeaderMap, HeaderValue, Method};
 use http_body_util::{BodyExt, Limited};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Body, Client, Url};
 use rustls::CertificateError;
 use tokio::sync::OnceCell;
 
 use super::environment::Environment;
 use super::tls;
+use crate::storage::CopySource;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// S3 closes a connection that has been idle for about 20 s.
@@ -36,6 +38,8 @@ pub(crate) struct Request {
     pub body: Payload,
     /// Bytes to send before and after the body.
     pub frame: [Bytes; 2],
+    /// What the server is to write, if this is a copy.
+    pub copy: Option<CopySource>,
 }
 
 impl Request {
@@ -46,6 +50,7 @@ impl Request {
             headers,
             body,
             frame: Default::default(),
+            copy: None,
         }
     }
 
@@ -58,7 +63,21 @@ impl Request {
 
     /// Whether the body is an object or a part of one.
     pub(crate) fn is_upload(&self) -> bool {
-        self.method == Method::PUT
+        self.method == Method::PUT && self.copy.is_none()
+    }
+}
+
+impl CopySource {
+    /// `/bucket/name`, as both services want it in a header.
+    pub(crate) fn header(&self) -> HeaderValue {
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+            .remove(b'/')
+            .remove(b'-')
+            .remove(b'.')
+            .remove(b'_');
+        let path = format!("/{}/{}", self.location.authority(), self.location.path());
+        let encoded = utf8_percent_encode(&path, ESCAPED).to_string();
+        HeaderValue::try_from(encoded).expect("percent-encoded text is ASCII")
     }
 }
 

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use ckptsync_core::{Error, ErrorKind, Payload, Result};
+use ckptsync_core::{Error, ErrorKind, Location, Payload, Result};
 use http::header::{CONNECTION, CONTENT_TYPE, ETAG, RANGE};
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -51,6 +51,7 @@ struct Page {
     #[serde(rename = "kind")]
     _kind: String,
     items: Option<Vec<Object>>,
+    prefixes: Option<Vec<String>>,
     next_page_token: Option<String>,
 }
 
@@ -59,6 +60,9 @@ impl Service for Emulator {
     async fn send(&self, request: Request) -> Result<Response> {
         let path = request.target.split('?').next().unwrap_or("");
         let name = decode(path.trim_start_matches('/'));
+        if let Some(source) = &request.copy {
+            return self.copy(&source.location, &name).await;
+        }
         let parts = request.parameter("uploadId");
         let parts = parts.map(|id| format!("{UPLOADS}{}/", decode(id)));
         match (request.method.as_str(), parts) {
@@ -90,8 +94,13 @@ impl Emulator {
 
     async fn list(&self, request: &Request) -> Result<Response> {
         let parameter = |name| request.parameter(name).unwrap_or("");
-        let page = self.page(parameter("prefix"), parameter("continuation-token"));
-        let page = page.await?;
+        let query = format!(
+            "prefix={}&delimiter={}&pageToken={}",
+            parameter("prefix"),
+            parameter("delimiter"),
+            parameter("continuation-token")
+        );
+        let page = self.page(&query).await?;
         let mut xml = String::new();
         for object in page.items.iter().flatten() {
             if !object.name.starts_with(UPLOADS) {
@@ -104,6 +113,11 @@ impl Emulator {
                 xml += "</Contents>";
             }
         }
+        for folder in page.prefixes.iter().flatten().filter(|it| *it != UPLOADS) {
+            xml += "<CommonPrefixes>";
+            push_element(&mut xml, "Prefix", folder);
+            xml += "</CommonPrefixes>";
+        }
         if let Some(token) = &page.next_page_token {
             push_element(&mut xml, "NextContinuationToken", token);
         }
@@ -111,9 +125,8 @@ impl Emulator {
         Ok(document(xml))
     }
 
-    /// Both arguments are already encoded for a query.
-    async fn page(&self, prefix: &str, token: &str) -> Result<Page> {
-        let target = format!("{}/o?prefix={prefix}&pageToken={token}", self.bucket_path());
+    async fn page(&self, query: &str) -> Result<Page> {
+        let target = format!("{}/o?{query}", self.bucket_path());
         parse(self.call(empty_request(Method::GET, target)).await?).await
     }
 
@@ -154,6 +167,19 @@ impl Emulator {
         let receipt = HeaderValue::from_static("stored");
         response.headers_mut().insert(ETAG, receipt);
         Ok(response)
+    }
+
+    async fn copy(&self, from: &Location, name: &str) -> Result<Response> {
+        let target = format!(
+            "/storage/v1/b/{}/o/{}/copyTo/b/{}/o/{}",
+            encode(from.authority()),
+            encode(from.path()),
+            self.bucket,
+            encode(name)
+        );
+        self.call(post(target, "application/json", "{}".into()))
+            .await?;
+        Ok(document("<CopyObjectResult/>".to_owned()))
     }
 
     async fn delete(&self, name: &str) -> Result<Response> {
@@ -212,7 +238,7 @@ impl Emulator {
 
     async fn discard(&self, parts: &str) -> Result<()> {
         loop {
-            let page = self.page(&encode(parts), "").await?;
+            let page = self.page(&format!("prefix={}", encode(parts))).await?;
             for part in page.items.iter().flatten() {
                 self.delete(&part.name).await?;
             }

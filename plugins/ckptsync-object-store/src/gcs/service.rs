@@ -49,6 +49,11 @@ impl GcsService {
 impl Service for GcsService {
     async fn send(&self, mut request: Request) -> Result<Response> {
         request.headers.remove(AUTHORIZATION);
+        if let Some(source) = &request.copy {
+            request
+                .headers
+                .insert("x-goog-copy-source", source.header());
+        }
         if request.is_upload() {
             let hash = HeaderValue::try_from(format!("crc32c={}", crc32c(request.body.bytes())));
             let hash = hash.expect("base64 is ASCII");

@@ -56,7 +56,8 @@ impl Checksums {
         // A bulk delete has this header as well as an MD5, and some servers reject two checksums.
         request.headers.remove("x-amz-checksum-sha256");
         let support = *self.support();
-        if support == Support::Refused {
+        // The checksum of a copy would be that of its empty body.
+        if support == Support::Refused || request.copy.is_some() {
             request.headers.remove(CRC);
             request.headers.remove(ALGORITHM);
         }

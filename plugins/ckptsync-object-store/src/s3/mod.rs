@@ -53,7 +53,7 @@ impl S3Config {
             Err(cause) => Err(Error::new(ErrorKind::Invalid, cause.to_string())),
         };
         let client = build(builder.clone().with_disable_bulk_delete(true))?;
-        ObjectStorage::in_bucket(client, Some(build(builder)?), location)
+        Ok(ObjectStorage::in_bucket(client, Some(build(builder)?), location)?.with_copied_parts())
     }
 }
 

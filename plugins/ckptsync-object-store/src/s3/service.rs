@@ -61,6 +61,15 @@ impl Service for S3Service {
         if unsigned.parameter("list-type").is_some() {
             unsigned.target.push_str("&encoding-type=url");
         }
+        if let Some(source) = &unsigned.copy {
+            let headers = &mut unsigned.headers;
+            headers.insert("x-amz-copy-source", source.header());
+            if let Some(range) = &source.range {
+                let range = format!("bytes={}-{}", range.start, range.end.saturating_sub(1));
+                let range = range.parse().expect("digits are ASCII");
+                headers.insert("x-amz-copy-source-range", range);
+            }
+        }
         let (mut moved, mut renewed) = (false, false);
         loop {
             let lease = self.credentials.current().await?;

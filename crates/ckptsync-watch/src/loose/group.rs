@@ -7,7 +7,7 @@ use ckptsync_core::Key;
 
 use super::files::{LooseFile, LooseFiles};
 use super::numbers::masked;
-use super::outline::Outline;
+use super::summary::SaveSummary;
 use crate::formats::Integrity;
 use crate::recognise::names;
 use crate::verdict::{Evidence, TrainerState, Verdict, WaitReason};
@@ -17,10 +17,10 @@ use crate::verdict::{Evidence, TrainerState, Verdict, WaitReason};
 pub(crate) const PATIENCE: u32 = 30;
 const PATIENCE_AFTER_ONE_SAVE: u32 = 4;
 /// A trainer that has not paused for `--settle` in this many times `--settle` saves faster than that.
-const LONGEST_BURST: u32 = 15;
+const LONGEST_GROUP: u32 = 15;
 
 #[derive(Debug)]
-pub(crate) struct Burst {
+pub(crate) struct ChangeGroup {
     pub paths: BTreeSet<Key>,
     began: Instant,
     changed: Instant,
@@ -31,12 +31,12 @@ pub(crate) struct Burst {
     has_second_save: bool,
 }
 
-/// What is known about a burst's files.
+/// What is known about a group's files.
 pub(crate) struct Observation<'a> {
     pub files: &'a [&'a LooseFile],
-    pub outline: &'a Outline,
+    pub summary: &'a SaveSummary,
     /// The last save of the same kind.
-    pub previous: Option<&'a Outline>,
+    pub previous: Option<&'a SaveSummary>,
     /// A file of that save that has not been rewritten, although another like it has.
     pub stale: Option<&'a Key>,
     pub trainer: TrainerState,
@@ -44,7 +44,7 @@ pub(crate) struct Observation<'a> {
     pub now: Instant,
 }
 
-impl Burst {
+impl ChangeGroup {
     pub fn new(now: Instant) -> Self {
         Self {
             paths: BTreeSet::new(),
@@ -107,7 +107,7 @@ impl Burst {
         let mut lacking = seen
             .previous
             .into_iter()
-            .flat_map(|it| seen.outline.lacking(it));
+            .flat_map(|it| seen.summary.lacking(it));
         // A note that happened to change with the last save is not waited for beyond `--settle`.
         let has_settled =
             self.idle(seen.now) >= seen.settle || seen.trainer != TrainerState::Running;
@@ -134,7 +134,7 @@ impl Burst {
         if is_expected && seen.files.iter().all(is_whole) {
             return Some(Evidence::WholeFiles);
         }
-        let (own, before) = (seen.outline.bytes, seen.previous.map(|it| it.bytes));
+        let (own, before) = (seen.summary.bytes, seen.previous.map(|it| it.bytes));
         match seen.trainer {
             TrainerState::Running if self.idle(seen.now) >= seen.settle => Some(Evidence::Quiet),
             TrainerState::Running => self.is_between_fast_saves(seen).then_some(Evidence::Quiet),
@@ -167,7 +167,7 @@ impl Burst {
         let is_rewritten = |it: &&LooseFile| it.is_leading() && !it.is_text && it.rewrites > 0;
         let is_cycling = self.has_rotated
             || seen.files.iter().any(is_rewritten)
-            || seen.now - self.began >= seen.settle * LONGEST_BURST;
+            || seen.now - self.began >= seen.settle * LONGEST_GROUP;
         is_cycling
             && self.longest_pause < seen.settle
             && self.idle(seen.now) >= self.longest_pause / 2

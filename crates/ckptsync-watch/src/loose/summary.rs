@@ -10,32 +10,13 @@ use ckptsync_tree::{Entry, path_and_parents};
 use super::files::{LooseFile, LooseFiles};
 use super::numbers::{masked, number_in, number_of};
 use super::role::Role;
-use crate::recognise::{Pointer, Table, names};
+use crate::recognise::{Pointer, Table, names, words};
 
 /// A file larger than this is not read to see whether it names a checkpoint.
 const LARGEST_POINTER: u64 = 4096;
-const CHECKPOINT_WORDS: &[&str] = &[
-    "checkpoint",
-    "ckpt",
-    "chkpt",
-    "save",
-    "state",
-    "resume",
-    "restart",
-    "last",
-    "latest",
-];
-const INPUT_WORDS: &[&str] = &[
-    "cache",
-    "cached",
-    "dataset",
-    "download",
-    "tokenized",
-    "pretrained",
-];
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Outline {
+pub(crate) struct SaveSummary {
     /// The file or folder that stands for the save.
     pub name: Key,
     pub step: Option<u64>,
@@ -57,12 +38,12 @@ pub(crate) struct Outline {
     pub passing: BTreeSet<String>,
 }
 
-impl Outline {
+impl SaveSummary {
     /// `files` have changed together in `trial`. It is `None` if they do not amount to a save.
     pub fn of(files: &[&LooseFile], trial: &Key, all: &LooseFiles, dir: &Path) -> Option<Self> {
         let masked = |file: &LooseFile| masked(file.path());
         let leading = || files.iter().copied().filter(|it| it.is_leading());
-        let is_extra = |it: &LooseFile| names::has_word(it.path().as_str(), &["best", "final"]);
+        let is_extra = |it: &LooseFile| names::has_word(it.path().as_str(), words::EXPORT);
         let largest = leading().max_by_key(|it| {
             (
                 it.is_model(),
@@ -84,7 +65,7 @@ impl Outline {
                 && (masked(file) == main || !is_extra(file))
                 && number_in(file.path(), trial).is_none_or(|it| Some(it) == step)
         };
-        let mut outline = Self {
+        let mut summary = Self {
             name: pointed_at(files, dir).unwrap_or_else(|| outermost(latest, files, trial, all)),
             step,
             is_repeated: latest.is_repeated || latest.rewrites > 0,
@@ -92,13 +73,13 @@ impl Outline {
             ..Self::default()
         };
         for file in files.iter().filter(is_own) {
-            *outline.shape.entry(masked(file)).or_default() += 1;
-            outline.bytes += file.size();
-            outline
+            *summary.shape.entry(masked(file)).or_default() += 1;
+            summary.bytes += file.size();
+            summary
                 .passing
                 .extend((!file.is_model()).then(|| masked(file)));
         }
-        Some(Self { main, ..outline })
+        Some(Self { main, ..summary })
     }
 
     /// Only the name and the step of a save that `file` might be part of.
@@ -114,7 +95,7 @@ impl Outline {
         }
     }
 
-    /// The outline of the save `name` in `trial`, which an earlier run stored with `entries`.
+    /// The summary of the save `name` in `trial`, which an earlier run stored with `entries`.
     pub fn of_stored(name: &Key, entries: &[Entry], trial: &Key, all: &LooseFiles) -> Self {
         let step = number_in(name, trial);
         let is_own = |it: &&Entry| {
@@ -130,7 +111,7 @@ impl Outline {
         let named = files
             .clone()
             .filter(|it| it.path.strip_prefix(name).is_some());
-        let mut outline = Self {
+        let mut summary = Self {
             name: name.clone(),
             step,
             is_stored: true,
@@ -141,14 +122,14 @@ impl Outline {
             ..Self::default()
         };
         for file in files {
-            *outline.shape.entry(masked(file)).or_default() += 1;
-            outline.bytes += file.stamp.size;
-            outline.has_model |= is_model(file);
-            outline
+            *summary.shape.entry(masked(file)).or_default() += 1;
+            summary.bytes += file.stamp.size;
+            summary.has_model |= is_model(file);
+            summary
                 .passing
                 .extend((!is_model(file)).then(|| masked(file)));
         }
-        outline
+        summary
     }
 
     /// Whether both are saves of the same kind, and not, say, a checkpoint and an export.
@@ -167,7 +148,7 @@ impl Outline {
     /// Whether a trainer should resume from this save and not from `earlier`. A small or a one-off save
     /// after regular ones is an export or a by-product.
     pub fn displaces(&self, earlier: &Self) -> bool {
-        let is_extra = |it: &Self| names::has_word(it.name.as_str(), &["best", "final"]);
+        let is_extra = |it: &Self| names::has_word(it.name.as_str(), words::EXPORT);
         if self.has_model != earlier.has_model {
             return self.has_model;
         }
@@ -189,10 +170,10 @@ impl Outline {
             return true;
         }
         // Scripts write some inputs anew at each start.
-        let is_from_a_start = earlier.is_some_and(|it| it.is_stored && self.step <= it.step);
-        names::has_word(self.name.as_str(), CHECKPOINT_WORDS)
+        let is_rewritten_at_start = earlier.is_some_and(|it| it.is_stored && self.step <= it.step);
+        names::has_word(self.name.as_str(), words::CHECKPOINT)
             || names::is_weights(self.name.name())
-            || (self.is_repeated && !is_from_a_start && !is_named_like_input(&self.name))
+            || (self.is_repeated && !is_rewritten_at_start && !is_named_like_input(&self.name))
     }
 
     /// The value of `--pattern` that would make saves like this one a series.
@@ -208,7 +189,7 @@ impl Outline {
 }
 
 pub(crate) fn is_named_like_input(name: &Key) -> bool {
-    names::has_word(name.as_str(), INPUT_WORDS)
+    names::has_word(name.as_str(), words::INPUT)
 }
 
 /// The path that a link or a small text file of the save names, if it belongs to the save.

@@ -13,7 +13,7 @@ use crate::verdict::TrainerState;
 
 /// What was under way at the last poll.
 #[derive(Debug, Default)]
-pub struct Flux {
+pub struct InProgress {
     /// A tree must have these as they were before.
     pub paths: Vec<Key>,
     /// The trials, the root among them, whose other files are not from between two saves either.
@@ -22,18 +22,18 @@ pub struct Flux {
 
 impl Watcher {
     /// What of `tree`, which was captured after `previous`, may belong to a save that is under way.
-    pub fn flux(&self, tree: &Tree, previous: &Tree) -> Flux {
-        let mut flux = Flux::default();
+    pub fn in_progress(&self, tree: &Tree, previous: &Tree) -> InProgress {
+        let mut in_progress = InProgress::default();
         if self.is_inferring() && !self.has_succeeded() {
-            self.add_changed_files(&mut flux);
-            self.add_lost_models(&mut flux);
-            self.add_new_folders(&mut flux, tree, previous);
+            self.add_changed_files(&mut in_progress);
+            self.add_lost_models(&mut in_progress);
+            self.add_new_folders(&mut in_progress, tree, previous);
         }
-        flux
+        in_progress
     }
 
     /// Each index that may name a checkpoint that is still being written.
-    pub fn indexes_in_flux(&self) -> Vec<Key> {
+    pub fn indexes_in_progress(&self) -> Vec<Key> {
         let (now, patience) = (self.last_poll.0, self.patience());
         let units = self.tracker.units.values();
         let unfinished = units.filter(|it| self.is_unfinished(it) && !it.is_quiet(now, patience));
@@ -48,17 +48,17 @@ impl Watcher {
         self.tracker.rules.settle * PATIENCE
     }
 
-    fn add_changed_files(&self, flux: &mut Flux) {
+    fn add_changed_files(&self, in_progress: &mut InProgress) {
         let ((now, trainer), settle) = (self.last_poll, self.tracker.rules.settle);
-        for (trial, burst) in &self.inference.bursts {
+        for (trial, group) in &self.inference.groups {
             // Any other file may never be part of a save, so it is not kept from the tree for long.
             let is_known = |it: &LooseFile| self.inference.is_known(it.path());
             let is_recent = |it: &LooseFile| {
                 trainer == TrainerState::Running
-                    && burst.idle(now) < 2 * settle
+                    && group.idle(now) < 2 * settle
                     && !it.is_restless(settle, now)
             };
-            let files = burst
+            let files = group
                 .paths
                 .iter()
                 .filter_map(|it| self.tracker.loose.get(it));
@@ -67,28 +67,31 @@ impl Watcher {
             let has_begun =
                 |it: &&LooseFile| it.is_leading() || (it.entry.is_file() && it.size() == 0);
             if files.iter().any(has_begun) {
-                flux.paths.extend(files.iter().map(|it| it.path().clone()));
-                flux.trials
-                    .extend((burst.age(now) < self.patience()).then(|| trial.clone()));
+                in_progress
+                    .paths
+                    .extend(files.iter().map(|it| it.path().clone()));
+                in_progress
+                    .trials
+                    .extend((group.age(now) < self.patience()).then(|| trial.clone()));
             }
         }
     }
 
     /// Some trainers delete a save before they write the next.
-    fn add_lost_models(&self, flux: &mut Flux) {
+    fn add_lost_models(&self, in_progress: &mut InProgress) {
         let (now, trainer) = self.last_poll;
         for (trial, (models, since)) in &self.inference.newest {
             if since
                 .is_some_and(|it| now - it < self.patience() || trainer != TrainerState::Running)
             {
-                flux.paths.extend(models.iter().cloned());
-                flux.trials.insert(trial.clone());
+                in_progress.paths.extend(models.iter().cloned());
+                in_progress.trials.insert(trial.clone());
             }
         }
     }
 
     /// A trainer that resumes from its highest number would fail on a folder that is still empty.
-    fn add_new_folders(&self, flux: &mut Flux, tree: &Tree, previous: &Tree) {
+    fn add_new_folders(&self, in_progress: &mut InProgress, tree: &Tree, previous: &Tree) {
         let is_new = |it: &&TreeEntry| {
             it.is_folder()
                 && previous.entry(&it.path).is_none()
@@ -98,7 +101,7 @@ impl Watcher {
         if new.is_empty() {
             return;
         }
-        let in_flux = BTreeSet::from_iter(flux.paths.iter().map(Key::as_str));
+        let changing = BTreeSet::from_iter(in_progress.paths.iter().map(Key::as_str));
         let files = tree
             .entries
             .iter()
@@ -110,9 +113,9 @@ impl Watcher {
             .filter(|it| it.reason == LeftOut::CHECKPOINT);
         let steady = files
             .chain(saved.map(|it| it.path.as_str()))
-            .filter(|it| !in_flux.contains(it));
+            .filter(|it| !changing.contains(it));
         let filled = BTreeSet::from_iter(steady.flat_map(path_and_parents));
-        let filling = BTreeSet::from_iter(in_flux.iter().copied().flat_map(path_and_parents));
+        let filling = BTreeSet::from_iter(changing.iter().copied().flat_map(path_and_parents));
         let (now_ns, settle) = (unwatched::now_ns(), self.tracker.rules.settle);
         let is_young =
             |it: &TreeEntry| u128::from(now_ns.abs_diff(it.mtime_ns)) < 2 * settle.as_nanos();
@@ -122,9 +125,10 @@ impl Watcher {
         let begun =
             Vec::from_iter(empty.filter(|it| is_young(it) || filling.contains(it.path.as_str())));
         for folder in begun {
-            flux.trials
+            in_progress
+                .trials
                 .extend(is_young(folder).then(|| self.tracker.trial_of(&folder.path)));
-            flux.paths.push(folder.path.clone());
+            in_progress.paths.push(folder.path.clone());
         }
     }
 }
