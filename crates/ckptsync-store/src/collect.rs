@@ -71,6 +71,7 @@ impl<'a> Collection<'a> {
         pass.try_each(jobs.collect(), REQUESTS_AT_ONCE, delete)
             .await;
         pass.delete_records(independent.clone()).await;
+        self.delete_scores(&versions).await;
 
         let of_unlisted =
             |record: &Record| record.version().is_some_and(|it| versions.contains(&it));
@@ -97,12 +98,6 @@ impl<'a> Collection<'a> {
         };
         pass.delete_files(&paths::data(version), &files).await?;
         pass.check(is_aborted)?;
-        if version.revision.is_none() {
-            let scores = self.view.scores_of(version.id).map(|(name, _)| name.key());
-            for key in scores.collect::<Vec<_>>() {
-                pass.store().delete_with_folder(key).await?;
-            }
-        }
         let others = [Record::Upload, Record::Save, Record::Damaged].map(|record| record(version));
         let others = others.into_iter().filter(|&record| self.view.has(record));
         // The removal record is deleted last, because it tells a later pass to finish the job.
@@ -110,6 +105,30 @@ impl<'a> Collection<'a> {
             pass.store().delete_with_folder(record.key()).await?;
         }
         Ok(())
+    }
+
+    /// Deletes the scores of the checkpoints that are gone, including any that were written after their
+    /// checkpoint's removal had listed the store.
+    async fn delete_scores(&self, unlisted: &BTreeSet<Version>) {
+        let (store, view) = (self.pass.store(), self.view);
+        let scores = view
+            .scores
+            .keys()
+            .map(|it| (it.key(), Version::first(it.id)));
+        let scores =
+            scores.filter(|(_, it)| unlisted.contains(it) || !view.manifests.contains_key(it));
+        let delete = |(key, version)| async move {
+            // The checkpoint may have been committed and scored after we listed the commits.
+            let manifest = paths::manifest(version);
+            if unlisted.contains(&version) || !store.remote().has_record(&manifest).await? {
+                store.delete_with_folder(key).await?;
+            }
+            Ok(())
+        };
+        let jobs = scores.map(|job| (job.0.clone(), job));
+        self.pass
+            .try_each(jobs.collect(), REQUESTS_AT_ONCE, delete)
+            .await;
     }
 
     /// The paths that the records of `version` say its data folder may hold.

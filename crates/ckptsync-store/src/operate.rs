@@ -3,6 +3,7 @@
 
 mod pin;
 mod remove;
+mod remove_all;
 mod rollback;
 mod score;
 mod select;

@@ -39,6 +39,15 @@ impl Machine {
         serde_json::from_slice(&output.stdout).unwrap()
     }
 
+    /// Returns once the trainer is in `wait_for`, and the store shows that its run is alive.
+    fn wait_until_running(&self) {
+        self.until(|| {
+            let log = std::fs::read_to_string(self.path("log")).unwrap();
+            let is_running = || self.json("status store")[0]["state"] == "running";
+            (log.contains("ready\n") && is_running()).then_some(())
+        });
+    }
+
     /// One field of each checkpoint in `store`, oldest first.
     fn column(&self, store: &str, field: &str) -> Vec<Value> {
         let listed = self.json(&format!("ls {store}"));

@@ -87,9 +87,10 @@ impl Garbage {
                 // The removal record of a pinned checkpoint stays, since it tells a later pin that a
                 // prune may be under way.
                 Record::Tree(_) | Record::Removal(_) => is_garbage,
-                Record::Sweep(_) | Record::Guard(_) | Record::Pin { .. } | Record::Follower(_) => {
-                    false
+                Record::Follower(name) => {
+                    view.has(Record::SCORES_GUARD) && !view.followers.contains(&name)
                 }
+                Record::Sweep(_) | Record::Guard(_) | Record::Pin { .. } => false,
             };
             if is_obsolete {
                 garbage.records.insert(record);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_sync::{CopiedObject, Hash, Meter};
+use futures::future::BoxFuture;
 
 use crate::catalog::View;
 use crate::id::Version;
@@ -37,7 +38,7 @@ impl CommitCopy<'_> {
     pub(crate) async fn commit(
         mut self,
         view: &View,
-        more_trees: impl Future<Output = Result<Vec<TreeRef>>>,
+        more_trees: BoxFuture<'_, Result<Vec<TreeRef>>>,
     ) -> Result<(Checkpoint, u64)> {
         let (to, version, name) = (self.to, self.version, self.manifest.name.clone());
         let (log, bases) = (MultipartLog::new(to, version, 0), self.bases.clone());
@@ -60,7 +61,7 @@ impl CommitCopy<'_> {
             }
             to.refuse_new_writer(view).await.map(|()| bytes)
         };
-        let bytes = match to.while_announced(&name, announce, upload).await {
+        let bytes = match to.while_announced(&name, announce, Box::pin(upload)).await {
             Ok(bytes) => bytes,
             Err(error) => {
                 if !error.is_retryable() {

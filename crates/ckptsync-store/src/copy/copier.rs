@@ -314,7 +314,8 @@ impl Copier {
             version,
             bases,
         };
-        copy.commit(&target.view, async { Ok(Vec::new()) }).await
+        let no_more_trees = Box::pin(async { Ok(Vec::new()) });
+        Box::pin(copy.commit(&target.view, no_more_trees)).await
     }
 
     /// The number is partly random, so that no other attempt has it.

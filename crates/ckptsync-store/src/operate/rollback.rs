@@ -1,6 +1,7 @@
 //! Makes an earlier checkpoint the one that the next run resumes from, by committing it again.
 
 use ckptsync_core::{Error, Result};
+use futures::FutureExt;
 
 use crate::catalog::Summary;
 use crate::copy::CommitCopy;
@@ -46,10 +47,11 @@ impl Store {
                 version,
                 bases,
             };
-            copy.commit(&catalog.view, trees.send(version)).await
+            copy.commit(&catalog.view, trees.send(version).boxed())
+                .await
         };
         let describe = |error: Error| error.context(format!("cannot roll back to {}", old.name));
-        let (new, _) = commit.await.map_err(describe)?;
+        let (new, _) = commit.boxed().await.map_err(describe)?;
         writer.check_epoch().await.map(|()| new)
     }
 }

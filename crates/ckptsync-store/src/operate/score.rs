@@ -4,8 +4,7 @@
 use ckptsync_core::{Error, ErrorKind, Result};
 
 use crate::catalog::ScoreRecord;
-use crate::id::Version;
-use crate::paths::{self, Record, ScoreName};
+use crate::paths::{Record, ScoreName};
 use crate::{Checkpoint, Metrics, MetricsJson, Store};
 
 /// Every listing of the store reads all score records.
@@ -38,13 +37,6 @@ impl Store {
         let last = catalog.view.scores_of(id).last();
         let number = last.map_or(1, |(name, _)| name.number + 1);
         let (key, metrics) = (ScoreName { id, number, by }.key(), MetricsJson(metrics));
-        self.write_sealed(&key, &ScoreRecord { metrics }).await?;
-        // A removal that has not seen the record would leave it behind.
-        let manifest = paths::manifest(Version::first(id));
-        if !self.remote().has_record(&manifest).await? {
-            self.delete_with_folder(key).await?;
-            return Err(checkpoint.pruned());
-        }
-        Ok(())
+        self.write_sealed(&key, &ScoreRecord { metrics }).await
     }
 }

@@ -101,8 +101,8 @@ impl Actor<'_> {
             Role::Prune => drop(self.store.prune(&self.policy()).await?),
             Role::Restore => drop(self.restore(&disk()).await?),
             Role::BitRot => self.process.world.state().bucket.damage_the_newest(),
-            Role::Chore(chore) => return self.do_chore(chore).await,
-            Role::FinishCopy => return self.finish_copy().await,
+            Role::Chore(chore) => return Box::pin(self.do_chore(chore)).await,
+            Role::FinishCopy => return Box::pin(self.finish_copy()).await,
         }
         Ok(())
     }
@@ -114,7 +114,7 @@ impl Actor<'_> {
         let written = tokio::select! {
             biased;
             () = heartbeat.run(), if self.has_heartbeat => Ok(()),
-            written = self.write_with(&writer, &disk, commits, revisions) => written,
+            written = Box::pin(self.write_with(&writer, &disk, commits, revisions)) => written,
         };
         if self.has_heartbeat {
             heartbeat.end(RunState::Finished).await;

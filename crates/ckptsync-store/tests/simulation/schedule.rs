@@ -180,7 +180,7 @@ impl Schedule {
             participants::of_one_writer(0, 0)
         };
         if self.has(Chore::Copy) {
-            self.finish_copy(world, next_step).await;
+            Box::pin(self.finish_copy(world, next_step)).await;
         }
         let last = last.into_iter().enumerate();
         let last = last.map(|(index, (_, role, faults))| async move {

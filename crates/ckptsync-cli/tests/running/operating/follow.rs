@@ -60,7 +60,7 @@ fn a_checkpoint_waits_for_its_score_and_the_best_by_it_is_kept() {
         wait_for('end'); hf(50)";
         let running = machine.start(&format!("{layout} --keep 1 --best acc"), trainer);
         let following = follow(&evaluator, "");
-        following.logged("ready");
+        following.logged("ready\n");
         machine.touch("go");
         running.logged("saved checkpoint-40 ");
         evaluator.touch("go");
@@ -79,7 +79,7 @@ fn a_follower_that_never_answers_holds_back_only_ten_checkpoints() {
     let evaluator = machine.neighbour();
     evaluator.touch("wait-10");
     let following = follow(&evaluator, "");
-    following.logged("ready");
+    following.logged("ready\n");
     let trainer = "for step in range(31, 43): hf(step); logged(f'saved checkpoint-{step} ')";
     machine.run("--keep 1", trainer).with_status(0);
     assert_eq!(machine.stored(), steps(&Vec::from_iter(33..43)));
@@ -92,7 +92,7 @@ fn a_killed_follower_goes_on_where_it_was_even_on_another_disk() {
     let machine = trained("");
     let evaluator = machine.neighbour();
     evaluator.touch("wait-20");
-    follow(&evaluator, "").logged("ready");
+    follow(&evaluator, "").logged("ready\n");
     evaluator.touch("fail-20");
     evaluator.touch("go");
     let ended = follow(&evaluator, "").end().with_status(1);

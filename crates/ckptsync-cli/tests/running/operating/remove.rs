@@ -11,7 +11,7 @@ fn a_pin_that_is_set_beside_a_live_run_outlasts_its_prunes() {
         let machine = Machine::new();
         let trainer = "hf(10); commits(1); wait_for('go'); hf(20); commits(2); hf(30)";
         let running = machine.start(&format!("{layout} --keep 1"), trainer);
-        running.logged("ready");
+        machine.wait_until_running();
         let laptop = machine.neighbour();
         laptop.ckptsync("pin store --step 10").with_status(0);
         machine.touch("go");
@@ -63,7 +63,9 @@ fn rm_all_asks_first_and_deletes_only_what_ckptsync_wrote() {
         machine.ckptsync("score store --step 10 a=1").with_status(0);
         let theirs = ["data/notes.txt", "files/plot.png", "readme.txt"];
         for path in theirs {
-            fs::write(machine.path("store").join(path), "mine").unwrap();
+            let path = machine.path("store").join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, "mine").unwrap();
         }
         let unasked = machine.ckptsync("rm store --all").with_status(2);
         unasked.says("--yes");
@@ -80,7 +82,7 @@ fn rm_all_asks_first_and_deletes_only_what_ckptsync_wrote() {
 fn rm_all_refuses_a_live_run_and_then_leaves_a_prefix_that_can_be_used_again() {
     let machine = trained("");
     let running = machine.start("", "wait_for('go')");
-    running.logged("ready");
+    machine.wait_until_running();
     let laptop = machine.neighbour();
     let refused = laptop.ckptsync("rm store --all --yes").with_status(1);
     refused.says("it is in use by");

@@ -92,7 +92,7 @@ fn only_the_chosen_trial_goes_back() {
             for trial in 'lr_a', 'lr_b':
                 write(f'{trial}/state.json', str(step).encode())
                 write(f'{trial}/model_{step}.pt', torch(step)); logged(f'saved {trial}/model_{step}')";
-    machine.run("", trainer).with_status(0);
+    machine.run("--trials lr_*", trainer).with_status(0);
     let ambiguous = machine.ckptsync("rollback store --step 1").with_status(1);
     let ambiguous = ambiguous.says("lr_a/model_1.pt").says("lr_b/model_1.pt");
     ambiguous.says("--trial");
@@ -102,14 +102,14 @@ fn only_the_chosen_trial_goes_back() {
         assert [max(it.name for it in OUT.glob(f'{trial}/*.pt')) for trial in ('lr_a', 'lr_b')] == ['model_1.pt', 'model_2.pt'], listing()
         assert [(OUT / trial / 'state.json').read_text() for trial in ('lr_a', 'lr_b')] == ['1', '2']";
     machine.after_restart(check);
-    machine.run("", check).with_status(0);
+    machine.run("--trials lr_*", check).with_status(0);
 }
 
 #[test]
 fn it_refuses_while_a_run_is_alive() {
     let machine = trained("");
     let running = machine.start("", "wait_for('go'); hf(40)");
-    running.logged("ready");
+    machine.wait_until_running();
     let laptop = machine.neighbour();
     let refused = laptop.ckptsync("rollback store --step 20").with_status(1);
     refused.says("stop");

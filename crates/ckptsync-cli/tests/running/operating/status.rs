@@ -21,14 +21,15 @@ fn it_follows_a_run_through_each_state() {
         )
     };
     let running = machine.start("", "hf(10); commits(1); wait_for('never')");
-    running.logged("ready");
+    machine.wait_until_running();
     assert_eq!(state(), json!(["running", 10, 0, 0, 0]));
     running.signal(Signal::TERM);
     running.end();
     assert_eq!(state(), json!(["preempted", 10, 0, 0, 1]));
 
     let running = machine.start("", "hf(20); commits(1); wait_for('end')");
-    running.logged("ready").signal(Signal::KILL);
+    machine.wait_until_running();
+    running.signal(Signal::KILL);
     running.end();
     machine.touch("end");
     assert_eq!(state(), json!(["lost", 20, 1, 1, 1]));

@@ -10,7 +10,7 @@ fn it_names_the_host_that_it_takes_over_from_unless_it_is_exclusive() {
         "",
         "hf(10); commits(1); wait_for('go'); hf(20); commits(2); wait_for('end')",
     );
-    first.logged("ready");
+    machine.wait_until_running();
     let host = machine.json("status store")[0]["host"].clone();
     let (second, host) = (machine.neighbour(), host.as_str().unwrap());
     let refused = second.run("--exclusive", "Path('trained').touch()");
