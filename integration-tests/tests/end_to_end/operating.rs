@@ -183,7 +183,7 @@ fn wait_for_store_waits_out_an_outage_at_the_start() {
     assert!(!gave_up.status.success() && !machine.path("trained").exists());
 
     let job = machine.ckptsync(run("5m").split(' ')).start();
-    job.wait_for_output("trying again");
+    job.wait_for_output("waiting for the store");
     minio.start_again();
     job.wait().assert_success();
     assert!(machine.path("trained").exists());
