@@ -62,28 +62,30 @@ pub async fn import(from: &Store, to: &Store, rules: Rules, scratch: &Path) -> R
     }
 
     let mut drafts = drafts(&found.finished);
-    let is_stored = |draft: &Draft| {
-        stored
-            .iter()
-            .any(|it| (&it.name, it.step) == (&draft.name, draft.step))
-    };
-    let first_new = drafts
-        .iter()
-        .rposition(is_stored)
-        .map_or(0, |last| last + 1);
-    if first_new < drafts.len() {
-        refuse_if_used(to, &stored).await?;
-        if has_several_series(&drafts) {
-            to.guard_series().await?;
-        }
-    }
+    let is_new = are_new(&drafts, &stored);
+    let mut needs_guard = has_several_series(&drafts);
     let mut imported = Imported::default();
     // Frameworks choose by mtime, which a listing does not give.
     let (count, now_ns) = (drafts.len(), nanos(SystemTime::now()));
-    for (index, draft) in drafts.iter_mut().enumerate().skip(first_new) {
+    for (index, draft) in drafts.iter_mut().enumerate().filter(|it| is_new[it.0]) {
         let (started, stage) = (Instant::now(), temporary_folder(folder.path())?);
         let mtime_ns = now_ns - (count - index) as i64 * 1_000_000_000;
+        if draft.step.is_some() {
+            refuse_if_used(to, &stored).await?;
+        }
         fetch(from, &sparse_copy, draft, stage.path(), mtime_ns).await?;
+        // Only its bytes show whether a checkpoint with a fixed name has been rewritten.
+        if draft.step.is_none() {
+            if let Some(earlier) = stored.iter().rfind(|it| it.name == draft.name)
+                && to.has_files_of(earlier, draft).await?
+            {
+                continue;
+            }
+            refuse_if_used(to, &stored).await?;
+        }
+        if std::mem::take(&mut needs_guard) {
+            to.guard_series().await?;
+        }
         let checkpoint = to.save_held(draft).await?;
         let message = format!("imported {}", checkpoint.name);
         events::commit(to.location(), &checkpoint, started.elapsed(), message);
@@ -98,7 +100,7 @@ pub async fn import(from: &Store, to: &Store, rules: Rules, scratch: &Path) -> R
         let others =
             others.filter_map(|path| Some((sparse_copy.objects.get(path)?.clone(), path.clone())));
         let (others, has_changed): (Vec<(ObjectInfo, Key)>, _) =
-            (others.collect(), first_new < count);
+            (others.collect(), !imported.checkpoints.is_empty());
         imported.other_files = to
             .copy_into_files(from, others, |_| has_changed)
             .await?
@@ -180,6 +182,25 @@ fn drafts(finished: &[HeldCheckpoint]) -> Vec<Draft> {
     let mut drafts = Vec::from_iter(finished.iter().rev().map(draft));
     drafts.reverse();
     drafts
+}
+
+/// Which drafts have no step, or come after the last one of their series that is stored already.
+fn are_new(drafts: &[Draft], stored: &[Checkpoint]) -> Vec<bool> {
+    let mut reached = HashSet::new();
+    let is_new = |draft: &Draft| {
+        let series = draft
+            .lineage
+            .as_ref()
+            .and_then(|it| it.series.first().cloned());
+        let is_stored = stored
+            .iter()
+            .any(|it| (&it.name, it.step) == (&draft.name, draft.step));
+        reached.extend(is_stored.then(|| series.clone()));
+        draft.step.is_none() || !reached.contains(&series)
+    };
+    let mut are_new = Vec::from_iter(drafts.iter().rev().map(is_new));
+    are_new.reverse();
+    are_new
 }
 
 fn has_several_series(drafts: &[Draft]) -> bool {

@@ -7,6 +7,7 @@
 mod commit;
 mod copier;
 mod mirrored;
+mod originals;
 
-pub(crate) use commit::CommitCopy;
+pub(crate) use commit::{CommitCopy, refuse_if_damaged};
 pub use copier::{Copied, Copier, CopyScope};

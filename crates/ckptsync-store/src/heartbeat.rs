@@ -59,6 +59,8 @@ pub(crate) struct HeartbeatRecord {
     /// This is in the record's key.
     #[serde(skip)]
     pub(crate) epoch: u64,
+    /// A random number that the store's first writer has chosen.
+    pub(crate) run: u32,
     pub(crate) time: Timestamp,
     pub(crate) state: RunState,
     pub(crate) host: String,
@@ -128,6 +130,13 @@ impl HeartbeatRecord {
         }
     }
 
+    /// Whether this process wrote it, and could not end it before it tried to start again.
+    fn is_of_an_unfinished_start(&self) -> bool {
+        self.state == RunState::Running
+            && self.process.is_some()
+            && self.process == Process::current()
+    }
+
     /// "the run on HOST, which was alive 3 s ago"
     fn describe(&self, now: Timestamp) -> String {
         let age = now.duration_since(self.time).try_into().unwrap_or_default();
@@ -172,7 +181,20 @@ impl Store {
 
     /// Fails if a writer is alive. `action` is a verb such as "roll back".
     pub async fn refuse_if_live(&self, action: &str) -> Result<()> {
-        let (last, now) = (self.last_heartbeat().await?, self.now());
+        self.refuse_if_running(self.last_heartbeat().await?, action)
+    }
+
+    /// Fails if a writer in another process is alive.
+    pub async fn refuse_to_take_over(&self) -> Result<()> {
+        let last = self.last_heartbeat().await?;
+        self.refuse_if_running(
+            last.filter(|it| !it.is_of_an_unfinished_start()),
+            "take over",
+        )
+    }
+
+    fn refuse_if_running(&self, last: Option<HeartbeatRecord>, action: &str) -> Result<()> {
+        let now = self.now();
         let Some(live) = last.filter(|it| it.state_at(now) == RunState::Running) else {
             return Ok(());
         };
@@ -280,6 +302,9 @@ impl Heartbeat {
         let (last, now) = (self.store.last_heartbeat().await?, self.store.now());
         let mut record = HeartbeatRecord {
             epoch: self.epoch,
+            run: last
+                .as_ref()
+                .map_or_else(|| self.store.random(), |it| it.run),
             time: now,
             state: RunState::Running,
             host: self.host.clone(),
@@ -290,7 +315,8 @@ impl Heartbeat {
             history: Vec::new(),
         };
         if let Some(last) = last.filter(|it| it.epoch < self.epoch) {
-            if last.state_at(now) == RunState::Running {
+            let is_retry = last.is_of_an_unfinished_start();
+            if last.state_at(now) == RunState::Running && !is_retry {
                 tracing::warn!(
                     "taking over {} from {}; if it still is, it can store nothing more \
                      (--exclusive refuses to take over)",
@@ -299,8 +325,13 @@ impl Heartbeat {
                 );
             }
             let count = |before: u64, state| before.saturating_add(u64::from(last.state == state));
-            record.restarts = last.restarts.saturating_add(1);
-            record.losses = count(last.losses, RunState::Running);
+            (record.restarts, record.losses) = match is_retry {
+                true => (last.restarts, last.losses),
+                false => (
+                    last.restarts.saturating_add(1),
+                    count(last.losses, RunState::Running),
+                ),
+            };
             record.preemptions = count(last.preemptions, RunState::Preempted);
             record.history = last.history;
         }

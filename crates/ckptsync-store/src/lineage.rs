@@ -100,6 +100,13 @@ impl Lineage {
         self.evidence.as_deref() == Some(Self::TENTATIVE)
     }
 
+    /// Makes a tentative save one to resume from, because a user has chosen it.
+    pub(crate) fn confirm(&mut self) {
+        if self.is_tentative() {
+            self.evidence = Some(Self::INFERRED.to_owned());
+        }
+    }
+
     /// Whether a restore of this checkpoint needs `other`, which has the id `id`.
     pub fn refers_to(&self, id: CheckpointId, other: &Self) -> bool {
         let mut ranges = self.needs.iter();

@@ -56,6 +56,12 @@ pub(crate) struct Manifest {
 pub(crate) struct Original {
     pub(crate) store: String,
     pub(crate) version: Version,
+    /// The identity in that store's heartbeat, which tells apart two runs that have had its prefix.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) run: Option<u32>,
+    /// Whether `run --from` made the copy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) start: bool,
 }
 
 fn is_none(lineage: &Lineage) -> bool {

@@ -1,12 +1,14 @@
 //! Which checkpoints a policy keeps, as a pure function.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 use std::fmt;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::str::FromStr;
 
 use ckptsync_core::{Error, ErrorKind, Result};
 
+use crate::lineage::RolledBackTo;
 use crate::lineage::{Series, series_of};
 use crate::{CheckpointId, Lineage, Metrics};
 
@@ -230,7 +232,15 @@ fn choose(
         return chosen;
     };
 
-    let mut ranked = among.to_vec();
+    // A rollback stands for the checkpoint that it repeats, so that they take one place and not two.
+    let mut originals = HashSet::new();
+    let is_distinct = |index: &&usize| {
+        let Candidate { id, lineage, .. } = candidates[**index];
+        let original = lineage.rollback.map(RolledBackTo::id).or(id);
+        original.is_none_or(|it| originals.insert(it))
+    };
+    let mut ranked = Vec::from_iter(among.iter().rev().filter(is_distinct).copied());
+    ranked.reverse();
     if let Some(score) = &policy.best {
         // The sort is stable, so ties go to the newer.
         ranked.sort_by(|&a, &b| score.compare(candidates[a].metrics, candidates[b].metrics));

@@ -21,6 +21,20 @@ use crate::{Checkpoint, Draft, Store};
 const RENEW_EVERY: Duration = Duration::from_hours(1);
 
 impl Store {
+    /// Whether `checkpoint` has every file of `draft`, with the same bytes.
+    pub async fn has_files_of(&self, checkpoint: &Checkpoint, draft: &Draft) -> Result<bool> {
+        let manifest = self.read_manifest(checkpoint.version).await?;
+        for entry in draft.entries.iter().filter(|it| it.is_file()) {
+            let stored = manifest.entry(entry.path.as_str()).and_then(|it| it.file());
+            let path = draft.root.join(&entry.path);
+            let local = ckptsync_sync::blocking(move || ckptsync_sync::hash_file(&path)).await?;
+            if stored.is_none_or(|it| (it.size, it.hash) != local) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Commits `draft`, as [`Draft::of_path`] gives it, as the newest checkpoint.
     pub async fn save(&self, draft: &Draft) -> Result<Checkpoint> {
         self.refuse_inside(&draft.root.join(&draft.name))?;

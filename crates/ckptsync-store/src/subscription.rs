@@ -29,7 +29,8 @@ pub struct Subscription {
     store: Store,
     /// The commits at the last listing, if there has been one.
     commits: Option<Listing>,
-    has_finished: bool,
+    /// The run's state at the last listing, if there was a store.
+    state: Option<RunState>,
     follower: Option<(u32, AbortOnDropHandle<()>)>,
 }
 
@@ -54,14 +55,14 @@ impl Subscription {
         Self {
             store: store.clone(),
             commits: None,
-            has_finished: false,
+            state: None,
             follower: None,
         }
     }
 
     /// Whether the run had finished before the last listing, which therefore has all of it.
     pub fn has_finished(&self) -> bool {
-        self.has_finished
+        self.state == Some(RunState::Finished)
     }
 
     /// Lists the store. Only the first call fails if the store is unavailable; later ones wait.
@@ -72,13 +73,28 @@ impl Subscription {
                 futures::try_join!(store.commit_listing(), store.last_heartbeat())?;
             let catalog = store.catalog().await?.unless_too_new()?;
             let state = last.map(|it| it.state_in(&catalog.view, store.now()));
-            Ok((commits, state == Some(RunState::Finished), catalog))
+            let state = catalog
+                .is_store()
+                .then(|| state.unwrap_or(RunState::Unknown));
+            Ok((commits, state, catalog))
         };
-        let (commits, has_finished, catalog) = match self.commits {
+        let (commits, state, catalog) = match self.commits {
             Some(_) => until_available(list).await?,
             None => list().await?,
         };
-        (self.commits, self.has_finished) = (Some(commits), has_finished);
+        let (location, is_news) = (
+            store.location(),
+            self.commits.is_none() || state != self.state,
+        );
+        match state {
+            _ if !is_news => {}
+            Some(RunState::Running | RunState::Finished) => {}
+            Some(state) => tracing::info!(
+                "the state of {location} is {state}, so this goes on until a run there has finished"
+            ),
+            None => tracing::info!("there is no store at {location} yet; waiting for one"),
+        }
+        (self.commits, self.state) = (Some(commits), state);
         Ok(catalog)
     }
 

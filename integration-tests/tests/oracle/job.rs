@@ -1,7 +1,9 @@
 //! One job: a chain of runs on one store, each of which is checked as it starts.
 
+mod reports;
+mod start;
+
 use std::collections::BTreeSet;
-use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::Write as _;
 use std::panic::{self, AssertUnwindSafe};
@@ -12,17 +14,16 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use integration_tests::{Finished, Run};
 use rustix::fs::{CWD, FileType, Mode, mknodat};
-use serde_json::Value;
 
 use crate::history::History;
-use crate::judge::{self, Restore};
-use crate::layout;
+use crate::judge;
 use crate::logged_dir::LoggedDir;
 use crate::plan::Plan;
 use crate::state::State;
 use crate::store::{Binary, Listing, Store};
 use crate::tally::{Count, Tally};
 use crate::trainer::{STEPS_PER_SAVE, Trainer};
+use reports::{events, messages};
 
 /// The test process plays the trainer, so the command only reports that it has started, and then
 /// waits for a line from the named pipe `$0`.
@@ -261,137 +262,6 @@ impl Job {
         (path, pipe.expect("our named pipe"))
     }
 
-    /// `CKPTSYNC_RESUME` must be a path from the newest save of its trial. It may be empty, or some other
-    /// loose file, only while DIR has no save that ckptsync could know of. It may also be empty if a part
-    /// has a save that the store had not `confirmed`.
-    fn check_resume(
-        &self,
-        found: &[State],
-        confirmed: &[bool],
-        stdout: &str,
-    ) -> Result<(), String> {
-        let Some(resume) = stdout.trim_end().strip_prefix("resume=") else {
-            return Ok(());
-        };
-        let saves = &self.plan.saves;
-        let (part, path) = self
-            .plan
-            .locate(resume.split_once("/out/").map_or("", |it| it.1));
-        let (state, history) = (&found[part], &self.histories[part]);
-        let newest = saves.newest_finished(state);
-        let is_right = if self.is_in_a_save(part, path) {
-            let is_newest = saves.step_of(path).is_none_or(|it| Some(it) == newest);
-            let is_there = path.is_empty() || state.get(path).is_some();
-            let is_top = !saves.is_known() || !path.contains('/');
-            is_there && is_top && (is_newest || history.is_excused(state))
-        } else if saves.is_known() {
-            found.iter().all(|it| saves.newest_finished(it).is_none())
-        } else {
-            let is_tentative = |(state, is_confirmed): (&State, &bool)| {
-                !is_confirmed && saves.newest_finished(state).is_some()
-            };
-            self.histories.iter().all(|it| it.saved_step().is_none())
-                || (resume.is_empty() && found.iter().zip(confirmed).any(is_tentative))
-        };
-        is_right.then_some(()).ok_or_else(|| {
-            format!(
-                "CKPTSYNC_RESUME is {resume:?}, but the newest finished step there is {newest:?}."
-            )
-        })
-    }
-
-    /// A folder that ckptsync does not know to be a trial may stand for the fixed names in it.
-    fn is_in_a_save(&self, part: usize, path: &str) -> bool {
-        let saves = &self.plan.saves;
-        saves.owns(path) && !path.is_empty() || (part > 0 && path.is_empty() && saves.is_fixed())
-    }
-
-    fn check_part(
-        &mut self,
-        part: usize,
-        found: &State,
-        before: &State,
-        left_out: &[String],
-    ) -> Result<(), String> {
-        let mut parts = self.histories.iter().zip(&self.disks[self.disk].left);
-        let may_roll_back = parts.any(|(history, left)| history.has_unreported_save(left));
-        let (saves, history) = (&self.plan.saves, &mut self.histories[part]);
-        let (disk, saved) = (&self.disks[self.disk], history.saved_step());
-        let (left, newest) = (&disk.left[part], saves.newest_finished(found));
-        if layout::last_is_torn(found) {
-            return Err(format!("{} is torn.", layout::LAST));
-        }
-        // Nothing tells the first of the unknown saves from an input, so it stays on its disk.
-        if saved.is_none() && saves.last_of(before) == saves.last_of(found) {
-            history.excuse(found);
-        }
-        if saves.is_torn(found) && history.is_excused(found) {
-            self.tally.add(Count::ExcusedTornSave);
-            history.forget_saved_step();
-        } else if saves.is_torn(found) {
-            let paths = Vec::from_iter(
-                saves
-                    .last_of(found)
-                    .0
-                    .iter()
-                    .map(|(path, it)| format!("{path} is {it}")),
-            );
-            return Err(format!(
-                "DIR is in the middle of a save:\n  {}\n{}",
-                paths.join("\n  "),
-                history.describe_end()
-            ));
-        } else if newest < saved {
-            return Err(format!(
-                "Step {saved:?} was reported saved, but the newest finished step in DIR is {newest:?}."
-            ));
-        }
-        let changes = judge::changes_since(left, found, history, may_roll_back);
-        if disk.standing != Standing::Behind && changes.is_empty() {
-            self.tally.add(Count::LeftAlone);
-            return Ok(());
-        }
-        // A DIR without any file looks as if it had been emptied, and so gets the stored files back.
-        let has_file =
-            |part: &State| (part.0.iter()).any(|(path, it)| !path.starts_with('.') && it.is_file());
-        if !disk.left.iter().any(has_file)
-            && disk.standing != Standing::Behind
-            && left.paths().all(|it| left.get(it) == found.get(it))
-        {
-            return Ok(());
-        }
-        if disk.standing == Standing::Current {
-            let changes = changes.join("\n  ");
-            return Err(format!(
-                "A disk that was up to date was changed:\n  {changes}"
-            ));
-        }
-
-        let restore = Restore {
-            found,
-            before,
-            left_out,
-            ever_stored: &self.ever_stored[part],
-        };
-        let (indices, comparisons): (Vec<_>, Vec<_>) =
-            restore.matches(history)?.into_iter().unzip();
-        history.store_holds_one_of(&indices);
-        let all = |has: fn(&judge::Comparison) -> bool| comparisons.iter().all(has);
-        for (count, happened) in [
-            (Count::Restores, true),
-            (Count::RestoresOnOldDisk, before.0.len() > 1),
-            (Count::LongerLog, all(|it| it.has_longer_log)),
-            (Count::LacksChangingFile, all(|it| it.lacks_changing_file)),
-            (
-                Count::LacksLaterCheckpoint,
-                all(|it| it.lacks_later_checkpoint),
-            ),
-        ] {
-            self.tally.add_if(count, happened);
-        }
-        Ok(())
-    }
-
     fn train(&mut self, found: Vec<State>, ending: Ending, rng: &mut Rng) {
         self.other_disks_become(Standing::Unknown);
         for (history, found) in self.histories.iter_mut().zip(&found) {
@@ -454,64 +324,6 @@ impl Job {
         }
     }
 
-    /// Takes ckptsync at its word about what is safe. The run has started from the `first_steps`.
-    fn note_reports(&mut self, stderr: &str, first_steps: &[Option<u64>]) {
-        // Fixed names have no step, but each commit of them is of a later save than the one before.
-        // The first may be of the save that the run has found in DIR, unless that was reported.
-        let next_step = |(first, history): (&Option<u64>, &History)| match *first {
-            Some(first) if Some(first) > history.saved_step() => first,
-            first => first.unwrap_or(0) + STEPS_PER_SAVE,
-        };
-        let mut next_steps = Vec::from_iter(first_steps.iter().zip(&self.histories).map(next_step));
-        for event in events(stderr) {
-            let message = event["message"].as_str().unwrap_or_default();
-            if event["event"] == "commit" {
-                let (part, name) = self.plan.locate(event["name"].as_str().unwrap_or_default());
-                let is_save = self.is_in_a_save(part, name);
-                let counted = next_steps
-                    .get_mut(part)
-                    .filter(|_| is_save && self.plan.saves.is_fixed());
-                let counted = counted.map(|next| std::mem::replace(next, *next + STEPS_PER_SAVE));
-                if let Some(step) = self.plan.saves.step_of(name).or(counted) {
-                    self.histories[part].checkpoint_was_saved(step);
-                    self.tally.add(Count::Checkpoints);
-                    self.tally
-                        .add_if(Count::UnknownSaves, !self.plan.saves.is_known());
-                    self.tally.add_if(Count::TrialSaves, part > 0);
-                }
-                self.other_disks_become(Standing::Behind);
-            } else if message.contains("recorded the tree") {
-                self.tally.add(Count::Trees);
-                self.other_disks_fall_behind_a_tree();
-            }
-        }
-    }
-
-    /// A checkpoint that the store lacks is worth more than a tree, so a disk with one may stay as it is.
-    fn other_disks_fall_behind_a_tree(&mut self) {
-        for (index, disk) in self.disks.iter_mut().enumerate() {
-            let may_be_ahead = disk
-                .left
-                .iter()
-                .zip(&self.histories)
-                .any(|(left, history)| {
-                    history.saves.newest_finished(left) > history.saved_step()
-                        || left.get(layout::LAST).is_some()
-                });
-            if index != self.disk && !may_be_ahead {
-                disk.standing = Standing::Behind;
-            }
-        }
-    }
-
-    fn other_disks_become(&mut self, standing: Standing) {
-        for (index, disk) in self.disks.iter_mut().enumerate() {
-            if index != self.disk && disk.standing != Standing::Behind {
-                disk.standing = standing;
-            }
-        }
-    }
-
     fn check_end(&mut self, end: &Finished, ending: Ending, started: bool) -> Result<(), String> {
         match end.status.code() {
             None if ending != Ending::Exit => {
@@ -559,22 +371,4 @@ fn check_input(found: &State, input: Option<&str>) -> Result<(), String> {
         Some(input) => Err(format!("{input} is gone, although no tree had it.")),
         None => Ok(()),
     }
-}
-
-fn events(stderr: &str) -> impl Iterator<Item = Value> {
-    stderr
-        .lines()
-        .filter_map(|line| serde_json::from_str(line).ok())
-}
-
-/// The time of day and the text of each event. Any other line, such as a panic's, is kept whole.
-fn messages(stderr: &str) -> String {
-    let mut text = String::new();
-    for line in stderr.lines() {
-        let event: Value = serde_json::from_str(line).unwrap_or_default();
-        let time = event["time"].as_str().and_then(|time| time.get(11..23));
-        let message = event["message"].as_str().unwrap_or(line);
-        let _ = write!(text, "\n  {} {message}", time.unwrap_or_default());
-    }
-    text
 }

@@ -104,14 +104,32 @@ impl Store {
 
     /// Whether the newest commit below `folder` is one to resume from, and not a tentative one.
     pub fn has_confirmed_save(&self, folder: &str) -> bool {
+        let is_below = |it: &Value| it["name"].as_str().is_some_and(|it| it.starts_with(folder));
+        let newest = self.manifests().rfind(is_below);
+        newest.is_some_and(|it| it["lineage"]["evidence"] != "tentative")
+    }
+
+    /// The files that ckptsync has taken for part of a save, although no name says so.
+    pub fn inferred_files(&self) -> Vec<String> {
+        let is_inferred = |it: &Value| {
+            let evidence = &it["lineage"]["evidence"];
+            evidence == "inferred" || evidence == "tentative"
+        };
+        let inferred = self.manifests().filter(is_inferred);
+        let entries = inferred.flat_map(|it| it["entries"].as_array().cloned().unwrap_or_default());
+        entries
+            .filter_map(|it| it["path"].as_str().map(str::to_owned))
+            .collect()
+    }
+
+    /// Oldest first.
+    fn manifests(&self) -> impl DoubleEndedIterator<Item = Value> {
         let commits = fs::read_dir(self.machine.path("store/job/commits"));
         let commits = commits.into_iter().flatten().flatten();
         let paths = BTreeSet::from_iter(commits.map(|it| it.path().join("manifest.json")));
         // A lost machine may have left a manifest half written.
         let read = |path| serde_json::from_slice::<Value>(&fs::read(path).ok()?).ok();
-        let is_below = |it: &Value| it["name"].as_str().is_some_and(|it| it.starts_with(folder));
-        let newest = paths.iter().rev().filter_map(read).find(is_below);
-        newest.is_some_and(|it| it["lineage"]["evidence"] != "tentative")
+        paths.into_iter().filter_map(read)
     }
 
     /// What the newest tree has and lacks. The listing is empty if `ls` fails, as it may on a store

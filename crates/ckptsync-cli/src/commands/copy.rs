@@ -56,6 +56,9 @@ impl CopyStore {
         }
         if self.dry_run {
             let plan = copy.dry_run().await?;
+            if plan.checkpoints.is_empty() && plan.removed.is_empty() {
+                tracing::info!("there is no checkpoint to copy");
+            }
             for (verb, checkpoints) in [("copy", plan.checkpoints), ("remove", plan.removed)] {
                 for checkpoint in checkpoints {
                     output::print(format!("would {verb} {}", label(&checkpoint)))?;

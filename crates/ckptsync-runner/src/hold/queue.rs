@@ -32,7 +32,7 @@ pub(crate) struct Queue {
     /// Whether any file of that checkpoint was given up.
     is_last_incomplete: bool,
     has_lost_required: bool,
-    was_newest_sent_last: bool,
+    pub(super) was_newest_sent_last: bool,
     /// Checkpoints that will never be stored, of which the watcher has not been told yet.
     lost: Vec<Serial>,
     committed: Vec<Serial>,

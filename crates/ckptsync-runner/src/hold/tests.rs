@@ -111,6 +111,39 @@ async fn a_save_from_before_its_trial_was_known_takes_that_trials_files() {
 }
 
 #[tokio::test]
+async fn no_trial_gets_a_later_checkpoint_behind_the_newest_commit() {
+    let mut leader = Leader::new().await;
+    let save = |leader: &mut Leader, folder, step, wait| {
+        let mut events = leader.dir.save_in(folder, step);
+        for event in &mut events {
+            if let Event::Finished(_, held) = event {
+                held.revision_within = wait;
+            }
+        }
+        leader.queue.apply(events, &leader.writer, Instant::now());
+    };
+    for (folder, step) in [("trial_0", 1), ("trial_1", 3)] {
+        save(&mut leader, folder, step, None);
+        leader.commit_next().await;
+    }
+    // The milestone 6 would otherwise take its turn between 5 and 7.
+    for (folder, step) in [("trial_0", 6), ("trial_1", 5), ("trial_0", 7)] {
+        save(&mut leader, folder, step, None);
+    }
+    leader.queue.was_newest_sent_last = false;
+    for step in [5, 7, 6] {
+        assert_eq!(leader.commit_next().await, step);
+    }
+
+    let wait = std::time::Duration::from_secs(30);
+    save(&mut leader, "trial_0", 9, Some(wait));
+    save(&mut leader, "trial_1", 11, None);
+    let now = Instant::now();
+    assert!(leader.queue.take_next(false, now).is_none());
+    assert!(leader.queue.next_due(now) > Some(now + wait / 2));
+}
+
+#[tokio::test]
 async fn an_older_upload_that_has_failed_goes_after_the_others() {
     let mut leader = Leader::new().await;
     leader.change(WatchedDir::save, &[2, 4, 5]);

@@ -39,7 +39,7 @@ impl Session {
         // the store from the first.
         let work = WorkDir::open(&options.dir, options.work_dir.as_deref())?;
         if options.start.is_exclusive {
-            store.refuse_if_live("take over").await?;
+            store.refuse_to_take_over().await?;
         }
         if let Some(source) = &options.start.from {
             start_from(source, store).await?;

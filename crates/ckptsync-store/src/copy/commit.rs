@@ -16,6 +16,15 @@ use crate::records::Contents;
 use crate::share::MultipartLog;
 use crate::{Checkpoint, Store};
 
+/// A copy on the server is not hashed, so it would pass for intact.
+pub(crate) fn refuse_if_damaged(original: &Checkpoint) -> Result<()> {
+    let error = Error::new(ErrorKind::Damaged, "it has been found damaged");
+    match original.damaged {
+        true => Err(error.with_hint("if it has been repaired, `ckptsync verify` clears the mark")),
+        false => Ok(()),
+    }
+}
+
 /// One attempt to commit a copy.
 pub(crate) struct CommitCopy<'a> {
     pub(crate) from: &'a Store,
@@ -64,7 +73,8 @@ impl CommitCopy<'_> {
         let bytes = match to.while_announced(&name, announce, Box::pin(upload)).await {
             Ok(bytes) => bytes,
             Err(error) => {
-                if !error.is_retryable() {
+                // Without the record, a new store that kept any file would look foreign.
+                if !error.is_retryable() && !view.manifests.is_empty() {
                     to.discard(version).await;
                 }
                 return Err(error);

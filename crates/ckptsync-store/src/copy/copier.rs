@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ckptsync_core::{Error, ErrorKind, Key, ObjectInfo, Result};
 
-use super::commit::CommitCopy;
-use crate::catalog::{Summary, View};
+use super::commit::{CommitCopy, refuse_if_damaged};
+use super::originals::{copy_in, copy_of_id, is_up_to_date, original_of, own_checkpoint};
+use crate::catalog::Summary;
 use crate::heartbeat::HeartbeatRecord;
 use crate::id::{Revision, Version};
+use crate::lineage::RolledBackTo;
 use crate::manifest::{Original, TreeRef};
 use crate::packed::choose_bases;
 use crate::paths::{self, Record};
@@ -75,6 +77,7 @@ impl Copier {
             self.source().await?,
             self.to.catalog().await?.unless_too_new()?,
         );
+        self.check_fork(&target)?;
         let mut checkpoints = self.wanted(&source)?;
         checkpoints.retain(|it| copy_in(&target, it).is_none());
         if !checkpoints.is_empty() {
@@ -115,7 +118,7 @@ impl Copier {
             .with_hint("pin a checkpoint and copy that, or raise the writer's --keep"))
     }
 
-    /// Copies, unless a run has used the target. It is safe to call at every start of that run.
+    /// Copies, unless the target has been used for anything else. It is safe to call at every start of that run.
     pub async fn copy_unless_started(&mut self) -> Result<Copied> {
         let target = self.to.catalog().await?;
         let was_found = target
@@ -123,7 +126,15 @@ impl Copier {
             .found
             .iter()
             .any(|(_, it)| !it.versions.is_empty());
-        match was_found || own_checkpoint(&target).is_some() {
+        let from = self.from.location().to_string();
+        // These may be all that an interrupted start has copied.
+        let is_from_a_start = |it: &Checkpoint| {
+            original_of(&target.view, it.id).is_some_and(|it| it.start && it.store == from)
+        };
+        match was_found
+            || own_checkpoint(&target).is_some()
+            || !target.checkpoints.iter().all(is_from_a_start)
+        {
             true => Ok(Copied::default()),
             false => self.copy().await,
         }
@@ -196,15 +207,16 @@ impl Copier {
     async fn pass(&mut self, source: &Catalog, copied: &mut Copied) -> Result<bool> {
         let (wanted, mut is_complete, mut has_changed) = (self.wanted(source)?, true, false);
         let mut target = self.to.catalog().await?.unless_too_new()?;
+        self.check_fork(&target)?;
         for &original in &wanted {
             if is_up_to_date(&target, original) || self.damaged.contains_key(&original.version) {
                 continue;
             }
-            self.check_target(source, &target).await?;
+            let run = self.check_target(source, &target).await?;
             if source.view.has(Record::SERIES_GUARD) && !target.view.has(Record::SERIES_GUARD) {
                 self.to.write_guard(Record::SERIES_GUARD).await?;
             }
-            match self.copy_one(original, &target).await {
+            match self.copy_one(original, run, &target).await {
                 Ok((copy, bytes)) => {
                     (copied.bytes, has_changed) = (copied.bytes + bytes, true);
                     copied
@@ -247,9 +259,30 @@ impl Copier {
         Ok(is_complete)
     }
 
+    /// A run on a fork must resume from the checkpoint that was chosen.
+    fn check_fork(&self, target: &Catalog) -> Result<()> {
+        let (CopyScope::One(chosen), Some(newest)) = (self.scope, target.newest()) else {
+            return Ok(());
+        };
+        if original_of(&target.view, newest.id).is_none_or(|it| it.version.id <= chosen) {
+            return Ok(());
+        }
+        let (to, name) = (self.to.location(), &newest.name);
+        let message =
+            format!("cannot copy to {to}: a run there would resume from its later {name}");
+        Err(Error::new(ErrorKind::Invalid, message).with_hint("copy to an empty prefix"))
+    }
+
     /// A copy takes its place in the order from its original, which means nothing among other commits.
-    async fn check_target(&self, source: &Catalog, target: &Catalog) -> Result<()> {
+    /// Returns the identity of the source's run, if it has one.
+    async fn check_target(&self, source: &Catalog, target: &Catalog) -> Result<Option<u32>> {
         let (from, to) = (self.from.location().to_string(), self.to.location());
+        let run = self.from.last_heartbeat().await?.map(|it| it.run);
+        let mut originals = target
+            .checkpoints
+            .iter()
+            .filter_map(|it| original_of(&target.view, it.id));
+        let other = originals.rfind(|it| it.store != from || (it.run.is_some() && it.run != run));
         let newest = source.checkpoints.last().map(|it| it.id);
         let is_ahead = |it: &&Checkpoint| {
             original_of(&target.view, it.id)
@@ -257,23 +290,43 @@ impl Copier {
         };
         let fault = match (
             own_checkpoint(target),
+            other,
             target.checkpoints.iter().rfind(is_ahead),
         ) {
-            (Some(own), _) => format!("it has checkpoints of its own, such as {}", own.name),
-            (_, Some(ahead)) => format!("its {} is later than all that {from} now has", ahead.name),
-            (None, None) => return self.to.refuse_if_live("copy to").await,
+            (Some(own), ..) => format!("it has checkpoints of its own, such as {}", own.name),
+            (_, Some(other), _) if other.store != from => {
+                format!("it is a copy of {}", other.store)
+            }
+            (_, Some(_), _) => format!("it is a copy of an earlier run in {from}"),
+            (.., Some(ahead)) => {
+                format!("its {} is later than all that {from} now has", ahead.name)
+            }
+            (None, None, None) => return self.to.refuse_if_live("copy to").await.map(|()| run),
         };
         let message = format!("cannot copy to {to}: {fault}");
         Err(Error::new(ErrorKind::Invalid, message).with_hint("copy to an empty prefix"))
     }
 
-    async fn copy_one(&self, original: &Checkpoint, target: &Catalog) -> Result<(Checkpoint, u64)> {
+    async fn copy_one(
+        &self,
+        original: &Checkpoint,
+        run: Option<u32>,
+        target: &Catalog,
+    ) -> Result<(Checkpoint, u64)> {
         let (from, to) = (&self.from, &self.to);
+        refuse_if_damaged(original)?;
         let mut manifest = from.read_manifest(original.version).await?;
         manifest.copy_of = Some(Original {
             store: from.location().to_string(),
             version: original.version,
+            run,
+            start: self.scope == CopyScope::Resume,
         });
+        if let Some(RolledBackTo(repeated)) = &mut manifest.lineage.rollback
+            && let Some(copy) = copy_of_id(target, repeated.id)
+        {
+            *repeated = Version::first(copy.id);
+        }
         manifest.metrics = MetricsJson(original.metrics.clone());
         manifest.created = original.created.try_into().unwrap_or(manifest.created);
         manifest
@@ -281,6 +334,9 @@ impl Copier {
             .needs
             .iter_mut()
             .for_each(|it| it.cover_copies());
+        if self.scope == CopyScope::One(original.id) {
+            manifest.lineage.confirm();
+        }
         // A fork must not take the disk of the original run to be ahead of it.
         if self.scope != CopyScope::All {
             manifest.origin = None;
@@ -424,46 +480,4 @@ impl Copier {
         copied.removed = removed;
         Ok(())
     }
-}
-
-fn original_of(view: &View, id: CheckpointId) -> Option<&Original> {
-    view.summary(Version::first(id))?.copy_of()
-}
-
-/// A checkpoint that is no copy, or that a run has revised.
-fn own_checkpoint(target: &Catalog) -> Option<&Checkpoint> {
-    let is_copy = |it: &Checkpoint| {
-        target
-            .view
-            .summary(it.version)
-            .and_then(Summary::copy_of)
-            .is_some()
-    };
-    target.checkpoints.iter().rfind(|it| !is_copy(it))
-}
-
-fn copy_in<'a>(target: &'a Catalog, original: &Checkpoint) -> Option<&'a Checkpoint> {
-    let is_copy = |it: &&Checkpoint| {
-        !it.damaged
-            && original_of(&target.view, it.id).is_some_and(|it| it.version.id == original.id)
-    };
-    target.checkpoints.iter().rfind(is_copy)
-}
-
-fn is_up_to_date(target: &Catalog, original: &Checkpoint) -> bool {
-    let summary = copy_in(target, original).and_then(|it| target.view.summary(it.version));
-    summary.is_some_and(|summary| {
-        let bits = |(name, value): (&String, &f64)| {
-            (name.clone(), (!value.is_nan()).then(|| value.to_bits()))
-        };
-        // A revision without an original was made by a run on the target.
-        summary.copy_of().is_none_or(|it| {
-            it.version >= original.version
-                && summary
-                    .metrics()
-                    .iter()
-                    .map(bits)
-                    .eq(original.metrics.iter().map(bits))
-        })
-    })
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use ckptsync_core::{Error, ErrorKind, Result};
 
 use crate::id::Version;
+use crate::lineage::RolledBackTo;
 use crate::paths::{self, Record};
 use crate::store::each;
 use crate::{Checkpoint, CheckpointId, Store};
@@ -14,7 +15,7 @@ use crate::{Checkpoint, CheckpointId, Store};
 const REMOVAL_WAIT: Duration = Duration::from_secs(2);
 
 impl Store {
-    /// Pins `checkpoint`, and the earlier ones that it needs. Once this has succeeded, no prune
+    /// Pins `checkpoint`, and the earlier ones that it needs or names as its best. Once this has succeeded, no prune
     /// removes them.
     pub async fn pin(&self, checkpoint: &Checkpoint) -> Result<()> {
         self.check_can_delete("pin a checkpoint in")?;
@@ -32,7 +33,13 @@ impl Store {
         if !catalog.view.has(Record::PINS_GUARD) {
             self.write_guard(Record::PINS_GUARD).await?;
         }
-        let mut ids: Vec<CheckpointId> = catalog.needed_by(checkpoint).map(|it| it.id).collect();
+        let mut ids: Vec<CheckpointId> = catalog
+            .needed_by(checkpoint)
+            .chain(catalog.named_by(checkpoint))
+            .map(|it| it.id)
+            .collect();
+        ids.sort_unstable();
+        ids.dedup();
         // Writing a record again could tear it, on a backend that moves only folders.
         let write = |id| {
             let (record, view) = (Record::Pin { id, holder }, &catalog.view);
@@ -78,8 +85,12 @@ impl Store {
     pub async fn unpin(&self, checkpoint: &Checkpoint) -> Result<bool> {
         self.check_can_delete("unpin a checkpoint in")?;
         let records = self.list_records().await?.into_iter();
-        let is_its_own =
-            |it: &Record| matches!(it, Record::Pin { holder, .. } if *holder == checkpoint.id);
+        // A rollback stands for the checkpoint that it repeats.
+        let holders = [
+            Some(checkpoint.id),
+            checkpoint.lineage.rollback.map(RolledBackTo::id),
+        ];
+        let is_its_own = |it: &Record| matches!(it, Record::Pin { holder, .. } if holders.contains(&Some(*holder)));
         let pins = Vec::from_iter(records.filter(is_its_own));
         // The checkpoint has the highest id, and what it needs must stay pinned for as long as it is.
         for pin in pins.iter().rev() {

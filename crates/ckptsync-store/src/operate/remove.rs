@@ -32,6 +32,11 @@ impl Store {
         if checkpoint.pinned {
             return Err(refuse(checkpoint, "it is pinned", UNPIN));
         }
+        let holder = catalog.view.pin_holders(checkpoint.id).next();
+        if let Some(holder) = holder {
+            let reason = format!("the pinned checkpoint {holder} needs it");
+            return Err(refuse(checkpoint, &reason, UNPIN));
+        }
         let needs_it = |it: &&Checkpoint| it.lineage.refers_to(checkpoint.id, &checkpoint.lineage);
         if let Some(later) = all.iter().rfind(needs_it) {
             let reason = format!("{} ({}) needs its files", later.name, later.id);
@@ -62,8 +67,9 @@ impl Store {
             .iter()
             .filter(is_certain)
             .all(|it| it.id <= checkpoint.id);
-        let has_earlier =
-            length_of_series_ending_in(all, checkpoint).is_some_and(|count| count > 1);
+        let has_earlier = length_of_series_ending_in(all, checkpoint)
+            .is_some_and(|count| count > 1)
+            && !is_abandoned(all, checkpoint);
         let has_intact_one = all.iter().any(|it| is_certain(&it));
         if all.len() == 1 {
             let hint = "`ckptsync rm --all` removes the whole store";
@@ -87,6 +93,18 @@ pub(super) fn refuse(checkpoint: &Checkpoint, reason: &str, hint: &str) -> Error
     let Checkpoint { name, id, .. } = checkpoint;
     let message = format!("cannot remove {name} ({id}): {reason}");
     Error::new(ErrorKind::Invalid, message).with_hint(hint)
+}
+
+/// Whether a rollback has taken its trial back to before `checkpoint`.
+fn is_abandoned(all: &[Checkpoint], checkpoint: &Checkpoint) -> bool {
+    all.iter().any(|later| {
+        later.id > checkpoint.id
+            && later.lineage.trial == checkpoint.lineage.trial
+            && later
+                .lineage
+                .rollback
+                .is_some_and(|it| it.id() < checkpoint.id)
+    })
 }
 
 /// The number of checkpoints in the series that `checkpoint` is the last intact one of, if there is one.

@@ -23,6 +23,10 @@ impl Store {
     async fn removable_store(&self) -> Result<Catalog> {
         self.engine_to("remove all of")?;
         let catalog = self.catalog().await?.unless_too_new()?;
+        if !catalog.is_store() {
+            let message = format!("there is no store at {}", self.location());
+            return Err(Error::new(ErrorKind::NotFound, message));
+        }
         self.refuse_if_guarded(&catalog.view)?;
         self.refuse_if_live("remove all of").await?;
         match catalog.checkpoints.iter().find(|it| it.pinned) {
@@ -35,9 +39,6 @@ impl Store {
     /// interrupted, the checkpoints that are still listed are whole, and it can be repeated.
     pub async fn remove_all(&self) -> Result<()> {
         let catalog = self.removable_store().await?;
-        if !catalog.is_store() {
-            return Ok(());
-        }
         // This stops a writer that is alive although it is silent, as version 0.1.0 always is.
         if catalog.unreadable.is_empty() {
             self.claim(std::env::temp_dir()).await?;

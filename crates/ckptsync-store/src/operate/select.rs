@@ -4,7 +4,7 @@ use ckptsync_core::{Error, ErrorKind, Result};
 
 use crate::lineage::RolledBackTo;
 use crate::prune::metrics_found;
-use crate::{Checkpoint, Current, Selection, Store};
+use crate::{Checkpoint, Current, Selection, Store, display};
 
 /// How many candidates an error lists.
 const MOST_LISTED: usize = 20;
@@ -117,9 +117,13 @@ fn trial_named<'a>(wanted: &str, all: &[(&Checkpoint, &'a str)]) -> Result<&'a s
 }
 
 fn list(checkpoints: &[(&Checkpoint, &str)]) -> String {
-    let describe = |(it, _): &(&Checkpoint, &str)| match it.step {
-        Some(step) => format!("{}  {}  step {step}", it.id, it.name),
-        None => format!("{}  {}", it.id, it.name),
+    let describe = |(it, _): &(&Checkpoint, &str)| {
+        let step = it
+            .step
+            .map(|step| format!("step {step}, "))
+            .unwrap_or_default();
+        let age = display::span(it.created.elapsed().unwrap_or_default());
+        format!("{}  {}  {step}saved {age} ago", it.id, it.name)
     };
     lines(checkpoints.iter().map(describe).collect())
 }

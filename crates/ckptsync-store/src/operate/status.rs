@@ -190,7 +190,12 @@ fn usual_metric(points: &[Point]) -> Option<&str> {
             .position(|it| it == name)
             .unwrap_or(usize::MAX)
     };
-    last.metrics.0.keys().min_by_key(rank).map(String::as_str)
+    let scores = last
+        .metrics
+        .0
+        .keys()
+        .filter(|it| !["epoch", "step"].contains(&it.as_str()));
+    scores.min_by_key(rank).map(String::as_str)
 }
 
 /// Where a trial has gone back to an earlier step, what it had done from there on is left out.

@@ -137,7 +137,7 @@ impl Store {
                         ),
                         None if is_own => {}
                         None => tracing::warn!(
-                            "{name} has no tree; using an earlier one, so the other files may be older than the checkpoint"
+                            "{name} has no tree; using an earlier one, so the other files may be from another moment"
                         ),
                     }
                     return placed.map(|it| Some(RestoredTree { is_own, ..it }));

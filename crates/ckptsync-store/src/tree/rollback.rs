@@ -22,8 +22,9 @@ pub(crate) struct TreeRollback<'a> {
     /// The trial that is rolled back, which is the root if it is in none.
     trial: Key,
     other_trials: Vec<Key>,
-    /// The companions that the trial has gained since, such as a final model.
-    later_companions: Vec<Key>,
+    /// What the trial has saved since that has no step to compare: a final model, a later series, or an
+    /// inferred save.
+    later_paths: Vec<Key>,
 }
 
 impl<'a> TreeRollback<'a> {
@@ -36,11 +37,21 @@ impl<'a> TreeRollback<'a> {
             .iter()
             .map(|it| it.1)
             .filter(|it| ![trial, ""].contains(it));
-        let mut later_companions = Vec::new();
-        if let Some((last, _)) = trials.iter().rfind(|it| it.1 == trial) {
-            let entries = store.read_manifest(last.version).await?.entries.into_iter();
-            let later = entries.filter(|it| it.companion && old.entry(it.path.as_str()).is_none());
-            later_companions.extend(later.map(|it| it.path));
+        let later = trials
+            .iter()
+            .filter(|(it, its_trial)| it.id > old.version.id && *its_trial == trial);
+        let (later, mut later_paths) = (Vec::from_iter(later.map(|it| it.0)), Vec::new());
+        for (index, checkpoint) in later.iter().enumerate() {
+            let lineage = &checkpoint.lineage;
+            let is_apart =
+                lineage.is_inferred() || lineage.series.first() != old.lineage.series.first();
+            if is_apart || index + 1 == later.len() {
+                let mut entries = store.read_manifest(checkpoint.version).await?.entries;
+                entries.retain(|it| {
+                    (is_apart || it.companion) && old.entry(it.path.as_str()).is_none()
+                });
+                later_paths.extend(entries.into_iter().map(|it| it.path));
+            }
         }
         let summaries = all.iter().filter_map(|it| catalog.view.summary(it.version));
         let newest = summaries
@@ -57,7 +68,7 @@ impl<'a> TreeRollback<'a> {
                 .into_iter()
                 .map(Key::new)
                 .collect::<Result<_>>()?,
-            later_companions,
+            later_paths,
         })
     }
 
@@ -116,7 +127,7 @@ impl<'a> TreeRollback<'a> {
             .iter()
             .map(|it| &it.path)
             .chain(&newest.deleted);
-        let absent = later.chain(&self.later_companions).filter(|path| {
+        let absent = later.chain(&self.later_paths).filter(|path| {
             tree.entry(path).is_none()
                 && !path_and_parents(path.as_str()).any(|it| left_out.contains(it))
                 && deleted.insert(path)

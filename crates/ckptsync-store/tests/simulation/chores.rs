@@ -43,7 +43,10 @@ impl Actor<'_> {
             Chore::Follow => return self.score_each().await,
             Chore::RemoveAll => {
                 world.state().bucket.is_being_emptied = true;
-                return store.remove_all().await;
+                return match store.remove_all().await {
+                    Err(error) if error.to_string().contains("there is no store") => Ok(()),
+                    removed => removed,
+                };
             }
             _ => {}
         }

@@ -46,6 +46,8 @@ fn a_fork_resumes_from_the_chosen_step_even_on_the_disk_of_the_original() {
         let machine = trained(layout);
         machine.ckptsync("copy store fork --step 20").with_status(0);
         assert_eq!(machine.column("fork", "step"), [20]);
+        let earlier = machine.ckptsync("copy store fork --step 10").with_status(1);
+        earlier.says("would resume from its later checkpoint-20");
         let check = "assert RESUME == 'checkpoint-20' and not (OUT / 'checkpoint-30').exists()";
         machine.run_on("fork", layout, check).with_status(0);
 
@@ -139,4 +141,49 @@ fn a_sweep_is_copied_with_each_of_its_trials() {
     machine.run_on("moved", "", check).with_status(0);
     let options = format!("--from {}", machine.path("store").display());
     machine.run_on("next", &options, check).with_status(0);
+}
+
+#[test]
+fn from_leaves_a_fork_or_a_moved_run_alone() {
+    let machine = trained("");
+    machine.ckptsync("copy store fork --step 10").with_status(0);
+    let options = format!("--from {}", machine.path("store").display());
+    let check = "assert RESUME == 'checkpoint-10'";
+    machine.run_on("fork", &options, check).with_status(0);
+}
+
+#[test]
+fn a_copy_of_one_run_is_no_target_for_another() {
+    let machine = trained("");
+    machine.ckptsync("copy store backup").with_status(0);
+    let before = machine.objects("backup");
+    machine.run_on("other", "", "hf(5)").with_status(0);
+    let refused = machine.ckptsync("copy other backup").with_status(1);
+    refused.says("it is a copy of ");
+
+    machine.ckptsync("rm store --all --yes").with_status(0);
+    for trainer in ["pass", "hf(1)"] {
+        machine.neighbour().run("", trainer).with_status(0);
+    }
+    let refused = machine
+        .ckptsync("copy store backup --follow")
+        .with_status(1);
+    refused.says("it is a copy of an earlier run");
+    assert_eq!(machine.objects("backup"), before);
+}
+
+#[test]
+fn a_copied_rollback_still_stands_for_its_step() {
+    let machine = trained("");
+    for line in [
+        "rollback store --step 20",
+        "copy store moved",
+        "pin moved --step 20",
+    ] {
+        machine.ckptsync(line).with_status(0);
+    }
+    assert_eq!(
+        machine.column("moved", "pinned"),
+        [false, false, false, true]
+    );
 }

@@ -78,3 +78,25 @@ fn a_run_on_a_synced_prefix_points_to_import() {
     assert_ne!(ended.status, 0);
     ended.says("ckptsync import");
 }
+
+#[test]
+fn a_repeated_import_adds_what_each_trial_has_saved_since() {
+    let machine = Machine::new();
+    machine
+        .python("write('run_a/model_100.pt', torch(100)); write('run_b/model_10.pt', torch(10))");
+    machine.ckptsync("import out store").with_status(0);
+    machine.python("write('run_b/model_20.pt', torch(20))");
+    machine.ckptsync("import out store").with_status(0);
+    assert_eq!(machine.column("store", "step"), [10, 100, 20]);
+}
+
+#[test]
+fn a_repeated_import_notices_a_rewritten_file_with_a_fixed_name() {
+    let machine = Machine::new();
+    for (tag, count) in [(1, 1), (1, 1), (2, 2)] {
+        machine.python(&format!("write('last.pt', torch({tag}))"));
+        machine.ckptsync("import out store").with_status(0);
+        assert_eq!(machine.stored().len(), count);
+    }
+    machine.after_restart("assert tag_of('last.pt') == '2'");
+}

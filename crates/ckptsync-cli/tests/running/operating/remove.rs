@@ -95,3 +95,17 @@ fn rm_all_refuses_a_live_run_and_then_leaves_a_prefix_that_can_be_used_again() {
     machine.after_restart("assert listing() == []; hf(1)");
     assert_eq!(machine.stored(), steps(&[1]));
 }
+
+#[test]
+fn a_pin_also_keeps_the_best_that_its_checkpoint_needs_to_resume() {
+    let machine = Machine::new();
+    let trainer = "hf(10); commits(1); hf(20, best=10); commits(2); hf(30, best=30)";
+    machine.run("", trainer).with_status(0);
+    machine.ckptsync("pin store --step 20").with_status(0);
+    machine.ckptsync("prune store --keep 1").with_status(0);
+    assert_eq!(machine.stored(), steps(&[10, 20, 30]));
+    let refused = machine
+        .ckptsync("rm store --step 10 --dry-run")
+        .with_status(1);
+    refused.says("the pinned checkpoint");
+}

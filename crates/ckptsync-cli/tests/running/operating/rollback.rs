@@ -76,11 +76,11 @@ fn saves_with_unknown_names_go_back_too() {
         for step in 1, 2, 3:
             write('brain.xyz', blob(step, 300_000)); commits(step)";
     machine.run("", trainer).with_status(0);
-    let id = machine.column("store", "id")[1].clone();
+    let id = machine.column("store", "id")[0].clone();
     let line = format!("rollback store --id {}", id.as_str().unwrap());
     machine.ckptsync(&line).with_status(0);
-    machine.after_restart("assert step_of('brain.xyz') == 2");
-    let check = "assert step_of('brain.xyz') == 2";
+    let check = "assert step_of('brain.xyz') == 1 and RESUME == 'brain.xyz'";
+    machine.after_restart(check);
     machine.run("", check).with_status(0);
 }
 
@@ -128,4 +128,62 @@ fn a_selector_that_matches_nothing_lists_what_there_is() {
     }
     let ended = machine.ckptsync("pin store --best acc").with_status(1);
     ended.says("eval_loss");
+}
+
+#[test]
+fn a_rollback_and_its_original_take_one_place_among_the_best() {
+    let machine = trained("");
+    for command in ["pin", "rollback", "unpin"] {
+        machine
+            .ckptsync(&format!("{command} store --step 20"))
+            .with_status(0);
+    }
+    assert_eq!(machine.json("status store")[0]["state"], "unknown");
+    let line = "prune store --keep 2 --best min-eval_loss";
+    machine.ckptsync(line).with_status(0);
+    assert_eq!(machine.stored(), steps(&[10, 20]));
+}
+
+#[test]
+fn a_later_series_and_later_shards_are_set_aside_too() {
+    for (names, data) in [
+        (
+            [
+                "pre_step10.pt",
+                "pre_step20.pt",
+                "tune_step1.pt",
+                "tune_step2.pt",
+            ],
+            "torch(name)",
+        ),
+        (
+            ["sharda.xyz", "shardb.xyz", "shardc.xyz", "shardd.xyz"],
+            "blob(name, 300_000)",
+        ),
+    ] {
+        let machine = Machine::new();
+        let trainer = format!(
+            "for count, name in enumerate({names:?}): write(name, {data}); commits(count + 1)"
+        );
+        machine.run("--settle 0.3", &trainer).with_status(0);
+        let ids = machine.column("store", "id");
+        let with_id = |command, index: usize| {
+            format!("{command} store --id {}", ids[index].as_str().unwrap())
+        };
+        machine.ckptsync(&with_id("rollback", 1)).with_status(0);
+        let check = format!("assert listing()[-1] == '{}', listing()", names[1]);
+        machine.after_restart(&check);
+        machine.run("", &check).with_status(0);
+        machine.ckptsync(&with_id("rm", 3)).with_status(0);
+    }
+}
+
+#[test]
+fn it_refuses_a_checkpoint_that_is_known_to_be_damaged() {
+    let machine = trained("");
+    machine.python("next(Path('store/data').glob('*/checkpoint-20/*.bin')).write_bytes(b'rot')");
+    machine.ckptsync("verify store").with_status(1);
+    let refused = machine.ckptsync("rollback store --step 20").with_status(1);
+    refused.says("it has been found damaged");
+    assert_eq!(machine.stored(), steps(&[10, 20, 30]));
 }

@@ -16,9 +16,12 @@ impl Queue {
     /// Takes the next upload that is due at `now`. It must be handed back through
     /// [`Self::succeeded`], [`Self::put_back`], [`Self::failed`] or [`Self::vanished`].
     pub fn take_next(&mut self, is_hurried: bool, now: Instant) -> Option<Upload> {
+        let out_of_turn = self.out_of_turn();
         let is_due = |(index, _): &(usize, Priority)| {
             let item = &self.items[*index];
-            item.due_at(now).is_some_and(|at| at <= now) && !self.is_blocked(item)
+            item.due_at(now).is_some_and(|at| at <= now)
+                && !self.is_blocked(item)
+                && !out_of_turn.contains(&item.serial)
         };
         let due = self.priorities().into_iter().enumerate().filter(is_due);
         // An older upload that keeps failing must not take every turn from the others.
@@ -86,11 +89,39 @@ impl Queue {
 
     /// When the first of the waiting uploads may be tried.
     pub fn next_due(&self, now: Instant) -> Option<Instant> {
-        let free = self
-            .items
-            .iter()
-            .filter(|it| it.is_waiting() && !self.is_blocked(it));
+        let out_of_turn = self.out_of_turn();
+        let free = self.items.iter().filter(|it| {
+            it.is_waiting() && !self.is_blocked(it) && !out_of_turn.contains(&it.serial)
+        });
         free.filter_map(|item| item.due_at(now)).min()
+    }
+
+    /// The new checkpoints that must let others go first. A restore takes the files of every trial from
+    /// the tree of the store's newest commit, so no trial may get a later checkpoint behind that one.
+    fn out_of_turn(&self) -> HashSet<Serial> {
+        let (mut last, mut last_stored) = (HashMap::new(), HashMap::new());
+        for (index, item) in self.items.iter().enumerate() {
+            last.insert(&item.lineage.trial, index);
+            last_stored.extend(item.id.map(|_| (&item.lineage.trial, index)));
+        }
+        let newest_stored = last_stored.values().max();
+        let needed: HashSet<&Serial> = self.items.iter().flat_map(|it| &it.needs).collect();
+        let (mut waiting, mut first_trial) = (HashSet::new(), None);
+        let items = self.items.iter().enumerate();
+        for (index, item) in items.filter(|(_, it)| it.id.is_none() && it.is_waiting()) {
+            let trial = &item.lineage.trial;
+            let is_last = last[trial] == index;
+            let awaits_its_successor = !is_last
+                && !needed.contains(&item.serial)
+                && last_stored.get(trial) < Some(&index)
+                && newest_stored > Some(&index);
+            if awaits_its_successor || first_trial.is_some_and(|it| it != trial) {
+                waiting.insert(item.serial);
+            } else if is_last && item.failures() == 0 && !self.is_blocked(item) {
+                first_trial = Some(trial);
+            }
+        }
+        waiting
     }
 
     /// Whether a checkpoint that finished after `serial` is waiting, and could be stored without it.
