@@ -109,3 +109,18 @@ fn a_mistyped_folder_and_a_trainer_that_saves_elsewhere_are_pointed_out() {
         .with_status(0)
         .says("ckptsync scan out");
 }
+
+#[test]
+fn a_flag_of_another_command_gets_a_tip_that_fits_or_none() {
+    let machine = Machine::new();
+    for (line, tip) in [
+        ("run out store --step 3 -- true", Some("ckptsync rollback")),
+        ("prune store --step 3", Some("ckptsync rm")),
+        ("restore store out --stp 3", Some("'--step'")),
+        ("verify store --step 3", None),
+    ] {
+        let log = machine.ckptsync(line).with_status(2).log;
+        let fits = tip.map_or(!log.contains("tip:"), |tip| log.contains(tip));
+        assert!(fits && !log.contains("--sync-template"), "{log}");
+    }
+}
