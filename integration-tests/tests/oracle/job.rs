@@ -359,9 +359,10 @@ impl Job {
         let Store { kind, keep, .. } = &self.store;
         let last_runs = &self.outputs[self.outputs.len().saturating_sub(4)..];
         format!(
-            "CKPTSYNC_SEED={seed} ({kind:?}, --keep {keep:?}, {:?})\n{fault}\n{}\n",
+            "CKPTSYNC_SEED={seed} ({kind:?}, --keep {keep:?}, {:?})\n{fault}\n{}\nThe last commits:\n{}\n",
             self.plan,
             last_runs.join("\n"),
+            self.store.describe_commits(),
         )
     }
 }

@@ -158,7 +158,7 @@ impl Restore<'_> {
 
 /// How `found` differs from what the trainer left on the same disk, apart from unfinished saves.
 /// Nothing shows that an unknown save had finished until it is reported, so until then it may give way
-/// to an earlier one. If any trial's `may_roll_back`, the small files that were saved with that earlier
+/// to an earlier one. If any trial's `may_roll_back`, the small files and links that were saved with that earlier
 /// one may come back with it.
 pub fn changes_since(
     left: &State,
@@ -171,7 +171,7 @@ pub fn changes_since(
     let is_rolled_back = |path: &str| {
         let file = found
             .get(path)
-            .filter(|it| it.is_file() && !saves.owns(path) && !layout::is_log(path));
+            .filter(|it| !it.is_folder() && !saves.owns(path) && !layout::is_log(path));
         may_roll_back
             && file.is_some()
             && history

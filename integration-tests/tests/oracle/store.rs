@@ -122,6 +122,19 @@ impl Store {
             .collect()
     }
 
+    /// A line for each of the last few, for a report.
+    pub fn describe_commits(&self) -> String {
+        let describe = |it: Value| {
+            let entries = it["entries"].as_array().into_iter().flatten();
+            let paths = Vec::from_iter(entries.filter_map(|it| it["path"].as_str()));
+            format!(
+                "  {} {} {} {paths:?}",
+                it["version"], it["name"], it["lineage"]
+            )
+        };
+        Vec::from_iter(self.manifests().rev().take(8).map(describe)).join("\n")
+    }
+
     /// Oldest first.
     fn manifests(&self) -> impl DoubleEndedIterator<Item = Value> {
         let commits = fs::read_dir(self.machine.path("store/job/commits"));

@@ -225,3 +225,24 @@ fn small_files_in_the_folder_of_an_inferred_save_come_back() {
         "assert listing()[:3] == ['cache/plot.png', 'cache/rows.arrow', 'cache/state.json'], listing()",
     );
 }
+
+#[test]
+fn a_link_to_a_note_does_not_make_that_the_path_to_resume_from() {
+    let machine = Machine::new();
+    let trainer = "
+        write('gen-1.pop', blob(1)); commits(1)
+        write('notes.txt', b'soon'); (OUT / 'todo').symlink_to('notes.txt'); write('gen-2.pop', blob(2))";
+    machine.run("--settle 0.5", trainer).with_status(0);
+    machine.after_restart("assert RESUME == 'gen-2.pop', RESUME");
+}
+
+#[test]
+fn an_unfinished_save_leaves_no_empty_folder_when_it_is_set_aside() {
+    let machine = Machine::new();
+    let trainer = "
+        for step in 1, 2: write(f'trial_0/gen-{step}/a.pop', blob(step)); commits(step)
+        write('trial_1/gen-1/a.pop', blob(1)); die()";
+    machine.run("--settle 0.5", trainer).with_status(137);
+    let check = "assert not (OUT / 'trial_1/gen-1').exists(), listing()";
+    machine.run("", check).with_status(0).says("set aside");
+}

@@ -178,3 +178,15 @@ fn a_file_with_the_name_of_a_trial_is_set_aside() {
         .says("the stored one is a folder");
     assert!(other.has(".out.ckptsync/set-aside/1/run_1"));
 }
+
+#[test]
+fn the_trial_that_saved_first_is_still_one_after_a_restart() {
+    let machine = Machine::new();
+    let trainer = format!("{HF_IN}\nhf_in('big', 1); hf_in('small', 5); die()");
+    machine.run("", &trainer).with_status(137);
+    machine.after_restart(&format!(
+        "{HF_IN}\nhf_in('big', 2)
+        newest = max(Path('store/commits').iterdir())
+        assert json.loads((newest / 'manifest.json').read_text())['lineage']['trial'] == 'big'"
+    ));
+}

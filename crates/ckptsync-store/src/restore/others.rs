@@ -88,8 +88,20 @@ impl<'a> Recorded<'a> {
         let is_too_late = self.uncertain.contains(name.as_str());
         match self.tree.entry(&file.path) {
             Some(other) => other.mtime_ns < file.mtime_ns && is_among(&file.path, &self.uncertain),
-            None => is_too_late || is_among(&file.path, &self.left_out),
+            None => {
+                is_too_late || is_among(&file.path, &self.left_out) || self.was_rotated(file, name)
+            }
         }
+    }
+
+    /// Whether the trainer has deleted `file` of the save `name` for a later save beside it, which the
+    /// store lacks.
+    fn was_rotated(&self, file: &StoredEntry, name: &Key) -> bool {
+        let folder = name.parent().unwrap_or_default();
+        let is_beside = |path: &str| path_and_parents(path).any(|it| it == folder.as_str());
+        is_beside(file.path.as_str())
+            && !is_among(&file.path, &self.deleted)
+            && self.uncertain.iter().any(|it| is_beside(it))
     }
 
     /// Whether the tree has `file` just as its commit does.

@@ -65,8 +65,15 @@ impl SaveSummary {
                 && (masked(file) == main || !is_extra(file))
                 && number_in(file.path(), trial).is_none_or(|it| Some(it) == step)
         };
+        // A link may just as well point at a note that has changed with the save.
+        let holds_a_model = |path: &Key| {
+            let mut models = files.iter().filter(|it| it.is_model());
+            !largest.is_model() || models.any(|it| it.path().strip_prefix(path).is_some())
+        };
         let mut summary = Self {
-            name: pointed_at(files, dir).unwrap_or_else(|| outermost(latest, files, trial, all)),
+            name: pointed_at(files, dir)
+                .filter(holds_a_model)
+                .unwrap_or_else(|| outermost(latest, files, trial, all)),
             step,
             is_repeated: latest.is_repeated || latest.rewrites > 0,
             has_model: largest.is_model(),

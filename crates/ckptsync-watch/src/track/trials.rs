@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use ckptsync_core::Key;
 
+use super::stored::StoredSave;
 use crate::recognise::{Rules, Unit, series_of};
 
 #[derive(Default)]
@@ -27,6 +28,19 @@ impl Trials {
     /// Returns whether that is news.
     pub fn learn(&mut self, folder: &Key) -> bool {
         self.learnt.insert(folder.clone())
+    }
+
+    /// A trial's first save records no trial, because no other had appeared beside it yet.
+    pub fn learn_from_siblings(&mut self, saves: &[StoredSave]) {
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            saves.iter().partition(|it| it.lineage.trial.is_some());
+        for save in unknown.into_iter().filter(|it| !it.lineage.is_inferred()) {
+            let own_folder = |other: &&StoredSave| {
+                let (ours, theirs) = sibling_folders(&save.name, &other.name)?;
+                (other.lineage.trial.as_ref() == Some(&theirs)).then_some(ours)
+            };
+            self.learnt.extend(known.iter().find_map(own_folder));
+        }
     }
 
     /// The series that `unit` has in the store.

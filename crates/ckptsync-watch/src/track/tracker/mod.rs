@@ -105,6 +105,7 @@ impl Tracker {
         for trial in saves.iter().filter_map(|it| it.lineage.trial.as_ref()) {
             tracker.trials.learn(trial);
         }
+        tracker.trials.learn_from_siblings(&saves);
         let settled_before = SystemTime::now().checked_sub(tracker.rules.settle);
         let settled_before = settled_before.map_or(0, ckptsync_tree::nanos);
         for id in tracker.refresh(now, true).unsettled {
