@@ -19,9 +19,10 @@ use crate::error::UsageError;
 
 /// The flags that a variable or the config file can set. The others say what one particular
 /// invocation should do, so they must be given on the command line.
-const SETTABLE: [&str; 29] = [
+const SETTABLE: [&str; 34] = [
     "best",
     "bwlimit",
+    "cloud",
     "every",
     "exclude",
     "exclusive",
@@ -42,12 +43,16 @@ const SETTABLE: [&str; 29] = [
     "restarts",
     "restore",
     "resume-arg",
+    "save-every",
+    "save-on-preemption",
+    "save-signal",
     "settle",
     "threads",
     "timeout",
     "trials",
     "verbose",
     "wait-for-store",
+    "wandb",
     "work-dir",
 ];
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use ckptsync_core::Location;
-use ckptsync_store::{Checkpoint, MetricsJson, Restored};
+use ckptsync_store::{Checkpoint, Loss, MetricsJson, Restored};
 use serde_json::{Value, json};
 
 use crate::outcome::Ended;
@@ -51,6 +51,23 @@ pub(crate) fn start(store: &Location, resume: Option<&Path>, message: impl Displ
     let path = resume.map(Path::to_string_lossy);
     let details = json!({ "store": store.to_string(), "path": path });
     tracing::info!(event = START, %details, "{message}");
+}
+
+/// Reports a warning that the machine will be lost, in `time_left` if that is known.
+pub(crate) fn notice(source: &str, kind: &str, time_left: Option<Duration>, message: impl Display) {
+    let details = json!({ "source": source, "kind": kind, "seconds": time_left.map(seconds) });
+    tracing::info!(event = "notice", %details, "{message}");
+}
+
+/// Reports what the last run on the store has lost with its machine.
+pub(crate) fn loss(store: &Location, loss: &Loss) {
+    let details = json!({
+        "store": store.to_string(),
+        "notice": loss.notice,
+        "steps": loss.steps,
+        "seconds": seconds(loss.time),
+    });
+    tracing::info!(event = "loss", %details, "the last run ended early: {loss}");
 }
 
 /// Reports that `run` is about to exit.

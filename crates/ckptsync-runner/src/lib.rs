@@ -15,6 +15,8 @@ pub mod events;
 
 mod trigger;
 
+mod preempt;
+
 mod job;
 
 mod nodes;
@@ -52,3 +54,4 @@ pub use job::{Archive, Cluster, Job, Line, Listener, Prepared, StdStream};
 pub use nodes::which_node;
 pub use options::{Nodes, Options, StartOptions};
 pub use outcome::{Ended, LastStored, NOT_STORED};
+pub use preempt::{Cloud, SaveOptions};

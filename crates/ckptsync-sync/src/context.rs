@@ -108,7 +108,8 @@ impl TransferContext {
         self.0.throttle.set_rate(bytes_per_second);
     }
 
-    pub(crate) fn bwlimit(&self) -> Option<u64> {
+    /// The limit in bytes a second, if there is one.
+    pub fn bwlimit(&self) -> Option<u64> {
         self.0.throttle.rate()
     }
 

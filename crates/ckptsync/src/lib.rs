@@ -96,8 +96,8 @@ pub use ckptsync_rsync::RsyncConfig;
 pub use ckptsync_runner::{Archive, Cluster, Imported, JobEnd, Line, StdStream};
 pub use ckptsync_store::retention::{KeepReason, Score};
 pub use ckptsync_store::{
-    Catalog, Checkpoint, CheckpointId, Copied, Layout, Metrics, Progress, PruneDecision, Restored,
-    RunState, RunStatus, ScorePoint, Selection,
+    Catalog, Checkpoint, CheckpointId, Copied, Layout, Loss, Metrics, Progress, PruneDecision,
+    Restored, RunState, RunStatus, ScorePoint, Selection,
 };
 pub use ckptsync_sync::StorageSyncClient;
 pub use job::Job;

@@ -2,6 +2,7 @@
 //! nothing of ckptsync.
 
 mod hugging_face;
+mod preemption;
 mod pytorch;
 mod readme;
 mod resume_test;

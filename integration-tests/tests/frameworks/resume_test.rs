@@ -110,7 +110,7 @@ impl Outcome {
     }
 }
 
-fn training_machine() -> Machine {
+pub fn training_machine() -> Machine {
     // With one thread, floats are always added in the same order, so results are repeatable. The
     // other variables keep torchrun and gloo on loopback.
     Machine::new()
@@ -154,7 +154,7 @@ fn files(machine: &Machine) -> BTreeMap<String, String> {
     digests(&machine.path("out"))
 }
 
-fn final_weights(run: &Finished) -> String {
+pub fn final_weights(run: &Finished) -> String {
     let mut lines = run.stdout.lines();
     let weights = lines.find_map(|line| line.strip_prefix("final weights "));
     weights

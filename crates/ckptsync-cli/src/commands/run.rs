@@ -10,6 +10,7 @@ use ckptsync_runner::{Ended, Job, LastStored, events};
 use clap::{Args, ValueEnum};
 
 use crate::options::backend::Backends;
+use crate::options::saving::SavingOptions;
 use crate::options::upload::UploadOptions;
 use crate::settings::Settings;
 use crate::{output, values};
@@ -65,10 +66,17 @@ pub(crate) struct Run {
     #[arg(long, value_name = "JOB:INDEX", value_parser = task, requires = "cluster")]
     task: Option<(String, usize)>,
 
+    /// Set WANDB_RUN_ID and WANDB_RESUME, so that every start on this store goes on with one W&B run
+    #[arg(long)]
+    wandb: bool,
+
     /// The training command and its arguments. CKPTSYNC_DIR is set for it, and so is
     /// CKPTSYNC_RESUME if there is a checkpoint
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    saving: SavingOptions,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -89,6 +97,10 @@ impl Run {
             job = job.with_resume_arg(text)?;
         }
         (job.restarts, job.grace) = (self.restarts, self.grace);
+        job.saving = self.saving.resolve();
+        if self.wandb {
+            job.env.extend(wandb_variables(&self.upload.uri));
+        }
         job.archive = self.archive.map(Archive::from_location);
         if let Some(file) = self.cluster {
             let cluster = Cluster::load(file)?;
@@ -148,6 +160,16 @@ fn last_line(ended: &Ended, store: &Location, dir: &Path, flags: &[String]) -> S
         }
         None => format!("to see what is safe: {}", command(&["ls", &uri])),
     }
+}
+
+/// Those that the user has not set. The id depends only on the store, so all nodes and starts share it.
+fn wandb_variables(store: &Location) -> impl Iterator<Item = (OsString, OsString)> {
+    let id = blake3::hash(store.to_string().as_bytes()).to_hex()[..16].to_owned();
+    let variables = [("WANDB_RUN_ID", id), ("WANDB_RESUME", "allow".to_owned())];
+    let unset = variables
+        .into_iter()
+        .filter(|(name, _)| std::env::var_os(name).is_none_or(|it| it.is_empty()));
+    unset.map(|(name, value)| (name.into(), value.into()))
 }
 
 fn task(text: &str) -> Result<(String, usize), String> {

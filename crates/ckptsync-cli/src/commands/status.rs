@@ -89,6 +89,9 @@ fn as_json(run: &RunStatus) -> Value {
         "restarts": run.restarts,
         "losses": run.losses,
         "preemptions": run.preemptions,
+        "notice": run.notice,
+        "lost_steps": run.loss.as_ref().and_then(|it| it.steps),
+        "lost_seconds": run.loss.as_ref().map(|it| it.time.as_secs()),
         "metric": run.metric,
         "history": Vec::from_iter(run.history.iter().map(|it| json!({ "step": it.step, "value": it.value }))),
     })
@@ -173,6 +176,8 @@ fn in_detail(run: &RunStatus) -> String {
         ("run", Some(run.uri.to_string())),
         ("state", Some(state)),
         ("safe", Some(safe)),
+        ("notice", run.notice.clone().filter(|_| run.loss.is_none())),
+        ("work", run.loss.as_ref().map(ToString::to_string)),
         ("best", best),
         (
             "size",

@@ -10,6 +10,7 @@ mod layouts;
 mod machine;
 mod nodes;
 mod operating;
+mod preemption;
 mod resuming;
 mod rows;
 mod sidecar;

@@ -11,7 +11,7 @@ use crate::options::Options;
 use crate::outcome::{Ended, FAILURE};
 use crate::pipeline::Pipeline;
 use crate::restore::StartMode;
-use crate::supervise::{Grace, Requests, Supervisor};
+use crate::supervise::{Grace, Requests, Saver, Supervisor};
 
 /// Runs `job` to its end. An error means that it was not started.
 ///
@@ -28,6 +28,7 @@ pub async fn run<Opening: Future<Output = Result<Backend>>>(
     let mut requests = Requests::from_signals(Grace::in_total(job.grace)).await?;
     let supervisor = Supervisor::new()?;
     let (typed_dir, is_leader) = (options.dir.clone(), options.nodes.rank == 0);
+    let mut saver = Saver::new(job.saving, is_leader, job.grace)?;
 
     // The job is prepared first, so that one that cannot start does not take the store from one
     // that is running.
@@ -53,7 +54,9 @@ pub async fn run<Opening: Future<Output = Result<Backend>>>(
     let status = loop {
         let trained = async {
             let mut command = resume_command(&job, &pipeline).await?;
-            supervisor.run(&mut command, &pipeline, &mut requests).await
+            supervisor
+                .run(&mut command, &pipeline, &mut requests, &mut saver)
+                .await
         };
         let Ok(status) = trained
             .await

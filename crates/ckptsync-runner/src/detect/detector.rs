@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use ckptsync_core::Result;
@@ -35,6 +36,7 @@ struct Shared {
     state: Mutex<State>,
     trainer: Mutex<TrainerState>,
     settle: Duration,
+    saves: Arc<AtomicU64>,
 }
 
 struct State {
@@ -43,6 +45,7 @@ struct State {
     holder: Arc<dyn Holder>,
     keep_local: Option<KeepLocal>,
     budget: DiskBudget,
+    saves: Arc<AtomicU64>,
 }
 
 impl Detector {
@@ -63,9 +66,11 @@ impl Detector {
                 holder,
                 keep_local: options.keep_local.map(keep_local),
                 budget: DiskBudget::default(),
+                saves: Arc::default(),
             };
             state.poll(Depth::EveryFile, start.trainer, now);
             Ok(Self(Arc::new(Shared {
+                saves: state.saves.clone(),
                 state: Mutex::new(state),
                 trainer: Mutex::new(TrainerState::Running),
                 settle: options.rules.settle(),
@@ -77,6 +82,11 @@ impl Detector {
     /// The value of `--settle`.
     pub fn settle(&self) -> Duration {
         self.0.settle
+    }
+
+    /// How many saves have finished or been added to.
+    pub fn saves(&self) -> u64 {
+        self.0.saves.load(Ordering::Relaxed)
     }
 
     pub fn trainer(&self) -> TrainerState {
@@ -160,6 +170,9 @@ impl State {
     }
 
     fn hand_over(&mut self, events: Vec<Event>, now: Instant) {
+        let saves = events.iter().filter(|it| !matches!(it, Event::Gone(_)));
+        self.saves
+            .fetch_add(saves.count() as u64, Ordering::Relaxed);
         for event in &events {
             self.budget.observe(event);
             if let Some(keep_local) = &mut self.keep_local {

@@ -17,6 +17,7 @@ use super::archive::Archive;
 use super::cluster::Cluster;
 use super::folder::JobFolder;
 use crate::events;
+use crate::preempt::SaveOptions;
 
 const PYTHONPATH: &str = "PYTHONPATH";
 
@@ -35,6 +36,8 @@ pub struct Job {
     pub restarts: u32,
     /// How long a shutdown may take.
     pub grace: Option<Duration>,
+    /// When to ask it to save. Only [`run`](crate::run) does so.
+    pub saving: SaveOptions,
     resume_words: Vec<String>,
 }
 

@@ -1,5 +1,6 @@
 //! The pipeline as its driver sees it.
 
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use super::heartbeat::HeartbeatTask;
 use super::leader::Leader;
 use super::role::Role;
 use super::shared_dir::SharedDirFollower;
+use crate::detect::Detector;
 use crate::options::Options;
 use crate::outcome::Outcome;
 use crate::restore::StartMode;
@@ -67,7 +69,8 @@ impl Pipeline {
         let mut heartbeat = None;
         let role: Box<dyn Role> = if options.nodes.rank == 0 {
             let session = Session::for_leader(options, store, transfers).await?;
-            heartbeat = (session.heartbeat.clone()).map(|it| HeartbeatTask::start(it, &control));
+            heartbeat = (session.heartbeat.clone())
+                .map(|it| HeartbeatTask::start(it, store.location(), &control));
             let leader = Leader::start(&session, mode, &control).await;
             if let (Err(_), Some(heartbeat)) = (&leader, &heartbeat) {
                 heartbeat.end(RunState::Failed).await;
@@ -109,6 +112,32 @@ impl Pipeline {
     pub fn set_trainer(&self, trainer: TrainerState) {
         if let Some(detector) = self.role.detector() {
             detector.set_trainer(trainer);
+        }
+    }
+
+    /// A number that changes whenever a save finishes in DIR.
+    pub fn saves(&self) -> u64 {
+        self.role.detector().map_or(0, Detector::saves)
+    }
+
+    /// Tells the store how far the trainer has come, with the next heartbeat.
+    pub fn note_step(&self, step: u64) {
+        self.heartbeat
+            .iter()
+            .for_each(|it| it.heartbeat.note_step(step));
+    }
+
+    /// Tells the user and the store that the machine is about to go away.
+    pub fn note_notice(
+        &self,
+        source: &str,
+        kind: &str,
+        time_left: Option<Duration>,
+        message: impl Display,
+    ) {
+        events::notice(source, kind, time_left, message);
+        if let Some(task) = &self.heartbeat {
+            task.heartbeat.note_notice(format!("{source} {kind:.40}"));
         }
     }
 

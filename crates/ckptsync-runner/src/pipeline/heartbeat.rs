@@ -3,24 +3,26 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ckptsync_core::Location;
 use ckptsync_store::{Heartbeat, RunState};
 use tokio::time::timeout;
 
 use super::control::{Control, Task};
+use crate::events;
 
 /// A run that cannot record its end in this time exits anyway, and then counts as lost.
 const LONGEST_END: Duration = Duration::from_secs(5);
 
 pub(super) struct HeartbeatTask {
-    heartbeat: Arc<Heartbeat>,
+    pub heartbeat: Arc<Heartbeat>,
     _task: Task,
 }
 
 impl HeartbeatTask {
-    pub fn start(heartbeat: Arc<Heartbeat>, control: &Control) -> Self {
-        let running = heartbeat.clone();
+    pub fn start(heartbeat: Arc<Heartbeat>, store: &Location, control: &Control) -> Self {
+        let (running, store) = (heartbeat.clone(), store.clone());
         let task = control.spawn("writes the heartbeat", async move {
-            running.run().await;
+            running.run(|loss| events::loss(&store, &loss)).await;
             Ok(())
         });
         Self {

@@ -361,6 +361,10 @@ impl Role for Leader {
         self.state.can_write()
     }
 
+    fn upload_time(&self) -> Option<Duration> {
+        *self.state.upload_time.lock()
+    }
+
     fn last_stored(&self) -> Option<LastStored> {
         self.state.queue.lock().last_stored()
     }

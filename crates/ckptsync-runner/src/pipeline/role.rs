@@ -1,5 +1,7 @@
 //! What differs between the nodes of a job.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 
@@ -43,6 +45,11 @@ pub(crate) trait Role: Send + Sync {
     /// Whether this node is still the store's writer, and the store is up.
     fn can_write(&self) -> bool {
         false
+    }
+
+    /// How long the last checkpoint took to store. Only the leader knows this.
+    fn upload_time(&self) -> Option<Duration> {
+        None
     }
 
     /// Only the leader knows this.

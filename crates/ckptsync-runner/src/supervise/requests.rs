@@ -169,6 +169,10 @@ impl Requests {
         }
     }
 
+    pub(super) fn stop_for_notice(&mut self) {
+        self.stop(Cause::Notice);
+    }
+
     fn stop(&mut self, cause: Cause) {
         match (self.cause(), cause) {
             (Some(Cause::Signal(_)), Cause::Signal(signal)) => {
@@ -180,7 +184,7 @@ impl Requests {
             (_, Cause::TaskFailed) => {
                 tracing::error!("stopping, because checkpoints may no longer reach the store")
             }
-            (_, Cause::Cancelled) => {}
+            (_, Cause::Cancelled | Cause::Notice) => {}
         }
         self.shutdown = Some(Shutdown::requested(
             self.shutdown,

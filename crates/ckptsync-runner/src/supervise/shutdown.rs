@@ -27,6 +27,8 @@ pub(crate) enum Cause {
     Signal(Signal),
     /// The program that embeds the job has cancelled it.
     Cancelled,
+    /// The machine is about to go away, and the trainer saves on SIGTERM.
+    Notice,
     TaskFailed,
 }
 
@@ -70,7 +72,7 @@ impl Cause {
     pub fn signal(self) -> Signal {
         match self {
             Self::Signal(signal) => signal,
-            Self::Cancelled | Self::TaskFailed => Signal::Term,
+            Self::Cancelled | Self::Notice | Self::TaskFailed => Signal::Term,
         }
     }
 }

@@ -9,6 +9,7 @@ use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
 use super::requests::{Request, Requests};
+use super::saver::Saver;
 use super::shutdown::{Awaited, trainer_state};
 use crate::pipeline::Pipeline;
 
@@ -37,10 +38,12 @@ impl Supervisor {
         command: &mut Command,
         pipeline: &Pipeline,
         requests: &mut Requests,
+        saver: &mut Saver,
     ) -> Result<u8> {
+        saver.prepare(command, pipeline);
         let mut trainer = Trainer::spawn(command)?;
         pipeline.set_trainer(TrainerState::Running);
-        let status = forward_signals(&mut trainer, requests).await;
+        let status = forward_signals(&mut trainer, pipeline, requests, saver).await;
         pipeline.set_trainer(TrainerState::Stopped);
         let status = status?;
         if status != 0 {
@@ -123,15 +126,24 @@ impl Supervisor {
 }
 
 /// Passes signals on until the trainer ends or its deadline comes, and returns its status.
-async fn forward_signals(trainer: &mut Trainer, requests: &mut Requests) -> Result<u8> {
+async fn forward_signals(
+    trainer: &mut Trainer,
+    pipeline: &Pipeline,
+    requests: &mut Requests,
+    saver: &mut Saver,
+) -> Result<u8> {
     loop {
         tokio::select! {
             status = trainer.wait() => return status,
             request = requests.next(Awaited::Processes) => match request {
-                Some(Request::Forward(received)) => trainer.forward(received),
-                Some(Request::Terminate) => trainer.signal(Signal::Term),
+                Some(Request::Forward(received)) => saver.forward(received, trainer, pipeline),
+                Some(Request::Terminate) => {
+                    saver.release(trainer);
+                    trainer.signal(Signal::Term);
+                }
                 None => break,
             },
+            () = saver.tick() => saver.act(trainer, pipeline, requests),
         }
     }
     tracing::warn!("the command has not ended in time: killing it");

@@ -1,6 +1,7 @@
 //! What node 0's tasks share: the queue, and the flags that steer the uploader.
 
 use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind};
 use ckptsync_store::Checkpoint;
@@ -18,6 +19,8 @@ pub(crate) struct UploadState {
     pub session: Arc<Session>,
     pub queue: Mutex<Queue>,
     pub trees: Arc<Trees>,
+    /// How long the last new checkpoint took to store, unless `--bwlimit` slowed it down.
+    pub upload_time: Mutex<Option<Duration>>,
     /// Tells the uploader that the queue or the flags have changed.
     pub(super) wake: Notify,
     hurry: CancellationToken,
@@ -49,6 +52,7 @@ impl UploadState {
             queue: Mutex::new(Queue::new(session.options.policy.clone(), stored)),
             session,
             trees,
+            upload_time: Mutex::default(),
             wake: Notify::new(),
             hurry,
             flags: Mutex::default(),

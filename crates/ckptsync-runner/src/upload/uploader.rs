@@ -119,6 +119,11 @@ impl Uploader {
         match ended {
             Ok(Ok(checkpoint)) => {
                 report::saved(&state.session, &upload, &checkpoint, started.elapsed());
+                if matches!(upload.target, Target::New(_))
+                    && state.session.transfers.bwlimit().is_none()
+                {
+                    *state.upload_time.lock() = Some(started.elapsed());
+                }
                 upload
                     .moment
                     .iter()

@@ -29,6 +29,7 @@ impl Store {
             self.write_heartbeat(&HeartbeatRecord {
                 epoch,
                 state,
+                step: None,
                 ..record
             })
             .await?;

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::heartbeat::{HeartbeatRecord, Point};
 use crate::id::Version;
 use crate::retention::Score;
-use crate::{Catalog, Checkpoint, Current, MetricsJson, RunState, Store, paths};
+use crate::{Catalog, Checkpoint, Current, Loss, MetricsJson, RunState, Store, paths};
 
 /// Each run makes several requests at a time.
 const RUNS_AT_ONCE: usize = 50;
@@ -49,6 +49,10 @@ pub struct RunStatus {
     pub losses: u64,
     /// How often one of them was told to stop.
     pub preemptions: u64,
+    /// The last warning that its machine will be lost, such as `aws terminate`.
+    pub notice: Option<String>,
+    /// The work that it has lost, if it has ended without finishing.
+    pub loss: Option<Loss>,
     /// The metric that [`Self::history`] follows.
     pub metric: Option<String>,
     /// That metric over the steps, including some checkpoints that have been pruned.
@@ -134,6 +138,7 @@ impl Store {
                 .map_or(0, field)
                 .saturating_add(u64::from(state == now))
         };
+        let has_ended_early = !matches!(state, RunState::Running | RunState::Finished);
         let safe = catalog.checkpoints.iter().filter(|it| it.is_followed());
         let score = self.score().or(catalog.score());
         let points = points(&catalog, last.as_ref());
@@ -155,6 +160,10 @@ impl Store {
             restarts: last.as_ref().map_or(0, |it| it.restarts),
             losses: count(|it| it.losses, RunState::Lost),
             preemptions: count(|it| it.preemptions, RunState::Preempted),
+            notice: current.and_then(|it| it.notice.clone()),
+            loss: current
+                .filter(|_| has_ended_early)
+                .map(|it| it.loss(&catalog.checkpoints)),
             history: metric.map(|it| history(&points, it)).unwrap_or_default(),
             metric: metric.map(str::to_owned),
         }))

@@ -113,7 +113,7 @@ impl Actor<'_> {
         let heartbeat = writer.heartbeat(self.process.name.clone());
         let written = tokio::select! {
             biased;
-            () = heartbeat.run(), if self.has_heartbeat => Ok(()),
+            () = heartbeat.run(drop), if self.has_heartbeat => Ok(()),
             written = Box::pin(self.write_with(&writer, &disk, commits, revisions)) => written,
         };
         if self.has_heartbeat {

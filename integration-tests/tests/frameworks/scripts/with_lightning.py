@@ -31,10 +31,15 @@ class Regressor(lightning.LightningModule):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--link-last", action="store_true")
+    parser.add_argument("--monitor", action="store_true")
     args = parser.parse_args()
 
     module = Regressor()
-    saver = ModelCheckpoint("out/checkpoints", save_last="link" if args.link_last else True)
+    saver = ModelCheckpoint(
+        "out/checkpoints",
+        monitor="loss" if args.monitor else None,
+        save_last="link" if args.link_last else True,
+    )
     trainer = lightning.Trainer(
         accelerator="cpu",
         max_epochs=STEPS // SAVE_EVERY,
