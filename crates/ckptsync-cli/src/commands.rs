@@ -31,7 +31,7 @@ use interrupt::interruptible;
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Restore the newest checkpoint, run a trainer, and upload the checkpoints it saves
-    Run(run::Run),
+    Run(Box<run::Run>),
     /// Upload the checkpoints of a separately started trainer, until SIGTERM
     Watch(watch::Watch),
     /// Upload one file or folder as a checkpoint
