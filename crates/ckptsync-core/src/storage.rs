@@ -123,6 +123,12 @@ pub trait Storage: Debug + Send + Sync {
         Err(no_copy(key))
     }
 
+    /// Starts a multipart upload whose parts will all be [copied](Self::copy_part) from `from`. The
+    /// default starts an ordinary one.
+    async fn start_multipart_copy(&self, key: &Key, _from: &Location) -> Result<String> {
+        self.start_multipart(key).await
+    }
+
     /// Like [`put_part`](Self::put_part), but the server takes the part from the object at `from`:
     /// `length` bytes, starting at the part's offset. It is called only if
     /// [`MultipartLimits::copies_parts`] is set.

@@ -114,7 +114,7 @@ fn within_one_server_the_bytes_of_a_copy_do_not_pass_through_us() {
     let (minio, gcs) = (Minio::start_as_process(), FakeGcs::start());
     minio.create_bucket("archive");
     gcs.create_bucket("archive");
-    for (scheme, port, size) in [("s3", minio.port(), 70 << 20), ("gs", gcs.port(), 4 << 20)] {
+    for (scheme, port, size) in [("s3", minio.port(), 130 << 20), ("gs", gcs.port(), 4 << 20)] {
         let (proxy, trainer) = (Proxy::start(port), SteadyTrainer::new(size, 1));
         let direct = Machine::new().connected_to(&minio).connected_to(&gcs);
         let laptop = Machine::new().connected_to(&minio.through(&proxy));

@@ -161,7 +161,12 @@ fn stale_journals_and_markers_in_the_files_of_a_release_do_no_harm() {
                 .args(["count", "rows"])
                 .succeeds();
             assert_eq!(checked.stdout.trim(), "12000", "{mode}: {checked}");
-            assert_eq!(digests(&machine.path("out")), before, "{mode}: {checked}");
+            // These stay, without data, if ckptsync was reading the database when the script closed it.
+            let mut after = digests(&machine.path("out"));
+            if fs::read(machine.path("out/study.db-wal")).is_ok_and(|it| it.is_empty()) {
+                after.retain(|path, _| !path.starts_with("study.db-"));
+            }
+            assert_eq!(after, before, "{mode}: {checked}");
             fs::remove_dir_all(store.uri()).unwrap();
             same.command("cp")
                 .arg("-a")

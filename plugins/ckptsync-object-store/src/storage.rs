@@ -302,6 +302,12 @@ impl Storage for ObjectStorage {
         COPY.scope(source, self.put(key, "".into())).await
     }
 
+    /// MinIO refuses a copied part if the upload was started with a checksum.
+    async fn start_multipart_copy(&self, key: &Key, from: &Location) -> Result<String> {
+        let source = self.copy_source(from, None)?;
+        COPY.scope(source, self.start_multipart(key)).await
+    }
+
     async fn copy_part(
         &self,
         key: &Key,

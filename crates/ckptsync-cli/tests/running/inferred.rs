@@ -246,3 +246,18 @@ fn an_unfinished_save_leaves_no_empty_folder_when_it_is_set_aside() {
     let check = "assert not (OUT / 'trial_1/gen-1').exists(), listing()";
     machine.run("", check).with_status(0).says("set aside");
 }
+
+#[test]
+fn a_note_that_is_rewritten_after_the_last_checkpoint_is_no_final_model() {
+    let machine = Machine::new();
+    let trainer = "
+        hf(1); commits(1)
+        for text in b'first', b'later':
+            write('notes.txt', text); polled()";
+    machine.run("--trace", trainer).with_status(0);
+    machine
+        .run("", "write('notes.txt', b'mine'); die()")
+        .with_status(137);
+    let check = "assert (OUT / 'notes.txt').read_text() == 'mine'";
+    machine.run("", check).with_status(0);
+}

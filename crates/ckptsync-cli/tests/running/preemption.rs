@@ -203,3 +203,47 @@ fn wandb_gets_one_id_for_each_store_unless_it_has_one() {
     assert_ne!(variables("store", ""), variables("other", ""));
     assert_eq!(variables("store", "mine"), "mine\nallow\n");
 }
+
+#[test]
+fn a_handler_that_calls_the_hooks_own_runs_once_and_the_trainer_ends_after_its_save() {
+    let trainer = "
+        from _ckptsync_link import Link
+        outer, link = Link(0, None, False), Link(0, None, False)
+        hooks = signal.signal(signal.SIGTERM, lambda *args: (say('handled'), hooks(*args)))
+        os.kill(os.getpid(), signal.SIGTERM)
+        assert link.should_save(1); hf(1); link.saved(); link.close(); outer.close()
+        sys.exit('it has gone on')";
+    let machine = Machine::new();
+    let ended = machine.run("--save-on-preemption --cloud none", trainer);
+    assert_eq!(ended.with_status(143).log.matches("handled").count(), 1);
+}
+
+#[test]
+fn the_hook_ends_when_training_raises_an_exception() {
+    let machine = Machine::new();
+    // This has only what the hook needs of Hugging Face's package.
+    machine.python(
+        r"
+        OUT = Path('transformers')
+        write('trainer_callback.py', b'class TrainerCallback: pass')
+        write('trainer.py', b'''from types import SimpleNamespace as Fields
+        DEFAULT_CALLBACKS = []
+        class Trainer:
+            def train(self):
+                self.callback_handler = Fields(callbacks=[DEFAULT_CALLBACKS[0]()])
+                self.callback_handler.callbacks[0].on_train_begin(Fields(device=None, world_size=1), Fields(global_step=0), None)
+                raise MemoryError''')
+        OUT = Path('torch'); write('distributed.py', b'')",
+    );
+    let trainer = "
+        from transformers.trainer import Trainer
+        with contextlib.suppress(MemoryError): Trainer().train()
+        wait_for('never')";
+    let running = machine.start("--save-on-preemption --cloud none", trainer);
+    running.logged("ready\n").signal(Signal::TERM);
+    let log = running.end().with_status(143).log;
+    assert!(
+        log.contains("passing it on") && !log.contains("cannot"),
+        "{log}"
+    );
+}

@@ -56,10 +56,8 @@ async fn copied_parts_are_taken_from_their_offsets(harness: &Harness, folder: Ke
     let size = limits.min_part_size.max(1000).min(limits.max_part_size);
     let bytes = random_bytes(1, size as usize + 1);
     harness.put(&source, &bytes).await?;
-    let (from, upload) = (
-        harness.locate(&source)?,
-        storage.start_multipart(&key).await?,
-    );
+    let from = harness.locate(&source)?;
+    let upload = storage.start_multipart_copy(&key, &from).await?;
     let mut receipts = Vec::new();
     for (index, offset, length) in [(0, 0, size), (1, size, 1)] {
         let part = UploadPart::new(index, offset);

@@ -47,7 +47,8 @@ impl Pipeline {
         options.check(store)?;
         let started = Instant::now();
         loop {
-            match Self::start_once(options.clone(), mode, store, transfers).await {
+            // The future is so large that a debug build would overflow a thread's stack with it.
+            match Box::pin(Self::start_once(options.clone(), mode, store, transfers)).await {
                 Err(error)
                     if error.is_retryable() && started.elapsed() < options.start.wait_for_store =>
                 {

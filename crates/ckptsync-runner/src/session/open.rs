@@ -42,7 +42,7 @@ impl Session {
             store.refuse_to_take_over().await?;
         }
         if let Some(source) = &options.start.from {
-            start_from(source, store).await?;
+            Box::pin(start_from(source, store)).await?;
         }
         let mut writer = store.claim(work.scratch()?).await?;
         if options.policy.keep.is_some() && !store.can_remove() {

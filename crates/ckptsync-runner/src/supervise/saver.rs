@@ -20,7 +20,12 @@ const MARGIN: Duration = Duration::from_secs(120);
 /// If no checkpoint has come by this time, a trainer that has not loaded the hook is reported anyway.
 const HOOK_LOADS_WITHIN: Duration = Duration::from_mins(5);
 
+/// A node other than node 0 may see nothing of the save that `--save-signal` asks for.
+const LONGEST_BLIND_WAIT: Duration = Duration::from_secs(60);
+
 pub(crate) struct Saver {
+    is_leader: bool,
+    started: Instant,
     options: SaveOptions,
     /// The shortest warning that the machine can expect, and what gives it.
     window: Option<(Duration, String)>,
@@ -57,6 +62,8 @@ impl Saver {
             tracing::info!("watching for notices from {cloud}");
         }
         Ok(Self {
+            is_leader,
+            started: Instant::now(),
             options,
             window: windows
                 .into_iter()
@@ -82,6 +89,7 @@ impl Saver {
             hook.install(command, self.options.on_preemption);
         }
         (self.saves, self.quiet_since) = (pipeline.saves(), Instant::now());
+        self.started = Instant::now();
         self.held.clear();
     }
 
@@ -100,7 +108,7 @@ impl Saver {
             self.awaits_hook = false;
         }
         let has_saved = std::mem::replace(&mut self.saves, pipeline.saves()) != self.saves;
-        if self.awaits_hook && (has_saved || self.quiet_since.elapsed() > HOOK_LOADS_WITHIN) {
+        if self.awaits_hook && (has_saved || self.started.elapsed() > HOOK_LOADS_WITHIN) {
             self.awaits_hook = false;
             events::failure(
                 "no trainer has loaded the hook that makes it save on request; it works with Hugging \
@@ -112,7 +120,10 @@ impl Saver {
         }
         let is_answered = match self.hook {
             Some(_) => trainers.iter().all(|it| it.has_answered),
-            None => self.saves != self.saves_at_request,
+            None => {
+                self.saves != self.saves_at_request
+                    || (!self.is_leader && self.quiet_since.elapsed() > LONGEST_BLIND_WAIT)
+            }
         };
         if is_answered && !self.held.is_empty() {
             self.release(trainer);
@@ -189,26 +200,31 @@ impl Saver {
         requests: &mut Requests,
     ) {
         let (source, kind, left) = (notice.source, &notice.kind, notice.time_left());
-        let when = left
-            .filter(|it| !it.is_zero())
-            .map(|it| format!(" in {}", display::span(it)));
-        let message = format_args!(
-            "notice from {source}: {kind:.40}{}; asking the trainer to save",
-            when.unwrap_or_default()
-        );
+        let margin = MARGIN + pipeline.role.upload_time().unwrap_or_default();
+        let is_near = left.is_some_and(|it| it <= 2 * margin);
+        // This signal ends the trainer, so it waits until the machine is really about to go.
+        let ends_trainer = self.options.signal == Some(Signal::Term);
+        let asks = is_near || !ends_trainer;
+        let when = left.filter(|it| !it.is_zero());
+        let when = when
+            .map(|it| format!(" in {}", display::span(it)))
+            .unwrap_or_default();
+        let action = if asks {
+            "asking the trainer to save"
+        } else {
+            "the trainer goes on for now"
+        };
+        let message = format_args!("notice from {source}: {kind:.40}{when}; {action}");
         pipeline.note_notice(source, kind, left, message);
-        let is_imminent = left
-            .is_some_and(|it| it <= 2 * (MARGIN + pipeline.role.upload_time().unwrap_or_default()));
-        if is_imminent {
+        if is_near {
             pipeline.control.hurry();
         }
-        match self.options.signal {
-            // This ends the trainer, so it waits until the machine is really about to go.
-            Some(Signal::Term) if !is_imminent => return,
-            Some(Signal::Term) => requests.stop_for_notice(),
-            _ => {}
+        if asks && ends_trainer {
+            requests.stop_for_notice();
         }
-        self.request_save(trainer);
+        if asks {
+            self.request_save(trainer);
+        }
     }
 
     fn request_save(&mut self, trainer: &Trainer) {

@@ -30,6 +30,7 @@ impl Store {
                 epoch,
                 state,
                 step: None,
+                notice: None,
                 ..record
             })
             .await?;

@@ -89,7 +89,8 @@ impl Engine {
                         let (engine, length) = (self.clone(), range.end - range.start);
                         engine.copy_part(key.clone(), upload, part, from.clone(), length)
                     };
-                    let parts = self.write_in_parts(key, size, part_size, Some(log), send);
+                    let parts =
+                        self.write_in_parts((key, Some(&from)), size, part_size, Some(log), send);
                     parts.await?;
                 }
                 None => {
@@ -153,7 +154,7 @@ impl Engine {
             let engine = self.clone();
             engine.relay_part(source.clone(), object.clone(), part, range, upload)
         };
-        let hashes = self.write_in_parts(key, size, part_size, Some(log), send);
+        let hashes = self.write_in_parts((key, None), size, part_size, Some(log), send);
         Ok(hash::join(hashes.await?))
     }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
-use ckptsync_core::{Error, ErrorKind, Key, ObjectInfo, Payload, Result, UploadPart};
+use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Payload, Result, UploadPart};
 use ckptsync_tree::Stamp;
 use tokio::time::timeout;
 
@@ -85,7 +85,7 @@ impl Engine {
             let engine = self.clone();
             engine.send_part(file.clone(), part, range, key.clone(), upload)
         };
-        let hashes = self.write_in_parts(key, size, part_size, log, send);
+        let hashes = self.write_in_parts((key, None), size, part_size, log, send);
         Ok(hash::join(hashes.await?))
     }
 
@@ -105,7 +105,7 @@ impl Engine {
     /// value and the part's receipt. The values are returned in the order of the parts.
     pub(super) async fn write_in_parts<T, Job>(
         &self,
-        key: &Key,
+        (key, copied_from): (&Key, Option<&Location>),
         size: u64,
         part_size: u64,
         log: Option<&dyn UploadLog>,
@@ -118,7 +118,10 @@ impl Engine {
         let mut starts = 0;
         loop {
             starts += 1;
-            match self.upload_parts(key, size, part_size, log, &send).await {
+            match self
+                .upload_parts((key, copied_from), size, part_size, log, &send)
+                .await
+            {
                 Err(lost) if lost.kind() == ErrorKind::NotFound && starts < MAX_STARTS => {
                     tracing::debug!("restarting the upload: {lost}");
                 }
@@ -149,7 +152,7 @@ impl Engine {
 
     async fn upload_parts<T, Job>(
         &self,
-        key: &Key,
+        (key, copied_from): (&Key, Option<&Location>),
         size: u64,
         part_size: u64,
         log: Option<&dyn UploadLog>,
@@ -159,7 +162,10 @@ impl Engine {
         T: Send + 'static,
         Job: Future<Output = Result<(T, String)>> + Send + 'static,
     {
-        let start = || self.storage.start_multipart(key);
+        let start = || match copied_from {
+            Some(from) => self.storage.start_multipart_copy(key, from),
+            None => self.storage.start_multipart(key),
+        };
         let upload = self
             .context
             .request(self.action("write", key), start)

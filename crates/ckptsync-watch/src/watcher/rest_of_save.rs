@@ -171,7 +171,9 @@ impl Watcher {
             let reported = &self.reported.0[index];
             let is_committed =
                 reported.lineage.is_inferred() || reported.loose.contains(file.path());
-            if file.mtime_ns() >= reported.mtime_ns && !is_committed {
+            // A note may change in the next run, and a restore of the commit would then undo that.
+            let is_note = !file.is_model() && file.role == Role::Neutral;
+            if file.mtime_ns() >= reported.mtime_ns && !is_committed && !is_note {
                 finals.entry(index).or_default().push(file);
             }
         }

@@ -52,7 +52,7 @@ impl HttpAdapter {
     }
 
     async fn exchange(&self, request: Request) -> Result<HttpResponse> {
-        let (expected, is_copy) = (ExpectedBody::of(&request), request.copy.is_some());
+        let (expected, is_copy) = (ExpectedBody::of(&request), request.copied().is_some());
         let response = match request.method {
             Method::HEAD => self.head(request).await?,
             _ => self.service.send(request).await?,

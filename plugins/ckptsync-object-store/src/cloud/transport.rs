@@ -38,7 +38,7 @@ pub(crate) struct Request {
     pub body: Payload,
     /// Bytes to send before and after the body.
     pub frame: [Bytes; 2],
-    /// What the server is to write, if this is a copy.
+    /// The source, if this is a copy or starts one in parts.
     pub copy: Option<CopySource>,
 }
 
@@ -64,6 +64,11 @@ impl Request {
     /// Whether the body is an object or a part of one.
     pub(crate) fn is_upload(&self) -> bool {
         self.method == Method::PUT && self.copy.is_none()
+    }
+
+    /// What the server is to write for this very request, if it is a copy.
+    pub(crate) fn copied(&self) -> Option<&CopySource> {
+        self.copy.as_ref().filter(|_| self.method == Method::PUT)
     }
 }
 

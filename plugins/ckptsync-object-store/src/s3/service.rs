@@ -61,7 +61,7 @@ impl Service for S3Service {
         if unsigned.parameter("list-type").is_some() {
             unsigned.target.push_str("&encoding-type=url");
         }
-        if let Some(source) = &unsigned.copy {
+        if let Some(source) = unsigned.copied().cloned() {
             let headers = &mut unsigned.headers;
             headers.insert("x-amz-copy-source", source.header());
             if let Some(range) = &source.range {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 from typing import Any
@@ -30,7 +31,8 @@ class SaveOnRequest:
         # While gradients are accumulated, several batches make one step.
         if link is None or trainer.global_step == link.step:
             return
-        with never_failing("save on request"):
+        # A rank that went on after a failure would be out of step with the others.
+        with contextlib.nullcontext() if link.has_ranks else never_failing("save on request"):
             try:
                 if link.should_save(trainer.global_step):
                     save(trainer, choose_saver(trainer))

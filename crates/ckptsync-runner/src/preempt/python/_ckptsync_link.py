@@ -36,18 +36,21 @@ class Link:
         self.checked_time = time.monotonic()
         self.process = os.getpid()
         self.seen = self.answered = 0
+        self.path = FOLDER / "trainers" / f"{self.process}-{id(self)}"
         self.held: list[int] = []
+        self.passed: set[int] = set()
         self.handlers: dict[int, Any] = {}
         self.request = self.report = -1
         # A rank that cannot reach ckptsync must still take part in the agreement.
         with never_failing("reach ckptsync from the trainer"):
             self.request = os.open(FOLDER / "request", os.O_RDONLY)
-            self.seen = self.answered = self.read_request()[0]
-            path = FOLDER / "trainers" / str(self.process)
-            self.report = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+            self.seen, is_passing = self.read_request()
+            self.answered = self.seen
+            self.report = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
             fcntl.flock(self.report, fcntl.LOCK_EX)
             self.write_report()
-            self.hold_signals()
+            if not is_passing:
+                self.hold_signals()
 
     def read_request(self) -> tuple[int, bool]:
         try:
@@ -87,7 +90,7 @@ class Link:
     def close(self) -> None:
         with contextlib.suppress(OSError):
             # Forked workers share the lock, and may outlive the loop.
-            os.unlink(FOLDER / "trainers" / str(self.process))
+            os.unlink(self.path)
             os.close(self.report)
             os.close(self.request)
         self.report = self.request = -1
@@ -115,7 +118,8 @@ class Link:
                     self.handlers[number] = signal.signal(number, self.on_signal)
 
     def on_signal(self, number: int, frame: Any) -> None:
-        if os.getpid() == self.process and not self.read_request()[1]:
+        may_hold = os.getpid() == self.process and number not in self.passed
+        if may_hold and not self.read_request()[1]:
             self.held += [number] * (number not in self.held)
         elif callable(self.handlers[number]):
             self.handlers[number](number, frame)
@@ -130,8 +134,9 @@ class Link:
     def pass_on_signals(self) -> None:
         while self.held:
             number = self.held.pop(0)
-            self.restore_handler(number)
-            os.kill(self.process, number)
+            self.passed.add(number)
+            # A handler that was set after ours has had the signal, so it is not sent again.
+            self.on_signal(number, None)
 
 
 def open_link(step: int, device: Any, world_size: int) -> Link:

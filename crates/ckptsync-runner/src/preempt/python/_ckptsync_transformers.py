@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from _ckptsync_link import Link, never_failing, open_link
@@ -40,3 +41,22 @@ class SaveOnRequest(TrainerCallback):
         if link is not None:
             with never_failing("end the hook"):
                 link.close()
+
+
+def install(module: Any) -> None:
+    """`module` is `transformers.trainer`."""
+    train = module.Trainer.train
+
+    # No callback is told when training ends with an exception.
+    @functools.wraps(train)
+    def train_and_end(trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return train(trainer, *args, **kwargs)
+        finally:
+            with never_failing("end the hook"):
+                for callback in trainer.callback_handler.callbacks:
+                    if isinstance(callback, SaveOnRequest):
+                        callback.on_train_end(None, None, None)
+
+    module.DEFAULT_CALLBACKS.append(SaveOnRequest)
+    module.Trainer.train = train_and_end

@@ -37,9 +37,9 @@ class TrainerFinder:
             if module.__name__ != name:
                 return
             try:
-                from _ckptsync_transformers import SaveOnRequest
+                from _ckptsync_transformers import install
 
-                module.DEFAULT_CALLBACKS.append(SaveOnRequest)
+                install(module)
             except Exception as error:
                 print(f"ckptsync: warning: cannot hook the Trainer: {error!r}", file=sys.stderr)
 
