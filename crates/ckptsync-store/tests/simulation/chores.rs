@@ -73,7 +73,11 @@ impl Actor<'_> {
                 world.state().bucket.removed.insert(id);
                 store.remove(&oldest).await?;
             }
-            _ => self.report(&store.roll_back_to(&oldest).await?),
+            _ => {
+                // The new commit takes its original's place among those that are kept.
+                world.state().bucket.removed.insert(id);
+                self.report(&store.roll_back_to(&oldest).await?);
+            }
         }
         Ok(())
     }
