@@ -93,6 +93,8 @@ fn a_database_under_steady_writes_comes_back_whole(mode: &str) {
     let mut rows = wait_for_more_than(0, "rows", &store, &job);
     for step in 1..=3 {
         disk.save(step);
+        // With a checkpoint that the store lacks, this disk would not be restored below.
+        job.wait_for_output(&format!("saved checkpoint-{step} "));
         rows = wait_for_more_than(rows, "rows", &store, &job);
     }
     println!("{}", job.kill());
