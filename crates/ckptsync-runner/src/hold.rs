@@ -17,6 +17,6 @@ pub(crate) use disk_budget::DiskBudget;
 pub(crate) use holder::{Holder, Releasable, Settled};
 pub(crate) use item::to_store_lineage;
 pub(crate) use item::{Target, Upload};
-pub(crate) use moment::{Destination, Moment, Moments, TOO_LATE};
+pub(crate) use moment::{Destination, Moment, Moments, TOO_LATE, fill_moments};
 pub(crate) use node_files::{HeldParts, Participation, belongs_to};
 pub(crate) use queue::{LONGEST_PAUSE, Queue};

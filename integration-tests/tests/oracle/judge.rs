@@ -159,7 +159,7 @@ impl Restore<'_> {
 /// How `found` differs from what the trainer left on the same disk, apart from unfinished saves.
 /// Nothing shows that an unknown save had finished until it is reported, so until then it may give way
 /// to an earlier one. If any trial's `may_roll_back`, the small files and links that were saved with that earlier
-/// one may come back with it.
+/// one may come back with it, each in the folders that it had.
 pub fn changes_since(
     left: &State,
     found: &State,
@@ -179,6 +179,10 @@ pub fn changes_since(
                 .iter()
                 .any(|it| it.state.get(path) == file)
     };
+    let came_back_around_one = |path: &str| {
+        let mut inside = found.paths().filter(|it| is_within(it, path));
+        !left.get(path).is_some_and(Entry::is_folder) && inside.any(is_rolled_back)
+    };
     let is_unfinished = |path: &str| match layout::step_of(path) {
         _ if !saves.is_known() && saves.owns(path) => {
             let is_finished = |step| saves.is_finished(left, step);
@@ -191,7 +195,10 @@ pub fn changes_since(
     };
     (left.paths_with(found).into_iter())
         .filter(|path| {
-            left.get(path) != found.get(path) && !is_unfinished(path) && !is_rolled_back(path)
+            left.get(path) != found.get(path)
+                && !is_unfinished(path)
+                && !is_rolled_back(path)
+                && !came_back_around_one(path)
         })
         .map(|path| difference(path, left.get(path), found.get(path)))
         .collect()

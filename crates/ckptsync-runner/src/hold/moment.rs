@@ -1,6 +1,6 @@
 //! Keeps the tree of DIR that goes with a save, from its capture until it is stored.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,8 +41,9 @@ struct State {
     /// Whether large files of the stored tree are still to be uploaded.
     is_incomplete: bool,
     not_before: Option<Instant>,
-    /// The name of the save, and one of its files.
-    save: Option<(Key, Key)>,
+    name: Option<Key>,
+    /// One of the save's own files. A revision may have none.
+    file: Option<Key>,
     /// The trial of the save, if it is in one.
     trial: Option<Key>,
     is_inferred: bool,
@@ -76,7 +77,7 @@ impl Moment {
 
     /// The name of its save.
     pub fn name(&self) -> Option<Key> {
-        self.state.lock().save.as_ref().map(|it| it.0.clone())
+        self.state.lock().name.clone()
     }
 
     pub fn destination(&self) -> Option<Destination> {
@@ -137,36 +138,62 @@ impl Moment {
         self.tree.send_replace(Some(tree));
     }
 
-    /// Sets its first tree. The `rewritten` files of the save are no longer as they were when it finished.
-    pub fn fill(&self, mut tree: Arc<Tree>, rewritten: &[Key]) {
-        let (mut outdated, save) = {
-            let mut state = self.state.lock();
-            (
-                BTreeSet::from_iter(state.rewritten.drain(..)),
-                state.save.clone(),
-            )
-        };
-        outdated.extend(rewritten.iter().cloned());
+    /// The paths of its save that were no longer as it had left them when `tree` was captured.
+    fn outdated_in(&self, tree: &Tree, rewritten: &[Key]) -> Outdated {
+        let state = self.state.lock();
         let is_in_dir = |file: &Key| {
             let mut paths = path_and_parents(file.as_str()).chain([""]);
             tree.entry(file).is_some()
                 || paths.any(|path| tree.left_out.iter().any(|it| it.path == path))
         };
-        outdated.extend(
-            save.filter(|(_, file)| !is_in_dir(file))
-                .map(|(name, _)| name),
-        );
-        if !outdated.is_empty() && self.state.lock().is_inferred {
-            let trial = self.trial().unwrap_or_default();
-            outdated.extend(take_hollow_folders(Arc::make_mut(&mut tree), &trial));
+        let is_deleted = state.file.as_ref().is_some_and(|it| !is_in_dir(it));
+        let deleted = state.name.iter().filter(|_| is_deleted);
+        let paths = state.rewritten.iter().chain(rewritten).chain(deleted);
+        Outdated {
+            trial: state.trial.clone().unwrap_or_default(),
+            paths: paths.cloned().collect(),
+            is_inferred: state.is_inferred,
         }
-        for path in outdated {
-            Arc::make_mut(&mut tree)
-                .left_out
-                .push(LeftOut::new(path, TOO_LATE));
-        }
-        self.update(tree);
     }
+}
+
+/// What a tree has come too late for, in one trial.
+struct Outdated {
+    trial: Key,
+    paths: BTreeSet<Key>,
+    is_inferred: bool,
+}
+
+impl Outdated {
+    fn list_in(&self, mut tree: Arc<Tree>) -> Arc<Tree> {
+        if !self.paths.is_empty() {
+            let (tree, mut paths) = (Arc::make_mut(&mut tree), self.paths.clone());
+            if self.is_inferred {
+                paths.extend(take_hollow_folders(tree, &self.trial));
+            }
+            let late = paths.into_iter().map(|it| LeftOut::new(it, TOO_LATE));
+            tree.left_out.extend(late);
+        }
+        tree
+    }
+}
+
+/// Gives `moments` their first tree. Each comes with the files of its save that are being rewritten.
+///
+/// A restore takes all trials from one tree, so each tree also says for which saves of the other trials
+/// it is too late. The tree that is returned says so for all of them.
+pub(crate) fn fill_moments(moments: &[(Arc<Moment>, Vec<Key>)], tree: &Arc<Tree>) -> Arc<Tree> {
+    let outdated = moments
+        .iter()
+        .map(|(it, paths)| it.outdated_in(tree, paths));
+    let outdated = Vec::from_iter(outdated);
+    let latest = BTreeMap::from_iter(outdated.iter().map(|it| (&it.trial, it)));
+    for ((moment, _), own) in moments.iter().zip(&outdated) {
+        let others = latest.values().filter(|it| it.trial != own.trial);
+        moment.update(others.fold(own.list_in(tree.clone()), |tree, it| it.list_in(tree)));
+    }
+    let in_trials = latest.values().filter(|it| !it.trial.is_root());
+    in_trials.fold(tree.clone(), |tree, it| it.list_in(tree))
 }
 
 /// Takes out the folders in `trial` whose files are all left out. One may be that of a later save, and
@@ -188,6 +215,10 @@ fn take_hollow_folders(tree: &mut Tree, trial: &Key) -> Vec<Key> {
     };
     let taken = tree.entries.extract_if(.., |it| is_taken(&it.path));
     taken.map(|it| it.path).collect()
+}
+
+fn trial_of(held: &HeldCheckpoint) -> Option<Key> {
+    held.lineage.as_ref()?.trial.clone()
 }
 
 fn is_inferred(held: &HeldCheckpoint) -> bool {
@@ -223,51 +254,37 @@ impl Moments {
 
     /// Begins the moment of a save that has just finished. `held` is this node's part of it.
     pub fn begin(&self, held: Option<&HeldCheckpoint>) -> Arc<Moment> {
-        let save = held.and_then(|held| {
-            Some((
-                held.name.clone(),
-                held.entries
-                    .iter()
-                    .filter(|it| it.is_file())
-                    .max_by_key(|it| (it.path.strip_prefix(&held.name).is_some(), it.stamp.size))?
-                    .path
-                    .clone(),
-            ))
+        let file = held.and_then(|held| {
+            let files = held.entries.iter().filter(|it| it.is_file());
+            files.max_by_key(|it| (it.path.strip_prefix(&held.name).is_some(), it.stamp.size))
         });
-        let trial = held.and_then(|it| it.lineage.as_ref()?.trial.clone());
-        let (moment, mut unfilled) = (
-            Moment::new(State {
-                save,
-                trial: trial.clone(),
-                is_inferred: held.is_some_and(is_inferred),
-                ..State::default()
-            }),
-            self.unfilled.lock(),
-        );
-        let rewritten = held.into_iter().flat_map(|held| {
-            held.entries
-                .iter()
-                .filter(|_| held.step.is_none() && !is_inferred(held))
-                .chain(&held.companions)
+        let moment = Moment::new(State {
+            name: held.map(|it| it.name.clone()),
+            file: file.map(|it| it.path.clone()),
+            trial: held.and_then(trial_of),
+            is_inferred: held.is_some_and(is_inferred),
+            ..State::default()
         });
-        let rewritten: Vec<Key> = rewritten
-            .filter(|it| it.is_file())
-            .map(|it| it.path.clone())
-            .collect();
-        for earlier in unfilled.iter().filter(|it| it.trial() == trial) {
-            let state = &mut *earlier.state.lock();
-            let superseded = state
-                .save
-                .iter()
-                .filter(|(name, _)| held.is_some_and(|it| it.name != *name || is_inferred(it)));
-            state
-                .rewritten
-                .extend(superseded.map(|(name, _)| name).chain(&rewritten).cloned());
-        }
-        unfilled.push(moment.clone());
+        held.inspect(|held| self.note_superseded_by(held));
+        self.unfilled.lock().push(moment.clone());
         *self.current.lock() = moment.clone();
         self.begun.notify_one();
         moment
+    }
+
+    /// Tells the moments of the same trial that have no tree yet what `held` has replaced.
+    fn note_superseded_by(&self, held: &HeldCheckpoint) {
+        let has_fixed_names = held.step.is_none() && !is_inferred(held);
+        let rewritten = held.entries.iter().filter(|_| has_fixed_names);
+        let rewritten = rewritten.chain(&held.companions).filter(|it| it.is_file());
+        let (trial, unfilled) = (trial_of(held), self.unfilled.lock());
+        for earlier in unfilled.iter().filter(|it| it.trial() == trial) {
+            let state = &mut *earlier.state.lock();
+            let name = state.name.iter();
+            let name = name.filter(|it| **it != held.name || is_inferred(held));
+            let paths = name.chain(rewritten.clone().map(|it| &it.path));
+            state.rewritten.extend(paths.cloned());
+        }
     }
 
     /// Begins a moment for each new checkpoint in `events`, and for each revision of the `last` one.
@@ -281,7 +298,14 @@ impl Moments {
             let (serial, held) = match event {
                 Event::Finished(serial, held) => (*serial, held),
                 Event::Revised(serial, held) if last == Some(*serial) => (*serial, held),
-                Event::Revised(..) | Event::Gone(_) => continue,
+                Event::Revised(_, held) => {
+                    // Its trial's newest save gets no new moment, but may still lack its first tree.
+                    if !held.companions.is_empty() {
+                        self.note_superseded_by(held);
+                    }
+                    continue;
+                }
+                Event::Gone(_) => continue,
             };
             last = Some(serial);
             if begun.last().is_none_or(|(it, _)| *it != serial) {
@@ -344,11 +368,31 @@ mod tests {
             is_inferred: true,
             ..State::default()
         });
-        moment.fill(Arc::new(tree), &[Key::new("a/snap_1").unwrap()]);
+        let rewritten = vec![Key::new("a/snap_1").unwrap()];
+        fill_moments(&[(moment.clone(), rewritten)], &Arc::new(tree));
         let tree = moment.tree().unwrap();
         assert_eq!(
             Vec::from_iter(tree.entries.iter().map(|it| it.path.as_str())),
             ["a", "a/empty"]
         );
+    }
+
+    #[test]
+    fn every_tree_of_a_capture_says_for_which_save_of_another_trial_it_is_too_late() {
+        let key = |text: &str| Key::new(text).unwrap();
+        let moment_in = |trial| {
+            Moment::new(State {
+                trial: Some(key(trial)),
+                ..State::default()
+            })
+        };
+        let moments = [
+            (moment_in("a"), vec![key("a/last.pt")]),
+            (moment_in("b"), Vec::new()),
+        ];
+        let for_later_captures = fill_moments(&moments, &Arc::default());
+        for tree in [moments[1].0.tree().unwrap(), for_later_captures] {
+            assert_eq!(tree.left_out, [LeftOut::new("a/last.pt", TOO_LATE)]);
+        }
     }
 }

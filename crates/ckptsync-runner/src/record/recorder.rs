@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::trees::Trees;
 use crate::detect::{Depth, Detector};
-use crate::hold::Moment;
+use crate::hold::{Moment, fill_moments};
 
 /// When DIR is looked at again after a save, in milliseconds. A script often writes a result or a
 /// cursor just after its checkpoint, and cannot resume without it.
@@ -161,10 +161,11 @@ impl Recorder {
         *previous = tree.clone();
         self.trees.mirror.set_tree(tree.clone());
         if !unfilled.is_empty() {
-            let rewritten = self.detector.ask(Watcher::rewritten_since_reported).await?;
-            unfilled
-                .iter()
-                .for_each(|it| it.fill(tree.clone(), &rewritten));
+            let with_rewritten = move |watcher: &Watcher| {
+                let rewritten = |it: &Moment| watcher.rewritten_since_reported(it.name().as_ref());
+                Vec::from_iter(unfilled.iter().map(|it| (it.clone(), rewritten(it))))
+            };
+            *previous = fill_moments(&self.detector.ask(with_rewritten).await?, &tree);
             self.trees.updated.notify_one();
         }
         let is_between_saves = !is_root_saving && self.is_between_saves(&moment).await?;

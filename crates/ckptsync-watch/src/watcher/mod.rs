@@ -214,10 +214,12 @@ impl Watcher {
             && self.unfinished_inferred().is_empty()
     }
 
-    /// The names of the newest checkpoint and its companions that no longer match what was reported,
-    /// because the trainer has begun to save them again.
-    pub fn rewritten_since_reported(&self) -> Vec<Key> {
-        let Some(newest) = self.reported.0.last() else {
+    /// The paths of the checkpoint `name`, or else the newest, and of its companions that no longer
+    /// match what was reported, because the trainer has begun to save them again.
+    pub fn rewritten_since_reported(&self, name: Option<&Key>) -> Vec<Key> {
+        let reports = &self.reported.0;
+        let named = reports.iter().rfind(|it| Some(&it.unit.name) == name);
+        let Some(newest) = named.or(reports.last()) else {
             return Vec::new();
         };
         let is_reported = |it: &&Tracked| {
