@@ -12,6 +12,7 @@
 //! ```
 
 mod arguments;
+mod cache;
 mod commands;
 mod error;
 mod exit_status;

@@ -3,6 +3,7 @@
 //! Node 0 runs the [`Uploader`], which commits one checkpoint at a time. Every other node answers
 //! node 0's requests for its part, through [`PartServer`].
 
+pub(crate) mod early;
 pub(crate) mod late_files;
 pub(crate) mod outage;
 mod part_server;

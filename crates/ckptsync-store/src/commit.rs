@@ -1,15 +1,16 @@
 //! The steps of a commit: record what will be uploaded, upload it, and write the manifest.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_sync::blocking;
+use ckptsync_sync::{Source, blocking};
 use tokio::time::timeout;
 
 use crate::catalog::Summary;
 use crate::deletion::DeletionPass;
+use crate::early::EarlyUpload;
 use crate::id::Version;
 use crate::manifest::{Author, Content, Manifest, TreeRef};
 use crate::merge::{Merged, Offers, Senders};
@@ -18,13 +19,15 @@ use crate::paths::{self, Record};
 use crate::records::Contents;
 use crate::share::{Sent, Share};
 use crate::tree::TreeShare;
-use crate::{Draft, MetricsJson, Store};
+use crate::{Draft, MetricsJson, Store, display};
 
 /// One attempt to commit one version.
 pub(crate) struct Commit {
     store: Store,
     manifest: Manifest,
     pub(crate) share: Arc<Share>,
+    /// What is on its way already, and is therefore not in `share`, with the held copies of those files.
+    early: Option<(EarlyUpload, BTreeMap<Key, Source>)>,
     pub(crate) tree: Option<Arc<TreeShare>>,
     /// The indexes that the other nodes' trees build on.
     tree_bases: Vec<Name>,
@@ -79,6 +82,7 @@ impl Commit {
             store: store.clone(),
             manifest,
             share: Arc::new(Share::new(store, version, 0, draft.outgoing(&senders, 0))),
+            early: None,
             tree: draft
                 .tree
                 .as_ref()
@@ -87,6 +91,16 @@ impl Commit {
             senders,
             sending,
         })
+    }
+
+    /// Takes over an early upload of the same version.
+    pub(crate) fn continuing(mut self, early: EarlyUpload) -> Self {
+        let files = self.share.files.iter().cloned();
+        let (begun, rest): (Vec<_>, _) = files.partition(|it| early.has(&it.path));
+        self.share = Arc::new(early.share.with_files(rest));
+        let held = begun.into_iter().map(|it| (it.path, it.source));
+        self.early = Some((early, held.collect()));
+        self
     }
 
     /// Writes the upload or save record. It lists the files, so that they can be collected if we
@@ -100,7 +114,11 @@ impl Commit {
             .chain(&self.tree_bases)
             .copied()
             .chain(own);
-        self.write_announcement(bases.collect()).await
+        let write = self.write_announcement(bases.collect());
+        match &self.early {
+            Some((early, _)) => early.announce_with(write).await,
+            None => write.await,
+        }
     }
 
     async fn write_announcement(&self, bases: Vec<Name>) -> Result<()> {
@@ -121,7 +139,26 @@ impl Commit {
 
     /// Uploads node 0's files.
     pub(crate) async fn upload(&self, scratch: &Path) -> Result<Sent> {
-        self.share.send(&self.manifest.name, scratch).await
+        let held = self.early.iter().flat_map(|(_, held)| held.values());
+        let bytes = self.share.bytes() + held.map(|it| it.stamp.size).sum::<u64>();
+        let (name, meter) = (
+            &self.manifest.name,
+            self.store.meter(&self.manifest.name, bytes),
+        );
+        let early = async {
+            match &self.early {
+                Some((early, held)) => early.finish(held, &meter).await,
+                None => Ok(Sent::new()),
+            }
+        };
+        let (mut sent, early) =
+            futures::try_join!(self.share.send_metered(scratch, &meter), early)?;
+        sent.extend(early);
+        if meter.reused() > 0 {
+            let size = display::size(meter.reused());
+            tracing::info!("the store already had {size} of {name} from an earlier attempt");
+        }
+        Ok(sent)
     }
 
     /// Uploads node 0's tree, if the draft has one.
@@ -146,13 +183,18 @@ impl Commit {
     /// `sent` are the files of all nodes.
     pub(crate) async fn publish(mut self, sent: Sent) -> Result<Arc<Summary>> {
         self.manifest.created = self.store.now();
-        let mut manifest = self.manifest;
+        let (is_first, mut manifest) = (self.manifest.version.revision.is_none(), self.manifest);
         let manifest = blocking(move || {
             fill_in(&mut manifest, sent)?;
             resume_from_own_name_if_same(&mut manifest);
             Ok(manifest)
         });
-        self.store.write_manifest(manifest.await?).await
+        let summary = self.store.write_manifest(manifest.await?).await?;
+        // The next save may be under way during a revision.
+        if let Some(journal) = self.store.journal.as_ref().filter(|_| is_first) {
+            journal.clear().await;
+        }
+        Ok(summary)
     }
 
     /// The records that are obsolete once the manifest is written.

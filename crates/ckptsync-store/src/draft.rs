@@ -101,7 +101,7 @@ impl Draft {
 }
 
 /// The files among `entries`, to be sent from below `root`.
-fn outgoing<'a>(root: &Path, entries: impl Iterator<Item = &'a Entry>) -> Vec<Outgoing> {
+pub(crate) fn outgoing<'a>(root: &Path, entries: impl Iterator<Item = &'a Entry>) -> Vec<Outgoing> {
     let outgoing = |entry: &Entry| Outgoing {
         path: entry.path.clone(),
         source: Source {

@@ -24,6 +24,15 @@ impl Fetches {
     /// Adds the file `path`, which is to be created at `target`. Without a target it is only
     /// checked.
     pub(crate) fn add(&mut self, path: &Key, file: &StoredFile, target: Option<PathBuf>) {
+        self.push(path, file, target, false);
+    }
+
+    /// Adds a file of which an interrupted fetch has left a part at `target`.
+    pub(crate) fn add_begun(&mut self, path: &Key, file: &StoredFile, target: PathBuf) {
+        self.push(path, file, Some(target), true);
+    }
+
+    fn push(&mut self, path: &Key, file: &StoredFile, target: Option<PathBuf>, is_begun: bool) {
         let files = match file.index_name() {
             Some(index) => self.packed.entry(index).or_default(),
             None => self.plain.entry(file.data).or_default(),
@@ -33,6 +42,7 @@ impl Fetches {
             size: file.size,
             hash: file.hash,
             target,
+            is_begun,
         });
     }
 
@@ -43,12 +53,13 @@ impl Fetches {
 }
 
 impl Store {
+    /// Returns how many bytes of the files had to be fetched.
     pub(crate) async fn fetch(
         &self,
         checkpoint: &Checkpoint,
         fetches: &Fetches,
         scratch: &Path,
-    ) -> Result<()> {
+    ) -> Result<u64> {
         let meter = self.meter(&checkpoint.name, fetches.bytes());
         self.fetch_packed(checkpoint.version, &fetches.packed, &meter)
             .await?;
@@ -57,6 +68,6 @@ impl Store {
                 .fetch(&paths::data(version), files, scratch, &meter)
                 .await?;
         }
-        Ok(())
+        Ok(fetches.bytes().saturating_sub(meter.reused()))
     }
 }

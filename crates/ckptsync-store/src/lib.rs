@@ -14,6 +14,7 @@ mod damage;
 mod deletion;
 pub mod display;
 mod draft;
+mod early;
 mod entries;
 mod envelope;
 mod failure_history;

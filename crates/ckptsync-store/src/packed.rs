@@ -135,7 +135,7 @@ impl Store {
     }
 
     /// Runs `work` on a blocking thread, within the limit on threads.
-    async fn compute<T: Send + 'static>(
+    pub(crate) async fn compute<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {

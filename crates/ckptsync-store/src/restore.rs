@@ -292,12 +292,15 @@ impl Store {
             let (manifest, least_shift) = selected?;
             set_aside_files_in_the_way(&manifest, work)?;
             let (dir, stage, now) = (work.dir().to_owned(), stage.clone(), self.now());
-            let prepare = move || Placement::prepare(manifest, dir, stage, least_shift, now);
-            let placement = blocking(prepare).await?;
-            self.fetch(checkpoint, placement.fetches(), &work.scratch()?)
+            let can_resume = !self.moves_only_folders();
+            let prepare =
+                move || Placement::prepare(manifest, dir, (stage, can_resume), least_shift, now);
+            let (placement, scratch) = (blocking(prepare).await?, work.scratch()?);
+            let fetched = self
+                .fetch(checkpoint, placement.fetches(), &scratch)
                 .await?;
             let placement = blocking(move || placement.finish_stage()).await?;
-            placement.install(work)
+            placement.install(work, fetched)
         };
         let placed = placed.await;
         // After a transient error, the next restore can use the files that have arrived.

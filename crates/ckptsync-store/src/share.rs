@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
 use ckptsync_core::{Error, Key, Result};
-use ckptsync_sync::{Meter, Outgoing, UploadLog, blocking};
+use ckptsync_sync::{Meter, Outgoing, UploadJournal, UploadLog, blocking};
 use tokio::sync::OnceCell;
 
 use crate::deletion::DeletionPass;
@@ -26,7 +26,7 @@ pub(crate) struct Share {
     store: Store,
     version: Version,
     rank: u32,
-    files: Vec<Outgoing>,
+    pub(crate) files: Vec<Outgoing>,
     bases: OnceCell<Vec<Name>>,
     multiparts: Arc<MultipartLog>,
 }
@@ -40,6 +40,17 @@ impl Share {
             files,
             bases: OnceCell::new(),
             multiparts: MultipartLog::new(store, version, rank),
+        }
+    }
+
+    /// Other files of the same version and node, which build on the same bases.
+    pub(crate) fn with_files(&self, files: Vec<Outgoing>) -> Self {
+        Self {
+            store: self.store.clone(),
+            files,
+            bases: self.bases.clone(),
+            multiparts: self.multiparts.clone(),
+            ..*self
         }
     }
 
@@ -58,12 +69,19 @@ impl Share {
 
     /// Uploads the files of the checkpoint `name`. It fails if any has changed meanwhile.
     pub(crate) async fn send(&self, name: &Key, scratch: &Path) -> Result<Sent> {
-        let bytes = self.files.iter().map(|file| file.source.stamp.size).sum();
-        let meter = self.store.meter(name, bytes);
+        self.send_metered(scratch, &self.store.meter(name, self.bytes()))
+            .await
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.files.iter().map(|file| file.source.stamp.size).sum()
+    }
+
+    pub(crate) async fn send_metered(&self, scratch: &Path, meter: &Meter) -> Result<Sent> {
         let stored = if self.is_packed() {
-            self.send_packed(&meter).await?
+            self.send_packed(meter).await?
         } else {
-            self.send_plain(scratch, &meter).await?
+            self.send_plain(scratch, meter).await?
         };
         // Each file was unchanged while it was read. Checking them all again shows that they had
         // these contents at the same moment.
@@ -91,8 +109,9 @@ impl Share {
             Ok::<_, Error>(record.await?.map_or(Vec::new(), |contents| contents.bases))
         };
         let bases = self.bases.get_or_try_init(announced_by_node_0).await?;
+        let log = self.multiparts.clone();
         store
-            .send_packed(*version, self.rank, &self.files, bases, meter)
+            .send_packed((*version, self.rank), &self.files, bases, log, meter)
             .await
     }
 
@@ -160,5 +179,9 @@ impl UploadLog for MultipartLog {
 
     fn aborts_failed_uploads(&self) -> bool {
         true
+    }
+
+    fn journal(&self) -> Option<&Arc<UploadJournal>> {
+        self.store.journal.as_ref()
     }
 }

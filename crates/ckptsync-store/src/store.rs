@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ckptsync_core::{Backend, Error, ErrorKind, Key, Location, Result};
-use ckptsync_sync::{Engine, Remote, TransferContext};
+use ckptsync_sync::{Engine, Remote, TransferContext, UploadJournal};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
@@ -37,6 +37,7 @@ pub struct Store {
     pub(crate) include: Option<ckptsync_tree::Globs>,
     pub(crate) score: Option<Score>,
     pub(crate) listing_budget: usize,
+    pub(crate) journal: Option<Arc<UploadJournal>>,
     state: Arc<Mutex<SharedState>>,
 }
 
@@ -70,6 +71,7 @@ impl Store {
             include: None,
             score: None,
             listing_budget: LISTING_BUDGET,
+            journal: None,
             state: Arc::new(Mutex::new(SharedState {
                 random: fastrand::Rng::with_seed(seed),
                 summaries: BTreeMap::new(),
@@ -106,6 +108,22 @@ impl Store {
     pub fn ranked_by(mut self, score: Option<Score>) -> Self {
         self.score = score;
         self
+    }
+
+    /// A handle that notes its uploads in the file `path`, and goes on with those that were interrupted.
+    /// If that file cannot be used, uploads start from the beginning. This call blocks.
+    #[must_use]
+    pub fn with_upload_journal(mut self, path: &Path) -> Self {
+        if !self.moves_only_folders() {
+            let journal = UploadJournal::open(path, self.location());
+            self.journal = journal.inspect_err(|error| tracing::debug!("{error}")).ok();
+        }
+        self
+    }
+
+    /// Whether the store may still have something of an interrupted upload that can be reused.
+    pub fn has_interrupted_upload(&self) -> bool {
+        self.journal.as_ref().is_some_and(|it| !it.is_empty())
     }
 
     /// Where the store is.

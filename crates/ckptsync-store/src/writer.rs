@@ -2,6 +2,7 @@
 
 mod claim;
 mod cleanup;
+mod early;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use parking_lot::Mutex;
 
 use crate::catalog::{CatalogCache, Summary, View};
 use crate::commit::Commit;
+use crate::early::EarlyUpload;
 use crate::id::{Revision, Version};
 use crate::manifest::Author;
 use crate::merge::Offers;
@@ -54,6 +56,15 @@ struct State {
     records: usize,
     replaced: bool,
     has_guarded_series: bool,
+    early: Option<EarlyUpload>,
+    /// The sequence of the last early upload that was given up.
+    not_early: Option<u64>,
+}
+
+impl State {
+    fn next_sequence(&self) -> u64 {
+        (self.last_sequence / STRIDE + 1) * STRIDE
+    }
 }
 
 /// A checkpoint's place in the order. Use it for one draft, however many attempts that takes.
@@ -83,7 +94,7 @@ impl Writer {
     /// Takes the next place in the order. Slots may be committed in any order, or never.
     pub fn reserve(&self) -> Slot {
         let mut state = self.state.lock();
-        state.last_sequence = (state.last_sequence / STRIDE + 1) * STRIDE;
+        state.last_sequence = state.next_sequence();
         Slot {
             sequence: state.last_sequence,
             maybe_committed: Vec::new(),
@@ -114,13 +125,16 @@ impl Writer {
                 return Ok(checkpoint);
             }
         }
-        let version = Version::first(self.store.new_id(self.epoch, slot.sequence));
+        let early = self.take_early(slot, draft);
+        let new_version = || Version::first(self.store.new_id(self.epoch, slot.sequence));
+        let version = early.as_ref().map_or_else(new_version, |it| it.version);
         let mut round = CommitRound::new(self.coordinator(), version, draft);
         let mut offers = Offers::of(draft, self.nodes(), None);
         round
             .collect_offers(&mut offers, draft, is_still_current)
             .await?;
         let commit = Commit::new(&self.store, version, Author::Writer, draft, offers)?;
+        let commit = early.into_iter().fold(commit, Commit::continuing);
         let tree = commit.tree.clone();
         let summary = self
             .upload_and_publish(commit, version, &mut round, || {
@@ -279,6 +293,7 @@ impl Writer {
         round: &mut CommitRound<'_>,
         before_manifest: impl FnOnce(),
     ) -> Result<Arc<Summary>> {
+        let mut attempt = self.attempt(version, Some(commit.share.clone()));
         if self.state.lock().replaced {
             return Err(self.store.replaced());
         }
@@ -287,7 +302,6 @@ impl Writer {
                 .share
                 .build_on(&self.cached_catalog(&self.store).await?);
         }
-        let mut attempt = self.attempt(version, Some(commit.share.clone()));
         commit.announce().await?;
         // The tree goes second, so that it takes no bandwidth from the checkpoint, and so that it has
         // what the trainer wrote just after that.

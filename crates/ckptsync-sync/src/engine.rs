@@ -4,15 +4,18 @@ mod copy;
 mod delete;
 mod download;
 mod in_memory;
+mod journal;
 mod parts;
 mod receive;
 mod requests;
+mod resume;
 mod sink;
 mod subfolder;
 mod upload;
 
 pub use copy::CopiedObject;
 pub use in_memory::Buffer;
+pub use journal::UploadJournal;
 pub use requests::Engine;
 pub use sink::preallocate;
 pub use upload::{OpenSource, Source, UploadLog};

@@ -1,11 +1,18 @@
 //! The BLAKE3 hash of a file whose parts are read in any order.
 
 use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use blake3::Hasher;
 use blake3::hazmat::{self, ChainingValue, HasherExt, Mode};
 use ckptsync_core::{Error, Result};
+
+/// Files are read and hashed in steps of this size, so that the bytes are still in the CPU's cache
+/// when they are hashed.
+pub(crate) const STEP: usize = 256 << 10;
 
 /// The ordinary BLAKE3 hash of a file, as `b3sum` prints it.
 pub type Hash = blake3::Hash;
@@ -27,6 +34,17 @@ pub(crate) fn part_hasher(offset: u64) -> Hasher {
     hasher
 }
 
+/// The hasher for the part that starts where `range` does, fed with that range of `file`. This call blocks.
+pub(crate) fn hash_range(file: &File, range: Range<u64>) -> io::Result<Hasher> {
+    let (mut hasher, mut buffer) = (part_hasher(range.start), vec![0; STEP]);
+    for offset in range.clone().step_by(STEP) {
+        let step = &mut buffer[..(range.end - offset).min(STEP as u64) as usize];
+        file.read_exact_at(step, offset)?;
+        hasher.update(step);
+    }
+    Ok(hasher)
+}
+
 /// One part's contribution to the hash of its file.
 pub enum PartHash {
     /// The part was the whole file.
@@ -45,6 +63,13 @@ impl PartHash {
     /// The file's hash, from those of all its parts in order.
     pub fn join(parts: Vec<Self>) -> Hash {
         join(parts)
+    }
+
+    pub(crate) fn to_hex(&self) -> String {
+        match self {
+            Self::Whole(hash) => hash.to_string(),
+            Self::Subtree(value) => Hash::from_bytes(*value).to_string(),
+        }
     }
 
     pub(crate) fn of(hasher: &Hasher, file_size: u64) -> Self {

@@ -23,7 +23,9 @@ mod task;
 
 pub use context::{Outage, TransferContext, aligned_buffer};
 use damage::damaged;
-pub use engine::{Buffer, CopiedObject, Engine, OpenSource, Source, UploadLog, preallocate};
+pub use engine::{
+    Buffer, CopiedObject, Engine, OpenSource, Source, UploadJournal, UploadLog, preallocate,
+};
 pub use fetch_file::fetch_file;
 pub use hash::{Hash, PartHash, hash_file};
 pub use limits::{address_space_limit, thread_limit};

@@ -7,19 +7,36 @@ use std::sync::atomic::{AtomicU64, Ordering};
 /// A callback that is told whenever some bytes of a file have been transferred. Bytes that are
 /// transferred twice are counted twice. The default does nothing.
 #[derive(Clone, Default)]
-pub struct Meter(Option<Arc<dyn Fn(u64) + Send + Sync>>);
+pub struct Meter {
+    count: Option<Arc<dyn Fn(u64) + Send + Sync>>,
+    reused: Arc<AtomicU64>,
+}
 
 impl Meter {
     /// A meter that calls `count` with each number of bytes, from any thread.
     pub fn new(count: impl Fn(u64) + Send + Sync + 'static) -> Self {
-        Self(Some(Arc::new(count)))
+        Self {
+            count: Some(Arc::new(count)),
+            reused: Arc::default(),
+        }
     }
 
     /// Reports that `bytes` more bytes have been transferred.
     pub fn add(&self, bytes: u64) {
-        if let Some(count) = &self.0 {
+        if let Some(count) = &self.count {
             count(bytes);
         }
+    }
+
+    /// Reports `bytes` that need no transfer, because an interrupted one has moved them already.
+    pub fn add_reused(&self, bytes: u64) {
+        self.reused.fetch_add(bytes, Ordering::Relaxed);
+        self.add(bytes);
+    }
+
+    /// The sum of those bytes.
+    pub fn reused(&self) -> u64 {
+        self.reused.load(Ordering::Relaxed)
     }
 
     /// A callback for one request, which takes the number of bytes that the current attempt has

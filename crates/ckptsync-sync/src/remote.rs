@@ -43,6 +43,9 @@ pub struct Incoming {
     pub hash: Hash,
     /// The file to create, in a folder that exists. `None` only checks it.
     pub target: Option<PathBuf>,
+    /// Whether an interrupted fetch has left a part of it at `target`. Only a `Storage` can go on
+    /// from there.
+    pub is_begun: bool,
 }
 
 /// Sends, fetches and deletes folders, with retries.

@@ -30,6 +30,7 @@ mod verdict;
 mod watcher;
 
 pub use capture::{Capturer, Occasion};
+pub use formats::is_torn;
 pub use hold::HeldCheckpoint;
 pub use metrics::{Scores, read_metrics_object};
 pub use recognise::{Rules, Table, is_shared_by_nodes, mask_numbers};

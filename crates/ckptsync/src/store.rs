@@ -158,6 +158,14 @@ impl Store {
         self
     }
 
+    /// Lets the command line's `save` go on with an interrupted upload. Not part of the stable API.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_upload_journal(mut self, path: &std::path::Path) -> Self {
+        self.inner = self.inner.with_upload_journal(path);
+        self
+    }
+
     /// The internal store, for the command line's `run` and `watch`. Not part of the stable API.
     #[doc(hidden)]
     pub fn inner(&self) -> &ckptsync_store::Store {

@@ -2,8 +2,10 @@
 
 mod bad_network;
 mod demo;
+mod early_upload;
 mod full_disk;
 mod harness;
+mod interrupted;
 mod isolation;
 mod kills;
 mod main_job;

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use bytes::Bytes;
 use ckptsync_core::{
-    ByteStream, Capabilities, Error, ErrorKind, Key, MultipartLimits, ObjectInfo, ObjectStream,
-    Payload, Result, Storage, UploadPart, batch,
+    ByteStream, Capabilities, Error, ErrorKind, Key, Location, MultipartLimits, ObjectInfo,
+    ObjectStream, Payload, Result, Storage, UploadPart, batch,
 };
 use futures::stream::{self, StreamExt};
 
@@ -118,6 +118,24 @@ impl Root {
             true => self.missing(key),
             false => self.failure("read", key, cause),
         })
+    }
+
+    /// No object is ever changed in place, so a hard link serves as a copy.
+    fn link(&self, key: &Key, from: &Location) -> Result<()> {
+        let source = from.as_local().filter(|it| it.starts_with(&self.path));
+        let source = source.ok_or_else(|| {
+            let message = format!("cannot link {from}: it is outside {}", self.path.display());
+            Error::new(ErrorKind::Unsupported, message)
+        })?;
+        let (StagedFile { path, .. }, _) = self.stage(key)?;
+        let staged = path.as_path();
+        let folder = staged.parent().unwrap_or(staged);
+        let file = fs::remove_file(staged)
+            .and_then(|()| fs::metadata(source))
+            .and_then(|_| folders::create_in(folder, || fs::hard_link(source, staged)))
+            .and_then(|()| File::open(staged))
+            .map_err(|cause| Error::io("link", source, cause))?;
+        publish(&self.path, key, file, staged)
     }
 
     fn missing(&self, key: &Key) -> Error {
@@ -238,6 +256,12 @@ impl Storage for FsStorage {
         });
         let results = deletions.buffer_unordered(PARALLEL_DELETES);
         batch::combine(results.collect::<Vec<_>>().await)
+    }
+
+    async fn copy(&self, key: &Key, from: &Location) -> Result<()> {
+        let from = from.clone();
+        self.with_key(key, move |root, key| root.link(key, &from))
+            .await
     }
 
     async fn start_multipart(&self, key: &Key) -> Result<String> {

@@ -15,7 +15,7 @@ use crate::exit_status::SUCCESS;
 use crate::options::backend::Backends;
 use crate::options::packing::PackingOptions;
 use crate::options::retention::RetentionOptions;
-use crate::{output, values};
+use crate::{cache, output, values};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -52,7 +52,10 @@ pub(crate) struct Save {
 impl Save {
     pub(super) async fn execute(self, backends: &Backends) -> Result<u8> {
         let started = Instant::now();
-        let store = self.packing.apply(backends.store(&self.uri).await?)?;
+        let mut store = self.packing.apply(backends.store(&self.uri).await?)?;
+        if let Some(journal) = self.journal() {
+            store = store.with_upload_journal(&journal);
+        }
         let store = store
             .ranked_by(self.retention.best.clone())
             .with_progress(output::progress_listener("saving"));
@@ -78,5 +81,12 @@ impl Save {
             }
         }
         Ok(SUCCESS)
+    }
+
+    /// The file that lets the same command go on where it was killed.
+    fn journal(&self) -> Option<PathBuf> {
+        let both = format!("{} {}", self.path.canonicalize().ok()?.display(), self.uri);
+        let name = blake3::hash(both.as_bytes()).to_hex();
+        Some(cache::folder_for("save")?.join(&name[..32]))
     }
 }

@@ -1,7 +1,5 @@
 //! `ckptsync sync`
 
-use std::env;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -127,7 +125,7 @@ impl SyncFolders {
             delete: self.delete,
             exclude: self.exclude.clone(),
             dry_run: self.dry_run,
-            cache: cache_folder(),
+            cache: crate::cache::folder_for("sync"),
         };
         let (source, target) = (
             Endpoint::new(from, source.clone()),
@@ -169,14 +167,6 @@ async fn next_stop_signal(signals: &mut Signals) -> Signal {
             return signal;
         }
     }
-}
-
-fn cache_folder() -> Option<PathBuf> {
-    let chosen = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute());
-    let caches = chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?;
-    Some(caches.join("ckptsync/sync"))
 }
 
 fn summary(report: &Report) -> String {

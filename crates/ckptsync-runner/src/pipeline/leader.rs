@@ -21,7 +21,7 @@ use crate::prune::{Pass, Pruner};
 use crate::record::{Patience, Recorder, Trees};
 use crate::restore::{self, StartMode};
 use crate::session::Session;
-use crate::upload::{UploadState, Uploader, late_files, outage, tree_revision};
+use crate::upload::{UploadState, Uploader, early, late_files, outage, tree_revision};
 
 /// How long pruning may go on at the end of a run that was told to hurry.
 const PRUNING_IN_A_HURRY: Duration = Duration::from_secs(5);
@@ -118,6 +118,10 @@ impl Leader {
             until_flush: vec![
                 control.spawn("polls DIR", detector.clone().keep_polling()),
                 control.spawn(
+                    "sends closed files early",
+                    early::keep_sending(state.clone()),
+                ),
+                control.spawn(
                     "looks for unwatched checkpoints",
                     missed::keep_searching(detector),
                 ),
@@ -174,6 +178,8 @@ impl Leader {
                 .await;
             is_done = true;
         }
+
+        state.session.access.stop_sending_early();
 
         // After a crash the other nodes may be gone, and waiting for them would only delay the restart.
         let have_others_failed =

@@ -7,8 +7,10 @@ use ckptsync_core::Result;
 use ckptsync_store::display::with_hint;
 use ckptsync_store::{Checkpoint, Pruned};
 use parking_lot::Mutex;
+use tokio::time::sleep;
 
 use crate::events;
+use crate::options::POLL_INTERVAL;
 use crate::trigger::Trigger;
 use crate::upload::UploadState;
 
@@ -51,7 +53,7 @@ impl Pruner {
             let result = match pass {
                 _ if !self.state.can_write() => Ok(()),
                 Pass::Prune => self.prune().await,
-                Pass::Collect => self.state.session.access.collect().await,
+                Pass::Collect => self.collect().await,
             };
             if let Pass::Prune = pass {
                 self.collect.request();
@@ -64,6 +66,13 @@ impl Pruner {
     pub async fn until_idle(&self) {
         self.prune.until_idle().await;
         self.collect.until_idle().await;
+    }
+
+    async fn collect(&self) -> Result<()> {
+        while self.state.is_resuming_upload() {
+            sleep(POLL_INTERVAL).await;
+        }
+        self.state.session.access.collect().await
     }
 
     async fn prune(&self) -> Result<()> {

@@ -14,6 +14,8 @@ use super::disk_state::DiskState;
 use crate::nodes::{self, SharedDirRegistry};
 use crate::options::Options;
 
+const UPLOAD_JOURNAL: &str = "uploads";
+
 /// One folder and one store, both of which this process may write to.
 pub(crate) struct Session<A = Writer> {
     pub options: Options,
@@ -44,6 +46,9 @@ impl Session {
         if let Some(source) = &options.start.from {
             Box::pin(start_from(source, store)).await?;
         }
+        let store = store
+            .clone()
+            .with_upload_journal(&work.path().join(UPLOAD_JOURNAL));
         let mut writer = store.claim(work.scratch()?).await?;
         if options.policy.keep.is_some() && !store.can_remove() {
             let location = store.location();

@@ -1,13 +1,14 @@
 //! What node 0's tasks share: the queue, and the flags that steer the uploader.
 
 use std::sync::{Arc, Once};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use ckptsync_core::{Error, ErrorKind};
+use ckptsync_core::{Error, ErrorKind, Key};
 use ckptsync_store::Checkpoint;
-use ckptsync_watch::{Event, HeldCheckpoint, Serial, Watcher};
+use ckptsync_tree::nanos;
+use ckptsync_watch::{Event, HeldCheckpoint, Lineage, LocalCheckpoint, Serial, Watcher};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -23,9 +24,20 @@ pub(crate) struct UploadState {
     pub upload_time: Mutex<Option<Duration>>,
     /// Tells the uploader that the queue or the flags have changed.
     pub(super) wake: Notify,
+    pub(super) save_under_way: watch::Sender<Option<SaveUnderWay>>,
+    /// When the last finished file was written, or else when this run began.
+    finished_ns: Mutex<i64>,
     hurry: CancellationToken,
     flags: Mutex<UploadFlags>,
     pattern_hint: Once,
+}
+
+/// The one checkpoint that the trainer is writing.
+#[derive(Clone, PartialEq)]
+pub(super) struct SaveUnderWay {
+    pub members: Vec<Key>,
+    /// Its files were written after this.
+    pub after_ns: i64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -38,6 +50,8 @@ pub(crate) struct UploadFlags {
     pub is_store_down: bool,
     /// Another node has not responded throughout the last retries.
     pub has_lost_a_node: bool,
+    /// An upload has ended in this run, in whatever way.
+    pub has_tried_upload: bool,
 }
 
 impl UploadState {
@@ -54,6 +68,8 @@ impl UploadState {
             trees,
             upload_time: Mutex::default(),
             wake: Notify::new(),
+            save_under_way: watch::Sender::new(None),
+            finished_ns: Mutex::new(nanos(SystemTime::now())),
             hurry,
             flags: Mutex::default(),
             pattern_hint: Once::new(),
@@ -88,6 +104,31 @@ impl UploadState {
             self.wake.notify_one();
         }
         is_replaced
+    }
+
+    /// Whether the first upload of this run may still reuse what a killed run has sent. That would be
+    /// deleted by a collection.
+    pub fn is_resuming_upload(&self) -> bool {
+        !self.flags().has_tried_upload
+            && self.session.store().has_interrupted_upload()
+            && self.queue.lock().has_pending()
+    }
+
+    /// With several saves under way, it is not known which will be committed next.
+    fn note_save_under_way(&self, watcher: &Watcher, queue: &Queue) {
+        let after_ns = *self.finished_ns.lock();
+        // Late files and companions go into a revision, which cannot take over an early upload.
+        let gets_a_commit = |it: &LocalCheckpoint| match it.is_companion {
+            true => queue.last_stored().is_none() || queue.has_stored(&it.name),
+            false => it.framework == Lineage::INFERRED || !queue.has_stored(&it.name),
+        };
+        let mut saves = watcher.unfinished();
+        saves.retain(|it| it.mtime_ns > after_ns && gets_a_commit(it));
+        let save = saves.pop().filter(|_| saves.is_empty());
+        let save = save.map(|LocalCheckpoint { members, .. }| SaveUnderWay { members, after_ns });
+        if *self.save_under_way.borrow() != save {
+            self.save_under_way.send_replace(save);
+        }
     }
 
     /// The clause that ends a warning about uploads.
@@ -140,6 +181,8 @@ impl Holder for UploadState {
                     .map(|it| it.mtime_ns.saturating_sub(1))
                     .fold(mtime_ns, i64::min);
                 self.session.disk.mark_finished_until(until_ns);
+                let finished_ns = &mut *self.finished_ns.lock();
+                *finished_ns = mtime_ns.max(*finished_ns);
                 self.suggest_pattern(held);
             }
         }
@@ -157,6 +200,9 @@ impl Holder for UploadState {
                 .for_each(|(serial, moment)| queue.set_moment(serial, moment));
             self.publish_pending(&queue);
             self.wake.notify_one();
+        }
+        if self.session.access.can_send_early() {
+            self.note_save_under_way(watcher, &queue);
         }
         queue.take_settled()
     }

@@ -116,6 +116,7 @@ impl Uploader {
             result = self.commit(&mut upload) => Ok(result),
             interruption = self.interruption(serial, has_failed) => Err(interruption),
         };
+        state.update_flags(|flags| flags.has_tried_upload = true);
         match ended {
             Ok(Ok(checkpoint)) => {
                 report::saved(&state.session, &upload, &checkpoint, started.elapsed());

@@ -98,10 +98,10 @@ impl Fetch<'_> {
             }
             index => index?,
         };
-        let (files, handle) = (files.to_vec(), store.clone());
+        let (files, handle, meter) = (files.to_vec(), store.clone(), self.meter.clone());
         let prepare = move || {
             let lacks = |path| handle.damaged(&name.index(), format!("does not list {path}"));
-            let (targets, pack_reads) = plan::of(&index, &packs, files).map_err(lacks)?;
+            let (targets, pack_reads) = plan::of(&index, &packs, files, &meter).map_err(lacks)?;
             targets.create()?;
             Ok((Arc::new(targets), pack_reads))
         };

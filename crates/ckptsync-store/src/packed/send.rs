@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 use ckptsync_pack::{ChunkRef, Recipe};
-use ckptsync_sync::{Meter, Outgoing, PartHash};
+use ckptsync_sync::{Meter, Outgoing, PartHash, UploadLog};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
@@ -29,10 +29,10 @@ impl Store {
     /// Stores the files that the node `rank` adds to `version`, whose record must name `bases`.
     pub(crate) async fn send_packed(
         &self,
-        version: Version,
-        rank: u32,
+        (version, rank): (Version, u32),
         files: &[Outgoing],
         bases: &[Name],
+        log: Arc<dyn UploadLog>,
         meter: &Meter,
     ) -> Result<Vec<StoredFile>> {
         files.iter().try_for_each(check_size)?;
@@ -47,7 +47,7 @@ impl Store {
         let (first, geometry) = (Name { version, item }, self.packing.geometry);
         let known = Arc::new(self.known_chunks(bases, rank).await?);
         let mut assembler = Assembler {
-            uploader: PackUploader::new(self.engine()?, first, geometry.pack, meter),
+            uploader: PackUploader::new(self.engine()?, first, geometry.pack, log, meter),
             index_builder: IndexBuilder::new(known.clone(), first, geometry.index_chunks),
             file: PartialFile::default(),
             stored: Vec::with_capacity(files.len()),
@@ -116,6 +116,9 @@ struct PartialFile {
 impl Assembler {
     async fn add(&mut self, cut: ChunkedSegment, frames: &[u8], files: &[Outgoing]) -> Result<()> {
         let source = &files[self.stored.len()].source;
+        if self.file.hashes.is_empty() {
+            self.uploader.at_border_of(source.stamp.size);
+        }
         for piece in cut.pieces {
             // Two threads read the bytes around a segment boundary. If they disagree on where a
             // chunk ends, the file has changed.
@@ -142,6 +145,7 @@ impl Assembler {
         if !cut.ends_file {
             return Ok(());
         }
+        self.uploader.at_border_of(source.stamp.size);
         let file = std::mem::take(&mut self.file);
         if file.length != source.stamp.size {
             return Err(source.changed());

@@ -20,6 +20,8 @@ use crate::manifest::{Content, Manifest, StoredEntry};
 pub(super) struct Placement {
     dir: PathBuf,
     stage: PathBuf,
+    /// Whether the backend can fetch the rest of a file.
+    can_resume: bool,
     trees: Vec<Tree>,
     fetches: Fetches,
     mtime_shift: i64,
@@ -46,7 +48,7 @@ impl Placement {
     pub(super) fn prepare(
         manifest: Manifest,
         dir: PathBuf,
-        stage: PathBuf,
+        (stage, can_resume): (PathBuf, bool),
         least_shift: i64,
         now: Timestamp,
     ) -> Result<Self> {
@@ -62,6 +64,7 @@ impl Placement {
         let now = i64::try_from(now.as_nanosecond()).unwrap_or(i64::MAX);
         let mut placement = Self {
             stage: own_stage(&stage, &manifest)?,
+            can_resume,
             dir,
             trees: Vec::new(),
             fetches: Fetches::default(),
@@ -98,16 +101,20 @@ impl Placement {
                 continue;
             }
             let path = self.stage.join(&entry.path);
+            let stored = entry.stored_as.as_ref().unwrap_or(&entry.path);
+            if let Some(file) = entry.file().filter(|_| self.can_resume && !in_dir)
+                && is_partial_download(&earlier, &entry.path, file.size)
+            {
+                self.fetches.add_begun(stored, file, path);
+                continue;
+            }
             remove_tree(&path)?;
             match &entry.content {
                 Content::Folder => {
                     fs::create_dir(&path).map_err(|cause| Error::io("create", &path, cause))?
                 }
                 Content::File(_) if in_dir => link_or_copy(&self.dir.join(&entry.path), &path)?,
-                Content::File(file) => {
-                    let stored = entry.stored_as.as_ref().unwrap_or(&entry.path);
-                    self.fetches.add(stored, file, Some(path));
-                }
+                Content::File(file) => self.fetches.add(stored, file, Some(path)),
                 // Links come last, so that nothing can be written through one.
                 Content::Symlink(_) => {}
             }
@@ -159,7 +166,7 @@ impl Placement {
     }
 
     /// Renames each tree into DIR, after setting aside what is there.
-    pub(super) fn install(self, work: &WorkDir) -> Result<Placed> {
+    pub(super) fn install(self, work: &WorkDir, fetched: u64) -> Result<Placed> {
         for tree in self.trees.iter().filter(|tree| !tree.already_right) {
             let top = &tree.top().path;
             create_parents(&self.dir, top)?;
@@ -180,7 +187,7 @@ impl Placement {
                 .iter()
                 .map(|tree| tree.top().path.clone())
                 .collect(),
-            fetched: self.fetches.bytes(),
+            fetched,
             mtime_shift: self.mtime_shift,
         })
     }
@@ -240,6 +247,15 @@ fn own_stage(stage: &Path, manifest: &Manifest) -> Result<PathBuf> {
         fs::create_dir_all(&own).map_err(|cause| Error::io("create", &own, cause))?;
     }
     Ok(own)
+}
+
+/// Whether `staged`, a walk of the stage, has a file at `path` that a download of `size` bytes can go on
+/// with. One with several links is also a file in DIR, which must not be written to.
+fn is_partial_download(staged: &[Entry], path: &Key, size: u64) -> bool {
+    let found = staged.binary_search_by(|it| it.path.cmp(path));
+    found.map(|index| &staged[index]).is_ok_and(|it| {
+        it.is_file() && it.stamp.links == 1 && it.stamp.size <= size && it.mode & 0o200 != 0
+    })
 }
 
 /// For each of `wanted`, whether `local`, a walk of `root`, has it with the same content.

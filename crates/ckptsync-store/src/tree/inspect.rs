@@ -163,6 +163,7 @@ impl Store {
                         size: content.size(),
                         hash: content.hash()?,
                         target: None,
+                        is_begun: false,
                     })
                 });
                 let files = [(index, files.collect())].into();

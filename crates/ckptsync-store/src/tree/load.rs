@@ -132,6 +132,7 @@ impl Store {
             size: tree.size,
             hash: tree.blake3,
             target: Some(target.clone()),
+            is_begun: false,
         };
         match tree.index_name() {
             Some(index) if self.moves_only_folders() => {

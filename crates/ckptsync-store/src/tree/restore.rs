@@ -283,6 +283,7 @@ impl Store {
                 size: content.size(),
                 hash,
                 target: Some(target.clone()),
+                is_begun: false,
             };
             match content.copy() {
                 Some(copy) => copies.push((copy.to_owned(), target)),

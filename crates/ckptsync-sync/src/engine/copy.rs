@@ -73,6 +73,19 @@ impl Engine {
         object: &CopiedObject,
         log: &dyn UploadLog,
     ) -> Result<bool> {
+        // A local folder would link the object. Reading it costs little, and checks its bytes.
+        match self.storage.local_folder() {
+            Some(_) => Ok(false),
+            None => self.copy_or_link(source, object, log).await,
+        }
+    }
+
+    pub(super) async fn copy_or_link(
+        &self,
+        source: &Self,
+        object: &CopiedObject,
+        log: &dyn UploadLog,
+    ) -> Result<bool> {
         let (key, size) = (&object.to, object.size);
         let from = source.location.join(&object.from);
         if from.scheme() != self.location.scheme() {

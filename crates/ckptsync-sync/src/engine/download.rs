@@ -20,7 +20,18 @@ impl Engine {
     /// target it only hashes. An object of another size is `ErrorKind::Damaged`. After a failure
     /// the caller must delete the file.
     pub async fn download(&self, key: &Key, size: u64, target: Option<&Path>) -> Result<Hash> {
-        let target = target.map(|path| Target::new(path.to_owned()));
+        let target = target.map(|path| Target::new(path.to_owned(), false));
+        self.download_to(key, size, target).await
+    }
+
+    /// Like [`Self::download`], into the file that an interrupted download has left. What seems to
+    /// have arrived is hashed instead of fetched, so the caller must check the result.
+    pub(crate) async fn resume_download(&self, key: &Key, size: u64, path: &Path) -> Result<Hash> {
+        let target = Target::new(path.to_owned(), true);
+        self.download_to(key, size, Some(target)).await
+    }
+
+    async fn download_to(&self, key: &Key, size: u64, target: Option<Arc<Target>>) -> Result<Hash> {
         if let Some(target) = target.clone().filter(|_| size > BATCH)
             && let Err(error) = blocking(move || target.check_free_space(size)).await
         {
@@ -56,6 +67,7 @@ impl Engine {
         let held = (range.end - range.start).min(2 * BATCH);
         let _reservation = self.context.buffers().reserve(held as usize).await?;
         let mut sink = Sink::new(target, range.clone());
+        self.meter.add_reused(sink.skip_written().await?);
         let extent = Extent::Exact {
             range: &range,
             size,

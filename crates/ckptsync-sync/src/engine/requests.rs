@@ -12,7 +12,7 @@ use crate::concurrency::ConcurrencyLimiter;
 use crate::context::{ProgressClock, TransferContext};
 
 /// Transfers of up to this size do not count against the concurrency limit.
-const SMALL: u64 = 1 << 20;
+pub(super) const SMALL: u64 = 1 << 20;
 /// An upload to a backend that does not report progress is given up if it is slower than this many
 /// bytes a second.
 const SLOWEST_UNOBSERVED_UPLOAD: u64 = 64 << 10;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -38,6 +38,17 @@ impl Sink {
             range,
             batch: Arc::new(Vec::with_capacity(capacity as usize)),
         }
+    }
+
+    /// Takes over the start of the range from an interrupted download, and returns its length.
+    pub(super) async fn skip_written(&mut self) -> Result<u64> {
+        if let Some(target) = self.target.clone().filter(|it| it.is_resumed) {
+            let range = self.range.clone();
+            if let Some(hasher) = blocking(move || Ok(target.hash_written(range))).await? {
+                self.hasher = hasher;
+            }
+        }
+        Ok(self.hasher.count())
     }
 
     pub(super) fn hash(&self, file_size: u64) -> PartHash {
@@ -80,18 +91,37 @@ impl Destination for Sink {
     }
 }
 
-/// A new file. It is created on first use, so that a small file needs only one blocking call.
+/// The file to fill. It is opened on first use, so that a small file needs only one blocking call.
 pub(super) struct Target {
     path: PathBuf,
+    /// Whether an interrupted download has created it.
+    is_resumed: bool,
     /// The kernel lets only one thread write to a file at a time, and makes the others spin. On
     /// this lock they sleep instead, which leaves their cores free for hashing.
     file: Mutex<Option<File>>,
 }
 
 impl Target {
-    pub(super) fn new(path: PathBuf) -> Arc<Self> {
-        let file = Mutex::default();
-        Arc::new(Self { path, file })
+    pub(super) fn new(path: PathBuf, is_resumed: bool) -> Arc<Self> {
+        Arc::new(Self {
+            path,
+            is_resumed,
+            file: Mutex::default(),
+        })
+    }
+
+    /// A range is written one batch after another, and reads as zeros until then. So it has arrived up
+    /// to the last batch that does not end in zeros. One that really does is merely fetched again.
+    fn hash_written(&self, range: Range<u64>) -> Option<Hasher> {
+        let file = File::open(&self.path).ok()?;
+        let is_written = |&end: &u64| {
+            let mut last = vec![0; (end - range.start).min(512) as usize];
+            let offset = end - last.len() as u64;
+            file.read_exact_at(&mut last, offset).is_ok() && last.iter().any(|byte| *byte != 0)
+        };
+        let batches = 1..=(range.end - range.start).div_ceil(BATCH);
+        let mut ends = batches.map(|count| range.end.min(range.start + count * BATCH));
+        hash::hash_range(&file, range.start..ends.rfind(is_written)?).ok()
     }
 
     pub(super) fn check_free_space(&self, size: u64) -> Result<()> {
@@ -108,15 +138,19 @@ impl Target {
     }
 
     fn with_file(&self, verb: &str, work: impl FnOnce(&File) -> io::Result<()>) -> Result<()> {
-        let create =
-            || File::create_new(&self.path).map_err(|cause| Error::io("create", &self.path, cause));
+        let create = || {
+            let mut options = File::options();
+            let file = options.write(true).create_new(!self.is_resumed);
+            let file = file.open(&self.path);
+            file.map_err(|cause| Error::io("create", &self.path, cause))
+        };
         let mut slot = self.file.lock();
         let file = slot.take().map_or_else(create, Ok)?;
         work(slot.insert(file)).map_err(|cause| Error::io(verb, &self.path, cause))
     }
 }
 
-/// Allocates `size` bytes for a new file that will be written in any order. It fails if the disk
+/// Allocates `size` bytes for a file that will be written in any order. It fails if the disk
 /// does not have that much space.
 pub fn preallocate(file: &File, size: u64) -> io::Result<()> {
     if size > BATCH {
@@ -129,6 +163,7 @@ pub fn preallocate(file: &File, size: u64) -> io::Result<()> {
 /// Detects a full disk before the download starts. FUSE file systems often report no blocks at all,
 /// and are not checked.
 fn check_free_space(file: &File, size: u64) -> io::Result<()> {
+    let size = size.saturating_sub(file.metadata()?.blocks().saturating_mul(512));
     match fstatvfs(file) {
         Ok(disk) if disk.f_blocks > 0 && size > disk.f_bfree.saturating_mul(disk.f_frsize) => {
             Err(rustix::io::Errno::NOSPC.into())

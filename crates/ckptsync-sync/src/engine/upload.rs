@@ -15,16 +15,14 @@ use ckptsync_core::{Error, ErrorKind, Key, Location, ObjectInfo, Payload, Result
 use ckptsync_tree::Stamp;
 use tokio::time::timeout;
 
+use super::journal::{PartNotes, SentPart, UploadJournal};
 use super::parts;
 use super::requests::{Engine, with_permit};
 use crate::concurrency::run_jobs;
-use crate::hash::{self, Hash, PartHash};
+use crate::hash::{self, Hash, PartHash, STEP};
 use crate::limits::address_space_limit;
 use crate::task::blocking;
 
-/// Files are read and hashed in steps of this size, so that the bytes are still in the CPU's cache
-/// when they are hashed.
-const STEP: usize = 256 << 10;
 /// A server may copy all the parts to complete an upload. The time-out assumes that it copies at
 /// least this many bytes a second.
 pub(super) const SLOWEST_ASSEMBLY: u64 = 16 << 20;
@@ -57,6 +55,11 @@ pub trait UploadLog: Send + Sync {
     fn aborts_failed_uploads(&self) -> bool {
         false
     }
+
+    /// Where to note what has been sent, so that a later attempt need not send it again.
+    fn journal(&self) -> Option<&Arc<UploadJournal>> {
+        None
+    }
 }
 
 impl Engine {
@@ -66,6 +69,16 @@ impl Engine {
         source: &Source,
         key: &Key,
         log: Option<&dyn UploadLog>,
+    ) -> Result<Hash> {
+        self.upload_noting(source, key, log, None).await
+    }
+
+    pub(super) async fn upload_noting(
+        &self,
+        source: &Source,
+        key: &Key,
+        log: Option<&dyn UploadLog>,
+        notes: Option<&PartNotes>,
     ) -> Result<Hash> {
         let size = source.stamp.size;
         let part_size = self.part_size(key, size)?;
@@ -82,8 +95,8 @@ impl Engine {
 
         let file = Arc::new(blocking(move || OpenSource::new(source)).await?);
         let send = |part, range, upload| {
-            let engine = self.clone();
-            engine.send_part(file.clone(), part, range, key.clone(), upload)
+            let (engine, target) = (self.clone(), (key.clone(), upload));
+            engine.send_part(file.clone(), part, range, target, notes.cloned())
         };
         let hashes = self.write_in_parts((key, None), size, part_size, log, send);
         Ok(hash::join(hashes.await?))
@@ -209,18 +222,24 @@ impl Engine {
         }
     }
 
-    async fn send_part(
+    pub(super) async fn send_part(
         self,
         file: Arc<OpenSource>,
         part: UploadPart,
         range: Range<u64>,
-        key: Key,
-        upload: String,
+        (key, upload): (Key, String),
+        notes: Option<PartNotes>,
     ) -> Result<(PartHash, String)> {
         let put = |body| self.storage.put_part(&key, &upload, part, body);
         let length = range.end - range.start;
         let read = move |buffer| file.read(range, buffer);
-        self.read_and_send(length, read, &key, put).await
+        let (hash, receipt) = self.read_and_send(length, read, &key, put).await?;
+        if let Some(notes) = notes {
+            let (hash, receipt) = (hash.to_hex(), receipt.clone());
+            let sent = SentPart { hash, receipt };
+            notes.add(key, upload, part.index, sent).await;
+        }
+        Ok((hash, receipt))
     }
 
     async fn read_and_send<T, Request>(
@@ -242,7 +261,7 @@ impl Engine {
         Ok((hash, answer))
     }
 
-    async fn complete(
+    pub(super) async fn complete(
         &self,
         key: &Key,
         upload: &str,
@@ -306,6 +325,14 @@ impl OpenSource {
         let read = self.file.read_exact_at(buffer, offset);
         read.map_err(|cause| self.source.unreadable(cause))?;
         self.check()
+    }
+
+    /// Hashes one part. This call blocks.
+    pub(super) fn hash(&self, range: Range<u64>) -> Result<PartHash> {
+        let hasher = hash::hash_range(&self.file, range);
+        let hasher = hasher.map_err(|cause| self.source.unreadable(cause))?;
+        self.check()?;
+        Ok(PartHash::of(&hasher, self.source.stamp.size))
     }
 
     fn check(&self) -> Result<()> {

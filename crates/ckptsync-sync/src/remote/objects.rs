@@ -127,7 +127,7 @@ impl Remote for Objects {
         let jobs = (0..files.len()).map(|index| {
             let Outgoing { path, source } = files[index].clone();
             let (engine, key, log) = (self.engine.metered(meter), folder.join(&path), log.clone());
-            async move { engine.upload(&source, &key, Some(log.as_ref())).await }
+            async move { engine.upload_or_resume((&path, &source), &key, &*log).await }
         });
         let hashes = run_file_jobs(jobs).await;
         self.engine.release_buffers();
@@ -235,11 +235,16 @@ impl Remote for Objects {
 
 /// A wrong hash is read a second time: a byte flipped on the way must not cost a checkpoint.
 async fn fetch_checked(engine: Engine, key: Key, file: Incoming) -> Result<()> {
-    for _ in 0..2 {
-        match engine
-            .download(&key, file.size, file.target.as_deref())
-            .await
-        {
+    let partial = file.target.as_deref().filter(|_| file.is_begun);
+    for partial in partial.map(Some).into_iter().chain([None, None]) {
+        let fetched = match partial {
+            Some(path) => engine.resume_download(&key, file.size, path).await,
+            None => {
+                let target = file.target.as_deref();
+                engine.download(&key, file.size, target).await
+            }
+        };
+        match fetched {
             Ok(hash) if hash == file.hash => return Ok(()),
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::NotFound => {

@@ -16,7 +16,7 @@ use ckptsync_tree::{
 use tempfile::{NamedTempFile, TempPath};
 
 use super::held_file::{FileType, HeldFile, looks_like_log};
-use crate::formats::{self, Integrity};
+use crate::formats;
 
 /// Two writes this close together may leave a file with the same stamp.
 pub(super) const CLOCK_TICK: Duration = Duration::from_millis(20);
@@ -169,10 +169,7 @@ impl Holder {
         file_type: FileType,
     ) -> Option<(FileType, Option<&'static str>)> {
         let Entry { path, stamp, .. } = entry;
-        let is_torn = matches!(
-            formats::check_file(&self.dir.join(path), false),
-            Ok(Integrity::Torn(_))
-        );
+        let is_torn = formats::is_torn(&self.dir.join(path));
         if file_type == FileType::Log && !is_torn {
             return Some((file_type, None));
         }

@@ -52,6 +52,11 @@ pub(crate) fn check_file(path: &Path, is_weights: bool) -> io::Result<Integrity>
     }
 }
 
+/// Whether the file at `path` has a known format, and is cut short.
+pub fn is_torn(path: &Path) -> bool {
+    matches!(check_file(path, false), Ok(Integrity::Torn(_)))
+}
+
 /// Whether the first bytes of `file`, which has `size` bytes, are text.
 pub(crate) fn starts_with_text(file: &File, size: u64) -> bool {
     let mut start = vec![0; size.min(TEXT_SAMPLE) as usize];

@@ -8,6 +8,7 @@ mod costs;
 mod counting_proxy;
 mod distant_proxy;
 mod index;
+mod last_byte;
 mod link;
 mod machine_loss;
 mod measure;
@@ -16,6 +17,7 @@ mod nodes;
 mod operating;
 mod packed;
 mod page;
+mod preemption;
 mod pruning;
 mod report;
 mod scale;
@@ -116,6 +118,10 @@ enum Scenario {
     ScaleFiles,
     /// Lose the machine at random instants
     MachineLoss,
+    /// From the last byte of a save of eight shards until it is safe, on a link of 1 Gbit/s
+    LastByte,
+    /// The steps that are lost to a notice with and without --save-on-preemption, and the hook's cost
+    Preemption,
     /// ckptsync's reaction time, idle CPU and start-up
     Costs,
     /// What the files in DIR that are not checkpoints cost
@@ -153,7 +159,7 @@ fn main() -> ExitCode {
     scenarios.retain(|scenario| !options.skip.contains(scenario));
     if scenarios.iter().any(|scenario| scenario.limits_bandwidth()) {
         // Download the model first, because the new network namespace cannot reach the model hub.
-        if scenarios.iter().any(|scenario| *scenario != Scenario::Link) {
+        if scenarios.iter().any(|scenario| scenario.needs_the_model()) {
             workload::distilgpt2();
         }
         namespace::enter();
@@ -202,7 +208,15 @@ fn section(name: &str, options: &Options, measure: impl FnOnce(&mut Report)) {
 
 impl Scenario {
     fn limits_bandwidth(self) -> bool {
-        matches!(self, Self::Link | Self::PackedLink)
+        matches!(self, Self::Link | Self::PackedLink | Self::LastByte)
+    }
+
+    fn needs_the_model(self) -> bool {
+        use Scenario::*;
+        matches!(
+            self,
+            Transfer | Distant | Tls | PackedLink | PackedSize | PackedSpeed | Pruning
+        )
     }
 
     fn measure(self, bench: &Bench, options: &Options, report: &mut Report) {
@@ -222,6 +236,8 @@ impl Scenario {
             Self::MachineLoss => {
                 machine_loss::compare(bench, options.losses, options.side_by_side.into(), report)
             }
+            Self::LastByte => last_byte::measure(bench, report),
+            Self::Preemption => preemption::measure(bench, report),
             Self::Costs => costs::measure(bench, options.history, report),
             Self::Trees => trees::measure(bench, &options.trees, report),
             Self::Sweep => sweep::measure(bench, report),

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use ckptsync_core::{Key, Result};
 use ckptsync_pack::{ChunkRef, Fault, Frame, Index, MAX_PACK, Unpacker, frames};
-use ckptsync_sync::{Hash, Incoming};
+use ckptsync_sync::{Hash, Incoming, Meter};
 
 use super::targets::Targets;
 use crate::packed::names::{Name, PackCopy};
@@ -42,6 +42,7 @@ pub(super) fn of(
     index: &Index,
     packs: &[Name],
     files: Vec<Incoming>,
+    meter: &Meter,
 ) -> Result<(Targets, Vec<PackRead>), Key> {
     let recipes = index.recipes.iter().enumerate();
     let recipes: HashMap<(Hash, u64), usize> = recipes
@@ -50,9 +51,11 @@ pub(super) fn of(
     let mut targets = Targets::new(index.recipes.len());
     let mut copies = vec![0u64; index.recipes.len()];
     for file in files {
-        let &number = recipes.get(&(file.hash, file.size)).ok_or(file.path)?;
+        let Some(&number) = recipes.get(&(file.hash, file.size)) else {
+            return Err(file.path);
+        };
         copies[number] += 1;
-        targets.extend(number, file.target, file.size);
+        targets.extend(number, file);
     }
     let pack_read = |&pack| PackRead {
         pack,
@@ -61,13 +64,19 @@ pub(super) fn of(
     };
     let mut pack_reads: Vec<PackRead> = packs.iter().map(pack_read).collect();
     for (file, (recipe, copies)) in index.recipes.iter().zip(copies).enumerate() {
+        let chunks = if copies > 0 { &recipe.chunks[..] } else { &[] };
         let mut at = 0;
-        for &chunk in recipe.chunks.iter().filter(|_| copies > 0) {
-            let pack_read = &mut pack_reads[chunk.place.pack as usize];
-            pack_read.bytes = pack_read
-                .bytes
-                .saturating_add(copies * u64::from(chunk.length));
-            pack_read.uses.push(Use { chunk, file, at });
+        for (&chunk, is_written) in chunks.iter().zip(targets.written(file, chunks)) {
+            let (pack_read, bytes) = (
+                &mut pack_reads[chunk.place.pack as usize],
+                copies * u64::from(chunk.length),
+            );
+            if is_written {
+                meter.add_reused(bytes);
+            } else {
+                pack_read.bytes = pack_read.bytes.saturating_add(bytes);
+                pack_read.uses.push(Use { chunk, file, at });
+            }
             at += u64::from(chunk.length);
         }
     }

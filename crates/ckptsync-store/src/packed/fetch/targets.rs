@@ -5,7 +5,8 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use ckptsync_core::{Error, Result};
-use ckptsync_sync::preallocate;
+use ckptsync_pack::ChunkRef;
+use ckptsync_sync::{Incoming, preallocate};
 use parking_lot::Mutex;
 
 /// For each recipe of an index, the files that are to hold it.
@@ -14,6 +15,7 @@ pub(super) struct Targets(Vec<Vec<Target>>);
 struct Target {
     path: PathBuf,
     size: u64,
+    is_begun: bool,
     /// The kernel lets one thread write to a file at a time, and makes the others spin. With this
     /// lock they sleep instead, which frees their cores for unpacking.
     write_lock: Mutex<()>,
@@ -30,18 +32,39 @@ impl Targets {
         Self((0..recipes).map(|_| Vec::new()).collect())
     }
 
-    pub(super) fn extend(&mut self, recipe: usize, path: Option<PathBuf>, size: u64) {
-        self.0[recipe].extend(path.map(|path| Target {
+    pub(super) fn extend(&mut self, recipe: usize, file: Incoming) {
+        self.0[recipe].extend(file.target.map(|path| Target {
             path,
-            size,
+            size: file.size,
+            is_begun: file.is_begun,
             write_lock: Mutex::default(),
         }));
     }
 
+    /// For each of a recipe's `chunks`, whether an interrupted fetch has written it to all its files.
+    pub(super) fn written(&self, recipe: usize, chunks: &[ChunkRef]) -> Vec<bool> {
+        let targets = &self.0[recipe];
+        let are_begun = !targets.is_empty() && targets.iter().all(|it| it.is_begun);
+        let (mut written, mut buffer) = (vec![are_begun; chunks.len()], Vec::new());
+        for target in targets.iter().filter(|_| are_begun) {
+            let (file, mut at) = (File::open(&target.path).ok(), 0);
+            for (chunk, is_written) in chunks.iter().zip(&mut written) {
+                buffer.resize(chunk.length as usize, 0);
+                let is_read = |file: &File| file.read_exact_at(&mut buffer, at).is_ok();
+                *is_written &=
+                    file.as_ref().is_some_and(is_read) && blake3::hash(&buffer) == chunk.hash;
+                at += u64::from(chunk.length);
+            }
+        }
+        written
+    }
+
     /// Creates every file, and reserves its space.
     pub(super) fn create(&self) -> Result<()> {
-        for Target { path, size, .. } in self.0.iter().flatten() {
-            let file = File::create_new(path).map_err(|cause| Error::io("create", path, cause))?;
+        for target @ Target { path, size, .. } in self.0.iter().flatten() {
+            let mut options = File::options();
+            let file = options.write(true).create_new(!target.is_begun).open(path);
+            let file = file.map_err(|cause| Error::io("create", path, cause))?;
             preallocate(&file, *size).map_err(|cause| Error::io("make room for", path, cause))?;
         }
         Ok(())

@@ -1,8 +1,10 @@
 //! Fills packs, and sends them and the indexes while the next are made.
 
+use std::sync::Arc;
+
 use ckptsync_core::{Error, ErrorKind, Result};
-use ckptsync_pack::{Index, MAX_INDEX, Place, place_frame};
-use ckptsync_sync::{Buffer, Engine, Meter};
+use ckptsync_pack::{Index, MAX_INDEX, Place, frames, place_frame};
+use ckptsync_sync::{Buffer, Engine, Meter, UploadLog};
 use tokio::task::JoinSet;
 
 use super::outcome;
@@ -12,6 +14,7 @@ use crate::packed::names::{Name, PackCopy};
 /// uploads.
 pub(super) struct PackUploader {
     engine: Engine,
+    log: Arc<dyn UploadLog>,
     meter: Meter,
     pack_size: usize,
     name: Name,
@@ -23,8 +26,15 @@ pub(super) struct PackUploader {
 }
 
 impl PackUploader {
-    pub(super) fn new(engine: &Engine, first: Name, pack_size: usize, meter: &Meter) -> Self {
+    pub(super) fn new(
+        engine: &Engine,
+        first: Name,
+        pack_size: usize,
+        log: Arc<dyn UploadLog>,
+        meter: &Meter,
+    ) -> Self {
         Self {
+            log,
             engine: engine.clone(),
             meter: meter.clone(),
             pack_size,
@@ -56,6 +66,14 @@ impl PackUploader {
         place_frame(frame, buffer, place.offset);
         self.filled += frame.len();
         Ok(place)
+    }
+
+    /// Call it before and after each file. A large file gets packs of its own, so that an attempt that
+    /// sends other files with it makes the same packs, and can reuse them.
+    pub(super) fn at_border_of(&mut self, file_size: u64) {
+        if self.log.journal().is_some() && file_size >= self.pack_size as u64 {
+            self.send_pack();
+        }
     }
 
     /// Counts `bytes` more of the files as packed, whether in old packs or in new ones.
@@ -100,10 +118,24 @@ impl PackUploader {
         let key = self.name.pack(PackCopy::Original);
         let pending = std::mem::take(&mut self.pending);
         self.name = self.name.numbered(self.name.item.number + 1);
+        let log = self.log.clone();
         self.sending.spawn(async move {
-            engine.put_buffer(&key, buffer).await?;
-            meter.add(pending);
+            let id = id_of(&buffer);
+            match engine.put_or_reuse(&key, (&id, buffer), &*log).await? {
+                true => meter.add_reused(pending),
+                false => meter.add(pending),
+            }
             Ok(())
         });
     }
+}
+
+/// Two packs are interchangeable if they have the same chunks at the same offsets.
+fn id_of(pack: &[u8]) -> String {
+    let mut hasher = blake3::Hasher::new();
+    for frame in frames(pack).map_while(Result::ok) {
+        hasher.update(frame.hash.as_bytes());
+        hasher.update(&frame.bytes.len().to_le_bytes());
+    }
+    hasher.finalize().to_string()
 }
