@@ -3,6 +3,7 @@
 //! The watcher links or copies a checkpoint's files into the work folder. This stage decides which of
 //! those to keep: [`Queue`] on node 0, and [`HeldParts`] on the other nodes.
 
+mod behind;
 mod disk_budget;
 mod holder;
 mod item;
@@ -13,6 +14,7 @@ mod queue;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use behind::Behind;
 pub(crate) use disk_budget::DiskBudget;
 pub(crate) use holder::{Holder, Releasable, Settled};
 pub(crate) use item::to_store_lineage;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ckptsync_core::{Error, Key, Result};
+use ckptsync_core::{Error, Result};
 use ckptsync_store::display::{first_and_more, with_hint};
 use ckptsync_store::{CheckpointId, RestoredTree, SentTree, TreeSender, TreeSource, TreeUpload};
 use ckptsync_sync::blocking;
@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::events;
-use crate::hold::{Destination, Moment, Moments, TOO_LATE};
+use crate::hold::{Behind, Destination, Moment, Moments, TOO_LATE};
 use crate::mirror::MirrorHandle;
 use crate::nodes::random_token;
 use crate::options::POLL_INTERVAL;
@@ -133,14 +133,13 @@ impl Trees {
         patience: Patience,
         gives_way: impl Fn() -> bool + Send + Sync + 'static,
     ) -> TreeUpload {
-        self.upload_without(Vec::new, moment, patience, gives_way)
+        self.upload_without(Behind::nothing, moment, patience, gives_way)
     }
 
-    /// Like [`Self::upload`], but the trials that are `behind` when the tree is sent stay as the store
-    /// has them, because their files would be later than their stored checkpoints.
+    /// Like [`Self::upload`], but what is `behind` when the tree is sent stays as the store has it.
     pub fn upload_without(
         self: &Arc<Self>,
-        behind: impl Fn() -> Vec<Key> + Send + Sync + 'static,
+        behind: impl Fn() -> Behind + Send + Sync + 'static,
         moment: Arc<Moment>,
         patience: Patience,
         gives_way: impl Fn() -> bool + Send + Sync + 'static,
@@ -242,14 +241,14 @@ struct Source {
     moment: Arc<Moment>,
     patience: Patience,
     gives_way: Box<dyn Fn() -> bool + Send + Sync>,
-    behind: Box<dyn Fn() -> Vec<Key> + Send + Sync>,
+    behind: Box<dyn Fn() -> Behind + Send + Sync>,
 }
 
 #[async_trait]
 impl TreeSource for Source {
     async fn tree(&self) -> Result<Arc<Tree>> {
         let (tree, trees) = (self.moment.wait_for_tree().await, self.trees.clone());
-        let tree = tree.reverting(&(self.behind)(), &trees.stored());
+        let tree = (self.behind)().revert(tree, &trees.stored());
         blocking(move || trees.log.lock().add(tree.id).map(|()| tree)).await
     }
 

@@ -151,7 +151,7 @@ impl Uploader {
         let (state, serial) = (self.state.clone(), upload.serial);
         let behind = {
             let state = state.clone();
-            move || state.queue.lock().trials_behind(Some(serial))
+            move || state.queue.lock().behind(serial)
         };
         let tree = |moment| {
             let trees = &self.state.trees;

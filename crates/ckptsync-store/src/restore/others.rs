@@ -106,10 +106,11 @@ impl<'a> Recorded<'a> {
 
     /// Whether the tree has `file` just as its commit does.
     fn has_same(&self, file: &StoredEntry) -> bool {
-        let hash = self
+        let entry = self
             .tree
             .entry(&file.path)
-            .and_then(|it| it.content()?.hash());
+            .filter(|it| it.mode == file.mode);
+        let hash = entry.and_then(|it| it.content()?.hash());
         hash.is_some() && hash == file.file().map(|it| it.hash)
     }
 }

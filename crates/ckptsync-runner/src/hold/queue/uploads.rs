@@ -9,6 +9,7 @@ use ckptsync_watch::Serial;
 use tokio::time::Instant;
 
 use super::Queue;
+use crate::hold::behind::Behind;
 use crate::hold::item::{Item, Upload};
 use crate::hold::priority::{self, Priority};
 
@@ -144,19 +145,26 @@ impl Queue {
             .any(|pair| pair[0].members.last() != pair[1].members.last())
     }
 
-    /// The trials whose latest save is not stored yet, apart from that of `sending`.
-    pub fn trials_behind(&self, sending: Option<Serial>) -> Vec<Key> {
-        let newest: HashMap<_, _> = self
-            .items
-            .iter()
-            .map(|it| (&it.lineage.trial, it))
-            .collect();
-        let own = self.items.iter().rfind(|it| Some(it.serial) == sending);
+    /// What has a latest save that is not stored yet, apart from the trial of `sending`.
+    pub fn behind(&self, sending: Serial) -> Behind {
+        let items = self.items.iter();
+        let newest: HashMap<_, _> = items.map(|it| (it.lineage.trial.as_ref(), it)).collect();
+        let own = self.items.iter().rfind(|it| it.serial == sending);
         // Its folder may have turned out to be a trial only after it was saved.
         let is_own = |trial: &Key| own.is_some_and(|it| it.name.strip_prefix(trial).is_some());
-        let behind = newest.into_values().filter(|it| it.is_pending());
-        let behind = behind.filter_map(|it| it.lineage.trial.clone());
-        behind.filter(|it| !is_own(it)).collect()
+        let trials = |are_behind: bool| {
+            let trials = newest
+                .iter()
+                .filter_map(|(trial, item)| Some(((*trial)?, item)));
+            let chosen =
+                trials.filter(|(trial, it)| (it.is_pending() && !is_own(trial)) == are_behind);
+            chosen.map(|(trial, _)| trial.clone()).collect()
+        };
+        let is_in_a_trial = own.is_some_and(|it| it.lineage.trial.is_some());
+        match is_in_a_trial && newest.get(&None).is_some_and(|it| it.is_pending()) {
+            true => Behind::AllBut(trials(false)),
+            false => Behind::Trials(trials(true)),
+        }
     }
 
     /// Whether a checkpoint other than `serial` could be uploaded at `now`.
