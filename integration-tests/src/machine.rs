@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -95,6 +96,18 @@ impl Machine {
     pub fn with_config(self, toml: &str) -> Self {
         let file = self.scratch.file("ckptsync.toml", toml);
         self.with_env("CKPTSYNC_CONFIG", file)
+    }
+
+    /// Lets its Python import ckptsync, with the native module that was built beside the binary.
+    pub fn with_python_package(self) -> Self {
+        let package = self.scratch.folder("python/ckptsync");
+        let sources = fs::read_dir(tools::in_checkout("python/ckptsync")).expect("the package");
+        for source in sources.flatten().filter(|it| it.path().is_file()) {
+            fs::copy(source.path(), package.join(source.file_name())).expect("a copy");
+        }
+        symlink(tools::native_module(), package.join("_native.abi3.so")).expect("a link");
+        let path = self.scratch.path().join("python");
+        self.with_env("PYTHONPATH", path)
     }
 
     /// Makes [`Machine::ckptsync`] run this binary, such as [`tools::released_ckptsync`].

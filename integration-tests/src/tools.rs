@@ -54,6 +54,17 @@ pub fn ckptsync() -> &'static Path {
     &BINARY
 }
 
+/// The native part of the Python package, which must be beside [`ckptsync`].
+pub fn native_module() -> PathBuf {
+    let module = ckptsync().with_file_name("libckptsync_native.so");
+    assert!(
+        module.is_file(),
+        "{} is missing: run `cargo build --package ckptsync-python`",
+        module.display()
+    );
+    module
+}
+
 /// The binary of an earlier release, such as `0.1.0`.
 pub fn released_ckptsync(version: &str) -> PathBuf {
     let binary = cache().join(format!("released/{version}/ckptsync"));

@@ -41,14 +41,18 @@ impl Default for Geometry {
 impl Geometry {
     /// The segments of a file of `size` bytes. An empty file has one.
     pub fn segments(self, size: u64) -> impl Iterator<Item = Segment> {
-        (0..size.div_ceil(self.segment).max(1)).map(move |number| {
-            let start = number * self.segment;
-            Segment {
-                geometry: self,
-                file_size: size,
-                span: start..size.min(start + self.segment),
-            }
-        })
+        (0..size.div_ceil(self.segment).max(1)).map(move |number| self.segment(number, size))
+    }
+
+    /// One of those segments. Any size that reaches the end of its window gives the same chunks, so a
+    /// file of unknown size can be cut as if it were endless.
+    pub fn segment(self, number: u64, size: u64) -> Segment {
+        let start = number * self.segment;
+        Segment {
+            geometry: self,
+            file_size: size,
+            span: start..size.min(start + self.segment),
+        }
     }
 
     fn largest_chunk(self) -> usize {

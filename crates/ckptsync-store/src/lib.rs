@@ -32,6 +32,7 @@ mod packed;
 mod paths;
 mod progress;
 mod prune;
+mod read;
 mod records;
 mod restore;
 pub mod retention;
@@ -39,6 +40,7 @@ mod save;
 mod share;
 mod store;
 mod subscription;
+mod transaction;
 mod tree;
 mod verify;
 mod writer;
@@ -55,9 +57,11 @@ pub use operate::{RunStatus, ScorePoint};
 pub use packed::Layout;
 pub use progress::Progress;
 pub use prune::{PruneDecision, Pruned};
+pub use read::{FileReader, Reading};
 pub use restore::{Node, Restored, Selection};
 pub use store::Store;
 pub use subscription::{Subscription, until_available};
+pub use transaction::{FileWriter, Transaction};
 pub use tree::{
     DiskAge, FileListing, ListedFile, RestoredTree, SentTree, TreeRestore, TreeSender, TreeSource,
     TreeUpload,

@@ -6,7 +6,7 @@ mod tree_ref;
 
 use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_sync::Hash;
+use ckptsync_sync::{BlockHashes, Digest, Hash};
 use ckptsync_tree::is_work_dir_name;
 use jiff::Timestamp;
 use serde::de::IgnoredAny;
@@ -109,10 +109,12 @@ pub(crate) enum Content {
     Symlink(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct StoredFile {
     pub(crate) size: u64,
     pub(crate) hash: Hash,
+    /// They let a reader check a part of a large plain file.
+    pub(crate) blocks: Option<Box<BlockHashes>>,
     /// The version that stored it.
     pub(crate) data: Version,
     /// The index of that version that lists its chunks. Without an index, the file is in the data
@@ -127,10 +129,12 @@ impl StoredFile {
         Self::plain(size, hash, data)
     }
 
-    pub(crate) fn plain(size: u64, hash: Hash, data: Version) -> Self {
+    pub(crate) fn plain(size: u64, digest: impl Into<Digest>, data: Version) -> Self {
+        let Digest { hash, blocks } = digest.into();
         Self {
             size,
             hash,
+            blocks: blocks.map(Box::new),
             data,
             index: None,
         }
@@ -327,6 +331,8 @@ struct EntryJson {
     #[serde(skip_serializing_if = "Option::is_none")]
     blake3: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    blocks: Option<Box<BlockHashes>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     data: Option<Version>,
     #[serde(skip_serializing_if = "Option::is_none")]
     index: Option<ShareItem>,
@@ -360,10 +366,11 @@ impl From<StoredEntry> for EntryJson {
             kind,
             mode: entry.mode,
             mtime_ns: entry.mtime_ns,
-            size: file.map(|file| file.size),
-            blake3: file.map(|file| file.hash.to_string()),
-            data: file.map(|file| file.data),
-            index: file.and_then(|file| file.index),
+            size: file.as_ref().map(|file| file.size),
+            blake3: file.as_ref().map(|file| file.hash.to_string()),
+            data: file.as_ref().map(|file| file.data),
+            index: file.as_ref().and_then(|file| file.index),
+            blocks: file.and_then(|file| file.blocks),
             target,
             companion: entry.companion,
             ranks: entry.ranks,
@@ -381,6 +388,7 @@ impl TryFrom<EntryJson> for StoredEntry {
                 Kind::File => Content::File(StoredFile {
                     size: json.size?,
                     hash: Hash::from_hex(json.blake3?).ok()?,
+                    blocks: json.blocks,
                     data: json.data?,
                     index: json.index,
                 }),

@@ -30,7 +30,9 @@ use crate::damage::again_if_damaged;
 pub(crate) use bases::choose_bases;
 pub(crate) use blocks::{BlockUpload, PartialFile, Recipes};
 pub(crate) use copy::PackCopier;
+pub(crate) use fetch::PackedFile;
 pub(crate) use names::{Name, ShareItem};
+pub(crate) use send::{PackedStreams, PackedWriter};
 pub(crate) use sweep::SweepState;
 
 /// The memory that one thread needs while it packs.

@@ -18,7 +18,7 @@ use crate::share::Sent;
 use crate::{Checkpoint, Draft, Store};
 
 /// How often a long save renews its record, so that it is not mistaken for one that has died.
-const RENEW_EVERY: Duration = Duration::from_hours(1);
+pub(crate) const RENEW_EVERY: Duration = Duration::from_hours(1);
 
 impl Store {
     /// Whether `checkpoint` has every file of `draft`, with the same bytes.
@@ -117,7 +117,7 @@ impl Store {
     }
 }
 
-fn check_alive(silence: SignedDuration, name: &Key) -> Result<()> {
+pub(crate) fn check_alive(silence: SignedDuration, name: &Key) -> Result<()> {
     if silence > RECORD_LIFETIME / 2 {
         let message = format!(
             "cannot save {name}: the upload stalled for so long that its files may have been collected"

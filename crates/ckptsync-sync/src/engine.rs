@@ -10,6 +10,7 @@ mod receive;
 mod requests;
 mod resume;
 mod sink;
+mod stream;
 mod subfolder;
 mod upload;
 
@@ -18,4 +19,5 @@ pub use in_memory::Buffer;
 pub use journal::UploadJournal;
 pub use requests::Engine;
 pub use sink::preallocate;
+pub use stream::ObjectWriter;
 pub use upload::{OpenSource, Source, UploadLog};

@@ -46,6 +46,7 @@ pub(crate) fn hash_range(file: &File, range: Range<u64>) -> io::Result<Hasher> {
 }
 
 /// One part's contribution to the hash of its file.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PartHash {
     /// The part was the whole file.
     Whole(Hash),
@@ -65,11 +66,15 @@ impl PartHash {
         join(parts)
     }
 
-    pub(crate) fn to_hex(&self) -> String {
+    pub(crate) fn to_bytes(&self) -> [u8; blake3::OUT_LEN] {
         match self {
-            Self::Whole(hash) => hash.to_string(),
-            Self::Subtree(value) => Hash::from_bytes(*value).to_string(),
+            Self::Whole(hash) => *hash.as_bytes(),
+            Self::Subtree(value) => *value,
         }
+    }
+
+    pub(crate) fn to_hex(&self) -> String {
+        Hash::from_bytes(self.to_bytes()).to_string()
     }
 
     pub(crate) fn of(hasher: &Hasher, file_size: u64) -> Self {

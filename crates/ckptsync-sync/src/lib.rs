@@ -12,6 +12,7 @@
 mod concurrency;
 mod context;
 mod damage;
+mod digest;
 mod engine;
 mod fetch_file;
 mod hash;
@@ -23,8 +24,10 @@ mod task;
 
 pub use context::{Outage, TransferContext, aligned_buffer};
 use damage::damaged;
+pub use digest::{BlockHashes, Digest};
 pub use engine::{
-    Buffer, CopiedObject, Engine, OpenSource, Source, UploadJournal, UploadLog, preallocate,
+    Buffer, CopiedObject, Engine, ObjectWriter, OpenSource, Source, UploadJournal, UploadLog,
+    preallocate,
 };
 pub use fetch_file::fetch_file;
 pub use hash::{Hash, PartHash, hash_file};

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use ckptsync_core::{Backend, Error, Key, Location, ObjectInfo, Result};
 
-use crate::{Engine, Hash, Meter, Source, TransferContext, UploadLog, damaged};
+use crate::{Digest, Engine, Hash, Meter, Source, TransferContext, UploadLog, damaged};
 
 /// The [`Remote`] for a backend that was opened at `location`.
 pub fn remote(backend: Backend, location: Location, link: TransferContext) -> Arc<dyn Remote> {
@@ -98,7 +98,7 @@ pub trait Remote: Debug + Send + Sync {
         log: Arc<dyn UploadLog>,
         scratch: &Path,
         meter: &Meter,
-    ) -> Result<Vec<Hash>>;
+    ) -> Result<Vec<Digest>>;
 
     /// Sends as many of `files` into `folder` as it can, and returns the path and the error of each
     /// that failed. The call itself fails only if the backend does.

@@ -38,5 +38,5 @@ pub use track::{Lineage, LocalCheckpoint, Serial, Stored, StoredSave};
 pub use verdict::{Evidence, TrainerState, Verdict, WaitReason};
 pub use watcher::{
     Event, MissedCheckpoint, Scan, UnwatchedPaths, Watcher, describe, other_files, repair_pointers,
-    scan,
+    scan, step_in_name,
 };

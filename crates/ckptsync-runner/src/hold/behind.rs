@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ckptsync_core::Key;
 use ckptsync_tree::{Tree, path_and_parents};
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum Behind {
     Trials(Vec<Key>),
     /// A save outside the trials is waiting, so only these trials are not behind.

@@ -9,6 +9,7 @@ use ckptsync_store::{Checkpoint, Draft, Writer};
 use ckptsync_watch::{Event, Stored, TrainerState};
 use tokio::time::Instant;
 
+use super::behind::Behind;
 use super::item::{Target, Upload};
 use super::node_files::HeldParts;
 use super::queue::Queue;
@@ -107,7 +108,10 @@ async fn a_save_from_before_its_trial_was_known_takes_that_trials_files() {
         leader.queue.apply(events, &leader.writer, Instant::now());
     }
     let theirs = Key::new("theirs").unwrap();
-    assert_eq!(leader.queue.trials_behind(first), [theirs]);
+    assert_eq!(
+        leader.queue.behind(first.unwrap()),
+        Behind::Trials(vec![theirs])
+    );
 }
 
 #[tokio::test]

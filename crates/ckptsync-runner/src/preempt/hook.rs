@@ -2,8 +2,8 @@
 //!
 //! The two sides share a temporary folder, which is first on the command's `PYTHONPATH`. We write the
 //! file `request`: the number of the last request, and 1 if signals must no longer be held. Each
-//! process that trains keeps a locked file in `trainers/`: its step, and the last request that it has
-//! answered.
+//! process that trains keeps a locked file in `trainers/`: its step, which is negative if unknown, and
+//! the last request that it has answered.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, TryLockError};
@@ -54,7 +54,7 @@ pub(crate) struct Hook {
 
 /// What a process that is training has reported.
 pub(crate) struct Progress {
-    pub step: u64,
+    pub step: Option<u64>,
     pub has_answered: bool,
 }
 
@@ -130,7 +130,7 @@ impl Hook {
             let text = io::read_to_string(file).ok().filter(|_| is_alive)?;
             let mut numbers = text.split_whitespace().map(|it| it.parse::<u64>().ok());
             Some(Progress {
-                step: numbers.next()??,
+                step: numbers.next()?,
                 has_answered: numbers.next()?? >= self.requests,
             })
         };

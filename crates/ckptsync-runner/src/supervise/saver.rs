@@ -103,16 +103,16 @@ impl Saver {
 
     pub fn act(&mut self, trainer: &Trainer, pipeline: &Pipeline, requests: &mut Requests) {
         let trainers = self.hook.as_ref().map(Hook::trainers).unwrap_or_default();
-        if let Some(step) = trainers.iter().map(|it| it.step).max() {
+        if let Some(step) = trainers.iter().filter_map(|it| it.step).max() {
             pipeline.note_step(step);
-            self.awaits_hook = false;
         }
+        self.awaits_hook &= trainers.is_empty();
         let has_saved = std::mem::replace(&mut self.saves, pipeline.saves()) != self.saves;
         if self.awaits_hook && (has_saved || self.started.elapsed() > HOOK_LOADS_WITHIN) {
             self.awaits_hook = false;
             events::failure(
                 "no trainer has loaded the hook that makes it save on request; it works with Hugging \
-                 Face's Trainer and Lightning, and others need --save-signal",
+                 Face's Trainer, Lightning and `ckptsync.should_save()`, and others need --save-signal",
             );
         }
         if has_saved {

@@ -111,7 +111,7 @@ impl CommitCopy<'_> {
                 .as_ref()
                 .and_then(|it| it.entry(entry.path.as_str())?.file());
             if let Some(same) = earlier.filter(|it| (it.size, it.hash) == (file.size, file.hash)) {
-                *file = *same;
+                *file = same.clone();
                 continue;
             }
             total = total.saturating_add(file.size);

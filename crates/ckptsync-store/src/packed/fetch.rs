@@ -5,10 +5,11 @@ mod plan;
 mod targets;
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_pack::Unpacker;
+use ckptsync_pack::{ChunkRef, Index, Recipe, Unpacker};
 use ckptsync_sync::{Buffer, Incoming, Meter};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -18,6 +19,7 @@ use super::names::{Name, PackCopy};
 use super::pool::Pool;
 use crate::Store;
 use crate::id::Version;
+use crate::manifest::StoredFile;
 use plan::PackRead;
 use targets::Targets;
 
@@ -41,14 +43,8 @@ impl Store {
             return Ok(());
         }
         let engine = self.engine()?;
-        let fetch = Fetch {
-            store: self,
-            meter,
-            only_checks: files.values().flatten().all(|file| file.target.is_none()),
-            unpackers: Arc::default(),
-            folders: Mutex::default(),
-            faults: Mutex::default(),
-        };
+        let only_checks = files.values().flatten().all(|file| file.target.is_none());
+        let fetch = Fetch::new(self, meter, only_checks, Arc::default());
         let indexes = stream::iter(files.keys().copied()).map(Ok);
         let fetched = indexes
             .try_for_each_concurrent(INDEXES_AT_ONCE, |name| fetch.index(name, &files[&name]))
@@ -79,6 +75,70 @@ impl Store {
     }
 }
 
+/// A packed file, of which any run of chunks can be read.
+pub(crate) struct PackedFile {
+    packs: Vec<Name>,
+    pub(crate) chunks: Vec<ChunkRef>,
+    unpackers: Arc<Pool<Unpacker>>,
+}
+
+impl PackedFile {
+    pub(crate) async fn open(store: &Store, name: Name, file: &StoredFile) -> Result<Self> {
+        let (index, packs) = store.read_index(name).await?;
+        let mut recipes = index.recipes.into_iter();
+        let recipe = recipes.find(|it| it.file == file.hash && it.size() == file.size);
+        let recipe =
+            recipe.ok_or_else(|| store.damaged(&name.index(), "does not list the file"))?;
+        Ok(Self {
+            packs,
+            chunks: recipe.chunks,
+            unpackers: Arc::default(),
+        })
+    }
+
+    /// The bytes of the chunks with these numbers, each checked.
+    pub(crate) async fn read(&self, store: &Store, numbers: Range<usize>) -> Result<Vec<u8>> {
+        let (mut chunks, mut packs) = (self.chunks[numbers].to_vec(), Vec::new());
+        for chunk in &mut chunks {
+            let pack = self.packs[chunk.place.pack as usize];
+            let known = packs.iter().position(|it| *it == pack);
+            chunk.place.pack = known.unwrap_or(packs.len()) as u32;
+            packs.extend(known.is_none().then_some(pack));
+        }
+        // The chunks are read as if they were a file of their own.
+        let (hash, meter) = (blake3::hash(&[]), Meter::default());
+        let recipe = Recipe { file: hash, chunks };
+        let file = Incoming {
+            path: Key::root(),
+            size: recipe.size(),
+            hash,
+            target: None,
+            is_begun: false,
+        };
+        let memory = Mutex::new(vec![0; file.size as usize]);
+        let index = Index {
+            packs: Vec::new(),
+            recipes: vec![recipe],
+        };
+        let plan = plan::of(&index, &packs, vec![file], &meter);
+        let (mut targets, reads) = plan.map_err(|path| store.damaged(&path, MISSING))?;
+        targets.memory = Some(memory);
+        let (fetch, targets) = (
+            Fetch::new(store, &meter, false, self.unpackers.clone()),
+            Arc::new(targets),
+        );
+        let reads = reads
+            .into_iter()
+            .map(|it| fetch.read_pack(Arc::new(it), &targets));
+        futures::future::try_join_all(Vec::from_iter(reads)).await?;
+        Ok(targets
+            .memory
+            .as_ref()
+            .map(|it| std::mem::take(&mut *it.lock()))
+            .unwrap_or_default())
+    }
+}
+
 struct Fetch<'a> {
     store: &'a Store,
     meter: &'a Meter,
@@ -89,7 +149,23 @@ struct Fetch<'a> {
     faults: Mutex<BTreeMap<Name, String>>,
 }
 
-impl Fetch<'_> {
+impl<'a> Fetch<'a> {
+    fn new(
+        store: &'a Store,
+        meter: &'a Meter,
+        only_checks: bool,
+        unpackers: Arc<Pool<Unpacker>>,
+    ) -> Self {
+        Self {
+            store,
+            meter,
+            only_checks,
+            unpackers,
+            folders: Mutex::default(),
+            faults: Mutex::default(),
+        }
+    }
+
     async fn index(&self, name: Name, files: &[Incoming]) -> Result<()> {
         let store = self.store;
         let (index, packs) = match store.read_index(name).await {

@@ -1,35 +1,35 @@
 //! Turns files into packs and indexes. Several threads cut and compress chunks, and one task puts
 //! them in order.
 
+mod assembler;
 mod chunker;
 mod index_builder;
+mod stream;
 mod uploader;
 
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_pack::{ChunkRef, Recipe};
-use ckptsync_sync::{Meter, Outgoing, PartHash, UploadLog};
-use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use tokio::task::JoinError;
+use ckptsync_sync::{Meter, Outgoing, UploadLog};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::names::{self, Name, ShareItem};
+use super::names::{self, Name};
 use crate::id::Version;
 use crate::manifest::StoredFile;
 use crate::{Store, display};
-use chunker::{ChunkedSegment, Chunker, Stored};
-use index_builder::IndexBuilder;
-use uploader::PackUploader;
+use assembler::{Assembler, PartialFile};
+pub(crate) use stream::{PackedStreams, PackedWriter};
+use uploader::outcome;
 
 /// The index of a larger file could pass the limit that readers set.
 const LARGEST_FILE: u64 = 1 << 40;
 
 impl Store {
-    /// Stores the files that the node `rank` adds to `version`, whose record must name `bases`.
+    /// Stores the files that one node adds to a version, whose record must name `bases`.
     pub(crate) async fn send_packed(
         &self,
-        (version, rank): (Version, u32),
+        share: (Version, u32),
         files: &[Outgoing],
         bases: &[Name],
         log: Arc<dyn UploadLog>,
@@ -39,20 +39,7 @@ impl Store {
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let item = ShareItem {
-            rank,
-            nonce: self.random(),
-            number: 0,
-        };
-        let (first, geometry) = (Name { version, item }, self.packing.geometry);
-        let known = Arc::new(self.known_chunks(bases, rank).await?);
-        let mut assembler = Assembler {
-            uploader: PackUploader::new(self.engine()?, first, geometry.pack, log, meter),
-            index_builder: IndexBuilder::new(known.clone(), first, geometry.index_chunks),
-            file: PartialFile::default(),
-            stored: Vec::with_capacity(files.len()),
-        };
-        let chunker = Arc::new(Chunker::new(known));
+        let (mut assembler, chunker) = Assembler::start(self, share, bases, log, meter).await?;
         let cut = |batch| {
             let (store, chunker) = (self.clone(), chunker.clone());
             // Each batch gets its own task. These futures are not polled while we wait for a
@@ -62,15 +49,31 @@ impl Store {
             AbortOnDropHandle::new(task).map(outcome)
         };
         // One more than the threads, so that none waits while a batch is put into packs.
-        let batches = stream::iter(chunker::batches(files, geometry)).map(cut);
+        let batches =
+            futures::stream::iter(chunker::batches(files, self.packing.geometry)).map(cut);
         let mut batches = batches.buffered(self.packing.threads + 1).boxed();
+        let (mut file, mut stored) = (PartialFile::default(), Vec::with_capacity(files.len()));
         while let Some((cuts, frames)) = batches.try_next().await? {
             for cut in cuts {
-                assembler.add(cut, &frames, files).await?;
+                let (source, ends_file) = (&files[stored.len()].source, cut.ends_file);
+                if !file.is_continued_by(&cut) {
+                    return Err(source.changed());
+                }
+                if file.is_new() {
+                    assembler.uploader.at_border_of(source.stamp.size);
+                }
+                assembler.add(&mut file, cut, &frames).await?;
+                if ends_file {
+                    if file.length != source.stamp.size {
+                        return Err(source.changed());
+                    }
+                    assembler.uploader.at_border_of(source.stamp.size);
+                    stored.push(assembler.end_file(std::mem::take(&mut file))?);
+                }
             }
             chunker.reuse(frames);
         }
-        assembler.finish().await
+        assembler.finish().await.map(|()| stored)
     }
 
     /// The keys of the packs and indexes that the node `rank` has sent for `version`.
@@ -84,10 +87,6 @@ impl Store {
     }
 }
 
-fn outcome<T>(ended: Result<Result<T>, JoinError>) -> Result<T> {
-    ended.map_err(|cause| Error::new(ErrorKind::Other, "cannot pack").with_cause(cause))?
-}
-
 fn check_size(file: &Outgoing) -> Result<()> {
     if file.source.stamp.size > LARGEST_FILE {
         let limit = display::size(LARGEST_FILE);
@@ -96,80 +95,4 @@ fn check_size(file: &Outgoing) -> Result<()> {
             .with_hint("save it in several files, or use the plain layout"));
     }
     Ok(())
-}
-
-/// Receives the segments of all files in order, and builds packs and indexes from them.
-struct Assembler {
-    uploader: PackUploader,
-    index_builder: IndexBuilder,
-    file: PartialFile,
-    stored: Vec<StoredFile>,
-}
-
-#[derive(Default)]
-struct PartialFile {
-    hashes: Vec<PartHash>,
-    chunks: Vec<ChunkRef>,
-    length: u64,
-}
-
-impl Assembler {
-    async fn add(&mut self, cut: ChunkedSegment, frames: &[u8], files: &[Outgoing]) -> Result<()> {
-        let source = &files[self.stored.len()].source;
-        if self.file.hashes.is_empty() {
-            self.uploader.at_border_of(source.stamp.size);
-        }
-        for piece in cut.pieces {
-            // Two threads read the bytes around a segment boundary. If they disagree on where a
-            // chunk ends, the file has changed.
-            if piece.range.start != self.file.length {
-                return Err(source.changed());
-            }
-            let place = match (piece.stored, self.index_builder.own_place(&piece.hash)) {
-                (Stored::Before(place), _) | (_, Some(place)) => place,
-                (Stored::Frame(frame), None) => {
-                    let place = self.uploader.add_frame(&frames[frame]).await?;
-                    self.index_builder.add_chunk(piece.hash, place)
-                }
-            };
-            let length = piece.range.end - piece.range.start;
-            self.uploader.count(length);
-            self.file.length += length;
-            self.file.chunks.push(ChunkRef {
-                hash: piece.hash,
-                length: length as u32,
-                place,
-            });
-        }
-        self.file.hashes.push(cut.hash);
-        if !cut.ends_file {
-            return Ok(());
-        }
-        self.uploader.at_border_of(source.stamp.size);
-        let file = std::mem::take(&mut self.file);
-        if file.length != source.stamp.size {
-            return Err(source.changed());
-        }
-        let (hash, index) = (PartHash::join(file.hashes), self.index_builder.open_index());
-        self.stored.push(StoredFile {
-            size: file.length,
-            hash,
-            data: index.version,
-            index: Some(index.item),
-        });
-        self.index_builder.add_file(Recipe {
-            file: hash,
-            chunks: file.chunks,
-        });
-        if self.index_builder.is_index_full() || self.stored.len() == files.len() {
-            self.uploader
-                .add_index(index, &self.index_builder.close_index())?;
-        }
-        Ok(())
-    }
-
-    async fn finish(self) -> Result<Vec<StoredFile>> {
-        self.uploader.finish().await?;
-        Ok(self.stored)
-    }
 }

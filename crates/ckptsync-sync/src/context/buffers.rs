@@ -94,7 +94,7 @@ impl Buffers {
     }
 
     /// Keeps a buffer for reuse, unless the backend still holds on to it.
-    pub(crate) fn recycle(&self, buffer: Bytes, _reservation: Reservation) {
+    pub(crate) fn recycle(&self, buffer: Bytes, _reservation: impl Into<Option<Reservation>>) {
         if buffer.len() >= WORTH_KEEPING.min(self.budget / 256) {
             self.idle.lock().extend(buffer.try_into_mut());
         }

@@ -12,7 +12,8 @@ use super::requests::{Engine, with_permit};
 use super::sink::{BATCH, Sink, Target};
 use crate::concurrency::run_jobs;
 use crate::damage::damaged;
-use crate::hash::{self, Hash, PartHash};
+use crate::digest::Digest;
+use crate::hash::{Hash, PartHash};
 use crate::task::blocking;
 
 impl Engine {
@@ -21,17 +22,27 @@ impl Engine {
     /// the caller must delete the file.
     pub async fn download(&self, key: &Key, size: u64, target: Option<&Path>) -> Result<Hash> {
         let target = target.map(|path| Target::new(path.to_owned(), false));
-        self.download_to(key, size, target).await
+        Ok(self.download_to(key, size, target).await?.hash)
+    }
+
+    /// Reads an object of `size` bytes, only to hash it.
+    pub async fn digest(&self, key: &Key, size: u64) -> Result<Digest> {
+        self.download_to(key, size, None).await
     }
 
     /// Like [`Self::download`], into the file that an interrupted download has left. What seems to
     /// have arrived is hashed instead of fetched, so the caller must check the result.
     pub(crate) async fn resume_download(&self, key: &Key, size: u64, path: &Path) -> Result<Hash> {
         let target = Target::new(path.to_owned(), true);
-        self.download_to(key, size, Some(target)).await
+        Ok(self.download_to(key, size, Some(target)).await?.hash)
     }
 
-    async fn download_to(&self, key: &Key, size: u64, target: Option<Arc<Target>>) -> Result<Hash> {
+    async fn download_to(
+        &self,
+        key: &Key,
+        size: u64,
+        target: Option<Arc<Target>>,
+    ) -> Result<Digest> {
         if let Some(target) = target.clone().filter(|_| size > BATCH)
             && let Err(error) = blocking(move || target.check_free_space(size)).await
         {
@@ -47,13 +58,13 @@ impl Engine {
                 .download_range(key.clone(), range, size, target.clone())
         };
         if size <= parts::USUAL_SIZE {
-            return Ok(hash::join([
-                with_permit(&self.parts, size, fetch(0..size)).await?
-            ]));
+            let hash = with_permit(&self.parts, size, fetch(0..size)).await?;
+            return Ok(Digest::of(vec![hash], size));
         }
         let ranges = parts::ranges(size, parts::USUAL_SIZE);
         let jobs = ranges.map(|range| (range.end - range.start, fetch(range)));
-        Ok(hash::join(run_jobs(&self.parts, jobs, usize::MAX).await?))
+        let hashes = run_jobs(&self.parts, jobs, usize::MAX).await?;
+        Ok(Digest::of(hashes, parts::USUAL_SIZE))
     }
 
     async fn download_range(

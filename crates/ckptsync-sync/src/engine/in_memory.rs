@@ -22,6 +22,27 @@ impl Buffer {
     pub fn truncate(&mut self, length: usize) {
         self.length = self.length.min(length);
     }
+
+    /// Stops counting it. Memory that is held until a caller comes back must not be in the budget,
+    /// because that caller may meanwhile wait for the budget itself.
+    #[must_use]
+    pub fn outside_the_budget(mut self) -> Self {
+        self.reservation = None;
+        self
+    }
+
+    /// Waits until the budget has room for it again, and for a quarter more in the backend's buffers.
+    pub(super) async fn back_in_the_budget(mut self) -> Result<Self> {
+        let size = self.bytes.len() + self.bytes.len() / 4;
+        self.reservation = Some(self.context.buffers().reserve(size).await?);
+        Ok(self)
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
 }
 
 impl Deref for Buffer {
@@ -40,10 +61,10 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if let Some(reservation) = self.reservation.take() {
-            let bytes = std::mem::take(&mut self.bytes).freeze();
-            self.context.buffers().recycle(bytes, reservation);
-        }
+        let bytes = std::mem::take(&mut self.bytes).freeze();
+        self.context
+            .buffers()
+            .recycle(bytes, self.reservation.take());
     }
 }
 
@@ -77,9 +98,7 @@ impl Engine {
         );
         let _slot = self.context.throttle().start_transfer().await;
         let answer = send(bytes.slice(..buffer.length)).await?;
-        if let Some(reservation) = reservation {
-            buffer.context.buffers().recycle(bytes, reservation);
-        }
+        buffer.context.buffers().recycle(bytes, reservation);
         Ok(answer)
     }
 

@@ -14,7 +14,8 @@ use super::parts;
 use super::requests::{Engine, SMALL};
 use super::upload::{OpenSource, Source, UploadLog};
 use crate::concurrency::run_jobs;
-use crate::hash::{self, Hash, hash_file};
+use crate::digest::Digest;
+use crate::hash::Hash;
 use crate::task::blocking;
 use crate::{Meter, TransferContext};
 
@@ -26,10 +27,10 @@ impl Engine {
         (path, source): (&Key, &Source),
         key: &Key,
         log: &dyn UploadLog,
-    ) -> Result<Hash> {
+    ) -> Result<Digest> {
         let (size, mtime_ns) = (source.stamp.size, source.stamp.mtime_ns);
         let Some(journal) = log.journal().filter(|_| size > SMALL) else {
-            return self.upload(source, key, Some(log)).await;
+            return self.upload_noting(source, key, Some(log), None).await;
         };
         let notes = PartNotes {
             journal: journal.clone(),
@@ -39,15 +40,16 @@ impl Engine {
             Some(sent) => unless_unusable(self.resume(sent, source, key, &notes, log).await)?,
             None => None,
         };
-        let hash = match resumed {
-            Some(hash) => hash,
+        let digest = match resumed {
+            Some(digest) => digest,
             None => {
                 let upload = self.upload_noting(source, key, Some(log), Some(&notes));
                 upload.await?
             }
         };
-        self.note_object(journal, &notes.id, key, Some(hash)).await;
-        Ok(hash)
+        self.note_object(journal, &notes.id, key, Some(digest.hash))
+            .await;
+        Ok(digest)
     }
 
     /// Like [`Self::put_buffer`], but with the help of the journal of `log`, if that has one. Buffers
@@ -85,31 +87,33 @@ impl Engine {
         key: &Key,
         notes: &PartNotes,
         log: &dyn UploadLog,
-    ) -> Result<Hash> {
+    ) -> Result<Digest> {
         let size = source.stamp.size;
-        let (object, hash, reused) = match sent {
+        let (object, digest, reused) = match sent {
             Sent::Parts(sent) => {
-                let (hash, reused) = self.finish_parts(&sent, source, notes).await?;
-                let noted = self.note_object(&notes.journal, &notes.id, &sent.key, Some(hash));
+                let (digest, reused) = self.finish_parts(&sent, source, notes).await?;
+                let noted =
+                    self.note_object(&notes.journal, &notes.id, &sent.key, Some(digest.hash));
                 let object = noted.await.ok_or_else(|| unusable(&sent.key, "is gone"))?;
-                (object, hash, reused)
+                (object, digest, reused)
             }
             Sent::Object(object) => {
-                let source = source.clone();
-                let (_, hash) = blocking(move || {
-                    let hashed = hash_file(&source.path);
-                    source.check().and(hashed)
+                let (source, part_size) = (source.clone(), self.part_size(key, size)?);
+                let digest = blocking(move || {
+                    let file = OpenSource::new(source)?;
+                    let hashes = parts::ranges(size, part_size).map(|range| file.hash(range));
+                    Ok(Digest::of(hashes.collect::<Result<_>>()?, part_size))
                 })
                 .await?;
-                if object.hash != Some(hash.to_string()) {
+                if object.hash != Some(digest.hash.to_string()) {
                     return Err(unusable(&object.key, "differs from the local file"));
                 }
-                (object, hash, size)
+                (object, digest, size)
             }
         };
-        self.reuse(&object, key, (size, hash), log).await?;
+        self.reuse(&object, key, (size, digest.hash), log).await?;
         self.meter.add_reused(reused);
-        Ok(hash)
+        Ok(digest)
     }
 
     /// Sends the parts that the upload lacks or that have changed, and completes it. Also returns the
@@ -119,7 +123,7 @@ impl Engine {
         SentParts { key, upload, parts }: &SentParts,
         source: &Source,
         notes: &PartNotes,
-    ) -> Result<(Hash, u64)> {
+    ) -> Result<(Digest, u64)> {
         let size = source.stamp.size;
         let limits = self.storage.capabilities().multipart;
         if limits.is_none_or(|it| it.in_order) {
@@ -127,7 +131,8 @@ impl Engine {
         }
         let source = source.clone();
         let file = Arc::new(blocking(move || OpenSource::new(source)).await?);
-        let ranges = parts::ranges(size, self.part_size(key, size)?).enumerate();
+        let part_size = self.part_size(key, size)?;
+        let ranges = parts::ranges(size, part_size).enumerate();
         let jobs = ranges.map(|(index, range)| {
             let (engine, file, notes) = (self.clone(), file.clone(), Some(notes.clone()));
             let (earlier, target) = (parts.get(&index).cloned(), (key.clone(), upload.clone()));
@@ -148,7 +153,7 @@ impl Engine {
         let (reused, (hashes, receipts)): (Vec<u64>, (Vec<_>, Vec<_>)) = done.into_iter().unzip();
         let is_ours = |found: ObjectInfo| found.size == size;
         self.complete(key, upload, &receipts, size, is_ours).await?;
-        Ok((hash::join(hashes), reused.iter().sum()))
+        Ok((Digest::of(hashes, part_size), reused.iter().sum()))
     }
 
     /// Has the server copy `sent` to `key`, provided that it is still as it was stored.

@@ -19,6 +19,7 @@ use super::journal::{PartNotes, SentPart, UploadJournal};
 use super::parts;
 use super::requests::{Engine, with_permit};
 use crate::concurrency::run_jobs;
+use crate::digest::Digest;
 use crate::hash::{self, Hash, PartHash, STEP};
 use crate::limits::address_space_limit;
 use crate::task::blocking;
@@ -70,7 +71,7 @@ impl Engine {
         key: &Key,
         log: Option<&dyn UploadLog>,
     ) -> Result<Hash> {
-        self.upload_noting(source, key, log, None).await
+        Ok(self.upload_noting(source, key, log, None).await?.hash)
     }
 
     pub(super) async fn upload_noting(
@@ -79,7 +80,7 @@ impl Engine {
         key: &Key,
         log: Option<&dyn UploadLog>,
         notes: Option<&PartNotes>,
-    ) -> Result<Hash> {
+    ) -> Result<Digest> {
         let size = source.stamp.size;
         let part_size = self.part_size(key, size)?;
         let source = source.clone();
@@ -90,7 +91,7 @@ impl Engine {
             let put = |body| self.storage.put(key, body);
             let sent = self.read_and_send(size, read, key, put);
             let (hash, ()) = with_permit(&self.parts, size, sent).await?;
-            return Ok(hash::join([hash]));
+            return Ok(Digest::of(vec![hash], part_size));
         }
 
         let file = Arc::new(blocking(move || OpenSource::new(source)).await?);
@@ -99,7 +100,7 @@ impl Engine {
             engine.send_part(file.clone(), part, range, target, notes.cloned())
         };
         let hashes = self.write_in_parts((key, None), size, part_size, log, send);
-        Ok(hash::join(hashes.await?))
+        Ok(Digest::of(hashes.await?, part_size))
     }
 
     /// The size of the parts in which `size` bytes pass through memory on their way to `key`.

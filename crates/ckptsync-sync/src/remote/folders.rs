@@ -20,7 +20,7 @@ use super::fetches::Fetches;
 use super::stage::{Stage, stage_each, temporary_folder};
 use super::{DELETE_TEST, DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
 use crate::task::blocking;
-use crate::{Hash, Meter, TransferContext, UploadLog, hash_file};
+use crate::{Digest, Meter, TransferContext, UploadLog, hash_file};
 
 const SENTINEL_TEXT: &[u8] =
     b"ckptsync believes a fetch of this folder only if it holds this file.\n";
@@ -311,7 +311,7 @@ impl Remote for Folders {
         _log: Arc<dyn UploadLog>,
         scratch: &Path,
         meter: &Meter,
-    ) -> Result<Vec<Hash>> {
+    ) -> Result<Vec<Digest>> {
         if files.is_empty() {
             return Ok(Vec::new());
         }
@@ -322,7 +322,8 @@ impl Remote for Folders {
         let attempt = |options| async move { self.client.sync_up(root, folder, &options).await };
         self.link.send_with_client(&*self.client, attempt).await?;
         meter.add(bytes);
-        blocking(move || stage.hashes_if_unchanged()).await
+        let hashes = blocking(move || stage.hashes_if_unchanged()).await?;
+        Ok(hashes.into_iter().map(Digest::from).collect())
     }
 
     async fn send_each(

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use super::{DELETE_TEST, DIFFERS, Incoming, MISSING, Outgoing, Remote, SENTINEL, damaged};
 use crate::concurrency::run_file_jobs;
 use crate::task::blocking;
-use crate::{Engine, Hash, Meter, TransferContext, UploadLog};
+use crate::{Digest, Engine, Meter, TransferContext, UploadLog};
 
 #[derive(Debug)]
 pub(super) struct Objects {
@@ -123,7 +123,7 @@ impl Remote for Objects {
         log: Arc<dyn UploadLog>,
         _scratch: &Path,
         meter: &Meter,
-    ) -> Result<Vec<Hash>> {
+    ) -> Result<Vec<Digest>> {
         let jobs = (0..files.len()).map(|index| {
             let Outgoing { path, source } = files[index].clone();
             let (engine, key, log) = (self.engine.metered(meter), folder.join(&path), log.clone());

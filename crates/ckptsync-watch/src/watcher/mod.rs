@@ -35,7 +35,7 @@ pub use event::Event;
 use inference::Inference;
 use reported::{Reported, Reports};
 pub use scan::{Scan, other_files, repair_pointers, scan};
-pub use scoring::describe;
+pub use scoring::{describe, step_in_name};
 pub use unwatched::{MissedCheckpoint, UnwatchedPaths};
 
 /// An unfinished checkpoint that stays unchanged this long is worth a warning.

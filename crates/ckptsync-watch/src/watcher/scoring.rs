@@ -19,6 +19,11 @@ const RESCORED: usize = 8;
 /// A script may write its metrics just before a save, so we wait to see whether one begins.
 const RESCORE_AFTER: Duration = Duration::from_millis(300);
 
+/// The step of a checkpoint that is saved under this file name.
+pub fn step_in_name(name: &str) -> Option<u64> {
+    names::step(name).or_else(|| formats::stem(name).parse().ok())
+}
+
 /// Reads the step and the metrics of the checkpoint at `path`, from its name and its files. `wanted`
 /// is the metric that checkpoints are ranked by.
 pub fn describe(path: &Path, wanted: Option<&str>) -> (Option<u64>, BTreeMap<String, f64>) {
@@ -28,7 +33,7 @@ pub fn describe(path: &Path, wanted: Option<&str>) -> (Option<u64>, BTreeMap<Str
     let Some((root, name)) = path.parent().zip(name) else {
         return Default::default();
     };
-    let step = names::step(name.as_str()).or_else(|| formats::stem(name.as_str()).parse().ok());
+    let step = step_in_name(name.as_str());
     let reading = metrics::read(&Source {
         root,
         dir: root,

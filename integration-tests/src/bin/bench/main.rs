@@ -22,6 +22,7 @@ mod pruning;
 mod report;
 mod scale;
 mod setup;
+mod streaming;
 mod sweep;
 mod tool;
 mod transfer;
@@ -122,6 +123,8 @@ enum Scenario {
     LastByte,
     /// The steps that are lost to a notice with and without --save-on-preemption, and the hook's cost
     Preemption,
+    /// `torch.save` and `torch.load` from Python, beside s3torchconnector and s3fs
+    Streaming,
     /// ckptsync's reaction time, idle CPU and start-up
     Costs,
     /// What the files in DIR that are not checkpoints cost
@@ -215,7 +218,7 @@ impl Scenario {
         use Scenario::*;
         matches!(
             self,
-            Transfer | Distant | Tls | PackedLink | PackedSize | PackedSpeed | Pruning
+            Transfer | Distant | Tls | PackedLink | PackedSize | PackedSpeed | Pruning | Streaming
         )
     }
 
@@ -238,6 +241,7 @@ impl Scenario {
             }
             Self::LastByte => last_byte::measure(bench, report),
             Self::Preemption => preemption::measure(bench, report),
+            Self::Streaming => streaming::measure(bench, report),
             Self::Costs => costs::measure(bench, options.history, report),
             Self::Trees => trees::measure(bench, &options.trees, report),
             Self::Sweep => sweep::measure(bench, report),

@@ -59,9 +59,12 @@ class Link:
         except (OSError, ValueError):
             return self.seen, True
 
+    def reported_step(self) -> int:
+        return self.step
+
     def write_report(self) -> None:
         with contextlib.suppress(OSError):
-            os.pwrite(self.report, b"%20d %20d\n" % (self.step, self.answered), 0)
+            os.pwrite(self.report, b"%20d %20d\n" % (self.reported_step(), self.answered), 0)
 
     def should_save(self, step: int) -> bool:
         """Whether any rank has been asked to. Call it at the end of each step."""
@@ -137,6 +140,30 @@ class Link:
             self.passed.add(number)
             # A handler that was set after ours has had the signal, so it is not sent again.
             self.on_signal(number, None)
+
+
+class PlainLoop(Link):
+    """The link behind `ckptsync.should_save()`. It counts the calls, and lasts until Python exits."""
+
+    def __init__(self) -> None:
+        self.own_step, self.is_saving = -1, False
+        torch = sys.modules.get("torch")
+        device, has_ranks = "cpu", False
+        if torch and torch.distributed.is_available() and torch.distributed.is_initialized():
+            has_ranks = torch.distributed.get_world_size() > 1
+            device = "cuda" if torch.distributed.get_backend() == "nccl" else "cpu"
+        super().__init__(0, device, has_ranks)
+
+    def reported_step(self) -> int:
+        return self.own_step
+
+    def end_step(self, step: int | None) -> bool:
+        """A loop that comes back here has made the save that the last call asked for."""
+        if self.is_saving:
+            self.saved()
+        self.own_step = -1 if step is None else step
+        self.is_saving = self.should_save(self.step + 1)
+        return self.is_saving
 
 
 def open_link(step: int, device: Any, world_size: int) -> Link:

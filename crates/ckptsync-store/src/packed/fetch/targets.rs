@@ -9,8 +9,12 @@ use ckptsync_pack::ChunkRef;
 use ckptsync_sync::{Incoming, preallocate};
 use parking_lot::Mutex;
 
-/// For each recipe of an index, the files that are to hold it.
-pub(super) struct Targets(Vec<Vec<Target>>);
+pub(super) struct Targets {
+    /// For each recipe of an index, the files that are to hold it.
+    files: Vec<Vec<Target>>,
+    /// If the index has only one recipe, it can be put here instead.
+    pub(super) memory: Option<Mutex<Vec<u8>>>,
+}
 
 struct Target {
     path: PathBuf,
@@ -29,11 +33,14 @@ pub(super) struct Output<'a> {
 
 impl Targets {
     pub(super) fn new(recipes: usize) -> Self {
-        Self((0..recipes).map(|_| Vec::new()).collect())
+        Self {
+            files: (0..recipes).map(|_| Vec::new()).collect(),
+            memory: None,
+        }
     }
 
     pub(super) fn extend(&mut self, recipe: usize, file: Incoming) {
-        self.0[recipe].extend(file.target.map(|path| Target {
+        self.files[recipe].extend(file.target.map(|path| Target {
             path,
             size: file.size,
             is_begun: file.is_begun,
@@ -43,7 +50,7 @@ impl Targets {
 
     /// For each of a recipe's `chunks`, whether an interrupted fetch has written it to all its files.
     pub(super) fn written(&self, recipe: usize, chunks: &[ChunkRef]) -> Vec<bool> {
-        let targets = &self.0[recipe];
+        let targets = &self.files[recipe];
         let are_begun = !targets.is_empty() && targets.iter().all(|it| it.is_begun);
         let (mut written, mut buffer) = (vec![are_begun; chunks.len()], Vec::new());
         for target in targets.iter().filter(|_| are_begun) {
@@ -61,7 +68,7 @@ impl Targets {
 
     /// Creates every file, and reserves its space.
     pub(super) fn create(&self) -> Result<()> {
-        for target @ Target { path, size, .. } in self.0.iter().flatten() {
+        for target @ Target { path, size, .. } in self.files.iter().flatten() {
             let mut options = File::options();
             let file = options.write(true).create_new(!target.is_begun).open(path);
             let file = file.map_err(|cause| Error::io("create", path, cause))?;
@@ -80,7 +87,10 @@ impl Targets {
 
 impl Output<'_> {
     pub(super) fn write(&mut self, recipe: usize, at: u64, chunk: &[u8]) -> Result<()> {
-        for target in &self.targets.0[recipe] {
+        if let Some(memory) = &self.targets.memory {
+            memory.lock()[at as usize..][..chunk.len()].copy_from_slice(chunk);
+        }
+        for target in &self.targets.files[recipe] {
             let failed = |cause| Error::io("write", &target.path, cause);
             let file = match self.open.take() {
                 Some((last, file)) if std::ptr::eq(last, target) => file,

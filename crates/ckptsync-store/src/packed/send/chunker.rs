@@ -105,34 +105,59 @@ impl Chunker {
                 buffer = aligned_buffer(length.next_power_of_two());
             }
             file.open()?.read_at(window.start, &mut buffer[..length])?;
-            let bytes = |range: &Range<u64>| {
-                &buffer[(range.start - window.start) as usize..(range.end - window.start) as usize]
-            };
-            let piece = |range: Range<u64>| {
-                let (chunk, start) = (bytes(&range), frames.len());
-                let hash = blake3::hash(chunk);
-                let stored = match self.known.places.get(&hash) {
-                    Some(&place) => Stored::Before(place),
-                    None => {
-                        packer.pack(chunk, &hash, &mut frames);
-                        Stored::Frame(start..frames.len())
-                    }
-                };
-                Chunk {
-                    range,
-                    hash,
-                    stored,
-                }
-            };
-            let chunks = segment.chunks(bytes(&window));
-            cuts.push(ChunkedSegment {
-                hash: PartHash::of_bytes(segment.span.start, bytes(&segment.span), size),
-                pieces: chunks.into_iter().map(piece).collect(),
-                ends_file: segment.span.end == size,
-            });
+            cuts.push(self.cut_window(&segment, size, &buffer, &mut packer, &mut frames));
         }
         self.packers.give_back((packer, buffer));
         Ok((cuts, frames))
+    }
+
+    /// Like [`Self::cut`], for one segment whose window is in memory. `size` is that of its file.
+    pub(super) fn cut_bytes(
+        &self,
+        segment: &Segment,
+        size: u64,
+        window: &[u8],
+    ) -> (ChunkedSegment, Vec<u8>) {
+        let ((mut packer, buffer), mut frames) = (self.packers.take(), self.frames.take());
+        let cut = self.cut_window(segment, size, window, &mut packer, &mut frames);
+        self.packers.give_back((packer, buffer));
+        (cut, frames)
+    }
+
+    fn cut_window(
+        &self,
+        segment: &Segment,
+        size: u64,
+        buffer: &[u8],
+        packer: &mut Packer,
+        frames: &mut Vec<u8>,
+    ) -> ChunkedSegment {
+        let window = segment.window();
+        let bytes = |range: &Range<u64>| {
+            &buffer[(range.start - window.start) as usize..(range.end - window.start) as usize]
+        };
+        let piece = |range: Range<u64>| {
+            let (chunk, start) = (bytes(&range), frames.len());
+            let hash = blake3::hash(chunk);
+            let stored = match self.known.places.get(&hash) {
+                Some(&place) => Stored::Before(place),
+                None => {
+                    packer.pack(chunk, &hash, frames);
+                    Stored::Frame(start..frames.len())
+                }
+            };
+            Chunk {
+                range,
+                hash,
+                stored,
+            }
+        };
+        let chunks = segment.chunks(bytes(&window));
+        ChunkedSegment {
+            hash: PartHash::of_bytes(segment.span.start, bytes(&segment.span), size),
+            pieces: chunks.into_iter().map(piece).collect(),
+            ends_file: segment.span.end == size,
+        }
     }
 
     /// Takes back a batch's frame buffer for reuse, once its frames are in packs.

@@ -59,6 +59,10 @@ impl IndexBuilder {
         }
     }
 
+    pub(super) fn is_index_empty(&self) -> bool {
+        self.recipes.is_empty()
+    }
+
     pub(super) fn is_index_full(&self) -> bool {
         self.entries >= self.capacity
     }

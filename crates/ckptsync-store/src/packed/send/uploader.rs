@@ -5,9 +5,8 @@ use std::sync::Arc;
 use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_pack::{Index, MAX_INDEX, Place, frames, place_frame};
 use ckptsync_sync::{Buffer, Engine, Meter, UploadLog};
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinSet};
 
-use super::outcome;
 use crate::packed::names::{Name, PackCopy};
 
 /// The engine's memory budget bounds the packs that are being uploaded. Dropping this cancels those
@@ -128,6 +127,10 @@ impl PackUploader {
             Ok(())
         });
     }
+}
+
+pub(super) fn outcome<T>(ended: Result<Result<T>, JoinError>) -> Result<T> {
+    ended.map_err(|cause| Error::new(ErrorKind::Other, "cannot pack").with_cause(cause))?
 }
 
 /// Two packs are interchangeable if they have the same chunks at the same offsets.

@@ -1,0 +1,104 @@
+"""A checkpoint that is being written."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import logging
+import os
+from concurrent.futures import Future
+from types import TracebackType
+
+from . import _background, _native
+from ._arguments import whole_number
+from ._checkpoint import Checkpoint
+from ._connection import Connection
+from ._errors import Error
+from ._files import Writer
+
+
+def committed(connection: Connection, native: _native.Checkpoint) -> Checkpoint:
+    checkpoint = Checkpoint(connection, native)
+    logging.getLogger("ckptsync").info("saved %s", checkpoint.name)
+    connection.native.apply_retention()
+    return checkpoint
+
+
+class Transaction:
+    """What `Store.begin` returns. Use it in a `with` statement.
+
+    It is committed at the end of the block. If an exception leaves the block, nothing is committed.
+
+    Attributes:
+        future: Gives the `Checkpoint` once it is committed.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        name: str,
+        step: int | None,
+        metrics: dict[str, float],
+        background: bool,
+    ) -> None:
+        self.future: Future[Checkpoint] = Future()
+        self._connection, self._name, self._background = connection, name, background
+        self._step, self._metrics, self._process = step, metrics, os.getpid()
+        self._files: list[Writer] = []
+        self._native = connection.native.begin(name)
+
+    def open(self, path: str | os.PathLike[str] | None = None, *, size: int = 0) -> io.RawIOBase:
+        """Creates a file, whose bytes are sent as they are written. It cannot seek.
+
+        `path` is relative to the checkpoint. Without one, the checkpoint is this single file. Give
+        about the `size` in bytes if it may exceed 78 GiB, because S3 then needs larger parts.
+        """
+        path = None if path is None else os.fspath(path)
+        file = Writer(self._native.create(path, whole_number("size", size) or 0), path or self._name)
+        self._files.append(file)
+        return file
+
+    def __enter__(self) -> Transaction:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if self._process != os.getpid():
+            return
+        if error is not None:
+            self._abort(error)
+        elif self._background:
+            _background.submit(self._name, self._commit)
+        else:
+            self._commit()
+
+    def _commit(self) -> None:
+        try:
+            for file in self._files:
+                file.close()
+            native = self._native.commit(self._step, self._metrics)
+            checkpoint = committed(self._connection, native)
+        except BaseException as error:
+            self._abort(error)
+            raise
+        if self.future.set_running_or_notify_cancel():
+            self.future.set_result(checkpoint)
+
+    def _abort(self, cause: BaseException) -> None:
+        if self.future.set_running_or_notify_cancel():
+            self.future.set_exception(cause)
+        for file in self._files:
+            file.abandon()
+        # After Ctrl-C nobody should wait for the store. A prune deletes the files a day later.
+        if isinstance(cause, Exception):
+            with contextlib.suppress(Error):
+                self._native.abort()
+        else:
+            self._native.stop()
+
+    def __repr__(self) -> str:
+        return f"<Transaction {self._name}: {'ended' if self.future.done() else 'open'}>"
