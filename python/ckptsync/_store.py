@@ -130,9 +130,8 @@ class Store:
         try:
             return self._select(trial=trial)
         except NotFoundError:
-            if self.checkpoints():
-                raise
-            return None
+            # The first one may have been committed just now.
+            return self._select(trial=trial) if self.checkpoints() else None
 
     def best(self, score: str | None = None, *, trial: str | None = None) -> Checkpoint:
         """The best checkpoint by `score`, such as `"min-loss"`, or else by the store's `best`."""

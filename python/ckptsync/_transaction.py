@@ -7,6 +7,7 @@ import io
 import logging
 import os
 from concurrent.futures import Future
+from pathlib import Path
 from types import TracebackType
 
 from . import _background, _native
@@ -20,6 +21,9 @@ from ._files import Writer
 def committed(connection: Connection, native: _native.Checkpoint) -> Checkpoint:
     checkpoint = Checkpoint(connection, native)
     logging.getLogger("ckptsync").info("saved %s", checkpoint.name)
+    # A `ckptsync run` around us then stores its next trees with this checkpoint.
+    with contextlib.suppress(KeyError, OSError):
+        Path(os.environ["_CKPTSYNC_HAS_COMMITTED"]).touch()
     connection.native.apply_retention()
     return checkpoint
 

@@ -2,7 +2,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from helpers import BINARY, cli, names, read, script, started, wait_until
+from helpers import BINARY, cli, names, read, script
 
 import ckptsync
 
@@ -51,31 +51,30 @@ def test_a_script_that_only_streams_keeps_its_logs(uri):
             save.open("state").write(b"weights")
     """
     for disk in ["first", "second", "third"]:
-        cli("run", "out", uri, "--", *script(trainer))
+        ended = cli("run", "out", uri, "--", *script(trainer))
+        assert "has no tree" not in ended.stderr
         Path("out").rename(disk)
         Path(".out.ckptsync").rename(f"{disk}-work")
     assert Path("third/train.log").read_text().split() == ["1", "2", "3"]
     assert names(ckptsync.Store(uri)) == ["step_3"]
+    assert "step 3 is safe as step_3" in ended.stderr
 
 
 def test_a_plain_loop_saves_its_last_step_on_sigterm(uri):
     loop = f"""
-        import ckptsync, itertools, pathlib, time
+        import ckptsync, itertools, os, signal, time
         store = ckptsync.Store({uri!r})
         for step in itertools.count(1):
             time.sleep(0.01)
             if ckptsync.should_save(step):
                 with store.begin(f"step_{{step}}", background=True) as save:
                     save.open("state").write(b"weights")
-            print(step, flush=True)
-            pathlib.Path("training").touch()
+            if step == 5:
+                os.kill(os.getpid(), signal.SIGTERM)
     """
     command = [BINARY, "run", "out", uri, "--save-on-preemption", "--cloud=none", "--"]
-    with started(*command, *script(loop), stdout=subprocess.PIPE) as process:
-        wait_until(Path("training").exists)
-        process.send_signal(signal.SIGTERM)
-        last_step = int(process.communicate(timeout=120)[0].split()[-1])
-    assert [it.step for it in ckptsync.Store(uri).checkpoints()] == [last_step]
+    assert subprocess.run(command + script(loop)).returncode == 128 + signal.SIGTERM
+    assert names(ckptsync.Store(uri)) == ["step_6"]
 
 
 def test_should_save_is_false_without_a_wrapper():

@@ -113,7 +113,7 @@ def test_a_failed_background_save_is_raised_by_its_future_and_logged(store, capl
     [
         ({"keep": 0}, "keep"),
         ({"keep": -1}, "keep"),
-        ({"best": "loss"}, "min-"),
+        ({"best": "min-"}, "min-"),
         ({"layout": "zip"}, "zip"),
         ({"memory": "1MiB"}, "32MiB"),
         ({"timeout": -1}, "timeout"),

@@ -6,6 +6,7 @@
 pub(crate) mod early;
 pub(crate) mod late_files;
 pub(crate) mod outage;
+pub(crate) mod own_commits;
 mod part_server;
 mod report;
 mod state;

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::deletion::DeletionPass;
 use crate::id::Version;
 use crate::manifest::{Author, Content, Manifest, StoredEntry, check_count};
 use crate::packed::{Name, PackedStreams, choose_bases};
@@ -223,20 +224,26 @@ impl Transaction {
         Ok(Checkpoint::new(self.store.location(), &summary))
     }
 
-    /// Stops the uploads, and deletes what they have stored.
+    /// Stops the uploads, and deletes what this process has stored. The save record stays, so that a
+    /// prune deletes the rest, and whatever is still on its way.
     pub async fn abort(mut self) -> Result<()> {
         self.files.stop().await;
         let Some((announcement, _)) = self.announcement.take() else {
             return Ok(());
         };
-        let _ = announcement.end().await;
-        let store = self.store.for_background();
-        let (catalog, dead) = (store.catalog().await?, [self.plan.version].into());
-        store.check_may_remove(&catalog)?;
-        store
-            .collect(&catalog.view, &BTreeSet::new(), &dead)
-            .await
-            .map(drop)
+        let (pass, version) = (DeletionPass::brief(&self.store), self.plan.version);
+        pass.delete_records(self.log.records()).await;
+        let deleted = match self.plan.bases {
+            Some(_) => {
+                pass.delete_objects(self.store.packed_keys(version, 0).await?)
+                    .await
+            }
+            None => {
+                pass.delete_files(&paths::data(version), &Vec::from_iter(self.paths))
+                    .await
+            }
+        };
+        announcement.release_bases().await.and(deleted)
     }
 
     fn own_announcement(&self) -> Result<Arc<Announcement>> {

@@ -80,7 +80,10 @@ impl Restore<'_> {
                 // It is listed if it is in the commit of another trial than the one that saved last.
             } else if is_left_out && step.is_none() && !layout::is_never_stored(path) {
                 // A listing must not hide a quiet file, even if the disk happens to have it.
-                if may_be_left_out(history, moment, path) {
+                let mut tops = self.left_out.iter().filter(|top| is_within(path, top));
+                if may_be_left_out(history, moment, path)
+                    || tops.any(|top| may_be_left_out(history, moment, top))
+                {
                     result.lacks_changing_file = true;
                 } else {
                     let problem = format!("{path} is listed as left out, although it was quiet");

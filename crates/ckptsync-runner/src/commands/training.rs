@@ -9,6 +9,7 @@ use tokio::time::sleep;
 use crate::events;
 use crate::job::Prepared;
 use crate::pipeline::Pipeline;
+use crate::upload::own_commits;
 
 /// The pause before a restart, so that a command that fails at once does not spin.
 const RESTART_PAUSE: Duration = Duration::from_millis(500);
@@ -31,7 +32,14 @@ pub(super) async fn resume_command(job: &Prepared<'_>, pipeline: &Pipeline) -> R
     };
     let path = resume.map(|name| dir.join(&name));
     events::start(store, path.as_deref(), message);
-    Ok(job.trainer(dir, path.as_deref()))
+    let mut command = job.trainer(dir, path.as_deref());
+    command.envs(
+        pipeline
+            .role
+            .commit_marker()
+            .map(|it| (own_commits::VARIABLE, it)),
+    );
+    Ok(command)
 }
 
 /// Returns whether the trainer can be started again, and logs why if not.

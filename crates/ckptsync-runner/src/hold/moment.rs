@@ -71,10 +71,6 @@ impl Moment {
         self.tree().unwrap_or_default()
     }
 
-    pub fn trial(&self) -> Option<Key> {
-        self.state.lock().trial.clone()
-    }
-
     /// The name of its save.
     pub fn name(&self) -> Option<Key> {
         self.state.lock().name.clone()
@@ -278,8 +274,18 @@ impl Moments {
         let rewritten = held.entries.iter().filter(|_| has_fixed_names);
         let rewritten = rewritten.chain(&held.companions).filter(|it| it.is_file());
         let (trial, unfilled) = (trial_of(held), self.unfilled.lock());
-        for earlier in unfilled.iter().filter(|it| it.trial() == trial) {
+        for earlier in unfilled.iter() {
             let state = &mut *earlier.state.lock();
+            // A trial's first save may have finished before its folder was known to be one.
+            let both = state.name.as_ref().zip(trial.as_ref());
+            if state.trial.is_none()
+                && both.is_some_and(|(it, trial)| it.strip_prefix(trial).is_some())
+            {
+                state.trial = trial.clone();
+            }
+            if state.trial != trial {
+                continue;
+            }
             let name = state.name.iter();
             let name = name.filter(|it| **it != held.name || is_inferred(held));
             let paths = name.chain(rewritten.clone().map(|it| &it.path));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::Key;
-use ckptsync_store::lineage::IdRange;
+use ckptsync_store::lineage::{IdRange, trials_of};
 use ckptsync_store::retention::{self, Candidate, Policy};
 use ckptsync_store::{Checkpoint, Writer};
 use ckptsync_watch::{Event, HeldCheckpoint, Scores, Serial};
@@ -29,7 +29,9 @@ pub(crate) struct Queue {
     items: Vec<Item>,
     /// The checkpoint that finished last.
     last: Option<Serial>,
-    /// Whether any file of that checkpoint was given up.
+    /// The last checkpoint that the trainer has committed by itself.
+    adopted: Option<Checkpoint>,
+    /// Whether any file of the last checkpoint was given up.
     is_last_incomplete: bool,
     has_lost_required: bool,
     pub(super) was_newest_sent_last: bool,
@@ -49,6 +51,7 @@ impl Queue {
                 .map(|(serial, it)| Item::stored(it, serial))
                 .collect(),
             last: newest.map(|_| Serial::STORED),
+            adopted: None,
             is_last_incomplete: false,
             has_lost_required: false,
             was_newest_sent_last: false,
@@ -77,7 +80,21 @@ impl Queue {
                 }
             }
         }
+        self.learn_trials();
         self.drop_skipped();
+    }
+
+    /// A trial's first checkpoint finishes before its folder is known to be one. A restore counts it to
+    /// that trial, so the order of the uploads must too.
+    fn learn_trials(&mut self) {
+        let all = Vec::from_iter(self.items.iter().map(|it| (it.name.as_str(), &it.lineage)));
+        let trials = trials_of(&all).into_iter().map(Key::new);
+        let trials = Vec::from_iter(trials.map(|it| it.ok().filter(|it| !it.is_root())));
+        for (item, trial) in self.items.iter_mut().zip(trials) {
+            if item.lineage.trial.is_none() && !item.lineage.is_inferred() {
+                item.lineage.trial = trial;
+            }
+        }
     }
 
     /// Sets the moment whose tree goes with the waiting files of `serial`.
@@ -188,7 +205,13 @@ impl Queue {
     }
 
     pub fn last_stored(&self) -> Option<LastStored> {
-        let item = self.newest_stored()?;
+        let newest = self.newest_stored();
+        let is_newer = |it: &&Checkpoint| Some(it.id) > newest.and_then(|it| it.id);
+        if let Some(Checkpoint { name, step, .. }) = self.adopted.as_ref().filter(is_newer).cloned()
+        {
+            return Some(LastStored { name, step });
+        }
+        let item = newest?;
         let is_same_save = |path: &&Key| {
             let mut numbers = path.name().split(|it: char| !it.is_ascii_digit());
             path.strip_prefix(&item.name).is_some()
@@ -199,6 +222,23 @@ impl Queue {
             name: other.unwrap_or(&item.name).clone(),
             step: item.step.filter(|_| other.is_none()),
         })
+    }
+
+    /// Notes a checkpoint that the trainer has committed by itself. Returns whether it is later than
+    /// all that were known, which includes those that are still to be committed.
+    pub fn adopt(&mut self, checkpoint: &Checkpoint) -> bool {
+        let known = [
+            self.items.last().map(|it| it.id),
+            self.adopted.as_ref().map(|it| Some(it.id)),
+        ];
+        let is_later = known
+            .iter()
+            .flatten()
+            .all(|id| id.is_some_and(|it| it < checkpoint.id));
+        if is_later {
+            self.adopted = Some(checkpoint.clone());
+        }
+        is_later
     }
 
     /// The clause that ends a warning about uploads.

@@ -1,5 +1,6 @@
 //! The role of the only node, or of node 0: it commits checkpoints and prunes the store.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ use crate::prune::{Pass, Pruner};
 use crate::record::{Patience, Recorder, Trees};
 use crate::restore::{self, StartMode};
 use crate::session::Session;
-use crate::upload::{UploadState, Uploader, early, late_files, outage, tree_revision};
+use crate::upload::{UploadState, Uploader, early, late_files, outage, own_commits, tree_revision};
 
 /// How long pruning may go on at the end of a run that was told to hurry.
 const PRUNING_IN_A_HURRY: Duration = Duration::from_secs(5);
@@ -122,6 +123,10 @@ impl Leader {
                     early::keep_sending(state.clone()),
                 ),
                 control.spawn(
+                    "notices the trainer's own commits",
+                    own_commits::keep_adopting(state.clone()),
+                ),
+                control.spawn(
                     "looks for unwatched checkpoints",
                     missed::keep_searching(detector),
                 ),
@@ -163,6 +168,9 @@ impl Leader {
         }
         detector.poll(Depth::EveryFile).await?;
         self.flushed.lock().unfinished = Some(detector.unfinished().await?);
+        if let Err(error) = own_commits::adopt(state).await {
+            tracing::warn!("{error}");
+        }
 
         state.update_flags(|flags| flags.is_ending = true);
         let (mut is_done, captured) =
@@ -285,6 +293,10 @@ impl Role for Leader {
 
     async fn resume_point(&self) -> Result<Option<Key>> {
         self.uploader.detector.ask(Watcher::resume_point).await
+    }
+
+    fn commit_marker(&self) -> Option<PathBuf> {
+        own_commits::marker(&self.state.session)
     }
 
     async fn wait_for_other_trainers(&self) -> bool {

@@ -1,5 +1,6 @@
 //! What differs between the nodes of a job.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,6 +17,11 @@ pub(crate) trait Role: Send + Sync {
 
     /// The checkpoint in DIR that a trainer should resume from.
     async fn resume_point(&self) -> Result<Option<Key>>;
+
+    /// The file by which the trainer tells of a checkpoint that it has committed by itself.
+    fn commit_marker(&self) -> Option<PathBuf> {
+        None
+    }
 
     /// Waits for other nodes' trainers that write to this DIR, and returns whether all succeeded.
     async fn wait_for_other_trainers(&self) -> bool {

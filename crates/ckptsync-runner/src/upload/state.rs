@@ -1,5 +1,6 @@
 //! What node 0's tasks share: the queue, and the flags that steer the uploader.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Once};
 use std::time::{Duration, SystemTime};
 
@@ -25,6 +26,8 @@ pub(crate) struct UploadState {
     /// Tells the uploader that the queue or the flags have changed.
     pub(super) wake: Notify,
     pub(super) save_under_way: watch::Sender<Option<SaveUnderWay>>,
+    /// The trainer has committed a checkpoint by itself, and the store has not been listed since.
+    pub(super) has_own_commit: AtomicBool,
     /// When the last finished file was written, or else when this run began.
     finished_ns: Mutex<i64>,
     hurry: CancellationToken,
@@ -69,6 +72,7 @@ impl UploadState {
             upload_time: Mutex::default(),
             wake: Notify::new(),
             save_under_way: watch::Sender::new(None),
+            has_own_commit: AtomicBool::new(false),
             finished_ns: Mutex::new(nanos(SystemTime::now())),
             hurry,
             flags: Mutex::default(),

@@ -82,6 +82,22 @@ impl Announcement {
         check_alive(self.store.now().duration_since(written.time), &self.name)
     }
 
+    /// Writes the record a last time, so that it no longer keeps any chunks from being freed.
+    pub(super) async fn release_bases(&self) -> Result<()> {
+        self.end().await?;
+        if self.bases.is_empty() {
+            return Ok(());
+        }
+        let contents = Contents {
+            time: self.store.now(),
+            files: self.files.lock().clone(),
+            bases: Vec::new(),
+        };
+        self.store
+            .write_record(Record::Save(self.version), &contents)
+            .await
+    }
+
     /// Writes the record, unless it lists `enough` files already.
     async fn update(&self, enough: Option<usize>) -> Result<()> {
         let mut written = self.written.lock().await;

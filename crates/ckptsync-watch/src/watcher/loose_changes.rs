@@ -19,10 +19,10 @@ impl Watcher {
     pub(super) fn note_loose_changes(&mut self, now: Instant) {
         let (changes, is_inferring) = (self.tracker.loose.take_changes(), self.is_inferring());
         if is_inferring {
-            changes
-                .iter()
-                .take(MOST_COMPARED)
-                .for_each(|it| self.learn_trials_from_pace(it, &changes, now));
+            for path in changes.iter().take(MOST_COMPARED) {
+                self.learn_trial_from_siblings(path, now);
+                self.learn_trials_from_pace(path, &changes, now);
+            }
         }
         let mut released = Vec::new();
         for path in &changes {
@@ -51,6 +51,24 @@ impl Watcher {
         for (models, since) in self.inference.newest.values_mut() {
             let is_lost = |it| self.tracker.loose.get(it).is_none_or(|it| it.size() == 0);
             *since = models.iter().any(is_lost).then(|| since.unwrap_or(now));
+        }
+    }
+
+    /// A folder that saves the same files as a trial beside it is a trial too.
+    fn learn_trial_from_siblings(&mut self, path: &Key, now: Instant) {
+        if !self.tracker.trial_of(path).is_root() || self.tracker.loose.get(path).is_none() {
+            return;
+        }
+        let own_folder = self
+            .inference
+            .newest
+            .iter()
+            .find_map(|(trial, (models, _))| {
+                let mut folders = models.iter().filter_map(|it| sibling_folders(path, it));
+                folders.find(|(_, theirs)| theirs == trial)
+            });
+        if let Some((ours, _)) = own_folder {
+            self.split_off_trials(&Key::root(), &[ours].into(), now);
         }
     }
 
@@ -91,14 +109,20 @@ impl Watcher {
         if !own().any(|it| masked(it.path()) == mask) || !own().all(has_paused) {
             return;
         }
+        self.split_off_trials(&trial, &siblings, now);
+    }
+
+    /// Makes trials of `siblings`, which have been part of `trial` so far.
+    fn split_off_trials(&mut self, trial: &Key, siblings: &BTreeSet<Key>, now: Instant) {
+        let settle = self.tracker.rules.settle;
         siblings.iter().for_each(|it| self.tracker.learn_trial(it));
         // What earlier commits have of a trial is sent again, so that its own series needs no other.
-        self.inference.resumable.remove(&trial);
-        self.inference.newest.remove(&trial);
+        self.inference.resumable.remove(trial);
+        self.inference.newest.remove(trial);
         let changed = self
             .inference
             .groups
-            .remove(&trial)
+            .remove(trial)
             .into_iter()
             .flat_map(|it| it.paths);
         let saved = self.inference.saved().map(|(path, _)| path.clone());
