@@ -250,7 +250,7 @@ impl Store {
     ) -> Result<Placed> {
         let manifest = self.read_manifest(checkpoint.version).await?;
         let select = || {
-            let mut manifest = self.included(node.narrow(manifest)?)?;
+            let mut manifest = self.without_spared(self.included(node.narrow(manifest)?)?);
             match role {
                 Role::Newest(tree) => {
                     if let Some(tree) = tree.filter(|_| checkpoint.lineage.is_inferred()) {

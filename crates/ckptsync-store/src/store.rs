@@ -35,6 +35,8 @@ pub struct Store {
     pub(crate) listener: Option<Arc<Listener>>,
     pub(crate) packing: Packing,
     pub(crate) include: Option<ckptsync_tree::Globs>,
+    /// The paths in DIR that a restore leaves as they are.
+    pub(crate) spared: Arc<std::collections::HashSet<Key>>,
     pub(crate) score: Option<Score>,
     pub(crate) listing_budget: usize,
     pub(crate) journal: Option<Arc<UploadJournal>>,
@@ -69,6 +71,7 @@ impl Store {
             clock: Arc::new(Timestamp::now),
             listener: None,
             include: None,
+            spared: Arc::default(),
             score: None,
             listing_budget: LISTING_BUDGET,
             journal: None,

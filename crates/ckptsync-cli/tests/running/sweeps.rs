@@ -190,3 +190,55 @@ fn the_trial_that_saved_first_is_still_one_after_a_restart() {
         assert json.loads((newest / 'manifest.json').read_text())['lineage']['trial'] == 'big'"
     ));
 }
+
+#[test]
+fn a_torn_file_in_one_trial_does_not_undo_the_later_saves_on_the_same_disk() {
+    let machine = Machine::new();
+    let trainer = format!(
+        "{HF_IN}\nfor trial in 'trial_0', 'trial_1': write(f'{{trial}}/last.pt', torch(1)); hf_in(trial, 1)
+        write('trial_0/notes.txt', b'old')"
+    );
+    machine.run("", &trainer).with_status(0);
+    machine.python(
+        "
+        import shutil
+        for trial in 'trial_0', 'trial_1':
+            shutil.rmtree(OUT / trial / 'checkpoint-1')
+            write(f'{trial}/checkpoint-2/pytorch_model.bin', torch(2))
+            write(f'{trial}/checkpoint-2/trainer_state.json', b'{}')
+        write('trial_0/last.pt', torch(2)); (OUT / 'trial_0/notes.txt').unlink()
+        write('trial_1/last.pt', torch(2)[:40])",
+    );
+    let check = "
+        for trial, step in ('trial_0', 2), ('trial_1', 1):
+            assert sorted(os.listdir(OUT / trial)) == ['checkpoint-2', 'last.pt']
+            assert (OUT / trial / 'last.pt').read_bytes() == torch(step)";
+    machine.run("", check).with_status(0);
+}
+
+#[test]
+fn folders_whose_unknown_saves_are_at_different_steps_are_trials() {
+    for (folders, steps, trials) in [
+        (
+            ["red", "blue"],
+            "[(10, 20), (10,)]",
+            [Some("blue"), Some("red")].as_slice(),
+        ),
+        (["actor", "critic"], "[(10, 20), (10, 20)]", &[None]),
+    ] {
+        let machine = Machine::new();
+        let trainer = format!(
+            "for folder, steps in zip({folders:?}, {steps}):
+            for step in steps: write(f'{{folder}}/snap_{{step}}/w.q', blob(step, 9000))"
+        );
+        machine
+            .run("", &format!("\n        {trainer}"))
+            .with_status(0);
+        let listed: Vec<Value> =
+            serde_json::from_str(&machine.ckptsync("ls store --json").stdout).unwrap();
+        assert_eq!(
+            Vec::from_iter(listed.iter().map(|it| it["trial"].as_str())),
+            trials
+        );
+    }
+}

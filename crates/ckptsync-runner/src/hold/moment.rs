@@ -42,7 +42,7 @@ struct State {
     is_incomplete: bool,
     not_before: Option<Instant>,
     name: Option<Key>,
-    /// One of the save's own files. A revision may have none.
+    /// One of the save's own files.
     file: Option<Key>,
     /// The trial of the save, if it is in one.
     trial: Option<Key>,
@@ -254,9 +254,13 @@ impl Moments {
             let files = held.entries.iter().filter(|it| it.is_file());
             files.max_by_key(|it| (it.path.strip_prefix(&held.name).is_some(), it.stamp.size))
         });
+        let name = held.map(|it| it.name.clone());
+        // A revision may have only companions, but it goes with the same files as the moment before.
+        let before = Some(self.current()).filter(|it| it.name() == name);
+        let file = file.map(|it| it.path.clone());
         let moment = Moment::new(State {
-            name: held.map(|it| it.name.clone()),
-            file: file.map(|it| it.path.clone()),
+            file: file.or_else(|| before?.state.lock().file.clone()),
+            name,
             trial: held.and_then(trial_of),
             is_inferred: held.is_some_and(is_inferred),
             ..State::default()

@@ -1,6 +1,6 @@
 //! Has the store restore the checkpoint to resume from, and reports that.
 
-use ckptsync_core::Result;
+use ckptsync_core::{Key, Result};
 use ckptsync_store::{Restored, display};
 use ckptsync_watch::repair_pointers;
 use tokio::time::Instant;
@@ -8,10 +8,13 @@ use tokio::time::Instant;
 use crate::events;
 use crate::session::{Session, StoreAccess};
 
-/// Returns `None` if the store has no checkpoint.
-pub(super) async fn fetch_newest(session: &Session<impl StoreAccess>) -> Result<Option<Restored>> {
+/// Returns `None` if the store has no checkpoint. The `spared` paths stay as they are.
+pub(super) async fn fetch_newest(
+    session: &Session<impl StoreAccess>,
+    spared: &[Key],
+) -> Result<Option<Restored>> {
     let (started, node) = (Instant::now(), session.node());
-    let Some(restored) = session.access.resume(&session.work, &node).await? else {
+    let Some(restored) = session.access.resume(&session.work, &node, spared).await? else {
         return Ok(None);
     };
     let (name, elapsed) = (&restored.checkpoint.name, started.elapsed());

@@ -22,7 +22,7 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
     if session.node().rank == 0 && since_ns.is_none() {
         refuse_to_discard_local_work(session).await?;
     }
-    let mut restored = fetch_newest(session).await?;
+    let mut restored = fetch_newest(session, &[]).await?;
     let restored_here = restored.as_ref().map(restored_names).unwrap_or_default();
     let mut state = match &mut restored {
         None => StartState::of(session, Vec::new()).await?,

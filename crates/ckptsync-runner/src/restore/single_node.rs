@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use ckptsync_core::Result;
+use ckptsync_core::{Key, Result};
 use ckptsync_store::{Checkpoint, Current, DiskAge};
-use ckptsync_tree::TreeLog;
+use ckptsync_tree::{Entry, TreeLog};
 use ckptsync_watch::LocalCheckpoint;
 
 use super::fetch::fetch_newest;
@@ -40,10 +40,12 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
     );
     let has_newest = |newest: &Position| found.checkpoints.iter().any(|it| it.name == newest.name);
     let is_up_to_date = is_ahead || resumed.as_ref().is_some_and(has_newest);
+    let mut spared = Vec::new();
     if is_ours {
+        spared = later_than_the_store(session, &state, &found.checkpoints, &history);
         roll_back_inferred(session, &state.checkpoints, &found.checkpoints).await?;
     }
-    if !is_ahead && let Some(restored) = fetch_newest(session).await? {
+    if !is_ahead && let Some(restored) = fetch_newest(session, &spared).await? {
         let checkpoint = &restored.checkpoint;
         restored_here = restored_names(&restored);
         state = StartState::after_restore(session, state.checkpoints, &restored).await?;
@@ -99,6 +101,69 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
         state.committed_here.retain(|other| *other != name);
     }
     Ok(state)
+}
+
+/// What a restore must not undo on the disk that has written the store, although something else in DIR
+/// needs one.
+fn later_than_the_store(
+    session: &Session<impl StoreAccess>,
+    state: &StartState,
+    locals: &[LocalCheckpoint],
+    history: &History,
+) -> Vec<Key> {
+    let (after_ns, mut spared) = (session.disk.unfinished_after_ns(), Vec::new());
+    let newest = Current::among(&state.checkpoints)
+        .into_iter()
+        .filter(|it| it.is_newest);
+    for Current {
+        checkpoint, trial, ..
+    } in newest
+    {
+        let own = Vec::from_iter(
+            locals
+                .iter()
+                .filter(|it| it.trial.as_str() == trial)
+                .cloned(),
+        );
+        let history = own.first().map(|it| state.history_of(it, history));
+        let history = history.unwrap_or(History::OtherDisk);
+        let is_successor = |it: &LocalCheckpoint| {
+            !it.is_companion
+                && it.name != checkpoint.name
+                && plan::is_ahead(it, &history)
+                && plan::why_unfinished(it, after_ns).is_none()
+        };
+        if !trial.is_empty() && plan::is_dir_ahead(&own, &history, |_| history.clone(), after_ns) {
+            spared.push(own[0].trial.clone());
+        } else if !checkpoint.lineage.is_inferred() {
+            spared.extend(
+                own.iter()
+                    .any(is_successor)
+                    .then(|| checkpoint.name.clone()),
+            );
+        } else if !locals.iter().any(plan::is_inferred) {
+            // No save is under way, so these were changed like any other small file.
+            let saves = state
+                .stored
+                .current
+                .iter()
+                .filter(|it| it.name == checkpoint.name);
+            let is_changed = |stored: &&Entry| {
+                let now = Entry::read(session.work.dir(), &stored.path).ok().flatten();
+                stored.is_file()
+                    && now.is_some_and(|it| {
+                        it.stamp.mtime_ns > stored.stamp.mtime_ns && it.stamp.size > 0
+                    })
+            };
+            spared.extend(
+                saves
+                    .flat_map(|it| &it.files)
+                    .filter(is_changed)
+                    .map(|it| it.path.clone()),
+            );
+        }
+    }
+    spared
 }
 
 /// Puts back the last inferred save of each trial in which the next one is unfinished.

@@ -15,11 +15,13 @@ pub(crate) trait StoreAccess: Send + Sync + 'static {
     /// How many nodes have a DIR of their own.
     fn nodes(&self) -> u32;
 
-    /// Restores the checkpoint that all nodes resume from.
+    /// Restores the checkpoint that all nodes resume from. Only a single node has `spared` paths, which
+    /// stay as they are.
     fn resume(
         &self,
         work: &WorkDir,
         node: &Node,
+        spared: &[Key],
     ) -> impl Future<Output = Result<Option<Restored>>> + Send;
 
     /// The store's checkpoints, as far as this node needs to know them after `restored`.
@@ -48,8 +50,13 @@ impl StoreAccess for Writer {
         self.nodes()
     }
 
-    async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>> {
-        self.resume(work, node).await
+    async fn resume(
+        &self,
+        work: &WorkDir,
+        node: &Node,
+        spared: &[Key],
+    ) -> Result<Option<Restored>> {
+        self.resume(work, node, spared).await
     }
 
     async fn checkpoints(&self, _: &Restored) -> Result<Vec<Checkpoint>> {
@@ -74,7 +81,7 @@ impl StoreAccess for Member {
         self.config().count
     }
 
-    async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>> {
+    async fn resume(&self, work: &WorkDir, node: &Node, _: &[Key]) -> Result<Option<Restored>> {
         self.resume(Some(work), node).await
     }
 

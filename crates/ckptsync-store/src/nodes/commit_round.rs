@@ -17,8 +17,16 @@ use crate::share::Sent;
 use crate::{Draft, Node, Restored, Selection, Writer};
 
 impl Writer {
-    /// Restores, on every node, the newest checkpoint that all of them find intact.
-    pub async fn resume(&self, work: &WorkDir, node: &Node) -> Result<Option<Restored>> {
+    /// Restores, on every node, the newest checkpoint that all of them find intact. The `spared` paths in
+    /// this node's DIR are later than the store's, and stay as they are.
+    pub async fn resume(
+        &self,
+        work: &WorkDir,
+        node: &Node,
+        spared: &[Key],
+    ) -> Result<Option<Restored>> {
+        let mut store = self.store.clone();
+        store.spared = std::sync::Arc::new(spared.iter().cloned().collect());
         let ask = |version, best| async move {
             match &self.coordinator {
                 Some(coordinator) => coordinator
@@ -33,7 +41,7 @@ impl Writer {
             let others = ask(Some(choice.checkpoint.version), best);
             // Our own restore is not cancelled if another node fails, because its threads would go
             // on writing to the staging folder.
-            let (own, others) = tokio::join!(self.store.restore_choice(choice, work, node), others);
+            let (own, others) = tokio::join!(store.restore_choice(choice, work, node), others);
             own.and_then(|restored| others.map(|()| restored))
         };
         let restored = self

@@ -17,6 +17,14 @@ impl Store {
         Ok(self)
     }
 
+    pub(super) fn without_spared(&self, mut manifest: Manifest) -> Manifest {
+        manifest.retain_tops(|top| {
+            !std::iter::successors(Some(top.path.clone()), Key::parent)
+                .any(|it| self.spared.contains(&it))
+        });
+        manifest
+    }
+
     /// Keeps only the included entries in `manifest`. Folders are dropped, so that each file is
     /// placed by itself and its neighbours in DIR are not set aside.
     pub(super) fn included(&self, mut manifest: Manifest) -> Result<Manifest> {

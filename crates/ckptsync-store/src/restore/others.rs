@@ -257,7 +257,7 @@ impl Store {
     ) -> Vec<(Other, Result<Manifest>)> {
         let read = |other: Other| async move {
             let manifest = self.read_manifest(other.checkpoint.version).await;
-            (other, manifest)
+            (other, manifest.map(|it| self.without_spared(it)))
         };
         let mut all: Vec<_> = stream::iter(others)
             .map(read)

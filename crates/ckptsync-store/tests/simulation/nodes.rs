@@ -65,7 +65,7 @@ impl Actor<'_> {
             .await?;
         let coordinator = writer.coordinator().unwrap();
         let (reported, node) = (self.newest_reported(), node_role.among(writer.nodes()));
-        let restored = writer.resume(&work, &node).await;
+        let restored = writer.resume(&work, &node, &[]).await;
         let restored = match self.check_restore(reported, restored) {
             Ok(restored) => restored,
             Err(error) => {

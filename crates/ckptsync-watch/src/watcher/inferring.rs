@@ -26,12 +26,12 @@ impl Watcher {
             let groups = std::mem::take(&mut self.inference.groups).into_values();
             return self.release(groups.flat_map(|it| it.paths));
         }
-        let (trials, settle) = (
-            Vec::from_iter(self.inference.groups.keys().cloned()),
+        let (mut trials, settle) = (
+            BTreeSet::from_iter(self.inference.groups.keys().cloned()),
             self.tracker.rules.settle,
         );
         let mut is_refreshed = false;
-        for trial in trials {
+        while let Some(trial) = trials.pop_first() {
             self.leave_out_logs(&trial, false, now);
             let mut judged = self.inference.judge(&trial, &self.tracker, trainer, now);
             // An ordinary poll looks at only some of the files.
@@ -43,6 +43,7 @@ impl Watcher {
                 if self.leave_out_logs(&trial, true, now) {
                     continue;
                 }
+                trials.extend(self.learn_trials_from_steps(&trial, now));
                 judged = self.inference.judge(&trial, &self.tracker, trainer, now);
             }
             let is_over = match judged {

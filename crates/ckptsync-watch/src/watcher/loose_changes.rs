@@ -1,6 +1,6 @@
 //! Sorts the loose files that change into one group for each trial, and takes the logs out again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use ckptsync_core::Key;
@@ -8,7 +8,7 @@ use ckptsync_tree::Entry;
 
 use super::Watcher;
 use super::event::Event;
-use crate::loose::{ChangeGroup, LooseFile, PATIENCE, Role, masked};
+use crate::loose::{ChangeGroup, LooseFile, PATIENCE, Role, masked, number_in, number_of};
 use crate::track::{Serial, sibling_folders};
 
 /// So many of the changes in one poll are compared with their group, to find trials.
@@ -92,10 +92,7 @@ impl Watcher {
                 .iter()
                 .filter_map(|it| self.tracker.loose.get(it))
         };
-        let siblings = files()
-            .filter(|it| it.is_model())
-            .filter_map(|it| sibling_folders(path, it.path()));
-        let siblings = BTreeSet::from_iter(siblings.flat_map(|(ours, theirs)| [ours, theirs]));
+        let siblings = outermost_siblings(path, files().filter(|it| it.is_model()));
         let Some(ours) = siblings.iter().find(|it| path.strip_prefix(it).is_some()) else {
             return;
         };
@@ -110,6 +107,54 @@ impl Watcher {
             return;
         }
         self.split_off_trials(&trial, &siblings, now);
+    }
+
+    /// Call it when the files of `trial` have come to rest. Folders whose saves are at different steps
+    /// then are no parts of one save, but trials. Returns those.
+    pub(super) fn learn_trials_from_steps(&mut self, trial: &Key, now: Instant) -> BTreeSet<Key> {
+        let changed = self
+            .inference
+            .groups
+            .get(trial)
+            .into_iter()
+            .flat_map(|it| &it.paths);
+        let saved = self.inference.saved().map(|(path, _)| path);
+        let paths = changed.chain(saved.filter(|it| self.tracker.trial_of(it) == *trial));
+        let files = paths.filter_map(|it| self.tracker.loose.get(it));
+        let models = Vec::from_iter(files.filter(|it| it.is_model()));
+        let latest = models.iter().max_by_key(|it| it.mtime_ns());
+        let siblings = latest.map(|it| outermost_siblings(it.path(), models.iter().copied()));
+        let siblings = siblings.unwrap_or_default();
+
+        let mut by_folder: BTreeMap<_, (Option<u64>, i64, i64)> = BTreeMap::new();
+        for model in &models {
+            let mut folders = std::iter::successors(model.path().parent(), Key::parent);
+            if let Some(folder) = folders.find(|it| siblings.contains(it)) {
+                let (step, mtime_ns) = (number_in(model.path(), &folder), model.mtime_ns());
+                let seen = by_folder.entry((number_of(folder.name()), folder));
+                let (highest, first_ns, last_ns) = seen.or_insert((step, mtime_ns, mtime_ns));
+                (*highest, *first_ns, *last_ns) = (
+                    step.max(*highest),
+                    mtime_ns.min(*first_ns),
+                    mtime_ns.max(*last_ns),
+                );
+            }
+        }
+        let mut neighbours = by_folder.iter().zip(by_folder.iter().skip(1));
+        let are_trials = neighbours.any(
+            |(((number, _), (step, _, last_ns)), (_, (next_step, first_ns, _)))| {
+                // Numbered folders that were written one after another may be saves with numbered shards.
+                step.is_some()
+                    && next_step.is_some()
+                    && step != next_step
+                    && (number.is_none() || last_ns > first_ns)
+            },
+        );
+        if !are_trials {
+            return BTreeSet::new();
+        }
+        self.split_off_trials(trial, &siblings, now);
+        siblings
     }
 
     /// Makes trials of `siblings`, which have been part of `trial` so far.
@@ -198,4 +243,18 @@ impl Watcher {
         }
         open.iter().any(|it| !logs.contains(it))
     }
+}
+
+/// The outermost folders in which `path` parts from like `models`. Those further in may be the numbered
+/// saves of one trial.
+fn outermost_siblings<'a>(
+    path: &Key,
+    models: impl Iterator<Item = &'a LooseFile>,
+) -> BTreeSet<Key> {
+    let pairs = models.filter_map(|it| sibling_folders(path, it.path()));
+    let mut folders = BTreeSet::from_iter(pairs.flat_map(|(ours, theirs)| [ours, theirs]));
+    let depth = |folder: &Key| folder.as_str().matches('/').count();
+    let outermost = folders.iter().map(depth).min();
+    folders.retain(|it| Some(depth(it)) == outermost);
+    folders
 }

@@ -54,7 +54,12 @@ impl PackedStreams {
     )> {
         let (mut assembler, chunker) =
             Assembler::start(store, share, bases, log, &Meter::default()).await?;
-        let (queue, mut cuttings) = mpsc::channel::<Cutting>(store.packing.threads);
+        // A trainer needs the machine's memory, so the segments that are being cut must fit into the
+        // budget too. Each takes twice its size, and the packs get less than half.
+        let (budget, geometry) = (store.context().memory(), store.packing.geometry);
+        let segments = ((budget / 8 / geometry.segment) as usize).clamp(1, store.packing.threads);
+        assembler.uploader.most_packs = (budget as usize / 8 * 3 / geometry.pack).max(2);
+        let (queue, mut cuttings) = mpsc::channel::<Cutting>(segments);
         let streams = Self {
             store: store.clone(),
             chunker: chunker.clone(),

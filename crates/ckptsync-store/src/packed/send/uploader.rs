@@ -22,6 +22,8 @@ pub(super) struct PackUploader {
     /// The bytes to report as progress once the open pack is stored.
     pending: u64,
     sending: JoinSet<Result<()>>,
+    /// A further limit on the packs in memory.
+    pub(super) most_packs: usize,
 }
 
 impl PackUploader {
@@ -42,6 +44,7 @@ impl PackUploader {
             filled: 0,
             pending: 0,
             sending: JoinSet::new(),
+            most_packs: usize::MAX,
         }
     }
 
@@ -51,6 +54,11 @@ impl PackUploader {
             self.send_pack();
         }
         while let Some(sent) = self.sending.try_join_next() {
+            outcome(sent)?;
+        }
+        while self.sending.len() >= self.most_packs
+            && let Some(sent) = self.sending.join_next().await
+        {
             outcome(sent)?;
         }
         let buffer = match &mut self.buffer {
