@@ -19,6 +19,8 @@ def whole_number(name: str, value: SupportsIndex | None) -> int | None:
 
 def numbers(metrics: Mapping[str, SupportsFloat] | None) -> dict[str, float]:
     """Also takes tensors that hold one number."""
+    if not isinstance(metrics or {}, Mapping):
+        raise InvalidError(f'`metrics` must be a dict such as {{"loss": 1.8}}, not {metrics!r}')
     converted = {}
     for name, value in (metrics or {}).items():
         try:

@@ -6,6 +6,7 @@ Python waits for an executor's threads before it exits, so the last commit is ne
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, TypeVar
@@ -17,7 +18,10 @@ T = TypeVar("T")
 
 class Queue:
     def __init__(self) -> None:
-        self.executor = ThreadPoolExecutor(1, "ckptsync")
+        self.thread = threading.local()
+        self.executor = ThreadPoolExecutor(
+            1, "ckptsync", lambda: setattr(self.thread, "is_ours", True)
+        )
         self.last: list[Future[Any]] = []
 
 
@@ -34,10 +38,19 @@ def submit(name: str, commit: Callable[[], T]) -> Future[T]:
             raise
 
     queue = _queue.get(Queue)
-    future = queue.executor.submit(commit_or_log)
+    try:
+        future = queue.executor.submit(commit_or_log)
+    except RuntimeError:
+        # Python is exiting, and starts no more background work.
+        wait_for_all()
+        future = Future()
+        future.set_result(commit())
     queue.last = [it for it in queue.last if not it.done()] + [future]
     return future
 
 
 def wait_for_all() -> None:
-    wait(_queue.get(Queue).last)
+    queue = _queue.get(Queue)
+    # A future's callback runs on the queue's thread, which must not wait for itself.
+    if not hasattr(queue.thread, "is_ours"):
+        wait(queue.last)

@@ -7,13 +7,13 @@ import os
 from collections.abc import Mapping
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any, Literal, SupportsFloat
+from typing import IO, Any, Literal, SupportsFloat
 
 from . import _native
 from ._arguments import numbers
 from ._connection import Connection, PerProcess
 from ._errors import InvalidError, NotFoundError
-from ._files import Reader
+from ._files import Reader, is_text
 from ._safetensors import read_tensor
 
 
@@ -42,19 +42,25 @@ class Checkpoint:
         """The path of each of its files, as `open` takes it, and its size in bytes."""
         return dict(self._contents().files())
 
-    def open(self, path: str | os.PathLike[str] | None = None, *, verify: bool = True) -> io.BufferedReader:
+    def open(
+        self, path: str | os.PathLike[str] | None = None, mode: str = "rb", *, verify: bool = True
+    ) -> IO[Any]:
         """Opens one of its files for reading. The file is seekable, and nothing touches the disk.
 
         `path` is relative to the checkpoint, and may be left out if it has only one file. Each byte
-        is checked before it is returned, unless `verify` is false.
+        is checked before it is returned, unless `verify` is false. The `mode` "r" reads UTF-8 text.
         """
+        gives_text = is_text(mode, "r")
         if path is None:
             paths = list(self.files())
             if len(paths) != 1:
-                raise InvalidError(f"{self.name} has {len(paths)} files", f"name one of {paths[:20]}")
+                raise InvalidError(
+                    f"{self.name} has {len(paths)} files", f"name one of {paths[:20]}"
+                )
             path = paths[0]
         name = os.fspath(path)
-        return io.BufferedReader(Reader(lambda: self._contents().open(name, verify), name))
+        file = io.BufferedReader(Reader(lambda: self._contents().open(name, verify), name))
+        return io.TextIOWrapper(file, encoding="utf-8") if gives_text else file
 
     def tensor(
         self,
@@ -69,7 +75,10 @@ class Checkpoint:
             return read_tensor(file, name, framework)
 
     def restore(self, folder: str | os.PathLike[str]) -> Path:
-        """Downloads it into `folder` under its name, checks every byte, and returns its path."""
+        """Downloads it into `folder` under its name, checks every byte, and returns its path.
+
+        Whatever else is under that name is moved to `set-aside` in a hidden folder beside `folder`.
+        """
         path = self._connection.native.restore(self._listing(), os.fspath(folder))
         if path is None:
             raise NotFoundError(f"{self.name} has been removed")
@@ -84,6 +93,10 @@ class Checkpoint:
         """Lets retention decide about it again."""
         self._connection.native.set_pinned(self._listing(), False)
         self.pinned = False
+
+    def remove(self) -> None:
+        """Removes it from the store, unless `ckptsync rm` would refuse to."""
+        self._connection.native.remove(self._listing())
 
     def score(self, metrics: Mapping[str, SupportsFloat]) -> None:
         """Adds `metrics` to it. They count for retention, and do not make it the newest."""

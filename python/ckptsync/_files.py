@@ -7,12 +7,13 @@ import operator
 import os
 from collections.abc import Callable
 from types import TracebackType
-from typing import Any
+from typing import Any, cast
 
 from . import _native
 from ._connection import PerProcess
+from ._errors import InvalidError
 
-# The stable ABI of Python 3.9 cannot lend us a buffer, so it is copied in pieces that fit the cache.
+# The stable ABI of Python 3.9 cannot lend us a buffer, so we copy pieces that fit the cache.
 PIECE = 512 << 10
 
 
@@ -60,6 +61,22 @@ class Writer(io.RawIOBase):
         self.close() if kind is None else self.abandon()
 
 
+class TextWriter(io.TextIOWrapper):
+    def __init__(self, writer: Writer) -> None:
+        # Nothing may be left here when the transaction closes the writer.
+        super().__init__(cast(Any, writer), encoding="utf-8", write_through=True)
+        self._writer = writer
+
+    def __exit__(self, *exception: Any) -> None:
+        self._writer.__exit__(*exception)
+
+
+def is_text(mode: str, letter: str) -> bool:
+    if mode not in (letter, f"{letter}t", f"{letter}b"):
+        raise InvalidError(f'`mode` must be "{letter}b" or "{letter}", not {mode!r}')
+    return not mode.endswith("b")
+
+
 class Reader(io.RawIOBase):
     def __init__(self, open_native: Callable[[], _native.Reader], name: str) -> None:
         self._open, self._position, self.name = open_native, 0, name
@@ -80,7 +97,11 @@ class Reader(io.RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        view, start, native = memoryview(buffer).cast("B"), self._position, self._native.get(self._open)
+        view, start, native = (
+            memoryview(buffer).cast("B"),
+            self._position,
+            self._native.get(self._open),
+        )
         length, filled = max(0, min(len(view), self._size - start)), 0
         while filled < length:
             piece = native.read(start + filled, start + length)

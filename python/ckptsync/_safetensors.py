@@ -33,7 +33,9 @@ def read_tensor(file: IO[bytes], name: str, framework: str) -> Any:
     if framework == "torch":
         import torch
 
-        flat = torch.frombuffer(data, dtype=torch.uint8) if data else torch.empty(0, dtype=torch.uint8)
+        flat = (
+            torch.frombuffer(data, dtype=torch.uint8) if data else torch.empty(0, dtype=torch.uint8)
+        )
         return flat.view(getattr(torch, dtype)).reshape(shape)
     import numpy
 
@@ -55,7 +57,9 @@ def locate(file: IO[bytes], name: str) -> tuple[str, list[int], int, int]:
     try:
         tensors = {key: it for key, it in json.loads(text).items() if key != "__metadata__"}
         if name not in tensors:
-            raise NotFoundError(f"{file.name} has no tensor {name!r}", f"it has {list(tensors)[:20]}")
+            raise NotFoundError(
+                f"{file.name} has no tensor {name!r}", f"it has {list(tensors)[:20]}"
+            )
         tensor = tensors[name]
         if tensor["dtype"] not in TYPES:
             raise UnsupportedError(f"{name} has the unknown type {tensor['dtype']}")

@@ -45,13 +45,17 @@ class Store:
         config: str | os.PathLike[str] | None = None,
     ) -> None:
         config = config or os.environ.get("CKPTSYNC_CONFIG")
+        if not isinstance(timeout, (int, float)):
+            raise InvalidError(f"`timeout` must be a number of seconds, not {timeout!r}")
+        if not isinstance(best or "", str):
+            raise InvalidError(f'`best` must be one score, such as "min-loss", not {best!r}')
         self._connection = Connection(
-            uri=os.fspath(uri),
+            uri=os.path.expanduser(uri),
             keep=whole_number("keep", keep),
             best=best,
             keep_every=whole_number("keep_every", keep_every),
             layout=layout,
-            memory=None if memory is None else str(memory),
+            memory=None if memory is None else str(memory).removesuffix(".0"),
             timeout=timeout,
             config=os.path.abspath(config) if config else None,
         )
@@ -114,6 +118,8 @@ class Store:
         arguments = os.path.abspath(path), whole_number("step", step), numbers(metrics)
 
         def commit() -> Checkpoint:
+            if not os.path.lexists(arguments[0]):
+                raise NotFoundError(f"cannot save {arguments[0]}: it does not exist")
             return committed(self._connection, self._connection.native.save(*arguments))
 
         if background:
@@ -153,9 +159,9 @@ class Store:
     ) -> Iterator[tuple[Checkpoint, Path]]:
         """Restores each checkpoint into `folder` as it arrives, and yields it with its path.
 
-        It ends once the store's `ckptsync run` has finished. A checkpoint counts as handled when the
-        next is asked for, and a later follower with the same `name` skips it. `latest` skips to the
-        newest each time.
+        It ends once the store's `ckptsync run` has finished. A checkpoint counts as handled when
+        the next is asked for. It is then deleted from `folder`, and any later follower with the
+        same `name` skips it, so give each script its own. `latest` skips to the newest each time.
         """
         follower = self._connection.native.follow(os.fspath(folder), name, latest)
         while arrived := follower.next():

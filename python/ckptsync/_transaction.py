@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import logging
 import os
 from concurrent.futures import Future
 from pathlib import Path
 from types import TracebackType
+from typing import IO, Any, cast
 
 from . import _background, _native
 from ._arguments import whole_number
 from ._checkpoint import Checkpoint
 from ._connection import Connection
-from ._errors import Error
-from ._files import Writer
+from ._errors import Error, InvalidError
+from ._files import TextWriter, Writer, is_text
 
 
 def committed(connection: Connection, native: _native.Checkpoint) -> Checkpoint:
@@ -49,20 +49,36 @@ class Transaction:
         self._connection, self._name, self._background = connection, name, background
         self._step, self._metrics, self._process = step, metrics, os.getpid()
         self._files: list[Writer] = []
+        self._has_ended = False
         self._native = connection.native.begin(name)
 
-    def open(self, path: str | os.PathLike[str] | None = None, *, size: int = 0) -> io.RawIOBase:
+    def open(
+        self, path: str | os.PathLike[str] | None = None, mode: str = "wb", *, size: int = 0
+    ) -> IO[Any]:
         """Creates a file, whose bytes are sent as they are written. It cannot seek.
 
-        `path` is relative to the checkpoint. Without one, the checkpoint is this single file. Give
-        about the `size` in bytes if it may exceed 78 GiB, because S3 then needs larger parts.
+        `path` is relative to the checkpoint. Without one, the checkpoint is this single file. The
+        `mode` "w" takes text, and writes UTF-8. Give about the `size` in bytes if it may exceed
+        78 GiB, because S3 then needs larger parts.
         """
-        path = None if path is None else os.fspath(path)
-        file = Writer(self._native.create(path, whole_number("size", size) or 0), path or self._name)
+        self._check_is_open()
+        path, takes_text = None if path is None else os.fspath(path), is_text(mode, "w")
+        native = self._native.create(path, whole_number("size", size) or 0)
+        file = Writer(native, path or self._name)
         self._files.append(file)
-        return file
+        return TextWriter(file) if takes_text else cast(IO[bytes], file)
+
+    def _check_is_open(self) -> None:
+        if self._has_ended:
+            raise InvalidError(f"the save of {self._name} has ended", "begin a new one")
+
+    def __del__(self) -> None:
+        if self._files and not self._has_ended and self._process == os.getpid():
+            message = "%s is not saved, because `begin` was used without a `with` statement"
+            logging.getLogger("ckptsync").warning(message, self._name)
 
     def __enter__(self) -> Transaction:
+        self._check_is_open()
         return self
 
     def __exit__(
@@ -71,6 +87,7 @@ class Transaction:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        self._has_ended = True
         if self._process != os.getpid():
             return
         if error is not None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, SupportsFloat
 
@@ -18,7 +19,7 @@ from torch.futures import Future
 
 from ._arguments import numbers, whole_number
 from ._checkpoint import Checkpoint
-from ._errors import UnsupportedError
+from ._errors import NotFoundError, UnsupportedError
 from ._files import Writer
 from ._store import Store
 from ._transaction import Transaction
@@ -88,6 +89,10 @@ class StorageWriter(FileSystemWriter):
         self._step, self._metrics = whole_number("step", step), numbers(metrics)
         self._transaction: Transaction | None = None
 
+    def reset(self, checkpoint_id: Any = None) -> None:
+        super().reset(checkpoint_id)
+        self._name = os.fspath(checkpoint_id or self._name)
+
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
             raise UnsupportedError("the ranks cannot make one commit with use_collectives=False")
@@ -123,9 +128,11 @@ class StorageWriter(FileSystemWriter):
 
 
 class StorageReader(FileSystemReader):
-    """Loads `checkpoint`, with every byte checked. Each rank fetches only the shards that it needs."""
+    """Loads `checkpoint`, with every byte checked. Each rank fetches only the shards it needs."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: Checkpoint | None) -> None:
+        if checkpoint is None:
+            raise NotFoundError("there is no checkpoint to load", "check `store.newest()` first")
         super().__init__(checkpoint.name)
         self.fs = _Streams(checkpoint.open)
 

@@ -1,11 +1,10 @@
-"""`scripts/test --test python` starts MinIO and runs these tests in an environment that names it."""
+"""`scripts/test --test python` starts MinIO, and runs these tests with its address and keys."""
 
 import os
 import uuid
 
-import pytest
-
 import ckptsync
+import pytest
 
 
 @pytest.fixture(autouse=True)

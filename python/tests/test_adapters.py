@@ -2,16 +2,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ckptsync
 import lightning
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
-from helpers import cli, names, started
-from lightning.pytorch.callbacks import ModelCheckpoint
-
-import ckptsync
 from ckptsync.dcp import StorageReader, StorageWriter
 from ckptsync.lightning import CheckpointIO
+from helpers import cli, names, started
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -66,16 +65,18 @@ class Model(lightning.LightningModule):
         return torch.optim.Adam(self.parameters(), lr=0.1)
 
 
-def fit(store, epochs):
+def fit(store, epochs, *callbacks):
     io, model = CheckpointIO(store), Model()
     trainer = lightning.Trainer(
         max_epochs=epochs,
         plugins=[io],
-        callbacks=[ModelCheckpoint("out", monitor="error"), ModelCheckpoint("out", "last")],
+        callbacks=[*callbacks]
+        or [ModelCheckpoint("best", monitor="error"), ModelCheckpoint("out")],
         logger=False,
         enable_progress_bar=False,
     )
     trainer.fit(model, torch.utils.data.DataLoader([1.0, 2.0]), ckpt_path=io.newest())
+    trainer.save_checkpoint("export.ckpt", weights_only=True)
     return model.weight.item()
 
 
@@ -83,6 +84,28 @@ def test_lightning_resumes_from_the_store_and_writes_no_file(uri):
     store = ckptsync.Store(uri)
     fit(store, epochs=3)
     assert fit(store, epochs=5) == fit(ckptsync.Store(f"{uri}-uninterrupted"), epochs=5)
-    assert names(store) == ["epoch=1-step=4.ckpt", "last.ckpt"]
+    assert names(store)[0] == "best/epoch=1-step=4.ckpt"
+    assert names(store)[-2:] == ["out/epoch=4-step=10.ckpt", "export.ckpt"]
     assert (store.best("min-error").step, store.newest().step) == (4, 10)
     assert not list(Path().rglob("*.ckpt"))
+
+
+def test_lightning_does_not_replace_a_checkpoint_with_a_worse_one_of_its_name(uri):
+    store = ckptsync.Store(uri)
+    fit(store, 3, ModelCheckpoint("out", "best", monitor="error", save_top_k=3))
+    assert [it.metrics.get("error") for it in store.checkpoints()] == [0, 1, None]
+
+
+def test_lightning_loads_a_file_that_only_the_disk_has(uri):
+    store = ckptsync.Store(uri)
+    io = CheckpointIO(store)
+    io.save_checkpoint({"global_step": 1}, "last.ckpt")
+    Path("other").mkdir()
+    torch.save({"global_step": 2}, "other/last.ckpt")
+    assert io.load_checkpoint("other/last.ckpt") == {"global_step": 2}
+
+
+def test_the_id_of_a_distributed_save_is_its_name(uri):
+    store = ckptsync.Store(uri)
+    dcp.save({"a": torch.ones(3)}, checkpoint_id="step_9", storage_writer=StorageWriter(store, "x"))
+    assert (store.newest().name, store.newest().step) == ("step_9", 9)

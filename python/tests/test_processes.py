@@ -3,11 +3,10 @@ import socket
 import subprocess
 import threading
 
+import ckptsync
 import pytest
 import torch
 from helpers import MIB, cli, commit, names, noise, read, run, script, started
-
-import ckptsync
 
 
 @pytest.fixture
@@ -42,7 +41,9 @@ def test_other_threads_run_while_a_call_waits(uri, silent_server):
             with connection:
                 if not connection.recv(65536):
                     return
-                connection.sendall(b"HTTP/1.1 403 \r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
+                connection.sendall(
+                    b"HTTP/1.1 403 \r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+                )
 
     # The answer comes from a Python thread, which could not run if the call held the GIL.
     server = threading.Thread(target=refuse)
@@ -63,6 +64,26 @@ def test_the_last_background_commit_is_made_before_python_exits(store, uri, layo
     """
     run(*script(saver))
     assert read(store.newest()) == noise(40 * MIB)
+
+
+def test_a_callback_and_a_thread_that_outlives_the_main_one_can_save(store, uri):
+    saver = f"""
+        import ckptsync, threading
+        store = ckptsync.Store({uri!r})
+        def save(name, then=None):
+            with store.begin(name, background=True) as save:
+                save.open("data").write(b"weights")
+                save.future.add_done_callback(lambda _: then and then())
+        def later():
+            threading.main_thread().join()
+            save("step_3")
+        done = threading.Event()
+        save("step_1", lambda: save("step_2", done.set))
+        done.wait()
+        threading.Thread(target=later).start()
+    """
+    run(*script(saver))
+    assert names(store) == ["step_1", "step_2", "step_3"]
 
 
 def test_a_killed_save_is_not_listed_and_the_next_one_works(store, uri, layout):

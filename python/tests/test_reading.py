@@ -5,12 +5,11 @@ import random
 import re
 from pathlib import Path
 
+import ckptsync
 import pytest
 import safetensors.torch
 import torch
 from helpers import MIB, cli, commit, flip_a_bit, names, noise, read, run, script
-
-import ckptsync
 
 
 def test_the_example_in_the_readme_runs_as_printed():

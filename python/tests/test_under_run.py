@@ -2,9 +2,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from helpers import BINARY, cli, names, read, script
-
 import ckptsync
+from helpers import BINARY, cli, names, read, script
 
 
 def test_a_script_shares_the_store_with_its_wrapper(store, uri, layout):

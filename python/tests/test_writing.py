@@ -1,12 +1,12 @@
+import json
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ckptsync
 import pytest
 from helpers import MIB, cli, commit, names, noise, read, stored_objects
-
-import ckptsync
 
 SIZES = [0, 1, 8 * MIB - 1, 8 * MIB, 8 * MIB + 1, 16 * MIB, 21 * MIB + 5]
 
@@ -134,3 +134,27 @@ def test_wrong_keys_are_a_typed_error_with_a_hint(uri, monkeypatch):
     with pytest.raises(ckptsync.DeniedError) as raised:
         ckptsync.Store(uri).newest()
     assert raised.value.hint in str(raised.value)
+
+
+def test_text_is_written_and_read_as_utf8_even_if_its_file_is_left_open(store):
+    with store.begin("step_1") as save:
+        file = save.open("config.json", "w")
+        json.dump({"name": "é"}, file, ensure_ascii=False)
+    assert read(store.newest()) == '{"name": "é"}'.encode()
+    assert json.load(store.newest().open(mode="r")) == {"name": "é"}
+    with pytest.raises(ckptsync.InvalidError, match="has ended"):
+        save.open("late")
+
+
+def test_a_save_without_a_with_statement_is_reported(store, caplog):
+    save = store.begin("step_1")
+    save.open("state").write(b"lost")
+    del save
+    assert "without a `with` statement" in caplog.text
+
+
+def test_a_restore_keeps_what_was_in_its_way(store):
+    Path("out/step_1").mkdir(parents=True)
+    Path("out/step_1/mine").write_text("notes")
+    commit(store, "step_1").restore("out")
+    assert [it.read_text() for it in Path().glob(".*/set-aside/*/step_1/mine")] == ["notes"]

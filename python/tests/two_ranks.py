@@ -6,13 +6,12 @@ It saves step 1 and loads it again. Rank 1 then dies in the middle of the save o
 import os
 import sys
 
+import ckptsync
 import torch
 import torch.distributed as distributed
 import torch.distributed.checkpoint as dcp
-from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
-
-import ckptsync
 from ckptsync.dcp import StorageReader, StorageWriter
+from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
 
 rank, uri, layout = int(sys.argv[1]), *sys.argv[2:]
 distributed.init_process_group("gloo", f"file://{os.getcwd()}/meeting", rank=rank, world_size=2)

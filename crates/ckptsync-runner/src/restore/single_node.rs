@@ -64,6 +64,12 @@ pub(super) async fn restore(session: &Arc<Session<impl StoreAccess>>) -> Result<
     }
 
     let mut kept = Vec::new();
+    // A restore has put back every model, so a stored path that is still empty is a note that was emptied.
+    let stored = state.stored.current.iter().flat_map(|it| &it.files);
+    let stored: HashSet<&Key> = stored.map(|it| &it.path).collect();
+    found.checkpoints.retain(|it| {
+        !(plan::is_inferred(it) && it.bytes == 0 && it.members.iter().all(|it| stored.contains(it)))
+    });
     for local in found.checkpoints {
         let resumed = resumed
             .as_ref()

@@ -230,6 +230,7 @@ impl Watcher {
             };
             let masked = masked(file.path());
             others.iter().any(has_outlasted)
+                && !self.inference.models.contains(&masked)
                 && !expected.is_some_and(|it| it.shape.contains_key(&masked))
         };
         let logs: Vec<Key> = busy

@@ -21,11 +21,11 @@ mod unwatched;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
 
-use ckptsync_tree::Tree;
+use ckptsync_tree::{Tree, nanos};
 
 use crate::hold::{CompanionEntry, HeldCompanions};
 use crate::recognise::{Pointer, Rules, Unit, UnitId, mask_numbers, series_of};
@@ -308,6 +308,7 @@ impl Watcher {
 
     fn look(&mut self, trainer: TrainerState, thorough: bool, now: Instant) -> Vec<Event> {
         self.last_poll = (now, trainer);
+        let began_ns = nanos(SystemTime::now());
         let refresh = self.tracker.refresh(now, thorough);
         self.are_companions_outdated |= refresh.have_pointers_moved;
         let gone = refresh.gone.iter().filter_map(Tracked::serial);
@@ -334,7 +335,17 @@ impl Watcher {
         }
         let mut rewritten = Vec::new();
         for id in companions {
-            if self.is_finished(&id, trainer, now) {
+            // It may go with a checkpoint that has appeared since this poll has listed its folder.
+            let Tracked { unit, entries, .. } = &self.tracker.units[&id];
+            let is_too_new = trainer == TrainerState::Running
+                && entries
+                    .iter()
+                    .any(|it| (began_ns..=nanos(SystemTime::now())).contains(&it.stamp.mtime_ns))
+                && self
+                    .reported
+                    .newest(&unit.trial)
+                    .is_some_and(|it| !it.unit.is_companion);
+            if !is_too_new && self.is_finished(&id, trainer, now) {
                 let taken = self.take_companion(&id);
                 rewritten.extend(self.ok_or_retry(&id, taken).map(|()| id));
             }

@@ -2,7 +2,7 @@
 
 preempted.py train    takes 0.1 s more for each step, prints it, and saves at every 100th
 preempted.py steps    prints the mean seconds of a step, and of its time in callbacks
-preempted.py start    prints the median seconds that Python takes to start, with PYTHONPATH and without
+preempted.py start    prints the median seconds of Python's start, with PYTHONPATH and without
 """
 
 import os

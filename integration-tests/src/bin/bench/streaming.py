@@ -2,8 +2,8 @@
 
 streaming.py LIBRARY save|load URI CHECKPOINT COPIES
 
-The state is the model and the optimizer of CHECKPOINT, COPIES times over. It prints the seconds, the
-CPU seconds, and the MiB by which the process's peak exceeds what the state takes.
+The state is the model and the optimizer of CHECKPOINT, COPIES times over. It prints the seconds,
+the CPU seconds, and the MiB by which the process's peak exceeds what the state takes.
 """
 
 import os

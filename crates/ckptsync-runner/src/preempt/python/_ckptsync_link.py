@@ -143,7 +143,7 @@ class Link:
 
 
 class PlainLoop(Link):
-    """The link behind `ckptsync.should_save()`. It counts the calls, and lasts until Python exits."""
+    """The link behind `ckptsync.should_save()`. It counts calls, and lasts until Python exits."""
 
     def __init__(self) -> None:
         self.own_step, self.is_saving = -1, False
