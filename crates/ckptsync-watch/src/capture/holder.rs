@@ -24,6 +24,9 @@ pub(super) const CLOCK_TICK: Duration = Duration::from_millis(20);
 const COARSE_CLOCK_TICK: Duration = Duration::from_secs(2);
 /// Once the copies of small files take this much, further ones are read from DIR when they are sent.
 const SMALL_COPIES: u64 = 256 << 20;
+/// One capture copies no more new files than this. So many are results that are written once, and
+/// copying them takes longer than all the rest of a capture.
+const MOST_NEW_COPIES: usize = 2000;
 /// A larger file is copied only if the disk has this many times its size free.
 const FREE_SPACE_FACTOR: u64 = 8;
 /// How many large logs are kept open, and how recently they must have been written for that.
@@ -71,6 +74,7 @@ pub(super) struct Holder {
     is_open: HashMap<Key, OpenFile>,
     open_logs: Vec<Weak<File>>,
     small_bytes: u64,
+    new_files: usize,
     has_warned_of_unstable: bool,
 }
 
@@ -86,6 +90,7 @@ impl Holder {
             is_open: HashMap::new(),
             open_logs: Vec::new(),
             small_bytes: 0,
+            new_files: 0,
             has_warned_of_unstable: false,
         }
     }
@@ -93,7 +98,7 @@ impl Holder {
     /// `small_bytes` is the size of the copies of small files that are held already.
     pub fn begin_capture(&mut self, occasion: Occasion, small_bytes: u64) {
         (self.occasion, self.small_bytes, self.open_files) = (occasion, small_bytes, None);
-        self.was_open = std::mem::take(&mut self.is_open);
+        (self.was_open, self.new_files) = (std::mem::take(&mut self.is_open), 0);
         self.open_logs.retain(|it| it.strong_count() > 0);
     }
 
@@ -239,7 +244,8 @@ impl Holder {
             io::Result::Ok(copy.into_temp_path())
         };
         // Without room for a copy, the file is still stored if it does not change before its upload.
-        let source = match (self.small_bytes < SMALL_COPIES).then(copy) {
+        let is_one_of_many = earlier.is_none() && self.new_files >= MOST_NEW_COPIES;
+        let source = match (self.small_bytes < SMALL_COPIES && !is_one_of_many).then(copy) {
             Some(Ok(copy)) => Source::Copy(copy),
             _ => match sample {
                 Some(sample) => Source::Log {
@@ -250,7 +256,8 @@ impl Holder {
                 None => Source::Unchanged(path.to_owned(), *stamp),
             },
         };
-        self.small_bytes += stamp.size;
+        self.small_bytes += if is_one_of_many { 0 } else { stamp.size };
+        self.new_files += usize::from(earlier.is_none());
         Ok(Content::new(stamp.size, Some(hash), source))
     }
 

@@ -16,8 +16,8 @@ use crate::recognise::Rules;
 /// Further files are not followed, and are left to the tree. So many are a data set.
 const MOST_FILES: usize = 50_000;
 /// How many of the files that have changed before, and of the others, are looked at in one poll.
-const TOUCHED_PER_POLL: usize = 100;
-const OTHERS_PER_POLL: usize = 50;
+const TOUCHED_PER_POLL: usize = 64;
+const OTHERS_PER_POLL: usize = 32;
 /// Text that has grown this often without a pause is a log, unless its name says otherwise.
 const GROWTHS_OF_A_LOG: u32 = 3;
 
