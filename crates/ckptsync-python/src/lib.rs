@@ -2,6 +2,7 @@
 //!
 //! The public API, with its types and documentation, is the package in `python/ckptsync`.
 
+mod checkpoint;
 mod error;
 mod log;
 mod reading;

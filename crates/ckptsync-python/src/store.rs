@@ -1,13 +1,14 @@
 //! A store, and the calls that concern whole checkpoints.
 
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytesize::ByteSize;
 use ckptsync::{Config, Key, Metrics, Restored, Result, Retention, Score, Selection};
 use ckptsync_store::display;
 use pyo3::prelude::*;
 
+use crate::checkpoint::Checkpoint;
 use crate::error::invalid;
 use crate::reading::Reading;
 use crate::runtime::{Exclusive, ProcessBound, wait};
@@ -34,9 +35,6 @@ pub(crate) struct Store {
     /// `None` if it would remove nothing.
     retention: Option<Retention>,
 }
-
-#[pyclass(frozen)]
-pub(crate) struct Checkpoint(pub(crate) ckptsync::Checkpoint);
 
 #[pyclass(frozen)]
 struct Follower(Exclusive<(ckptsync::Follower, Option<Restored>)>);
@@ -240,28 +238,6 @@ impl Store {
             };
             Ok(Follower(Exclusive::new((follower, None))))
         })
-    }
-}
-
-#[pymethods]
-impl Checkpoint {
-    /// Its id, name, step, metrics, size, time of creation, and whether it is pinned.
-    fn fields(&self) -> (String, String, Option<u64>, Metrics, u64, f64, bool) {
-        let it = &self.0;
-        let created = it
-            .created
-            .duration_since(SystemTime::UNIX_EPOCH)
-            .unwrap_or_default();
-        let (id, name) = (it.id.to_string(), it.name.to_string());
-        (
-            id,
-            name,
-            it.step,
-            it.metrics.clone(),
-            it.bytes,
-            created.as_secs_f64(),
-            it.pinned,
-        )
     }
 }
 

@@ -3,8 +3,8 @@
 use ckptsync::{Key, Metrics, Result};
 use pyo3::prelude::*;
 
+use crate::checkpoint::Checkpoint;
 use crate::runtime::{Exclusive, wait};
-use crate::store::Checkpoint;
 
 #[pyclass(frozen)]
 pub(crate) struct Transaction {

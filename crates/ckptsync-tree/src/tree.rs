@@ -67,6 +67,10 @@ pub struct LeftOut {
 }
 
 impl LeftOut {
+    /// The reason for a path that would not stand still.
+    pub const KEPT_CHANGING: &str =
+        "it kept changing while DIR was read, so it may be from another moment";
+
     /// The reason for a checkpoint, a companion or a pointer.
     pub const CHECKPOINT: &str = "it is stored only as a checkpoint, or with one";
 

@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_tree::{Tree, WorkDir, path_and_parents};
+use ckptsync_tree::{LeftOut, Tree, WorkDir, path_and_parents};
 use futures::{StreamExt, stream};
 
 use super::placement::Placed;
@@ -85,7 +85,10 @@ impl<'a> Recorded<'a> {
     /// Whether `file` comes from the inferred save `name`, which is the last of its trial. The tree has
     /// the save's small files too, and knows whether they were changed or deleted since.
     pub(super) fn wants_inferred(&self, file: &StoredEntry, name: &Key) -> bool {
-        let is_too_late = self.uncertain.contains(name.as_str());
+        // Only a file that the tree would hold can be listed as changing, and that is no model.
+        let mut omissions = self.tree.unusual_omissions();
+        let is_too_late = self.uncertain.contains(name.as_str())
+            && omissions.any(|it| it.path == name.as_str() && it.reason != LeftOut::KEPT_CHANGING);
         match self.tree.entry(&file.path) {
             Some(other) => other.mtime_ns < file.mtime_ns && is_among(&file.path, &self.uncertain),
             None => {

@@ -18,7 +18,6 @@ use crate::recognise::Rules;
 
 /// How often to walk again before the paths that keep changing are listed as such.
 const ATTEMPTS: u32 = 4;
-const KEPT_CHANGING: &str = "it kept changing while DIR was read, so it may be from another moment";
 
 /// Captures the trees of one folder.
 pub struct Capturer {
@@ -105,7 +104,7 @@ impl Capturer {
         for path in &differing {
             self.remarks
                 .entry(path.clone())
-                .or_insert_with(|| KEPT_CHANGING.to_owned());
+                .or_insert_with(|| LeftOut::KEPT_CHANGING.to_owned());
         }
         self.restless = differing.into_iter().collect();
         self.previous = Arc::new(self.assemble(listing));
@@ -158,7 +157,9 @@ impl Capturer {
             .take(path, journals(listing, entry), self.held.get(path));
         let taken = taken.unwrap_or_else(|cause| {
             let reason = match cause.kind() {
-                io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof => KEPT_CHANGING.to_owned(),
+                io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof => {
+                    LeftOut::KEPT_CHANGING.to_owned()
+                }
                 _ => format!("it cannot be read: {cause}"),
             };
             Taken::Refused(reason)

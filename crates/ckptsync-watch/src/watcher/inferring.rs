@@ -110,7 +110,7 @@ impl Watcher {
     fn is_resumable(&self, trial: &Key, summary: &SaveSummary) -> bool {
         let all = &self.inference.resumable;
         // The notes of a sweep's driver are no save, if its trials have real ones.
-        (summary.has_model || !all.values().any(|it| it.has_model))
+        (summary.has_model || self.inference.models.is_empty())
             && all.get(trial).is_none_or(|it| summary.displaces(it))
     }
 
