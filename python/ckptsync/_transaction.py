@@ -23,7 +23,7 @@ def committed(connection: Connection, native: _native.Checkpoint) -> Checkpoint:
     logging.getLogger("ckptsync").info("saved %s", checkpoint.name)
     # A `ckptsync run` around us then stores its next trees with this checkpoint.
     with contextlib.suppress(KeyError, OSError):
-        Path(os.environ["_CKPTSYNC_HAS_COMMITTED"]).touch()
+        Path(os.environ["CKPTSYNC_COMMIT_MARKER"]).touch()
     connection.native.apply_retention()
     return checkpoint
 

@@ -3,14 +3,14 @@
 
 mod restore;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ckptsync_core::{Error, Key, Result};
-use ckptsync_sync::Outgoing;
-use ckptsync_tree::path_and_parents;
+use ckptsync_sync::{Outgoing, blocking};
+use ckptsync_tree::{Entry, EntryKind, path_and_parents, walk};
 use tokio::time::timeout;
 
 use crate::deletion::DeletionPass;
@@ -128,9 +128,13 @@ impl Store {
             if let Ok(failures) = remote.send_each(folder, files, log.clone(), scratch).await {
                 return Ok(failures);
             }
-            let stored = remote.list_records(folder).await.unwrap_or_default();
-            let stored = stored.iter().filter_map(|it| it.key.strip_prefix(folder));
-            for path in obstacles(stored, files) {
+            let copy = tempfile::tempdir_in(scratch)
+                .map_err(|cause| Error::io("write to", scratch, cause))?;
+            let _ = remote
+                .fetch_unlisted(folder, Arc::new(|_| true), copy.path())
+                .await;
+            let stored = blocking(move || Ok(walk(copy.path(), &Key::root(), |_| false).entries));
+            for path in obstacles(stored.await?, files) {
                 // If this fails, the upload below reports what is in its way.
                 let _ = pass.delete_files(&folder.join(&path), &[]).await;
             }
@@ -140,15 +144,19 @@ impl Store {
 }
 
 /// The `stored` files that `files` need as folders, and the folders that they need as files.
-fn obstacles(stored: impl Iterator<Item = Key>, files: &[Outgoing]) -> BTreeSet<Key> {
+fn obstacles(stored: Vec<Entry>, files: &[Outgoing]) -> Vec<Key> {
     let paths: HashSet<&Key> = files.iter().map(|file| &file.path).collect();
     let folders: HashSet<&str> = paths
         .iter()
         .flat_map(|path| path_and_parents(path.as_str()).skip(1))
         .collect();
-    let obstacle = |path: Key| match folders.contains(path.as_str()) {
-        true => Some(path),
-        false => std::iter::successors(path.parent(), Key::parent).find(|it| paths.contains(it)),
+    let is_obstacle = |entry: &Entry| match entry.kind {
+        EntryKind::Folder => paths.contains(&entry.path),
+        _ => folders.contains(entry.path.as_str()),
     };
-    stored.filter_map(obstacle).collect()
+    stored
+        .into_iter()
+        .filter(is_obstacle)
+        .map(|it| it.path)
+        .collect()
 }

@@ -34,7 +34,20 @@ impl Meter {
         self.add(bytes);
     }
 
-    /// The sum of those bytes.
+    /// A meter for an attempt that may turn out to have reused wrong bytes. They count here only after
+    /// [`Self::confirm`].
+    pub(crate) fn for_attempt(&self) -> Self {
+        Self {
+            count: self.count.clone(),
+            reused: Arc::default(),
+        }
+    }
+
+    pub(crate) fn confirm(&self, attempt: &Self) {
+        self.reused.fetch_add(attempt.reused(), Ordering::Relaxed);
+    }
+
+    /// The sum of the reused bytes.
     pub fn reused(&self) -> u64 {
         self.reused.load(Ordering::Relaxed)
     }

@@ -194,3 +194,21 @@ fn an_exit_after_sigterm_stores_a_whole_last_save_and_not_half_of_one() {
         assert_eq!(machine.stored().pop().unwrap(), newest);
     }
 }
+
+#[test]
+fn an_empty_folder_in_a_templates_mirror_gives_way_to_a_file() {
+    let machine = Machine::new();
+    std::fs::create_dir_all(machine.path("store/files/STOP")).unwrap();
+    let mut command = machine.command("run out store");
+    command.args([
+        "--sync-template",
+        "mkdir -p {target} && cp -a {source}/. {target}",
+    ]);
+    command.args(["--delete-template", "rm -rf {target}"]);
+    command.args(["--", "sh", "-c", "echo now > out/STOP"]);
+    machine.spawn(&mut command).end().with_status(0);
+    assert_eq!(
+        std::fs::read(machine.path("store/files/STOP")).unwrap(),
+        b"now\n"
+    );
+}

@@ -266,12 +266,12 @@ fn a_note_that_is_rewritten_after_the_last_checkpoint_is_no_final_model() {
 fn a_note_that_was_taken_for_a_save_keeps_its_later_text_on_the_same_disk() {
     let machine = Machine::new();
     let trainer = "
-        while 'saved status' not in log():
-            write('status', b'%20d' % time.time_ns()); time.sleep(1.5)
+        while 'saved memo' not in log():
+            write('memo', b'%20d' % time.time_ns()); time.sleep(1.5)
         die()";
     machine.run(QUICK, trainer).with_status(137);
-    machine.python("write('status', b'later' * 4)");
+    machine.python("write('memo', b'later' * 4)");
     machine
-        .run("", "assert (OUT / 'status').read_bytes() == b'later' * 4")
+        .run("", "assert (OUT / 'memo').read_bytes() == b'later' * 4")
         .with_status(0);
 }

@@ -16,7 +16,7 @@ use crate::options::POLL_INTERVAL;
 use crate::session::Session;
 
 /// Names the file that the package creates after each commit, so that the store need not be polled.
-pub(crate) const VARIABLE: &str = "_CKPTSYNC_HAS_COMMITTED";
+pub(crate) const VARIABLE: &str = "CKPTSYNC_COMMIT_MARKER";
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 /// The other nodes' trees would not follow, so there is none in a job with several.

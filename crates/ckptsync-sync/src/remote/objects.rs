@@ -168,7 +168,12 @@ impl Remote for Objects {
     ) -> Result<()> {
         let jobs = (0..files.len()).map(|index| {
             let file = files[index].clone();
-            fetch_checked(self.engine.metered(meter), folder.join(&file.path), file)
+            fetch_checked(
+                self.engine.clone(),
+                folder.join(&file.path),
+                file,
+                meter.clone(),
+            )
         });
         run_file_jobs(jobs).await.map(drop)
     }
@@ -234,9 +239,11 @@ impl Remote for Objects {
 }
 
 /// A wrong hash is read a second time: a byte flipped on the way must not cost a checkpoint.
-async fn fetch_checked(engine: Engine, key: Key, file: Incoming) -> Result<()> {
+async fn fetch_checked(engine: Engine, key: Key, file: Incoming, meter: Meter) -> Result<()> {
     let partial = file.target.as_deref().filter(|_| file.is_begun);
     for partial in partial.map(Some).into_iter().chain([None, None]) {
+        let attempt = meter.for_attempt();
+        let engine = engine.metered(&attempt);
         let fetched = match partial {
             Some(path) => engine.resume_download(&key, file.size, path).await,
             None => {
@@ -245,7 +252,10 @@ async fn fetch_checked(engine: Engine, key: Key, file: Incoming) -> Result<()> {
             }
         };
         match fetched {
-            Ok(hash) if hash == file.hash => return Ok(()),
+            Ok(hash) if hash == file.hash => {
+                meter.confirm(&attempt);
+                return Ok(());
+            }
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Err(damaged(engine.location(), &key, MISSING));
