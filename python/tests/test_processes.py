@@ -29,7 +29,13 @@ def test_it_imports_no_other_package():
 
 
 def test_ctrl_c_interrupts_a_call_that_waits(uri, silent_server):
-    command = script(f"import ckptsync; ckptsync.Store({uri!r}, timeout=3600).newest()")
+    waiter = f"""
+        import ckptsync, signal
+        # A job in a shell's background inherits SIGINT as ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        ckptsync.Store({uri!r}, timeout=3600).newest()
+    """
+    command = script(waiter)
     with started(*command, stderr=subprocess.PIPE) as process, silent_server.accept()[0]:
         process.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in process.communicate(timeout=120)[1]

@@ -140,7 +140,7 @@ impl Transaction {
         self.check_is_free(&path)?;
         let (engine, version) = (self.store.engine_to("stream to")?, self.plan.version);
         let destination = match &self.packs {
-            Some(packs) => Destination::Packed(packs.writer(path.clone())),
+            Some(packs) => Destination::Packed(Box::new(packs.writer(path.clone()))),
             None => {
                 let announced = self
                     .announcement

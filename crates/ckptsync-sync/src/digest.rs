@@ -37,7 +37,7 @@ impl Digest {
     pub(crate) fn of(parts: Vec<PartHash>, part_size: u64) -> Self {
         let blocks = (parts.len() > 1).then(|| BlockHashes {
             size: part_size,
-            blake3: STANDARD.encode(Vec::from_iter(parts.iter().flat_map(PartHash::to_bytes))),
+            blake3: STANDARD.encode(Vec::from_iter(parts.iter().flat_map(|it| it.to_bytes()))),
         });
         let hash = hash::join(parts);
         Self { hash, blocks }

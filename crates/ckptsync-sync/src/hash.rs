@@ -66,14 +66,14 @@ impl PartHash {
         join(parts)
     }
 
-    pub(crate) fn to_bytes(&self) -> [u8; blake3::OUT_LEN] {
+    pub(crate) fn to_bytes(self) -> [u8; blake3::OUT_LEN] {
         match self {
             Self::Whole(hash) => *hash.as_bytes(),
-            Self::Subtree(value) => *value,
+            Self::Subtree(value) => value,
         }
     }
 
-    pub(crate) fn to_hex(&self) -> String {
+    pub(crate) fn to_hex(self) -> String {
         Hash::from_bytes(self.to_bytes()).to_string()
     }
 

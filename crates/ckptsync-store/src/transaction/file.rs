@@ -27,7 +27,7 @@ pub(super) struct Files {
 pub(super) enum Destination {
     /// The semaphore limits how many closed files are sent at a time.
     Plain(Box<ObjectWriter>, Version, Arc<Semaphore>),
-    Packed(PackedWriter),
+    Packed(Box<PackedWriter>),
 }
 
 /// One file of a [`Transaction`](super::Transaction). Unless it is closed, nothing can be committed.
