@@ -54,7 +54,7 @@ pub fn ckptsync() -> &'static Path {
     &BINARY
 }
 
-/// The native part of the Python package, which must be beside [`ckptsync`].
+/// The native part of the Python package, which must be beside [`ckptsync()`].
 pub fn native_module() -> PathBuf {
     let module = ckptsync().with_file_name("libckptsync_native.so");
     assert!(
