@@ -26,6 +26,8 @@ class Store:
             single newest is always kept.
         keep_every: Also keep each checkpoint whose step is a multiple of this.
         layout: `"packed"` compresses, and stores only once what checkpoints have in common.
+            `"delta"` also stores the differences of tensors, if `save` is given a path and the
+            checkpoint before is still beside it.
         memory: The budget for transfer buffers, as bytes or as text such as `"1GiB"`. The default
             is 1/256 of the machine's memory, between 128 MiB and 2 GiB.
         timeout: After how many seconds without progress a request is tried again.
@@ -39,7 +41,7 @@ class Store:
         keep: int | None = None,
         best: str | None = None,
         keep_every: int | None = None,
-        layout: Literal["plain", "packed"] = "plain",
+        layout: Literal["plain", "packed", "delta"] = "plain",
         memory: int | str | None = None,
         timeout: float = 30,
         config: str | os.PathLike[str] | None = None,

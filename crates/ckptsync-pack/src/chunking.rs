@@ -55,6 +55,11 @@ impl Geometry {
         }
     }
 
+    /// Whether this geometry could have made a chunk of that length.
+    pub fn allows(self, chunk: &Range<u64>) -> bool {
+        chunk.end - chunk.start <= self.largest_chunk() as u64
+    }
+
     fn largest_chunk(self) -> usize {
         self.chunk * 4
     }

@@ -1,54 +1,36 @@
-//! The codecs for a chunk, and how one is chosen.
-
-use zstd::zstd_safe::{CCtx, CParameter, DCtx, ParamSwitch};
+//! The codecs for a chunk that stands alone, and how one is chosen.
 
 use crate::Fault;
 use crate::cursor::Cursor;
+use crate::entropy::{Compressor, Decompressor, UNDECODABLE, WORTH_TRYING, grown_to};
 use crate::planes::{self, PLANES};
 
-const RAW: u8 = 0;
+pub(crate) const RAW: u8 = 0;
 const ZSTD: u8 = 1;
 const BYTE_PLANES: u8 = 2;
+pub(crate) const DELTA: u8 = 3;
 
-/// A plane with less skew than this would shrink by a few percent at most.
-const WORTH_TRYING: f32 = 1.5;
 /// If the skews of all planes are within this factor, as they are for text, splitting the chunk
 /// into planes does not help.
 const SIMILAR_SKEW: f32 = 1.5;
 
-const UNDECODABLE: Fault = Fault("holds a chunk that cannot be decompressed");
-
 pub(crate) struct Encoder {
-    general: CCtx<'static>,
-    for_planes: CCtx<'static>,
+    general: Compressor,
+    pub(crate) for_planes: Compressor,
     planes: Vec<u8>,
-    compressed: Vec<u8>,
+}
+
+impl Default for Encoder {
+    fn default() -> Self {
+        Self {
+            general: Compressor::general(),
+            for_planes: Compressor::for_planes(),
+            planes: Vec::new(),
+        }
+    }
 }
 
 impl Encoder {
-    pub(crate) fn new() -> Self {
-        let context = |parameters: &[CParameter]| {
-            let mut context = CCtx::create();
-            for &parameter in parameters {
-                // If zstd refuses a parameter, compression is slower but still correct.
-                let _ = context.set_parameter(parameter);
-            }
-            context
-        };
-        Self {
-            general: context(&[CParameter::CompressionLevel(1)]),
-            // Exponent bytes repeat only by chance, and encoding such matches costs both time and
-            // space. This level finds only long runs, and leaves the rest to Huffman coding.
-            for_planes: context(&[
-                CParameter::CompressionLevel(-1000),
-                CParameter::MinMatch(7),
-                CParameter::LiteralCompressionMode(ParamSwitch::Enable),
-            ]),
-            planes: Vec::new(),
-            compressed: Vec::new(),
-        }
-    }
-
     /// Appends the encoded `chunk` to `out`, and returns the codec. The result is never larger than
     /// the chunk.
     pub(crate) fn encode(&mut self, chunk: &[u8], out: &mut Vec<u8>) -> u8 {
@@ -57,7 +39,7 @@ impl Encoder {
         let most = skews.into_iter().fold(0.0, f32::max);
         let start = out.len();
         if most >= WORTH_TRYING && most <= least * SIMILAR_SKEW {
-            if let Some(smaller) = compress(&mut self.general, chunk, &mut self.compressed) {
+            if let Some(smaller) = self.general.compress(chunk) {
                 out.extend_from_slice(smaller);
                 return ZSTD;
             }
@@ -78,66 +60,44 @@ impl Encoder {
         let planes = grown_to(&mut self.planes, words.len());
         planes::split(words, planes);
         for (plane, skew) in planes.chunks(length).zip(skews) {
-            let stored = (skew >= WORTH_TRYING)
-                .then(|| compress(&mut self.for_planes, plane, &mut self.compressed))
-                .flatten()
-                .unwrap_or(plane);
-            out.extend_from_slice(&(stored.len() as u32).to_le_bytes());
-            out.extend_from_slice(stored);
+            self.for_planes
+                .append_block(plane, skew >= WORTH_TRYING, out);
         }
         out.extend_from_slice(tail);
     }
 }
 
-/// Compresses `bytes`, or returns `None` if that does not make them smaller.
-fn compress<'a>(context: &mut CCtx, bytes: &[u8], buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
-    let buffer = grown_to(buffer, zstd::zstd_safe::compress_bound(bytes.len()));
-    let length = context.compress2(buffer, bytes).ok()?;
-    (length < bytes.len()).then(|| &buffer[..length])
-}
-
 #[derive(Default)]
 pub(crate) struct Decoder {
-    context: DCtx<'static>,
+    pub(crate) decompressor: Decompressor,
     planes: Vec<u8>,
-    chunk: Vec<u8>,
 }
 
 impl Decoder {
-    /// Decodes a chunk of exactly `length` bytes. It allocates no more than that needs, whatever
-    /// `stored` claims.
-    pub(crate) fn decode<'a>(
-        &'a mut self,
-        codec: u8,
-        stored: &'a [u8],
-        length: usize,
-    ) -> Result<&'a [u8], Fault> {
+    /// Decodes a chunk that is exactly as long as `chunk`. It allocates no more than that needs,
+    /// whatever `stored` claims.
+    pub(crate) fn decode(&mut self, codec: u8, stored: &[u8], chunk: &mut [u8]) -> Result<(), Fault> {
         match codec {
-            RAW if stored.len() == length => return Ok(stored),
-            RAW => return Err(UNDECODABLE),
-            ZSTD => decompress(&mut self.context, stored, grown_to(&mut self.chunk, length))?,
-            BYTE_PLANES => self.decode_planes(stored, length)?,
+            RAW if stored.len() == chunk.len() => chunk.copy_from_slice(stored),
+            RAW | DELTA => return Err(UNDECODABLE),
+            ZSTD => self.decompressor.decompress(stored, chunk)?,
+            BYTE_PLANES => self.decode_planes(stored, chunk)?,
             // A new codec would be announced as a feature in the manifest, so an unknown one here
             // means damage.
             _ => return Err(Fault("holds a chunk with an unknown codec")),
         }
-        Ok(&self.chunk[..length])
+        Ok(())
     }
 
-    fn decode_planes(&mut self, stored: &[u8], length: usize) -> Result<(), Fault> {
-        let (mut cursor, plane_length) = (Cursor(stored), length / PLANES);
-        let mut unused = grown_to(&mut self.planes, length);
+    fn decode_planes(&mut self, stored: &[u8], chunk: &mut [u8]) -> Result<(), Fault> {
+        let (mut cursor, length) = (Cursor(stored), chunk.len() / PLANES);
+        let mut unused = grown_to(&mut self.planes, chunk.len());
         let mut planes: [&[u8]; PLANES] = [&[]; PLANES];
         for plane in &mut planes {
-            let stored_length = cursor.u32()? as usize;
-            *plane = cursor.bytes(stored_length)?;
-            if stored_length != plane_length {
-                let buffer = unused.split_off_mut(..plane_length).ok_or(UNDECODABLE)?;
-                decompress(&mut self.context, plane, buffer)?;
-                *plane = buffer;
-            }
+            let buffer = unused.split_off_mut(..length).ok_or(UNDECODABLE)?;
+            *plane = self.decompressor.block(&mut cursor, buffer)?;
         }
-        let (words, tail) = grown_to(&mut self.chunk, length).split_at_mut(plane_length * PLANES);
+        let (words, tail) = chunk.split_at_mut(length * PLANES);
         if cursor.0.len() != tail.len() {
             return Err(UNDECODABLE);
         }
@@ -145,21 +105,4 @@ impl Decoder {
         tail.copy_from_slice(cursor.0);
         Ok(())
     }
-}
-
-/// Decompresses in a single call, so that zstd allocates no window, however large a one the frame
-/// asks for.
-fn decompress(context: &mut DCtx, stored: &[u8], into: &mut [u8]) -> Result<(), Fault> {
-    match context.decompress(into, stored) {
-        Ok(length) if length == into.len() => Ok(()),
-        _ => Err(UNDECODABLE),
-    }
-}
-
-/// The first `length` bytes of a buffer that only grows.
-fn grown_to(buffer: &mut Vec<u8>, length: usize) -> &mut [u8] {
-    if buffer.len() < length {
-        buffer.resize(length, 0);
-    }
-    &mut buffer[..length]
 }

@@ -21,6 +21,20 @@ impl<'a> Cursor<'a> {
         self.array().map(u32::from_le_bytes)
     }
 
+    /// Reads a number of up to 28 bits, in LEB128.
+    #[inline]
+    pub(crate) fn varint(&mut self) -> Result<u32, Fault> {
+        let mut number = 0;
+        for shift in [0, 7, 14, 21] {
+            let byte = self.u8()?;
+            number |= u32::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(number);
+            }
+        }
+        Err(Fault("holds a number that is too large"))
+    }
+
     pub(crate) fn hash(&mut self) -> Result<Hash, Fault> {
         self.array().map(Hash::from_bytes)
     }

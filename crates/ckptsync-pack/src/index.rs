@@ -1,21 +1,27 @@
 //! An index says which chunks make up some files, and where each is.
 
+mod chains;
+
 use std::ops::Range;
 
 use blake3::Hash;
 
 use crate::cursor::Cursor;
 use crate::frame::HEADER;
-use crate::{Fault, Frame, MAX_CHUNK, MAX_PACK};
+use crate::{Chain, Fault, Link, MAX_CHUNK, MAX_PACK};
 
 /// The largest index that a reader accepts.
 pub const MAX_INDEX: u64 = 512 << 20;
 
 const MAGIC: &[u8] = b"ckptidx1";
+/// An index that has chains.
+const MAGIC_WITH_CHAINS: &[u8] = b"ckptidx2";
 const CHUNK_BYTES: usize = 48;
 const RECIPE_BYTES: usize = 36;
 /// The fewest bytes that the name of a pack takes, including its length byte.
 const NAME_BYTES: usize = 16;
+
+const IMPOSSIBLE: Fault = Fault("lists a chunk of an impossible size or place");
 
 /// The chunk lists of a group of files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,7 +42,7 @@ pub struct Recipe {
 }
 
 /// A reference from a file to a chunk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ChunkRef {
     /// The hash of its bytes as they are in the file.
     pub hash: Hash,
@@ -44,10 +50,12 @@ pub struct ChunkRef {
     pub length: u32,
     /// Where its frame is.
     pub place: Place,
+    /// What else it needs, if that frame is a delta.
+    pub chain: Option<Box<Chain>>,
 }
 
 /// Where a frame is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Place {
     /// A position in a list of packs, such as [`Index::packs`].
     pub pack: u32,
@@ -58,11 +66,30 @@ pub struct Place {
 }
 
 impl ChunkRef {
-    /// Returns `frame` if its header matches this chunk.
-    pub fn check<'a>(&self, frame: Frame<'a>) -> Result<Frame<'a>, Fault> {
-        let is_this = (frame.hash, frame.chunk_length) == (self.hash, self.length)
-            && (frame.offset, frame.bytes.len()) == (self.place.offset, self.place.length as usize);
-        is_this.then_some(frame).ok_or(Fault::LACKS_CHUNK)
+    /// The links of its chain, if it has one.
+    pub fn links(&self) -> &[Link] {
+        self.chain.as_ref().map_or(&[], |chain| &chain.links)
+    }
+
+    /// The places of all frames that it needs, from its own to the root.
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        std::iter::once(self.place).chain(self.links().iter().map(|link| link.place))
+    }
+
+    /// Like [`Self::places`], in order to change them.
+    pub fn places_mut(&mut self) -> impl Iterator<Item = &mut Place> {
+        let links = self.chain.iter_mut().flat_map(|chain| &mut chain.links);
+        std::iter::once(&mut self.place).chain(links.map(|link| &mut link.place))
+    }
+
+    /// The place of the frame that stands alone.
+    pub fn root(&self) -> Place {
+        self.links().last().map_or(self.place, |link| link.place)
+    }
+
+    /// How many bytes a reader must fetch to rebuild it from nothing.
+    pub fn stored_bytes(&self) -> u64 {
+        self.places().map(|place| u64::from(place.length)).sum()
     }
 }
 
@@ -71,6 +98,12 @@ impl Place {
     pub fn range(&self) -> Range<u32> {
         self.offset..self.offset.saturating_add(self.length)
     }
+
+    fn is_possible(&self, packs: usize) -> bool {
+        (self.pack as usize) < packs
+            && self.length as usize >= HEADER
+            && self.range().end <= MAX_PACK
+    }
 }
 
 impl Recipe {
@@ -78,6 +111,14 @@ impl Recipe {
     pub fn size(&self) -> u64 {
         let lengths = self.chunks.iter().map(|chunk| u64::from(chunk.length));
         lengths.sum()
+    }
+
+    /// Where each chunk is in the file.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+        self.chunks.iter().scan(0, |end, chunk| {
+            let start = std::mem::replace(end, *end + u64::from(chunk.length));
+            Some(start..*end)
+        })
     }
 }
 
@@ -93,7 +134,8 @@ impl Index {
         let recipes = self.recipes.len() * RECIPE_BYTES + self.chunks().count() * CHUNK_BYTES;
         let mut out = Vec::with_capacity(MAGIC.len() + 8 + names + recipes + blake3::OUT_LEN);
         let count = |out: &mut Vec<u8>, count: usize| out.extend((count as u32).to_le_bytes());
-        out.extend(MAGIC);
+        let has_chains = self.chunks().any(|chunk| chunk.chain.is_some());
+        out.extend(if has_chains { MAGIC_WITH_CHAINS } else { MAGIC });
         count(&mut out, self.packs.len());
         for name in &self.packs {
             out.push(name.len() as u8);
@@ -111,6 +153,9 @@ impl Index {
                 }
             }
         }
+        if has_chains {
+            chains::encode(self, &mut out);
+        }
         let checksum = blake3::hash(&out);
         out.extend(checksum.as_bytes());
         out
@@ -122,8 +167,10 @@ impl Index {
         let body = bytes
             .split_last_chunk()
             .filter(|(body, checksum)| blake3::hash(body) == **checksum)
-            .and_then(|(body, _)| body.strip_prefix(MAGIC));
-        let mut cursor = Cursor(body.ok_or(Fault("does not match its checksum"))?);
+            .and_then(|(body, _)| body.split_at_checked(MAGIC.len()))
+            .filter(|(magic, _)| [MAGIC, MAGIC_WITH_CHAINS].contains(magic));
+        let (magic, body) = body.ok_or(Fault("does not match its checksum"))?;
+        let mut cursor = Cursor(body);
         let packs = cursor.list(NAME_BYTES, |cursor| {
             let length = cursor.u8()?;
             let name = str::from_utf8(cursor.bytes(length.into())?);
@@ -137,10 +184,14 @@ impl Index {
                 chunks: cursor.list(CHUNK_BYTES, |cursor| read_chunk(cursor, packs.len()))?,
             })
         })?;
+        let mut index = Self { packs, recipes };
+        if magic == MAGIC_WITH_CHAINS {
+            chains::decode(&mut cursor, &mut index)?;
+        }
         if !cursor.0.is_empty() {
             return Err(Fault("has extra bytes after its end"));
         }
-        Ok(Self { packs, recipes })
+        Ok(index)
     }
 }
 
@@ -151,16 +202,13 @@ fn read_chunk(cursor: &mut Cursor, packs: usize) -> Result<ChunkRef, Fault> {
         offset: cursor.u32()?,
         length: cursor.u32()?,
     };
-    let is_possible = (1..=MAX_CHUNK).contains(&length)
-        && (place.pack as usize) < packs
-        && place.length as usize >= HEADER
-        && place.range().end <= MAX_PACK;
-    if !is_possible {
-        return Err(Fault("lists a chunk of an impossible size or place"));
+    if !(1..=MAX_CHUNK).contains(&length) || !place.is_possible(packs) {
+        return Err(IMPOSSIBLE);
     }
     Ok(ChunkRef {
         hash,
         length,
         place,
+        chain: None,
     })
 }

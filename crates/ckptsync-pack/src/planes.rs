@@ -4,10 +4,13 @@
 //! begins, that byte falls into one plane for 32-bit floats and into two for 16-bit ones. So we do
 //! not need to know the type of a tensor, or where it starts.
 
+use multiversion::multiversion;
+
 pub(crate) const PLANES: usize = 4;
 
 /// Writes the four planes of `bytes` to `planes`, one after another. Both slices have the same
 /// length, which is a multiple of 4.
+#[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
 pub(crate) fn split(bytes: &[u8], planes: &mut [u8]) {
     let (words, _) = bytes.as_chunks::<PLANES>();
     let (low, high) = planes.split_at_mut(2 * words.len());
@@ -22,6 +25,7 @@ pub(crate) fn split(bytes: &[u8], planes: &mut [u8]) {
 }
 
 /// Extracts one plane by shifting whole words, which the compiler turns into vector code.
+#[inline(always)]
 fn extract<const SHIFT: u32>(words: &[[u8; PLANES]], plane: &mut [u8]) {
     for (byte, word) in plane.iter_mut().zip(words) {
         *byte = (u32::from_le_bytes(*word) >> SHIFT) as u8;
@@ -29,7 +33,9 @@ fn extract<const SHIFT: u32>(words: &[[u8; PLANES]], plane: &mut [u8]) {
 }
 
 /// The reverse of [`split`].
-pub(crate) fn join([a, b, c, d]: [&[u8]; PLANES], bytes: &mut [u8]) {
+#[multiversion(targets("x86_64+avx512f+avx512bw", "x86_64+avx2"))]
+pub(crate) fn join(planes: [&[u8]; PLANES], bytes: &mut [u8]) {
+    let [a, b, c, d] = planes;
     let (words, _) = bytes.as_chunks_mut::<PLANES>();
     for ((((word, &a), &b), &c), &d) in words.iter_mut().zip(a).zip(b).zip(c).zip(d) {
         let [a, b, c, d] = [a, b, c, d].map(u32::from);

@@ -3,6 +3,7 @@
 //! The `ckptsync-watch` crate decides what is finished. This stage drives it, hands what it finds to
 //! the next stage, and warns about saves that it cannot see.
 
+mod bases;
 mod detector;
 mod idle_timer;
 mod keep_local;

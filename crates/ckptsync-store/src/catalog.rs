@@ -63,7 +63,7 @@ pub struct Checkpoint {
     pub nodes: u32,
     /// When it was committed, by the clock of the machine that did so.
     pub created: SystemTime,
-    /// [`Layout::Packed`] if any of its files is packed.
+    /// [`Layout::Plain`] only if all of its files are.
     pub layout: Layout,
     /// Where another tool can find its file or folder. For a packed checkpoint, this is the
     /// location of its manifest.
@@ -86,6 +86,7 @@ pub(crate) struct Summary {
     pub(crate) needs: BTreeSet<Version>,
     /// The indexes of its packed files, with the total size of the files in each.
     pub(crate) indexes: BTreeMap<Name, u64>,
+    pub(crate) has_deltas: bool,
 }
 
 impl Summary {
@@ -104,6 +105,7 @@ impl Summary {
         }
         Self {
             indexes,
+            has_deltas: manifest.has_deltas(),
             head: Manifest {
                 entries: Vec::new(),
                 name: manifest.name.clone(),
@@ -151,6 +153,8 @@ impl Checkpoint {
                 Layout::Plain,
                 paths::data(summary.data_version).join(&head.name),
             )
+        } else if summary.has_deltas {
+            (Layout::Delta, paths::manifest(head.version))
         } else {
             (Layout::Packed, paths::manifest(head.version))
         };

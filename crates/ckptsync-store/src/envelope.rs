@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 const FORMAT: u64 = 1;
 /// The feature that a manifest requires if any of its files is packed.
 pub(crate) const PACKED: &str = "packed";
+/// The feature that a manifest requires if the chunks of any of its files may be deltas.
+pub(crate) const DELTA: &str = "delta";
 /// The feature that a manifest requires if it cannot be restored without earlier checkpoints.
 pub(crate) const NEEDS: &str = "needs";
 /// The features that this version knows.
-const FEATURES: [&str; 2] = [PACKED, NEEDS];
+const FEATURES: [&str; 3] = [PACKED, DELTA, NEEDS];
 const LINE_START: &str = "{\"checksum\":\"";
 /// The largest manifest or record.
 pub(crate) const MAX_BYTES: u64 = 512 << 20;

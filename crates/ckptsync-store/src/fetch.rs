@@ -8,7 +8,7 @@ use ckptsync_sync::Incoming;
 
 use crate::id::Version;
 use crate::manifest::StoredFile;
-use crate::packed::Name;
+use crate::packed::{Earlier, Name};
 use crate::{Checkpoint, Store, paths};
 
 /// Files to fetch.
@@ -18,6 +18,7 @@ pub(crate) struct Fetches {
     plain: BTreeMap<Version, Vec<Incoming>>,
     /// Grouped by the index that lists their chunks.
     packed: BTreeMap<Name, Vec<Incoming>>,
+    pub(crate) earlier: Earlier,
 }
 
 impl Fetches {
@@ -61,7 +62,7 @@ impl Store {
         scratch: &Path,
     ) -> Result<u64> {
         let meter = self.meter(&checkpoint.name, fetches.bytes());
-        self.fetch_packed(checkpoint.version, &fetches.packed, &meter)
+        self.fetch_packed(checkpoint.version, &fetches.packed, &fetches.earlier, &meter)
             .await?;
         for (&version, files) in &fetches.plain {
             self.remote()

@@ -58,7 +58,7 @@ pub use packed::Layout;
 pub use progress::Progress;
 pub use prune::{PruneDecision, Pruned};
 pub use read::{FileReader, Reading};
-pub use restore::{Node, Restored, Selection};
+pub use restore::{Node, Restored, Selection, replaced_folder};
 pub use store::Store;
 pub use subscription::{Subscription, until_available};
 pub use transaction::{FileWriter, Transaction};

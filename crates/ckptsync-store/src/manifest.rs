@@ -120,6 +120,8 @@ pub(crate) struct StoredFile {
     /// The index of that version that lists its chunks. Without an index, the file is in the data
     /// folder.
     pub(crate) index: Option<ShareItem>,
+    /// Whether it was saved in the delta layout.
+    pub(crate) is_delta: bool,
 }
 
 impl StoredFile {
@@ -137,6 +139,7 @@ impl StoredFile {
             blocks: blocks.map(Box::new),
             data,
             index: None,
+            is_delta: false,
         }
     }
 
@@ -152,9 +155,14 @@ impl Manifest {
         let is_packed = self.files().any(|(_, file)| file.index.is_some());
         let features = [
             is_packed.then_some(envelope::PACKED),
+            self.has_deltas().then_some(envelope::DELTA),
             (!self.lineage.needs.is_empty()).then_some(envelope::NEEDS),
         ];
         envelope::seal(self, &Vec::from_iter(features.into_iter().flatten()))
+    }
+
+    pub(crate) fn has_deltas(&self) -> bool {
+        self.files().any(|(_, file)| file.is_delta)
     }
 
     /// Reads the manifest that was found under the name `version`.
@@ -336,6 +344,8 @@ struct EntryJson {
     data: Option<Version>,
     #[serde(skip_serializing_if = "Option::is_none")]
     index: Option<ShareItem>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    delta: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     target: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -370,6 +380,7 @@ impl From<StoredEntry> for EntryJson {
             blake3: file.as_ref().map(|file| file.hash.to_string()),
             data: file.as_ref().map(|file| file.data),
             index: file.as_ref().and_then(|file| file.index),
+            delta: file.as_ref().is_some_and(|file| file.is_delta),
             blocks: file.and_then(|file| file.blocks),
             target,
             companion: entry.companion,
@@ -391,6 +402,7 @@ impl TryFrom<EntryJson> for StoredEntry {
                     blocks: json.blocks,
                     data: json.data?,
                     index: json.index,
+                    is_delta: json.delta,
                 }),
                 Kind::Folder => Content::Folder,
                 Kind::Symlink => Content::Symlink(json.target?),

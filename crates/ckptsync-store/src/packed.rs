@@ -13,16 +13,19 @@ mod inventory;
 mod names;
 mod pool;
 mod send;
+mod similar;
 mod sweep;
 
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_pack::{Geometry, Index, MAX_INDEX};
 use ckptsync_sync::{Engine, blocking};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use crate::Store;
@@ -30,8 +33,9 @@ use crate::damage::again_if_damaged;
 pub(crate) use bases::choose_bases;
 pub(crate) use blocks::{BlockUpload, PartialFile, Recipes};
 pub(crate) use copy::PackCopier;
-pub(crate) use fetch::PackedFile;
+pub(crate) use fetch::{Earlier, PackedFile};
 pub(crate) use names::{Name, ShareItem};
+use send::EarlierFiles;
 pub(crate) use send::{PackedStreams, PackedWriter};
 pub(crate) use sweep::SweepState;
 
@@ -41,7 +45,7 @@ const MEMORY_A_THREAD: u64 = 16 << 20;
 /// permits.
 const MOST_THREADS: usize = 512;
 
-/// How the bytes of a checkpoint are kept. One store may hold both, and a restore reads either.
+/// How the bytes of a checkpoint are kept. One store may hold several, and a restore reads any.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Layout {
@@ -50,6 +54,9 @@ pub enum Layout {
     Plain,
     /// Compressed chunks, shared with the checkpoints before it. Only ckptsync reads these.
     Packed,
+    /// Like [`Self::Packed`], and a tensor that has changed a little is stored as its difference from
+    /// an earlier checkpoint. That one must still be on the local disk.
+    Delta,
 }
 
 impl fmt::Display for Layout {
@@ -57,6 +64,7 @@ impl fmt::Display for Layout {
         formatter.pad(match self {
             Self::Plain => "plain",
             Self::Packed => "packed",
+            Self::Delta => "delta",
         })
     }
 }
@@ -68,8 +76,9 @@ impl FromStr for Layout {
         match text {
             "plain" => Ok(Self::Plain),
             "packed" => Ok(Self::Packed),
+            "delta" => Ok(Self::Delta),
             _ => {
-                let message = format!("{text:?} is not a layout; use plain or packed");
+                let message = format!("{text:?} is not a layout; use plain, packed or delta");
                 Err(Error::new(ErrorKind::Invalid, message))
             }
         }
@@ -83,6 +92,7 @@ pub(crate) struct Packing {
     geometry: Geometry,
     threads: usize,
     cores: Arc<Semaphore>,
+    earlier: Arc<Mutex<Option<EarlierFiles>>>,
 }
 
 impl Packing {
@@ -95,18 +105,47 @@ impl Packing {
             geometry: Geometry::default(),
             threads,
             cores: Arc::new(Semaphore::new(threads)),
+            earlier: Arc::default(),
         }
+    }
+
+    pub(crate) fn writes_packs(&self) -> bool {
+        self.layout != Layout::Plain
+    }
+
+    /// A smaller file is one chunk, and is not searched for tensors or given a base.
+    fn smallest_delta_file(&self) -> u64 {
+        self.geometry.chunk as u64 / 2
     }
 }
 
 impl Store {
-    /// A handle that saves in `layout`. A backend that moves only folders refuses the packed one.
+    /// A handle that saves in `layout`. A backend that moves only folders refuses all but the plain one.
     pub fn with_layout(mut self, layout: Layout) -> Result<Self> {
-        if layout == Layout::Packed {
+        self.packing.layout = layout;
+        if self.packing.writes_packs() {
             self.engine()?;
         }
-        self.packing.layout = layout;
         Ok(self)
+    }
+
+    /// The layout in which this handle saves.
+    pub fn layout(&self) -> Layout {
+        self.packing.layout
+    }
+
+    /// Makes this handle and its clones look for the bases of deltas in `dir`, and in each folder in
+    /// `holds`.
+    pub fn set_earlier_files(&self, dir: &Path, holds: &Path) {
+        let (dir, holds) = (dir.to_owned(), Some(holds.to_owned()));
+        *self.packing.earlier.lock() = Some(EarlierFiles { dir, holds });
+    }
+
+    /// A handle that looks for the bases of deltas in `dir` alone.
+    pub(crate) fn with_earlier_files_in(mut self, dir: &Path) -> Self {
+        let (dir, holds) = (dir.to_owned(), None);
+        self.packing.earlier = Arc::new(Mutex::new(Some(EarlierFiles { dir, holds })));
+        self
     }
 
     /// A handle that packs and unpacks on at most this many threads, together with its clones.

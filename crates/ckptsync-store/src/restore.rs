@@ -27,6 +27,12 @@ const MAX_RESTARTS: usize = 10;
 /// be repeated.
 const STAGE: &str = "restore";
 
+/// Where a caller may put the files that it takes out of DIR before a restore, so that they can still
+/// be the bases of deltas.
+pub fn replaced_folder(work: &WorkDir) -> Result<PathBuf> {
+    Ok(work.scratch()?.join("replaced"))
+}
+
 /// What a restore has put into DIR.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -293,8 +299,12 @@ impl Store {
             set_aside_files_in_the_way(&manifest, work)?;
             let (dir, stage, now) = (work.dir().to_owned(), stage.clone(), self.now());
             let can_resume = !self.moves_only_folders();
-            let prepare =
-                move || Placement::prepare(manifest, dir, (stage, can_resume), least_shift, now);
+            let (store, folders) = (self.clone(), [dir.clone(), replaced_folder(work)?]);
+            let prepare = move || {
+                let earlier = store.earlier_states(&manifest, &folders);
+                Placement::prepare(manifest, dir, (stage, can_resume), least_shift, now)
+                    .map(|placement| placement.building_on(earlier))
+            };
             let (placement, scratch) = (blocking(prepare).await?, work.scratch()?);
             let fetched = self
                 .fetch(checkpoint, placement.fetches(), &scratch)

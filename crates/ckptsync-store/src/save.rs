@@ -58,7 +58,8 @@ impl Store {
         let epoch = catalog.view.last_epoch();
         let version = Version::first(self.new_id(epoch, catalog.view.last_sequence(epoch) + 1));
         let offers = Offers::of(draft, 1, None);
-        let commit = Commit::new(self, version, Author::Save, draft, offers)?;
+        let store = self.clone().with_earlier_files_in(&draft.root);
+        let commit = Commit::new(&store, version, Author::Save, draft, offers)?;
         commit.share.build_on(&catalog);
         let sent = match self.upload_checked(&commit, draft, check).await {
             Ok(sent) => sent,

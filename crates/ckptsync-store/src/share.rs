@@ -16,7 +16,7 @@ use crate::manifest::StoredFile;
 use crate::packed::{Name, choose_bases};
 use crate::paths::{self, Record};
 use crate::records::{Contents, Multipart};
-use crate::{Catalog, Layout, Store};
+use crate::{Catalog, Store};
 
 /// Files as they were stored, by their path in the manifest.
 pub(crate) type Sent = Vec<(Key, StoredFile)>;
@@ -116,7 +116,7 @@ impl Share {
     }
 
     pub(crate) fn is_packed(&self) -> bool {
-        self.store.packing.layout == Layout::Packed
+        self.store.packing.writes_packs()
     }
 
     /// The records that are obsolete once the files are sent.

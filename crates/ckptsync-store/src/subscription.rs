@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use ckptsync_core::{ErrorKind, Key, Result};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::paths::{self, Record};
@@ -13,10 +13,10 @@ use crate::{Catalog, Checkpoint, Metrics, RunState, Store, display};
 const POLL_INTERVAL: Duration = Duration::from_millis(750);
 /// Each poll of such a backend starts a tool that fetches every manifest.
 const FOLDER_POLL_INTERVAL: Duration = Duration::from_secs(2);
-/// One poll in this many also looks at the heartbeats.
-const POLLS_A_HEARTBEAT: u32 = 4;
-/// After this many polls the store is listed in any case, since a score or a pin is no commit.
-const MOST_POLLS: u32 = 40;
+/// How often a poll also looks at the heartbeats.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
+/// After this long the store is listed in any case, since a score or a pin is no commit.
+const LISTING_INTERVAL: Duration = Duration::from_secs(30);
 const RENEW_EVERY: Duration = Duration::from_mins(10);
 const OUTAGE_PAUSE: Duration = Duration::from_secs(5);
 
@@ -27,6 +27,8 @@ type Listing = Vec<(Key, u64)>;
 #[derive(Debug)]
 pub struct Subscription {
     store: Store,
+    /// The pause between two looks for a new commit.
+    pub poll_interval: Duration,
     /// The commits at the last listing, if there has been one.
     commits: Option<Listing>,
     /// The run's state at the last listing, if there was a store.
@@ -54,6 +56,10 @@ impl Subscription {
     pub fn new(store: &Store) -> Self {
         Self {
             store: store.clone(),
+            poll_interval: match store.moves_only_folders() {
+                true => FOLDER_POLL_INTERVAL,
+                false => POLL_INTERVAL,
+            },
             commits: None,
             state: None,
             follower: None,
@@ -101,17 +107,17 @@ impl Subscription {
     /// Returns when the store may have changed since the last listing.
     pub async fn changed(&self) -> Result<()> {
         let store = &self.store;
-        let interval = match store.moves_only_folders() {
-            true => FOLDER_POLL_INTERVAL,
-            false => POLL_INTERVAL,
-        };
-        for poll in 1..=MOST_POLLS {
-            sleep(interval).await;
+        let (listed, mut heard) = (Instant::now(), Instant::now());
+        while listed.elapsed() < LISTING_INTERVAL {
+            sleep(self.poll_interval).await;
+            let is_due = heard.elapsed() >= HEARTBEAT_INTERVAL;
+            if is_due {
+                heard = Instant::now();
+            }
             let has_changed = || async {
                 if Some(store.commit_listing().await?) != self.commits {
                     return Ok(true);
                 }
-                let is_due = poll % POLLS_A_HEARTBEAT == 0;
                 Ok(is_due
                     && store
                         .last_heartbeat()

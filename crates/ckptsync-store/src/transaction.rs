@@ -21,7 +21,7 @@ use crate::manifest::{Author, Content, Manifest, StoredEntry, check_count};
 use crate::packed::{Name, PackedStreams, choose_bases};
 use crate::paths::{self, Record};
 use crate::share::{MultipartLog, Sent};
-use crate::{Checkpoint, Layout, Lineage, Metrics, MetricsJson, Store};
+use crate::{Checkpoint, Lineage, Metrics, MetricsJson, Store};
 use announcement::Announcement;
 pub use file::FileWriter;
 use file::{Destination, Files};
@@ -70,7 +70,7 @@ impl Store {
         let catalog = self.catalog().await?.unless_too_new()?;
         let epoch = catalog.view.last_epoch();
         let version = Version::first(self.new_id(epoch, catalog.view.last_sequence(epoch) + 1));
-        let is_packed = self.packing.layout == Layout::Packed;
+        let is_packed = self.packing.writes_packs();
         let bases = is_packed.then(|| choose_bases(&catalog, &self.packing));
         let announced = bases.clone().unwrap_or_default();
         let announcement = Announcement::write(self, version, &name, announced).await?;

@@ -213,7 +213,7 @@ impl StoreBuilder {
         self
     }
 
-    /// The layout in which checkpoints are saved; [`Layout::Plain`] by default. [`Layout::Packed`]
+    /// The layout in which checkpoints are saved; [`Layout::Plain`] by default. Any other
     /// is an error with a backend that can only copy whole folders, such as rsync.
     ///
     /// ```

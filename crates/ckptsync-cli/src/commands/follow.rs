@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use ckptsync::{Location, Metrics, Restored};
@@ -39,6 +39,10 @@ pub(crate) struct Follow {
     #[arg(long)]
     latest: bool,
 
+    /// The pause between two looks for a new checkpoint, each of which is one request [default: 0.75]
+    #[arg(long, value_name = "SECONDS", value_parser = values::positive_duration)]
+    poll: Option<Duration>,
+
     #[command(flatten)]
     threads: ThreadOptions,
 
@@ -57,6 +61,9 @@ impl Follow {
         let mut follower = store.follow(&self.dir, &name.to_string_lossy()).await?;
         if self.latest {
             follower = follower.newest_only();
+        }
+        if let Some(interval) = self.poll {
+            follower = follower.poll_interval(interval);
         }
         let dir = self.dir.canonicalize();
         let dir = dir.with_context(|| format!("cannot find {}", self.dir.display()))?;

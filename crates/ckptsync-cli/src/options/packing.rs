@@ -12,8 +12,8 @@ use crate::values;
 /// For the commands that save.
 #[derive(Debug, Args)]
 pub(crate) struct PackingOptions {
-    /// Store files as they are (plain), or as compressed chunks that are shared between checkpoints
-    /// (packed)
+    /// Store files as they are (plain), as compressed chunks that are shared between checkpoints
+    /// (packed), or also as differences from the checkpoint before (delta)
     #[arg(long, default_value = "plain", value_parser = layouts())]
     layout: Layout,
 
@@ -43,5 +43,5 @@ impl ThreadOptions {
 }
 
 fn layouts() -> impl TypedValueParser<Value = Layout> {
-    PossibleValuesParser::new(["plain", "packed"]).try_map(|name| name.parse())
+    PossibleValuesParser::new(["plain", "packed", "delta"]).try_map(|name| name.parse())
 }

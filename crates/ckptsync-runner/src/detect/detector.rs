@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use ckptsync_core::Result;
+use ckptsync_store::Layout;
 use ckptsync_sync::blocking;
 use ckptsync_tree::free_space;
 use ckptsync_watch::{Event, LocalCheckpoint, TrainerState, Watcher};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
+use super::bases::Bases;
 use super::idle_timer::IdleTimer;
 use super::keep_local::KeepLocal;
 use crate::hold::{DiskBudget, Holder};
@@ -44,6 +46,8 @@ struct State {
     watcher: Watcher,
     holder: Arc<dyn Holder>,
     keep_local: Option<KeepLocal>,
+    /// Only the delta layout has any.
+    bases: Option<Bases>,
     budget: DiskBudget,
     saves: Arc<AtomicU64>,
 }
@@ -60,11 +64,14 @@ impl Detector {
             let Session { options, work, .. } = &*session;
             let (dir, scratch, rules) = (work.dir(), work.scratch()?, options.rules.clone());
             let keep_local = |count| KeepLocal::new(count, dir, &scratch, start.committed_here);
+            let store = session.store();
+            store.set_earlier_files(dir, &scratch);
             let mut state = State {
                 dir: dir.to_owned(),
                 watcher: Watcher::new(dir, &scratch, rules, &start.stored, now.into_std()),
                 holder,
                 keep_local: options.keep_local.map(keep_local),
+                bases: (store.layout() == Layout::Delta).then(Bases::default),
                 budget: DiskBudget::default(),
                 saves: Arc::default(),
             };
@@ -181,20 +188,35 @@ impl State {
         }
         let settled = self.holder.hold(events, &self.watcher, now);
         drop(settled.discarded);
+        for (serial, held) in settled.stored {
+            if let Some(bases) = &mut self.bases {
+                bases.keep(serial, held);
+            }
+        }
         if let Some(keep_local) = &mut self.keep_local {
             let best = &settled.named_best;
             keep_local.delete_surplus(&settled.committed, best, &mut self.watcher, now.into_std());
         }
     }
 
-    /// Gives up held checkpoints until the disk has room for the trainer's next save.
+    /// Gives up the bases of deltas, and then held checkpoints, until the disk has room for the
+    /// trainer's next save.
     fn make_room(&mut self) {
-        while let Some(held) = self.holder.least_valuable() {
+        let is_short = |is_only_one| {
             let free = free_space(&self.dir).unwrap_or(u64::MAX);
             let written = self.watcher.unfinished().iter().map(|it| it.bytes).max();
-            if !self.budget.must_release(held, free, written.unwrap_or(0)) {
-                return;
-            }
+            self.budget
+                .must_release(is_only_one, free, written.unwrap_or(0))
+        };
+        while let Some(bases) = &mut self.bases
+            && !bases.is_empty()
+            && is_short(false)
+        {
+            bases.release_oldest();
+        }
+        while let Some(held) = self.holder.least_valuable()
+            && is_short(held.is_only_one)
+        {
             drop(self.holder.release(held.serial));
         }
     }

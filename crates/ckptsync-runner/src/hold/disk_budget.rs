@@ -8,8 +8,6 @@ use std::collections::HashMap;
 use ckptsync_core::Key;
 use ckptsync_watch::{Event, Serial};
 
-use super::holder::Releasable;
-
 /// Estimates the size of the next save from the last two.
 #[derive(Default)]
 pub(crate) struct DiskBudget {
@@ -36,13 +34,13 @@ impl DiskBudget {
             .extend(files.map(|file| (file.path.clone(), file.stamp.size)));
     }
 
-    /// Whether `held` must be given up when the disk has `free` bytes left, and the trainer has
+    /// Whether something that is held must be given up when the disk has `free` bytes left, and the trainer has
     /// already `written` some of its next save.
-    pub fn must_release(&self, held: Releasable, free: u64, written: u64) -> bool {
+    pub fn must_release(&self, is_only_one: bool, free: u64, written: u64) -> bool {
         let save = self.previous_bytes.max(self.latest_sizes.values().sum());
         // The margin is for saves that grow, and for logs. It is waived when only one checkpoint is
         // held, because otherwise no upload would ever complete on a small disk with a slow link.
-        let margin = if held.is_only_one { 0 } else { save / 2 };
+        let margin = if is_only_one { 0 } else { save / 2 };
         free < save.saturating_sub(written) + margin
     }
 }
@@ -56,15 +54,7 @@ mod tests {
             previous_bytes: 100,
             ..DiskBudget::default()
         };
-        let serial = Serial::STORED;
-        budget.must_release(
-            Releasable {
-                serial,
-                is_only_one,
-            },
-            free,
-            written,
-        )
+        budget.must_release(is_only_one, free, written)
     }
 
     #[test]

@@ -24,6 +24,8 @@ pub(crate) trait Holder: Send + Sync + 'static {
 pub(crate) struct Settled {
     /// Files that are not needed any more. Dropping them deletes them, which takes time.
     pub discarded: Vec<HeldCheckpoint>,
+    /// Files that are in the store now. They are needed only as the bases of deltas.
+    pub stored: Vec<(Serial, HeldCheckpoint)>,
     /// The checkpoints whose files are now all in the store.
     pub committed: Vec<Serial>,
     /// The checkpoints that the newest of a series names as its best, or needs.

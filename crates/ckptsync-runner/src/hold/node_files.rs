@@ -71,10 +71,11 @@ pub(crate) struct HeldParts {
     pub unfinished: Vec<LocalCheckpoint>,
     /// The checkpoint that node 0's newest names as its best.
     best: Option<Key>,
-    /// These three wait for the next poll, because dealing with them may block.
+    /// These four wait for the next poll, because dealing with them may block.
     committed: Vec<Serial>,
     lost: Vec<Serial>,
     discarded: Vec<HeldCheckpoint>,
+    stored: Vec<(Serial, HeldCheckpoint)>,
 }
 
 /// Each node may name its files after its rank, so the step is what they have in common.
@@ -121,6 +122,7 @@ impl HeldParts {
             committed: Vec::new(),
             lost: Vec::new(),
             discarded: Vec::new(),
+            stored: Vec::new(),
         };
         for name in &start.withheld {
             parts
@@ -178,7 +180,12 @@ impl HeldParts {
             part.label.name == name || (step.is_none() && part.label.step.is_none())
         };
         let outdated = self.list.extract_if(.., is_outdated);
-        self.discarded.extend(outdated.filter_map(|part| part.held));
+        for part in outdated {
+            match part.commit.is_some() && !part.is_late() {
+                true => self.stored.extend(part.held.map(|held| (part.serial, held))),
+                false => self.discarded.extend(part.held),
+            }
+        }
         let part = self.add(serial, CheckpointLabel { name, step });
         part.note_unsent(&held, change);
         (part.held, part.is_whole) = (Some(held), true);
@@ -262,7 +269,8 @@ impl HeldParts {
             let (part, is_old) = (&mut self.list[index], Some(index) < newest_committed);
             let is_awaited = self.waiting.iter().any(|label| part.belongs_to(label));
             if part.commit.is_some() && !part.is_late() && (is_old || !part.is_in_dir) {
-                self.discarded.extend(part.held.take());
+                self.stored
+                    .extend(part.held.take().map(|held| (part.serial, held)));
                 part.is_whole = false;
             }
             let is_useless = !part.is_in_dir && !is_awaited;
@@ -350,6 +358,7 @@ impl HeldParts {
         committed.retain(|serial| late().all(|part| part.serial != *serial));
         Settled {
             discarded: std::mem::take(&mut self.discarded),
+            stored: std::mem::take(&mut self.stored),
             committed,
             named_best: Vec::from_iter(self.best.clone()),
         }

@@ -39,6 +39,7 @@ pub(crate) struct Queue {
     lost: Vec<Serial>,
     committed: Vec<Serial>,
     discarded: Vec<HeldCheckpoint>,
+    stored: Vec<(Serial, HeldCheckpoint)>,
 }
 
 // What the detector does with the queue.
@@ -58,6 +59,7 @@ impl Queue {
             lost: Vec::new(),
             committed: Vec::new(),
             discarded: Vec::new(),
+            stored: Vec::new(),
         }
     }
 
@@ -118,6 +120,7 @@ impl Queue {
         };
         Settled {
             discarded: self.take_discarded(),
+            stored: std::mem::take(&mut self.stored),
             committed,
             named_best,
         }

@@ -1,9 +1,10 @@
 //! The indexes that an upload builds on, and the chunks that it need not send because of them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::Range;
 
 use ckptsync_core::{ErrorKind, Key, Result};
-use ckptsync_pack::{Index, Place};
+use ckptsync_pack::{Chain, ChunkRef, Index, Place};
 use ckptsync_sync::Hash;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -19,6 +20,8 @@ const CHECKPOINTS: usize = 8;
 /// A node skips an index that would take its bases past about this many chunks, unless the index
 /// belongs to the newest checkpoint. That bounds the memory for known chunks.
 const CHUNKS_A_NODE: u64 = 1 << 20;
+/// A chunk with a long chain takes about this many times the memory of one without.
+const CHAIN_WEIGHT: u64 = 8;
 const INDEXES_AT_ONCE: usize = 4;
 
 /// The indexes to build on, newest first. They must be in the upload's record before any is used.
@@ -32,7 +35,8 @@ pub(crate) fn choose_bases(catalog: &Catalog, packing: &Packing) -> Vec<Name> {
     for (age, summary) in packed.take(CHECKPOINTS).enumerate() {
         for (&name, &bytes) in &summary.indexes {
             let covered = covered.entry(name.item.rank).or_default();
-            let with_it = covered.saturating_add(bytes);
+            let weight = if summary.has_deltas { CHAIN_WEIGHT } else { 1 };
+            let with_it = covered.saturating_add(bytes.saturating_mul(weight));
             if (age == 0 || with_it <= room) && !view.is_damaged(name.version) {
                 *covered = with_it;
                 bases.push(name);
@@ -45,15 +49,23 @@ pub(crate) fn choose_bases(catalog: &Catalog, packing: &Packing) -> Vec<Name> {
 /// Chunks that are in the store.
 #[derive(Debug, Default)]
 pub(super) struct KnownChunks {
-    /// The packs that the numbers in `places` refer to.
+    /// The packs that the numbers in the places refer to.
     pub(super) packs: Vec<Name>,
-    pub(super) places: HashMap<Hash, Place>,
+    chunks: HashMap<Hash, (Place, Option<Box<Chain>>)>,
+    /// The hash and the range of each chunk, for the files that were asked for.
+    files: HashMap<Hash, Vec<(Hash, Range<u64>)>>,
 }
 
 impl Store {
     /// The chunks in the `bases` that the node `rank` wrote. If each node read every node's
-    /// indexes, the number of requests would grow with the square of the number of nodes.
-    pub(super) async fn known_chunks(&self, bases: &[Name], rank: u32) -> Result<KnownChunks> {
+    /// indexes, the number of requests would grow with the square of the number of nodes. It also notes
+    /// how the `files` with these hashes were cut.
+    pub(super) async fn known_chunks(
+        &self,
+        bases: &[Name],
+        rank: u32,
+        files: HashSet<Hash>,
+    ) -> Result<KnownChunks> {
         let mut bases = bases.to_vec();
         bases.retain(|name| name.item.rank == rank);
         let committed = self.still_committed(&bases).await?;
@@ -82,7 +94,7 @@ impl Store {
         for listed in each(folders.into_iter().collect(), list).await? {
             present.packs.extend(listed.packs);
         }
-        self.compute(move || Ok(KnownChunks::of(indexes, &present)))
+        self.compute(move || Ok(KnownChunks::of(indexes, &present, &files)))
             .await
     }
 
@@ -103,31 +115,55 @@ impl Store {
 
 impl KnownChunks {
     /// Where a chunk was stored twice, the first index wins.
-    pub(super) fn of(indexes: Vec<(Index, Vec<Name>)>, present: &Inventory) -> Self {
+    fn of(indexes: Vec<(Index, Vec<Name>)>, present: &Inventory, wanted: &HashSet<Hash>) -> Self {
         let numbers: BTreeMap<&Name, _> = present
             .packs
             .iter()
             .zip(0..)
             .map(|((name, pack), number)| (name, (pack, number)))
             .collect();
-        let mut places = HashMap::new();
+        let (mut chunks, mut files) = (HashMap::new(), HashMap::new());
         for (index, packs) in indexes {
             let packs: Vec<_> = packs.iter().map(|name| numbers.get(name)).collect();
-            for chunk in index.chunks() {
-                if let Some(&(listed, pack)) = packs[chunk.place.pack as usize]
-                    && listed.seems_to_hold(chunk.place.range().end)
-                {
-                    let place = Place {
-                        pack,
-                        ..chunk.place
-                    };
-                    places.entry(chunk.hash).or_insert(place);
+            let renumber = |place: &mut Place| match packs[place.pack as usize] {
+                Some(&(listed, number)) => {
+                    place.pack = number;
+                    listed.seems_to_hold(place.range().end)
+                }
+                None => false,
+            };
+            for recipe in index.recipes {
+                if wanted.contains(&recipe.file) {
+                    let hashes = recipe.chunks.iter().map(|chunk| chunk.hash);
+                    let cuts = || hashes.zip(recipe.ranges()).collect();
+                    files.entry(recipe.file).or_insert_with(cuts);
+                }
+                for mut chunk in recipe.chunks {
+                    if chunk.places_mut().all(renumber) {
+                        let stored = (chunk.place, chunk.chain);
+                        chunks.entry(chunk.hash).or_insert(stored);
+                    }
                 }
             }
         }
         Self {
             packs: present.packs.keys().copied().collect(),
-            places,
+            chunks,
+            files,
         }
+    }
+
+    pub(super) fn get(&self, hash: Hash, length: u32) -> Option<ChunkRef> {
+        let (place, chain) = self.chunks.get(&hash)?.clone();
+        Some(ChunkRef {
+            hash,
+            length,
+            place,
+            chain,
+        })
+    }
+
+    pub(super) fn cuts_of(&self, file: &Hash) -> Option<&[(Hash, Range<u64>)]> {
+        self.files.get(file).map(Vec::as_slice)
     }
 }

@@ -38,8 +38,10 @@ const FOLDERS_LISTED_SINGLY: usize = 16;
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Block {
     pack: Name,
-    /// Its `place.pack` means nothing outside an index.
-    chunk: ChunkRef,
+    hash: Hash,
+    length: u32,
+    /// Its `pack` means nothing outside an index.
+    place: Place,
 }
 
 /// The blocks of files, by the hash of the whole file.
@@ -218,7 +220,7 @@ impl<'a> BlockUpload<'a> {
             number: 0,
         };
         PackWriter {
-            known: blocks.map(|block| (block.chunk.hash, *block)).collect(),
+            known: blocks.map(|block| (block.hash, *block)).collect(),
             packer: Packer::default(),
             frame: Vec::new(),
             pack: Vec::new(),
@@ -351,14 +353,11 @@ impl PackWriter {
                 offset,
                 length,
             };
-            let chunk = ChunkRef {
+            Block {
+                pack: self.name,
                 hash,
                 length: bytes.len() as u32,
                 place,
-            };
-            Block {
-                pack: self.name,
-                chunk,
             }
         })
     }
@@ -377,12 +376,16 @@ impl PackWriter {
 fn index_of(recipes: &Recipes) -> Index {
     let (mut packs, mut numbers) = (Vec::new(), HashMap::new());
     let mut chunk_of = |block: &Block| {
-        let mut chunk = block.chunk;
-        chunk.place.pack = *numbers.entry(block.pack).or_insert_with(|| {
+        let pack = *numbers.entry(block.pack).or_insert_with(|| {
             packs.push(block.pack.to_string());
             packs.len() as u32 - 1
         });
-        chunk
+        ChunkRef {
+            hash: block.hash,
+            length: block.length,
+            place: Place { pack, ..block.place },
+            chain: None,
+        }
     };
     let recipes = recipes.iter().map(|(&file, blocks)| Recipe {
         file,
@@ -420,7 +423,12 @@ impl Store {
                 .packs
                 .get(&pack)?
                 .seems_to_hold(chunk.place.range().end);
-            is_there.then_some(Block { pack, chunk })
+            (is_there && chunk.chain.is_none()).then_some(Block {
+                pack,
+                hash: chunk.hash,
+                length: chunk.length,
+                place: chunk.place,
+            })
         };
         let recipe = |it: Recipe| {
             Some((

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use ckptsync_core::{ErrorKind, Result};
-use ckptsync_pack::{Fault, Index, MAX_PACK, Unpacker, frames};
+use ckptsync_pack::{Chain, ChunkRef, Fault, Index, MAX_PACK, Unpacker, frames};
 use ckptsync_sync::{Buffer, CopiedObject, Hash, Meter};
 
 use super::bases::KnownChunks;
@@ -106,23 +106,22 @@ impl<'a> PackCopier<'a> {
         let rank = name.item.rank;
         let known = match self.known.remove(&rank) {
             Some(known) => known,
-            None => self.to.known_chunks(&self.bases, rank).await?,
+            None => self.to.known_chunks(&self.bases, rank, HashSet::new()).await?,
         };
         let (mut numbers, mut wanted) = (BTreeMap::new(), BTreeMap::<Name, BTreeSet<u32>>::new());
         for chunk in recipes.iter_mut().flat_map(|it| &mut it.chunks) {
-            let pack = match known.places.get(&chunk.hash) {
-                Some(place) => {
-                    chunk.place = *place;
-                    known.packs[place.pack as usize]
-                }
-                None => {
-                    let pack = packs[chunk.place.pack as usize];
-                    wanted.entry(pack).or_default().insert(chunk.place.offset);
+            let own_frames = reuse(chunk, &known);
+            for (number, place) in chunk.places_mut().enumerate() {
+                let pack = if number < own_frames {
+                    let pack = packs[place.pack as usize];
+                    wanted.entry(pack).or_default().insert(place.offset);
                     self.name_for_pack(pack)
-                }
-            };
-            let next = numbers.len() as u32;
-            chunk.place.pack = *numbers.entry(pack).or_insert(next);
+                } else {
+                    known.packs[place.pack as usize]
+                };
+                let next = numbers.len() as u32;
+                place.pack = *numbers.entry(pack).or_insert(next);
+            }
         }
         self.known.insert(rank, known);
         wanted.retain(|pack, _| !self.copied_packs.contains(pack));
@@ -214,12 +213,34 @@ impl<'a> PackCopier<'a> {
     }
 }
 
+/// Points `chunk` to what the target has of it: the chunk itself, or else the base of its delta. It
+/// returns how many of its frames, from the first, are still those of the source. No chain gets longer
+/// or larger, so the copy keeps within the limits that its original did.
+fn reuse(chunk: &mut ChunkRef, known: &KnownChunks) -> usize {
+    let on_known_base = || {
+        let base = known.get(chunk.chain.as_ref()?.base, chunk.length)?;
+        let chain = Some(Box::new(Chain::on(base.hash, base.place, base.links())));
+        Some((ChunkRef { chain, ..*chunk }, 1))
+    };
+    let is_no_worse = |(new, _): &(ChunkRef, usize)| {
+        new.links().len() <= chunk.links().len()
+            && (new.chain.is_none() || new.stored_bytes() <= chunk.stored_bytes())
+    };
+    let same = known.get(chunk.hash, chunk.length).map(|it| (it, 0));
+    let found = same.filter(is_no_worse);
+    let Some((new, own_frames)) = found.or_else(|| on_known_base().filter(is_no_worse)) else {
+        return usize::MAX;
+    };
+    *chunk = new;
+    own_frames
+}
+
 /// Checks the frames of `pack` that are at these `offsets`.
 fn check(pack: &[u8], offsets: &BTreeSet<u32>) -> Result<(), Fault> {
     let (mut unpacker, mut count) = (Unpacker::default(), 0);
     for frame in frames(pack).map_while(Result::ok) {
         if offsets.contains(&frame.offset) {
-            unpacker.unpack(&frame)?;
+            unpacker.check(&frame)?;
             count += 1;
         }
     }

@@ -1,33 +1,39 @@
-//! Rebuilds files from packs. Each pack is read once for each index, and nearby ranges are read
-//! together.
+//! Rebuilds files from packs, and from what the local disk has of them.
 
+mod batch;
+mod earlier;
+mod file;
+mod packs;
 mod plan;
 mod targets;
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ckptsync_core::{Error, ErrorKind, Key, Result};
-use ckptsync_pack::{ChunkRef, Index, Recipe, Unpacker};
-use ckptsync_sync::{Buffer, Incoming, Meter};
+use ckptsync_core::{Error, ErrorKind, Result};
+use ckptsync_pack::{Place, Unpacker};
+use ckptsync_sync::{Incoming, Meter};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
-use super::inventory::{Inventory, Pack};
-use super::names::{Name, PackCopy};
+use super::names::Name;
 use super::pool::Pool;
 use crate::Store;
 use crate::id::Version;
-use crate::manifest::StoredFile;
-use plan::PackRead;
-use targets::Targets;
+use batch::{Batch, runs};
+pub(crate) use earlier::Earlier;
+pub(crate) use file::PackedFile;
+use packs::{PackReader, Take};
+use plan::{Plan, Use};
 
 const INDEXES_AT_ONCE: usize = 8;
-/// The limit for each index. The engine decides how many requests are really in flight.
+/// The limit for each batch. The engine decides how many requests are really in flight.
 const PACKS_AT_ONCE: usize = 256;
-/// How many times a reader tries a pack that keeps being replaced by a thinned copy.
-const MOST_MOVES: usize = 10;
+/// The deltas of the next batches are fetched while one is applied.
+const BATCHES_AT_ONCE: usize = 3;
+/// The deltas of a batch may take this part of the memory budget, in addition to it.
+const BATCHES_IN_THE_BUDGET: u64 = 8;
 const MISSING: &str = "is missing";
 
 impl Store {
@@ -37,6 +43,7 @@ impl Store {
         &self,
         version: Version,
         files: &BTreeMap<Name, Vec<Incoming>>,
+        earlier: &Earlier,
         meter: &Meter,
     ) -> Result<()> {
         if files.is_empty() {
@@ -46,8 +53,9 @@ impl Store {
         let only_checks = files.values().flatten().all(|file| file.target.is_none());
         let fetch = Fetch::new(self, meter, only_checks, Arc::default());
         let indexes = stream::iter(files.keys().copied()).map(Ok);
+        let index = |name| fetch.index(name, &files[&name], earlier);
         let fetched = indexes
-            .try_for_each_concurrent(INDEXES_AT_ONCE, |name| fetch.index(name, &files[&name]))
+            .try_for_each_concurrent(INDEXES_AT_ONCE, index)
             .await;
         engine.release_buffers();
 
@@ -75,77 +83,13 @@ impl Store {
     }
 }
 
-/// A packed file, of which any run of chunks can be read.
-pub(crate) struct PackedFile {
-    packs: Vec<Name>,
-    pub(crate) chunks: Vec<ChunkRef>,
-    unpackers: Arc<Pool<Unpacker>>,
-}
-
-impl PackedFile {
-    pub(crate) async fn open(store: &Store, name: Name, file: &StoredFile) -> Result<Self> {
-        let (index, packs) = store.read_index(name).await?;
-        let mut recipes = index.recipes.into_iter();
-        let recipe = recipes.find(|it| it.file == file.hash && it.size() == file.size);
-        let recipe =
-            recipe.ok_or_else(|| store.damaged(&name.index(), "does not list the file"))?;
-        Ok(Self {
-            packs,
-            chunks: recipe.chunks,
-            unpackers: Arc::default(),
-        })
-    }
-
-    /// The bytes of the chunks with these numbers, each checked.
-    pub(crate) async fn read(&self, store: &Store, numbers: Range<usize>) -> Result<Vec<u8>> {
-        let (mut chunks, mut packs) = (self.chunks[numbers].to_vec(), Vec::new());
-        for chunk in &mut chunks {
-            let pack = self.packs[chunk.place.pack as usize];
-            let known = packs.iter().position(|it| *it == pack);
-            chunk.place.pack = known.unwrap_or(packs.len()) as u32;
-            packs.extend(known.is_none().then_some(pack));
-        }
-        // The chunks are read as if they were a file of their own.
-        let (hash, meter) = (blake3::hash(&[]), Meter::default());
-        let recipe = Recipe { file: hash, chunks };
-        let file = Incoming {
-            path: Key::root(),
-            size: recipe.size(),
-            hash,
-            target: None,
-            is_begun: false,
-        };
-        let memory = Mutex::new(vec![0; file.size as usize]);
-        let index = Index {
-            packs: Vec::new(),
-            recipes: vec![recipe],
-        };
-        let plan = plan::of(&index, &packs, vec![file], &meter);
-        let (mut targets, reads) = plan.map_err(|path| store.damaged(&path, MISSING))?;
-        targets.memory = Some(memory);
-        let (fetch, targets) = (
-            Fetch::new(store, &meter, false, self.unpackers.clone()),
-            Arc::new(targets),
-        );
-        let reads = reads
-            .into_iter()
-            .map(|it| fetch.read_pack(Arc::new(it), &targets));
-        futures::future::try_join_all(Vec::from_iter(reads)).await?;
-        Ok(targets
-            .memory
-            .as_ref()
-            .map(|it| std::mem::take(&mut *it.lock()))
-            .unwrap_or_default())
-    }
-}
-
 struct Fetch<'a> {
     store: &'a Store,
     meter: &'a Meter,
     only_checks: bool,
     unpackers: Arc<Pool<Unpacker>>,
-    /// The folders that have been listed, because a pack was not where it was first written.
-    folders: Mutex<HashMap<Key, Arc<tokio::sync::Mutex<Inventory>>>>,
+    reader: PackReader<'a>,
+    batches_with_deltas: Semaphore,
     faults: Mutex<BTreeMap<Name, String>>,
 }
 
@@ -161,118 +105,108 @@ impl<'a> Fetch<'a> {
             meter,
             only_checks,
             unpackers,
-            folders: Mutex::default(),
+            reader: PackReader::new(store),
+            batches_with_deltas: Semaphore::new(BATCHES_AT_ONCE),
             faults: Mutex::default(),
         }
     }
 
-    async fn index(&self, name: Name, files: &[Incoming]) -> Result<()> {
+    async fn index(&self, name: Name, files: &[Incoming], earlier: &Earlier) -> Result<()> {
         let store = self.store;
-        let (index, packs) = match store.read_index(name).await {
+        let index = match store.read_index(name).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Err(store.damaged(&name.index(), MISSING));
             }
             index => index?,
         };
+        let earlier = files.iter().filter_map(|it| earlier.get_key_value(&it.path));
+        let earlier = Earlier::from_iter(earlier.map(|(key, path)| (key.clone(), path.clone())));
         let (files, handle, meter) = (files.to_vec(), store.clone(), self.meter.clone());
         let prepare = move || {
             let lacks = |path| handle.damaged(&name.index(), format!("does not list {path}"));
-            let (targets, pack_reads) = plan::of(&index, &packs, files, &meter).map_err(lacks)?;
-            targets.create()?;
-            Ok((Arc::new(targets), pack_reads))
+            let plan = Plan::of_files(index, files, &earlier).map_err(lacks)?;
+            let uses = plan.uses(&meter);
+            plan.targets.create()?;
+            Ok((Arc::new(plan), uses))
         };
-        let (targets, pack_reads) = store.compute(prepare).await?;
-        let read = |pack_read: PackRead| async {
-            let pack = pack_read.pack;
-            match self.read_pack(Arc::new(pack_read), &targets).await {
-                Err(fault) if fault.kind() == ErrorKind::Damaged => {
-                    let mut faults = self.faults.lock();
-                    faults.insert(pack, fault.to_string());
-                    if self.only_checks { Ok(()) } else { Err(fault) }
-                }
-                visited => visited,
-            }
-        };
-        let pack_reads = stream::iter(pack_reads).map(Ok);
-        pack_reads
-            .try_for_each_concurrent(PACKS_AT_ONCE, read)
-            .await
+        let (plan, mut uses) = store.compute(prepare).await?;
+        store.find_local_bases(&plan, &mut uses).await?;
+        let mut failed = self.chunks(&plan, &uses).await?;
+        failed.iter_mut().for_each(|it| it.local = None);
+        self.chunks(&plan, &failed).await.map(drop)
     }
 
-    /// Reads the wanted chunks from whichever copy of the pack exists.
-    async fn read_pack(&self, pack_read: Arc<PackRead>, targets: &Arc<Targets>) -> Result<()> {
-        let (mut gone, mut is_second_try) = (None, false);
-        for _ in 0..MOST_MOVES {
-            let copy = self.find(pack_read.pack, gone.take()).await?;
-            match self.read(&pack_read, copy, targets).await {
-                Ok(()) => {
-                    self.meter.add(pack_read.bytes);
-                    return Ok(());
-                }
-                Err(error) if error.kind() == ErrorKind::NotFound => gone = Some(copy),
-                // Read it once more, because the bytes may have been corrupted in transit.
-                Err(error) if error.kind() == ErrorKind::Damaged && !is_second_try => {
-                    is_second_try = true;
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        let pack = self
-            .store
-            .location()
-            .join(&pack_read.pack.pack(PackCopy::Original));
-        let message = format!("cannot read {pack}: it keeps being replaced by a thinned copy");
-        Err(Error::new(ErrorKind::Unavailable, message))
+    /// Writes the chunks, and returns those whose local base was of no use.
+    async fn chunks(&self, plan: &Arc<Plan>, uses: &[Use]) -> Result<Vec<Use>> {
+        plan.allow_reads_for(uses);
+        let limit = self.store.context().memory() / BATCHES_IN_THE_BUDGET;
+        let batches = stream::iter(runs(uses, limit.max(1), |it| plan.delta_bytes_of(it)));
+        let batches = batches.map(|run| self.batch(plan, &uses[run]));
+        let batches = batches.buffer_unordered(BATCHES_AT_ONCE);
+        batches.boxed().try_concat().await
     }
 
-    /// Chooses the copy to read. `gone` is a copy that has just turned out to be missing.
-    async fn find(&self, pack: Name, gone: Option<PackCopy>) -> Result<PackCopy> {
-        let listed = {
-            let mut folders = self.folders.lock();
-            folders.entry(pack.folder()).or_default().clone()
+    async fn batch(&self, plan: &Arc<Plan>, uses: &[Use]) -> Result<Vec<Use>> {
+        let batch = Arc::new(Batch::new(plan, uses));
+        let deltas = batch.delta_places();
+        let _room = match deltas.is_empty() {
+            true => None,
+            false => self.batches_with_deltas.acquire().await.ok(),
         };
-        let mut listed = listed.lock().await;
-        let smallest = |listed: &Inventory| {
-            let (copy, _) = listed.packs.get(&pack).and_then(Pack::smallest)?;
-            Some(copy)
-        };
-        let likely = smallest(&listed).unwrap_or(PackCopy::Original);
-        if gone != Some(likely) {
-            return Ok(likely);
-        }
-        // During a thinning, one listing can miss both the old copy and the new one.
-        for _ in 0..2 {
-            *listed = self.store.inventory(&pack.folder()).await?;
-            if let Some(copy) = smallest(&listed) {
-                return Ok(copy);
-            }
-        }
-        Err(self.store.damaged(&pack.pack(likely), MISSING))
+        let shared = batch.clone();
+        let keep: Take = Arc::new(move |span, bytes| Ok(shared.keep_deltas(span, bytes)));
+        let reads = deltas.chunk_by(|a, b| a.pack == b.pack);
+        self.read_packs(plan, reads.map(|it| (it.to_vec(), 0)).collect(), keep)
+            .await?;
+        let ((), failed) = futures::try_join!(self.unpack(plan, &batch), self.apply(plan, &batch))?;
+        Ok(failed)
     }
 
-    async fn read(
-        &self,
-        pack_read: &Arc<PackRead>,
-        copy: PackCopy,
-        targets: &Arc<Targets>,
-    ) -> Result<()> {
-        let key = pack_read.pack.pack(copy);
-        for span in pack_read.spans(copy) {
-            let range = u64::from(span.bytes.start)..u64::from(span.bytes.end);
-            let (pack_read, targets) = (pack_read.clone(), targets.clone());
-            let unpackers = self.unpackers.clone();
-            let unpack = move |bytes: Buffer| {
-                let (mut unpacker, mut output) = (unpackers.take(), targets.output());
-                let write = |file, at, chunk: &[u8]| output.write(file, at, chunk);
-                let outcome = pack_read.unpack(&span, &bytes, &mut unpacker, write);
-                unpackers.give_back(unpacker);
-                outcome
-            };
-            let take = |bytes| self.store.compute(move || unpack(bytes));
-            if let Err(fault) = self.store.engine()?.read_range(&key, range, take).await? {
-                return Err(self.store.damaged(&key, fault));
+    async fn unpack(&self, plan: &Plan, batch: &Arc<Batch>) -> Result<()> {
+        let (shared, unpackers) = (batch.clone(), self.unpackers.clone());
+        let unpack: Take = Arc::new(move |span, bytes| {
+            unpackers.with(|unpacker| shared.unpack(span, &bytes, unpacker))
+        });
+        let root = |wanted: &Use| plan.chunk(wanted).root();
+        let reads = batch.stored.chunk_by(|a, b| root(a).pack == root(b).pack);
+        let reads = reads.map(|uses| {
+            let mut roots = Vec::from_iter(uses.iter().map(root));
+            roots.dedup();
+            let bytes = uses.iter().map(|it| plan.bytes_of(it));
+            (roots, bytes.fold(0, u64::saturating_add))
+        });
+        self.read_packs(plan, reads.collect(), unpack).await
+    }
+
+    async fn apply(&self, plan: &Plan, batch: &Arc<Batch>) -> Result<Vec<Use>> {
+        let packing = &self.store.packing;
+        let length = |wanted: &Use| u64::from(plan.chunk(wanted).length);
+        let apply = |run| {
+            let (batch, unpackers) = (batch.clone(), self.unpackers.clone());
+            let meter = self.meter.clone();
+            self.store
+                .compute(move || unpackers.with(|unpacker| batch.apply(run, unpacker, &meter)))
+        };
+        let runs = stream::iter(runs(&batch.local, packing.geometry.segment, length));
+        let applied = runs.map(apply).buffer_unordered(packing.threads);
+        applied.boxed().try_concat().await
+    }
+
+    /// Each read has some places in one pack, and the number of bytes to report once they are taken.
+    async fn read_packs(&self, plan: &Plan, reads: Vec<(Vec<Place>, u64)>, take: Take) -> Result<()> {
+        let read = |(places, bytes): (Vec<Place>, u64)| {
+            let (pack, take) = (plan.packs[places[0].pack as usize], take.clone());
+            async move {
+                match self.reader.read(plan, pack, &places, take).await {
+                    Err(fault) if fault.kind() == ErrorKind::Damaged => {
+                        self.faults.lock().insert(pack, fault.to_string());
+                        if self.only_checks { Ok(()) } else { Err(fault) }
+                    }
+                    read => read.map(|()| self.meter.add(bytes)),
+                }
             }
-        }
-        Ok(())
+        };
+        let reads = stream::iter(reads).map(Ok);
+        reads.try_for_each_concurrent(PACKS_AT_ONCE, read).await
     }
 }

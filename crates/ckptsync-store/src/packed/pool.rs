@@ -11,6 +11,13 @@ impl<T: Default> Pool<T> {
         idle.unwrap_or_default()
     }
 
+    pub(super) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        let mut item = self.take();
+        let result = work(&mut item);
+        self.give_back(item);
+        result
+    }
+
     pub(super) fn give_back(&self, item: T) {
         self.0.lock().push(item);
     }

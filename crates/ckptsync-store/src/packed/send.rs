@@ -3,13 +3,17 @@
 
 mod assembler;
 mod chunker;
+mod cuts;
+mod encoder;
 mod index_builder;
+mod predecessors;
 mod stream;
 mod uploader;
 
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
+use ckptsync_pack::{MAX_DEPTH, MAX_LINKS};
 use ckptsync_sync::{Meter, Outgoing, UploadLog};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
@@ -17,8 +21,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::names::{self, Name};
 use crate::id::Version;
 use crate::manifest::StoredFile;
-use crate::{Store, display};
+use crate::{Layout, Store, display};
 use assembler::{Assembler, PartialFile};
+use chunker::Chunker;
+pub(super) use predecessors::EarlierFiles;
 pub(crate) use stream::{PackedStreams, PackedWriter};
 use uploader::outcome;
 
@@ -39,7 +45,15 @@ impl Store {
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let (mut assembler, chunker) = Assembler::start(self, share, bases, log, meter).await?;
+        let is_delta = self.packing.layout == Layout::Delta;
+        let (predecessors, depth) = match is_delta {
+            true => (self.predecessors(files, bases, share.1).await?, self.depth_for(files)),
+            false => (vec![None; files.len()], 0),
+        };
+        let earlier = predecessors.iter().flatten().map(|it| it.hash).collect();
+        let known = Arc::new(self.known_chunks(bases, share.1, earlier).await?);
+        let mut assembler = Assembler::new(self, share, &known, log, meter)?;
+        let chunker = Arc::new(Chunker::new(known, &self.packing, depth));
         let cut = |batch| {
             let (store, chunker) = (self.clone(), chunker.clone());
             // Each batch gets its own task. These futures are not polled while we wait for a
@@ -49,8 +63,8 @@ impl Store {
             AbortOnDropHandle::new(task).map(outcome)
         };
         // One more than the threads, so that none waits while a batch is put into packs.
-        let batches =
-            futures::stream::iter(chunker::batches(files, self.packing.geometry)).map(cut);
+        let batches = chunker::batches(files, predecessors, self.packing.geometry);
+        let batches = futures::stream::iter(batches).map(cut);
         let mut batches = batches.buffered(self.packing.threads + 1).boxed();
         let (mut file, mut stored) = (PartialFile::default(), Vec::with_capacity(files.len()));
         while let Some((cuts, frames)) = batches.try_next().await? {
@@ -68,12 +82,21 @@ impl Store {
                         return Err(source.changed());
                     }
                     assembler.uploader.at_border_of(source.stamp.size);
-                    stored.push(assembler.end_file(std::mem::take(&mut file))?);
+                    let file = assembler.end_file(std::mem::take(&mut file))?;
+                    stored.push(StoredFile { is_delta, ..file });
                 }
             }
             chunker.reuse(frames);
         }
         assembler.finish().await.map(|()| stored)
+    }
+
+    /// The most deltas that a chunk of `files` may need. The chains of all chunks are in memory at
+    /// once, so those of a very large checkpoint are shorter.
+    fn depth_for(&self, files: &[Outgoing]) -> usize {
+        let bytes: u64 = files.iter().map(|it| it.source.stamp.size).sum();
+        let chunks = bytes / self.packing.geometry.tensor_chunk() as u64;
+        MAX_DEPTH.min(MAX_LINKS / (chunks as usize).max(1))
     }
 
     /// The keys of the packs and indexes that the node `rank` has sent for `version`.

@@ -105,9 +105,9 @@ impl Blocks {
 
 fn of_packed(file: PackedFile) -> (Vec<u64>, Source) {
     let (mut ends, mut numbers, mut end) = (Vec::<u64>::new(), Vec::<Range<usize>>::new(), 0);
-    for (number, chunk) in file.chunks.iter().enumerate() {
+    for (number, chunk) in file.chunks().iter().enumerate() {
         end += u64::from(chunk.length);
-        if end - ends.last().unwrap_or(&0) >= BLOCK || number + 1 == file.chunks.len() {
+        if end - ends.last().unwrap_or(&0) >= BLOCK || number + 1 == file.chunks().len() {
             numbers.push(numbers.last().map_or(0, |it| it.end)..number + 1);
             ends.push(end);
         }

@@ -15,6 +15,7 @@ use jiff::Timestamp;
 
 use crate::fetch::Fetches;
 use crate::manifest::{Content, Manifest, StoredEntry};
+use crate::packed::Earlier;
 
 /// A checkpoint on its way into DIR. Everything here blocks.
 pub(super) struct Placement {
@@ -75,6 +76,11 @@ impl Placement {
             placement.trees.push(tree);
         }
         Ok(placement)
+    }
+
+    pub(super) fn building_on(mut self, earlier: Earlier) -> Self {
+        self.fetches.earlier = earlier;
+        self
     }
 
     pub(super) fn fetches(&self) -> &Fetches {

@@ -167,7 +167,7 @@ impl Store {
                     })
                 });
                 let files = [(index, files.collect())].into();
-                self.fetch_packed(reference.data, &files, &Meter::default())
+                self.fetch_packed(reference.data, &files, &Default::default(), &Meter::default())
                     .await?;
             }
             Result::<()>::Ok(())

@@ -142,7 +142,7 @@ impl Store {
                 ));
             }
             Some(index) => {
-                self.fetch_packed(tree.data, &[(index, vec![file])].into(), &Meter::default())
+                self.fetch_packed(tree.data, &[(index, vec![file])].into(), &Default::default(), &Meter::default())
                     .await?
             }
             None => {

@@ -9,7 +9,7 @@ use super::{Slot, State, Writer};
 use crate::draft::outgoing;
 use crate::early::EarlyUpload;
 use crate::id::Version;
-use crate::{Draft, Layout};
+use crate::Draft;
 
 impl Writer {
     /// Whether [`Self::send_early`] does anything. Other nodes send their files only when a commit asks.
@@ -37,7 +37,7 @@ impl Writer {
             }
             (sequence, state.early.is_some())
         };
-        let catalog = match !is_begun && self.store.packing.layout == Layout::Packed {
+        let catalog = match !is_begun && self.store.packing.writes_packs() {
             true => Some(self.cached_catalog(&self.store).await?),
             false => None,
         };

@@ -4,14 +4,15 @@ mod state;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_store::{
-    Checkpoint, CheckpointId, Metrics, Node, Restored, Selection, Subscription, display,
-    until_available,
+    Checkpoint, CheckpointId, Layout, Metrics, Node, Restored, Selection, Subscription, display,
+    replaced_folder, until_available,
 };
 use ckptsync_sync::blocking;
-use ckptsync_tree::WorkDir;
+use ckptsync_tree::{WorkDir, remove_tree};
 use ckptsync_watch::{Rules, repair_pointers};
 
 use super::Store;
@@ -71,6 +72,14 @@ impl Follower {
     #[must_use]
     pub fn newest_only(mut self) -> Self {
         (self.wants_only_newest, self.may_hold_back) = (true, false);
+        self
+    }
+
+    /// Sets the pause between two looks for a new checkpoint. Each look is one listing. The default
+    /// is 0.75 s, or 2 s for a backend that moves only folders.
+    #[must_use]
+    pub fn poll_interval(mut self, interval: Duration) -> Self {
+        self.subscription.poll_interval = interval;
         self
     }
 
@@ -146,10 +155,13 @@ impl Follower {
         let (store, selection) = (&self.store.inner, Selection::Id(checkpoint.id));
         let entries = until_available(|| store.entries(checkpoint, &Node::ALONE)).await?;
         // A restore would set these aside, and the disk would fill up with them.
-        self.state
-            .delete_replaced(self.work.dir(), entries.own.iter().chain(&entries.others));
-        let restored = until_available(|| store.restore(&selection, &self.work)).await?;
-        let restored = restored
+        let replaced = replaced_folder(&self.work)?;
+        let bases = (checkpoint.layout == Layout::Delta).then_some(&*replaced);
+        let next = entries.own.iter().chain(&entries.others);
+        self.state.remove_replaced(self.work.dir(), next, bases);
+        let restored = until_available(|| store.restore(&selection, &self.work)).await;
+        blocking(move || remove_tree(&replaced)).await?;
+        let restored = restored?
             .ok_or_else(|| Error::new(ErrorKind::NotFound, "the store has been emptied"))?;
         repair_pointers(self.work.dir(), &Rules::default(), &restored.paths)?;
         self.state.replace_files(self.work.dir(), &restored.paths);

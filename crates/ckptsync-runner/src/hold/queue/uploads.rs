@@ -44,7 +44,7 @@ impl Queue {
             (item.in_flight, item.id, item.needs) = (None, Some(id), HashSet::new());
         }
         self.committed.push(upload.serial);
-        self.discarded.push(upload.held);
+        self.stored.push((upload.serial, upload.held));
         self.drop_skipped();
     }
 

@@ -1,150 +1,153 @@
-//! Works out which ranges of which packs to read, and where each chunk is written.
+//! Works out which chunks of an index are wanted, and where each is written.
 
 use std::collections::HashMap;
-use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use ckptsync_core::{Key, Result};
-use ckptsync_pack::{ChunkRef, Fault, Frame, Index, MAX_PACK, Unpacker, frames};
+use ckptsync_core::Key;
+use ckptsync_pack::{ChunkRef, Index, Place};
 use ckptsync_sync::{Hash, Incoming, Meter};
 
 use super::targets::Targets;
-use crate::packed::names::{Name, PackCopy};
+use crate::packed::names::Name;
 
-/// Reading past this many unwanted bytes is quicker than another request.
-const WORTH_SKIPPING: u32 = 1 << 20;
+/// What each frame that is read is taken to cost besides its own bytes, for its part of the index.
+const INDEX_BYTES_A_FRAME: u64 = 96;
 
-/// Everything to read from one pack.
-pub(super) struct PackRead {
-    pub(super) pack: Name,
-    /// How many bytes of the files this pack provides.
-    pub(super) bytes: u64,
-    /// Sorted by their position in the pack.
-    uses: Vec<Use>,
+/// What the tasks that fetch the files of one index share.
+pub(super) struct Plan {
+    pub(super) index: Index,
+    pub(super) packs: Vec<Name>,
+    pub(super) targets: Targets,
+    /// How many files each recipe is wanted for.
+    copies: Vec<u64>,
+    /// How many more bytes may be read that are not needed, in order to save requests.
+    spare: AtomicU64,
 }
 
-struct Use {
-    chunk: ChunkRef,
-    /// The file's number in [`Targets`]. `at` is the chunk's offset in that file.
-    file: usize,
-    at: u64,
+/// One chunk at one offset of a recipe.
+#[derive(Clone, Copy)]
+pub(super) struct Use {
+    pub(super) recipe: usize,
+    number: u32,
+    pub(super) at: u64,
+    pub(super) local: Option<LocalBase>,
 }
 
-/// One range request.
-pub(super) struct Span {
-    pub(super) bytes: Range<u32>,
-    uses: Range<usize>,
-    copy: PackCopy,
+/// A state of a chunk that is in the recipe's earlier file.
+#[derive(Clone, Copy)]
+pub(super) struct LocalBase {
+    pub(super) offset: u64,
+    /// How many deltas lead from it to the chunk.
+    pub(super) deltas: u8,
 }
 
-/// Fails with the path of a file that the index does not describe. Equal files share their uses,
-/// so a plan is never much larger than its index.
-pub(super) fn of(
-    index: &Index,
-    packs: &[Name],
-    files: Vec<Incoming>,
-    meter: &Meter,
-) -> Result<(Targets, Vec<PackRead>), Key> {
-    let recipes = index.recipes.iter().enumerate();
-    let recipes: HashMap<(Hash, u64), usize> = recipes
-        .map(|(number, recipe)| ((recipe.file, recipe.size()), number))
-        .collect();
-    let mut targets = Targets::new(index.recipes.len());
-    let mut copies = vec![0u64; index.recipes.len()];
-    for file in files {
-        let Some(&number) = recipes.get(&(file.hash, file.size)) else {
-            return Err(file.path);
-        };
-        copies[number] += 1;
-        targets.extend(number, file);
-    }
-    let pack_read = |&pack| PackRead {
-        pack,
-        bytes: 0,
-        uses: Vec::new(),
-    };
-    let mut pack_reads: Vec<PackRead> = packs.iter().map(pack_read).collect();
-    for (file, (recipe, copies)) in index.recipes.iter().zip(copies).enumerate() {
-        let chunks = if copies > 0 { &recipe.chunks[..] } else { &[] };
-        let mut at = 0;
-        for (&chunk, is_written) in chunks.iter().zip(targets.written(file, chunks)) {
-            let (pack_read, bytes) = (
-                &mut pack_reads[chunk.place.pack as usize],
-                copies * u64::from(chunk.length),
-            );
-            if is_written {
-                meter.add_reused(bytes);
-            } else {
-                pack_read.bytes = pack_read.bytes.saturating_add(bytes);
-                pack_read.uses.push(Use { chunk, file, at });
-            }
-            at += u64::from(chunk.length);
-        }
-    }
-    pack_reads.retain(|pack_read| !pack_read.uses.is_empty());
-    for pack_read in &mut pack_reads {
-        pack_read.uses.sort_by_key(|it| it.chunk.place);
-    }
-    Ok((targets, pack_reads))
-}
-
-impl PackRead {
-    /// A thinned copy is read whole, since its frames have moved.
-    pub(super) fn spans(&self, copy: PackCopy) -> Vec<Span> {
-        if let PackCopy::Thinned(size) = copy {
-            let (bytes, uses) = (0..size.clamp(1, MAX_PACK), 0..self.uses.len());
-            return vec![Span { bytes, uses, copy }];
-        }
-        let mut spans: Vec<Span> = Vec::new();
-        for (number, bytes) in self
-            .uses
-            .iter()
-            .map(|it| it.chunk.place.range())
-            .enumerate()
-        {
-            match spans.last_mut() {
-                Some(last) if bytes.start <= last.bytes.end + WORTH_SKIPPING => {
-                    last.bytes.end = last.bytes.end.max(bytes.end);
-                    last.uses.end = number + 1;
-                }
-                _ => spans.push(Span {
-                    bytes,
-                    uses: number..number + 1,
-                    copy,
-                }),
-            }
-        }
-        spans
-    }
-
-    /// Checks each chunk that `span` is for, and gives it to `write` with its file and its offset
-    /// there. The inner error means that `bytes` are damaged.
-    pub(super) fn unpack(
-        &self,
-        span: &Span,
-        bytes: &[u8],
-        unpacker: &mut Unpacker,
-        mut write: impl FnMut(usize, u64, &[u8]) -> Result<()>,
-    ) -> Result<Result<(), Fault>> {
-        let mut moved = frames(bytes).map_while(Result::ok);
-        for uses in self.uses[span.uses.clone()].chunk_by(|a, b| a.chunk == b.chunk) {
-            let wanted = &uses[0].chunk;
-            let frame = match span.copy {
-                PackCopy::Original => {
-                    let start = (wanted.place.offset - span.bytes.start) as usize;
-                    Frame::parse(bytes.get(start..).unwrap_or_default())
-                }
-                PackCopy::Thinned(_) => moved
-                    .find(|frame| frame.offset == wanted.place.offset)
-                    .ok_or(Fault::LACKS_CHUNK),
+impl Plan {
+    /// Fails with the path of a file that the index does not describe. Equal files share a recipe, so
+    /// a plan is never much larger than its index.
+    pub(super) fn of_files(
+        (index, packs): (Index, Vec<Name>),
+        files: Vec<Incoming>,
+        earlier: &super::Earlier,
+    ) -> Result<Self, Key> {
+        let recipes = index.recipes.iter().enumerate();
+        let recipes: HashMap<(Hash, u64), usize> = recipes
+            .map(|(number, recipe)| ((recipe.file, recipe.size()), number))
+            .collect();
+        let mut targets = Targets::new(index.recipes.len());
+        let mut copies = vec![0u64; index.recipes.len()];
+        for file in files {
+            let Some(&number) = recipes.get(&(file.hash, file.size)) else {
+                return Err(file.path);
             };
-            let chunk = frame.and_then(|frame| wanted.check(frame));
-            match chunk.and_then(|frame| unpacker.unpack(&frame)) {
-                Ok(chunk) => uses
-                    .iter()
-                    .try_for_each(|it| write(it.file, it.at, chunk))?,
-                Err(fault) => return Ok(Err(fault)),
+            copies[number] += 1;
+            if let Some(path) = earlier.get(&file.path) {
+                targets.earlier.insert(number, path.clone());
+            }
+            targets.extend(number, file);
+        }
+        Ok(Self::new(index, packs, targets, copies))
+    }
+
+    /// A plan that puts the only recipe of `index` into memory.
+    pub(super) fn into_memory(index: Index, packs: Vec<Name>) -> Self {
+        let size = index.recipes.iter().map(|it| it.size()).sum();
+        Self::new(index, packs, Targets::in_memory(size), vec![1])
+    }
+
+    fn new(index: Index, packs: Vec<Name>, targets: Targets, copies: Vec<u64>) -> Self {
+        Self {
+            index,
+            packs,
+            targets,
+            copies,
+            spare: AtomicU64::default(),
+        }
+    }
+
+    /// The chunks that no interrupted fetch has written yet, in the order of the files. This blocks.
+    pub(super) fn uses(&self, meter: &Meter) -> Vec<Use> {
+        let mut uses = Vec::new();
+        let recipes = self.index.recipes.iter().enumerate();
+        for (recipe, chunks) in recipes.filter(|(number, _)| self.copies[*number] > 0) {
+            let (chunks, mut at) = (&chunks.chunks, 0);
+            for (is_written, number) in self.targets.written(recipe, chunks).into_iter().zip(0..) {
+                let wanted = Use {
+                    recipe,
+                    number,
+                    at,
+                    local: None,
+                };
+                match is_written {
+                    true => meter.add_reused(self.bytes_of(&wanted)),
+                    false => uses.push(wanted),
+                }
+                at += u64::from(self.chunk(&wanted).length);
             }
         }
-        Ok(Ok(()))
+        uses
+    }
+
+    pub(super) fn chunk(&self, wanted: &Use) -> &ChunkRef {
+        &self.index.recipes[wanted.recipe].chunks[wanted.number as usize]
+    }
+
+    /// How many bytes of the files it provides.
+    pub(super) fn bytes_of(&self, wanted: &Use) -> u64 {
+        self.copies[wanted.recipe].saturating_mul(self.chunk(wanted).length.into())
+    }
+
+    /// The deltas that it needs, from the newest to the oldest.
+    pub(super) fn deltas_of(&self, wanted: &Use) -> impl Iterator<Item = Place> {
+        let chunk = self.chunk(wanted);
+        let count = wanted.local.map(|it| usize::from(it.deltas));
+        chunk.places().take(count.unwrap_or(chunk.links().len()))
+    }
+
+    pub(super) fn delta_bytes_of(&self, wanted: &Use) -> u64 {
+        self.deltas_of(wanted).map(|it| u64::from(it.length)).sum()
+    }
+
+    /// Lets the reads for `uses` take twice the length of their chunks in all, or twice the length of
+    /// the deltas where the base is on the disk.
+    pub(super) fn allow_reads_for(&self, uses: &[Use]) {
+        let (mut allowed, mut needed) = (0, 0);
+        for wanted in uses {
+            let (chunk, deltas) = (self.chunk(wanted), self.delta_bytes_of(wanted));
+            let (size, stored) = match wanted.local {
+                Some(_) => (deltas, deltas),
+                None => (chunk.length.into(), chunk.stored_bytes()),
+            };
+            allowed += 2 * size;
+            needed += stored + INDEX_BYTES_A_FRAME * (1 + self.deltas_of(wanted).count() as u64);
+        }
+        let spare = allowed.saturating_sub(needed);
+        self.spare.store(spare, Ordering::Relaxed);
+    }
+
+    /// Whether this many more bytes may be read without need. If so, they count as read.
+    pub(super) fn may_waste(&self, bytes: u64) -> bool {
+        let less = |spare: u64| spare.checked_sub(bytes);
+        let order = Ordering::Relaxed;
+        self.spare.fetch_update(order, order, less).is_ok()
     }
 }

@@ -1,5 +1,6 @@
 //! The local files that chunks are written into, in any order. Everything here blocks.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -13,7 +14,9 @@ pub(super) struct Targets {
     /// For each recipe of an index, the files that are to hold it.
     files: Vec<Vec<Target>>,
     /// If the index has only one recipe, it can be put here instead.
-    pub(super) memory: Option<Mutex<Vec<u8>>>,
+    memory: Option<Mutex<Vec<u8>>>,
+    /// For some recipes, a file that may be an earlier state of theirs.
+    pub(super) earlier: HashMap<usize, PathBuf>,
 }
 
 struct Target {
@@ -36,7 +39,20 @@ impl Targets {
         Self {
             files: (0..recipes).map(|_| Vec::new()).collect(),
             memory: None,
+            earlier: HashMap::new(),
         }
+    }
+
+    pub(super) fn in_memory(size: u64) -> Self {
+        Self {
+            memory: Some(Mutex::new(vec![0; size as usize])),
+            ..Self::new(1)
+        }
+    }
+
+    pub(super) fn take_memory(&self) -> Vec<u8> {
+        let memory = self.memory.as_ref();
+        memory.map_or_else(Vec::new, |it| std::mem::take(&mut *it.lock()))
     }
 
     pub(super) fn extend(&mut self, recipe: usize, file: Incoming) {

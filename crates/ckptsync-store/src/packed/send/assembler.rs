@@ -6,12 +6,13 @@ use ckptsync_core::Result;
 use ckptsync_pack::{ChunkRef, Recipe};
 use ckptsync_sync::{Meter, PartHash, UploadLog};
 
-use super::chunker::{ChunkedSegment, Chunker, Stored};
+use super::chunker::ChunkedSegment;
 use super::index_builder::IndexBuilder;
 use super::uploader::PackUploader;
 use crate::Store;
 use crate::id::Version;
 use crate::manifest::StoredFile;
+use crate::packed::bases::KnownChunks;
 use crate::packed::names::{Name, ShareItem};
 
 pub(super) struct Assembler {
@@ -35,34 +36,29 @@ impl PartialFile {
     /// Two threads read the bytes around a segment boundary. If they disagree on where a chunk ends,
     /// the file has changed.
     pub(super) fn is_continued_by(&self, cut: &ChunkedSegment) -> bool {
-        cut.pieces
-            .first()
-            .is_none_or(|it| it.range.start == self.length)
+        cut.start.is_none_or(|start| start == self.length)
     }
 }
 
 impl Assembler {
-    /// Begins a share of the node `rank`, and returns the chunker for it too. The record of `version`
-    /// must name `bases`.
-    pub(super) async fn start(
+    /// Begins a share of the node `rank`.
+    pub(super) fn new(
         store: &Store,
         (version, rank): (Version, u32),
-        bases: &[Name],
+        known: &Arc<KnownChunks>,
         log: Arc<dyn UploadLog>,
         meter: &Meter,
-    ) -> Result<(Self, Arc<Chunker>)> {
+    ) -> Result<Self> {
         let item = ShareItem {
             rank,
             nonce: store.random(),
             number: 0,
         };
         let (first, geometry) = (Name { version, item }, store.packing.geometry);
-        let known = Arc::new(store.known_chunks(bases, rank).await?);
-        let assembler = Self {
+        Ok(Self {
             uploader: PackUploader::new(store.engine()?, first, geometry.pack, log, meter),
             index_builder: IndexBuilder::new(known.clone(), first, geometry.index_chunks),
-        };
-        Ok((assembler, Arc::new(Chunker::new(known))))
+        })
     }
 
     pub(super) async fn add(
@@ -71,22 +67,16 @@ impl Assembler {
         cut: ChunkedSegment,
         frames: &[u8],
     ) -> Result<()> {
-        for piece in cut.pieces {
-            let place = match (piece.stored, self.index_builder.own_place(&piece.hash)) {
-                (Stored::Before(place), _) | (_, Some(place)) => place,
-                (Stored::Frame(frame), None) => {
-                    let place = self.uploader.add_frame(&frames[frame]).await?;
-                    self.index_builder.add_chunk(piece.hash, place)
-                }
-            };
-            let length = piece.range.end - piece.range.start;
-            self.uploader.count(length);
-            file.length += length;
-            file.chunks.push(ChunkRef {
-                hash: piece.hash,
-                length: length as u32,
-                place,
-            });
+        for (mut chunk, frame) in cut.chunks {
+            if let Some(frame) = frame
+                && !self.index_builder.reuse_own(&mut chunk)
+            {
+                let place = self.uploader.add_frame(&frames[frame]).await?;
+                self.index_builder.add_chunk(&mut chunk, place);
+            }
+            self.uploader.count(chunk.length.into());
+            file.length += u64::from(chunk.length);
+            file.chunks.push(chunk);
         }
         file.hashes.push(cut.hash);
         Ok(())

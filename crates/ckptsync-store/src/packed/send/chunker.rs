@@ -5,10 +5,14 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 use ckptsync_core::Result;
-use ckptsync_pack::{Geometry, Packer, Place, Segment};
-use ckptsync_sync::{Hash, OpenSource, Outgoing, PartHash, Source, aligned_buffer};
+use ckptsync_pack::{ChunkRef, Geometry, MAX_LINKS, Segment};
+use ckptsync_sync::{OpenSource, Outgoing, PartHash, Source, aligned_buffer};
 use parking_lot::Mutex;
 
+use super::cuts::{Cut, Cuts};
+use super::encoder::{Bases, ChunkEncoder};
+use super::predecessors::Predecessor;
+use crate::packed::Packing;
 use crate::packed::bases::KnownChunks;
 use crate::packed::pool::Pool;
 
@@ -24,39 +28,44 @@ pub(super) struct Job {
 /// Opened by the first of its segments to be read, and closed after the last.
 struct SharedFile {
     source: Source,
-    open: Mutex<Option<Arc<OpenSource>>>,
+    predecessor: Option<Predecessor>,
+    open: Mutex<Option<Arc<OpenFile>>>,
+}
+
+struct OpenFile {
+    source: OpenSource,
+    cuts: Option<Cuts>,
 }
 
 /// A segment that has been cut.
 pub(super) struct ChunkedSegment {
     /// What it adds to the file's hash.
     pub(super) hash: PartHash,
-    pub(super) pieces: Vec<Chunk>,
+    /// The offset of its first chunk, if it has any.
+    pub(super) start: Option<u64>,
+    /// Each new chunk comes with the range of its frame in the batch's frames.
+    pub(super) chunks: Vec<(ChunkRef, Option<Range<usize>>)>,
     pub(super) ends_file: bool,
 }
 
-/// A chunk of a file.
-pub(super) struct Chunk {
-    pub(super) range: Range<u64>,
-    pub(super) hash: Hash,
-    pub(super) stored: Stored,
-}
-
-pub(super) enum Stored {
-    /// An earlier checkpoint has it.
-    Before(Place),
-    /// It is new, and this is its range in the batch's frames.
-    Frame(Range<usize>),
+/// Some bytes of a file.
+struct Window<'a> {
+    start: u64,
+    bytes: &'a [u8],
+    file_size: u64,
 }
 
 /// The segments of `files` in order, about one segment's worth of bytes at a time.
 pub(super) fn batches(
     files: &[Outgoing],
+    predecessors: Vec<Option<Predecessor>>,
     geometry: Geometry,
 ) -> impl Iterator<Item = Vec<Job>> + Send {
-    let jobs = files.iter().flat_map(move |file| {
+    let jobs = files.iter().zip(predecessors);
+    let jobs = jobs.flat_map(move |(file, predecessor)| {
         let file = Arc::new(SharedFile {
             source: file.source.clone(),
+            predecessor,
             open: Mutex::default(),
         });
         let segments = geometry.segments(file.source.stamp.size);
@@ -79,36 +88,54 @@ pub(super) fn batches(
 
 pub(super) struct Chunker {
     known: Arc<KnownChunks>,
-    packers: Pool<(Packer, BytesMut)>,
+    packing: Packing,
+    /// The most deltas that any chunk may need.
+    depth: usize,
+    encoders: Pool<(ChunkEncoder, BytesMut)>,
     frames: Pool<Vec<u8>>,
 }
 
 impl Chunker {
-    pub(super) fn new(known: Arc<KnownChunks>) -> Self {
+    pub(super) fn new(known: Arc<KnownChunks>, packing: &Packing, depth: usize) -> Self {
         Self {
             known,
-            packers: Pool::default(),
+            packing: packing.clone(),
+            depth,
+            encoders: Pool::default(),
             frames: Pool::default(),
         }
     }
 
     /// Returns the chunked segments, and the frames that they point into. Blocks.
     pub(super) fn cut(&self, batch: Vec<Job>) -> Result<(Vec<ChunkedSegment>, Vec<u8>)> {
-        let ((mut packer, mut buffer), mut frames) = (self.packers.take(), self.frames.take());
-        let mut cuts = Vec::with_capacity(batch.len());
+        let ((mut encoder, mut buffer), mut frames) = (self.encoders.take(), self.frames.take());
+        let mut chunked = Vec::with_capacity(batch.len());
         for Job { file, segment } in batch {
-            let (window, size) = (segment.window(), file.source.stamp.size);
-            let length = (window.end - window.start) as usize;
+            let open = self.open(&file)?;
+            let range = match &open.cuts {
+                Some(cuts) => {
+                    let last = cuts.starting_in(&segment.span).last();
+                    segment.span.start..last.map_or(segment.span.end, |it| it.range.end)
+                }
+                None => segment.window(),
+            };
+            let length = (range.end - range.start) as usize;
             if buffer.len() < length {
                 // Round up, because a later window may be a little larger and untouched pages cost
                 // nothing.
                 buffer = aligned_buffer(length.next_power_of_two());
             }
-            file.open()?.read_at(window.start, &mut buffer[..length])?;
-            cuts.push(self.cut_window(&segment, size, &buffer, &mut packer, &mut frames));
+            open.source.read_at(range.start, &mut buffer[..length])?;
+            let window = Window {
+                start: range.start,
+                bytes: &buffer[..length],
+                file_size: file.source.stamp.size,
+            };
+            let cuts = open.cuts.as_ref();
+            chunked.push(self.cut_window(&segment, window, cuts, &mut encoder, &mut frames));
         }
-        self.packers.give_back((packer, buffer));
-        Ok((cuts, frames))
+        self.encoders.give_back((encoder, buffer));
+        Ok((chunked, frames))
     }
 
     /// Like [`Self::cut`], for one segment whose window is in memory. `size` is that of its file.
@@ -116,48 +143,66 @@ impl Chunker {
         &self,
         segment: &Segment,
         size: u64,
-        window: &[u8],
+        bytes: &[u8],
     ) -> (ChunkedSegment, Vec<u8>) {
-        let ((mut packer, buffer), mut frames) = (self.packers.take(), self.frames.take());
-        let cut = self.cut_window(segment, size, window, &mut packer, &mut frames);
-        self.packers.give_back((packer, buffer));
-        (cut, frames)
+        let ((mut encoder, buffer), mut frames) = (self.encoders.take(), self.frames.take());
+        let window = Window {
+            start: segment.window().start,
+            bytes,
+            file_size: size,
+        };
+        let chunked = self.cut_window(segment, window, None, &mut encoder, &mut frames);
+        self.encoders.give_back((encoder, buffer));
+        (chunked, frames)
     }
 
     fn cut_window(
         &self,
         segment: &Segment,
-        size: u64,
-        buffer: &[u8],
-        packer: &mut Packer,
+        window: Window,
+        cuts: Option<&Cuts>,
+        encoder: &mut ChunkEncoder,
         frames: &mut Vec<u8>,
     ) -> ChunkedSegment {
-        let window = segment.window();
-        let bytes = |range: &Range<u64>| {
-            &buffer[(range.start - window.start) as usize..(range.end - window.start) as usize]
+        let by_content = || {
+            let ranges = segment.chunks(window.get(&segment.window())).into_iter();
+            ranges.map(|range| Cut { range, base: None }).collect()
         };
-        let piece = |range: Range<u64>| {
-            let (chunk, start) = (bytes(&range), frames.len());
-            let hash = blake3::hash(chunk);
-            let stored = match self.known.places.get(&hash) {
-                Some(&place) => Stored::Before(place),
-                None => {
-                    packer.pack(chunk, &hash, frames);
-                    Stored::Frame(start..frames.len())
-                }
-            };
-            Chunk {
-                range,
-                hash,
-                stored,
-            }
+        let own = cuts.map_or_else(by_content, |it| it.starting_in(&segment.span).to_vec());
+        // An index holds one large file, and some others whose chains take less than half its limit.
+        let most_chunks = window.file_size / (self.packing.geometry.chunk as u64 / 2);
+        let chunks = cuts.map_or(most_chunks as usize, Cuts::len);
+        let bases = Bases {
+            known: &self.known,
+            depth: self.depth.min(MAX_LINKS / 2 / chunks.max(1)),
+            earlier: cuts.and_then(|it| it.earlier.as_ref()),
         };
-        let chunks = segment.chunks(bytes(&window));
+        let encode = |cut: &Cut| encoder.encode(window.get(&cut.range), cut.base, bases, frames);
+        let span = &segment.span;
         ChunkedSegment {
-            hash: PartHash::of_bytes(segment.span.start, bytes(&segment.span), size),
-            pieces: chunks.into_iter().map(piece).collect(),
-            ends_file: segment.span.end == size,
+            hash: PartHash::of_bytes(span.start, window.get(span), window.file_size),
+            start: own.first().map(|cut| cut.range.start),
+            chunks: own.iter().map(encode).collect(),
+            ends_file: span.end == window.file_size,
         }
+    }
+
+    fn open(&self, file: &SharedFile) -> Result<Arc<OpenFile>> {
+        let mut open = file.open.lock();
+        if let Some(open) = &*open {
+            return Ok(open.clone());
+        }
+        let (path, size) = (&*file.source.path, file.source.stamp.size);
+        let earlier = file.predecessor.as_ref();
+        let earlier = earlier.and_then(|it| Some((&*it.path, self.known.cuts_of(&it.hash)?)));
+        let is_large = size >= self.packing.smallest_delta_file();
+        let new = OpenFile {
+            source: OpenSource::new(file.source.clone())?,
+            cuts: is_large
+                .then(|| Cuts::of((path, size), earlier, self.packing.geometry))
+                .flatten(),
+        };
+        Ok(open.insert(Arc::new(new)).clone())
     }
 
     /// Takes back a batch's frame buffer for reuse, once its frames are in packs.
@@ -167,14 +212,8 @@ impl Chunker {
     }
 }
 
-impl SharedFile {
-    fn open(&self) -> Result<Arc<OpenSource>> {
-        let mut open = self.open.lock();
-        match &*open {
-            Some(file) => Ok(file.clone()),
-            None => Ok(open
-                .insert(Arc::new(OpenSource::new(self.source.clone())?))
-                .clone()),
-        }
+impl<'a> Window<'a> {
+    fn get(&self, range: &Range<u64>) -> &'a [u8] {
+        &self.bytes[(range.start - self.start) as usize..(range.end - self.start) as usize]
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use ckptsync_pack::{Index, Place, Recipe};
+use ckptsync_pack::{Chain, ChunkRef, Index, Place, Recipe};
 use ckptsync_sync::Hash;
 
 use crate::packed::bases::KnownChunks;
@@ -13,7 +13,7 @@ use crate::packed::names::Name;
 /// them.
 pub(super) struct IndexBuilder {
     known: Arc<KnownChunks>,
-    own: HashMap<Hash, Place>,
+    own: HashMap<Hash, (Place, Option<Box<Chain>>)>,
     open_index: Name,
     recipes: Vec<Recipe>,
     files: HashSet<Hash>,
@@ -35,16 +35,17 @@ impl IndexBuilder {
         }
     }
 
-    /// Where this upload has already put the chunk.
-    pub(super) fn own_place(&self, hash: &Hash) -> Option<Place> {
-        self.own.get(hash).copied()
+    /// If this upload has stored the chunk already, points `chunk` there and returns `true`.
+    pub(super) fn reuse_own(&self, chunk: &mut ChunkRef) -> bool {
+        let own = self.own.get(&chunk.hash).cloned();
+        own.map(|own| (chunk.place, chunk.chain) = own).is_some()
     }
 
-    /// Notes a chunk that is at `place` among the upload's own packs.
-    pub(super) fn add_chunk(&mut self, hash: Hash, mut place: Place) -> Place {
+    /// Points `chunk` to `place`, which is among the upload's own packs.
+    pub(super) fn add_chunk(&mut self, chunk: &mut ChunkRef, mut place: Place) {
         place.pack += self.known.packs.len() as u32;
-        self.own.insert(hash, place);
-        place
+        chunk.place = place;
+        self.own.insert(chunk.hash, (place, chunk.chain.clone()));
     }
 
     /// The index that the next file goes into.
@@ -71,9 +72,10 @@ impl IndexBuilder {
     pub(super) fn close_index(&mut self) -> Index {
         let (mut packs, mut numbers) = (Vec::new(), HashMap::new());
         let mut recipes = std::mem::take(&mut self.recipes);
-        for chunk in recipes.iter_mut().flat_map(|recipe| &mut recipe.chunks) {
-            let pack = chunk.place.pack;
-            chunk.place.pack = *numbers.entry(pack).or_insert_with(|| {
+        let chunks = recipes.iter_mut().flat_map(|recipe| &mut recipe.chunks);
+        for place in chunks.flat_map(ChunkRef::places_mut) {
+            let pack = place.pack;
+            place.pack = *numbers.entry(pack).or_insert_with(|| {
                 packs.push(self.name_of(pack).to_string());
                 packs.len() as u32 - 1
             });

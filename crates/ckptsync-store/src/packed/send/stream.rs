@@ -1,6 +1,7 @@
-//! Packs files whose bytes arrive piece by piece. They are cut just as they would be on a disk.
+//! Packs files whose bytes arrive piece by piece. They are cut by content, because it is not known yet
+//! where their tensors are, and they have no earlier state on a disk to be deltas of.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Key, Result};
@@ -52,13 +53,14 @@ impl PackedStreams {
         Self,
         impl Future<Output = Result<Vec<(Key, StoredFile)>>> + use<>,
     )> {
-        let (mut assembler, chunker) =
-            Assembler::start(store, share, bases, log, &Meter::default()).await?;
+        let known = Arc::new(store.known_chunks(bases, share.1, HashSet::new()).await?);
+        let mut assembler = Assembler::new(store, share, &known, log, &Meter::default())?;
+        let chunker = Arc::new(Chunker::new(known, &store.packing, 0));
         // A trainer needs the machine's memory, so the segments that are being cut must fit into the
-        // budget too. Each takes twice its size, and the packs get less than half.
+        // budget too. Each takes twice its size, and the packs get a quarter.
         let (budget, geometry) = (store.context().memory(), store.packing.geometry);
         let segments = ((budget / 8 / geometry.segment) as usize).clamp(1, store.packing.threads);
-        assembler.uploader.most_packs = (budget as usize / 8 * 3 / geometry.pack).max(2);
+        assembler.uploader.most_packs = (budget as usize / 4 / geometry.pack).max(2);
         let (queue, mut cuttings) = mpsc::channel::<Cutting>(segments);
         let streams = Self {
             store: store.clone(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Result};
-use ckptsync_pack::{Index, MAX_INDEX, Place, frames, place_frame};
+use ckptsync_pack::{Index, MAX_INDEX, MAX_LINKS, Place, frames, place_frame};
 use ckptsync_sync::{Buffer, Engine, Meter, UploadLog};
 use tokio::task::{JoinError, JoinSet};
 
@@ -95,7 +95,8 @@ impl PackUploader {
 
     pub(super) fn add_index(&mut self, name: Name, index: &Index) -> Result<()> {
         let (engine, key, bytes) = (self.engine.clone(), name.index(), index.encode());
-        if bytes.len() as u64 > MAX_INDEX {
+        let links: usize = index.chunks().map(|chunk| chunk.links().len()).sum();
+        if bytes.len() as u64 > MAX_INDEX || links > MAX_LINKS {
             let message = "cannot pack a file with so many chunks";
             return Err(Error::new(ErrorKind::Unsupported, message)
                 .with_hint("save it in several files, or use the plain layout"));
@@ -141,11 +142,14 @@ pub(super) fn outcome<T>(ended: Result<Result<T>, JoinError>) -> Result<T> {
     ended.map_err(|cause| Error::new(ErrorKind::Other, "cannot pack").with_cause(cause))?
 }
 
-/// Two packs are interchangeable if they have the same chunks at the same offsets.
+/// Two packs are interchangeable if they have the same chunks, with the same bases, at the same offsets.
 fn id_of(pack: &[u8]) -> String {
     let mut hasher = blake3::Hasher::new();
     for frame in frames(pack).map_while(Result::ok) {
         hasher.update(frame.hash.as_bytes());
+        if let Some(base) = frame.base() {
+            hasher.update(base.as_bytes());
+        }
         hasher.update(&frame.bytes.len().to_le_bytes());
     }
     hasher.finalize().to_string()

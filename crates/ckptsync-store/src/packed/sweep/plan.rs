@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ckptsync_core::Key;
+use ckptsync_pack::Contents;
 
 use super::usage::{Usage, length};
 use crate::id::Version;
@@ -65,7 +66,7 @@ impl Plan {
         plan.thin.retain(|thinning| {
             let is_needed = waste > all_needed / 100 * SLACK_IN_100;
             waste -= thinning.gain();
-            is_needed
+            is_needed && thinning.gain() > 0
         });
         plan
     }
@@ -73,6 +74,7 @@ impl Plan {
 
 impl Thinning {
     fn gain(&self) -> u64 {
-        self.size.saturating_sub(length(&self.keep))
+        let thinned = length(&self.keep) + Contents::size_for(self.keep.len());
+        self.size.saturating_sub(thinned)
     }
 }

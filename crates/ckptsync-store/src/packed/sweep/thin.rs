@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use ckptsync_core::{ErrorKind, Result};
-use ckptsync_pack::{Fault, MAX_PACK, Unpacker, frames};
+use ckptsync_pack::{Contents, Fault, MAX_PACK, Unpacker, frames};
 use ckptsync_sync::Buffer;
 
 use super::plan::Thinning;
@@ -47,10 +47,12 @@ impl Store {
     }
 }
 
-/// The frames of `pack` that make up `keep`, each checked. `None` if it does not have them all.
+/// The frames of `pack` that make up `keep`, each checked, after their table of contents.
+/// `None` if it does not have them all.
 fn thinned(pack: &[u8], keep: &[Range<u32>]) -> Result<Option<Vec<u8>>, Fault> {
     let mut unpacker = Unpacker::default();
-    let mut copy = Vec::with_capacity(pack.len().min(length(keep) as usize));
+    let mut copy = Contents::encode(keep);
+    copy.reserve(pack.len().min(length(keep) as usize));
     let mut kept: Vec<Range<u32>> = Vec::new();
     for frame in frames(pack) {
         let frame = frame?;
@@ -59,7 +61,7 @@ fn thinned(pack: &[u8], keep: &[Range<u32>]) -> Result<Option<Vec<u8>>, Fault> {
             .get(next)
             .is_some_and(|range| range.contains(&frame.offset))
         {
-            unpacker.unpack(&frame)?;
+            unpacker.check(&frame)?;
             copy.extend_from_slice(frame.bytes);
             kept.push(frame.offset..frame.offset.saturating_add(frame.bytes.len() as u32));
         }

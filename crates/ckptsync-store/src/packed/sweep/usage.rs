@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use ckptsync_pack::Index;
+use ckptsync_pack::{ChunkRef, Index};
 
 use crate::packed::names::Name;
 
@@ -15,7 +15,7 @@ pub(super) struct Usage(pub(super) HashMap<Name, Vec<Range<u32>>>);
 
 impl Usage {
     pub(super) fn of(index: &Index, packs: &[Name]) -> Self {
-        let places = index.chunks().map(|chunk| chunk.place);
+        let places = index.chunks().flat_map(ChunkRef::places);
         Self::gather(places.map(|place| (packs[place.pack as usize], place.range())))
     }
 

@@ -37,13 +37,20 @@ impl RestoredFile {
         }
     }
 
-    /// Whatever has been changed or added since the restore stays.
-    fn delete_if_unchanged(&self, dir: &Path) {
+    /// Deletes it, or moves it to the same path in the folder `keep_in`. Whatever has been changed or
+    /// added since the restore stays.
+    fn remove_if_unchanged(&self, dir: &Path, keep_in: Option<&Path>) {
         if Entry::read(dir, &self.path).is_ok_and(|it| it.is_some_and(|it| Self::of(&it) == *self))
         {
-            let _ = match self.stamp {
-                Some(_) => fs::remove_file(dir.join(&self.path)),
-                None => fs::remove_dir(dir.join(&self.path)),
+            let path = dir.join(&self.path);
+            let keep = |folder: &Path| {
+                let parent = folder.join(self.path.parent().unwrap_or_default());
+                fs::create_dir_all(parent).and_then(|()| fs::rename(&path, folder.join(&self.path)))
+            };
+            let _ = match (self.stamp, keep_in) {
+                (Some(_), Some(folder)) => keep(folder).or_else(|_| fs::remove_file(&path)),
+                (Some(_), None) => fs::remove_file(&path),
+                (None, _) => fs::remove_dir(&path),
             };
         }
     }
@@ -77,9 +84,9 @@ impl State {
         renamed.map_err(|cause| Error::io("write", &file, cause))
     }
 
-    /// Deletes our files that are in the way of the `next` entries. One that is not in a folder of
-    /// theirs stays if it looks the same, so that it is not fetched again.
-    pub fn delete_replaced<'a>(&self, dir: &Path, next: impl Iterator<Item = &'a Entry>) {
+    /// Deletes our files that are in the way of the `next` entries, or moves them to `keep_in`. One that
+    /// is not in a folder of theirs stays if it looks the same, so that it is not fetched again.
+    pub fn remove_replaced<'a>(&self, dir: &Path, next: impl Iterator<Item = &'a Entry>, keep_in: Option<&Path>) {
         let next: HashMap<&str, RestoredFile> = next
             .map(|it| (it.path.as_str(), RestoredFile::of(it)))
             .collect();
@@ -88,7 +95,7 @@ impl State {
                 .filter_map(|it| next.get(it))
                 .last();
             if outermost.is_some_and(|it| it != file || it.stamp.is_none()) {
-                file.delete_if_unchanged(dir);
+                file.remove_if_unchanged(dir, keep_in);
             }
         }
     }
@@ -100,7 +107,7 @@ impl State {
                 .iter()
                 .all(|top| file.path.strip_prefix(top).is_none())
             {
-                file.delete_if_unchanged(dir);
+                file.remove_if_unchanged(dir, None);
             }
         }
         let entries = restored
