@@ -76,7 +76,12 @@ pub(crate) struct Decoder {
 impl Decoder {
     /// Decodes a chunk that is exactly as long as `chunk`. It allocates no more than that needs,
     /// whatever `stored` claims.
-    pub(crate) fn decode(&mut self, codec: u8, stored: &[u8], chunk: &mut [u8]) -> Result<(), Fault> {
+    pub(crate) fn decode(
+        &mut self,
+        codec: u8,
+        stored: &[u8],
+        chunk: &mut [u8],
+    ) -> Result<(), Fault> {
         match codec {
             RAW if stored.len() == chunk.len() => chunk.copy_from_slice(stored),
             RAW | DELTA => return Err(UNDECODABLE),

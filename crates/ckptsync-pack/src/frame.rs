@@ -198,7 +198,8 @@ impl Unpacker {
             return self.unpack(root);
         }
         let chunk = grown_to(&mut self.chunk, wanted.length as usize);
-        self.alone.decode(root.codec, &root.bytes[HEADER..], chunk)?;
+        self.alone
+            .decode(root.codec, &root.bytes[HEADER..], chunk)?;
         self.apply(wanted, deltas)
     }
 

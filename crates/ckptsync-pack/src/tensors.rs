@@ -63,7 +63,11 @@ impl Geometry {
         }
         regions.push((gap, end..size));
         let regions = regions.into_iter().filter(|(_, range)| !range.is_empty());
-        (covered > size / 2).then(|| regions.map(|(name, range)| Region { name, range }).collect())
+        (covered > size / 2).then(|| {
+            regions
+                .map(|(name, range)| Region { name, range })
+                .collect()
+        })
     }
 
     /// The length of the chunks of a tensor. They are larger than those cut by content, because a

@@ -62,8 +62,13 @@ impl Store {
         scratch: &Path,
     ) -> Result<u64> {
         let meter = self.meter(&checkpoint.name, fetches.bytes());
-        self.fetch_packed(checkpoint.version, &fetches.packed, &fetches.earlier, &meter)
-            .await?;
+        self.fetch_packed(
+            checkpoint.version,
+            &fetches.packed,
+            &fetches.earlier,
+            &meter,
+        )
+        .await?;
         for (&version, files) in &fetches.plain {
             self.remote()
                 .fetch(&paths::data(version), files, scratch, &meter)

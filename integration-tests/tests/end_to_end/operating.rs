@@ -87,6 +87,11 @@ fn every_chore_works_on_a_packed_store_on_gcs() {
 }
 
 #[test]
+fn every_chore_works_in_the_delta_layout() {
+    every_chore(Backend::S3(Minio::start()), "delta");
+}
+
+#[test]
 fn with_rsync_and_templates_each_chore_works_or_says_why_it_cannot() {
     let rsync = Backend::RsyncDaemon(RsyncDaemon::start());
     for backend in [rsync, Backend::Template(tempdir().unwrap())] {

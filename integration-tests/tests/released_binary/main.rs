@@ -6,6 +6,7 @@
 //! `checkpoint.rs`. To cover a new release, add it to `version.rs` and to `scripts/install`.
 
 mod checkpoint;
+mod deltas;
 mod faults;
 mod operating;
 mod series;

@@ -20,7 +20,12 @@ pub(super) fn encode(index: &Index, out: &mut Vec<u8>) {
         out.extend(chunk.chain.iter().flat_map(|chain| chain.base.as_bytes()));
         for &Link { place, tag } in chunk.links() {
             let end = std::mem::replace(&mut ends[place.pack as usize], place.range().end);
-            let row = [place.pack, place.offset.wrapping_sub(end), place.length, tag];
+            let row = [
+                place.pack,
+                place.offset.wrapping_sub(end),
+                place.length,
+                tag,
+            ];
             for (column, number) in columns.iter_mut().zip(row) {
                 column.extend(number.to_le_bytes());
             }

@@ -1,6 +1,9 @@
 //! Frames and indexes that are damaged or forged.
 
-use ckptsync_pack::{ChunkRef, Frame, Index, MAX_CHUNK, Place, Recipe, Unpacker, frames};
+use ckptsync_pack::{
+    Chain, ChunkRef, Contents, Frame, Index, Link, MAX_CHUNK, MAX_DEPTH, Place, Recipe, Unpacker,
+    frames,
+};
 
 use crate::samples::{bf16, fp32, frame_of, noise, text};
 
@@ -10,7 +13,7 @@ fn open(frame: &[u8]) -> Result<Vec<u8>, String> {
     chunk.map_err(|fault| fault.to_string())
 }
 
-fn mutate(random: &mut fastrand::Rng, bytes: &[u8]) -> Vec<u8> {
+pub fn mutate(random: &mut fastrand::Rng, bytes: &[u8]) -> Vec<u8> {
     let mut bytes = bytes.to_vec();
     // Most of the structure is near the start.
     let reach = if random.bool() { bytes.len() } else { 70 };
@@ -59,22 +62,34 @@ fn a_frame_that_unpacks_to_more_than_it_says_or_than_is_allowed_is_refused() {
 #[test]
 fn an_unknown_codec_is_named() {
     let mut frame = frame_of(b"weights");
-    frame[12] = 3;
+    frame[12] = 4;
     assert_eq!(
         open(&frame).unwrap_err(),
         "holds a chunk with an unknown codec"
     );
 }
 
-fn index() -> Index {
+/// Every chunk but the first of each file has a chain of `depth` links.
+fn index(depth: u32) -> Index {
+    let place = |number: u32| Place {
+        pack: number % 2,
+        offset: number * 900,
+        length: 900,
+    };
+    let link = |number: u32| Link {
+        place: place(100 - number),
+        tag: number,
+    };
     let chunk = |number: u32| ChunkRef {
         hash: blake3::hash(&number.to_le_bytes()),
         length: 1000,
-        place: Place {
-            pack: number % 2,
-            offset: number * 900,
-            length: 900,
-        },
+        place: place(number),
+        chain: (number > 0 && depth > 0).then(|| {
+            Box::new(Chain {
+                base: blake3::hash(b"base"),
+                links: (0..depth).map(link).collect(),
+            })
+        }),
     };
     let recipe = |count: u32| Recipe {
         file: blake3::hash(&[count as u8]),
@@ -88,30 +103,54 @@ fn index() -> Index {
 
 #[test]
 fn an_index_reads_back_and_any_changed_byte_is_noticed() {
-    let bytes = index().encode();
-    assert_eq!(Index::decode(&bytes), Ok(index()));
-    for at in 0..bytes.len() {
-        let mut changed = bytes.clone();
-        changed[at] ^= 1;
-        assert!(Index::decode(&changed).is_err() && Index::decode(&bytes[..at]).is_err());
+    for depth in [0, 1, MAX_DEPTH as u32] {
+        let bytes = index(depth).encode();
+        assert_eq!(bytes.starts_with(b"ckptidx1"), depth == 0);
+        assert_eq!(Index::decode(&bytes), Ok(index(depth)));
+        for at in 0..bytes.len() {
+            let mut changed = bytes.clone();
+            changed[at] ^= 1;
+            assert!(Index::decode(&changed).is_err() && Index::decode(&bytes[..at]).is_err());
+        }
     }
+    let fault = Index::decode(&index(MAX_DEPTH as u32 + 1).encode()).unwrap_err();
+    assert_eq!(fault.to_string(), "has chains of deltas that are too long");
 }
 
 #[test]
 fn a_forged_index_with_a_good_checksum_stays_within_the_limits() {
-    let (mut random, bytes) = (fastrand::Rng::with_seed(2), index().encode());
-    let mut accepted = 0;
-    for _ in 0..20_000 {
-        let mut body = mutate(&mut random, &bytes[..bytes.len() - 32]);
-        body.extend(*blake3::hash(&body).as_bytes());
-        let Ok(index) = Index::decode(&body) else {
-            continue;
-        };
-        accepted += 1;
-        for chunk in index.chunks() {
-            assert!(chunk.length <= MAX_CHUNK && chunk.place.range().end <= 64 << 20);
-            assert!((chunk.place.pack as usize) < index.packs.len());
+    for depth in [0, 2] {
+        let (mut random, bytes) = (fastrand::Rng::with_seed(2), index(depth).encode());
+        let mut accepted = 0;
+        for _ in 0..20_000 {
+            let mut body = mutate(&mut random, &bytes[..bytes.len() - 32]);
+            body.extend(*blake3::hash(&body).as_bytes());
+            let Ok(index) = Index::decode(&body) else {
+                continue;
+            };
+            accepted += 1;
+            assert!(index.chunks().all(|chunk| chunk.length <= MAX_CHUNK));
+            for place in index.chunks().flat_map(ChunkRef::places) {
+                assert!(place.range().end <= 64 << 20 && (place.pack as usize) < index.packs.len());
+            }
         }
+        assert!((1000..19_000).contains(&accepted), "{accepted}");
     }
-    assert!((1000..19_000).contains(&accepted), "{accepted}");
+}
+
+#[test]
+fn a_table_of_contents_gives_the_positions_of_the_frames_that_were_kept() {
+    let table = Contents::encode(&[100..300, 1000..1100]);
+    assert_eq!(Contents::size_in(&table), Some(61));
+    assert_eq!(Contents::size_in(&frame_of(b"weights")), None);
+    let contents = Contents::decode(&table).unwrap();
+    let position = |offset| {
+        let place = Place {
+            offset,
+            ..Place::default()
+        };
+        contents.position(place).ok()
+    };
+    let expected = [None, Some(61), Some(161), None, Some(261), None];
+    assert_eq!([0, 100, 200, 300, 1000, 1100].map(position), expected);
 }

@@ -2,5 +2,7 @@
 
 mod chunking;
 mod codecs;
+mod deltas;
 mod hostile;
 mod samples;
+mod tensors;

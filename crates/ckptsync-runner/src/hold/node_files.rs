@@ -182,7 +182,9 @@ impl HeldParts {
         let outdated = self.list.extract_if(.., is_outdated);
         for part in outdated {
             match part.commit.is_some() && !part.is_late() {
-                true => self.stored.extend(part.held.map(|held| (part.serial, held))),
+                true => self
+                    .stored
+                    .extend(part.held.map(|held| (part.serial, held))),
                 false => self.discarded.extend(part.held),
             }
         }

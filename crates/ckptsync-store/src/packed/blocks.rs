@@ -383,7 +383,10 @@ fn index_of(recipes: &Recipes) -> Index {
         ChunkRef {
             hash: block.hash,
             length: block.length,
-            place: Place { pack, ..block.place },
+            place: Place {
+                pack,
+                ..block.place
+            },
             chain: None,
         }
     };

@@ -106,7 +106,11 @@ impl<'a> PackCopier<'a> {
         let rank = name.item.rank;
         let known = match self.known.remove(&rank) {
             Some(known) => known,
-            None => self.to.known_chunks(&self.bases, rank, HashSet::new()).await?,
+            None => {
+                self.to
+                    .known_chunks(&self.bases, rank, HashSet::new())
+                    .await?
+            }
         };
         let (mut numbers, mut wanted) = (BTreeMap::new(), BTreeMap::<Name, BTreeSet<u32>>::new());
         for chunk in recipes.iter_mut().flat_map(|it| &mut it.chunks) {

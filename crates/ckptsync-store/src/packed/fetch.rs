@@ -119,7 +119,9 @@ impl<'a> Fetch<'a> {
             }
             index => index?,
         };
-        let earlier = files.iter().filter_map(|it| earlier.get_key_value(&it.path));
+        let earlier = files
+            .iter()
+            .filter_map(|it| earlier.get_key_value(&it.path));
         let earlier = Earlier::from_iter(earlier.map(|(key, path)| (key.clone(), path.clone())));
         let (files, handle, meter) = (files.to_vec(), store.clone(), self.meter.clone());
         let prepare = move || {
@@ -193,7 +195,12 @@ impl<'a> Fetch<'a> {
     }
 
     /// Each read has some places in one pack, and the number of bytes to report once they are taken.
-    async fn read_packs(&self, plan: &Plan, reads: Vec<(Vec<Place>, u64)>, take: Take) -> Result<()> {
+    async fn read_packs(
+        &self,
+        plan: &Plan,
+        reads: Vec<(Vec<Place>, u64)>,
+        take: Take,
+    ) -> Result<()> {
         let read = |(places, bytes): (Vec<Place>, u64)| {
             let (pack, take) = (plan.packs[places[0].pack as usize], take.clone());
             async move {

@@ -47,7 +47,10 @@ impl Store {
         }
         let is_delta = self.packing.layout == Layout::Delta;
         let (predecessors, depth) = match is_delta {
-            true => (self.predecessors(files, bases, share.1).await?, self.depth_for(files)),
+            true => (
+                self.predecessors(files, bases, share.1).await?,
+                self.depth_for(files),
+            ),
             false => (vec![None; files.len()], 0),
         };
         let earlier = predecessors.iter().flatten().map(|it| it.hash).collect();

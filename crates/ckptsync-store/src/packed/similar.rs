@@ -71,10 +71,26 @@ mod tests {
     #[test]
     fn a_file_follows_the_same_shard_of_the_same_trial() {
         let cases: [(&str, &[&str], usize); 6] = [
-            ("ckpt-120/model.pt", &["ckpt-90/model.pt", "ckpt-12/model.pt"], 0),
-            ("ckpt-8/m-2-of-2.st", &["ckpt-4/m-1-of-2.st", "ckpt-4/m-2-of-2.st"], 1),
-            ("t3/ckpt_2/model.pt", &["t4/ckpt_2/model.pt", "t3/ckpt_1/model.pt"], 1),
-            ("s100/model_100.pt", &["s90/ema_90.pt", "s90/model_90.pt"], 1),
+            (
+                "ckpt-120/model.pt",
+                &["ckpt-90/model.pt", "ckpt-12/model.pt"],
+                0,
+            ),
+            (
+                "ckpt-8/m-2-of-2.st",
+                &["ckpt-4/m-1-of-2.st", "ckpt-4/m-2-of-2.st"],
+                1,
+            ),
+            (
+                "t3/ckpt_2/model.pt",
+                &["t4/ckpt_2/model.pt", "t3/ckpt_1/model.pt"],
+                1,
+            ),
+            (
+                "s100/model_100.pt",
+                &["s90/ema_90.pt", "s90/model_90.pt"],
+                1,
+            ),
             ("m_100_rank1.pt", &["m_90_rank0.pt", "m_90_rank1.pt"], 1),
             ("final/model.pt", &["ckpt-9/ema.pt", "ckpt-9/model.pt"], 1),
         ];

@@ -167,8 +167,13 @@ impl Store {
                     })
                 });
                 let files = [(index, files.collect())].into();
-                self.fetch_packed(reference.data, &files, &Default::default(), &Meter::default())
-                    .await?;
+                self.fetch_packed(
+                    reference.data,
+                    &files,
+                    &Default::default(),
+                    &Meter::default(),
+                )
+                .await?;
             }
             Result::<()>::Ok(())
         };

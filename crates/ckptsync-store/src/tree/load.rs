@@ -142,8 +142,13 @@ impl Store {
                 ));
             }
             Some(index) => {
-                self.fetch_packed(tree.data, &[(index, vec![file])].into(), &Default::default(), &Meter::default())
-                    .await?
+                self.fetch_packed(
+                    tree.data,
+                    &[(index, vec![file])].into(),
+                    &Default::default(),
+                    &Meter::default(),
+                )
+                .await?
             }
             None => {
                 self.remote()

@@ -301,8 +301,13 @@ impl Store {
         };
         blocking(move || copies.into_iter().try_for_each(copy)).await?;
         if let Some(index) = reference.index_name().filter(|_| !packed.is_empty()) {
-            self.fetch_packed(reference.data, &[(index, packed)].into(), &Default::default(), &Meter::default())
-                .await?;
+            self.fetch_packed(
+                reference.data,
+                &[(index, packed)].into(),
+                &Default::default(),
+                &Meter::default(),
+            )
+            .await?;
         }
         if !mirrored.is_empty() {
             self.stage_mirrored(Arc::new(mirrored), stage.join("files"))

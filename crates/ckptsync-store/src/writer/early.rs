@@ -6,10 +6,10 @@ use ckptsync_core::Result;
 use ckptsync_tree::Entry;
 
 use super::{Slot, State, Writer};
+use crate::Draft;
 use crate::draft::outgoing;
 use crate::early::EarlyUpload;
 use crate::id::Version;
-use crate::Draft;
 
 impl Writer {
     /// Whether [`Self::send_early`] does anything. Other nodes send their files only when a commit asks.

@@ -28,6 +28,8 @@ static SOURCES: LazyLock<PathBuf> = LazyLock::new(|| {
             format!("step-{step}/state"),
             format!("tuned-{step}/weights"),
             format!("tuned-{step}/state"),
+            format!("drifted-{step}/weights"),
+            format!("drifted-{step}/state"),
             format!("final-{step}"),
         ] {
             let path = root.join(&name);
@@ -41,7 +43,8 @@ static SOURCES: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// The weights of `step-N` take two parts. Those of `tuned-N` have layers that change at every step,
-/// every few steps and never, and need each codec.
+/// every few steps and never, and need each codec. Those of `drifted-N` change in every number, in a few
+/// and in none, so that their chains of deltas have different lengths.
 fn contents(path: &str) -> Vec<u8> {
     let tuned = path.strip_prefix("tuned-");
     if let Some(step) = tuned.and_then(|rest| rest.strip_suffix("/weights")) {
@@ -53,6 +56,18 @@ fn contents(path: &str) -> Vec<u8> {
         let (noise, floats, text) = ([255; 4], [255, 255, 255, 1], [15; 4]);
         let layers = [(STEPS, noise), (1, text), (4, floats), (2, noise)];
         return layers.into_iter().flat_map(layer).collect();
+    }
+    let drifted = path.strip_prefix("drifted-");
+    if let Some(step) = drifted.and_then(|rest| rest.strip_suffix("/weights")) {
+        let (mut rng, mut weights) = (fastrand::Rng::with_seed(0), vec![0; 2800]);
+        rng.fill(&mut weights);
+        for _ in 0..step.parse().unwrap() {
+            let dense = (0..700).step_by(4);
+            for at in dense.chain((700..2100).step_by(101)) {
+                weights[at] = weights[at].wrapping_add_signed(rng.i8(-1..=1));
+            }
+        }
+        return weights;
     }
     path.bytes()
         .cycle()
@@ -85,7 +100,8 @@ pub struct Actor<'a> {
     pub has_heartbeat: bool,
     pub keep: usize,
     /// Whether its checkpoints have bytes in common.
-    pub fine_tunes: bool,
+    /// Which of the trainer's outputs it saves.
+    pub kind: &'static str,
     pub next_step: &'a AtomicU64,
 }
 
@@ -248,8 +264,8 @@ impl Actor<'_> {
     }
 
     fn draft(&self) -> Draft {
-        let kind = if self.fine_tunes { "tuned" } else { "step" };
-        Draft::of_path(&SOURCES.join(format!("{kind}-{}", self.step()))).unwrap()
+        self.store.set_earlier_files(&SOURCES, Path::new(""));
+        Draft::of_path(&SOURCES.join(format!("{}-{}", self.kind, self.step()))).unwrap()
     }
 
     /// A new companion. It replaces most earlier ones, and shares the bytes of the others.

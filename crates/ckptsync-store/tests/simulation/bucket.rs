@@ -41,6 +41,8 @@ pub struct Bucket {
     pub damaged: BTreeSet<String>,
     /// How many thinned copies of packs were written.
     pub thinned: usize,
+    /// How many indexes with deltas were written.
+    pub with_chains: usize,
     /// By launch, the id that its first node to start resumed from.
     pub resumed: BTreeMap<u64, Option<String>>,
     pub broken: Option<String>,
@@ -66,6 +68,8 @@ impl Bucket {
         if self.bug == Some(InjectedBug::BasesUnannounced) && key.starts_with("writers/") {
             bytes = bytes.map(|record| without_bases(&record));
         }
+        self.with_chains +=
+            usize::from(bytes.as_ref().is_some_and(|it| it.starts_with(b"ckptidx2")));
         let is_data = key.starts_with("data/") || key.starts_with("packs/");
         let unlists =
             (key.starts_with("commits/") && bytes.is_none()) || key.starts_with("writers/removal-");

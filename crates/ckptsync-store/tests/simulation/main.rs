@@ -74,6 +74,18 @@ fn random_schedules_keep_every_invariant_when_packs_are_shared_thinned_and_colle
 }
 
 #[test]
+fn random_schedules_keep_every_invariant_when_checkpoints_are_deltas_of_pruned_ones() {
+    let (schedules, with_chains) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    check(0..500, |seed| {
+        let outcome = Schedule::random(seed, Transport::Deltas).run()?;
+        schedules.fetch_add(1, Ordering::Relaxed);
+        with_chains.fetch_add(outcome.with_chains.min(1), Ordering::Relaxed);
+        Ok(())
+    });
+    assert!(with_chains.into_inner() >= schedules.into_inner() / 2);
+}
+
+#[test]
 fn random_schedules_keep_every_invariant_on_a_folder_backend_with_torn_writes() {
     check(0..100, |seed| {
         Schedule::random(seed, Transport::Folders).run().map(drop)
@@ -82,7 +94,12 @@ fn random_schedules_keep_every_invariant_on_a_folder_backend_with_torn_writes() 
 
 #[test]
 fn a_crash_at_every_request_in_turn_loses_nothing_and_leaves_nothing() {
-    for transport in [Transport::Objects, Transport::Packs, Transport::Folders] {
+    for transport in [
+        Transport::Objects,
+        Transport::Packs,
+        Transport::Deltas,
+        Transport::Folders,
+    ] {
         let requests = one_writer(transport).run().unwrap().requests[0];
         assert!(requests > 50, "only {requests} requests");
         // Each request twice: before it takes effect, and after.
@@ -99,7 +116,8 @@ fn each_chore_keeps_every_invariant_in_a_race_with_writers_and_a_prune() {
         let transport = match (seed / 32 % 5, chore) {
             (0, Chore::Rollback | Chore::Copy | Chore::RemoveAll) => Transport::Objects,
             (0, _) => Transport::Folders,
-            (1 | 2, _) => Transport::Packs,
+            (1, _) => Transport::Packs,
+            (2, _) => Transport::Deltas,
             _ => Transport::Objects,
         };
         Schedule::random_chore(seed, transport, chore)
@@ -143,7 +161,8 @@ fn a_prune_that_does_not_see_a_pin_is_caught() {
 #[test]
 fn a_seed_gives_the_same_requests_each_time() {
     for seed in 0..20 {
-        let transport = [Transport::Objects, Transport::Packs][seed as usize % 2];
+        let transport =
+            [Transport::Objects, Transport::Packs, Transport::Deltas][seed as usize % 3];
         let trace = || Schedule::random(seed, transport).run().unwrap().trace;
         assert_eq!(trace(), trace(), "seed {seed}");
     }

@@ -40,9 +40,9 @@ pub fn of_single_machines(rng: &mut fastrand::Rng, transport: Transport) -> Part
             _ => Role::BitRot,
         };
         let moments = match (role, transport) {
-            (Role::Writer { .. }, Transport::Packs) => 300,
+            (Role::Writer { .. }, Transport::Packs | Transport::Deltas) => 300,
             (Role::Writer { .. }, _) => 160,
-            (_, Transport::Packs) => 100,
+            (_, Transport::Packs | Transport::Deltas) => 100,
             _ => 40,
         };
         let faults = faults(rng, failures_in_100, 3, moments);

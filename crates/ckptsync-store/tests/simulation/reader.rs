@@ -35,7 +35,7 @@ impl Reader {
         let is_packed = file.key.starts_with("packs/");
         let places = is_packed.then(|| self.packs.places(objects, &file.key, &file.hash));
         let places = places.flatten().unwrap_or_default();
-        places.into_iter().map(|(pack, _)| pack).collect()
+        places.into_iter().flatten().map(|(pack, _)| pack).collect()
     }
 
     pub fn is_whole(&mut self, objects: &Objects, file: &File) -> bool {

@@ -35,6 +35,8 @@ pub enum Transport {
     Objects,
     /// Objects, with most processes saving in the packed layout.
     Packs,
+    /// Objects, with most processes saving in the delta layout.
+    Deltas,
     Folders,
 }
 
@@ -52,6 +54,7 @@ pub struct Outcome {
     /// How many requests each participant made.
     pub requests: Vec<u64>,
     pub thinned: usize,
+    pub with_chains: usize,
     /// How many checkpoints were reported saved.
     pub saved: usize,
     /// What each launch resumed from, if anything.
@@ -131,6 +134,7 @@ impl Schedule {
             let outcome = Outcome {
                 requests,
                 thinned: state.bucket.thinned,
+                with_chains: state.bucket.with_chains,
                 saved: state.bucket.reported.len(),
                 resumed: state.bucket.resumed.clone(),
                 trace: std::mem::take(&mut state.trace),
@@ -262,8 +266,8 @@ impl Schedule {
             let process = process.clone();
             let backend = Arc::new(Simulated { process, side });
             match self.transport {
-                Transport::Objects | Transport::Packs => Backend::Storage(backend),
                 Transport::Folders => Backend::SyncClient(backend),
+                _ => Backend::Storage(backend),
             }
         };
         // A paused process does not see its requests time out.
@@ -290,12 +294,12 @@ impl Schedule {
             true => store.with_listing_budget(self.seed as usize % 2),
             false => store,
         };
-        let fine_tunes = self.transport == Transport::Packs;
-        let is_packed = fine_tunes && (self.seed + index as u64) % 7 != 6;
-        let layout = if is_packed {
-            Layout::Packed
-        } else {
-            Layout::Plain
+        let (kind, layout) = match (self.transport, (self.seed + index as u64) % 7) {
+            (Transport::Packs, 6) => ("tuned", Layout::Plain),
+            (Transport::Packs, _) => ("tuned", Layout::Packed),
+            (Transport::Deltas, 6) => ("drifted", Layout::Packed),
+            (Transport::Deltas, _) => ("drifted", Layout::Delta),
+            _ => ("step", Layout::Plain),
         };
         Actor {
             process,
@@ -303,7 +307,7 @@ impl Schedule {
             second: open("sim://second", Side::Second).with_geometry(TINY),
             has_heartbeat: self.has(Chore::RemoveAll)
                 || (self.seed % 4 == 3 && Chore::ALL.iter().any(|it| self.has(*it))),
-            fine_tunes,
+            kind,
             keep: self.keep,
             next_step,
         }

@@ -1,6 +1,7 @@
 //! The packed layout, with chunks and packs a hundred times smaller than usual.
 
 mod damage;
+mod deltas;
 mod observed;
 mod saving;
 mod space;

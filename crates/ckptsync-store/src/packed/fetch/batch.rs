@@ -85,7 +85,9 @@ impl Batch {
                 Ok(found) => found,
                 Err(fault) => return Ok(Err(fault)),
             };
-            let first = self.stored.partition_point(|it| plan.chunk(it).root() < place);
+            let first = self
+                .stored
+                .partition_point(|it| plan.chunk(it).root() < place);
             let uses = self.stored[first..].chunk_by(|a, b| plan.chunk(a) == plan.chunk(b));
             for uses in uses.take_while(|it| plan.chunk(&it[0]).root() == place) {
                 // A delta is missing only in a check, which has noted the fault and goes on.
@@ -118,7 +120,8 @@ impl Batch {
             let earlier = earlier.and_then(|path| File::open(path).ok());
             for wanted in uses {
                 let rebuilt = earlier.as_ref();
-                let rebuilt = rebuilt.and_then(|file| self.rebuild_on(file, wanted, &deltas, unpacker));
+                let rebuilt =
+                    rebuilt.and_then(|file| self.rebuild_on(file, wanted, &deltas, unpacker));
                 let Some(bytes) = rebuilt else {
                     failed.push(*wanted);
                     continue;
@@ -141,11 +144,17 @@ impl Batch {
         unpacker: &'a mut Unpacker,
     ) -> Option<&'a [u8]> {
         let (chunk, offset) = (self.plan.chunk(wanted), wanted.local?.offset);
-        earlier.read_exact_at(unpacker.base_buffer(chunk), offset).ok()?;
+        earlier
+            .read_exact_at(unpacker.base_buffer(chunk), offset)
+            .ok()?;
         unpacker.apply(chunk, &self.frames_of(wanted, deltas)?).ok()
     }
 
-    fn frames_of<'a>(&self, wanted: &Use, deltas: &'a HashMap<Place, Bytes>) -> Option<Vec<Frame<'a>>> {
+    fn frames_of<'a>(
+        &self,
+        wanted: &Use,
+        deltas: &'a HashMap<Place, Bytes>,
+    ) -> Option<Vec<Frame<'a>>> {
         let frame = |place| Frame::parse(deltas.get(&place)?).ok();
         self.plan.deltas_of(wanted).map(frame).collect()
     }

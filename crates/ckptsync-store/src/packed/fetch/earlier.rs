@@ -29,7 +29,9 @@ impl Store {
     pub(crate) fn earlier_states(&self, manifest: &Manifest, folders: &[PathBuf]) -> Earlier {
         let smallest = self.packing.smallest_delta_file();
         let wanted = manifest.entries.iter().filter_map(|entry| {
-            let file = entry.file().filter(|it| it.is_delta && it.size >= smallest)?;
+            let file = entry
+                .file()
+                .filter(|it| it.is_delta && it.size >= smallest)?;
             Some((entry, file.size))
         });
         let wanted = Vec::from_iter(wanted);
@@ -44,7 +46,10 @@ impl Store {
         let candidates = Candidates::new(local.map(|(path, it)| (it.path, it.stamp.size, path)));
         let found = wanted.into_iter().filter_map(|(entry, size)| {
             let stored = entry.stored_as.as_ref().unwrap_or(&entry.path);
-            Some((stored.clone(), candidates.closest(&entry.path, size)?.clone()))
+            Some((
+                stored.clone(),
+                candidates.closest(&entry.path, size)?.clone(),
+            ))
         });
         found.collect()
     }
@@ -62,7 +67,12 @@ impl Store {
         Ok(())
     }
 
-    async fn local_chunks(&self, path: &Path, plan: &Arc<Plan>, recipe: usize) -> Result<LocalChunks> {
+    async fn local_chunks(
+        &self,
+        path: &Path,
+        plan: &Arc<Plan>,
+        recipe: usize,
+    ) -> Result<LocalChunks> {
         let (path, plan, geometry) = (path.to_owned(), plan.clone(), self.packing.geometry);
         let cut = move || Ok(cut(&path, &plan.index.recipes[recipe], geometry));
         let Some((file, ranges)) = self.compute(cut).await? else {
@@ -86,7 +96,10 @@ fn cut(path: &Path, recipe: &Recipe, geometry: Geometry) -> Option<(File, Vec<Ra
     let file = File::open(path).ok()?;
     let size = file.metadata().ok()?.len();
     let ranges = match geometry.regions(&file, size) {
-        Some(regions) => regions.iter().flat_map(|it| geometry.chunks_of(it)).collect(),
+        Some(regions) => regions
+            .iter()
+            .flat_map(|it| geometry.chunks_of(it))
+            .collect(),
         None if size == recipe.size() => recipe.ranges().collect(),
         None => return None,
     };
@@ -101,16 +114,22 @@ fn hash(file: &File, ranges: &[Range<u64>]) -> LocalChunks {
         let bytes = &mut buffer[..length(range)];
         file.read_exact_at(bytes, range.start).ok()?;
         let hash = blake3::hash(bytes);
-        Some(((Link::tag_of(&hash), bytes.len() as u32), (hash, range.start)))
+        Some((
+            (Link::tag_of(&hash), bytes.len() as u32),
+            (hash, range.start),
+        ))
     });
     hashed.collect()
 }
 
 fn latest_state(chunk: &ChunkRef, local: &LocalChunks) -> Option<LocalBase> {
     let same = local.get(&(Link::tag_of(&chunk.hash), chunk.length));
-    let same = same.filter(|(hash, _)| *hash == chunk.hash).map(|it| (0, it));
+    let same = same
+        .filter(|(hash, _)| *hash == chunk.hash)
+        .map(|it| (0, it));
     let mut links = (1..).zip(chunk.links()).filter(|(_, link)| link.tag != 0);
-    let earlier = || links.find_map(|(deltas, it)| Some((deltas, local.get(&(it.tag, chunk.length))?)));
+    let earlier =
+        || links.find_map(|(deltas, it)| Some((deltas, local.get(&(it.tag, chunk.length))?)));
     let (deltas, &(_, offset)) = same.or_else(earlier)?;
     Some(LocalBase { offset, deltas })
 }

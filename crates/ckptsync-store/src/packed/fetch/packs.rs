@@ -46,7 +46,13 @@ impl<'a> PackReader<'a> {
     }
 
     /// `places` are in `pack`, sorted and distinct. `take` may get a frame more than once.
-    pub(super) async fn read(&self, plan: &Plan, pack: Name, places: &[Place], take: Take) -> Result<()> {
+    pub(super) async fn read(
+        &self,
+        plan: &Plan,
+        pack: Name,
+        places: &[Place],
+        take: Take,
+    ) -> Result<()> {
         let (mut gone, mut is_second_try) = (None, false);
         for _ in 0..MOST_MOVES {
             let copy = self.find(pack, gone.take()).await?;
@@ -125,7 +131,10 @@ impl<'a> PackReader<'a> {
         if !is_mostly_wanted && let Some(contents) = self.contents(key).await? {
             let moved = places.iter().map(|&it| Ok((it, contents.position(it)?)));
             let moved: Result<Vec<_>, Fault> = moved.collect();
-            return Ok(spans(plan, moved.map_err(|it| self.store.damaged(key, it))?));
+            return Ok(spans(
+                plan,
+                moved.map_err(|it| self.store.damaged(key, it))?,
+            ));
         }
         Ok(vec![Span {
             bytes: 0..size.clamp(1, MAX_PACK),

@@ -40,7 +40,9 @@ impl Cuts {
         let earlier = earlier.map(|(file, _)| file);
         let cuts = match geometry.regions(File::open(path).ok()?, size) {
             Some(regions) => {
-                let before = earlier.as_ref().and_then(|it| geometry.regions(it, earlier_size));
+                let before = earlier
+                    .as_ref()
+                    .and_then(|it| geometry.regions(it, earlier_size));
                 by_name(&regions, &before.unwrap_or_default(), stored, geometry)
             }
             // A chunk must fit into the window of a segment, whoever has cut it.

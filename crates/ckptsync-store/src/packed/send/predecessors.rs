@@ -57,7 +57,9 @@ impl Store {
         let stored = each(versions.into_iter().rev().collect(), read).await?;
         let (stored, files) = (stored.concat(), files.to_vec());
         let has_stored = !stored.is_empty();
-        let found = self.compute(move || Ok(earlier.find(stored, &files))).await?;
+        let found = self
+            .compute(move || Ok(earlier.find(stored, &files)))
+            .await?;
         if has_stored
             && found.iter().all(Option::is_none)
             && self.is_first_warning("no predecessor".to_owned())
@@ -71,7 +73,11 @@ impl Store {
 }
 
 fn packed_files(manifest: Manifest, rank: u32, smallest: u64) -> Vec<StoredEntry> {
-    let Manifest { version, mut entries, .. } = manifest;
+    let Manifest {
+        version,
+        mut entries,
+        ..
+    } = manifest;
     entries.retain(|entry| {
         let file = entry.file().filter(|it| it.size >= smallest);
         let index = file.and_then(|it| it.index_name());

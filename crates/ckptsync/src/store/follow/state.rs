@@ -86,7 +86,12 @@ impl State {
 
     /// Deletes our files that are in the way of the `next` entries, or moves them to `keep_in`. One that
     /// is not in a folder of theirs stays if it looks the same, so that it is not fetched again.
-    pub fn remove_replaced<'a>(&self, dir: &Path, next: impl Iterator<Item = &'a Entry>, keep_in: Option<&Path>) {
+    pub fn remove_replaced<'a>(
+        &self,
+        dir: &Path,
+        next: impl Iterator<Item = &'a Entry>,
+        keep_in: Option<&Path>,
+    ) {
         let next: HashMap<&str, RestoredFile> = next
             .map(|it| (it.path.as_str(), RestoredFile::of(it)))
             .collect();
