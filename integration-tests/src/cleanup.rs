@@ -1,5 +1,6 @@
 //! Cleans up after a test process that dies before its destructors run.
 
+use std::env;
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -42,7 +43,12 @@ pub(crate) struct Scratch {
 
 impl Scratch {
     pub(crate) fn new(purpose: &str) -> Self {
-        let dir = TempDir::with_prefix(format!("ckptsync-{purpose}-")).expect("a temporary folder");
+        Self::under(&env::temp_dir(), purpose)
+    }
+
+    pub(crate) fn under(parent: &Path, purpose: &str) -> Self {
+        let dir = TempDir::with_prefix_in(format!("ckptsync-{purpose}-"), parent)
+            .expect("a temporary folder");
         // The pause gives other guards time to kill any process that still writes here.
         let cleanup = CleanupGuard::new(r#"sleep 2; rm -rf "$1""#, dir.path());
         Self {

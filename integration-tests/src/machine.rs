@@ -54,7 +54,12 @@ pub struct Machine {
 impl Machine {
     /// An empty machine that is connected to no server.
     pub fn new() -> Self {
-        let scratch = Scratch::new("machine");
+        Self::under(&env::temp_dir())
+    }
+
+    /// Like [`Machine::new`], with its files in a new folder under `parent`.
+    pub fn under(parent: &Path) -> Self {
+        let scratch = Scratch::under(parent, "machine");
         scratch.folder("work");
         let home = scratch.folder("home");
         let tmp = scratch.folder("tmp");

@@ -1,9 +1,10 @@
 //! MinIO, a real S3 server.
 
 use std::collections::BTreeSet;
+use std::env;
 use std::ffi::OsString;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::cleanup::Scratch;
@@ -31,21 +32,30 @@ impl Minio {
 
     /// Starts it the way `scripts/choose-images` chose.
     pub fn start() -> Self {
-        Self::start_in(tools::image("MINIO_IMAGE").as_deref(), false)
+        Self::start_in(
+            tools::image("MINIO_IMAGE").as_deref(),
+            &env::temp_dir(),
+            false,
+        )
     }
 
     /// Starts it as a child process, so that no traffic passes through Docker.
     pub fn start_as_process() -> Self {
-        Self::start_in(None, false)
+        Self::start_under(&env::temp_dir(), false)
     }
 
     /// Starts it as a child process that uses TLS. Connected machines trust its certificate.
     pub fn start_with_tls() -> Self {
-        Self::start_in(None, true)
+        Self::start_under(&env::temp_dir(), true)
     }
 
-    fn start_in(image: Option<&str>, tls: bool) -> Self {
-        let (port, scratch) = (Port::reserve(), Scratch::new("minio"));
+    /// Starts it as a child process, with its data in a new folder under `parent`.
+    pub fn start_under(parent: &Path, tls: bool) -> Self {
+        Self::start_in(None, parent, tls)
+    }
+
+    fn start_in(image: Option<&str>, parent: &Path, tls: bool) -> Self {
+        let (port, scratch) = (Port::reserve(), Scratch::under(parent, "minio"));
         let authority = tls.then(|| create_certificate(&scratch));
         let (access_key, secret_key) = (new_secret(), new_secret());
         let env = [
@@ -165,7 +175,7 @@ impl Minio {
 
     /// Empties [`Minio::BUCKET`] directly on the disk. MinIO would take minutes to free the space.
     ///
-    /// This works only for a server from [`Minio::start_as_process`].
+    /// This works only for a server that is a child process.
     pub fn wipe(&self) {
         let data = self.scratch.path().join("data");
         for entry in fs::read_dir(data.join(Self::BUCKET))

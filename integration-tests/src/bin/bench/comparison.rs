@@ -1,9 +1,10 @@
 //! Saves and restores one checkpoint with each tool in turn, and compares the results.
 
-use integration_tests::{Machine, Minio, Run, digests};
+use integration_tests::{Machine, Minio, Run};
 
 use crate::Bench;
 use crate::measure::{Sample, Series, sample, warm_memory};
+use crate::medium::Medium;
 use crate::namespace::BandwidthLimit;
 use crate::report::{Report, Target};
 use crate::tool::{Tool, ToolConfig, empty_store, stored_bytes};
@@ -30,6 +31,7 @@ pub const RESTORE_WALL: Figure = |trip| trip.restore.wall_seconds;
 pub const RESTORE_CPU: Figure = |trip| trip.restore.cpu_seconds;
 pub const PEAK: Figure = |trip| trip.save.peak_mib.max(trip.restore.peak_mib);
 
+/// The server's data must be on the same medium as the checkpoint.
 pub struct Comparison<'a> {
     pub minio: &'a Minio,
     pub endpoint: String,
@@ -65,7 +67,11 @@ impl<'a> Comparison<'a> {
 
     /// Runs `rounds` rounds, unless `--rounds` gives another number.
     pub fn run(&self, bench: &Bench, configs: Vec<ToolConfig>, rounds: u32) -> Results {
-        let chosen = bench.chosen(configs).map(|config| ToolResults {
+        let is_on_disk = self.checkpoint.medium == Medium::Disk;
+        let chosen = bench
+            .chosen(configs)
+            .filter(|config| is_on_disk || !config.tool.is_slow());
+        let chosen = chosen.map(|config| ToolResults {
             config,
             round_trips: Vec::new(),
         });
@@ -95,20 +101,29 @@ impl<'a> Comparison<'a> {
             let best = results.best_peer(figure);
             best.is_some_and(|best| measured.median(figure) < best.median(figure) * MAX_SLOWDOWN)
         };
-        measured.config.tool == Tool::Ckptsync || self.key_figures.iter().any(is_close)
+        let is_best = |&figure: &Figure| {
+            let best = results.best_peer(figure);
+            best.is_some_and(|best| best.config.name == measured.config.name)
+        };
+        match measured.config.tool {
+            Tool::Ckptsync => true,
+            peer if peer.is_slow() => self.key_figures.iter().any(is_best),
+            _ => self.key_figures.iter().any(is_close),
+        }
     }
 
     /// Every command runs on a fresh machine, so that no tool has a cache.
     pub fn round_trip(&self, config: &ToolConfig) -> RoundTrip {
-        let direct = self.minio.endpoint();
+        let (direct, medium) = (self.minio.endpoint(), self.checkpoint.medium);
+        let machine = |endpoint: &str| config.machine_on(medium, self.minio, endpoint);
         let prepare = |machine: &Machine, action: &str| {
             config.command(machine, &direct, action).succeeds();
         };
         if let Some(init) = &config.init {
-            prepare(&config.machine(self.minio, &direct), init);
+            prepare(&machine(&direct), init);
         }
         if let Some(earlier) = self.earlier.filter(|_| config.deduplicates) {
-            let machine = config.machine(self.minio, &direct);
+            let machine = machine(&direct);
             earlier.with_source_on(&machine, || prepare(&machine, &config.save));
         }
         let store_size = || match self.measures_store_size {
@@ -121,21 +136,18 @@ impl<'a> Comparison<'a> {
         };
 
         let before = store_size();
-        let saver = config.machine(self.minio, &self.endpoint);
-        let save = self
-            .checkpoint
-            .with_source_on(&saver, || measure(&saver, &config.save));
+        let saver = machine(&self.endpoint);
+        let save = self.checkpoint.with_source_on(&saver, || {
+            medium.prepare_to_store(self.checkpoint.bytes);
+            measure(&saver, &config.save)
+        });
         let stored_bytes = store_size() - before;
 
-        let restorer = config.machine(self.minio, &self.endpoint);
+        let restorer = machine(&self.endpoint);
         warm_memory(self.checkpoint.bytes);
         let restore = measure(&restorer, &config.restore);
-        let restored = digests(&restorer.path("out/checkpoint-1"));
-        let name = &config.name;
-        assert!(
-            restored == self.checkpoint.digests,
-            "{name} restored the wrong bytes"
-        );
+        self.checkpoint
+            .assert_restored(&restorer.path("out/checkpoint-1"), &config.name);
         drop(restorer);
         empty_store(self.minio);
         RoundTrip {
@@ -146,9 +158,20 @@ impl<'a> Comparison<'a> {
     }
 }
 
+/// A server's first transfer is its slowest, so this makes one before any tool is measured.
+pub fn warm_up(minio: &Minio, medium: Medium) {
+    let checkpoint = Checkpoint::seeded(0, 1, 256 << 20, medium);
+    Comparison::new(minio, &checkpoint).round_trip(&ToolConfig::plain());
+}
+
+/// The values that `figure` has in `round_trips`.
+pub fn series(round_trips: &[RoundTrip], figure: Figure) -> Series {
+    round_trips.iter().map(figure).collect()
+}
+
 impl ToolResults {
     pub fn series(&self, figure: Figure) -> Series {
-        self.round_trips.iter().map(figure).collect()
+        series(&self.round_trips, figure)
     }
 
     pub fn median(&self, figure: Figure) -> f64 {
@@ -187,6 +210,11 @@ impl Results {
 
     /// Adds the figures and the commands to the report.
     pub fn print(&self, report: &mut Report) {
+        self.print_with_floor(report, &[]);
+    }
+
+    /// Like [`Self::print`], with a last row for the rounds of the bare copy, if there are any.
+    pub fn print_with_floor(&self, report: &mut Report, bare_copies: &[RoundTrip]) {
         let header = [
             "Tool",
             "Rounds",
@@ -196,18 +224,23 @@ impl Results {
             "Restore CPU s",
             "Peak MiB",
         ];
-        let rows = self.0.iter().map(|measured| {
+        let row = |name: &str, trips: &[RoundTrip]| {
             [
-                measured.config.name.clone(),
-                measured.round_trips.len().to_string(),
-                measured.series(SAVE_WALL).summary(),
-                format!("{:.2}", measured.median(SAVE_CPU)),
-                measured.series(RESTORE_WALL).summary(),
-                format!("{:.2}", measured.median(RESTORE_CPU)),
-                format!("{:.0}", measured.series(PEAK).max()),
+                name.to_owned(),
+                trips.len().to_string(),
+                series(trips, SAVE_WALL).summary(),
+                format!("{:.2}", series(trips, SAVE_CPU).median()),
+                series(trips, RESTORE_WALL).summary(),
+                format!("{:.2}", series(trips, RESTORE_CPU).median()),
+                format!("{:.0}", series(trips, PEAK).max()),
             ]
-        });
-        report.table(header, rows);
+        };
+        let tools = self
+            .0
+            .iter()
+            .map(|measured| row(&measured.config.name, &measured.round_trips));
+        let floor = (!bare_copies.is_empty()).then(|| row("Bare copy over a socket", bare_copies));
+        report.table(header, tools.chain(floor));
         self.note_commands(report);
     }
 

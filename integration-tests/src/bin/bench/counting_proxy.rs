@@ -1,4 +1,4 @@
-//! A proxy that counts the HTTP requests that it passes on to a loopback server.
+//! A proxy that counts the HTTP requests and the bytes that it passes to and from a loopback server.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
@@ -17,6 +17,7 @@ struct Counts {
     mirrored: AtomicU64,
     others: AtomicU64,
     uploaded: AtomicU64,
+    downloaded: AtomicU64,
 }
 
 impl CountingProxy {
@@ -52,6 +53,11 @@ impl CountingProxy {
     pub fn uploaded(&self) -> u64 {
         self.counts.uploaded.load(Ordering::Relaxed)
     }
+
+    /// The bytes of all responses so far, with their headers.
+    pub fn downloaded(&self) -> u64 {
+        self.counts.downloaded.load(Ordering::Relaxed)
+    }
 }
 
 fn relay(client: &TcpStream, server_port: u16, counts: &Counts) -> io::Result<()> {
@@ -60,12 +66,28 @@ fn relay(client: &TcpStream, server_port: u16, counts: &Counts) -> io::Result<()
     server.set_nodelay(true)?;
     thread::scope(|scope| {
         scope.spawn(|| {
-            let _ = io::copy(&mut &*server, &mut &*client);
+            let _ = forward_responses(server, client, counts);
             client.shutdown(Shutdown::Write)
         });
         let _ = forward_requests(client, server, counts);
         server.shutdown(Shutdown::Write)
     })
+}
+
+fn forward_responses(
+    mut server: &TcpStream,
+    mut client: &TcpStream,
+    counts: &Counts,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 256 << 10];
+    while let length @ 1.. = server.read(&mut buffer)? {
+        // Count first, so that the count is complete by the time the client exits.
+        counts
+            .downloaded
+            .fetch_add(length as u64, Ordering::Relaxed);
+        client.write_all(&buffer[..length])?;
+    }
+    Ok(())
 }
 
 /// S3 requires a `Content-Length` with every body, so that header shows where a request ends.

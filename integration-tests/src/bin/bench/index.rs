@@ -20,6 +20,7 @@ use clap::ValueEnum;
 use integration_tests::{Machine, digests};
 
 use crate::measure::sample;
+use crate::medium::Medium;
 use crate::report::{Report, Target};
 use crate::workload::Checkpoint;
 
@@ -45,7 +46,7 @@ pub fn memory(report: &mut Report) {
     };
     let (mut peaks, mut last) = (Vec::new(), None);
     for (seed, what) in (0..).zip(["First save", "Second save", "Third save and prune"]) {
-        let checkpoint = Checkpoint::seeded(seed, 1, BYTES / SCALE as u64);
+        let checkpoint = Checkpoint::seeded(seed, 1, BYTES / SCALE as u64, Medium::Disk);
         peaks.push((
             what,
             checkpoint.with_source_on(&machine, || peak_of("save")),

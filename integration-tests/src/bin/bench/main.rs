@@ -2,25 +2,32 @@
 //!
 //! Progress goes to standard error. The report goes to standard output, in Markdown.
 
+mod bare_copy;
 mod chart;
 mod comparison;
 mod costs;
 mod counting_proxy;
+mod delta_follow;
+mod delta_keep;
+mod delta_size;
 mod distant_proxy;
 mod index;
 mod last_byte;
 mod link;
 mod machine_loss;
 mod measure;
+mod medium;
 mod namespace;
 mod nodes;
 mod operating;
 mod packed;
+mod packed_speed;
 mod page;
 mod preemption;
 mod pruning;
 mod report;
 mod scale;
+mod series;
 mod setup;
 mod streaming;
 mod sweep;
@@ -28,6 +35,7 @@ mod tool;
 mod transfer;
 mod trees;
 mod workload;
+mod zipnn;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -38,6 +46,7 @@ use bytesize::ByteSize;
 use clap::{Parser, ValueEnum, value_parser};
 use integration_tests::Minio;
 
+use medium::Medium;
 use report::Report;
 use tool::{Tool, ToolConfig, empty_store};
 use workload::{Checkpoint, Training};
@@ -54,7 +63,14 @@ struct Options {
     /// Measure only these tools [default: all]
     #[arg(long, value_delimiter = ',')]
     tools: Vec<Tool>,
-    /// How many rounds to measure [default: 1 to 5, depending on the scenario]
+    /// Leave ZipNN out of "packed-speed" and "delta-size"
+    #[arg(long)]
+    no_zipnn: bool,
+    /// Where the server's data and the clients' files are, in the scenarios that compare both
+    /// [default: all]
+    #[arg(long, value_delimiter = ',')]
+    media: Vec<Medium>,
+    /// How many rounds to measure [default: 1 to 7, depending on the scenario]
     #[arg(long, value_parser = value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Also write the figures into docs/benchmark.md and its chart
@@ -69,6 +85,9 @@ struct Options {
     /// The number of files in "small-files", and the smaller number in "scale-files"
     #[arg(long, default_value_t = 3000, value_parser = value_parser!(u64).range(1..))]
     files: u64,
+    /// The number of saves in "delta-keep"
+    #[arg(long, default_value_t = series::LONGEST, value_parser = value_parser!(u32).range(1..=i64::from(series::LONGEST)))]
+    saves: u32,
     /// How often each tool loses its machine in "machine-loss"
     #[arg(long, default_value_t = 30)]
     losses: u32,
@@ -89,6 +108,8 @@ struct Options {
     /// Run "nodes" with this many nodes, as its child process
     #[arg(long, hide = true)]
     nodes_step: Option<u32>,
+    #[command(flatten)]
+    bare_copy: bare_copy::ClientOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -107,12 +128,18 @@ enum Scenario {
     PackedLink,
     /// The bytes that the second checkpoint adds to a packed store
     PackedSize,
-    /// How fast one core packs and unpacks
+    /// The CPU time of the packed and delta layouts, beside `cp` and ZipNN
     PackedSpeed,
     /// The memory for the chunks of a 100 GB checkpoint
     PackedIndex,
     /// The size of a packed store after 50 saves, of which two are kept
     Pruning,
+    /// The bytes that the second checkpoint adds to a store of deltas
+    DeltaSize,
+    /// The bytes sent, stored and restored over 50 saves, of which two are kept
+    DeltaKeep,
+    /// From the start of a save until a follower has the weights, on a link of 1 Gbit/s
+    DeltaFollow,
     /// How the costs grow when a file is ten times as large
     ScaleSize,
     /// How the costs grow with ten times as many files
@@ -141,6 +168,8 @@ enum Scenario {
 struct Bench {
     minio: Minio,
     tools: Vec<Tool>,
+    zipnn: bool,
+    media: Vec<Medium>,
     rounds: Option<u32>,
     checkpoint: Option<PathBuf>,
     file_size: u64,
@@ -158,6 +187,10 @@ fn main() -> ExitCode {
         step.run().expect("a store in a folder");
         return ExitCode::SUCCESS;
     }
+    if let Some(client) = options.bare_copy.client() {
+        client.run().expect("a copy over loopback");
+        return ExitCode::SUCCESS;
+    }
     let mut scenarios = all_if_empty(&options.scenarios);
     scenarios.retain(|scenario| !options.skip.contains(scenario));
     if scenarios.iter().any(|scenario| scenario.limits_bandwidth()) {
@@ -165,11 +198,16 @@ fn main() -> ExitCode {
         if scenarios.iter().any(|scenario| scenario.needs_the_model()) {
             workload::distilgpt2();
         }
+        if scenarios.iter().any(|scenario| scenario.needs_the_series()) {
+            series::cached();
+        }
         namespace::enter();
     }
     let bench = Bench {
         minio: Minio::start_as_process(),
         tools: all_if_empty(&options.tools),
+        zipnn: !options.no_zipnn,
+        media: all_if_empty(&options.media),
         rounds: options.rounds,
         checkpoint: options.checkpoint.clone(),
         file_size: options.file_size.as_u64(),
@@ -211,7 +249,10 @@ fn section(name: &str, options: &Options, measure: impl FnOnce(&mut Report)) {
 
 impl Scenario {
     fn limits_bandwidth(self) -> bool {
-        matches!(self, Self::Link | Self::PackedLink | Self::LastByte)
+        matches!(
+            self,
+            Self::Link | Self::PackedLink | Self::DeltaFollow | Self::LastByte
+        )
     }
 
     fn needs_the_model(self) -> bool {
@@ -220,6 +261,11 @@ impl Scenario {
             self,
             Transfer | Distant | Tls | PackedLink | PackedSize | PackedSpeed | Pruning | Streaming
         )
+    }
+
+    fn needs_the_series(self) -> bool {
+        use Scenario::*;
+        matches!(self, PackedSpeed | DeltaSize | DeltaKeep | DeltaFollow)
     }
 
     fn measure(self, bench: &Bench, options: &Options, report: &mut Report) {
@@ -231,9 +277,12 @@ impl Scenario {
             Self::Link => link::one_large_file(bench, report),
             Self::PackedLink => link::second_checkpoint(bench, report),
             Self::PackedSize => packed::size(bench, report),
-            Self::PackedSpeed => packed::speed(bench, report),
+            Self::PackedSpeed => packed_speed::measure(bench, report),
             Self::PackedIndex => index::memory(report),
             Self::Pruning => pruning::keep_two(bench, report),
+            Self::DeltaSize => delta_size::measure(bench, report),
+            Self::DeltaKeep => delta_keep::measure(bench, options.saves, report),
+            Self::DeltaFollow => delta_follow::measure(bench, report),
             Self::ScaleSize => scale::size(bench, report),
             Self::ScaleFiles => scale::files(bench, report),
             Self::MachineLoss => {
@@ -257,9 +306,17 @@ impl Bench {
         configs.filter(|config| self.tools.contains(&config.tool))
     }
 
-    fn real_checkpoint(&self) -> Checkpoint {
+    /// The medium for the scenarios that use only one.
+    fn fastest_medium(&self) -> Medium {
+        match self.media.contains(&Medium::Tmpfs) {
+            true => Medium::Tmpfs,
+            false => Medium::Disk,
+        }
+    }
+
+    fn real_checkpoint(&self, medium: Medium) -> Checkpoint {
         let folder = self.checkpoint.clone();
-        Checkpoint::copy_of(&folder.unwrap_or_else(|| Training::Fp32.folder(4)))
+        Checkpoint::copy_of(&folder.unwrap_or_else(|| Training::Fp32.folder(4)), medium)
     }
 }
 

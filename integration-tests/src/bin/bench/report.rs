@@ -43,7 +43,7 @@ impl Report {
         let rows = targets.into_iter().map(|target| {
             [
                 target.what,
-                format!("{:.3}", target.measured),
+                format!("{:.4}", target.measured),
                 target.at_most.to_string(),
                 verdict(target.measured <= target.at_most),
             ]

@@ -54,6 +54,12 @@ pub fn describe(tools: &[Tool], report: &mut Report) {
     report.text(lines.join("\n"));
 }
 
+/// The bytes of memory that could be used without swapping.
+pub fn available_memory() -> u64 {
+    let field = proc_field("meminfo", "MemAvailable");
+    field.trim_end_matches(" kB").parse::<u64>().unwrap_or(0) << 10
+}
+
 fn proc_field(file: &str, name: &str) -> String {
     let text = fs::read_to_string(format!("/proc/{file}")).unwrap_or_default();
     let value = text

@@ -7,6 +7,8 @@ use std::process::Command;
 use clap::ValueEnum;
 use integration_tests::{Machine, Minio, Run, tools};
 
+use crate::medium::Medium;
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Tool {
     Ckptsync,
@@ -25,6 +27,11 @@ impl Tool {
             Self::Aws => "aws",
             Self::Restic => "restic",
         }
+    }
+
+    /// Whether it is so far behind the other peers that one round, on disk, is enough to show it.
+    pub fn is_slow(self) -> bool {
+        matches!(self, Self::Aws | Self::Restic)
     }
 
     pub fn program(self) -> PathBuf {
@@ -53,6 +60,7 @@ pub struct ToolConfig {
 
 pub const PLAIN: &str = "ckptsync";
 pub const PACKED: &str = "ckptsync, packed";
+pub const DELTA: &str = "ckptsync, delta";
 pub const URI: &str = "s3://checkpoints/bench";
 pub const RESTIC_REPOSITORY: &str = "--quiet --repo s3:$AWS_ENDPOINT_URL/checkpoints/bench";
 
@@ -134,6 +142,14 @@ impl ToolConfig {
         }
     }
 
+    pub fn delta() -> Self {
+        Self {
+            name: DELTA.to_owned(),
+            save: format!("save checkpoint-1 {URI} --layout delta"),
+            ..Self::packed()
+        }
+    }
+
     pub fn s5cmd(name: &str, copy: &str) -> Self {
         let save = format!("--log error {copy} checkpoint-1/ {URI}/");
         let restore = format!("--log error {copy} '{URI}/*' out/checkpoint-1/");
@@ -203,13 +219,23 @@ impl ToolConfig {
 
     /// A fresh machine with these settings, which reaches `minio` at `endpoint`.
     pub fn machine(&self, minio: &Minio, endpoint: &str) -> Machine {
-        let machine = Machine::new().connected_to(&minio.at(endpoint));
+        self.machine_on(Medium::Disk, minio, endpoint)
+    }
+
+    /// Like [`Self::machine`], with its files on `medium`.
+    pub fn machine_on(&self, medium: Medium, minio: &Minio, endpoint: &str) -> Machine {
+        let machine = medium.machine().connected_to(&minio.at(endpoint));
         if !self.aws_settings.is_empty() {
             let config = format!("[default]\ns3 =\n  {}\n", self.aws_settings.join("\n  "));
             fs::create_dir(machine.home().join(".aws")).expect("an empty home");
             fs::write(machine.home().join(".aws/config"), config).expect("an empty home");
         }
         machine.with_env("RESTIC_PASSWORD", "benchmark")
+    }
+
+    /// The action that saves the folder `name` in place of `checkpoint-1`.
+    pub fn save_of(&self, name: &str) -> String {
+        self.save.replace("checkpoint-1", name)
     }
 
     /// The command for `action`, which is one of `init`, `save` and `restore`.
@@ -226,12 +252,18 @@ impl ToolConfig {
 
     /// The commands as a user would type them.
     pub fn script(&self) -> String {
+        self.script_for(&["checkpoint-1"])
+    }
+
+    /// Like [`Self::script`], with a save for each of these folders.
+    pub fn script_for(&self, names: &[&str]) -> String {
         let settings = self.aws_settings.iter();
         let settings =
             settings.map(|pair| format!("configure set s3.{}", pair.replace(" = ", " ")));
         let lines = settings
             .chain(self.init.clone())
-            .chain([self.save.clone(), self.restore.clone()]);
+            .chain(names.iter().map(|name| self.save_of(name)))
+            .chain([self.restore.clone()]);
         lines
             .map(|line| format!("{} {line}\n", self.tool.name()))
             .collect()

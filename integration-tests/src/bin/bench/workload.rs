@@ -10,6 +10,7 @@ use std::process::Command;
 use integration_tests::{Machine, digests, random_bytes, tools};
 
 use crate::measure::MIB;
+use crate::medium::Medium;
 
 /// The ways in which `checkpoints.py` fine-tunes distilgpt2.
 #[derive(Clone, Copy)]
@@ -44,23 +45,27 @@ impl Training {
     }
 
     pub fn pair(self) -> [Checkpoint; 2] {
-        [4, 8].map(|step| Checkpoint::copy_of(&self.folder(step)))
+        [4, 8].map(|step| Checkpoint::copy_of(&self.folder(step), Medium::Disk))
     }
 }
 
-/// The real checkpoints, trained on first use and then cached.
+/// The pairs of real checkpoints.
 pub fn distilgpt2() -> PathBuf {
-    let cached = tools::cache().join("distilgpt2");
+    trained("distilgpt2", "checkpoints.py")
+}
+
+/// The folder that `script` fills, which is trained on first use and then cached as `name`. The
+/// folder gets that name only when it is complete.
+pub fn trained(name: &str, script: &str) -> PathBuf {
+    let cached = tools::cache().join(name);
     if !cached.exists() {
         eprintln!("fine-tuning distilgpt2, to make {}", cached.display());
         let out = tempfile::tempdir_in(tools::cache()).expect("a folder beside the tools");
         // Keep the caller's environment, which may say how to reach the model hub.
         let trained = Command::new(tools::framework_program("python"))
             .arg("-B")
-            .arg(tools::in_checkout(
-                "integration-tests/src/bin/bench/checkpoints.py",
-            ))
-            .arg(out.path().join("pairs"))
+            .arg(tools::in_checkout("integration-tests/src/bin/bench").join(script))
+            .arg(out.path().join(name))
             .env("PYTHONPATH", tools::in_checkout("examples"))
             .env("HF_HUB_DISABLE_TELEMETRY", "1")
             .stdout(stderr())
@@ -69,41 +74,43 @@ pub fn distilgpt2() -> PathBuf {
             trained.expect("python starts").success(),
             "cannot fine-tune distilgpt2"
         );
-        fs::rename(out.path().join("pairs"), &cached).expect("the new checkpoints");
+        fs::rename(out.path().join(name), &cached).expect("the new checkpoints");
     }
     cached
 }
 
-/// A checkpoint on the same disk that the server and the restores write to.
+/// A checkpoint on the same medium that the server and the restores write to.
 pub struct Checkpoint {
     disk: Machine,
+    pub medium: Medium,
     pub digests: BTreeMap<String, String>,
     pub bytes: u64,
 }
 
 impl Checkpoint {
-    pub fn copy_of(folder: &Path) -> Self {
-        let disk = Machine::new();
-        for name in digests(folder).keys() {
+    pub fn copy_of(folder: &Path, medium: Medium) -> Self {
+        let disk = medium.machine();
+        let digests = digests(folder);
+        for name in digests.keys() {
             let (original, copy) = (folder.join(name), disk.path(name));
             fs::create_dir_all(copy.parent().expect("a file in a folder")).expect("a new folder");
             fs::hard_link(&original, &copy)
                 .or_else(|_| fs::copy(&original, &copy).map(drop))
                 .expect("room for the checkpoint");
         }
-        Self::on(disk)
+        Self::on(disk, medium, digests)
     }
 
     /// `files` files of `size` random bytes each.
     pub fn random(files: u64, size: u64) -> Self {
-        Self::seeded(0, files, size)
+        Self::seeded(0, files, size, Medium::Disk)
     }
 
-    /// Like [`Self::random`]. Checkpoints with different seeds share no bytes.
-    pub fn seeded(seed: u64, files: u64, size: u64) -> Self {
+    /// Like [`Self::random`], on any medium. Checkpoints with different seeds share no bytes.
+    pub fn seeded(seed: u64, files: u64, size: u64, medium: Medium) -> Self {
         // Keep our own memory small, because a child's peak is never reported as less than ours.
         const BLOCK: u64 = 1 << 20;
-        let disk = Machine::new();
+        let disk = medium.machine();
         for number in 0..files {
             let mut file = File::create(disk.path(format!("{number}.bin"))).expect("a new file");
             for offset in (0..size).step_by(BLOCK as usize) {
@@ -114,17 +121,36 @@ impl Checkpoint {
                 file.write_all(&block).expect("room for the checkpoint");
             }
         }
-        Self::on(disk)
+        let digests = digests(&disk.path(""));
+        Self::on(disk, medium, digests)
     }
 
-    fn on(disk: Machine) -> Self {
-        let digests = digests(&disk.path(""));
+    fn on(disk: Machine, medium: Medium, digests: BTreeMap<String, String>) -> Self {
         let size = |name| fs::metadata(disk.path(name)).expect("a file of ours").len();
         Self {
             bytes: digests.keys().map(size).sum(),
             digests,
             disk,
+            medium,
         }
+    }
+
+    /// Where its files are, unless they have been moved to a machine.
+    pub fn folder(&self) -> PathBuf {
+        self.disk.path("")
+    }
+
+    /// Moves the checkpoint to `name` on `machine`, for good.
+    pub fn move_to(&self, machine: &Machine, name: &str) {
+        fs::rename(self.folder(), machine.path(name)).expect("two machines on one disk");
+    }
+
+    /// Panics unless `folder`, which `tool` restored, has the same files as this checkpoint.
+    pub fn assert_restored(&self, folder: &Path, tool: &str) {
+        assert!(
+            digests(folder) == self.digests,
+            "{tool} restored the wrong bytes"
+        );
     }
 
     /// Moves the checkpoint to `checkpoint-1` on `machine` while `work` runs. Checking its hashes
