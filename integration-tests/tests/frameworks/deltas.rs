@@ -40,12 +40,13 @@ fn later_saves_are_small_and_arrive_whole(way: &str) {
         .ckptsync([
             "run", "out", uri, "--layout", "delta", "--keep", "1", "--settle", "0.5",
         ])
-        .args(["--", "python"])
+        .arg("--")
+        .arg(tools::framework_program("python"))
         .arg(tools::in_checkout(SCRIPT))
         .arg(way)
         .start();
     for step in 1..=3 {
-        follower.wait_until("the next checkpoint", |it| fetched(it).len() == step);
+        job.wait_until("the follower has it", |_| fetched(&follower).len() == step);
         if step == 3 {
             let name = trainer.checkpoints(uri).pop().unwrap().name;
             let files = |machine: &Machine| {

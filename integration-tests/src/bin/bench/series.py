@@ -12,9 +12,10 @@ dense/     50 checkpoints, 4 steps apart at 5e-5
 
 import sys
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import torch
-from finetune_gpt2 import load_model, sums
+from finetune_gpt2 import CONTEXT, load_model
 from safetensors.torch import save_file
 from transformers import set_seed
 
@@ -25,17 +26,19 @@ SAVES = 50
 class Run:
     def __init__(self) -> None:
         set_seed(0)
-        self.model, self.encode = load_model(tiny=False)
+        self.model, encode = load_model(tiny=False)
+        # Python's reference manual is real English that every installation has.
+        paragraphs = {it for topic in topics.values() for it in topic.split("\n\n")}
+        text = [token for it in sorted(paragraphs) for token in encode(" ".join(it.split()))]
+        sequences = torch.tensor(text[: len(text) // CONTEXT * CONTEXT]).view(-1, CONTEXT)
+        self.batches = iter(sequences[torch.randperm(len(sequences))].split(BATCH))
         self.model.train()
         self.optimizer = torch.optim.AdamW(self.model.parameters(), fused=True)
-        self.step = 0
 
     def train(self, steps: int, learning_rate: float) -> None:
         self.optimizer.param_groups[0]["lr"] = learning_rate
         for _ in range(steps):
-            self.step += 1
-            examples = sums(self.step, BATCH, self.encode)
-            tokens = torch.tensor([example["input_ids"] for example in examples])
+            tokens = next(self.batches)
             self.model(input_ids=tokens, labels=tokens).loss.backward()
             self.optimizer.step()
             self.optimizer.zero_grad()
