@@ -48,9 +48,7 @@ impl DeltaEncoder {
         let digits = grown_to(&mut self.digits, words.len());
         subtract(words, base, digits);
         let skews = planes::skews(digits);
-        // The entropy of a plane is at least this.
-        let bits: f32 = skews.iter().map(|skew| 8.0 - skew.max(1.0).log2()).sum();
-        if length == 0 || bits / 8.0 * length as f32 > limit as f32 {
+        if length == 0 || planes::least_size(skews, words.len()) > limit {
             return false;
         }
         let planes = grown_to(&mut self.planes, words.len());

@@ -6,7 +6,7 @@ use crate::codec::{DELTA, Decoder, Encoder, RAW};
 use crate::cursor::Cursor;
 use crate::delta::{DeltaDecoder, DeltaEncoder};
 use crate::entropy::grown_to;
-use crate::{ChunkRef, Fault, Place};
+use crate::{ChunkRef, Fault, Place, planes};
 
 /// The largest chunk that a reader accepts.
 pub const MAX_CHUNK: u32 = 4 << 20;
@@ -110,7 +110,8 @@ impl Packer {
     }
 
     /// Like [`Self::pack`], for the difference from `base`. It appends nothing and returns `false` if
-    /// the frame would be longer than `limit`, or if `base` does not have the hash `base_hash`.
+    /// the frame would be longer than `limit` or than that of the chunk alone, or if `base` does not
+    /// have the hash `base_hash`.
     pub fn pack_delta(
         &mut self,
         (chunk, hash): (&[u8], &Hash),
@@ -124,6 +125,7 @@ impl Packer {
         let is_packed = base.len() == chunk.len()
             && self.delta.encode((chunk, base), limit, compressor, out)
             && out.len() - start + CHECKSUM <= limit
+            && !self.is_shorter_alone(chunk, out.len() - start + CHECKSUM, out)
             && blake3::hash(base) == *base_hash;
         if !is_packed {
             out.truncate(start);
@@ -135,6 +137,19 @@ impl Packer {
         let checksum = checksum(&out[start..end]);
         out[end..].copy_from_slice(&checksum);
         true
+    }
+
+    /// Whether the frame of `chunk` alone has at most `length` bytes. That is rare, so it is tried, at
+    /// the end of `scratch`, only if a sample suggests it.
+    fn is_shorter_alone(&mut self, chunk: &[u8], length: usize, scratch: &mut Vec<u8>) -> bool {
+        if HEADER + planes::least_size(planes::skews(chunk), chunk.len()) > length {
+            return false;
+        }
+        let end = scratch.len();
+        self.alone.encode(chunk, scratch);
+        let alone = HEADER + scratch.len() - end;
+        scratch.truncate(end);
+        alone <= length
     }
 
     /// The frame of `chunk`, without compression.

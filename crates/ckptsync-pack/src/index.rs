@@ -161,7 +161,8 @@ impl Index {
         out
     }
 
-    /// Decodes an index, using memory in proportion to the size of `bytes`. It checks that every
+    /// Decodes an index, using memory in proportion to the size of `bytes`, and up to 36 bytes for each
+    /// of at most [`crate::MAX_LINKS`] links. It checks that every
     /// place is within the size limits and in one of the index's packs.
     pub fn decode(bytes: &[u8]) -> Result<Self, Fault> {
         let body = bytes

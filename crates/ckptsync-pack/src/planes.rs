@@ -43,6 +43,12 @@ pub(crate) fn join(planes: [&[u8]; PLANES], bytes: &mut [u8]) {
     }
 }
 
+/// The least that Huffman codes could make of `length` bytes whose planes have these skews.
+pub(crate) fn least_size(skews: [f32; PLANES], length: usize) -> usize {
+    let bits: f32 = skews.iter().map(|skew| 8.0 - skew.max(1.0).log2()).sum();
+    (bits / 8.0 * (length / PLANES) as f32) as usize
+}
+
 /// The skew of each plane: how many times more likely two of its bytes are to be equal than in
 /// random data, from about 1 to 256. It is estimated from a sample of about 4 KiB.
 pub(crate) fn skews(bytes: &[u8]) -> [f32; PLANES] {

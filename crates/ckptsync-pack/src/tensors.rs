@@ -1,7 +1,7 @@
 //! Finds the tensors in a file, so that each is cut in the same way wherever it lies.
 
 use std::collections::HashMap;
-use std::io::{Read, Seek};
+use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use serde::Deserialize;
@@ -9,9 +9,10 @@ use zip::{CompressionMethod, ZipArchive};
 
 use crate::Geometry;
 
-/// The limit of the safetensors format.
-const HEADER_LIMIT: u64 = 100_000_000;
+/// A header takes up to ten times its size in memory. This is enough for some 50,000 tensors.
+const HEADER_LIMIT: u64 = 8 << 20;
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
+const ZIP_END_MAGIC: &[u8] = b"PK\x05\x06";
 
 /// A tensor, or the bytes between two.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,7 +28,7 @@ pub struct Region {
 pub enum RegionName {
     /// The bytes before the first tensor.
     Start,
-    /// A tensor of a safetensors file, or an uncompressed member of a zip archive.
+    /// A tensor of a safetensors file, or a storage in a `torch.save` archive.
     Tensor(String),
     /// The bytes up to the next tensor. Tensors that are too small for a chunk of their own are among them.
     After(String),
@@ -42,7 +43,7 @@ impl Geometry {
         let mut start = [0; 9];
         file.read_exact(&mut start).ok()?;
         let mut tensors = match start {
-            _ if start.starts_with(ZIP_MAGIC) => members(file)?,
+            _ if start.starts_with(ZIP_MAGIC) => storages(file)?,
             [length @ .., b'{'] => safetensors(file, u64::from_le_bytes(length), size)?,
             _ => return None,
         };
@@ -106,20 +107,26 @@ fn safetensors(file: impl Read, length: u64, size: u64) -> Option<Vec<Tensor>> {
     Some(entries.into_iter().filter_map(tensor).collect())
 }
 
-fn members(file: impl Read + Seek) -> Option<Vec<Tensor>> {
-    let mut archive = ZipArchive::new(file).ok()?;
+/// The members of other archives are left to be cut by content, since their bytes may move.
+fn storages(mut file: impl Read + Seek) -> Option<Vec<Tensor>> {
+    let mut end = [0; 22];
+    file.seek(SeekFrom::End(-22)).ok()?;
+    file.read_exact(&mut end).ok()?;
+    // With this many members or more, the directory would take too much memory.
+    if !end.starts_with(ZIP_END_MAGIC) || end[10..12] == u16::MAX.to_le_bytes() {
+        return None;
+    }
+    let mut archive = ZipArchive::new(BufReader::with_capacity(512, file)).ok()?;
     let mut tensors = Vec::new();
     for number in 0..archive.len() {
         let member = archive.by_index_raw(number).ok()?;
-        if member.compression() == CompressionMethod::Stored {
-            // `torch.save` puts every member into a folder that is named after the file.
-            let name = member.name();
-            let name = name.split_once('/').map_or(name, |(_, rest)| rest);
+        // The outer folder is named after the file.
+        if let Some((_, name)) = member.name().split_once("/data/")
+            && member.compression() == CompressionMethod::Stored
+        {
             let start = member.data_start()?;
-            tensors.push((
-                name.to_owned(),
-                start..start.checked_add(member.compressed_size())?,
-            ));
+            let end = start.checked_add(member.compressed_size())?;
+            tensors.push((name.to_owned(), start..end));
         }
     }
     Some(tensors)

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
 use ckptsync_core::{Error, ErrorKind, Key, ObjectInfo, Result};
-use ckptsync_store::{Checkpoint, Draft, Store};
+use ckptsync_store::{Checkpoint, Draft, Layout, Store};
 use ckptsync_sync::blocking;
 use ckptsync_tree::{Entry, create_parents, link_or_copy, nanos, set_mtime};
 use ckptsync_watch::{
@@ -67,8 +67,13 @@ pub async fn import(from: &Store, to: &Store, rules: Rules, scratch: &Path) -> R
     let mut imported = Imported::default();
     // Frameworks choose by mtime, which a listing does not give.
     let (count, now_ns) = (drafts.len(), nanos(SystemTime::now()));
+    let mut base = None;
     for (index, draft) in drafts.iter_mut().enumerate().filter(|it| is_new[it.0]) {
-        let (started, stage) = (Instant::now(), temporary_folder(folder.path())?);
+        // A save looks for its base in the folders whose names differ from its own only in a number.
+        let (started, name) = (Instant::now(), format!("stage-{index}"));
+        let mut builder = tempfile::Builder::new();
+        let stage = builder.prefix(&name).rand_bytes(0).tempdir_in(&folder);
+        let stage = stage.map_err(|cause| Error::io("create a folder in", folder.path(), cause))?;
         let mtime_ns = now_ns - (count - index) as i64 * 1_000_000_000;
         if draft.step.is_some() {
             refuse_if_used(to, &stored).await?;
@@ -90,7 +95,9 @@ pub async fn import(from: &Store, to: &Store, rules: Rules, scratch: &Path) -> R
         let message = format!("imported {}", checkpoint.name);
         events::commit(to.location(), &checkpoint, started.elapsed(), message);
         imported.checkpoints.push(checkpoint);
+        base = (to.layout() == Layout::Delta).then_some(stage);
     }
+    drop(base);
     if stored.iter().all(|it| it.origin.is_none()) {
         let entries = drafts
             .iter()

@@ -43,14 +43,19 @@ struct Batch {
 }
 
 impl EarlyUpload {
-    /// A packed upload needs the `catalog`.
-    pub(crate) fn new(store: &Store, version: Version, catalog: Option<&Catalog>) -> Self {
-        let share = Share::new(store, version, 0, Vec::new());
+    /// A packed upload needs the `catalog`, and the `first` files, in order to choose its bases.
+    pub(crate) fn new(
+        store: &Store,
+        version: Version,
+        catalog: Option<&Catalog>,
+        first: &[Outgoing],
+    ) -> Self {
+        let share = Share::new(store, version, 0, first.to_vec());
         catalog.inspect(|it| share.build_on(it));
         Self {
             store: store.clone(),
             version,
-            share,
+            share: share.with_files(Vec::new()),
             stamps: BTreeMap::new(),
             batches: Mutex::default(),
             announced: Arc::new(Some(Vec::new()).into()),

@@ -137,14 +137,14 @@ impl Store {
     /// Makes this handle and its clones look for the bases of deltas in `dir`, and in each folder in
     /// `holds`.
     pub fn set_earlier_files(&self, dir: &Path, holds: &Path) {
-        let (dir, holds) = (dir.to_owned(), Some(holds.to_owned()));
-        *self.packing.earlier.lock() = Some(EarlierFiles { dir, holds });
+        let (dir, holds) = (dir.to_owned(), holds.to_owned());
+        *self.packing.earlier.lock() = Some(EarlierFiles::Held { dir, holds });
     }
 
-    /// A handle that looks for the bases of deltas in `dir` alone.
+    /// A handle that looks for the bases of deltas in `dir`, and in its numbered siblings.
     pub(crate) fn with_earlier_files_in(mut self, dir: &Path) -> Self {
-        let (dir, holds) = (dir.to_owned(), None);
-        self.packing.earlier = Arc::new(Mutex::new(Some(EarlierFiles { dir, holds })));
+        let earlier = EarlierFiles::Beside(dir.to_owned());
+        self.packing.earlier = Arc::new(Mutex::new(Some(earlier)));
         self
     }
 

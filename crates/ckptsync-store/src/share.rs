@@ -58,7 +58,11 @@ impl Share {
     pub(crate) fn build_on(&self, catalog: &Catalog) {
         if self.is_packed() {
             // Once chosen, the bases never change.
-            let _ = self.bases.set(choose_bases(catalog, &self.store.packing));
+            let largest = self.files.iter().max_by_key(|it| it.source.stamp.size);
+            let path = largest.map(|it| &it.path);
+            let _ = self
+                .bases
+                .set(choose_bases(catalog, &self.store.packing, path));
         }
     }
 

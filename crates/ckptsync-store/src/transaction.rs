@@ -71,7 +71,7 @@ impl Store {
         let epoch = catalog.view.last_epoch();
         let version = Version::first(self.new_id(epoch, catalog.view.last_sequence(epoch) + 1));
         let is_packed = self.packing.writes_packs();
-        let bases = is_packed.then(|| choose_bases(&catalog, &self.packing));
+        let bases = is_packed.then(|| choose_bases(&catalog, &self.packing, Some(&name)));
         let announced = bases.clone().unwrap_or_default();
         let announcement = Announcement::write(self, version, &name, announced).await?;
         let renewal = AbortOnDropHandle::new(tokio::spawn(announcement.clone().keep_renewing()));

@@ -2,6 +2,7 @@
 
 mod archives;
 mod commits;
+mod deltas;
 mod ending;
 mod inferred;
 mod invented;

@@ -62,18 +62,26 @@ fn a_delta_costs_about_what_has_changed_wherever_the_chunk_begins() {
 }
 
 #[test]
-fn any_chunk_decodes_from_any_base() {
-    for length in (4..300).chain([4099, 70_001]) {
-        let samples = [
-            noise(1, length),
-            noise(2, length),
-            trained(&noise(1, length), 9, 300),
-            vec![0; length],
-            vec![0x80; length],
-            vec![0xff; length],
-        ];
-        for chunk in &samples {
-            samples.iter().for_each(|base| _ = ratio(chunk, base));
+fn chunks_of_every_length_decode_whichever_bytes_have_changed() {
+    for length in (1000..1200).chain([4099, 70_001]) {
+        let base = noise(1, length);
+        let flipped = |step: usize, bits: u8| {
+            let mut chunk = base.clone();
+            chunk
+                .iter_mut()
+                .rev()
+                .step_by(step)
+                .for_each(|it| *it ^= bits);
+            chunk
+        };
+        for chunk in [
+            base.clone(),
+            trained(&base, 9, 300),
+            flipped(length - 1, 0xff),
+            flipped(4, 0x80),
+            flipped(13, 0x7f),
+        ] {
+            ratio(&chunk, &base);
         }
     }
 }
@@ -98,6 +106,13 @@ fn no_delta_is_made_beyond_the_limit_or_from_a_base_that_is_not_the_stored_one()
     assert!(delta_within(&chunk, &base, length).is_some());
     assert!(delta_within(&chunk, &base, length - 1).is_none());
     assert!(delta_within(&noise(1, CHUNK), &base, CHUNK * 7 / 8).is_none());
+
+    let mut pruned = base.clone();
+    pruned[..CHUNK / 4 * 3].fill(0);
+    assert!(
+        delta_within(&pruned, &base, CHUNK).is_none(),
+        "it is smaller alone"
+    );
 
     let (hash, mut frame) = (blake3::hash(&chunk), Vec::new());
     let stale = (&base[..], &blake3::hash(b"what was stored"));

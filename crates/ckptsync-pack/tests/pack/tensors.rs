@@ -73,11 +73,8 @@ fn the_tensors_of_a_safetensors_file_are_found_and_small_ones_go_with_the_gaps()
 fn the_members_of_an_archive_have_the_same_names_whatever_the_file_is_called() {
     for folder in ["step_9", "step_10"] {
         let mut regions = regions(&archive(folder, CompressionMethod::Stored)).unwrap();
-        regions.retain(|(name, _)| name.starts_with("data"));
-        assert_eq!(
-            regions,
-            [("data/0".into(), 9000), ("data/1".into(), 300_000)]
-        );
+        regions.retain(|(name, _)| name.len() == 1);
+        assert_eq!(regions, [("0".into(), 9000), ("1".into(), 300_000)]);
     }
 }
 

@@ -2,15 +2,19 @@
 //! the trainer has deleted or overwritten its own.
 
 use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use ckptsync_core::Key;
+use ckptsync_tree::{Entry, create_parents};
 use ckptsync_watch::{HeldCheckpoint, Serial, mask_numbers};
 
-/// The store builds on no more checkpoints than this either.
-const MOST_SERIES: usize = 8;
+/// It bounds what the finished trials of a long sweep leave on the disk.
+const MOST_SERIES: usize = 64;
 
-#[derive(Default)]
 pub(super) struct Bases {
+    /// The folder with links to the files that were stored before this run, and their paths.
+    restored: (PathBuf, Vec<Key>),
     /// The one that was stored last comes last.
     series: Vec<Series>,
 }
@@ -25,9 +29,35 @@ struct Series {
 }
 
 impl Bases {
+    /// Starts with the `stored` files that `dir` has. They are only linked, since a copy would cost more
+    /// than one save without deltas. This blocks.
+    pub fn new(dir: &Path, holds: &Path, stored: &[Entry]) -> Self {
+        let folder = holds.join("restored");
+        let is_linked = |path: &&Key| {
+            fs::create_dir_all(&folder).is_ok()
+                && create_parents(&folder, path).is_ok()
+                && fs::hard_link(dir.join(path), folder.join(path)).is_ok()
+        };
+        let files = stored.iter().filter(|it| it.is_file()).map(|it| &it.path);
+        let paths = files.filter(is_linked).cloned().collect();
+        Self {
+            restored: (folder, paths),
+            series: Vec::new(),
+        }
+    }
+
     /// Takes over files that are in the store, and deletes those that they supersede. This blocks.
     pub fn keep(&mut self, serial: Serial, held: HeldCheckpoint) {
         let trial = held.lineage.as_ref().and_then(|it| it.trial.clone());
+        let successors: HashSet<_> = files_of(&held)
+            .map(|it| mask_numbers(it.as_str()))
+            .collect();
+        self.release_restored(|path| {
+            trial
+                .as_ref()
+                .is_none_or(|it| path.strip_prefix(it).is_some())
+                && successors.contains(&mask_numbers(path.as_str()))
+        });
         let key = (trial, mask_numbers(held.name.as_str()));
         let is_newer = |it: &Series| it.key == key && it.serial > serial;
         if self.series.iter().any(is_newer) {
@@ -45,17 +75,28 @@ impl Bases {
             held: kept,
         });
         if self.series.len() > MOST_SERIES {
-            self.release_oldest();
+            self.series.remove(0);
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.series.is_empty()
+        self.series.is_empty() && self.restored.1.is_empty()
     }
 
     /// This blocks.
     pub fn release_oldest(&mut self) {
-        self.series.drain(..self.series.len().min(1));
+        if !self.restored.1.is_empty() {
+            self.release_restored(|_| true);
+        } else if !self.series.is_empty() {
+            self.series.remove(0);
+        }
+    }
+
+    fn release_restored(&mut self, is_superseded: impl Fn(&Key) -> bool) {
+        let (folder, paths) = &mut self.restored;
+        for path in paths.extract_if(.., |path| is_superseded(path)) {
+            let _ = fs::remove_file(folder.join(path));
+        }
     }
 }
 

@@ -66,12 +66,14 @@ impl Detector {
             let keep_local = |count| KeepLocal::new(count, dir, &scratch, start.committed_here);
             let store = session.store();
             store.set_earlier_files(dir, &scratch);
+            let bases = (store.layout() == Layout::Delta)
+                .then(|| Bases::new(dir, &scratch, &start.stored.files));
             let mut state = State {
                 dir: dir.to_owned(),
                 watcher: Watcher::new(dir, &scratch, rules, &start.stored, now.into_std()),
                 holder,
                 keep_local: options.keep_local.map(keep_local),
-                bases: (store.layout() == Layout::Delta).then(Bases::default),
+                bases,
                 budget: DiskBudget::default(),
                 saves: Arc::default(),
             };

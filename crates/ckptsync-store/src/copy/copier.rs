@@ -356,7 +356,7 @@ impl Copier {
                 None,
             ),
         };
-        let mut bases = choose_bases(target, &to.packing);
+        let mut bases = choose_bases(target, &to.packing, Some(&manifest.name));
         let newest = target
             .newest()
             .and_then(|it| target.view.summary(it.version));

@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::Packing;
 use super::inventory::Inventory;
 use super::names::Name;
+use super::similar::longest_common_start;
 use crate::id::Version;
 use crate::store::each;
 use crate::{Catalog, Store, paths};
@@ -18,26 +19,33 @@ use crate::{Catalog, Store, paths};
 /// How many of the newest packed checkpoints an upload builds on. Each costs a few requests.
 const CHECKPOINTS: usize = 8;
 /// A node skips an index that would take its bases past about this many chunks, unless the index
-/// belongs to the newest checkpoint. That bounds the memory for known chunks.
+/// belongs to the newest checkpoint or to the last of the same series. That bounds the memory for known chunks.
 const CHUNKS_A_NODE: u64 = 1 << 20;
 /// A chunk with a long chain takes about this many times the memory of one without.
 const CHAIN_WEIGHT: u64 = 8;
 const INDEXES_AT_ONCE: usize = 4;
 
 /// The indexes to build on, newest first. They must be in the upload's record before any is used.
-pub(crate) fn choose_bases(catalog: &Catalog, packing: &Packing) -> Vec<Name> {
+/// `path` is in the new checkpoint, and shows which earlier one is of the same trial and series.
+pub(crate) fn choose_bases(catalog: &Catalog, packing: &Packing, path: Option<&Key>) -> Vec<Name> {
     let room = CHUNKS_A_NODE * packing.geometry.chunk as u64;
     let view = &catalog.view;
     let whole = catalog.checkpoints.iter().rev().filter(|it| !it.damaged);
-    let summaries = whole.filter_map(|checkpoint| view.summary(checkpoint.version));
-    let packed = summaries.filter(|summary| !summary.indexes.is_empty());
+    let summaries = whole.filter_map(|it| Some((&it.name, view.summary(it.version)?)));
+    let packed = summaries.filter(|(_, summary)| !summary.indexes.is_empty());
+    let names = packed.clone().map(|(name, _)| name);
+    let predecessor = path.and_then(|path| longest_common_start(path, names));
     let (mut bases, mut covered) = (Vec::new(), HashMap::<u32, u64>::new());
-    for (age, summary) in packed.take(CHECKPOINTS).enumerate() {
+    for (age, (_, summary)) in packed.enumerate() {
+        let is_required = age == 0 || Some(age) == predecessor;
+        if age >= CHECKPOINTS && !is_required {
+            continue;
+        }
         for (&name, &bytes) in &summary.indexes {
             let covered = covered.entry(name.item.rank).or_default();
             let weight = if summary.has_deltas { CHAIN_WEIGHT } else { 1 };
             let with_it = covered.saturating_add(bytes.saturating_mul(weight));
-            if (age == 0 || with_it <= room) && !view.is_damaged(name.version) {
+            if (is_required || with_it <= room) && !view.is_damaged(name.version) {
                 *covered = with_it;
                 bases.push(name);
             }

@@ -43,6 +43,19 @@ impl<T> Candidates<T> {
     }
 }
 
+/// The position of the first of `names` that have the most words in common with the start of `path`.
+pub(super) fn longest_common_start<'a>(
+    path: &Key,
+    names: impl Iterator<Item = &'a Key>,
+) -> Option<usize> {
+    let own = words(path);
+    let common = |(_, name): &(usize, &Key)| Reverse(similarity(&own, &words(name)).0);
+    names
+        .enumerate()
+        .min_by_key(common)
+        .map(|(position, _)| position)
+}
+
 /// The numbers in `path`, its slashes, and the text between those.
 fn words(path: &Key) -> Vec<Vec<u8>> {
     let kind = |byte: &u8| (byte.is_ascii_digit(), *byte == b'/');
@@ -51,7 +64,7 @@ fn words(path: &Key) -> Vec<Vec<u8>> {
 }
 
 /// A trial is named before its step, and a shard after it. So a common start counts most, and then the
-/// words in common up to the end. An equal number at the very end is more likely a shard than a score.
+/// words that are equal when counted from the end.
 fn similarity(a: &[Vec<u8>], b: &[Vec<u8>]) -> (usize, usize) {
     let start = a.iter().zip(b).take_while(|(a, b)| a == b).count();
     let from_the_end = a.iter().rev().zip(b.iter().rev());

@@ -44,7 +44,12 @@ impl Writer {
         let mut state = self.state.lock();
         if !is_begun && state.next_sequence() == sequence && !state.replaced {
             let version = Version::first(self.store.new_id(self.epoch, sequence));
-            state.early = Some(EarlyUpload::new(&self.store, version, catalog.as_ref()));
+            state.early = Some(EarlyUpload::new(
+                &self.store,
+                version,
+                catalog.as_ref(),
+                &files,
+            ));
         }
         if let Some(early) = &mut state.early {
             early.add(files);

@@ -60,11 +60,16 @@ impl Batch {
 
     /// Checks the deltas in `span`, and keeps them.
     pub(super) fn keep_deltas(&self, span: &Span, bytes: Buffer) -> Result<(), Fault> {
+        // A span may be mostly other frames, and must not keep those in memory.
+        let is_mostly_deltas = span.wanted_bytes() >= bytes.len() as u64 / 8 * 7;
         let bytes = Bytes::from_owner(bytes.outside_the_budget());
         let checked = span.frames(&bytes).map(|found| {
             let (place, frame) = found?;
             frame.at(place)?.check_delta()?;
-            Ok((place, bytes.slice_ref(frame.bytes)))
+            Ok(match is_mostly_deltas {
+                true => (place, bytes.slice_ref(frame.bytes)),
+                false => (place, Bytes::copy_from_slice(frame.bytes)),
+            })
         });
         let checked: Vec<_> = checked.collect::<Result<_, Fault>>()?;
         self.deltas.write().extend(checked);

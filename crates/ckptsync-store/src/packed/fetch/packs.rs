@@ -183,6 +183,10 @@ fn spans(plan: &Plan, frames: impl IntoIterator<Item = (Place, u32)>) -> Vec<Spa
 }
 
 impl Span {
+    pub(super) fn wanted_bytes(&self) -> u64 {
+        self.frames.iter().map(|it| u64::from(it.0.length)).sum()
+    }
+
     /// Finds the wanted frames in the span's `bytes`.
     pub(super) fn frames<'a>(
         &self,

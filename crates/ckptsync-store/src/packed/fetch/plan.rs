@@ -10,8 +10,9 @@ use ckptsync_sync::{Hash, Incoming, Meter};
 use super::targets::Targets;
 use crate::packed::names::Name;
 
-/// What each frame that is read is taken to cost besides its own bytes, for its part of the index.
-const INDEX_BYTES_A_FRAME: u64 = 96;
+/// Gaps are read only while all reads of packs stay within this many eighths of the files' size. That
+/// leaves room for the index and the manifest.
+const READ_IN_EIGHTHS: u64 = 15;
 
 /// What the tasks that fetch the files of one index share.
 pub(super) struct Plan {
@@ -127,20 +128,20 @@ impl Plan {
         self.deltas_of(wanted).map(|it| u64::from(it.length)).sum()
     }
 
-    /// Lets the reads for `uses` take twice the length of their chunks in all, or twice the length of
-    /// the deltas where the base is on the disk.
+    /// Lets the reads for `uses` take a quarter more than they need, as long as that is well within
+    /// twice the length of their chunks.
     pub(super) fn allow_reads_for(&self, uses: &[Use]) {
-        let (mut allowed, mut needed) = (0, 0);
+        let (mut length, mut needed) = (0, 0);
         for wanted in uses {
-            let (chunk, deltas) = (self.chunk(wanted), self.delta_bytes_of(wanted));
-            let (size, stored) = match wanted.local {
-                Some(_) => (deltas, deltas),
-                None => (chunk.length.into(), chunk.stored_bytes()),
+            let chunk = self.chunk(wanted);
+            length += u64::from(chunk.length);
+            needed += match wanted.local {
+                Some(_) => self.delta_bytes_of(wanted),
+                None => chunk.stored_bytes(),
             };
-            allowed += 2 * size;
-            needed += stored + INDEX_BYTES_A_FRAME * (1 + self.deltas_of(wanted).count() as u64);
         }
-        let spare = allowed.saturating_sub(needed);
+        let spare = (length / 8 * READ_IN_EIGHTHS).saturating_sub(needed);
+        let spare = spare.min(needed / 4);
         self.spare.store(spare, Ordering::Relaxed);
     }
 

@@ -1,6 +1,7 @@
 //! Finds on the local disk the stored files that the files of a save can be deltas of.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 
@@ -16,10 +17,11 @@ use crate::store::each;
 
 /// Where the files of earlier checkpoints may still be.
 #[derive(Clone, Debug)]
-pub(crate) struct EarlierFiles {
-    pub(crate) dir: PathBuf,
-    /// A folder of folders, each of which is laid out as `dir` is.
-    pub(crate) holds: Option<PathBuf>,
+pub(crate) enum EarlierFiles {
+    /// In `dir`, or in one of the folders in `holds`, which are laid out in the same way.
+    Held { dir: PathBuf, holds: PathBuf },
+    /// In this folder, or in one beside it whose name differs only in its numbers.
+    Beside(PathBuf),
 }
 
 /// A stored file that seems to be on the local disk too.
@@ -65,7 +67,7 @@ impl Store {
             && self.is_first_warning("no predecessor".to_owned())
         {
             tracing::info!(
-                "no earlier checkpoint is on this disk any more, so this one is stored without deltas"
+                "the files of the checkpoint before were not found on this disk, so this one has no deltas"
             );
         }
         Ok(found)
@@ -87,11 +89,27 @@ fn packed_files(manifest: Manifest, rank: u32, smallest: u64) -> Vec<StoredEntry
 }
 
 impl EarlierFiles {
+    fn roots(&self) -> Vec<PathBuf> {
+        let children = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
+        match self {
+            Self::Held { dir, holds } => {
+                let holds = children(holds.as_path()).map(|hold| hold.path());
+                holds.chain([dir.clone()]).collect()
+            }
+            Self::Beside(dir) => {
+                let letters = |name: &OsStr| name.to_string_lossy().replace(char::is_numeric, "");
+                let name = dir.file_name().unwrap_or_default();
+                let parent = dir.parent().filter(|_| *name != *letters(name));
+                let siblings = parent.into_iter().flat_map(children);
+                let siblings = siblings.filter(|it| letters(&it.file_name()) == letters(name));
+                siblings.map(|it| it.path()).chain([dir.clone()]).collect()
+            }
+        }
+    }
+
     /// `stored` are from the newest to the oldest. This blocks.
     fn find(&self, stored: Vec<StoredEntry>, files: &[Outgoing]) -> Vec<Option<Predecessor>> {
-        let holds = self.holds.iter().flat_map(fs::read_dir).flatten().flatten();
-        let mut roots = Vec::from_iter(holds.map(|hold| hold.path()));
-        roots.push(self.dir.clone());
+        let roots = self.roots();
         let rewritten: HashSet<&Key> = files.iter().map(|file| &file.path).collect();
         let on_disk = |entry: StoredEntry| {
             let file = entry.file()?;

@@ -255,15 +255,36 @@ async fn a_packed_save_never_builds_on_a_delta_and_a_delta_builds_on_a_packed_sa
 }
 
 #[tokio::test]
-async fn two_models_that_are_saved_in_turn_each_build_on_their_own() {
-    let (fixture, mut models) = (Fixture::new(), [Model::new(1), Model::new(2)]);
+async fn each_of_many_models_that_are_saved_in_turn_builds_on_its_own() {
+    let (fixture, mut models) = (Fixture::new(), Vec::from_iter((0..10).map(Model::new)));
     for step in [9, 10] {
-        for (name, model) in ["actor", "critic"].into_iter().zip(&mut models) {
-            let path = format!("src/{name}-{step}.safetensors");
+        for (number, model) in models.iter_mut().enumerate() {
+            let path = format!("src/agent{number}-{step}.safetensors");
             fixture.write(&path, model.train(20).file(step));
             let draft = Draft::of_path(&fixture.path(&path)).unwrap();
             let saved = delta(fixture.store()).save(&draft).await.unwrap();
             assert_eq!(fixture.added_by(&saved) < RAW / 5, step == 10, "{path}");
         }
     }
+}
+
+#[tokio::test]
+async fn the_base_is_found_if_the_step_is_in_the_name_of_the_folder_above() {
+    let (fixture, mut model) = (Fixture::new(), Model::new(1));
+    for step in [9, 10] {
+        let folder = format!("src/global_step_{step}/actor");
+        fixture.write(&format!("{folder}/weights"), model.train(20).file(0));
+        let draft = Draft::of_path(&fixture.path(&folder)).unwrap();
+        let saved = delta(fixture.store()).save(&draft).await.unwrap();
+        assert_eq!(fixture.added_by(&saved) < RAW / 5, step == 10);
+    }
+}
+
+#[tokio::test]
+async fn a_queue_of_a_fixed_length_costs_only_its_new_end() {
+    let (fixture, queue) = (Fixture::new(), noise(1, RAW + 9000));
+    fixture.save_delta(1, &queue[..RAW]).await;
+    let second = fixture.save_delta(2, &queue[9000..]).await;
+    assert!(fixture.added_by(&second) < 20_000);
+    fixture.assert_restores(2).await;
 }
