@@ -1,5 +1,5 @@
 use ckptsync_core::{Error, ErrorKind, Location, Result};
-use reqwest::Url;
+use url::Url;
 
 /// The address of a server, as `scheme://host[:port][/path]`.
 #[derive(Clone, Debug)]

@@ -2,6 +2,8 @@
 
 mod adapter;
 mod address;
+mod connection;
+mod connector;
 mod credentials;
 mod environment;
 mod error_response;

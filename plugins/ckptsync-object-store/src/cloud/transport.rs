@@ -1,32 +1,43 @@
 //! Sends HTTP requests, without retries.
 
 use std::convert::Infallible;
+use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use ckptsync_core::{Error, ErrorKind, Payload, Result};
 use futures::{StreamExt, stream};
-use http::header::CONTENT_LENGTH;
-use http::{HeaderMap, HeaderValue, Method};
-use http_body_util::{BodyExt, Limited};
+use http::header::{ACCEPT, CONTENT_LENGTH, PROXY_AUTHORIZATION, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Uri};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Limited, StreamBody};
+use hyper::body::Frame;
+use hyper_util::client::legacy;
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use object_store::client::{HttpError, HttpErrorKind, HttpResponseBody};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{Body, Client, Url};
 use rustls::CertificateError;
 use tokio::sync::OnceCell;
+use tokio::time::error::Elapsed;
+use url::Url;
 
+use super::connector::{AGENT, Connector, is_secure};
 use super::environment::Environment;
 use super::tls;
 use crate::storage::CopySource;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// S3 closes a connection that has been idle for about 20 s.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 /// This is ten times the size of a listing page with 1000 of the longest names, all escaped.
 const MAX_SMALL_BODY_BYTES: usize = 64 << 20;
 
-pub(crate) type Response = http::Response<Body>;
+pub(crate) type Response = http::Response<HttpResponseBody>;
+type Body = UnsyncBoxBody<Bytes, Infallible>;
+type Client = legacy::Client<Connector, Body>;
 
 /// A request that can be sent more than once, and to any address of its bucket.
 #[derive(Clone)]
@@ -70,6 +81,28 @@ impl Request {
     pub(crate) fn copied(&self) -> Option<&CopySource> {
         self.copy.as_ref().filter(|_| self.method == Method::PUT)
     }
+
+    fn into_http(self, uri: Uri) -> http::Request<Body> {
+        let (mut headers, [before, after]) = (self.headers, self.frame);
+        let length = before.len() + self.body.bytes().len() + after.len();
+        if length > 0 || self.method == Method::PUT || self.method == Method::POST {
+            headers.insert(CONTENT_LENGTH, length.into());
+        }
+        headers.entry(USER_AGENT).or_insert(AGENT);
+        headers
+            .entry(ACCEPT)
+            .or_insert(HeaderValue::from_static("*/*"));
+        let mut request = http::Request::new(Body::default());
+        if length > 0 {
+            let chunks = stream::iter([before]).chain(self.body.chunks());
+            let chunks = chunks.chain(stream::iter([after]));
+            *request.body_mut() = Body::new(StreamBody::new(chunks.map(Frame::data).map(Ok)));
+        }
+        *request.method_mut() = self.method;
+        *request.uri_mut() = uri;
+        *request.headers_mut() = headers;
+        request
+    }
 }
 
 impl CopySource {
@@ -91,7 +124,7 @@ impl CopySource {
 pub(crate) struct Transport {
     /// Certificates to trust instead of the system's roots.
     ca_bundle: Option<PathBuf>,
-    use_proxies: bool,
+    proxies: Option<Arc<Matcher>>,
     /// Indexed by whether the client uses TLS, and then by whether it may use a proxy.
     clients: [[OnceCell<Client>; 2]; 2],
 }
@@ -100,66 +133,62 @@ impl Transport {
     pub(crate) fn new(environment: &Environment, ca_bundle: Option<&Path>) -> Self {
         Self {
             ca_bundle: ca_bundle.map(|path| environment.expand(path)),
-            use_proxies: environment.is_from_process(),
+            proxies: environment
+                .is_from_process()
+                .then(|| Matcher::from_system().into()),
             clients: Default::default(),
         }
     }
 
     /// Sends `request` to `base`. Any response is returned as `Ok`, whatever its status.
     pub(crate) async fn send(&self, base: &str, request: Request) -> Result<Response> {
-        let url = Url::parse(&format!("{base}{}", request.target)).map_err(|cause| {
+        let invalid = || {
             Error::new(
                 ErrorKind::Invalid,
                 "the server's address is not a valid URL",
             )
-            .with_cause(cause)
-        })?;
+        };
+        let url = Url::parse(&format!("{base}{}", request.target));
+        let url = url.map_err(|cause| invalid().with_cause(cause))?;
         let server = url.origin().ascii_serialization();
-        let client = self.client(&url).await?;
-        let mut headers = request.headers;
-        let [before, after] = request.frame;
-        let length = before.len() + request.body.bytes().len() + after.len();
-        if length > 0 || request.method == Method::PUT || request.method == Method::POST {
-            headers.insert(CONTENT_LENGTH, length.into());
+        let uri = Uri::try_from(url.as_str()).map_err(|cause| {
+            let message = format!("cannot build a request to {server}: {cause}");
+            Error::new(ErrorKind::Invalid, message)
+                .with_hint("check the endpoint, and the length of the name")
+        })?;
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(invalid());
         }
-        let mut builder = client.request(request.method, url).headers(headers);
-        if length > 0 {
-            let chunks = stream::iter([before]).chain(request.body.chunks());
-            let chunks = chunks.chain(stream::iter([after])).map(Ok::<_, Infallible>);
-            builder = builder.body(Body::wrap_stream(chunks));
+        let proxies = self.proxies.as_ref();
+        let proxies = proxies.filter(|_| !is_loopback_or_link_local(&url));
+        let client = self.client(is_secure(&uri), proxies).await?;
+        let mut request = request.into_http(uri);
+        // Over TLS the credentials open the tunnel instead, since only the server sees the request.
+        if !is_secure(request.uri())
+            && let Some(proxy) = proxies.and_then(|it| it.intercept(request.uri()))
+            && let Some(credentials) = proxy.basic_auth()
+        {
+            let headers = request.headers_mut();
+            headers.insert(PROXY_AUTHORIZATION, credentials.clone());
         }
-        match builder.send().await {
-            Ok(response) => Ok(response.into()),
-            Err(error) => Err(request_error(&server, &error)),
-        }
+        let response = client.request(request).await;
+        let response = response.map_err(|error| request_error(&server, &error))?;
+        let wrap = |error| HttpError::new(HttpErrorKind::Unknown, error);
+        Ok(response.map(|body| HttpResponseBody::new(body.map_err(wrap))))
     }
 
-    async fn client(&self, url: &Url) -> Result<&Client> {
-        let secure = url.scheme() == "https";
-        let proxied = self.use_proxies && !is_loopback_or_link_local(url);
-        let cell = &self.clients[usize::from(secure)][usize::from(proxied)];
+    async fn client(&self, secure: bool, proxies: Option<&Arc<Matcher>>) -> Result<&Client> {
+        let cell = &self.clients[usize::from(secure)][usize::from(proxies.is_some())];
         cell.get_or_try_init(|| async {
             let tls = match &self.ca_bundle {
                 _ if !secure => tls::trusting_nothing(),
                 Some(path) => tls::trusting_bundle(path).await?,
                 None => tls::trusting_system(),
             };
-            let builder = Client::builder()
-                .user_agent(concat!("ckptsync/", env!("CARGO_PKG_VERSION")))
-                .tls_backend_preconfigured(tls)
-                .http1_only()
-                .redirect(reqwest::redirect::Policy::none())
-                .connect_timeout(CONNECT_TIMEOUT)
+            Ok(legacy::Client::builder(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
                 .pool_idle_timeout(IDLE_TIMEOUT)
-                // Another crate may turn these on, and they would change an object's bytes.
-                .no_gzip()
-                .no_brotli()
-                .no_zstd()
-                .no_deflate();
-            let builder = if proxied { builder } else { builder.no_proxy() };
-            builder.build().map_err(|cause| {
-                Error::new(ErrorKind::Other, "cannot set up HTTP").with_cause(cause)
-            })
+                .build(Connector::new(tls, proxies.cloned())))
         })
         .await
     }
@@ -178,7 +207,7 @@ fn is_loopback_or_link_local(url: &Url) -> bool {
 }
 
 /// Reads a response body that is expected to be small, because it is not an object.
-pub(crate) async fn read_small_body(body: Body) -> Result<Bytes> {
+pub(crate) async fn read_small_body(body: HttpResponseBody) -> Result<Bytes> {
     match Limited::new(body, MAX_SMALL_BODY_BYTES).collect().await {
         Ok(collected) => Ok(collected.to_bytes()),
         Err(error) if error.is::<http_body_util::LengthLimitError>() => Err(Error::new(
@@ -194,8 +223,10 @@ pub(super) fn truncated_response(error: &(dyn std::error::Error + 'static)) -> E
     Error::new(ErrorKind::Unavailable, message)
 }
 
-fn request_error(server: &str, error: &reqwest::Error) -> Error {
+fn request_error(server: &str, error: &legacy::Error) -> Error {
     let cause = root_cause(error);
+    let io_kind = cause.downcast_ref().map(io::Error::kind);
+    let is_timeout = cause.is::<Elapsed>() || io_kind == Some(io::ErrorKind::TimedOut);
     let (kind, message, hint) = match cause.downcast_ref::<rustls::Error>() {
         Some(rustls::Error::InvalidCertificate(reason)) => (
             ErrorKind::Invalid,
@@ -213,14 +244,9 @@ fn request_error(server: &str, error: &reqwest::Error) -> Error {
             format!("{server} does not speak TLS"),
             "if it serves plain HTTP, start the endpoint with http://",
         ),
-        _ if error.is_builder() => (
-            ErrorKind::Invalid,
-            format!("cannot build a request to {server}: {cause}"),
-            "check the endpoint, and the length of the name",
-        ),
         _ if error.is_connect() => (
             ErrorKind::Unavailable,
-            match error.is_timeout() {
+            match is_timeout {
                 true => format!("cannot connect to {server}: timed out"),
                 false => format!("cannot connect to {server}: {cause}"),
             },
@@ -239,7 +265,7 @@ fn root_cause<'a>(
 ) -> &'a (dyn std::error::Error + 'static) {
     loop {
         // An I/O error's `source` skips the error that it wraps.
-        let wrapped = error.downcast_ref().and_then(std::io::Error::get_ref);
+        let wrapped = error.downcast_ref().and_then(io::Error::get_ref);
         match wrapped.map(|inner| inner as _).or_else(|| error.source()) {
             Some(cause) => error = cause,
             None => return error,
@@ -249,7 +275,96 @@ fn root_cause<'a>(
 
 #[cfg(test)]
 mod tests {
+    use rustls::pki_types::pem::PemObject;
+    use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+    use tokio::net::TcpListener;
+    use tokio_rustls::TlsAcceptor;
+
+    use super::super::connection::Socket;
     use super::*;
+
+    /// The header for the user `me` with the password `hush`.
+    const CREDENTIALS: &str = "proxy-authorization: basic bwu6ahvzaa==";
+
+    fn fixture(name: &str) -> PathBuf {
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/backends/fixtures")
+            .join(name)
+    }
+
+    async fn accept_tls(socket: impl Socket) -> impl Socket {
+        let certificate = CertificateDer::from_pem_file(fixture("loopback.pem")).unwrap();
+        let key = PrivateKeyDer::from_pem_file(fixture("test-only.key")).unwrap();
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        let config = rustls::ServerConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .and_then(|it| {
+                it.with_no_client_auth()
+                    .with_single_cert(vec![certificate], key)
+            });
+        let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+        acceptor.accept(socket).await.unwrap()
+    }
+
+    /// Answers one request, and returns its head in lower case.
+    async fn answer(socket: &mut impl Socket) -> String {
+        let (mut socket, mut head) = (BufReader::new(socket), String::new());
+        while socket.read_line(&mut head).await.unwrap() > "\r\n".len() {}
+        let response = b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n";
+        socket.write_all(response).await.unwrap();
+        socket.flush().await.unwrap();
+        head.to_lowercase()
+    }
+
+    async fn proxy(scheme: &str) -> (TcpListener, Transport) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = format!("{scheme}://me:hush@{}", listener.local_addr().unwrap());
+        let transport = Transport {
+            ca_bundle: Some(fixture("loopback.pem")),
+            proxies: Some(Matcher::builder().all(address).build().into()),
+            clients: Default::default(),
+        };
+        (listener, transport)
+    }
+
+    #[tokio::test]
+    async fn a_proxy_gets_a_plain_request_with_the_whole_url_and_its_credentials() {
+        let (listener, transport) = proxy("http").await;
+        let request = Request::new(Method::GET, "/a".into(), HeaderMap::new(), "".into());
+        let serve = async { answer(&mut listener.accept().await.unwrap().0).await };
+        let (response, head) = tokio::join!(transport.send("http://s3.invalid", request), serve);
+        assert!(response.unwrap().status().is_success());
+        assert!(head.starts_with("get http://s3.invalid/a "), "{head}");
+        assert!(head.contains(CREDENTIALS), "{head}");
+    }
+
+    #[tokio::test]
+    async fn a_secure_request_goes_through_a_tunnel_that_the_credentials_open() {
+        for scheme in ["http", "https"] {
+            let (listener, transport) = proxy(scheme).await;
+            let serve = async {
+                let mut socket: Box<dyn Socket> = Box::new(listener.accept().await.unwrap().0);
+                if scheme == "https" {
+                    socket = Box::new(accept_tls(socket).await);
+                }
+                (
+                    answer(&mut socket).await,
+                    answer(&mut accept_tls(socket).await).await,
+                )
+            };
+            // The certificate is for loopback, to which `send` would not use the proxy.
+            let client = transport.client(true, transport.proxies.as_ref()).await;
+            let get = client
+                .unwrap()
+                .get(Uri::from_static("https://127.0.0.1:1/a"));
+            let (response, (connect, request)) = tokio::join!(get, serve);
+            assert!(response.unwrap().status().is_success());
+            assert!(connect.starts_with("connect 127.0.0.1:1 "), "{connect}");
+            assert!(connect.contains(CREDENTIALS), "{connect}");
+            assert!(request.starts_with("get /a "), "{request}");
+        }
+    }
 
     #[test]
     fn loopback_and_link_local_addresses_bypass_the_proxy() {

@@ -118,7 +118,7 @@ fn redirect_region<'a>(error_response: &'a ErrorResponse, tried: &str) -> Option
 
 fn sign(request: &mut Request, base: &str, region: &str, key: &AwsCredential) -> Result<()> {
     // The authorizer panics on an invalid URL.
-    let url = reqwest::Url::parse(&format!("{base}{}", request.target)).ok();
+    let url = url::Url::parse(&format!("{base}{}", request.target)).ok();
     let Some(uri) = url.and_then(|url| url.as_str().parse().ok()) else {
         let message = format!("{base} and this name do not form a valid URL");
         return Err(Error::new(ErrorKind::Invalid, message));
