@@ -11,6 +11,7 @@ mod folders;
 mod list;
 mod multipart;
 mod publish;
+mod reader;
 mod staging;
 mod storage;
 

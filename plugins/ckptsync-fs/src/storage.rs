@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File, Metadata};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use ckptsync_core::{
     ByteStream, Capabilities, Error, ErrorKind, Key, Location, MultipartLimits, ObjectInfo,
     ObjectStream, Payload, Result, Storage, UploadPart, batch,
@@ -17,11 +16,11 @@ use futures::stream::{self, StreamExt};
 
 use crate::failure::{blocking, failure, is_absent};
 use crate::publish::publish;
+use crate::reader::RangeReader;
 use crate::staging::{self, StagedFile, StagingFolder};
 use crate::{folders, list, multipart};
 
-/// Each call on a blocking thread transfers about this many bytes.
-const READ_SIZE: u64 = 1 << 20;
+/// How many chunks of a body each call on a blocking thread writes.
 const CHUNKS_PER_WRITE: usize = 8;
 const KEYS_PER_DELETE: usize = 64;
 const PARALLEL_DELETES: usize = 8;
@@ -175,21 +174,6 @@ fn is_object_name(key: &Key) -> bool {
     !key.is_root() && names.all(|name| name != staging::FOLDER_NAME)
 }
 
-/// Limits `file` to the bytes that lie within `range`.
-fn limit_to_range(mut file: File, range: Range<u64>) -> io::Result<io::Take<File>> {
-    let end = range.end.min(file.metadata()?.len());
-    let start = range.start.min(end);
-    file.seek(SeekFrom::Start(start))?;
-    Ok(file.take(end - start))
-}
-
-fn read_some(rest: &mut io::Take<File>) -> io::Result<Bytes> {
-    let size = rest.limit().min(READ_SIZE);
-    let mut buffer = Vec::with_capacity(size as usize);
-    rest.take(size).read_to_end(&mut buffer)?;
-    Ok(buffer.into())
-}
-
 #[async_trait]
 impl Storage for FsStorage {
     fn capabilities(&self) -> Capabilities {
@@ -213,16 +197,19 @@ impl Storage for FsStorage {
 
     async fn read(&self, key: &Key, range: Range<u64>) -> Result<ByteStream> {
         let open = |root: &Root, key: &Key| {
-            limit_to_range(root.open(key)?, range).map_err(|cause| root.failure("read", key, cause))
+            RangeReader::new(root.open(key)?, range)
+                .map_err(|cause| root.failure("read", key, cause))
         };
         let rest = self.with_key(key, open).await?;
         let path = self.0.path.join(key);
         let pieces = stream::try_unfold((rest, path), |(mut rest, path)| async move {
-            if rest.limit() == 0 {
+            if rest.is_finished() {
                 return Ok(None);
             }
             blocking(move || {
-                let piece = read_some(&mut rest).map_err(|cause| failure("read", &path, cause))?;
+                let piece = rest
+                    .next_piece()
+                    .map_err(|cause| failure("read", &path, cause))?;
                 Ok((!piece.is_empty()).then_some((piece, (rest, path))))
             })
             .await
