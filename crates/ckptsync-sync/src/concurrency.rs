@@ -77,14 +77,19 @@ impl ConcurrencyLimiter {
         Self::new(4, 8, 512)
     }
 
+    /// For the ranges of a very large download. Each doubling costs a round of transfers, so this
+    /// starts with enough of them to fill 10 Gbit/s from a distant server.
+    pub(crate) fn for_long_ranges() -> Self {
+        Self::new(4, descriptor_limit().clamp(8, 32) as usize, 512)
+    }
+
     /// For whole files. Each small file costs a round trip, so many run at once.
     pub(crate) fn for_files() -> Self {
         Self::new(16, 32, 256)
     }
 
     fn new(lowest: usize, limit: usize, highest: usize) -> Self {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let highest = (descriptors / DESCRIPTORS_PER_TRANSFER).clamp(limit as u64, highest as u64);
+        let highest = descriptor_limit().clamp(limit as u64, highest as u64);
         let state = State {
             search: LimitSearch::new(lowest, limit, highest as usize),
             in_use: 0,
@@ -122,6 +127,11 @@ impl ConcurrencyLimiter {
         self.free.add_permits(added - kept);
         state.surplus -= self.free.forget_permits(state.surplus);
     }
+}
+
+/// How many transfers the limit on open files allows.
+fn descriptor_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTORS_PER_TRANSFER
 }
 
 impl Permit {

@@ -21,7 +21,24 @@ pub fn aligned_buffer(size: usize) -> BytesMut {
     let mut buffer = BytesMut::zeroed(size + CACHE_LINE);
     buffer.advance(buffer.as_ptr().addr().wrapping_neg() % CACHE_LINE);
     buffer.truncate(size);
+    #[cfg(target_os = "linux")]
+    ask_for_huge_pages(&mut buffer);
     buffer
+}
+
+/// Filling a new buffer then takes a page fault for every 2 MiB, and not for every 4 KiB. Errors are
+/// ignored, because not every kernel has huge pages.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn ask_for_huge_pages(buffer: &mut [u8]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = buffer.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+    let length = buffer.len().saturating_sub(start) / HUGE_PAGE * HUGE_PAGE;
+    if length > 0 {
+        let pages = buffer[start..].as_mut_ptr().cast();
+        // SAFETY: the pages lie within `buffer`, and this advice does not change their contents.
+        unsafe { libc::madvise(pages, length, libc::MADV_HUGEPAGE) };
+    }
 }
 
 /// A pool of buffers. They are reused because fresh memory costs a page fault for every 4 KiB.

@@ -16,31 +16,44 @@ use crate::digest::Digest;
 use crate::hash::{Hash, PartHash};
 use crate::task::blocking;
 
+/// A connection is idle for a round trip before each range, so a file that has enough bytes to keep
+/// many connections busy is read in longer ranges.
+const LONG_RANGE: u64 = 2 * parts::USUAL_SIZE;
+/// The smallest such file.
+const VERY_LARGE: u64 = 16 * LONG_RANGE;
+
 impl Engine {
     /// Reads an object of `size` bytes into a new file at `target`, and returns its hash. Without a
     /// target it only hashes. An object of another size is `ErrorKind::Damaged`. After a failure
     /// the caller must delete the file.
     pub async fn download(&self, key: &Key, size: u64, target: Option<&Path>) -> Result<Hash> {
         let target = target.map(|path| Target::new(path.to_owned(), false));
-        Ok(self.download_to(key, size, target).await?.hash)
+        Ok(self
+            .download_to(key, size, range_size(size), target)
+            .await?
+            .hash)
     }
 
-    /// Reads an object of `size` bytes, only to hash it.
+    /// Reads an object of `size` bytes, only to hash it. Its blocks have the usual size of a part.
     pub async fn digest(&self, key: &Key, size: u64) -> Result<Digest> {
-        self.download_to(key, size, None).await
+        self.download_to(key, size, parts::USUAL_SIZE, None).await
     }
 
     /// Like [`Self::download`], into the file that an interrupted download has left. What seems to
     /// have arrived is hashed instead of fetched, so the caller must check the result.
     pub(crate) async fn resume_download(&self, key: &Key, size: u64, path: &Path) -> Result<Hash> {
         let target = Target::new(path.to_owned(), true);
-        Ok(self.download_to(key, size, Some(target)).await?.hash)
+        Ok(self
+            .download_to(key, size, range_size(size), Some(target))
+            .await?
+            .hash)
     }
 
     async fn download_to(
         &self,
         key: &Key,
         size: u64,
+        range_size: u64,
         target: Option<Arc<Target>>,
     ) -> Result<Digest> {
         if let Some(target) = target.clone().filter(|_| size > BATCH)
@@ -61,10 +74,15 @@ impl Engine {
             let hash = with_permit(&self.parts, size, fetch(0..size)).await?;
             return Ok(Digest::of(vec![hash], size));
         }
-        let ranges = parts::ranges(size, parts::USUAL_SIZE);
+        let ranges = parts::ranges(size, range_size);
         let jobs = ranges.map(|range| (range.end - range.start, fetch(range)));
-        let hashes = run_jobs(&self.parts, jobs, usize::MAX).await?;
-        Ok(Digest::of(hashes, parts::USUAL_SIZE))
+        // Under a bandwidth limit, more connections would only wait longer for their turn.
+        let limiter = match range_size == LONG_RANGE && self.context.bwlimit().is_none() {
+            true => &self.long_ranges,
+            false => &self.parts,
+        };
+        let hashes = run_jobs(limiter, jobs, usize::MAX).await?;
+        Ok(Digest::of(hashes, range_size))
     }
 
     async fn download_range(
@@ -85,5 +103,12 @@ impl Engine {
         };
         self.receive(&key, extent, &mut sink).await?;
         Ok(sink.hash(size))
+    }
+}
+
+fn range_size(file_size: u64) -> u64 {
+    match file_size {
+        VERY_LARGE.. => LONG_RANGE,
+        _ => parts::USUAL_SIZE,
     }
 }

@@ -27,6 +27,8 @@ pub struct Engine {
     pub(super) context: TransferContext,
     /// Limits the large transfers of all files. These take a permit first, and then memory.
     pub(super) parts: ConcurrencyLimiter,
+    /// Takes the place of `parts` for downloads of very large files.
+    pub(super) long_ranges: ConcurrencyLimiter,
     /// Limits the transfers that hold their memory before they take a permit. With one limiter for
     /// both kinds, each could wait for the other for ever.
     in_memory: ConcurrencyLimiter,
@@ -41,6 +43,7 @@ impl Engine {
             location: Arc::new(location),
             context,
             parts: ConcurrencyLimiter::for_parts(),
+            long_ranges: ConcurrencyLimiter::for_long_ranges(),
             in_memory: ConcurrencyLimiter::for_parts(),
             meter: Meter::default(),
         }

@@ -60,3 +60,16 @@ async fn an_object_of_an_unexpected_size_is_damaged() {
         ErrorKind::Damaged
     );
 }
+
+#[tokio::test]
+async fn a_very_large_file_is_read_in_longer_ranges_but_keeps_the_size_of_its_blocks() {
+    let ((storage, engine), key) = (with_faults([]), key("large"));
+    let object = Bytes::from(vec![0; (256 << 20) + 1]);
+    let (size, hash) = (object.len() as u64, blake3::hash(&object));
+    storage.objects.lock().insert(key.clone(), object);
+    assert_eq!(engine.download(&key, size, None).await.unwrap(), hash);
+    assert_eq!(storage.reads.lock().len(), 17);
+
+    let blocks = engine.digest(&key, size).await.unwrap().blocks.unwrap();
+    assert_eq!(blocks.checked(size, hash).unwrap().0, 8 << 20);
+}
