@@ -141,6 +141,11 @@ impl TransferContext {
         self.0.retry.last_answer()
     }
 
+    /// Whether every request so far has taken at least 10 ms. Before the first, it is `false`.
+    pub(crate) fn is_distant(&self) -> bool {
+        self.0.retry.quickest_answer() >= Some(Duration::from_millis(10))
+    }
+
     /// The current outage, if a request has failed and none has succeeded since.
     pub fn outage(&self) -> Option<Outage> {
         self.0.retry.outage()
@@ -298,6 +303,17 @@ mod tests {
             "cannot list s3://b: no progress for 10s"
         );
         assert_eq!(start.elapsed().as_secs(), 10);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_backend_is_distant_until_it_has_answered_quickly() {
+        let context = TransferContext::default();
+        assert!(!context.is_distant());
+        for (millis, is_distant) in [(50, true), (1, false), (50, false)] {
+            let request = || sleep(Duration::from_millis(millis)).map(Ok);
+            context.request("list".into(), request).await.unwrap();
+            assert_eq!(context.is_distant(), is_distant);
+        }
     }
 
     #[tokio::test(start_paused = true)]

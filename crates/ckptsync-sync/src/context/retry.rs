@@ -57,6 +57,8 @@ pub(super) struct RetryState {
     pub(super) timeout: Duration,
     pub(super) policy: watch::Sender<RetryPolicy>,
     last_answer: Mutex<Option<Instant>>,
+    /// The shortest time that a successful attempt has taken.
+    quickest_answer: Mutex<Option<Duration>>,
     failures: Mutex<Option<Failures>>,
 }
 
@@ -67,12 +69,17 @@ impl RetryState {
             timeout: timeout.min(Duration::from_hours(24 * 365)),
             policy: watch::Sender::new(RetryPolicy::BoundedSince(Instant::now())),
             last_answer: Mutex::new(last_answer),
+            quickest_answer: Mutex::new(None),
             failures: Mutex::new(None),
         }
     }
 
     pub(super) fn last_answer(&self) -> Option<Instant> {
         *self.last_answer.lock()
+    }
+
+    pub(super) fn quickest_answer(&self) -> Option<Duration> {
+        *self.quickest_answer.lock()
     }
 
     pub(super) fn outage(&self) -> Option<Outage> {
@@ -96,6 +103,11 @@ impl RetryState {
     fn note_success(&self) {
         *self.last_answer.lock() = Some(Instant::now());
         *self.failures.lock() = None;
+    }
+
+    fn note_answer_time(&self, time: Duration) {
+        let mut quickest = self.quickest_answer.lock();
+        *quickest = Some(quickest.map_or(time, |it| it.min(time)));
     }
 
     fn note_failure(&self, cause: String) {
@@ -157,7 +169,7 @@ impl<'a> Attempts<'a> {
         progress: &ProgressClock,
         attempt: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let mut attempt = pin!(attempt);
+        let (mut attempt, start) = (pin!(attempt), Instant::now());
         loop {
             let limit = self.stall_limit();
             let deadline = progress.idle_since() + limit;
@@ -171,7 +183,12 @@ impl<'a> Attempts<'a> {
             let next_check = deadline.min(Instant::now() + limit);
             tokio::select! {
                 biased;
-                result = &mut attempt => return self.note_result(result),
+                result = &mut attempt => {
+                    if result.is_ok() {
+                        self.state.note_answer_time(start.elapsed());
+                    }
+                    return self.note_result(result);
+                }
                 _ = self.policy.changed() => {}
                 () = sleep_until(next_check) => {}
             }

@@ -76,8 +76,10 @@ impl Engine {
         }
         let ranges = parts::ranges(size, range_size);
         let jobs = ranges.map(|range| (range.end - range.start, fetch(range)));
-        // Under a bandwidth limit, more connections would only wait longer for their turn.
-        let limiter = match range_size == LONG_RANGE && self.context.bwlimit().is_none() {
+        // With a nearby server, more connections would only crowd the CPU's cache. Under a bandwidth
+        // limit, each would wait longer for its turn.
+        let wants_many = self.context.is_distant() && self.context.bwlimit().is_none();
+        let limiter = match range_size == LONG_RANGE && wants_many {
             true => &self.long_ranges,
             false => &self.parts,
         };

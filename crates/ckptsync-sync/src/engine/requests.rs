@@ -27,7 +27,7 @@ pub struct Engine {
     pub(super) context: TransferContext,
     /// Limits the large transfers of all files. These take a permit first, and then memory.
     pub(super) parts: ConcurrencyLimiter,
-    /// Takes the place of `parts` for downloads of very large files.
+    /// Takes the place of `parts` for downloads of very large files from a distant server.
     pub(super) long_ranges: ConcurrencyLimiter,
     /// Limits the transfers that hold their memory before they take a permit. With one limiter for
     /// both kinds, each could wait for the other for ever.
