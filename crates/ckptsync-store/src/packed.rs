@@ -8,8 +8,10 @@
 mod bases;
 mod blocks;
 mod copy;
+mod earlier_files;
 mod fetch;
 mod inventory;
+mod local_chunks;
 mod names;
 mod pool;
 mod send;
@@ -33,9 +35,10 @@ use crate::damage::again_if_damaged;
 pub(crate) use bases::choose_bases;
 pub(crate) use blocks::{BlockUpload, PartialFile, Recipes};
 pub(crate) use copy::PackCopier;
+use earlier_files::EarlierFiles;
 pub(crate) use fetch::{Earlier, PackedFile};
+use local_chunks::ChunksOfFiles;
 pub(crate) use names::{Name, ShareItem};
-use send::EarlierFiles;
 pub(crate) use send::{PackedStreams, PackedWriter};
 pub(crate) use sweep::SweepState;
 
@@ -93,6 +96,8 @@ pub(crate) struct Packing {
     threads: usize,
     cores: Arc<Semaphore>,
     earlier: Arc<Mutex<Option<EarlierFiles>>>,
+    /// What the last restore of deltas has written, so that the next need not hash those files.
+    restored: Arc<Mutex<ChunksOfFiles>>,
 }
 
 impl Packing {
@@ -106,6 +111,7 @@ impl Packing {
             threads,
             cores: Arc::new(Semaphore::new(threads)),
             earlier: Arc::default(),
+            restored: Arc::default(),
         }
     }
 

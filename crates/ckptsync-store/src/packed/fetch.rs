@@ -12,11 +12,12 @@ use std::sync::Arc;
 
 use ckptsync_core::{Error, ErrorKind, Result};
 use ckptsync_pack::{Place, Unpacker};
-use ckptsync_sync::{Incoming, Meter};
+use ckptsync_sync::{Incoming, Meter, blocking};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::local_chunks::ChunksOfFiles;
 use super::names::Name;
 use super::pool::Pool;
 use crate::Store;
@@ -58,6 +59,10 @@ impl Store {
             .try_for_each_concurrent(INDEXES_AT_ONCE, index)
             .await;
         engine.release_buffers();
+        let written = std::mem::take(&mut *fetch.written.lock());
+        if !written.is_empty() {
+            *self.packing.restored.lock() = written;
+        }
 
         let mut faults = fetch.faults.into_inner();
         // If the checkpoint was pruned meanwhile, a thinned pack may lack its chunks without being
@@ -91,6 +96,7 @@ struct Fetch<'a> {
     reader: PackReader<'a>,
     batches_with_deltas: Semaphore,
     faults: Mutex<BTreeMap<Name, String>>,
+    written: Arc<Mutex<ChunksOfFiles>>,
 }
 
 impl<'a> Fetch<'a> {
@@ -108,6 +114,7 @@ impl<'a> Fetch<'a> {
             reader: PackReader::new(store),
             batches_with_deltas: Semaphore::new(BATCHES_AT_ONCE),
             faults: Mutex::default(),
+            written: Arc::default(),
         }
     }
 
@@ -135,7 +142,13 @@ impl<'a> Fetch<'a> {
         store.find_local_bases(&plan, &mut uses).await?;
         let mut failed = self.chunks(&plan, &uses).await?;
         failed.iter_mut().for_each(|it| it.local = None);
-        self.chunks(&plan, &failed).await.map(drop)
+        self.chunks(&plan, &failed).await?;
+        let written = self.written.clone();
+        blocking(move || {
+            plan.note_written(&mut written.lock());
+            Ok(())
+        })
+        .await
     }
 
     /// Writes the chunks, and returns those whose local base was of no use.

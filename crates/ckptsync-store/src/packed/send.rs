@@ -24,7 +24,6 @@ use crate::manifest::StoredFile;
 use crate::{Layout, Store, display};
 use assembler::{Assembler, PartialFile};
 use chunker::Chunker;
-pub(super) use predecessors::EarlierFiles;
 pub(crate) use stream::{PackedStreams, PackedWriter};
 use uploader::outcome;
 

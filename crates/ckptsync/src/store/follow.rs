@@ -14,6 +14,7 @@ use ckptsync_store::{
 use ckptsync_sync::blocking;
 use ckptsync_tree::{WorkDir, remove_tree};
 use ckptsync_watch::{Rules, repair_pointers};
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::Store;
 use state::State;
@@ -40,6 +41,8 @@ pub struct Follower {
     subscription: Subscription,
     /// Those that this value has given out or passed over, whether they were handled or not.
     tried: BTreeSet<CheckpointId>,
+    /// Deletes the files of the checkpoint before the last.
+    deleting: Option<JoinHandle<Result<()>>>,
     wants_only_newest: bool,
     may_hold_back: bool,
 }
@@ -61,6 +64,7 @@ impl Store {
             state,
             subscription: Subscription::new(&self.inner),
             tried: BTreeSet::new(),
+            deleting: None,
             wants_only_newest: false,
             may_hold_back: true,
         })
@@ -105,6 +109,12 @@ impl Follower {
 
     async fn wait_and_restore(&mut self) -> Result<Option<Restored>> {
         loop {
+            if let Some(deleting) = &mut self.deleting
+                && let Ok(Err(error)) = deleting.await
+            {
+                tracing::warn!("{error}");
+            }
+            self.deleting = None;
             let catalog = self.subscription.list().await?;
             if self.may_hold_back
                 && let Err(error) = self
@@ -159,12 +169,18 @@ impl Follower {
         let bases = (checkpoint.layout == Layout::Delta).then_some(&*replaced);
         let next = entries.own.iter().chain(&entries.others);
         self.state.remove_replaced(self.work.dir(), next, bases);
-        let restored = until_available(|| store.restore(&selection, &self.work)).await;
-        blocking(move || remove_tree(&replaced)).await?;
-        let restored = restored?
-            .ok_or_else(|| Error::new(ErrorKind::NotFound, "the store has been emptied"))?;
-        repair_pointers(self.work.dir(), &Rules::default(), &restored.paths)?;
-        self.state.replace_files(self.work.dir(), &restored.paths);
-        self.state.save(&self.work).map(|()| restored)
+        let restore = async {
+            let restored = until_available(|| store.restore(&selection, &self.work)).await?;
+            let restored = restored
+                .ok_or_else(|| Error::new(ErrorKind::NotFound, "the store has been emptied"))?;
+            repair_pointers(self.work.dir(), &Rules::default(), &restored.paths)?;
+            self.state
+                .replace_files(self.work.dir(), &restored.paths, &replaced);
+            self.state.save(&self.work).map(|()| restored)
+        };
+        let restored = restore.await;
+        // Freeing large files takes time, which the caller should not have to wait for.
+        self.deleting = Some(spawn_blocking(move || remove_tree(&replaced)));
+        restored
     }
 }

@@ -8,21 +8,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ckptsync_core::{Key, Result};
-use ckptsync_pack::{ChunkRef, Geometry, Link, Recipe};
-use ckptsync_sync::{Hash, aligned_buffer};
+use ckptsync_pack::{Geometry, Recipe};
+use ckptsync_sync::{Hash, aligned_buffer, blocking};
 use ckptsync_tree::walk;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::plan::{LocalBase, Plan, Use};
+use super::plan::{Plan, Use};
 use crate::Store;
 use crate::manifest::Manifest;
+use crate::packed::local_chunks::LocalChunks;
 use crate::packed::similar::Candidates;
 
 /// For some files by their paths in the store, a local file that may be an earlier state.
 pub(crate) type Earlier = HashMap<Key, PathBuf>;
-
-/// The chunks of a local file by their tag and length, each with its hash and offset.
-type LocalChunks = HashMap<(u32, u32), (Hash, u64)>;
 
 impl Store {
     /// Looks below `folders` for an earlier state of each file that was saved with deltas. This blocks.
@@ -60,7 +58,7 @@ impl Store {
             if let Some(path) = plan.targets.earlier.get(&uses[0].recipe) {
                 let local = self.local_chunks(path, plan, uses[0].recipe).await?;
                 for wanted in uses {
-                    wanted.local = latest_state(plan.chunk(wanted), &local);
+                    wanted.local = local.latest_state_of(plan.chunk(wanted));
                 }
             }
         }
@@ -74,9 +72,13 @@ impl Store {
         recipe: usize,
     ) -> Result<LocalChunks> {
         let (path, plan, geometry) = (path.to_owned(), plan.clone(), self.packing.geometry);
+        let (restored, known) = (self.packing.restored.clone(), path.clone());
+        if let Some(chunks) = blocking(move || Ok(restored.lock().take(&known))).await? {
+            return Ok(chunks);
+        }
         let cut = move || Ok(cut(&path, &plan.index.recipes[recipe], geometry));
         let Some((file, ranges)) = self.compute(cut).await? else {
-            return Ok(LocalChunks::new());
+            return Ok(LocalChunks::default());
         };
         let segment = |range: &Range<u64>| range.start / geometry.segment;
         let segments = ranges.chunk_by(|a, b| segment(a) == segment(b));
@@ -87,7 +89,7 @@ impl Store {
         };
         let hashed = stream::iter(segments).map(hash);
         let hashed = hashed.buffer_unordered(self.packing.threads).boxed();
-        hashed.try_concat().await
+        Ok(LocalChunks::of(hashed.try_concat().await?))
     }
 }
 
@@ -107,29 +109,13 @@ fn cut(path: &Path, recipe: &Recipe, geometry: Geometry) -> Option<(File, Vec<Ra
 }
 
 /// A chunk that cannot be read is left out.
-fn hash(file: &File, ranges: &[Range<u64>]) -> LocalChunks {
+fn hash(file: &File, ranges: &[Range<u64>]) -> Vec<(Hash, Range<u64>)> {
     let length = |range: &Range<u64>| (range.end - range.start) as usize;
     let mut buffer = aligned_buffer(ranges.iter().map(length).max().unwrap_or(0));
     let hashed = ranges.iter().filter_map(|range| {
         let bytes = &mut buffer[..length(range)];
         file.read_exact_at(bytes, range.start).ok()?;
-        let hash = blake3::hash(bytes);
-        Some((
-            (Link::tag_of(&hash), bytes.len() as u32),
-            (hash, range.start),
-        ))
+        Some((blake3::hash(bytes), range.clone()))
     });
     hashed.collect()
-}
-
-fn latest_state(chunk: &ChunkRef, local: &LocalChunks) -> Option<LocalBase> {
-    let same = local.get(&(Link::tag_of(&chunk.hash), chunk.length));
-    let same = same
-        .filter(|(hash, _)| *hash == chunk.hash)
-        .map(|it| (0, it));
-    let mut links = (1..).zip(chunk.links()).filter(|(_, link)| link.tag != 0);
-    let earlier =
-        || links.find_map(|(deltas, it)| Some((deltas, local.get(&(it.tag, chunk.length))?)));
-    let (deltas, &(_, offset)) = same.or_else(earlier)?;
-    Some(LocalBase { offset, deltas })
 }

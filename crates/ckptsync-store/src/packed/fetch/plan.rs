@@ -8,6 +8,7 @@ use ckptsync_pack::{ChunkRef, Index, Place};
 use ckptsync_sync::{Hash, Incoming, Meter};
 
 use super::targets::Targets;
+use crate::packed::local_chunks::{ChunksOfFiles, LocalBase, LocalChunks};
 use crate::packed::names::Name;
 
 /// Gaps are read only while all reads of packs stay within this many eighths of the files' size. That
@@ -32,14 +33,6 @@ pub(super) struct Use {
     number: u32,
     pub(super) at: u64,
     pub(super) local: Option<LocalBase>,
-}
-
-/// A state of a chunk that is in the recipe's earlier file.
-#[derive(Clone, Copy)]
-pub(super) struct LocalBase {
-    pub(super) offset: u64,
-    /// How many deltas lead from it to the chunk.
-    pub(super) deltas: u8,
 }
 
 impl Plan {
@@ -106,6 +99,18 @@ impl Plan {
             }
         }
         uses
+    }
+
+    /// Notes the chunks of the files that have been written from deltas. This blocks.
+    pub(super) fn note_written(&self, files: &mut ChunksOfFiles) {
+        let recipes = self.index.recipes.iter().enumerate();
+        for (number, recipe) in recipes.filter(|it| it.1.chunks.iter().any(|it| it.chain.is_some()))
+        {
+            for path in self.targets.paths(number) {
+                let hashes = recipe.chunks.iter().map(|chunk| chunk.hash);
+                files.insert(path, LocalChunks::of(hashes.zip(recipe.ranges())));
+            }
+        }
     }
 
     pub(super) fn chunk(&self, wanted: &Use) -> &ChunkRef {

@@ -82,6 +82,10 @@ impl Targets {
         written
     }
 
+    pub(super) fn paths(&self, recipe: usize) -> impl Iterator<Item = &PathBuf> {
+        self.files[recipe].iter().map(|target| &target.path)
+    }
+
     /// Creates every file, and reserves its space.
     pub(super) fn create(&self) -> Result<()> {
         for target @ Target { path, size, .. } in self.files.iter().flatten() {

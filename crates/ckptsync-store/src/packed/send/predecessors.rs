@@ -1,7 +1,6 @@
 //! Finds on the local disk the stored files that the files of a save can be deltas of.
 
 use std::collections::{BTreeSet, HashSet};
-use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 
@@ -14,15 +13,6 @@ use crate::manifest::{Manifest, StoredEntry};
 use crate::packed::names::Name;
 use crate::packed::similar::Candidates;
 use crate::store::each;
-
-/// Where the files of earlier checkpoints may still be.
-#[derive(Clone, Debug)]
-pub(crate) enum EarlierFiles {
-    /// In `dir`, or in one of the folders in `holds`, which are laid out in the same way.
-    Held { dir: PathBuf, holds: PathBuf },
-    /// In this folder, or in one beside it whose name differs only in its numbers.
-    Beside(PathBuf),
-}
 
 /// A stored file that seems to be on the local disk too.
 #[derive(Clone, Debug)]
@@ -60,7 +50,7 @@ impl Store {
         let (stored, files) = (stored.concat(), files.to_vec());
         let has_stored = !stored.is_empty();
         let found = self
-            .compute(move || Ok(earlier.find(stored, &files)))
+            .compute(move || Ok(find(&earlier.roots(), stored, &files)))
             .await?;
         if has_stored
             && found.iter().all(Option::is_none)
@@ -88,44 +78,27 @@ fn packed_files(manifest: Manifest, rank: u32, smallest: u64) -> Vec<StoredEntry
     entries
 }
 
-impl EarlierFiles {
-    fn roots(&self) -> Vec<PathBuf> {
-        let children = |folder| fs::read_dir(folder).into_iter().flatten().flatten();
-        match self {
-            Self::Held { dir, holds } => {
-                let holds = children(holds.as_path()).map(|hold| hold.path());
-                holds.chain([dir.clone()]).collect()
-            }
-            Self::Beside(dir) => {
-                let letters = |name: &OsStr| name.to_string_lossy().replace(char::is_numeric, "");
-                let name = dir.file_name().unwrap_or_default();
-                let parent = dir.parent().filter(|_| *name != *letters(name));
-                let siblings = parent.into_iter().flat_map(children);
-                let siblings = siblings.filter(|it| letters(&it.file_name()) == letters(name));
-                siblings.map(|it| it.path()).chain([dir.clone()]).collect()
-            }
-        }
-    }
-
-    /// `stored` are from the newest to the oldest. This blocks.
-    fn find(&self, stored: Vec<StoredEntry>, files: &[Outgoing]) -> Vec<Option<Predecessor>> {
-        let roots = self.roots();
-        let rewritten: HashSet<&Key> = files.iter().map(|file| &file.path).collect();
-        let on_disk = |entry: StoredEntry| {
-            let file = entry.file()?;
-            let paths = roots.iter().map(|root| root.join(entry.path_in_dir()));
-            let copies = paths.filter_map(|path| {
-                let stamp = Stamp::of(&path.metadata().ok().filter(fs::Metadata::is_file)?);
-                (stamp.size == file.size).then_some((stamp.mtime_ns == entry.mtime_ns, path))
-            });
-            // A restore may have moved the mtime, but so has a trainer that saves under the same name.
-            let (is_untouched, path) = copies.max_by_key(|(is_untouched, _)| *is_untouched)?;
-            let hash = file.hash;
-            (is_untouched || !rewritten.contains(&entry.path))
-                .then(|| (entry.path.clone(), file.size, Predecessor { path, hash }))
-        };
-        let candidates = Candidates::new(stored.into_iter().filter_map(on_disk));
-        let closest = |file: &Outgoing| candidates.closest(&file.path, file.source.stamp.size);
-        files.iter().map(|file| closest(file).cloned()).collect()
-    }
+/// `stored` are from the newest to the oldest. This blocks.
+fn find(
+    roots: &[PathBuf],
+    stored: Vec<StoredEntry>,
+    files: &[Outgoing],
+) -> Vec<Option<Predecessor>> {
+    let rewritten: HashSet<&Key> = files.iter().map(|file| &file.path).collect();
+    let on_disk = |entry: StoredEntry| {
+        let file = entry.file()?;
+        let paths = roots.iter().map(|root| root.join(entry.path_in_dir()));
+        let copies = paths.filter_map(|path| {
+            let stamp = Stamp::of(&path.metadata().ok().filter(fs::Metadata::is_file)?);
+            (stamp.size == file.size).then_some((stamp.mtime_ns == entry.mtime_ns, path))
+        });
+        // A restore may have moved the mtime, but so has a trainer that saves under the same name.
+        let (is_untouched, path) = copies.max_by_key(|(is_untouched, _)| *is_untouched)?;
+        let hash = file.hash;
+        (is_untouched || !rewritten.contains(&entry.path))
+            .then(|| (entry.path.clone(), file.size, Predecessor { path, hash }))
+    };
+    let candidates = Candidates::new(stored.into_iter().filter_map(on_disk));
+    let closest = |file: &Outgoing| candidates.closest(&file.path, file.source.stamp.size);
+    files.iter().map(|file| closest(file).cloned()).collect()
 }

@@ -154,6 +154,26 @@ async fn a_reader_fetches_only_what_its_own_copy_lacks() {
     assert!((TENSOR..3 * TENSOR).contains(&fixture.bytes_read_for(6).await));
 }
 
+#[tokio::test]
+async fn a_handle_that_trusts_its_last_restore_still_mends_a_file_that_has_changed_since() {
+    let (fixture, mut model) = (Fixture::new(), Model::new(1));
+    let store = delta(fixture.store());
+    for step in 1..=4 {
+        let file = model.train(20).file(step);
+        fixture.save_delta(step, &file).await;
+        let restored = store.restore(&Selection::Newest, &fixture.work()).await;
+        let (restored, path) = (
+            restored.unwrap().unwrap(),
+            format!("out/step-{step}/weights"),
+        );
+        assert!(fs::read(fixture.path(&path)).unwrap() == file);
+        assert_eq!(restored.fetched as usize > RAW / 5, step == 1 || step == 4);
+        if step == 3 {
+            fixture.write(&path, vec![0; file.len()]);
+        }
+    }
+}
+
 /// The tensors change at different rates, so their chains end at different saves and packs are thinned.
 #[tokio::test]
 async fn over_many_saves_a_restore_reads_at_most_twice_the_size_and_no_more_is_sent_than_packed() {

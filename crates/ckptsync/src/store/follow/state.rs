@@ -105,14 +105,14 @@ impl State {
         }
     }
 
-    /// Deletes our files outside the `restored` paths, and notes those inside.
-    pub fn replace_files(&mut self, dir: &Path, restored: &[Key]) {
+    /// Moves our files outside the `restored` paths to `trash`, and notes those inside.
+    pub fn replace_files(&mut self, dir: &Path, restored: &[Key], trash: &Path) {
         for file in self.files.iter().rev() {
             if restored
                 .iter()
                 .all(|top| file.path.strip_prefix(top).is_none())
             {
-                file.remove_if_unchanged(dir, None);
+                file.remove_if_unchanged(dir, Some(trash));
             }
         }
         let entries = restored
