@@ -104,6 +104,8 @@ def main() -> None:
     dist.init_process_group("gloo")
     train(args)
     dist.destroy_process_group()
+    # A thread of gloo can still be freeing a tensor, and aborts the process if Python is shutting down.
+    os._exit(0)
 
 
 if __name__ == "__main__":
