@@ -104,7 +104,7 @@ def main() -> None:
     dist.init_process_group("gloo")
     train(args)
     dist.destroy_process_group()
-    # A thread of gloo can still be freeing a tensor, and aborts the process if Python is shutting down.
+    # A thread of gloo may still be freeing a tensor, and would abort during Python's shutdown.
     os._exit(0)
 
 
