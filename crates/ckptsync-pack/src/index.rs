@@ -113,11 +113,11 @@ impl Recipe {
         lengths.sum()
     }
 
-    /// Where each chunk is in the file.
-    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
+    /// The hash of each chunk, and where it is in the file.
+    pub fn cuts(&self) -> impl Iterator<Item = (Hash, Range<u64>)> {
         self.chunks.iter().scan(0, |end, chunk| {
             let start = std::mem::replace(end, *end + u64::from(chunk.length));
-            Some(start..*end)
+            Some((chunk.hash, start..*end))
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ckptsync_core::{Key, Result};
 use ckptsync_sync::Incoming;
@@ -18,7 +19,7 @@ pub(crate) struct Fetches {
     plain: BTreeMap<Version, Vec<Incoming>>,
     /// Grouped by the index that lists their chunks.
     packed: BTreeMap<Name, Vec<Incoming>>,
-    pub(crate) earlier: Earlier,
+    pub(crate) earlier: Arc<Earlier>,
 }
 
 impl Fetches {

@@ -13,8 +13,9 @@ use ckptsync_watch::{HeldCheckpoint, Serial, mask_numbers};
 const MOST_SERIES: usize = 64;
 
 pub(super) struct Bases {
-    /// The folder with links to the files that were stored before this run, and their paths.
-    restored: (PathBuf, Vec<Key>),
+    /// The paths of the files that were stored before this run. `links` has a hard link to each.
+    restored: Vec<Key>,
+    links: PathBuf,
     /// The one that was stored last comes last.
     series: Vec<Series>,
 }
@@ -41,7 +42,8 @@ impl Bases {
         let files = stored.iter().filter(|it| it.is_file()).map(|it| &it.path);
         let paths = files.filter(is_linked).cloned().collect();
         Self {
-            restored: (folder, paths),
+            restored: paths,
+            links: folder,
             series: Vec::new(),
         }
     }
@@ -80,12 +82,12 @@ impl Bases {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.series.is_empty() && self.restored.1.is_empty()
+        self.series.is_empty() && self.restored.is_empty()
     }
 
     /// This blocks.
     pub fn release_oldest(&mut self) {
-        if !self.restored.1.is_empty() {
+        if !self.restored.is_empty() {
             self.release_restored(|_| true);
         } else if !self.series.is_empty() {
             self.series.remove(0);
@@ -93,9 +95,8 @@ impl Bases {
     }
 
     fn release_restored(&mut self, is_superseded: impl Fn(&Key) -> bool) {
-        let (folder, paths) = &mut self.restored;
-        for path in paths.extract_if(.., |path| is_superseded(path)) {
-            let _ = fs::remove_file(folder.join(path));
+        for path in self.restored.extract_if(.., |path| is_superseded(path)) {
+            let _ = fs::remove_file(self.links.join(path));
         }
     }
 }

@@ -142,8 +142,7 @@ impl KnownChunks {
             };
             for recipe in index.recipes {
                 if wanted.contains(&recipe.file) {
-                    let hashes = recipe.chunks.iter().map(|chunk| chunk.hash);
-                    let cuts = || hashes.zip(recipe.ranges()).collect();
+                    let cuts = || recipe.cuts().collect();
                     files.entry(recipe.file).or_insert_with(cuts);
                 }
                 for mut chunk in recipe.chunks {

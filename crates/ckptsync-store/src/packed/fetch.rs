@@ -33,7 +33,7 @@ const INDEXES_AT_ONCE: usize = 8;
 const PACKS_AT_ONCE: usize = 256;
 /// The deltas of the next batches are fetched while one is applied.
 const BATCHES_AT_ONCE: usize = 3;
-/// The deltas of a batch may take this part of the memory budget, in addition to it.
+/// The deltas of a batch may take the memory budget divided by this. They are not counted in the budget.
 const BATCHES_IN_THE_BUDGET: u64 = 8;
 const MISSING: &str = "is missing";
 
@@ -44,7 +44,7 @@ impl Store {
         &self,
         version: Version,
         files: &BTreeMap<Name, Vec<Incoming>>,
-        earlier: &Earlier,
+        earlier: &Arc<Earlier>,
         meter: &Meter,
     ) -> Result<()> {
         if files.is_empty() {
@@ -118,7 +118,7 @@ impl<'a> Fetch<'a> {
         }
     }
 
-    async fn index(&self, name: Name, files: &[Incoming], earlier: &Earlier) -> Result<()> {
+    async fn index(&self, name: Name, files: &[Incoming], earlier: &Arc<Earlier>) -> Result<()> {
         let store = self.store;
         let index = match store.read_index(name).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -126,10 +126,7 @@ impl<'a> Fetch<'a> {
             }
             index => index?,
         };
-        let earlier = files
-            .iter()
-            .filter_map(|it| earlier.get_key_value(&it.path));
-        let earlier = Earlier::from_iter(earlier.map(|(key, path)| (key.clone(), path.clone())));
+        let earlier = earlier.clone();
         let (files, handle, meter) = (files.to_vec(), store.clone(), self.meter.clone());
         let prepare = move || {
             let lacks = |path| handle.damaged(&name.index(), format!("does not list {path}"));

@@ -79,7 +79,7 @@ impl Placement {
     }
 
     pub(super) fn building_on(mut self, earlier: Earlier) -> Self {
-        self.fetches.earlier = earlier;
+        self.fetches.earlier = earlier.into();
         self
     }
 

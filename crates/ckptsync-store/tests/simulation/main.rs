@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bucket::InjectedBug;
 use chores::Chore;
 use nodes::Quirk;
-use schedule::{Schedule, Transport};
+use schedule::{Outcome, Schedule, Transport};
 
 /// Without optimisation, all seeds take minutes. `scripts/test` runs them with it.
 const STRIDE: usize = if cfg!(debug_assertions) { 19 } else { 1 };
@@ -61,28 +61,32 @@ fn random_schedules_keep_every_invariant() {
     });
 }
 
-#[test]
-fn random_schedules_keep_every_invariant_when_packs_are_shared_thinned_and_collected() {
-    let (schedules, with_thinning) = (AtomicUsize::new(0), AtomicUsize::new(0));
-    check(0..1000, |seed| {
-        let outcome = Schedule::random(seed, Transport::Packs).run()?;
+/// Checks random schedules. Returns how many were run, and in how many the `event` happened.
+fn check_and_count(
+    seeds: u64,
+    transport: Transport,
+    event: fn(&Outcome) -> bool,
+) -> (usize, usize) {
+    let (schedules, with_event) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    check(0..seeds, |seed| {
+        let outcome = Schedule::random(seed, transport).run()?;
         schedules.fetch_add(1, Ordering::Relaxed);
-        with_thinning.fetch_add(outcome.thinned.min(1), Ordering::Relaxed);
+        with_event.fetch_add(event(&outcome).into(), Ordering::Relaxed);
         Ok(())
     });
-    assert!(with_thinning.into_inner() >= schedules.into_inner() / 5);
+    (schedules.into_inner(), with_event.into_inner())
+}
+
+#[test]
+fn random_schedules_keep_every_invariant_when_packs_are_shared_thinned_and_collected() {
+    let (schedules, with_thinning) = check_and_count(1000, Transport::Packs, |it| it.thinned > 0);
+    assert!(with_thinning >= schedules / 5);
 }
 
 #[test]
 fn random_schedules_keep_every_invariant_when_checkpoints_are_deltas_of_pruned_ones() {
-    let (schedules, with_chains) = (AtomicUsize::new(0), AtomicUsize::new(0));
-    check(0..500, |seed| {
-        let outcome = Schedule::random(seed, Transport::Deltas).run()?;
-        schedules.fetch_add(1, Ordering::Relaxed);
-        with_chains.fetch_add(outcome.with_chains.min(1), Ordering::Relaxed);
-        Ok(())
-    });
-    assert!(with_chains.into_inner() >= schedules.into_inner() / 2);
+    let (schedules, with_chains) = check_and_count(500, Transport::Deltas, |it| it.with_chains > 0);
+    assert!(with_chains >= schedules / 2);
 }
 
 #[test]

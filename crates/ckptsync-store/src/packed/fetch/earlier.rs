@@ -93,7 +93,8 @@ impl Store {
     }
 }
 
-/// Cuts the file at `path` as a writer would have done, if `recipe` was to follow it.
+/// Cuts the earlier file at `path` where a writer would have: at its tensors, or else at the same
+/// offsets as the new file, whose `recipe` this is.
 fn cut(path: &Path, recipe: &Recipe, geometry: Geometry) -> Option<(File, Vec<Range<u64>>)> {
     let file = File::open(path).ok()?;
     let size = file.metadata().ok()?.len();
@@ -102,7 +103,7 @@ fn cut(path: &Path, recipe: &Recipe, geometry: Geometry) -> Option<(File, Vec<Ra
             .iter()
             .flat_map(|it| geometry.chunks_of(it))
             .collect(),
-        None if size == recipe.size() => recipe.ranges().collect(),
+        None if size == recipe.size() => recipe.cuts().map(|(_, range)| range).collect(),
         None => return None,
     };
     Some((file, ranges))

@@ -107,8 +107,7 @@ impl Plan {
         for (number, recipe) in recipes.filter(|it| it.1.chunks.iter().any(|it| it.chain.is_some()))
         {
             for path in self.targets.paths(number) {
-                let hashes = recipe.chunks.iter().map(|chunk| chunk.hash);
-                files.insert(path, LocalChunks::of(hashes.zip(recipe.ranges())));
+                files.insert(path, LocalChunks::of(recipe.cuts()));
             }
         }
     }

@@ -145,14 +145,15 @@ impl Chunker {
         size: u64,
         bytes: &[u8],
     ) -> (ChunkedSegment, Vec<u8>) {
-        let ((mut encoder, buffer), mut frames) = (self.encoders.take(), self.frames.take());
+        let mut frames = self.frames.take();
         let window = Window {
             start: segment.window().start,
             bytes,
             file_size: size,
         };
-        let chunked = self.cut_window(segment, window, None, &mut encoder, &mut frames);
-        self.encoders.give_back((encoder, buffer));
+        let chunked = self
+            .encoders
+            .with(|(encoder, _)| self.cut_window(segment, window, None, encoder, &mut frames));
         (chunked, frames)
     }
 
@@ -169,7 +170,8 @@ impl Chunker {
             ranges.map(|range| Cut { range, base: None }).collect()
         };
         let own = cuts.map_or_else(by_content, |it| it.starting_in(&segment.span).to_vec());
-        // An index holds one large file, and some others whose chains take less than half its limit.
+        // One file may use half of the links that an index allows. The other half is for the files that
+        // are in the index before it.
         let most_chunks = window.file_size / (self.packing.geometry.chunk as u64 / 2);
         let chunks = cuts.map_or(most_chunks as usize, Cuts::len);
         let bases = Bases {
